@@ -1,0 +1,61 @@
+"""The calls that an engine answers, and the changes that it commits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from attrs import field, frozen
+
+from routelet._protocol.batch import RouteBatch
+from routelet.model import Address, Interface, Neighbour, Route, Rule, Stats, Status, Table, Trace, Vrf
+from routelet.model._value import Value
+
+KINDS: dict[str, type[Value]] = {
+    "interfaces": Interface,
+    "addresses": Address,
+    "neighbours": Neighbour,
+    "tables": Table,
+    "vrfs": Vrf,
+    "routes": Route,
+    "rules": Rule,
+}
+
+# Keywords and the values that they must have, unconverted. Besides a value's own fields there are
+# `family`, and for routes `via`, `dev`, `root` (within a prefix), `match` (covering one) and `table="all"`.
+Where: TypeAlias = Mapping[str, Any]
+
+
+@frozen(repr=False)
+class Change(Value):
+    """One step of a transaction.
+
+    `add`, `replace` and `sync` take `values`, which for routes are a batch. `delete` removes the one object
+    that `where` selects, `flush` all of them, and `set` gives that one object the fields in `update`.
+    """
+
+    verb: str
+    kind: str
+    values: Sequence[Value] | RouteBatch = ()
+    where: Where = field(factory=dict)
+    update: Where = field(factory=dict)
+    export: bool = True  # whether these routes are copied to the kernel twins' namespace
+
+
+class Backend(Protocol):
+    def commit(self, changes: Sequence[Change], owner: str) -> None:
+        """Makes all the changes or none. An error's `index` is its change's, or its value's if alone."""
+
+    def select(self, kind: str, where: Where) -> Sequence[Value] | RouteBatch: ...
+
+    def count(self, kind: str, where: Where) -> int: ...
+
+    def lookup(self, addresses: Sequence[Any], where: Where) -> Sequence[Route | None]:
+        """Asks the lookup engine of the table that `where` names by `table` or `vrf`."""
+
+    def trace(self, packet: bytes, where: Where) -> Trace:
+        """`where` has `iif`, and may have `oif`, `vrf` and `fwmark`."""
+
+    def status(self) -> Status: ...
+
+    def stats(self) -> Stats: ...
+
+    def close(self) -> None: ...

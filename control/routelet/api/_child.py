@@ -1,0 +1,62 @@
+"""A daemon that runs as this process's child."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import weakref
+from pathlib import Path
+
+from routelet.model import RouterError, UnreachableError
+
+_STOP_SECONDS = 30
+
+
+class Child:
+    """Starts `routelet run` with a private API socket, and waits until it says that it is ready."""
+
+    def __init__(self, config: str, timeout: float) -> None:
+        directory = tempfile.TemporaryDirectory(prefix="routelet-")
+        self.socket = f"{directory.name}/api.sock"
+        self._log = Path(directory.name, "log")
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify, self._log.open("wb") as log:
+            notify.bind(f"{directory.name}/notify")
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "routelet", "--socket", self.socket, "run", config],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=os.environ | {"NOTIFY_SOCKET": notify.getsockname()},
+            )
+            self.stop = weakref.finalize(self, _stop, self.process, directory)
+            try:
+                self._await_ready(notify, time.monotonic() + timeout)
+            except BaseException:
+                self.stop()
+                raise
+
+    def _await_ready(self, notify: socket.socket, deadline: float) -> None:
+        notify.settimeout(0.05)
+        while self.process.poll() is None:
+            if time.monotonic() > deadline:
+                raise UnreachableError("the router did not start in time")
+            try:
+                if b"READY=1" in notify.recv(4096):
+                    return
+            except TimeoutError:
+                continue
+        lines = self._log.read_text(errors="replace").splitlines()
+        reason = lines[-1].removeprefix("routelet: ") if lines else f"exit status {self.process.returncode}"
+        raise RouterError(f"the router did not start: {reason}")
+
+
+def _stop(process: subprocess.Popen[bytes], directory: tempfile.TemporaryDirectory[str]) -> None:
+    process.terminate()
+    try:
+        process.wait(_STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+    directory.cleanup()

@@ -1,0 +1,146 @@
+"""A router's collections. Each call that changes one becomes a `Change` for the engine."""
+
+import builtins
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeVar, cast
+
+from attrs import fields
+
+from routelet._protocol import KINDS, Backend, Change, RouteBatch
+from routelet.model import Interface, InvalidError, Route, Rule
+from routelet.model._convert import IPAddress
+from routelet.model._value import Value
+
+V = TypeVar("V", bound=Value)
+Submit = Callable[[Change], None]
+
+
+class Changes(Generic[V]):
+    """The changes that every collection takes.
+
+    The first argument is a whole value, or the value's first field with the others as keywords:
+    `add(Route("10.0.0.0/8", via=gw))` and `add("10.0.0.0/8", via=gw)` are the same.
+    """
+
+    def __init__(self, kind: str, submit: Submit) -> None:
+        self._kind = kind
+        self._class = cast(type[V], KINDS[kind])
+        self._submit = submit
+
+    def add(self, key: V | object = None, /, **fields: Any) -> None:
+        """Adds an object, which must not exist."""
+        self._submit(Change("add", self._kind, self._pack([self._value(key, fields)])))
+
+    def replace(self, key: V | object = None, /, **fields: Any) -> None:
+        """Adds an object, or puts it in place of the one that has its identity."""
+        self._submit(Change("replace", self._kind, self._pack([self._value(key, fields)])))
+
+    def delete(self, key: V | object = None, /, **where: Any) -> None:
+        """Deletes the first object that has these fields. There must be one."""
+        if not (selected := self._where(key, where)):
+            raise InvalidError(f"say which of the {self._kind} to delete, or use flush()")
+        self._submit(Change("delete", self._kind, where=selected))
+
+    def flush(self, key: V | object = None, /, **where: Any) -> None:
+        """Deletes every object that has these fields, except those that the router derives or is fed."""
+        self._submit(Change("flush", self._kind, where=self._where(key, where)))
+
+    def _where(self, key: object, keywords: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(key, self._class):
+            reported = {field.name for field in fields(self._class) if not field.eq}
+            given = {name: getattr(key, name) for name in self._exact()} | key._given()
+            return {name: value for name, value in given.items() if name not in reported} | keywords
+        first = fields(self._class)[0].name
+        if key is not None and first in keywords:
+            raise InvalidError("is given twice", first)
+        return keywords if key is None else {first: key} | keywords
+
+    def _exact(self) -> Sequence[str]:
+        """The fields of a whole value that must agree even where they are at their defaults."""
+        return ()
+
+    def _value(self, key: object, keywords: dict[str, Any]) -> V:
+        if isinstance(key, self._class):
+            return self._class.from_dict(key._given() | keywords) if keywords else key
+        return self._class.from_dict(self._where(key, keywords))
+
+    def _pack(self, values: Iterable[V]) -> Sequence[Value] | RouteBatch:
+        packed = tuple(values)
+        for index, value in enumerate(packed):
+            if not isinstance(value, self._class):
+                raise InvalidError(f"{value!r} is not a {self._class.__name__}", index=index)
+        return packed
+
+
+class InterfaceChanges(Changes[Interface]):
+    def set(self, name: str, /, **fields: Any) -> None:
+        """Changes some fields of an interface, and keeps the others."""
+        self._submit(Change("set", self._kind, where={"name": name}, update=fields))
+
+
+class RuleChanges(Changes[Rule]):
+    def sync(self, rules: Iterable[Rule]) -> None:
+        """Leaves this owner with exactly these rules."""
+        self._submit(Change("sync", self._kind, self._pack(rules)))
+
+    def _exact(self) -> Sequence[str]:
+        return [field.name for field in fields(Rule) if field.eq and field.name != "owner"]
+
+
+class RouteChanges(Changes[Route]):
+    def sync(self, routes: Iterable[Route], *, export: bool = False) -> None:
+        """Leaves this owner with exactly these routes, in all tables.
+
+        They are copied to the kernel, for FRR and local programs to see, only with `export`.
+        """
+        self._submit(Change("sync", self._kind, self._pack(routes), export=export))
+
+    def _exact(self) -> Sequence[str]:
+        return ("metric",)
+
+    def _pack(self, values: Iterable[Route]) -> RouteBatch:
+        return RouteBatch.of(values)
+
+
+class Collection(Changes[V]):
+    """Changes that take effect at once, and queries. A query's keywords are fields that must be equal."""
+
+    def __init__(self, kind: str, submit: Submit, backend: Backend) -> None:
+        super().__init__(kind, submit)
+        self._backend = backend
+
+    def list(self, key: V | object = None, /, **where: Any) -> builtins.list[V]:
+        return cast(builtins.list[V], [*self._backend.select(self._kind, self._where(key, where))])
+
+    def find(self, key: V | object = None, /, **where: Any) -> V | None:
+        """The first object that has these fields, or None."""
+        return cast(V | None, next(iter(self._backend.select(self._kind, self._where(key, where))), None))
+
+    def count(self, key: V | object = None, /, **where: Any) -> int:
+        return self._backend.count(self._kind, self._where(key, where))
+
+    def __iter__(self) -> Iterator[V]:
+        return cast(Iterator[V], iter(self._backend.select(self._kind, {})))
+
+
+class Interfaces(Collection[Interface], InterfaceChanges):
+    pass
+
+
+class Rules(Collection[Rule], RuleChanges):
+    pass
+
+
+class Routes(Collection[Route], RouteChanges):
+    """Queries and deletions cover the main table, unless they give `table` (which may be "all") or `vrf`."""
+
+    def lookup(
+        self, address: str | IPAddress, *, table: str | int | None = None, vrf: str | None = None
+    ) -> Route | None:
+        """The route that one table forwards `address` by. To apply the rules too, use `Router.trace`."""
+        return self.lookup_many([address], table=table, vrf=vrf)[0]
+
+    def lookup_many(
+        self, addresses: Iterable[str | IPAddress], *, table: str | int | None = None, vrf: str | None = None
+    ) -> builtins.list[Route | None]:
+        return [*self._backend.lookup([*addresses], {"table": table, "vrf": vrf})]

@@ -1,0 +1,140 @@
+"""The router and its transactions."""
+
+import os
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self, SupportsBytes
+
+from routelet._protocol import Backend, Change
+from routelet._protocol.client import Client
+from routelet._protocol.wire import DEFAULT_SOCKET
+from routelet.api._child import Child
+from routelet.api._collections import (
+    Changes,
+    Collection,
+    InterfaceChanges,
+    Interfaces,
+    RouteChanges,
+    Routes,
+    RuleChanges,
+    Rules,
+)
+from routelet.model import Address, InvalidError, Neighbour, Stats, Status, Table, Trace, Vrf, _convert
+from routelet.model._value import convert
+
+
+class Transaction:
+    """Changes that take effect together when the `with` block ends, or not at all.
+
+    They wait in the client until then, so reads inside the block see the state before it.
+    """
+
+    def __init__(self, commit: Callable[[list[Change]], None]) -> None:
+        self._commit = commit
+        self._changes: list[Change] | None = None
+        self.interfaces = InterfaceChanges("interfaces", self._buffer)
+        self.addresses = Changes[Address]("addresses", self._buffer)
+        self.neighbours = Changes[Neighbour]("neighbours", self._buffer)
+        self.tables = Changes[Table]("tables", self._buffer)
+        self.vrfs = Changes[Vrf]("vrfs", self._buffer)
+        self.routes = RouteChanges("routes", self._buffer)
+        self.rules = RuleChanges("rules", self._buffer)
+
+    def _buffer(self, change: Change) -> None:
+        if self._changes is None:
+            raise InvalidError("a transaction takes changes only inside its `with` block")
+        self._changes.append(change)
+
+    def __enter__(self) -> Self:
+        if self._changes is not None:
+            raise InvalidError("this transaction is open already")
+        self._changes = []
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        changes, self._changes = self._changes, None
+        if changes and error is None:
+            self._commit(changes)
+
+
+class Router:
+    """A router. Get one from `Router.connect`, `Router.start` or `Lab.router`.
+
+    What it adds belongs to `owner`, unless the value names another.
+    """
+
+    def __init__(self, _backend: Backend, *, owner: str = "api") -> None:
+        self._backend = _backend
+        self._child: Child | None = None
+        self.owner: str = convert("owner", _convert.name, owner)
+        self.interfaces = Interfaces("interfaces", self._submit, _backend)
+        self.addresses = Collection[Address]("addresses", self._submit, _backend)
+        self.neighbours = Collection[Neighbour]("neighbours", self._submit, _backend)
+        self.tables = Collection[Table]("tables", self._submit, _backend)
+        self.vrfs = Collection[Vrf]("vrfs", self._submit, _backend)
+        self.routes = Routes("routes", self._submit, _backend)
+        self.rules = Rules("rules", self._submit, _backend)
+
+    @staticmethod
+    def connect(
+        socket: str | os.PathLike[str] = DEFAULT_SOCKET, *, owner: str = "api", timeout: float | None = 300
+    ) -> "Router":
+        """Connects to a running daemon. A call that it leaves unanswered for `timeout` seconds fails."""
+        return Router(Client(os.fspath(socket), timeout), owner=convert("owner", _convert.name, owner))
+
+    @staticmethod
+    def start(config: str | os.PathLike[str], *, owner: str = "api", timeout: float = 60) -> "Router":
+        """Runs a daemon on the file `config`, as a child that `close()` stops, and connects to it."""
+        child = Child(os.fspath(config), timeout)
+        try:
+            router = Router.connect(child.socket, owner=owner)
+        except BaseException:
+            child.stop()
+            raise
+        router._child = child
+        return router
+
+    def _commit(self, changes: list[Change]) -> None:
+        self._backend.commit(changes, self.owner)
+
+    def _submit(self, change: Change) -> None:
+        self._commit([change])
+
+    def transaction(self) -> Transaction:
+        return Transaction(self._commit)
+
+    def trace(
+        self,
+        packet: SupportsBytes | bytes,
+        *,
+        iif: str = "lo",
+        oif: str | None = None,
+        vrf: str | None = None,
+        fwmark: int | None = None,
+    ) -> Trace:
+        """Runs an IP packet or an Ethernet frame through the real stages, with no side effect.
+
+        With `iif="lo"` the packet is the router's own, and may be bound to an `oif` or a `vrf`.
+        `fwmark` stands in for the interface's mark.
+        """
+        return self._backend.trace(bytes(packet), {"iif": iif, "oif": oif, "vrf": vrf, "fwmark": fwmark})
+
+    def status(self) -> Status:
+        return self._backend.status()
+
+    def stats(self) -> Stats:
+        return self._backend.stats()
+
+    def close(self) -> None:
+        """Disconnects. Stops the router too, unless it came from `connect`."""
+        self._backend.close()
+        if self._child:
+            self._child.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,160 @@
+"""Converters from what users write to what values hold. Each raises ValueError with a sentence."""
+
+import re
+from collections.abc import Collection, Iterable
+from ipaddress import (
+    IPv4Address,
+    IPv4Interface,
+    IPv4Network,
+    IPv6Address,
+    IPv6Interface,
+    IPv6Network,
+    ip_address,
+    ip_interface,
+    ip_network,
+)
+from typing import TypeAlias
+
+from routelet.model import _names
+
+IPAddress: TypeAlias = IPv4Address | IPv6Address
+IPNetwork: TypeAlias = IPv4Network | IPv6Network
+IPInterface: TypeAlias = IPv4Interface | IPv6Interface
+
+FAMILIES = {4: "inet", 6: "inet6"}
+_FAMILY_WORDS = {"inet": "inet", "ipv4": "inet", "4": "inet", "inet6": "inet6", "ipv6": "inet6", "6": "inet6"}
+
+
+def text(value: str) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"{value!r} is not text")
+    return value
+
+
+def flag(value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{value!r} is neither true nor false")
+    return value
+
+
+def integer(value: int | str, low: int, high: int) -> int:
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]+|0[xX][0-9a-fA-F]+", value.strip()):
+        value = int(value, 16 if "x" in value.lower() else 10)
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise ValueError(f"{value!r} is not a whole number")
+    if not low <= value <= high:
+        raise ValueError(f"{value} is not between {low} and {high}")
+    return value
+
+
+def u8(value: int | str) -> int:
+    return integer(value, 0, 0xFF)
+
+
+def u32(value: int | str) -> int:
+    return integer(value, 0, 0xFFFF_FFFF)
+
+
+def choice(value: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{value!r} is not one of {', '.join(choices)}")
+    return value
+
+
+def several(values: Iterable[object]) -> Iterable[object]:
+    """Refuses a lone string where a list belongs, since it would be read letter by letter."""
+    if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
+        raise ValueError(f"{values!r} is not a list")
+    return values
+
+
+def named_number(value: str | int, names: dict[str, int], high: int) -> int:
+    if isinstance(value, str) and not value.strip()[:1].isdigit():
+        if value.strip().lower() not in names:
+            raise ValueError(f"{value!r} is neither a number nor one of {', '.join(names)}")
+        return names[value.strip().lower()]
+    return integer(value, 0, high)
+
+
+def _address_text(value: object, what: str) -> str:
+    # ipaddress also reads integers, bytes and zones, which here are always mistakes.
+    if not isinstance(value, str | IPAddress | IPNetwork) or "%" in str(value):
+        raise ValueError(f"{value!r} is not {what}")
+    return str(value).strip()
+
+
+def address(value: str | IPAddress) -> IPAddress:
+    if type(value) is IPv4Address:
+        return value
+    try:
+        return ip_address(_address_text(value, "an IP address"))
+    except ValueError:
+        raise ValueError(f"{str(value)!r} is not an IP address") from None
+
+
+def interface_address(value: str | IPInterface | IPAddress) -> IPInterface:
+    try:
+        return ip_interface(_address_text(value, "an address"))
+    except ValueError:
+        raise ValueError(f"{str(value)!r} is not an address such as 192.0.2.1/24") from None
+
+
+def network(value: str | IPNetwork | IPAddress) -> IPNetwork:
+    if isinstance(value, IPNetwork):
+        return value
+    written = _address_text(value, "a prefix")
+    try:
+        return ip_network(written)
+    except ValueError:
+        pass
+    try:
+        meant = ip_network(written, strict=False)
+    except ValueError:
+        raise ValueError(f"{written!r} is not a prefix such as 192.0.2.0/24") from None
+    raise ValueError(f"{written} has host bits set; its network is {meant}")
+
+
+def family(value: str | int) -> str:
+    if str(value).lower() not in _FAMILY_WORDS:
+        raise ValueError(f"{value!r} is neither inet nor inet6")
+    return _FAMILY_WORDS[str(value).lower()]
+
+
+def mac(value: str) -> str:
+    octets = re.split("[:-]", text(value).strip())
+    if len(octets) != 6 or not all(re.fullmatch("[0-9a-fA-F]{1,2}", octet) for octet in octets):
+        raise ValueError(f"{value!r} is not a MAC address such as 02:00:00:00:00:01")
+    return ":".join(octet.lower().zfill(2) for octet in octets)
+
+
+def device_name(value: str) -> str:
+    """Interfaces and VRFs may become kernel devices, so their names obey the kernel's limit."""
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,14}", text(value)):
+        raise ValueError(f"{value!r} is not a name of 1 to 15 letters, digits and _ . + -")
+    return value
+
+
+def name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,63}", text(value)):
+        raise ValueError(f"{value!r} is not a name of 1 to 64 letters, digits and _ . + -")
+    return value
+
+
+def table_id(value: int | str) -> int:
+    return integer(value, 1, 0xFFFF_FFFF)
+
+
+def table(value: str | int) -> str | int:
+    """A table's name, or its number where it has no fixed name."""
+    if isinstance(value, str) and not re.fullmatch(r"-?[0-9]+|0[xX][0-9a-fA-F]+", value):
+        return name(value)
+    return _names.name_of(table_id(value), _names.TABLES)
+
+
+def route_protocol(value: str | int) -> str | int:
+    return _names.name_of(named_number(value, _names.ROUTE_PROTOCOLS, 0xFF), _names.ROUTE_PROTOCOLS)
+
+
+def ip_protocol(value: str | int) -> str | int:
+    number = named_number("ipv6-icmp" if value == "icmpv6" else value, _names.IP_PROTOCOLS, 0xFF)
+    return _names.name_of(number, _names.IP_PROTOCOLS)

@@ -1,0 +1,108 @@
+"""Interfaces, and the addresses and neighbours on them."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+from attrs import field, frozen
+from attrs.converters import optional
+
+from routelet.model import _convert
+from routelet.model._convert import IPAddress, IPInterface
+from routelet.model._errors import InvalidError
+from routelet.model._value import Value, named
+
+MAX_MTU = 9216
+PORT_KINDS = ("pci", "af_packet", "af_xdp", "tap", "memif", "vdev", "ring")
+NEIGHBOUR_STATES = ("none", "incomplete", "reachable", "stale", "delay", "probe", "failed", "permanent")
+
+
+def _port(value: str) -> str:
+    kind, _, device = _convert.text(value).strip().partition(":")
+    if kind not in PORT_KINDS or not device or not device.isprintable():
+        raise ValueError(f"{value!r} is not KIND:DEVICE, where KIND is one of {', '.join(PORT_KINDS)}")
+    return f"{kind}:{device}"
+
+
+def _vlan(value: int | str) -> int:
+    return _convert.integer(value, 1, 4094)
+
+
+def _mtu(value: int | str) -> int:
+    return _convert.integer(value, 68, MAX_MTU)
+
+
+def _unicast_mac(value: str) -> str:
+    mac = _convert.mac(value)
+    if int(mac[:2], 16) & 1 or mac == "00:00:00:00:00:00":
+        raise ValueError(f"{mac} is not a unicast MAC address")
+    return mac
+
+
+def _own_address(value: str | IPInterface | IPAddress) -> IPInterface:
+    address = _convert.interface_address(value)
+    if address.ip.is_multicast or address.ip.is_unspecified or str(address.ip) == "255.255.255.255":
+        raise ValueError(f"{address} is not a unicast address")
+    return address
+
+
+def _own_addresses(values: Iterable[str | IPInterface]) -> tuple[IPInterface, ...]:
+    return tuple(_own_address(cast(Any, value)) for value in _convert.several(values))
+
+
+def _urpf(value: str) -> str:
+    return _convert.choice(value, ("off", "strict", "loose"))
+
+
+def _state(value: str) -> str:
+    return _convert.choice(value, NEIGHBOUR_STATES)
+
+
+@frozen(field_transformer=named, repr=False, kw_only=True)
+class Interface(Value):
+    """What has addresses: a `port`, a `vlan` on a `parent`, or, with neither, a loopback.
+
+    `mtu` and `mac` default to the port's or the parent's. `carrier` is reported, never set.
+    """
+
+    name: str = field(converter=_convert.device_name)
+    port: str | None = field(default=None, converter=optional(_port))
+    parent: str | None = field(default=None, converter=optional(_convert.device_name))
+    vlan: int | None = field(default=None, converter=optional(_vlan))
+    vrf: str | None = field(default=None, converter=optional(_convert.device_name))
+    addresses: tuple[IPInterface, ...] = field(default=(), converter=_own_addresses)
+    mtu: int | None = field(default=None, converter=optional(_mtu))
+    mac: str | None = field(default=None, converter=optional(_unicast_mac))
+    up: bool = field(default=True, converter=_convert.flag)
+    fwmark: int = field(default=0, converter=_convert.u32)
+    urpf: str = field(default="off", converter=_urpf)
+    urpf_allow_default: bool = field(default=False, converter=_convert.flag)
+    description: str = field(default="", converter=_convert.text)
+    carrier: bool | None = field(default=None, converter=optional(_convert.flag), eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self.port and self.parent:
+            raise InvalidError("an interface has a port or a parent, not both", "parent")
+        if self.parent and self.vlan is None:
+            raise InvalidError("is required with a parent", "vlan")
+        if self.vlan is not None and not self.parent:
+            raise InvalidError("is required with a vlan", "parent")
+
+
+@frozen(field_transformer=named, repr=False, kw_only=True)
+class Address(Value):
+    """One of the router's own addresses, with the length of its connected network."""
+
+    address: IPInterface = field(converter=_own_address)
+    dev: str = field(converter=_convert.device_name)
+    owner: str | None = field(default=None, converter=optional(_convert.name))
+
+
+@frozen(field_transformer=named, repr=False, kw_only=True)
+class Neighbour(Value):
+    """An ARP or ND entry. Those that you add are permanent; the router learns the rest."""
+
+    dst: IPAddress = field(converter=_convert.address)
+    dev: str = field(converter=_convert.device_name)
+    lladdr: str | None = field(default=None, converter=optional(_convert.mac))
+    state: str = field(default="permanent", converter=_state)
+    owner: str | None = field(default=None, converter=optional(_convert.name))

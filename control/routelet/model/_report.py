@@ -1,0 +1,71 @@
+"""What a router reports about itself."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from attrs import field, frozen
+
+from routelet.model._value import Value
+
+
+def _counter(counts: Mapping[str, int]) -> Counter[str]:
+    return Counter(counts)
+
+
+@frozen(repr=False, kw_only=True)
+class InterfaceStats(Value):
+    """Frames and their bytes, without VLAN tags or frame check sequences."""
+
+    rx_packets: int
+    rx_bytes: int
+    tx_packets: int
+    tx_bytes: int
+
+
+@frozen(repr=False, kw_only=True)
+class Stats(Value):
+    """Packet counts since the router started. A reason that `drops` lacks reads as 0."""
+
+    forwarded: int
+    delivered: int  # to the router itself
+    drops: Counter[str] = field(converter=_counter)
+    interfaces: Mapping[str, InterfaceStats]
+    workers: tuple[int, ...]  # the frames that each worker has processed
+
+
+@frozen(repr=False, kw_only=True)
+class TableStatus(Value):
+    """One family of one table that holds routes."""
+
+    table: str | int
+    family: str
+    engine: str
+    routes: int
+    bytes: int  # of the lookup structure
+
+
+@frozen(repr=False, kw_only=True)
+class FpmStatus(Value):
+    """One FPM listener. `refused` counts, by reason, the routes that could not be installed."""
+
+    listen: str
+    vrf: str | None
+    connected: bool
+    messages: int
+    refused: Counter[str] = field(converter=_counter)
+
+
+@frozen(repr=False, kw_only=True)
+class Status(Value):
+    """A router's make-up and health. Each of `warnings` is a sentence for the operator."""
+
+    version: str
+    pid: int
+    uptime: float  # seconds
+    workers: int
+    simd: str
+    hugepages: bool
+    tables: tuple[TableStatus, ...]
+    twins: tuple[str, ...]  # the interfaces that have one
+    fpm: tuple[FpmStatus, ...]
+    warnings: tuple[str, ...]

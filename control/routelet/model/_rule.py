@@ -1,0 +1,141 @@
+"""Policy rules, as `ip rule` has them."""
+
+from attrs import field, frozen
+from attrs.converters import optional
+
+from routelet.model import _convert, _names
+from routelet.model._convert import IPAddress, IPNetwork
+from routelet.model._errors import InvalidError
+from routelet.model._value import Value, named
+
+RULE_TYPES = ("nop", "blackhole", "unreachable", "prohibit")
+FULL_MARK = 0xFFFF_FFFF
+FULL_FLOWLABEL = 0xF_FFFF
+
+
+def port_range(ports: int | str) -> tuple[int, int]:
+    """The first and last port of `53` or `"1000-2000"`."""
+    first, dash, last = ports.partition("-") if isinstance(ports, str) else (ports, "", "")
+    low = _convert.integer(first, 1, 0xFFFF)
+    high = _convert.integer(last, 1, 0xFFFF) if dash else low
+    if low > high:
+        raise ValueError(f"the range {ports} ends before it starts")
+    return low, high
+
+
+def _ports(value: int | str) -> int | str:
+    low, high = port_range(value)
+    return low if low == high else f"{low}-{high}"
+
+
+def _selector(value: str | IPNetwork | IPAddress | None) -> IPNetwork | None:
+    return None if value is None or value == "all" else _convert.network(value)
+
+
+def _tos(value: int | str | None) -> int | None:
+    tos = 0 if value is None else _convert.u8(value)
+    if tos & 0x03:
+        raise ValueError(f"{tos:#04x} has ECN bits set, which rules cannot match")
+    return tos or None
+
+
+def _dscp(value: int | str) -> int:
+    return _convert.named_number(value, _names.DSCP, 63)
+
+
+def _ipproto(value: int | str | None) -> int | str | None:
+    return None if value is None else _convert.ip_protocol(value) or None
+
+
+def _flowlabel(value: int | str) -> int:
+    return _convert.integer(value, 0, FULL_FLOWLABEL)
+
+
+def _length(value: int | str) -> int:
+    return _convert.integer(value, 0, 128)
+
+
+def _type(value: str) -> str:
+    return _convert.choice(value, RULE_TYPES)
+
+
+@frozen(field_transformer=named, repr=False, kw_only=True)
+class Rule(Value):
+    """Selectors, which must all match, and one action: `table`, `l3mdev`, `goto` or `type`.
+
+    A rule with no `family`, address or flow label covers both families. `packets` and `bytes` are
+    reported, never set.
+    """
+
+    priority: int = field(converter=_convert.u32)
+    family: str | None = field(default=None, converter=optional(_convert.family))
+    invert: bool = field(default=False, converter=_convert.flag)
+    src: IPNetwork | None = field(default=None, converter=_selector)
+    dst: IPNetwork | None = field(default=None, converter=_selector)
+    iif: str | None = field(default=None, converter=optional(_convert.device_name))
+    oif: str | None = field(default=None, converter=optional(_convert.device_name))
+    fwmark: int | None = field(default=None, converter=optional(_convert.u32))
+    fwmask: int | None = field(default=None, converter=optional(_convert.u32))
+    tos: int | None = field(default=None, converter=_tos)
+    dscp: int | None = field(default=None, converter=optional(_dscp))
+    ipproto: str | int | None = field(default=None, converter=_ipproto)
+    sport: int | str | None = field(default=None, converter=optional(_ports))
+    dport: int | str | None = field(default=None, converter=optional(_ports))
+    flowlabel: int | None = field(default=None, converter=optional(_flowlabel))
+    flowlabel_mask: int | None = field(default=None, converter=optional(_flowlabel))
+    l3mdev: bool = field(default=False, converter=_convert.flag)
+    table: str | int | None = field(default=None, converter=optional(_convert.table))
+    suppress_prefixlength: int | None = field(default=None, converter=optional(_length))
+    goto: int | None = field(default=None, converter=optional(_convert.u32))
+    type: str | None = field(default=None, converter=optional(_type))
+    owner: str | None = field(default=None, converter=optional(_convert.name))
+    packets: int = field(default=0, eq=False)
+    bytes: int = field(default=0, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        self._settle_family()
+        self._check_selectors()
+        self._check_action()
+        # Equal rules must compare equal, however they were written.
+        for key in ("src", "dst"):
+            if (prefix := getattr(self, key)) is not None and prefix.prefixlen == 0:
+                object.__setattr__(self, key, None)
+        if self.fwmark and self.fwmask == FULL_MARK:
+            object.__setattr__(self, "fwmask", None)
+        if self.fwmark == 0 and not self.fwmask:
+            object.__setattr__(self, "fwmark", None)
+            object.__setattr__(self, "fwmask", None)
+        if self.flowlabel_mask == FULL_FLOWLABEL:
+            object.__setattr__(self, "flowlabel_mask", None)
+
+    def _settle_family(self) -> None:
+        implied = {key: _convert.FAMILIES[p.version] for key in ("src", "dst") if (p := getattr(self, key))}
+        if self.flowlabel is not None:
+            implied["flowlabel"] = "inet6"
+        for key, family in implied.items():
+            if self.family not in (None, family):
+                raise InvalidError(f"is for {family}, but the rule is for {self.family}", key)
+            object.__setattr__(self, "family", family)
+
+    def _check_selectors(self) -> None:
+        for mask, value in (("fwmask", "fwmark"), ("flowlabel_mask", "flowlabel")):
+            if getattr(self, mask) is not None and getattr(self, value) is None:
+                raise InvalidError(f"needs {value}", mask)
+        if self.tos is not None and self.dscp is not None:
+            raise InvalidError("a rule has tos or dscp, not both", "dscp")
+        if self.tos is not None and self.family != "inet6" and self.tos & ~0x1C:
+            raise InvalidError(f"IPv4 compares only bits 0x1c; use dscp {self.tos >> 2}", "tos")
+        if self.l3mdev and self.invert:
+            raise InvalidError("cannot be inverted, since only a VRF supplies a table", "l3mdev")
+
+    def _check_action(self) -> None:
+        actions = [key for key in ("table", "goto", "type") if getattr(self, key) is not None]
+        actions += ["l3mdev"] * self.l3mdev
+        if not actions:
+            raise InvalidError("a rule needs one of table, l3mdev, goto and type", "table")
+        if len(actions) > 1:
+            raise InvalidError(f"a rule has one action, not {' and '.join(actions)}", actions[-1])
+        if self.goto is not None and self.goto <= self.priority:
+            raise InvalidError(f"{self.goto} is not after this rule's priority, {self.priority}", "goto")
+        if self.suppress_prefixlength is not None and actions[0] not in ("table", "l3mdev"):
+            raise InvalidError("needs a table to look in", "suppress_prefixlength")

@@ -1,0 +1,56 @@
+"""How the data plane uses the machine: the `[dataplane]` section of the configuration."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+from attrs import field, frozen
+from attrs.converters import optional
+
+from routelet.model import _convert
+from routelet.model._errors import InvalidError
+from routelet.model._value import Value, named
+
+MAX_WORKERS = 64
+
+
+def _cpus(values: Iterable[int]) -> tuple[int, ...]:
+    cpus = tuple(_convert.integer(cast(Any, cpu), 0, 1023) for cpu in _convert.several(values))
+    if len(set(cpus)) != len(cpus) or len(cpus) > MAX_WORKERS:
+        raise ValueError(f"list at most {MAX_WORKERS} CPUs, each once")
+    return cpus
+
+
+def _workers(value: int) -> int:
+    return _convert.integer(value, 1, MAX_WORKERS)
+
+
+def _mebibytes(value: int) -> int:
+    return _convert.integer(value, 128, 1 << 20)
+
+
+def _simd(value: str) -> str:
+    return _convert.choice(value, ("auto", "sse4", "avx2"))
+
+
+def _rate(value: int) -> int:
+    return _convert.integer(value, 0, 10_000_000)
+
+
+@frozen(field_transformer=named, repr=False, kw_only=True)
+class Dataplane(Value):
+    """`cpus` pins one worker to each; `workers` starts that many unpinned. The default is one, unpinned.
+
+    `hugepages` defaults to whether a port is a PCI device. `memory` is the MiB set aside for packet
+    buffers; routing tables are not counted in it.
+    """
+
+    cpus: tuple[int, ...] = field(default=(), converter=_cpus)
+    workers: int | None = field(default=None, converter=optional(_workers))
+    hugepages: bool | None = field(default=None, converter=optional(_convert.flag))
+    memory: int = field(default=512, converter=_mebibytes)
+    simd: str = field(default="auto", converter=_simd)
+    icmp_errors_per_second: int = field(default=1000, converter=_rate)
+
+    def __attrs_post_init__(self) -> None:
+        if self.cpus and self.workers not in (None, len(self.cpus)):
+            raise InvalidError(f"is {self.workers}, but cpus lists {len(self.cpus)}", "workers")

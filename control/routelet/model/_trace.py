@@ -1,0 +1,103 @@
+"""The explanation of one packet's way through a router."""
+
+from attrs import frozen
+
+from routelet.model._link import Neighbour
+from routelet.model._route import NextHop, Route
+from routelet.model._rule import Rule
+from routelet.model._text import nexthop_text, route_text, rule_text
+from routelet.model._value import Value
+
+OUTCOMES = {
+    "found": "found {route}",
+    "miss": "no route in table {table}",
+    "throw": "thrown back by {route}",
+    "suppressed": "suppressed {route}",
+    "other_vrf": "skipped, since a VRF reaches only its own addresses",
+    "goto": "jumped",
+    "nop": "did nothing",
+    "reject": "rejected the packet",
+}
+
+
+@frozen(repr=False, kw_only=True)
+class TraceStep(Value):
+    """A rule that matched, and what came of it.
+
+    `outcome` is `found` or `reject` for the rule that decided. Before it come `miss`, `throw`,
+    `suppressed`, `other_vrf`, `goto` and `nop`.
+    """
+
+    rule: Rule
+    outcome: str
+    table: str | int | None = None
+    route: Route | None = None
+
+    def __str__(self) -> str:
+        what = OUTCOMES[self.outcome].format(table=self.table, route=self.route and route_text(self.route))
+        return f"rule {self.rule.priority}: {rule_text(self.rule)}: {what}"
+
+
+@frozen(repr=False, kw_only=True)
+class Trace(Value):
+    """`verdict` is `forward`, `local` or `drop`, and `reason` names the drop. `print()` explains it."""
+
+    verdict: str
+    iif: str
+    reason: str | None = None
+    explanation: str | None = None  # of the reason
+    steps: tuple[TraceStep, ...] = ()
+    nexthop: NextHop | None = None
+    neighbour: Neighbour | None = None
+    frames: tuple[bytes, ...] = ()  # as they would leave; none while the neighbour is unresolved
+    icmp: tuple[int, int] | None = None  # the type and code of the error that the sender is due
+
+    @property
+    def rule(self) -> Rule | None:
+        """The rule that decided."""
+        return self.steps[-1].rule if self.steps and self.steps[-1].outcome in ("found", "reject") else None
+
+    @property
+    def route(self) -> Route | None:
+        """The route that decided."""
+        return self.steps[-1].route if self.rule else None
+
+    @property
+    def oif(self) -> str | None:
+        """The interface that the packet leaves by."""
+        return self.nexthop.dev if self.nexthop and self.verdict == "forward" else None
+
+    def to_dict(self) -> dict[str, object]:
+        derived = {"rule": self.rule, "route": self.route}
+        fields = Value.to_dict(self) | {key: value.to_dict() for key, value in derived.items() if value}
+        return fields | ({"oif": self.oif} if self.oif else {})
+
+    def __str__(self) -> str:
+        lines = [f"in on {self.iif}", *map(str, self.steps)]
+        if self.nexthop:
+            lines.append(f"next hop {nexthop_text(self.nexthop)}")
+        if self.neighbour:
+            lladdr = self.neighbour.lladdr or "unresolved, so the packet would wait for it"
+            lines.append(f"neighbour {self.neighbour.dst} is {lladdr} ({self.neighbour.state})")
+        if self.frames:
+            lines.append(f"rewrite {_rewrite_text(self.frames)}")
+        if self.verdict == "drop":
+            lines.append(f"drop {self.reason}: {self.explanation}")
+        else:
+            lines.append(f"forward out of {self.oif}" if self.oif else "deliver to the router itself")
+        if self.icmp:
+            lines.append(f"answer with ICMP type {self.icmp[0]} code {self.icmp[1]}")
+        return "\n".join(lines)
+
+
+def _rewrite_text(frames: tuple[bytes, ...]) -> str:
+    frame = frames[0]
+    words = [f"{frame[6:12].hex(':')} > {frame[:6].hex(':')}"]
+    packet = frame[14:]
+    if frame[12:14] == b"\x81\x00":
+        words.append(f"vlan {int.from_bytes(frame[14:16]) & 0xFFF}")
+        packet = frame[18:]
+    words.append(f"ttl {packet[8] if packet[0] >> 4 == 4 else packet[7]}")
+    if len(frames) > 1:
+        words.append(f"{len(frames)} fragments")
+    return ", ".join(words)
