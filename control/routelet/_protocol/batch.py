@@ -41,7 +41,9 @@ class RouteBatch(Value):
         for index, route in enumerate(routes):
             if not isinstance(route, Route):
                 raise InvalidError(f"{route!r} is not a Route", index=index)
-            target, _ = templates.setdefault((route.dst.version, _all_but_dst(route)), (len(templates), route))
+            target, _ = templates.setdefault(
+                (route.dst.version, _all_but_dst(route)), (len(templates), route)
+            )
             records += pack_prefix(route.dst, target)
         return cls(tuple(route for _, route in templates.values()), bytes(records))
 

@@ -24,7 +24,7 @@ METHODS = ("commit", "select", "count", "lookup", "trace", "status", "stats")
 
 _LENGTH = struct.Struct("!I")
 _CLASSES = [Change, RouteBatch, *(getattr(model, name) for name in model.__all__)]
-_VALUES = {cls.__name__: cls for cls in _CLASSES if issubclass(cls, Value)}
+_VALUES: dict[str, type[Value]] = {cls.__name__: cls for cls in _CLASSES if issubclass(cls, Value)}
 ERRORS: dict[str, type[RouterError]] = {c.__name__: c for c in _CLASSES if issubclass(c, RouterError)}
 
 

@@ -11,7 +11,8 @@ from routelet.model._convert import IPAddress, IPNetwork
 from routelet.model._errors import InvalidError
 from routelet.model._value import Converter, Value, convert, named
 
-ROUTE_TYPES = ("unicast", "local", "broadcast", "blackhole", "unreachable", "prohibit", "throw")
+# "unresolved" is only ever reported: the route names a next hop that FRR has not defined.
+ROUTE_TYPES = ("unicast", "local", "broadcast", "blackhole", "unreachable", "prohibit", "throw", "unresolved")
 ENGINES = ("auto", "dir24_8", "trie256")
 MAX_NEXTHOPS = 256
 
@@ -141,7 +142,8 @@ class Route(Value):
     def _given(self) -> dict[str, Any]:
         given = Value._given(self)
         if len(self.nexthops) == 1 and self.nexthops[0].weight == 1:
-            return {"dst": self.dst} | given.pop("nexthops")[0]._given() | given
+            del given["nexthops"]
+            return {"dst": self.dst} | self.nexthops[0]._given() | given
         return given
 
     def _at(self, dst: IPNetwork) -> Self:
