@@ -1,0 +1,122 @@
+"""Reads users' files by their content: compressed or not, and in whatever encoding an editor left them."""
+
+import bz2
+import codecs
+import gzip
+import io
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import BinaryIO, TypeAlias, cast
+
+from routelet.model import ConfigError
+
+FileName: TypeAlias = str | os.PathLike[str]
+Progress: TypeAlias = Callable[[int, int | None], None]  # the bytes read so far, and the size if it is known
+
+_CHUNK = 1 << 18
+_MAX_LINE = 256 << 20  # `ip -j` prints a whole table on one line
+_UNSUPPORTED = {b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
+
+
+class DamagedError(ConfigError):
+    """The file is cut off or corrupt. What came before that point is good."""
+
+
+def name_of(path: FileName) -> str:
+    return "stdin" if path == "-" else os.fspath(path)
+
+
+def chunks(path: FileName, progress: Progress | None = None) -> Iterator[bytes]:
+    """The content of a file, or of standard input for "-", with gzip or bzip2 undone."""
+    name = name_of(path)
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+            yield from _expand(name, _Metered(file, progress))
+    except EOFError:
+        raise DamagedError(f"{name} is cut off: its compressed data ends early") from None
+    except (OSError, zlib.error) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise ConfigError(f"cannot read {name}: {error.strerror}") from None
+        raise DamagedError(f"{name} is corrupt: {error}") from None
+
+
+class _Metered(io.RawIOBase):
+    """Reports how far a file has been read, and lets its first bytes be seen even if it is a pipe."""
+
+    def __init__(self, file: BinaryIO, progress: Progress | None) -> None:
+        self._file, self._progress, self._done = file, progress, 0
+        self._size = _size(file) if progress else None
+        self.head = file.read(8)
+
+    def read(self, size: int = -1, /) -> bytes:
+        data = self.head[self._done :][:size]
+        data += self._file.read(size - len(data))
+        self._done += len(data)
+        if self._progress:
+            self._progress(self._done, self._size)
+        return data
+
+
+def _size(file: BinaryIO) -> int | None:
+    status = os.fstat(file.fileno())
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def _expand(name: str, file: _Metered) -> Iterator[bytes]:
+    for magic, tool in _UNSUPPORTED.items():
+        if file.head.startswith(magic):
+            raise ConfigError(f"{name} is compressed with {tool}; unpack it, or use gzip or bzip2")
+    read: Callable[[int], bytes] = file.read
+    # read1 hands over all that precedes a cut, where read would lose the last chunk.
+    if file.head.startswith(b"\x1f\x8b"):
+        read = gzip.GzipFile(fileobj=cast(BinaryIO, file)).read1
+    elif file.head.startswith(b"BZh") and file.head[3:4].isdigit():
+        read = bz2.BZ2File(cast(BinaryIO, file)).read1
+    while chunk := read(_CHUNK):
+        yield chunk
+
+
+def encoding_of(head: bytes) -> str | None:
+    """The encoding of a text that begins with `head`, or None if it is not text."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    head = head[:16]
+    if 0 not in head:
+        return "utf-8-sig"
+    for encoding, (low, high) in {"utf-16-le": (0, 1), "utf-16-be": (1, 0)}.items():
+        if all(head[low::2]) and not any(head[high::2]):
+            return encoding
+    return None
+
+
+def lines(name: str, content: Iterable[bytes]) -> Iterator[str]:
+    """The lines of a text, however they end. The last line of a cut-off file is left out."""
+    decoder, rest = None, ""
+    for chunk in content:
+        if decoder is None:
+            if (encoding := encoding_of(chunk)) is None:
+                raise ConfigError(f"{name} is not a text file")
+            # A comment in Latin-1 is harmless, and anywhere else the replacement character is refused.
+            decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
+        # Files that were joined with cat have byte-order marks in the middle.
+        whole = decoder.decode(chunk).replace("\ufeff", "").split("\n")
+        whole[0] = rest + whole[0]
+        rest = whole.pop()
+        if len(rest) > _MAX_LINE:
+            raise ConfigError(f"{name} has a line of more than {_MAX_LINE >> 20} MiB")
+        yield from whole
+    if decoder and (rest := rest + decoder.decode(b"", final=True)):
+        yield rest.removesuffix("\n")
+
+
+def read_text(path: FileName) -> tuple[str, str]:
+    """A file's name for messages, and its text."""
+    name = name_of(path)
+    return name, "".join(f"{line}\n" for line in lines(name, chunks(path)))

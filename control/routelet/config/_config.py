@@ -1,0 +1,92 @@
+"""A whole configuration as a value: applying it to a router, and writing it back."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tomli_w
+from attrs import field, frozen
+
+from routelet._protocol import Backend, Change, RouteBatch
+from routelet.config._sections import Api, Fpm, Kernel
+from routelet.config._source import Keys, Source
+from routelet.model import Dataplane, Interface, Neighbour, Route, RouterError, Rule, Table, Vrf, _names
+from routelet.model._value import Value
+
+VERSION = 1
+SETTINGS: dict[str, type[Value]] = {"dataplane": Dataplane, "kernel": Kernel, "fpm": Fpm, "api": Api}
+NAMED = ("interfaces", "vrfs", "tables")  # written as [interfaces.NAME]
+LISTED = ("neighbours", "routes", "rules")  # written as [[routes]]
+
+
+def key_of(value: Interface | Vrf | Table) -> str:
+    """What follows the dot in the value's heading."""
+    return str(value.name or value.id) if isinstance(value, Table) else value.name
+
+
+@frozen(kw_only=True)
+class Config:
+    """What a configuration file says. `fpm` is None when the file has no such section."""
+
+    dataplane: Dataplane = field(factory=Dataplane)
+    kernel: Kernel = field(factory=Kernel)
+    fpm: Fpm | None = None
+    api: Api = field(factory=Api)
+    interfaces: tuple[Interface, ...] = ()
+    vrfs: tuple[Vrf, ...] = ()
+    tables: tuple[Table, ...] = ()
+    neighbours: tuple[Neighbour, ...] = ()
+    routes: tuple[Route, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    _source: Source = field(default=Source(), eq=False, repr=False)
+
+    def to_toml(self) -> str:
+        """A file that loads as this configuration. It leaves out what is at its default."""
+        blocks = [f"version = {VERSION}\n"]
+        for section, cls in SETTINGS.items():
+            value = getattr(self, section)
+            if value is not None and (value != cls() or section == "fpm"):
+                blocks.append(tomli_w.dumps({section: value.to_dict()}))
+        for kind in NAMED:
+            for value in getattr(self, kind):
+                fields = {key: item for key, item in value.to_dict().items() if key != "name"}
+                blocks.append(tomli_w.dumps({kind: {key_of(value): fields}}))
+        blocks += [_entry(kind, value.to_dict()) for kind in LISTED for value in getattr(self, kind)]
+        return "\n".join(blocks)
+
+    def _steps(self) -> Iterator[tuple[Keys, Change]]:
+        """Each change, after those that it depends on, with its place in the file."""
+        for table in self.tables:
+            verb = "replace" if table.id in _names.TABLES.values() else "add"
+            yield ("tables", key_of(table)), Change(verb, "tables", [table])
+        for vrf in self.vrfs:
+            yield ("vrfs", vrf.name), Change("add", "vrfs", [vrf])
+        for interface in sorted(self.interfaces, key=lambda interface: interface.parent is not None):
+            verb = "replace" if interface.name == "lo" else "add"
+            yield ("interfaces", interface.name), Change(verb, "interfaces", [interface])
+        for index, neighbour in enumerate(self.neighbours):
+            yield ("neighbours", index), Change("add", "neighbours", [neighbour])
+        # A gateway may be on a network that only a route without one reaches.
+        for index, route in sorted(enumerate(self.routes), key=lambda item: _has_gateway(item[1])):
+            yield ("routes", index), Change("add", "routes", RouteBatch.of([route]))
+        for index, rule in enumerate(self.rules):
+            yield ("rules", index), Change("add", "rules", [rule])
+
+    def _apply(self, backend: Backend) -> None:
+        """Commits everything as one transaction. A refusal keeps its class and gains its line."""
+        steps = [*self._steps()]
+        try:
+            backend.commit([change for _, change in steps], "config")
+        except RouterError as error:
+            if error.index is None:
+                raise
+            keys = [*steps[error.index][0], *(error.field.split(".") if error.field else ())]
+            raise type(error)(self._source.describe(keys, error.message)) from None
+
+
+def _has_gateway(route: Route) -> bool:
+    return any(hop.via for hop in route.nexthops)
+
+
+def _entry(kind: str, fields: dict[str, Any]) -> str:
+    # Given a whole list, tomli_w would write short entries inline, which is harder to edit and to diff.
+    return f"[[{kind}]]\n" + tomli_w.dumps(fields).replace("[[", f"[[{kind}.")
