@@ -8,3 +8,5 @@ project(
 python = import('python').find_installation(pure: false)
 
 install_subdir('control/routelet', install_dir: python.get_install_dir())
+
+subdir('bindings/fpm')

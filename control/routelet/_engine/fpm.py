@@ -1,0 +1,54 @@
+"""What zebra's FPM stream says, as plain values. Numbers are the kernel's own, and nothing is judged."""
+
+from collections import Counter
+from typing import NamedTuple
+
+
+class Hop(NamedTuple):
+    gateway: bytes  # 4 or 16 bytes, or none
+    ifindex: int
+    weight: int
+    onlink: bool
+    encapsulation: int | None  # LWTUNNEL_ENCAP_*
+
+
+class RouteMessage(NamedTuple):
+    """All that a route message says, apart from its prefix."""
+
+    delete: bool
+    version: int
+    table: int
+    protocol: int
+    type: int  # RTN_*
+    nexthop_id: int  # 0 when the next hops are inline
+    hops: tuple[Hop, ...]
+    prefsrc: bytes
+
+
+class NextHopMessage(NamedTuple):
+    """Defines `id` as one hop, a group of `(id, weight)` members or, with neither, a blackhole."""
+
+    delete: bool
+    id: int
+    hop: Hop | None
+    members: tuple[tuple[int, int], ...]
+
+
+class Decoded(NamedTuple):
+    """The whole frames at the start of a buffer."""
+
+    consumed: int  # bytes
+    messages: int
+    pid: int | None  # the sender's netlink port, which is new with each zebra
+    records: bytes  # of `_protocol.batch.RECORD`, in order, each with an index into `routes`
+    routes: list[RouteMessage]  # distinct
+    uses: list[int]  # the number of records that name each of `routes`
+    nexthops: list[NextHopMessage]
+    skipped: Counter[str]  # what a record cannot express, and malformed frames, by name
+    error: str | None  # why nothing after `consumed` can ever be read
+
+
+def decode(data: bytes) -> Decoded:
+    from routelet._engine import fpm_decoder
+
+    return fpm_decoder.decode(data)

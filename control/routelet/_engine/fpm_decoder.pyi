@@ -1,0 +1,3 @@
+from routelet._engine.fpm import Decoded
+
+def decode(data: bytes) -> Decoded: ...
