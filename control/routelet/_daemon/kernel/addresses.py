@@ -1,0 +1,70 @@
+"""Exports the router's addresses to the twins, and finds those that other programs put there."""
+
+from collections.abc import Iterable
+from ipaddress import ip_interface
+
+from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
+from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_GETADDR, RTM_NEWADDR
+from pyroute2.netlink.rtnl.ifaddrmsg import IFA_F_NODAD, ifaddrmsg
+
+from routelet._daemon.kernel.links import IPV6_MIN_MTU, Links
+from routelet._daemon.kernel.netlink import FAMILIES, PROTOCOL, Message, Netlink, Request, message, refusals
+from routelet.model import Address, InvalidError
+
+
+def reconcile(netlink: Netlink, links: Links, model: Iterable[Address], warnings: list[str]) -> list[Address]:
+    """Gives the other programs' addresses that `model` lacks."""
+    wanted = [Address(address=each.address, dev=each.dev) for each in model if _fits(each, links)]
+    ours, theirs = [], []
+    for entry in netlink.dump(RTM_GETADDR, ifaddrmsg()):
+        if entry["family"] in FAMILIES.values() and (dev := links.names.get(entry["index"])):
+            try:
+                address = _decode(entry, dev)
+            except InvalidError as error:
+                warnings.append(f"an address on {dev} is not imported: {error.message}")
+                continue
+            if entry.get_attr("IFA_PROTO") == PROTOCOL:
+                ours.append(address)
+            elif not address.address.ip.is_loopback:
+                theirs.append(address)
+
+    kept, present = set(wanted), {*ours, *theirs}
+    netlink.send([Request(RTM_DELADDR, _encode(each, links)) for each in ours if each not in kept])
+    additions = [
+        Request(
+            RTM_NEWADDR,
+            _encode(each, links),
+            NLM_F_CREATE | NLM_F_EXCL,
+            f"the address {each.address} on {each.dev}",
+        )
+        for each in wanted
+        if each not in present
+    ]
+    warnings += refusals(additions, netlink.send(additions))
+    return [address for address in theirs if address not in kept]
+
+
+def _fits(address: Address, links: Links) -> bool:
+    interface = links.interfaces.get(address.dev)
+    if interface is None:
+        return False
+    return address.address.version == 4 or interface.mtu is None or interface.mtu >= IPV6_MIN_MTU
+
+
+def _decode(entry: Message, dev: str) -> Address:
+    address, local = entry.get_attr("IFA_ADDRESS"), entry.get_attr("IFA_LOCAL")
+    if local not in (None, address):
+        raise InvalidError(f"{local} has a peer, which routelet does not support")
+    return Address(address=ip_interface((address, entry["prefixlen"])), dev=dev)
+
+
+def _encode(address: Address, links: Links) -> Message:
+    ip = str(address.address.ip)
+    return message(
+        ifaddrmsg,
+        {"IFA_LOCAL": ip, "IFA_ADDRESS": ip, "IFA_PROTO": PROTOCOL},
+        family=FAMILIES[address.address.version],
+        prefixlen=address.address.network.prefixlen,
+        flags=IFA_F_NODAD if address.address.version == 6 else 0,
+        index=links.index(address.dev),
+    )
