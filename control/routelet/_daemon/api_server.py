@@ -1,0 +1,96 @@
+"""Answers the API socket. Each client has a thread, and no lock is held while one is read or written."""
+
+import logging
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from routelet._protocol import Backend, wire
+from routelet.model import InvalidError, LimitError, RouterError, Status
+
+MAX_CLIENTS = 128
+_MAX_TURNED_AWAY = 16
+
+_log = logging.getLogger(__name__)
+
+
+class ApiServer:
+    def __init__(self, listener: socket.socket, backend: Backend, status: Callable[[], Status]) -> None:
+        self._listener = listener
+        self._methods = {method: getattr(backend, method) for method in wire.METHODS} | {"status": status}
+        self._clients: dict[socket.socket, threading.Thread] = {}  # each thread removes its own
+        self._turned_away: deque[socket.socket] = deque()
+        self._closing = threading.Event()
+        self._acceptor = threading.Thread(target=self._accept, name="api")
+        self._acceptor.start()
+
+    def close(self) -> None:
+        """Disconnects every client, and waits for the calls in progress."""
+        self._closing.set()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._acceptor.join()
+        for client in self._turned_away:
+            client.close()
+        for client, thread in self._clients.copy().items():
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+            thread.join()
+
+    def _accept(self) -> None:
+        while not self._closing.is_set():
+            try:
+                client, _ = self._listener.accept()
+            except OSError as error:
+                if not self._closing.wait(1):
+                    _log.warning("api: cannot accept a client: %s", error.strerror)
+                continue
+            if len(self._clients) >= MAX_CLIENTS:
+                self._turn_away(client)
+                continue
+            thread = self._clients[client] = threading.Thread(
+                target=self._serve, args=[client], name="client"
+            )
+            thread.start()
+
+    def _turn_away(self, client: socket.socket) -> None:
+        # The connection lingers, because a client reads no reply until it has managed to send its request.
+        with suppress(OSError):
+            refusal = LimitError(f"the router serves at most {MAX_CLIENTS} clients at once; close some")
+            client.send(_failure(refusal), socket.MSG_DONTWAIT)
+            client.shutdown(socket.SHUT_WR)
+        self._turned_away.append(client)
+        if len(self._turned_away) > _MAX_TURNED_AWAY:
+            self._turned_away.popleft().close()
+
+    def _serve(self, client: socket.socket) -> None:
+        try:
+            with client, suppress(OSError):
+                while True:
+                    client.sendall(self._answer(wire.receive(client)))
+        finally:
+            del self._clients[client]
+
+    def _answer(self, request: bytearray) -> bytes:
+        try:
+            return wire.encode([None, self._call(wire.decode(request))])
+        except RouterError as error:
+            return _failure(error)
+        except Exception as error:  # arguments of the wrong shape can fail anywhere
+            _log.warning("api: a request failed: %r", error)
+            return _failure(RouterError(f"the router could not carry out the request: {error!r}"))
+
+    def _call(self, request: object) -> object:
+        match request:
+            case (wire.VERSION, str(method), tuple(arguments)) if method in self._methods:
+                return self._methods[method](*arguments)
+            case (int(version), *_) if version != wire.VERSION:
+                raise InvalidError(
+                    f"the router speaks API version {wire.VERSION}, not {version}; use its own routelet package"
+                )
+        raise InvalidError(f"malformed message: not a call of one of {', '.join(wire.METHODS)}")
+
+
+def _failure(error: RouterError) -> bytes:
+    return wire.encode([type(error).__name__, [error.message, error.field, error.index]])

@@ -1,0 +1,79 @@
+"""The API socket's place in the file system."""
+
+import grp
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from routelet.model import InUseError, MachineError
+
+_ELSEWHERE = "name another with --socket"
+
+
+@contextmanager
+def listening(name: str, group: str | None) -> Iterator[socket.socket]:
+    """A socket that its owner and `group` may use. Whatever is made for it is removed afterwards."""
+    path, gid = Path(name), _gid(group)
+    with ExitStack() as made:
+        listener = made.enter_context(socket.socket(socket.AF_UNIX))
+        try:
+            _make_directories(path, made)
+            _remove_stale(path)
+            listener.bind(name)
+            made.callback(_remove_own, path, path.lstat())
+            path.chmod(0o660)
+            os.chown(path, -1, gid)
+            listener.listen()  # last, since until now nobody can connect, whatever the mode
+        except OSError as error:
+            cure = f"run as root, or {_ELSEWHERE}" if isinstance(error, PermissionError) else _ELSEWHERE
+            raise MachineError(
+                f"cannot make the API socket {name}: {error.strerror or error}; {cure}"
+            ) from None
+        yield listener
+
+
+def _gid(group: str | None) -> int:
+    try:
+        gid = grp.getgrnam(group).gr_gid if group else -1
+    except KeyError:
+        raise MachineError(f"there is no group {group}; make it with groupadd", "api.group") from None
+    if group and os.geteuid() and gid not in (os.getegid(), *os.getgroups()):
+        raise MachineError(f"this user is not in the group {group}; join it, or run as root", "api.group")
+    return gid
+
+
+def _make_directories(path: Path, made: ExitStack) -> None:
+    for directory in reversed(path.parents):
+        if not directory.exists():
+            directory.mkdir()
+            made.callback(_remove_if_empty, directory)
+            directory.chmod(0o755)
+
+
+def _remove_if_empty(directory: Path) -> None:
+    with suppress(OSError):
+        directory.rmdir()
+
+
+def _remove_stale(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    if not path.is_socket():
+        raise InUseError(f"{path} exists and is not a socket; remove it, or {_ELSEWHERE}")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            with suppress(BlockingIOError):  # a full backlog is a sign of life too
+                probe.connect(str(path))
+        except ConnectionRefusedError:
+            path.unlink()
+            return
+    raise InUseError(f"a router is already running on the socket {path}; stop it, or {_ELSEWHERE}")
+
+
+def _remove_own(path: Path, ours: os.stat_result) -> None:
+    with suppress(OSError):
+        if os.path.samestat(path.lstat(), ours):
+            path.unlink()
