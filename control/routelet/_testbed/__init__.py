@@ -10,13 +10,13 @@ with Testbed() as bed:
 """
 
 from routelet._testbed.daemon import Daemon
-from routelet._testbed.frr import Frr, frr_installed
+from routelet._testbed.frr import Frr
 from routelet._testbed.namespace import End, Namespace
 from routelet._testbed.process import Process, TestbedError, wait_until
 from routelet._testbed.tcp import transfer
-from routelet._testbed.testbed import Testbed, can_make_namespaces
+from routelet._testbed.testbed import Testbed, lacking
 
 __all__ = [
-    "Daemon", "End", "Frr", "Namespace", "Process", "Testbed", "TestbedError", "can_make_namespaces",
-    "frr_installed", "transfer", "wait_until",
+    "Daemon", "End", "Frr", "Namespace", "Process", "Testbed", "TestbedError", "lacking",
+    "transfer", "wait_until",
 ]  # fmt: skip

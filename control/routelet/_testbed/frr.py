@@ -12,7 +12,7 @@ from typing import Any
 from routelet._testbed.namespace import Namespace
 from routelet._testbed.process import Process, Word, run
 
-_PROGRAMS = Path("/usr/lib/frr")
+FRR_PROGRAMS = Path("/usr/lib/frr")
 
 # The lines of a configuration that show that it needs a daemon.
 _NEEDED_BY = {
@@ -27,10 +27,6 @@ _NEEDED_BY = {
 
 # Each daemon keeps crash logs under /var/tmp, and leaves them there when it is killed.
 _WITH_PRIVATE_TMP = ("sh", "-c", 'mount -t tmpfs tmpfs /var/tmp && exec "$@"', "sh")
-
-
-def frr_installed() -> bool:
-    return (_PROGRAMS / "zebra").exists() and shutil.which("vtysh") is not None
 
 
 class Frr:
@@ -75,7 +71,7 @@ class Frr:
             stale.unlink(missing_ok=True)
         self.processes[name] = self.namespace.spawn(
             *_WITH_PRIVATE_TMP,
-            _PROGRAMS / name,
+            FRR_PROGRAMS / name,
             *("-f", config, "-i", self.directory / f"{name}.pid", "-z", zserv),
             *("--vty_socket", self.directory, "-P", 0, "--log", "stdout", "--log-level", "informational"),
             *(self._zebra_options if name == "zebra" else ()),

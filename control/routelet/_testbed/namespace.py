@@ -79,5 +79,12 @@ class Namespace:
         hops = [line.split()[1] for line in output.splitlines()[1:]]
         return [None if hop == "*" else str(ip_address(hop)) for hop in hops]
 
+    def forwarded(self) -> int:
+        """How many packets this namespace's kernel has forwarded, in both families."""
+        counters = json.loads(self.run("nstat", "--json", "--ignore", "--noupdate", "--zeros").stdout)[
+            "kernel"
+        ]
+        return int(counters["IpForwDatagrams"] + counters["Ip6OutForwDatagrams"])
+
     def __repr__(self) -> str:
         return f"Namespace({self.name!r})"

@@ -14,9 +14,9 @@ from typing import Self
 
 from routelet import _netns
 from routelet._testbed.daemon import Daemon
-from routelet._testbed.frr import Frr
+from routelet._testbed.frr import FRR_PROGRAMS, Frr
 from routelet._testbed.namespace import End, Namespace
-from routelet._testbed.process import TestbedError, Word, run, wait_until
+from routelet._testbed.process import Word, environment, run, wait_until
 
 # Each testbed holds a lock on its directory here, and its namespaces' names start with that directory's.
 # The path is short because sockets live under it.
@@ -24,12 +24,19 @@ _ROOT = Path("/run/routelet-testbed")
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def can_make_namespaces() -> bool:
-    """Root in a container often cannot."""
-    try:
-        return os.geteuid() == 0 and bool(run("unshare", "--net", "--mount", "ip", "link"))
-    except TestbedError:
-        return False
+def lacking(*, frr: bool) -> str | None:
+    """What this machine lacks for a testbed, with or without FRR."""
+    if os.geteuid():
+        return "root"
+    path = environment()["PATH"]
+    if frr and not ((FRR_PROGRAMS / "zebra").exists() and shutil.which("vtysh", path=path)):
+        return "FRR"
+    for tool in ("ip", "unshare", "ping", "traceroute"):
+        if not shutil.which(tool, path=path):
+            return f"the program {tool}"
+    if run("unshare", "--net", "--mount", "ip", "link", check=False).returncode:
+        return "the privilege to make namespaces"  # as root in a container often does
+    return None
 
 
 class Testbed:

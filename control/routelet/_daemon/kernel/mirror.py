@@ -27,8 +27,6 @@ _WARNINGS_PER_KIND = 10
 
 
 class Kernel:
-    """Without `settings.twins` it does nothing, and has no namespaces."""
-
     def __init__(self, engine: Engine, settings: config.Kernel) -> None:
         self._engine = engine
         self._settings = settings
@@ -45,8 +43,6 @@ class Kernel:
 
     def start(self) -> None:
         """Returns once the kernel agrees with the model. If it raises, nothing is left behind."""
-        if not self._settings.twins:
-            return
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         try:
             self._namespaces = [Namespace(self._engine, self._settings.netns, None)]
