@@ -19,7 +19,6 @@ from pyroute2.netlink import (
     NLM_F_REQUEST,
     NLMSG_DONE,
     NLMSG_ERROR,
-    NLMSGERR_ATTR_MSG,
     SOL_NETLINK,
 )
 
@@ -28,6 +27,7 @@ FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}
 HEADER = struct.Struct("=IHHII")  # length, type, flags, sequence number, port
 
 _NETLINK_CAP_ACK = 10
+_NLMSGERR_ATTR_MSG = 1
 _ERROR = struct.Struct("=i")
 _ATTRIBUTE = struct.Struct("=HH")
 _BATCH = 64  # as many refusals as surely fit in the receive buffer
@@ -139,5 +139,5 @@ def _refusal(raw: bytes) -> OSError:
     code = -_ERROR.unpack_from(raw, HEADER.size)[0]
     attribute = raw[2 * HEADER.size + _ERROR.size :]
     length, kind = _ATTRIBUTE.unpack_from(attribute) if attribute else (0, 0)
-    sentence = attribute[_ATTRIBUTE.size : length - 1].decode() if kind == NLMSGERR_ATTR_MSG else ""
+    sentence = attribute[_ATTRIBUTE.size : length - 1].decode() if kind == _NLMSGERR_ATTR_MSG else ""
     return OSError(code, sentence or os.strerror(code))
