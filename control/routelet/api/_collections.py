@@ -1,15 +1,18 @@
 """A router's collections. Each call that changes one becomes a `Change` for the engine."""
 
 import builtins
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 from attrs import fields
 
+from routelet._iproute.context import Context
+from routelet._iproute.routefile import read_routes
 from routelet._protocol import KINDS, Backend, Change, RouteBatch
-from routelet.model import Interface, InvalidError, Route, Rule
+from routelet.model import Interface, InvalidError, Loaded, Route, Rule, _convert
 from routelet.model._convert import IPAddress
-from routelet.model._value import Value
+from routelet.model._value import Value, convert
 
 V = TypeVar("V", bound=Value)
 Submit = Callable[[Change], None]
@@ -94,6 +97,25 @@ class RouteChanges(Changes[Route]):
         They are copied to the kernel, for FRR and local programs to see, only with `export`.
         """
         self._submit(Change("sync", self._kind, self._pack(routes), export=export))
+
+    def load(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        partial: bool = False,
+        export: bool = False,
+        progress: Callable[[int, int | None], None] | None = None,
+        family: str | None = None,
+        **fields: Any,
+    ) -> Loaded:
+        """Adds or replaces the routes of a prefix list, `ip route` output or an MRT RIB dump.
+
+        Each gets `fields`, such as `via` or `table`. A bad line or a cut-off file is a `ConfigError`, unless
+        `partial` asks for the good part. `progress` is given the bytes read and the file's size.
+        """
+        context = Context(family and convert("family", _convert.family, family))
+        file = read_routes(path, partial=partial, progress=progress, context=context, **fields)
+        return file.submit(self._submit, export=export)
 
     def _exact(self) -> Sequence[str]:
         return ("metric",)

@@ -34,6 +34,14 @@ class Stats(Value):
 
 
 @frozen(repr=False, kw_only=True)
+class Loaded(Value):
+    """How many routes a file gave. Each of `skipped` is a sentence on what a partial load left out."""
+
+    routes: int
+    skipped: tuple[str, ...]
+
+
+@frozen(repr=False, kw_only=True)
 class TableStatus(Value):
     """One family of one table that holds routes."""
 

@@ -1,0 +1,97 @@
+"""What a command's meaning depends on besides its words: the family, table names and the router's objects."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import define, field
+
+from routelet._protocol import KINDS, Change, Where
+from routelet.model import Rule, _convert, _names
+from routelet.model._value import convert
+
+L3MDEV_RULE = Rule(priority=1000, l3mdev=True, owner="system")
+
+_NAME_LINE = re.compile(r"^[ \t]*(0x[0-9a-fA-F]+|[0-9]+)[ \t]+([^\s#]+)", re.MULTILINE)
+
+
+def rt_tables() -> dict[str, int]:
+    """The table names that `ip` knows on this machine."""
+    override = os.environ.get("ROUTELET_IPROUTE2_DIR")
+    names: dict[str, int] = {}
+    for directory in map(Path, [override] if override else ["/usr/share/iproute2", "/etc/iproute2"]):
+        for file in (directory / "rt_tables", *sorted(directory.glob("rt_tables.d/*.conf"))):
+            try:
+                text = file.read_text("utf-8-sig", "replace")
+            except OSError:
+                continue
+            names |= {name: int(n, 16 if "x" in n else 10) for n, name in _NAME_LINE.findall(text)}
+    return {name: number for name, number in names.items() if number and name not in _names.TABLES}
+
+
+@define
+class Context:
+    """`select` lists the router's objects of a kind. It is asked only when a command depends on them."""
+
+    family: str | None = None
+    select: Callable[[str], Iterable[Any]] = lambda _: ()
+    table_numbers: Mapping[str, int] = field(factory=dict)
+    _pending: list[Change] = field(factory=list)
+    _objects: dict[str, list[Any]] = field(factory=dict)
+
+    def expect(self, change: Change) -> None:
+        """Lets the later commands of a batch see a change that is not committed yet."""
+        self._pending.append(change)
+        if change.kind in self._objects:
+            _foresee(self._objects[change.kind], change)
+
+    def current(self, kind: str) -> list[Any]:
+        if kind not in self._objects:
+            self._objects[kind] = [*self.select(kind)]
+            for change in self._pending:
+                if change.kind == kind:
+                    _foresee(self._objects[kind], change)
+        return self._objects[kind]
+
+    def is_vrf(self, name: str) -> bool:
+        return any(vrf.name == name for vrf in self.current("vrfs"))
+
+    def table(self, word: str) -> str | int:
+        """The router's own name for a table wins over rt_tables."""
+        if word in self.table_numbers and all(table.name != word for table in self.current("tables")):
+            return _convert.table(self.table_numbers[word])
+        table: str | int = convert("table", _convert.table, word)
+        return table
+
+    def table_number(self, word: str) -> int | str:
+        declared: dict[str, int] = {table.name: table.id for table in self.current("tables")}
+        return {**self.table_numbers, **declared}.get(word, word)
+
+    def default_priority(self, family: str) -> int:
+        """One less than the priority of the family's second rule, as in Linux's fib_default_rule_pref."""
+        rules = self.current("rules")
+        if any(change.kind == "vrfs" and change.verb == "add" for change in self._pending):
+            rules = [*rules, L3MDEV_RULE]
+        priorities: list[int] = sorted(rule.priority for rule in rules if rule.family in (None, family))
+        return max(priorities[1] - 1, 0) if len(priorities) > 1 else 0
+
+
+def _foresee(objects: list[Any], change: Change) -> None:
+    if change.verb in ("add", "replace"):
+        objects += change.values
+        return
+    chosen = [value for value in objects if _agrees(change.kind, value, change.where)]
+    for value in chosen[:1] if change.verb == "delete" else chosen:
+        if change.verb == "delete" or value.owner not in ("system", "kernel"):
+            objects.remove(value)
+
+
+def _agrees(kind: str, value: object, where: Where) -> bool:
+    converters = KINDS[kind]._converters()
+    return all(
+        getattr(value, key) == converters[key](wanted) or (key == "family" and getattr(value, key) is None)
+        for key, wanted in where.items()
+        if key in converters
+    )

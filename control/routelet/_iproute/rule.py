@@ -1,0 +1,89 @@
+"""`ip rule`."""
+
+from routelet._iproute import values
+from routelet._iproute.requests import Command, Show
+from routelet._iproute.words import Fields, Grammar, Reader, UsageError, Words, refused, sets, skips, takes
+from routelet._protocol import Change
+from routelet.model import Rule, _convert
+from routelet.model._rule import FULL_MARK, RULE_TYPES
+
+
+def _lookup(words: Words) -> Fields:
+    if words.peek() == "[l3mdev-table]":
+        words.take()
+        return {"l3mdev": True}
+    return values.table(words)
+
+
+def _type(words: Words) -> Fields:
+    return {} if words.take() == "unicast" else {"type": words.last}
+
+
+_WORDS: dict[str, Reader] = {
+    "p[reference] o[rder] pri[ority]": takes("priority", _convert.u32),
+    "not": sets(invert=True),
+    "from": takes("src", values.masked_prefix),
+    "to": takes("dst", values.masked_prefix),
+    "iif dev": takes("iif"),
+    "oif": takes("oif"),
+    "fwmark": values.masked("fwmark", "fwmask"),
+    "tos ds[field]": takes("tos", values.tos),
+    "dscp": takes("dscp"),
+    "ipproto": takes("ipproto"),
+    "sport": takes("sport"),
+    "dport": takes("dport"),
+    "flowlabel": values.masked("flowlabel", "flowlabel_mask"),
+    "l3mdev": sets(l3mdev=True),
+    "t[able] lookup": _lookup,
+    "su[ppress_prefixlength] sup_pl": takes("suppress_prefixlength"),
+    "goto": takes("goto"),
+    **{kind: sets(type=kind) for kind in RULE_TYPES},
+    "unicast": sets(),
+    "type": _type,
+    "owner": takes("owner"),
+    "uidrange tun_id realm[s] suppress_ifgroup sup_group nat map-to masquerade": refused(),
+    "pro[tocol]": refused("label the rule with `owner NAME`"),
+}
+_COMMAND = Grammar(_WORDS)
+_LISTED = Grammar(_WORDS | values.REMARKS | {"pro[tocol]": skips})
+
+
+def listed(words: Words) -> Fields:
+    """The fields of a line of `ip rule show`. It does not always tell the family."""
+    return {"priority": words.take().removesuffix(":")} | _LISTED.read(words)
+
+
+def _fields(words: Words) -> Fields:
+    fields = _COMMAND.read(words)
+    family = values.family(words, [fields.get("src"), fields.get("dst")])
+    for key in ("src", "dst"):
+        if key in fields and not (fields[key] and fields[key].prefixlen):
+            del fields[key]
+    if fields.get("fwmark") and fields.get("fwmask") == FULL_MARK:
+        fields["fwmask"] = None
+    return fields | {"family": family or ("inet6" if "flowlabel" in fields else "inet")}
+
+
+def _add(words: Words) -> list[Change]:
+    fields = _fields(words)
+    if not fields.keys() & {"table", "l3mdev", "goto", "type"}:
+        fields["table"] = "main"
+    if "priority" not in fields:
+        fields["priority"] = words.context.default_priority(fields["family"])
+    return [Change("add", "rules", [Rule.from_dict(fields)])]
+
+
+def _delete(words: Words) -> list[Change]:
+    where = _fields(words)
+    if where.keys() == {"family"}:
+        raise UsageError("rule delete needs a priority, a selector or an action")
+    return [Change("delete", "rules", where=where)]
+
+
+VERBS: dict[str, Command] = {
+    "l[ist] s[how] ls[t]": lambda words: Show("rules", _fields(words)),
+    "a[dd]": _add,
+    "d[elete]": _delete,
+    "f[lush]": lambda words: [Change("flush", "rules", where=_fields(words))],
+    "sa[ve] r[estore]": refused(),
+}
