@@ -13,7 +13,7 @@ from routelet.model import ConfigError
 Keys: TypeAlias = Sequence[str | int]
 
 
-def _dotted(keys: Keys) -> str:
+def dotted(keys: Keys) -> str:
     def step(key: str | int) -> str:
         if isinstance(key, int):
             return f"[{key}]"
@@ -57,7 +57,7 @@ class Source:
 
     def describe(self, keys: Keys, message: str) -> str:
         line = self._line(keys)
-        return f"{self.name}{f':{line}' if line else ''}: {_dotted(keys)}: {message}"
+        return f"{self.name}{f':{line}' if line else ''}: {dotted(keys)}: {message}"
 
     def error(self, keys: Keys, message: str) -> ConfigError:
         return ConfigError(self.describe(keys, message))

@@ -1,0 +1,141 @@
+"""What can be told about a configuration without a router: names that lead nowhere, and doubtful rules."""
+
+from collections.abc import Iterator
+
+from routelet._iproute.context import L3MDEV_RULE
+from routelet.config._config import Config, key_of
+from routelet.config._source import Keys, dotted
+from routelet.model import NextHop, Route, Rule, _names
+from routelet.model._convert import IPNetwork
+
+Finding = tuple[Keys, str]
+
+
+def check(config: Config) -> list[str]:
+    """Raises `ConfigError` for what a router would refuse, and returns warnings about what it would not."""
+    checker = _Checker(config)
+    for keys, message in checker.errors():
+        raise config._source.error(keys, message)
+    return [config._source.describe(keys, message) for keys, message in checker.warnings()]
+
+
+class _Checker:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._interfaces = {interface.name: interface for interface in config.interfaces}
+        self._devices = {"lo", *self._interfaces}
+        self._vrfs = {vrf.name: vrf.table for vrf in config.vrfs}
+        self._tables = _names.TABLES | self._vrfs | {t.name: t.id for t in config.tables if t.name}
+        self._on_link: list[tuple[IPNetwork, str | None]] = [
+            *((address.network, i.name) for i in config.interfaces for address in i.addresses),
+            *((route.dst, route.dev) for route in config.routes if route.dev and not route.via),
+        ]
+
+    def errors(self) -> Iterator[Finding]:
+        yield from self._repeats()
+        yield from self._interface_errors()
+        for index, neighbour in enumerate(self._config.neighbours):
+            if neighbour.dev not in self._devices:
+                yield ("neighbours", index, "dev"), f"there is no interface {neighbour.dev}"
+            if neighbour.lladdr is None:
+                yield ("neighbours", index, "lladdr"), "is required"
+        for index, route in enumerate(self._config.routes):
+            yield from ((("routes", index, *keys), message) for keys, message in self._route_errors(route))
+        for index, rule in enumerate(self._config.rules):
+            yield from ((("rules", index, *keys), message) for keys, message in self._table_errors(rule))
+
+    def _repeats(self) -> Iterator[Finding]:
+        config = self._config
+        claims: list[tuple[Keys, str, object]] = [
+            *((("tables", key_of(t), "id"), "number", t.id) for t in config.tables),
+            *((("vrfs", vrf.name, "table"), "table", vrf.table) for vrf in config.vrfs),
+            *((("vrfs", name), "name", name) for name in self._vrfs),
+            *((("interfaces", name), "name", name) for name in self._interfaces),
+            *((("interfaces", i.name, "port"), "port", i.port) for i in config.interfaces if i.port),
+            *(
+                (("interfaces", i.name, "vlan"), "VLAN", (i.parent, i.vlan))
+                for i in config.interfaces
+                if i.vlan
+            ),
+            *((("neighbours", n), "address", (e.dst, e.dev)) for n, e in enumerate(config.neighbours)),
+            *(
+                (("routes", n), "prefix, table and metric", (route.dst, self._table_id(route), route.metric))
+                for n, route in enumerate(config.routes)
+            ),
+            *((("rules", n), "selectors and action", rule) for n, rule in enumerate(config.rules)),
+        ]
+        holders: dict[object, Keys] = {}
+        for keys, what, value in claims:
+            if (holder := holders.setdefault((what, value), keys)) != keys:
+                yield keys, f"has the same {what} as {dotted(holder[:2])}"
+
+    def _interface_errors(self) -> Iterator[Finding]:
+        for name, interface in self._interfaces.items():
+            if interface.vrf and interface.vrf not in self._vrfs:
+                yield (
+                    ("interfaces", name, "vrf"),
+                    f"there is no VRF {interface.vrf}; add [vrfs.{interface.vrf}]",
+                )
+            parent = self._interfaces.get(interface.parent or "")
+            if interface.parent and not (parent and parent.port):
+                yield ("interfaces", name, "parent"), f"there is no interface {interface.parent} with a port"
+            if name == "lo" and (interface.port or interface.parent):
+                yield ("interfaces", name), "is the loopback, and has no port"
+
+    def _table_id(self, value: Route | Rule) -> int | None:
+        table = getattr(value, "vrf", None) or value.table or "main"
+        return table if isinstance(table, int) else self._tables.get(table)
+
+    def _table_errors(self, value: Route | Rule) -> Iterator[Finding]:
+        if isinstance(value.table, str) and value.table not in self._tables:
+            yield ("table",), f"there is no table {value.table}; add [tables.{value.table}] with an id"
+
+    def _route_errors(self, route: Route) -> Iterator[Finding]:
+        yield from self._table_errors(route)
+        if route.vrf and route.vrf not in self._vrfs:
+            yield ("vrf",), f"there is no VRF {route.vrf}; add [vrfs.{route.vrf}]"
+        if route.type == "unresolved":
+            yield ("type",), "unresolved is reported by the router, and cannot be set"
+        for index, hop in enumerate(route.nexthops):
+            keys: Keys = ("nexthops", index) if len(route.nexthops) > 1 else ()
+            if hop.dev and hop.dev not in self._devices:
+                yield (*keys, "dev"), f"there is no interface {hop.dev}"
+            if not self._reaches(hop):
+                yield (*keys, "via"), f"{hop.via} is on no connected network; add an address or set onlink"
+
+    def _reaches(self, hop: NextHop) -> bool:
+        if hop.via is None or hop.onlink or (hop.via.version == 6 and hop.via.is_link_local):
+            return True
+        return any(hop.via in network and hop.dev in (None, dev) for network, dev in self._on_link)
+
+    def warnings(self) -> Iterator[Finding]:
+        config = self._config
+        filled = {*_names.TABLES.values(), *self._vrfs.values(), *map(self._table_id, config.routes)}
+        filled |= {table.id for table in config.tables}
+        priorities = {0, L3MDEV_RULE.priority, 32766, 32767, *(rule.priority for rule in config.rules)}
+        for index, rule in enumerate(config.rules):
+            for key, name in (("iif", rule.iif), ("oif", rule.oif)):
+                if name and name not in self._devices and name not in self._vrfs:
+                    effect = "every packet" if rule.invert else "nothing"
+                    yield ("rules", index, key), f"there is no interface {name}, so the rule matches {effect}"
+            if rule.table is not None and self._table_id(rule) not in filled:
+                yield ("rules", index, "table"), f"table {rule.table} is not declared and has no routes here"
+            if rule.goto is not None and rule.goto not in priorities:
+                yield ("rules", index, "goto"), f"no rule has priority {rule.goto}, so this one does nothing"
+            if vrf := self._robbed_vrf(rule):
+                yield (
+                    ("rules", index, "priority"),
+                    f"takes packets of VRF {vrf} to table {rule.table}; "
+                    f"if that is not meant, use a priority above {L3MDEV_RULE.priority}",
+                )
+
+    def _robbed_vrf(self, rule: Rule) -> str | None:
+        """A VRF whose packets the rule can send to another table, before the VRF's own rule has them."""
+        if rule.table is None or rule.priority >= L3MDEV_RULE.priority:
+            return None
+        for interface in self._config.interfaces:
+            vrf = interface.vrf
+            matches = rule.invert or (rule.oif is None and rule.iif in (None, interface.name, vrf))
+            if vrf and matches and self._table_id(rule) != self._vrfs[vrf]:
+                return vrf
+        return None

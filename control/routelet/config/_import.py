@@ -1,0 +1,226 @@
+"""Makes a configuration from what `ip` says about a Linux machine."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import TypeAlias
+
+from attrs import evolve
+
+from routelet._iproute import files, listing, route, rule
+from routelet._iproute.context import L3MDEV_RULE, Context
+from routelet._iproute.devices import HEADING, Link, read_link
+from routelet._iproute.words import Fields, Words
+from routelet.config._config import Config
+from routelet.model import ConfigError, Interface, InvalidError, Route, Rule, Table, Vrf, _names
+
+Placed: TypeAlias = tuple[str, str]  # FILE:LINE, and the entry there
+
+_ETHERNET_MTU = 1500
+_VRF_DEFAULT_METRIC = 4278198272
+_DEFAULT_RULES = {
+    family: [Rule(priority=priority, family=family, table=table) for priority, table in rules.items()]
+    for family, rules in {
+        "inet": {0: "local", 32766: "main", 32767: "default"},
+        "inet6": {0: "local", 32766: "main"},
+    }.items()
+}
+_RULE = re.compile(r"([0-9]+):\s")
+_TABLE_NAME = re.compile(r"([0-9]+|0x[0-9a-fA-F]+)\s+(\S+)")
+_KERNELS_OWN = re.compile(r"(local|broadcast|multicast|anycast)\s.*\bproto\s+kernel\b|fe80::/64\s.*kernel")
+_PARTIAL = "use --partial to leave out what cannot be imported"
+
+
+def from_linux(
+    paths: Iterable[files.FileName], table_numbers: Mapping[str, int], *, partial: bool = False
+) -> tuple[Config, list[str]]:
+    """The configuration, and warnings. The files may hold the commands' output in any order."""
+    importer = _Importer(table_numbers, partial)
+    for path in paths:
+        importer.read(path)
+    return importer.config(), importer.warnings
+
+
+class _Importer:
+    def __init__(self, table_numbers: Mapping[str, int], partial: bool) -> None:
+        self.warnings: list[str] = []
+        self._partial = partial
+        self._numbers = dict(table_numbers)
+        self._links: list[Placed] = []
+        self._routes: list[Placed] = []
+        self._rule_lists: list[list[Placed]] = []
+        self._interfaces: dict[str, Interface] = {}
+        self._vrfs: dict[int, Vrf] = {}
+
+    def read(self, path: files.FileName) -> None:
+        name, last_priority = files.name_of(path), None
+        with self._guard(name):
+            for number, entry in listing.entries(name, files.lines(name, files.chunks(path))):
+                placed = f"{name}:{number}", entry
+                if HEADING.match(entry):
+                    self._links.append(placed)
+                elif found := _RULE.match(entry):
+                    if last_priority is None or int(found[1]) < last_priority:
+                        self._rule_lists.append([])
+                    self._rule_lists[-1].append(placed)
+                    last_priority = int(found[1])
+                elif found := _TABLE_NAME.fullmatch(entry):
+                    self._numbers[found[2]] = int(found[1], 16 if "x" in found[1] else 10)
+                else:
+                    self._routes.append(placed)
+
+    @contextmanager
+    def _guard(self, place: str) -> Iterator[None]:
+        """Stops at what cannot be imported or, in a partial import, leaves it out."""
+        try:
+            yield
+        except (InvalidError, files.DamagedError) as error:
+            problem = f"{place}: {error}" if isinstance(error, InvalidError) else str(error)
+            if not self._partial:
+                raise ConfigError(f"{problem} ({_PARTIAL})") from None
+            self.warnings.append(f"left out {problem}")
+
+    def config(self) -> Config:
+        if not (self._links or self._routes or self._rule_lists):
+            raise ConfigError(
+                "there is nothing to import; give the output of `ip addr`, `ip route` or `ip rule`"
+            )
+        if self._routes and not self._links:
+            self.warnings.append("there is no output of `ip addr` here, so add the interfaces yourself")
+        self._import_links()
+        routes = self._import_routes()
+        rules = self._import_rules()
+        return Config(
+            interfaces=tuple(self._interfaces.values()),
+            vrfs=tuple(self._vrfs.values()),
+            tables=self._declare_tables({r.table for r in routes} | {r.table for r in rules}),
+            routes=routes,
+            rules=rules,
+        )
+
+    def _import_links(self) -> None:
+        links = {}
+        for place, entry in self._links:
+            with self._guard(place):
+                links[place] = read_link(entry)
+        for place, link in sorted(
+            links.items(), key=lambda item: (item[1].kind != "vrf", bool(item[1].parent))
+        ):
+            with self._guard(place):
+                self._import_link(link)
+
+    def _import_link(self, link: Link) -> None:
+        name, vrf = (
+            link.name,
+            next((vrf.name for vrf in self._vrfs.values() if vrf.name == link.master), None),
+        )
+        if link.kind == "vrf":
+            if link.table is None:
+                raise InvalidError(f"{name} is a VRF, whose table only `ip -d addr` shows")
+            self._vrfs[link.table] = Vrf(name=name, table=link.table, fallthrough=True)
+            name, vrf = f"lo-{name}"[:15], name
+        elif link.master and not vrf:
+            self.warnings.append(f"left out {name}, which is part of {link.master}")
+            return
+        if link.kind not in ("ether", "vlan", "dummy") and not link.addresses:
+            return
+        if link.kind not in ("ether", "vlan", "dummy", "vrf", "loopback"):
+            raise InvalidError(f"{name} is not an Ethernet interface, but link/{link.kind}")
+        if link.parent and link.parent not in self._interfaces:
+            raise InvalidError(f"the parent of {name}, {link.parent}, is not here")
+        usual_mtu = (self._interfaces[link.parent].mtu if link.parent else None) or _ETHERNET_MTU
+        self._interfaces[name] = Interface(
+            name=name,
+            port=f"af_packet:{name}" if link.kind == "ether" else None,
+            parent=link.parent,
+            vlan=link.vlan,
+            vrf=vrf,
+            addresses=link.addresses,
+            mtu=link.mtu if link.kind in ("ether", "vlan") and link.mtu != usual_mtu else None,
+            up=link.up or name == "lo",
+        )
+        self.warnings += [f"{address} on {name} was leased, and is now fixed" for address in link.leased]
+
+    def _import_routes(self) -> tuple[Route, ...]:
+        routes: dict[object, Route] = {}
+        for place, entry in self._routes:
+            with self._guard(place):
+                if _KERNELS_OWN.match(entry) or not (found := self._route(entry)):
+                    continue
+                if routes.setdefault((found.dst, found.table, found.vrf, found.metric), found) != found:
+                    raise InvalidError(f"a second route for {found.dst} needs a metric of its own")
+        learnt = Counter(r.protocol for r in routes.values() if r.protocol not in ("static", "kernel"))
+        self.warnings += [f"routes of protocol {name} are now fixed ({n:,})" for name, n in learnt.items()]
+        return tuple(routes.values())
+
+    def _route(self, entry: str) -> Route | None:
+        fields = self._with_table(route.listed(Words(entry.replace("\\", " ").split(), Context()), entry))
+        if fields.get("protocol") in ("boot", "3"):
+            del fields["protocol"]
+        if vrf := self._vrfs.get(fields.get("table", 0)):
+            fields |= {"table": None, "vrf": vrf.name}
+        found = Route.from_dict(fields)
+        if vrf and (found.type, found.dst.prefixlen, found.metric) == ("unreachable", 0, _VRF_DEFAULT_METRIC):
+            self._vrfs[vrf.table] = evolve(vrf, fallthrough=False)
+            return None
+        for hop in found.nexthops:
+            if self._links and hop.dev not in (None, "lo", *self._interfaces):
+                raise InvalidError(f"{hop.dev} is not among the imported interfaces", "dev")
+        own = self._interfaces[found.dev].addresses if found.dev in self._interfaces else ()
+        connected = found.protocol == "kernel" and any(address.network == found.dst for address in own)
+        return None if connected else found
+
+    def _with_table(self, fields: Fields) -> Fields:
+        """Calls a VRF's table by its number, and leaves main unsaid in a route."""
+        table = fields.pop("table", None)
+        fields.pop("owner", None)
+        if self._numbers.get(table) in self._vrfs:
+            table = self._numbers[table]
+        return (
+            fields
+            if table is None or (table == "main" and "priority" not in fields)
+            else fields | {"table": table}
+        )
+
+    def _import_rules(self) -> tuple[Rule, ...]:
+        rules: list[Rule] = []
+        family = None
+        for entries in self._rule_lists:
+            family = _family_of([entry for _, entry in entries], family)
+            missing = [*_DEFAULT_RULES[family]]
+            for place, entry in entries:
+                with self._guard(place):
+                    fields = self._with_table(rule.listed(Words(entry.split(), Context())))
+                    found = Rule.from_dict(fields | {"family": family})
+                    if found in _DEFAULT_RULES[family]:
+                        missing = [default for default in missing if default != found]
+                    elif not self._vrfs or found != evolve(L3MDEV_RULE, family=family, owner=None):
+                        rules.append(found)
+            self.warnings += [
+                f"the {family} rule {r.priority}, lookup {r.table}, is not here, but routelet starts with it"
+                for r in missing
+            ]
+        return tuple(dict.fromkeys(rules))
+
+    def _declare_tables(self, used: set[str | int | None]) -> tuple[Table, ...]:
+        free = (number for number in count(1) if number not in {*used, *self._vrfs, *self._numbers.values()})
+        tables = []
+        for name in sorted(name for name in used if isinstance(name, str) and name not in _names.TABLES):
+            tables.append(Table(name=name, id=self._numbers.get(name) or next(free)))
+            if name not in self._numbers:
+                self.warnings.append(
+                    f"table {name} is now number {tables[-1].id}; import rt_tables to keep its own"
+                )
+        return tuple(tables)
+
+
+def _family_of(entries: list[str], previous: str | None) -> str:
+    """`ip rule` does not say which family it lists. Addresses do, and only IPv4 has the rule 32767."""
+    text = "\n".join(entries)
+    if found := re.search(r"\b(?:from|to)\s+[0-9a-fA-F]*([.:])", text):
+        return "inet" if found[1] == "." else "inet6"
+    if re.search(r"(?m)^32767:\s.*lookup\s+default", text):
+        return "inet"
+    return "inet6" if previous == "inet" or re.search(r"(?m)^32766:\s|flowlabel", text) else "inet"
