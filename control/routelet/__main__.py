@@ -1,0 +1,7 @@
+"""`python -m routelet`."""
+
+import sys
+
+from routelet._cli import main
+
+sys.exit(main())

@@ -1,0 +1,5 @@
+"""The `routelet` command."""
+
+from routelet._cli.dispatch import main
+
+__all__ = ["main"]

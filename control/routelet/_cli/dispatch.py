@@ -1,0 +1,69 @@
+"""Finds the command, runs it, and turns its failure into one line and an exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TypeAlias
+
+from routelet._cli import configure, network, reports, usage
+from routelet._cli.invocation import Invocation, parse
+from routelet._iproute.commands import OBJECTS
+from routelet._iproute.words import Keywords, UsageError, Words, refused
+from routelet.model import RouterError, UnreachableError
+
+DONE, REFUSED, BAD_USAGE, UNREACHABLE = range(4)
+
+Handler: TypeAlias = Callable[[Words, Invocation], int | None]
+
+_COMMANDS: Keywords[Handler] = Keywords(
+    {
+        **{
+            spellings: command if isinstance(command, refused) else partial(network.execute, command)
+            for spellings, command in OBJECTS.items()
+        },
+        "run": configure.run,
+        "config": configure.config,
+        "status": reports.status,
+        "stats": reports.stats,
+        "batch": network.batch,
+    }
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        status = _dispatch(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+    except RouterError as error:
+        print(f"routelet: {error}", file=sys.stderr)
+        return {UsageError: BAD_USAGE, UnreachableError: UNREACHABLE}.get(type(error), REFUSED)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        # Python flushes once more on its way out, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        print(f"routelet: {error}", file=sys.stderr)
+        return REFUSED
+    return status
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    invocation, words = parse(arguments)
+    if invocation.version:
+        print(usage.version())
+        return DONE
+    command = words.rest()
+    if invocation.help or "help" in command[:2]:
+        print(usage.text(next((word for word in command if word != "help"), "")))
+        return DONE
+    if not command:
+        print(usage.text(""), file=sys.stderr)
+        return BAD_USAGE
+    words = Words(command, words.context)
+    with closing(invocation):
+        return _COMMANDS.take(words, "command")(words, invocation) or DONE

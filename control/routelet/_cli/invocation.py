@@ -1,0 +1,114 @@
+"""One run of the command: its options, and its connection to the router, made when first needed."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from attrs import define, field
+
+from routelet._iproute.context import Context, rt_tables
+from routelet._iproute.words import Fields, Keywords, Reader, UsageError, Words, refused, sets, takes
+from routelet._protocol import Backend, Change
+from routelet._protocol.wire import DEFAULT_SOCKET
+from routelet.api import Router
+from routelet.model import _convert
+
+_OPTIONS: Keywords[Reader] = Keywords(
+    {
+        "--socket": takes("socket"),
+        "--owner": takes("owner"),
+        "-4": sets(family="inet"),
+        "-6": sets(family="inet6"),
+        "-f[amily]": takes("family", _convert.family),
+        "-j[son] --json": sets(json=True),
+        "-p[retty] --pretty": sets(pretty=True),
+        "-b[atch] --batch": takes("batch"),
+        "-br[ief] --brief": sets(brief=True),
+        "-o[neline] --oneline": sets(oneline=True),
+        "-s[tats] -statistics --stats": sets(stats=True),
+        "-d[etails] --details": sets(),
+        "-N[umeric] --numeric": sets(numeric=True),
+        "-c[olor] --color": sets(colour=True),
+        "--partial": sets(partial=True),
+        "--export": sets(export=True),
+        "-V[ersion] --version": sets(version=True),
+        "-h[elp] --help": sets(help=True),
+        "-n[etns]": refused("choose the router with --socket"),
+        "-force": refused("a batch is applied whole or not at all"),
+        "-r[esolve] -a[ll] -t[imestamp] -l[oops] -hu[man] -iec -0 -B -M": refused(),
+    }
+)
+
+
+@define(kw_only=True)
+class Invocation:
+    socket: str | None = field(factory=lambda: os.environ.get("ROUTELET_SOCKET") or None)
+    owner: str = "api"
+    family: str | None = None
+    json: bool = False
+    pretty: bool = False
+    brief: bool = False
+    oneline: bool = False
+    stats: bool = False
+    numeric: bool = False
+    colour: bool = False
+    partial: bool = False
+    export: bool = False
+    version: bool = False
+    help: bool = False
+    _router: Router | None = None
+
+    @property
+    def backend(self) -> Backend:
+        self._router = self._router or Router.connect(self.socket or DEFAULT_SOCKET, owner=self.owner)
+        return self._router._backend
+
+    def select(self, kind: str, where: Fields | None = None) -> Any:
+        return self.backend.select(kind, where or {})
+
+    def commit(self, *changes: Change) -> None:
+        self.backend.commit(changes, self.owner)
+
+    def close(self) -> None:
+        if self._router:
+            self._router.close()
+
+    def allow(self, *options: str) -> None:
+        """Refuses those of the options for reading files that this command would ignore."""
+        for option in ("partial", "export"):
+            if getattr(self, option) and option not in options:
+                raise UsageError(f"--{option} does not apply to this command")
+
+    def print_json(self, document: object) -> None:
+        print(json.dumps(document, indent=2 if self.pretty else None))
+
+
+def warn(sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        print(f"routelet: warning: {sentence}", file=sys.stderr)
+
+
+def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
+    """Options may come anywhere, except that what follows `bench` is its own."""
+    given = Words(arguments, Context())
+    options: Fields = {}
+    command: list[str] = []
+    while given and command != ["bench"]:
+        word = given.take()
+        name, equals, value = word.partition("=")
+        if not word.startswith("-") or word == "-":
+            command.append(word)
+        elif option := _OPTIONS.get(name):
+            attached = Words([value] * bool(equals), given.context)
+            attached.last = name
+            options |= option(attached if equals else given)
+            attached.end()
+        else:
+            raise _OPTIONS.unknown(name, "option")
+    if "batch" in options:
+        command = ["batch", options.pop("batch"), *command]
+    invocation = Invocation(**options)
+    context = Context(invocation.family, invocation.select, rt_tables())
+    return invocation, Words([*command, *given.rest()], context)

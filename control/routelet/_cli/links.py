@@ -1,0 +1,112 @@
+"""`link show` and `addr show`, which list VRFs among the interfaces, as `ip` does."""
+
+import json
+from collections.abc import Iterator
+
+from routelet._cli.invocation import Invocation
+from routelet._iproute import address
+from routelet._iproute.link import type_of
+from routelet._iproute.requests import Show
+from routelet._iproute.words import Fields
+from routelet.model import Address, Interface, InterfaceStats, NotFoundError, Vrf, _convert
+
+
+def lines(request: Show, invocation: Invocation) -> Iterator[str]:
+    filters = request.filters
+    links: list[Interface | Vrf] = [*invocation.select("interfaces"), *invocation.select("vrfs")]
+    for key in ("name", "vrf"):
+        if filters.get(key) and all(link.name != filters[key] for link in links):
+            raise NotFoundError(f"there is no {'VRF' if key == 'vrf' else 'interface'} {filters[key]}")
+    addresses: dict[str, list[Address]] = {}
+    if request.kind == "addresses":
+        for own in invocation.select("addresses"):
+            if address.passes(own, filters):
+                addresses.setdefault(own.dev, []).append(own)
+    counters = invocation.backend.stats().interfaces if invocation.stats else {}
+    for index, link in enumerate(links, 1):
+        owned = addresses.get(link.name, [])
+        if not _passes(link, filters) or (not owned and filters.keys() & {"family", "scope", "to", "owner"}):
+            continue
+        if invocation.json and request.kind == "addresses":
+            yield from (json.dumps(own.to_dict()) for own in owned)
+        elif invocation.json:
+            stats = {"stats": counters[link.name].to_dict()} if link.name in counters else {}
+            yield json.dumps(link.to_dict() | {"type": type_of(link)} | stats)
+        elif invocation.brief:
+            what = [str(own.address) for own in owned] if request.kind == "addresses" else _hardware(link)
+            yield f"{_label(link):16} {_state(link):14} {' '.join(what)}".rstrip()
+        elif invocation.oneline and request.kind == "addresses":
+            yield from (f"{index}: {link.name}    {_address_line(own)}" for own in owned)
+        else:
+            details = [*_details(link), *map(_address_line, owned), *_counter_lines(counters.get(link.name))]
+            yield "\n    ".join([f"{index}: {_heading(link)}", *details])
+
+
+def _passes(link: Interface | Vrf, filters: Fields) -> bool:
+    actual = {
+        "name": link.name,
+        "type": type_of(link),
+        "up": isinstance(link, Vrf) or link.up,
+        "vrf": None if isinstance(link, Vrf) else link.vrf,
+    }
+    return all(filters[key] == value for key, value in actual.items() if key in filters)
+
+
+def _label(link: Interface | Vrf) -> str:
+    return f"{link.name}@{link.parent}" if isinstance(link, Interface) and link.parent else link.name
+
+
+def _state(link: Interface | Vrf) -> str:
+    return "UP" if isinstance(link, Vrf) or (link.up and link.carrier) else "DOWN"
+
+
+def _flags(link: Interface | Vrf) -> str:
+    if isinstance(link, Vrf):
+        return "<NOARP,MASTER,UP,LOWER_UP>"
+    kind = "BROADCAST,MULTICAST" if link.port or link.parent else "LOOPBACK"
+    if not link.up:
+        return f"<{kind}>"
+    return f"<{kind},UP,LOWER_UP>" if link.carrier else f"<NO-CARRIER,{kind},UP>"
+
+
+def _hardware(link: Interface | Vrf) -> list[str]:
+    return [getattr(link, "mac", None) or "00:00:00:00:00:00", _flags(link)]
+
+
+def _heading(link: Interface | Vrf) -> str:
+    words = [f"{_label(link)}:", _flags(link)]
+    if isinstance(link, Interface):
+        words += [f"mtu {link.mtu}"] * bool(link.mtu) + [f"master {link.vrf}"] * bool(link.vrf)
+    return " ".join([*words, f"state {_state(link)}"])
+
+
+def _details(link: Interface | Vrf) -> Iterator[str]:
+    if isinstance(link, Vrf):
+        yield (
+            f"vrf table {link.table}"
+            + " fallthrough" * link.fallthrough
+            + f" netns {link.netns}" * bool(link.netns)
+        )
+        return
+    if link.port or link.parent:
+        yield f"link/ether {link.mac} brd ff:ff:ff:ff:ff:ff"
+        yield f"port {link.port}" if link.port else f"vlan protocol 802.1Q id {link.vlan}"
+    else:
+        yield "link/loopback"
+    if link.fwmark:
+        yield f"fwmark {link.fwmark:#x}"
+    if link.urpf != "off":
+        yield f"urpf {link.urpf}" + " urpf_allow_default on" * link.urpf_allow_default
+    if link.description:
+        yield f"alias {link.description}"
+
+
+def _address_line(own: Address) -> str:
+    family = _convert.FAMILIES[own.address.version]
+    return f"{family} {own.address} scope {address.scope_of(own)} owner {own.owner}"
+
+
+def _counter_lines(stats: InterfaceStats | None) -> Iterator[str]:
+    if stats:
+        yield f"RX: packets {stats.rx_packets} bytes {stats.rx_bytes}"
+        yield f"TX: packets {stats.tx_packets} bytes {stats.tx_bytes}"

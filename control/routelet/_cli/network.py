@@ -1,0 +1,70 @@
+"""Carries out what the commands of `ip` ask for."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from routelet._cli import show
+from routelet._cli.invocation import Invocation, warn
+from routelet._iproute.batch import read_script
+from routelet._iproute.context import Context
+from routelet._iproute.files import Progress
+from routelet._iproute.requests import Command, Follow, Load, Show
+from routelet._iproute.routefile import read_routes
+from routelet._iproute.words import Words
+from routelet.model import RouterError
+
+_SKIPS_SHOWN = 20
+
+
+def execute(command: Command, words: Words, invocation: Invocation) -> None:
+    request = command(words)
+    if isinstance(request, Load):
+        _load(request, words.context, invocation)
+        return
+    invocation.allow()
+    if isinstance(request, Show):
+        show.objects(request, words.context, invocation)
+    elif isinstance(request, Follow):
+        show.journey(request, invocation)
+    else:
+        invocation.commit(*request)
+
+
+def batch(words: Words, invocation: Invocation) -> None:
+    invocation.allow()
+    path = words.take("a file, or -")
+    words.end()
+    script = read_script(path, words.context)
+    try:
+        invocation.commit(*script.changes)
+    except RouterError as error:
+        raise script.locate(error) from None
+
+
+def _load(request: Load, context: Context, invocation: Invocation) -> None:
+    invocation.backend.status()  # a missing router should be found before a long read
+    with _progress_bar(request.path) as progress:
+        file = read_routes(
+            request.path, partial=invocation.partial, progress=progress, context=context, **request.fields
+        )
+        loaded = file.submit(invocation.commit, export=invocation.export)
+    if invocation.json:
+        invocation.print_json(loaded.to_dict())
+        return
+    warn(loaded.skipped[:_SKIPS_SHOWN])
+    if len(loaded.skipped) > _SKIPS_SHOWN:
+        warn([f"and {len(loaded.skipped) - _SKIPS_SHOWN:,} more, which --json lists"])
+    print(f"loaded {loaded.routes:,} route{'s' * (loaded.routes != 1)}")
+
+
+@contextmanager
+def _progress_bar(label: str) -> Iterator[Progress | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, markup, progress  # slow to import
+
+    with progress.Progress(console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(markup.escape(label), total=None)
+        yield lambda done, size: bar.update(task, completed=done, total=size)

@@ -1,0 +1,59 @@
+"""`status` and `stats`."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from routelet._cli.invocation import Invocation
+from routelet._iproute.words import Words
+
+
+def status(words: Words, invocation: Invocation) -> None:
+    invocation.allow()
+    words.end()
+    report = invocation.backend.status()
+    if invocation.json:
+        invocation.print_json(report.to_dict())
+        return
+    print(f"routelet {report.version}, pid {report.pid}, up {timedelta(seconds=int(report.uptime))}")
+    print(f"workers: {report.workers} ({report.simd}), huge pages: {'yes' if report.hugepages else 'no'}")
+    print(f"kernel twins: {', '.join(report.twins) or 'none'}")
+    for fpm in report.fpm:
+        place = fpm.listen + (f" for VRF {fpm.vrf}" if fpm.vrf else "")
+        state = "zebra is connected" if fpm.connected else "waiting for zebra"
+        refusals = "".join(f", {count:,} refused ({reason})" for reason, count in fpm.refused.items())
+        print(f"FPM on {place}: {state}, {fpm.messages:,} messages{refusals}")
+    _print_table(
+        ("table", "family", "engine", "routes", "KiB"),
+        [(str(t.table), t.family, t.engine, t.routes, t.bytes >> 10) for t in report.tables],
+    )
+    for warning in report.warnings:
+        print(f"warning: {warning}")
+
+
+def stats(words: Words, invocation: Invocation) -> None:
+    invocation.allow()
+    words.end()
+    report = invocation.backend.stats()
+    if invocation.json:
+        invocation.print_json(report.to_dict())
+        return
+    print(f"forwarded {report.forwarded:,}, delivered {report.delivered:,}, dropped {report.drops.total():,}")
+    _print_table(
+        ("interface", "rx packets", "rx bytes", "tx packets", "tx bytes"),
+        [(name, s.rx_packets, s.rx_bytes, s.tx_packets, s.tx_bytes) for name, s in report.interfaces.items()],
+    )
+    _print_table(("drop", "packets"), (+report.drops).most_common())
+    _print_table(("worker", "frames"), [(str(worker), count) for worker, count in enumerate(report.workers)])
+
+
+def _print_table(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
+    if not rows:
+        return
+    cells = [headings, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)]
+    formats = [
+        f"{'>' if isinstance(sample, int) else '<'}{max(map(len, column))}"
+        for sample, column in zip(rows[0], zip(*cells, strict=True), strict=True)
+    ]
+    print()
+    for row in cells:
+        print("  ".join(map(format, row, formats)))

@@ -1,0 +1,82 @@
+"""What `routelet help` and `--version` print."""
+
+from routelet._iproute.words import Keywords
+
+_OVERVIEW = """\
+usage: routelet [OPTIONS] COMMAND
+
+  run CONFIG                  run the router
+  status | stats              its health, and its packet counts
+  link | addr | neigh | vrf | route | rule ...
+                              as with `ip`; see `routelet route help` and the like
+  batch FILE|-                one such command a line, as one transaction
+  trace DST ...               explain what would happen to a packet
+  config check | import ...   check a configuration, or make one from the output of `ip`
+
+options:
+  --socket PATH               the router's API socket (or $ROUTELET_SOCKET)
+  --owner NAME                the owner of what is added (default: api)
+  -4 | -6                     the address family
+  -j, --json [-p]             stable output for scripts, indented with -p
+  -br | -o | -s | -N | -c     brief, one line each, with counters, tables by number, in colour
+  --version
+
+exit status: 0 done, 1 refused, 2 bad usage, 3 router unreachable"""
+
+_TOPICS = Keywords(
+    {
+        "a[ddress]": """\
+usage: routelet addr add|replace|del ADDRESS/LENGTH dev NAME
+       routelet addr show [[dev] NAME] [up] [vrf NAME] [scope global|link] [to PREFIX] [owner NAME]
+       routelet addr flush [[dev] NAME] [scope global|link] [to PREFIX] [owner NAME]""",
+        "r[oute]": """\
+usage: routelet route add|replace|change|del [TYPE] PREFIX|default [FIELDS] [HOP | nexthop HOP [weight N]...]
+       routelet route show|flush [[root|match|exact] PREFIX] [FIELDS] [type TYPE] [via ADDRESS] [dev NAME]
+       routelet route get ADDRESS [fibmatch] [the words of trace]
+       routelet route load FILE|- [--partial] [--export] [TYPE] [FIELDS] [HOP | nexthop ...]
+TYPE:   unicast | local | broadcast | blackhole | unreachable | prohibit | throw
+FIELDS: [table TABLE|all] [vrf NAME] [metric N] [src ADDRESS] [proto NAME] [owner NAME]
+HOP:    [via [inet6] ADDRESS] [dev NAME] [onlink]""",
+        "ru[le]": """\
+usage: routelet rule add|del|show|flush [priority N] [not] [SELECTORS] [ACTION] [owner NAME]
+SELECTORS: [from PREFIX] [to PREFIX] [iif NAME] [oif NAME] [fwmark MARK[/MASK]] [tos TOS] [dscp DSCP]
+           [ipproto NAME] [sport N[-N]] [dport N[-N]] [flowlabel LABEL[/MASK]]
+ACTION:    table TABLE [suppress_prefixlength N] | l3mdev | goto N | nop |
+           blackhole | unreachable | prohibit""",
+        "n[eighbour] neighbor": """\
+usage: routelet neigh add|replace ADDRESS lladdr MAC dev NAME
+       routelet neigh del|get ADDRESS dev NAME
+       routelet neigh show [PREFIX] [dev NAME] [nud STATE]
+       routelet neigh flush [ADDRESS|all] [dev NAME] [nud STATE|all]""",
+        "l[ink]": """\
+usage: routelet link add NAME port KIND:DEVICE [SETTINGS]
+       routelet link add link PARENT name NAME [SETTINGS] type vlan id N
+       routelet link add NAME type dummy | type vrf table N
+       routelet link set NAME SETTINGS
+       routelet link del NAME
+       routelet link show [NAME] [up] [master VRF] [type vlan|vrf|dummy]
+SETTINGS: [up|down] [mtu N] [address MAC] [master VRF | nomaster] [alias TEXT]
+          [fwmark N] [urpf off|strict|loose] [urpf_allow_default on|off]""",
+        "v[rf]": """\
+usage: routelet vrf add NAME table N [fallthrough] [netns NAME]
+       routelet vrf del NAME
+       routelet vrf show [NAME]""",
+        "trace": """\
+usage: routelet trace DST [from SRC] [iif NAME] [oif NAME] [vrf NAME] [fwmark N] [tos TOS | dscp DSCP]
+                          [ipproto NAME] [sport N] [dport N] [flowlabel N] [ttl N] [size BYTES] [df]""",
+        "config": """\
+usage: routelet config check FILE
+       routelet config import [--partial] FILE|-...
+For import, save the output of `ip -d addr`, `ip route show table all`, `ip rule` and `ip -6 rule`.""",
+    }
+)
+
+
+def text(topic: str) -> str:
+    return _TOPICS.get(topic) or _OVERVIEW
+
+
+def version() -> str:
+    from importlib import metadata  # slow to import
+
+    return f"routelet {metadata.version('routelet')}"
