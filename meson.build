@@ -7,6 +7,8 @@ project(
 
 python = import('python').find_installation(pure: false)
 
+subdir('dataplane')
+subdir('bindings/native')
 install_subdir('control/routelet', install_dir: python.get_install_dir())
 
 subdir('bindings/fpm')

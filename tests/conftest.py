@@ -5,6 +5,7 @@ import os
 import pytest
 
 from routelet._testbed import Testbed, lacking
+from routelet.lab import Lab
 
 
 def pytest_runtest_setup(item):
@@ -24,3 +25,9 @@ def testbed():
             for process in namespace.processes:
                 print(f"--- {namespace.label}: {process.log_path.name}\n{process.log()[-8000:]}")
         assert not any(statuses), "a router did not exit cleanly"
+
+
+@pytest.fixture
+def lab():
+    with Lab() as made:
+        yield made

@@ -17,6 +17,7 @@ _IP4 = struct.Struct("!BBHHHBBH4s4s")
 _IP6 = struct.Struct("!IHBB16s16s")
 _ICMP = ("icmp", "ipv6-icmp")
 _CHECKSUM_AT = {"udp": 6, "tcp": 16, "icmp": 2, "ipv6-icmp": 2}
+_ETHERTYPES = (b"\x08\x00", b"\x86\xdd", b"\x08\x06", b"\x81\x00")
 _DONT_FRAGMENT, _FRAGMENT_OFFSET, _TCP_SYN = 0x4000, 0x1FFF, 0x02
 
 
@@ -111,6 +112,15 @@ class Packet(Value):
         elif starts and ipproto in _ICMP and len(body) >= 4:
             fields["icmp_type"], fields["icmp_code"], body = body[0], body[1], body[4:]
         return cls(src=ip_address(src), dst=ip_address(dst), ipproto=ipproto, ttl=ttl, payload=body, **fields)
+
+
+def _as_frame(data: bytes) -> bytes:
+    """An Ethernet frame as it is, or an IP packet in a frame whose MAC addresses are zero."""
+    version = data[0] >> 4 if data else 0
+    length = {4: int.from_bytes(data[2:4]), 6: int.from_bytes(data[4:6]) + _IP6.size}.get(version)
+    if length is None or (length != len(data) and data[12:14] in _ETHERTYPES):
+        return data
+    return bytes(12) + _ETHERTYPES[version == 6] + data
 
 
 def ip(*, dst: str | IPAddress, ipproto: str | int, **fields: Any) -> Packet:

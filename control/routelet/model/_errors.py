@@ -19,6 +19,9 @@ class RouterError(Exception):
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.field else self.message
 
+    def _at(self, index: int | None) -> Self:
+        return type(self)(self.message, self.field, index)
+
     def _under(self, path: str) -> Self:
         """The same error, with its field seen from the value that contains it."""
         return type(self)(self.message, f"{path}.{self.field}" if self.field else path, self.index)

@@ -8,6 +8,7 @@ from routelet.model._rule import Rule
 from routelet.model._text import nexthop_text, route_text, rule_text
 from routelet.model._value import Value
 
+# In the order of the data plane's enum rl_outcome.
 OUTCOMES = {
     "found": "found {route}",
     "miss": "no route in table {table}",

@@ -1,0 +1,63 @@
+// The module, its constants, and the conversions that its parts share.
+#include "native.hpp"
+
+rl_addr to_addr(const std::string &bytes)
+{
+    if (bytes.empty())
+        return {};
+    if (bytes.size() != 4 && bytes.size() != 16)
+        throw py::value_error("an address has 4 or 16 bytes");
+    return rl_addr_from(bytes.size() == 4 ? RL_IP4 : RL_IP6, bytes.data());
+}
+
+rl_prefix to_prefix(const Prefix &prefix)
+{
+    if (prefix.second > 8 * prefix.first.size())
+        throw py::value_error("the prefix is longer than its address");
+    return {to_addr(prefix.first), static_cast<uint8_t>(prefix.second)};
+}
+
+py::bytes from_addr(const rl_addr &addr)
+{
+    return {reinterpret_cast<const char *>(addr.bytes), rl_addr_size(addr.family)};
+}
+
+py::tuple from_route(const rl_route &route)
+{
+    return py::make_tuple(from_addr(route.prefix.addr), route.prefix.length, route.table, route.metric,
+                          route.group, route.owner, route.protocol);
+}
+
+#define DROP_ENTRY(id, name, meaning) {name, meaning},
+
+PYBIND11_MODULE(_native, module)
+{
+    py::register_local_exception_translator([](std::exception_ptr thrown) {
+        try {
+            std::rethrow_exception(std::move(thrown));
+        } catch (const Failure &failure) {
+            const py::object text = py::bytes(failure.text).attr("decode")("utf-8", "replace");
+
+            py::set_error(PyExc_OSError, py::make_tuple(failure.code, text));
+        }
+    });
+
+    module.attr("DROPS") = std::vector<std::pair<std::string, std::string>>{{"", ""}, RL_DROPS(DROP_ENTRY)};
+    module.attr("MAX_PORTS") = RL_MAX_PORTS;
+    module.attr("MAX_INTERFACES") = RL_MAX_INTERFACES;
+    module.attr("MAX_VRFS") = RL_MAX_VRFS;
+    module.attr("MAX_RULES") = RL_MAX_RULES;
+    module.attr("MAX_RULE_COUNTERS") = RL_MAX_RULE_COUNTERS;
+
+    module.def(
+        "start_dpdk", [](bool hugepages, unsigned mebibytes) { check(rl_eal_start(hugepages, mebibytes)); },
+        WithoutGil());
+    module.def("has_hugepages", rl_eal_has_hugepages);
+    module.def("has_avx2", rl_router_can_use_avx2);
+
+    py::class_<Router> router(module, "Router");
+
+    bind_ports(module, router);
+    bind_routes(module, router);
+    bind_router(module, router);
+}

@@ -1,0 +1,208 @@
+// A router's life, transactions, interfaces, neighbours, counters and traces.
+#include "native.hpp"
+
+#include <optional>
+
+namespace
+{
+
+Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time, bool avx2, uint64_t seed,
+              unsigned errors_per_second)
+{
+    if (!workers || workers > RL_MAX_WORKERS || (!cpus.empty() && cpus.size() != workers))
+        throw py::value_error("impossible number of workers");
+
+    const rl_router_settings settings = {
+        workers, cpus.empty() ? nullptr : cpus.data(), virtual_time, avx2, seed, errors_per_second};
+
+    return Router(rl_router_create(&settings));
+}
+
+const uint8_t *to_mac(const std::string &mac)
+{
+    if (mac.size() != 6)
+        throw py::value_error("a MAC address has 6 bytes");
+    return reinterpret_cast<const uint8_t *>(mac.data());
+}
+
+void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> port, uint16_t vlan,
+                     uint16_t mtu, uint16_t vrf, uint32_t table, uint32_t mark, const std::string &mac,
+                     bool up, int urpf, bool urpf_allow_default, const std::vector<Prefix> &addresses)
+{
+    std::vector<rl_prefix> prefixes(addresses.size());
+    rl_interface_spec spec = {id,
+                              port ? uint16_t{*port} : uint16_t{RL_NO_PORT},
+                              vlan,
+                              mtu,
+                              vrf,
+                              table,
+                              mark,
+                              {},
+                              up,
+                              urpf_allow_default,
+                              static_cast<rl_urpf>(urpf),
+                              prefixes.data(),
+                              static_cast<unsigned>(prefixes.size())};
+
+    std::transform(addresses.begin(), addresses.end(), prefixes.begin(), to_prefix);
+    memcpy(spec.mac, to_mac(mac), sizeof(spec.mac));
+    check(rl_router_stage_interface(router.get(), &spec));
+}
+
+void set_neighbour(const Router &router, uint16_t interface, const std::string &address,
+                   const std::optional<std::string> &mac)
+{
+    const rl_addr addr = to_addr(address);
+
+    check(rl_router_set_neighbour(router.get(), interface, &addr, mac ? to_mac(*mac) : nullptr));
+}
+
+py::tuple from_neighbour(const rl_neighbour &neighbour)
+{
+    const py::bytes mac(reinterpret_cast<const char *>(neighbour.mac),
+                        neighbour.resolved ? sizeof(neighbour.mac) : 0);
+
+    return py::make_tuple(neighbour.interface, from_addr(neighbour.addr), static_cast<int>(neighbour.state),
+                          mac);
+}
+
+py::list list_neighbours(const Router &router)
+{
+    std::vector<rl_neighbour> neighbours;
+    py::list described;
+
+    rl_router_list_neighbours(router.get(), append<rl_neighbour>, &neighbours);
+    for (const rl_neighbour &neighbour : neighbours)
+        described.append(from_neighbour(neighbour));
+    return described;
+}
+
+py::tuple counters(const Router &router)
+{
+    const rl_counters total = rl_router_counters(router.get());
+
+    return py::make_tuple(total.forwarded, total.delivered,
+                          std::vector(std::begin(total.drops), std::end(total.drops)));
+}
+
+// Filled in while the data plane holds its locks, so no Python object is made until afterwards.
+struct Trace {
+    rl_trace result;
+    std::vector<rl_trace_step> steps;
+    std::vector<std::string> frames;
+};
+
+Trace trace(const Router &router, std::string_view frame, uint16_t iif, uint16_t oif, uint16_t vrf,
+            uint32_t table, std::optional<uint32_t> mark)
+{
+    Trace seen = {};
+    rl_trace &request = seen.result;
+
+    request.iif = iif;
+    request.oif = oif;
+    request.vrf = vrf;
+    request.table = table;
+    request.mark = mark ? int64_t{*mark} : RL_ANY;
+    request.context = &seen;
+    request.on_step = [](void *context, const rl_trace_step *step) {
+        static_cast<Trace *>(context)->steps.push_back(*step);
+    };
+    request.on_frame = [](void *context, const uint8_t *bytes, size_t length) {
+        static_cast<Trace *>(context)->frames.emplace_back(bytes, bytes + length);
+    };
+    check(rl_router_trace(router.get(), &request, reinterpret_cast<const uint8_t *>(frame.data()),
+                          frame.size()));
+    return seen;
+}
+
+py::object present(bool there, const py::object &value)
+{
+    return there ? value : py::none();
+}
+
+void bind_trace(py::module_ &module)
+{
+    py::class_<Trace>(module, "Trace")
+        .def_property_readonly("drop", [](const Trace &self) { return static_cast<int>(self.result.drop); })
+        .def_property_readonly("local", [](const Trace &self) { return self.result.local; })
+        .def_property_readonly(
+            "steps",
+            [](const Trace &self) {
+                py::list steps;
+
+                for (const rl_trace_step &step : self.steps)
+                    steps.append(py::make_tuple(step.rule, static_cast<int>(step.outcome), step.table,
+                                                present(step.has_route, from_route(step.route))));
+                return steps;
+            })
+        .def_property_readonly("member",
+                               [](const Trace &self) {
+                                   const rl_member_spec &member = self.result.member;
+
+                                   return present(
+                                       self.result.has_member,
+                                       py::make_tuple(member.interface, from_addr(member.gateway)));
+                               })
+        .def_property_readonly("neighbour",
+                               [](const Trace &self) {
+                                   return present(self.result.has_neighbour,
+                                                  from_neighbour(self.result.neighbour));
+                               })
+        .def_property_readonly(
+            "frames",
+            [](const Trace &self) { return std::vector<py::bytes>(self.frames.begin(), self.frames.end()); })
+        .def_property_readonly("icmp", [](const Trace &self) {
+            return present(self.result.has_icmp,
+                           py::make_tuple(self.result.icmp_type, self.result.icmp_code));
+        });
+}
+
+// A method for a C function that takes the router and plain values.
+template <typename Result, typename... Arguments> auto method(Result (*function)(rl_router *, Arguments...))
+{
+    return [function](const Router &router, Arguments... arguments) {
+        return function(router.get(), arguments...);
+    };
+}
+
+} // namespace
+
+void bind_router(py::module_ &module, py::class_<Router> &router)
+{
+    bind_trace(module);
+    router
+        .def(py::init(&create), "workers"_a, "cpus"_a, "virtual_time"_a, "avx2"_a, "seed"_a,
+             "errors_per_second"_a)
+        .def("close", &Router::close, WithoutGil())
+        .def("step", method(rl_router_step))
+        .def("deadline", [](const Router &self) { return rl_router_deadline(self.get()); })
+        .def("link_events", [](const Router &self) { return rl_router_link_events(self.get()); })
+        .def("lock", method(rl_router_lock), WithoutGil())
+        .def("unlock", method(rl_router_unlock))
+        .def("stage_interface", stage_interface, "id"_a, "port"_a, "vlan"_a, "mtu"_a, "vrf"_a, "table"_a,
+             "mark"_a, "mac"_a, "up"_a, "urpf"_a, "urpf_allow_default"_a, "addresses"_a)
+        .def(
+            "stage_interface_removal",
+            [](const Router &self, uint16_t id) { check(rl_router_stage_interface_removal(self.get(), id)); })
+        .def(
+            "prepare", [](const Router &self) { check(rl_router_prepare(self.get())); }, WithoutGil())
+        .def("publish", method(rl_router_publish), WithoutGil())
+        .def("roll_back", method(rl_router_roll_back), WithoutGil())
+        .def("set_neighbour", set_neighbour)
+        .def("list_neighbours", list_neighbours)
+        .def("is_running", method(rl_router_is_running))
+        .def("trace", trace, "frame"_a, "iif"_a, "oif"_a, "vrf"_a, "table"_a, "mark"_a)
+        .def("counters", counters)
+        .def("worker_packets", method(rl_router_worker_packets))
+        .def("interface_counters",
+             [](const Router &self, uint16_t interface) {
+                 const rl_interface_counters total = rl_router_interface_counters(self.get(), interface);
+
+                 return py::make_tuple(total.rx.packets, total.rx.bytes, total.tx.packets, total.tx.bytes);
+             })
+        .def("rule_counters", [](const Router &self, uint32_t counter) {
+            const rl_tally total = rl_router_rule_counters(self.get(), counter);
+
+            return py::make_tuple(total.packets, total.bytes);
+        });
+}

@@ -1,0 +1,268 @@
+// Groups, routes in packed batches, tables and rules.
+#include "native.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <map>
+#include <optional>
+#include <tuple>
+
+namespace
+{
+
+// RECORD in routelet/_protocol/batch.py.
+struct Record {
+    uint8_t address[16];
+    uint8_t version, length, padding[2];
+    uint32_t target;
+};
+
+// What to do with a record: verb, IP version or 0 for either, table, metric, group, owner, protocol, export.
+using Target = std::tuple<int, uint8_t, uint32_t, uint32_t, uint32_t, uint16_t, uint8_t, bool>;
+using Member = std::tuple<uint16_t, std::string, uint32_t>;
+
+struct Filter {
+    rl_route_filter fields;
+    std::optional<std::vector<uint32_t>> groups;
+
+    rl_route_filter get() const
+    {
+        static const uint32_t none = 0;
+        rl_route_filter filter = fields;
+
+        if (groups) {
+            filter.groups = groups->empty() ? &none : groups->data();
+            filter.group_count = groups->size();
+        }
+        return filter;
+    }
+};
+
+Filter make_filter(std::optional<uint32_t> table, std::optional<int> version, std::optional<uint32_t> metric,
+                   std::optional<uint8_t> protocol, int relation, const Prefix &prefix,
+                   std::pair<uint16_t, uint16_t> owners, bool stale, bool exported,
+                   std::optional<std::vector<uint32_t>> groups)
+{
+    const auto any = [](auto value) { return value ? static_cast<int64_t>(*value) : RL_ANY; };
+
+    if (groups)
+        std::sort(groups->begin(), groups->end());
+    if (version)
+        version = *version == 4 ? RL_IP4 : RL_IP6;
+    return {{any(table), any(version), any(metric), any(protocol), static_cast<rl_relation>(relation),
+             to_prefix(prefix), owners.first, owners.second, stale, exported, nullptr, 0},
+            std::move(groups)};
+}
+
+// Creates a group, or redefines the one given.
+uint32_t define_group(const Router &router, std::optional<uint32_t> id, int type, const std::string &source,
+                      const std::vector<Member> &members)
+{
+    std::vector<rl_member_spec> specs;
+
+    if (members.size() > RL_MAX_MEMBERS)
+        throw py::value_error("too many members");
+    specs.reserve(members.size());
+    for (const auto &[interface, gateway, weight] : members)
+        specs.push_back({interface, to_addr(gateway), weight});
+
+    const rl_group_spec spec = {static_cast<rl_route_type>(type), to_addr(source), specs.data(),
+                                static_cast<unsigned>(specs.size())};
+
+    if (!id)
+        return check(rl_router_create_group(router.get(), &spec));
+    check(rl_router_redefine_group(router.get(), *id, &spec));
+    return *id;
+}
+
+// Returns the index of the record that adds a route which exists, if one does.
+std::optional<size_t> stage_routes(const Router &router, std::string_view records,
+                                   const std::vector<Target> &targets)
+{
+    if (records.size() % sizeof(Record))
+        throw Failure{EINVAL, "a batch of routes is cut short"};
+    for (size_t i = 0; i < records.size() / sizeof(Record); i++) {
+        Record record;
+
+        memcpy(&record, records.data() + i * sizeof(record), sizeof(record));
+        const rl_addr addr = rl_addr_from(record.version == 4 ? RL_IP4 : RL_IP6, record.address);
+
+        if (record.target >= targets.size() || record.length > 8 * rl_addr_size(addr.family))
+            throw Failure{EINVAL, "a batch of routes has a malformed record"};
+
+        const auto &[verb, version, table, metric, group, owner, protocol, exported] = targets[record.target];
+        const rl_route route = {
+            rl_prefix_of(&addr, record.length), table, metric, group, owner, protocol, exported};
+
+        if (version && version != record.version)
+            throw Failure{EINVAL, "a batch of routes has a prefix of another family than its next hop"};
+
+        const int result = rl_router_stage_route(router.get(), static_cast<rl_route_verb>(verb), &route);
+
+        if (result == -EEXIST)
+            return i;
+        check(result);
+    }
+    return std::nullopt;
+}
+
+bool listed_before(const rl_route &a, const rl_route &b)
+{
+    if (a.table != b.table || a.prefix.addr.family != b.prefix.addr.family)
+        return std::tie(a.table, a.prefix.addr.family) < std::tie(b.table, b.prefix.addr.family);
+    if (const int order = memcmp(a.prefix.addr.bytes, b.prefix.addr.bytes, sizeof(a.prefix.addr.bytes)))
+        return order < 0;
+    return std::tie(a.prefix.length, a.metric, a.owner, a.group) <
+           std::tie(b.prefix.length, b.metric, b.owner, b.group);
+}
+
+// The routes in order, as records and, for each target, one route that has it.
+py::tuple list_routes(const Router &router, const Filter &filter, std::optional<size_t> limit)
+{
+    std::vector<rl_route> routes;
+    std::vector<rl_route> examples;
+    std::vector<Record> records;
+    {
+        const py::gil_scoped_release released;
+        const rl_route_filter fields = filter.get();
+        std::map<std::tuple<int, uint32_t, uint32_t, uint32_t, uint16_t, uint8_t>, uint32_t> targets;
+
+        rl_router_list_routes(router.get(), &fields, append<rl_route>, &routes);
+        std::sort(routes.begin(), routes.end(), listed_before);
+        routes.resize(std::min(routes.size(), limit.value_or(routes.size())));
+        records.reserve(routes.size());
+        for (const rl_route &route : routes) {
+            const rl_addr &addr = route.prefix.addr;
+            const auto [place, added] = targets.try_emplace(
+                {addr.family, route.table, route.metric, route.group, route.owner, route.protocol},
+                examples.size());
+            Record record = {{},
+                             static_cast<uint8_t>(addr.family == RL_IP4 ? 4 : 6),
+                             route.prefix.length,
+                             {},
+                             place->second};
+
+            if (added)
+                examples.push_back(route);
+            memcpy(record.address, addr.bytes, sizeof(record.address));
+            records.push_back(record);
+        }
+    }
+    py::list described;
+
+    for (const rl_route &route : examples)
+        described.append(from_route(route));
+    return py::make_tuple(
+        py::bytes(reinterpret_cast<const char *>(records.data()), records.size() * sizeof(Record)),
+        described);
+}
+
+size_t count_routes(const Router &router, const Filter &filter)
+{
+    const rl_route_filter fields = filter.get();
+    size_t count = 0;
+
+    rl_router_list_routes(
+        router.get(), &fields, [](void *total, const rl_route *) { ++*static_cast<size_t *>(total); },
+        &count);
+    return count;
+}
+
+py::object lookup(const Router &router, uint32_t table, const std::string &address)
+{
+    const rl_addr addr = to_addr(address);
+    rl_route route;
+
+    return rl_router_lookup(router.get(), table, &addr, &route) ? py::object(from_route(route)) : py::none();
+}
+
+py::list list_tables(const Router &router)
+{
+    std::vector<rl_table_status> tables;
+    py::list described;
+
+    rl_router_list_tables(router.get(), append<rl_table_status>, &tables);
+    for (const rl_table_status &table : tables)
+        described.append(py::make_tuple(table.table, table.family == RL_IP4 ? 4 : 6, table.engine,
+                                        table.routes, table.bytes));
+    return described;
+}
+
+#define FIELD_ENTRY(id, name, bits, ranged) {name, RL_FIELD_##id},
+
+// A selector is a first and last value, or a value and a mask.
+rl_rule_spec make_rule(uint32_t priority, bool ip4, bool ip6, bool invert, const Prefix &src,
+                       const Prefix &dst,
+                       const std::map<std::string, std::pair<uint32_t, uint32_t>> &selectors, int action,
+                       uint32_t argument, int suppress, uint32_t counter)
+{
+    static const std::map<std::string, rl_field> fields = {RL_FIELDS(FIELD_ENTRY)};
+    rl_rule_spec rule = {{to_prefix(src), to_prefix(dst), 0, {}, invert},
+                         priority,
+                         {ip4, ip6},
+                         static_cast<rl_action>(action),
+                         argument,
+                         suppress,
+                         counter};
+
+    for (const auto &[name, values] : selectors) {
+        const rl_field field = fields.at(name);
+
+        rule.match.fields |= 1U << field;
+        rule.match.selectors[field] = {values.first, {values.second}};
+    }
+    return rule;
+}
+
+} // namespace
+
+void bind_routes(py::module_ &module, py::class_<Router> &router)
+{
+    py::class_<Filter>(module, "Filter")
+        .def(py::init(&make_filter), "table"_a = py::none(), "version"_a = py::none(),
+             "metric"_a = py::none(), "protocol"_a = py::none(), "relation"_a = 0, "prefix"_a = Prefix(),
+             "owners"_a = std::pair<uint16_t, uint16_t>(0, UINT16_MAX), "stale"_a = false,
+             "exported"_a = false, "groups"_a = py::none());
+
+    py::class_<rl_rule_spec>(module, "Rule")
+        .def(py::init(&make_rule), "priority"_a, "ip4"_a, "ip6"_a, "invert"_a, "src"_a, "dst"_a,
+             "selectors"_a, "action"_a, "argument"_a, "suppress"_a, "counter"_a);
+
+    router.def("define_group", define_group)
+        .def("collect_group", [](const Router &self) { return rl_router_collect_group(self.get()); })
+        .def("stage_routes", stage_routes, WithoutGil())
+        .def(
+            "stage_flush",
+            [](const Router &self, const Filter &filter) {
+                const rl_route_filter fields = filter.get();
+
+                return check(rl_router_stage_flush(self.get(), &fields));
+            },
+            WithoutGil())
+        .def(
+            "mark_routes",
+            [](const Router &self, const Filter &filter) {
+                const rl_route_filter fields = filter.get();
+
+                rl_router_mark_routes(self.get(), &fields);
+            },
+            WithoutGil())
+        .def(
+            "stage_rules",
+            [](const Router &self, const std::vector<rl_rule_spec> &rules) {
+                check(rl_router_stage_rules(self.get(), rules.data(), rules.size()));
+            },
+            WithoutGil())
+        .def("stage_engine",
+             [](const Router &self, uint32_t table, const char *engine) {
+                 check(rl_router_stage_engine(self.get(), table, engine));
+             })
+        .def("prune_tables",
+             [](const Router &self, const std::vector<uint32_t> &keep) {
+                 rl_router_prune_tables(self.get(), keep.data(), keep.size());
+             })
+        .def("list_routes", list_routes, "filter"_a, "limit"_a = py::none())
+        .def("count_routes", count_routes, WithoutGil())
+        .def("lookup", lookup)
+        .def("list_tables", list_tables);
+}

@@ -1,0 +1,152 @@
+"""One router's data plane together with its state, and the transactions that change both."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from routelet._engine import _native
+from routelet._engine.dataplane import native_errors
+from routelet._engine.draft import Draft
+from routelet._engine.edit_links import edit_addresses, edit_interfaces, edit_neighbours, put_interface
+from routelet._engine.edit_routes import derive_routes, edit_routes
+from routelet._engine.edit_rules import DEFAULT_RULES, edit_rules, insert_rule
+from routelet._engine.edit_tables import edit_tables, edit_vrfs
+from routelet._engine.ports import Ports
+from routelet._engine.routes import Routes
+from routelet._engine.rules import Rules
+from routelet._engine.state import LOOPBACK, SYSTEM, Link, State
+from routelet._protocol import Change
+from routelet.model import Interface, InvalidError, RouterError, Table
+from routelet.model._names import TABLES
+
+_VERBS = ("add", "replace", "delete", "flush")
+_EDITORS: dict[str, tuple[Callable[[Draft, Change], None], tuple[str, ...]]] = {
+    "interfaces": (edit_interfaces, (*_VERBS, "set")),
+    "addresses": (edit_addresses, (*_VERBS, "sync")),
+    "neighbours": (edit_neighbours, (*_VERBS, "sync")),
+    "tables": (edit_tables, _VERBS),
+    "vrfs": (edit_vrfs, _VERBS),
+    "routes": (edit_routes, (*_VERBS, "sync")),
+    "rules": (edit_rules, (*_VERBS, "sync")),
+}
+_URPF = ("off", "strict", "loose")
+
+
+def _mac_bytes(mac: str | None) -> bytes:
+    return bytes.fromhex(mac.replace(":", "")) if mac else bytes(6)
+
+
+class Core:
+    """Its user holds the writer's lock."""
+
+    def __init__(self, router: _native.Router, workers: int, seed: int) -> None:
+        self.router = router
+        self.state = State()
+        self.ports = Ports(router, workers)
+        self.routes = Routes(router)
+        self.rules = Rules(router)
+        self.counters_at_birth: dict[str, tuple[int, ...]] = {}  # by interface, since ids are used again
+        self._seed = seed
+        with self.transaction(SYSTEM) as draft:
+            put_interface(draft, Interface(name=LOOPBACK))
+            draft.state.tables = {id: Table(name=name, id=id) for name, id in TABLES.items()}
+            for rule in DEFAULT_RULES:
+                insert_rule(draft, rule)
+
+    def commit(self, changes: Sequence[Change], owner: str) -> set[str]:
+        """Returns the kinds that may have changed."""
+        with self.transaction(owner) as draft:
+            for index, change in enumerate(changes):
+                try:
+                    edit, verbs = _EDITORS.get(change.kind, (edit_rules, ()))
+                    if change.verb not in verbs:
+                        raise InvalidError(f"{change.kind} cannot take the change {change.verb}")
+                    with native_errors():
+                        edit(draft, change)
+                except RouterError as error:
+                    raise error._at(index if len(changes) > 1 else error.index or 0) from None
+                draft.changed.add(change.kind)
+        return draft.changed
+
+    @contextmanager
+    def transaction(self, owner: str) -> Iterator[Draft]:
+        draft = Draft(self.router, self.routes, self.ports, self._seed, self.state, self.state.copy(), owner)
+        try:
+            yield draft
+            self._stage(draft)
+            self.router.prepare()
+        except BaseException:
+            self.router.roll_back()
+            raise
+        else:
+            self._publish(draft)
+        finally:
+            self._tidy(draft)
+
+    def _stage(self, draft: Draft) -> None:
+        before, state = draft.before, draft.state
+        derive_routes(draft)
+        for name in sorted(draft.touched):
+            if name in state.links:
+                self._stage_interface(state, state.links[name])
+            elif name in before.links:
+                self.router.stage_interface_removal(before.links[name].id)
+        renamed = draft.changed & {"interfaces", "vrfs"} and (
+            state.links.keys() != before.links.keys() or state.vrf_numbers != before.vrf_numbers
+        )
+        if renamed or ("rules" in draft.changed and state.rules != before.rules):
+            self.rules.stage(state)
+
+    def _stage_interface(self, state: State, link: Link) -> None:
+        value = link.value
+        self.router.stage_interface(
+            id=link.id,
+            port=self.ports[link.port].number if link.port else None,
+            vlan=value.vlan or 0,
+            mtu=link.mtu,
+            vrf=state.vrf_numbers[value.vrf] if value.vrf else 0,
+            table=state.table_of(link),
+            mark=value.fwmark,
+            mac=_mac_bytes(link.mac),
+            up=link.up,
+            urpf=_URPF.index(value.urpf),
+            urpf_allow_default=value.urpf_allow_default,
+            addresses=[
+                (a.address.ip.packed, a.address.network.prefixlen) for a in state.addresses_of(value.name)
+            ],
+        )
+
+    def _publish(self, draft: Draft) -> None:
+        before, state = draft.before, draft.state
+        if "neighbours" in draft.changed:
+            self._publish_neighbours(draft)
+        gone = [before.links[name] for name in draft.touched - state.links.keys() if name in before.links]
+        for link in gone:
+            self.router.set_twin(link.id, -1)
+            del self.counters_at_birth[link.value.name]
+        for name in (draft.touched & state.links.keys()) - before.links.keys():
+            self.counters_at_birth[name] = self.router.interface_counters(state.links[name].id)
+        self.state = state
+        self.router.publish()
+        if gone:
+            self.routes.groups.drop_missing_members(state)
+
+    def _publish_neighbours(self, draft: Draft) -> None:
+        state = draft.state
+        permanent = {(state.links[dev].id, dst): each for (dev, dst), each in state.neighbours.items()}
+        for id, dst in draft.forgotten - permanent.keys():
+            self.router.set_neighbour(id, dst.packed, None)
+        for (id, dst), each in permanent.items():
+            if draft.before.neighbours.get((each.dev, dst)) != each:
+                self.router.set_neighbour(id, dst.packed, _mac_bytes(each.lladdr))
+
+    def _tidy(self, draft: Draft) -> None:
+        """Frees what the state does not use, whether that is now the old one or the new."""
+        state = self.state
+        self.routes.groups.collect()
+        if draft.changed - {"routes"} or state is draft.before:
+            self.ports.keep_only(
+                {link.value.port: link.mtu for link in state.links.values() if link.value.port}
+            )
+            self.rules.keep_only(state)
+            named = [state.table_id(rule.table) for rule in state.rules]
+            self.router.prune_tables([*state.tables, *state.vrfs_by_table(), *named])

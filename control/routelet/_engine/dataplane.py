@@ -1,0 +1,62 @@
+"""Loads the data plane and starts DPDK. Nothing imports this until a router is made."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from routelet._engine import _native, machine
+from routelet.model import Dataplane, InvalidError, LimitError, MachineError, RouterError
+
+_ERRORS: dict[int | None, type[RouterError]] = {
+    errno.EINVAL: InvalidError,
+    errno.ENOMEM: LimitError,
+    errno.ENOSPC: LimitError,
+}
+
+has_hugepages = _native.has_hugepages
+
+
+@contextmanager
+def native_errors(field: str | None = None) -> Iterator[None]:
+    """The data plane raises OSError, with a sentence that is fit to show."""
+    try:
+        yield
+    except OSError as error:
+        raise _ERRORS.get(error.errno, MachineError)(error.strerror or str(error), field) from None
+
+
+def start_dpdk(settings: Dataplane) -> None:
+    if settings.hugepages and not has_hugepages():
+        machine.check_hugepages()
+    with native_errors():
+        _native.start_dpdk(bool(settings.hugepages), settings.memory)
+
+
+def create_wire() -> _native.Wire:
+    start_dpdk(Dataplane())
+    with native_errors():
+        return _native.Wire()
+
+
+def choose_simd(settings: Dataplane) -> str:
+    if settings.simd == "avx2" and not _native.has_avx2():
+        raise MachineError("this CPU has no AVX2", "dataplane.simd")
+    return "avx2" if settings.simd != "sse4" and _native.has_avx2() else "sse4"
+
+
+def create_router(settings: Dataplane, *, workers: int, virtual: bool, seed: int) -> _native.Router:
+    if not virtual and (missing := [cpu for cpu in settings.cpus if not machine.has_cpu(cpu)]):
+        usable = ", ".join(map(str, sorted(os.sched_getaffinity(0))))
+        raise MachineError(f"CPU {missing[0]} is not available here; these are: {usable}", "dataplane.cpus")
+    avx2 = choose_simd(settings) == "avx2"
+    start_dpdk(settings)
+    with native_errors():
+        return _native.Router(
+            workers=workers,
+            cpus=settings.cpus,
+            virtual_time=virtual,
+            avx2=avx2,
+            seed=seed % (1 << 64),
+            errors_per_second=settings.icmp_errors_per_second,
+        )

@@ -1,0 +1,58 @@
+"""A transaction in the making: a copy of the state to edit, beside the routes staged in the data plane."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
+
+from routelet._engine import _native
+from routelet._engine.ports import Ports
+from routelet._engine.routes import Routes
+from routelet._engine.state import SYSTEM, State
+from routelet._protocol import Change
+from routelet.model import InvalidError, RouterError
+from routelet.model._convert import IPAddress
+from routelet.model._value import Value
+
+V = TypeVar("V", bound=Value)
+
+
+@dataclass
+class Draft:
+    router: _native.Router
+    routes: Routes
+    ports: Ports
+    seed: int
+    before: State
+    state: State
+    owner: str
+    changed: set[str] = field(default_factory=set)  # kinds
+    touched: set[str] = field(default_factory=set)  # interfaces to publish again
+    underived: set[str] = field(default_factory=set)  # interfaces and VRFs whose routes are out of date
+    forgotten: set[tuple[int, IPAddress]] = field(default_factory=set)  # neighbours, by interface id
+
+    def touch(self, name: str) -> None:
+        self.touched.add(name)
+        self.underived.add(name)
+        self.changed |= {"interfaces", "addresses"}
+
+    def owner_of(self, named: str | None) -> str:
+        if (named or self.owner) == SYSTEM:
+            raise InvalidError(f"{SYSTEM} owns only what the router derives for itself", "owner")
+        return named or self.owner
+
+    def check_syncable(self, named: str | None) -> None:
+        if named not in (None, self.owner):
+            raise InvalidError(f"a sync by {self.owner} cannot hold what belongs to {named}", "owner")
+
+    @staticmethod
+    def values(change: Change, cls: type[V]) -> Iterable[V]:
+        if not all(isinstance(value, cls) for value in change.values):
+            raise InvalidError(f"{change.kind} takes values of {cls.__name__}")
+        return cast(Iterable[V], change.values)
+
+    def for_each(self, change: Change, cls: type[V], edit: Callable[[V], None]) -> None:
+        for index, value in enumerate(self.values(change, cls)):
+            try:
+                edit(value)
+            except RouterError as error:
+                raise error._at(index) from None

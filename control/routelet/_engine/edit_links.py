@@ -1,0 +1,237 @@
+"""A transaction's changes to interfaces, addresses and neighbours."""
+
+import itertools
+from collections.abc import Iterable
+
+import attrs
+
+from routelet._engine import _native, listing
+from routelet._engine.draft import Draft
+from routelet._engine.edit_routes import derive_routes
+from routelet._engine.routes import USERS_AND_KERNEL
+from routelet._engine.state import LEAST_IPV6_MTU, LOOPBACK, MIRRORING_OWNERS, SYSTEM, Link, made_up_mac
+from routelet._protocol import Change
+from routelet.model import Address, ExistsError, Interface, InUseError, InvalidError, LimitError, Neighbour
+from routelet.model._convert import IPInterface
+from routelet.model._link import MAX_MTU
+
+_FIXED = ("port", "parent", "vlan")
+
+
+def _new_id(draft: Draft, name: str) -> int:
+    if name in draft.before.links:  # deleted and added again: groups that name it stay right
+        return draft.before.links[name].id
+    taken = {link.id for state in (draft.before, draft.state) for link in state.links.values()}
+    # Past the highest first, so that a packet still on its way is not taken for a new interface's.
+    ids = itertools.chain(
+        range(max(taken, default=-1) + 1, _native.MAX_INTERFACES), range(_native.MAX_INTERFACES)
+    )
+    for id in ids:
+        if id not in taken:
+            return id
+    raise LimitError(f"a router has at most {_native.MAX_INTERFACES} interfaces")
+
+
+def _check_place(draft: Draft, new: Interface) -> None:
+    if new.name in draft.state.vrfs:
+        raise ExistsError(f"a VRF is named {new.name}", "name")
+    for other in draft.state.links.values():
+        if new.port and other.value.port == new.port:
+            raise InUseError(f"{other.value.name} is using {new.port}", "port")
+        if new.parent and (other.value.parent, other.value.vlan) == (new.parent, new.vlan):
+            raise InUseError(f"{other.value.name} is VLAN {new.vlan} on {new.parent}", "vlan")
+    if new.parent and not draft.state.link(new.parent, "parent").value.port:
+        raise InvalidError(f"{new.parent} has no port of its own", "parent")
+
+
+def _settle(draft: Draft, value: Interface, id: int) -> None:
+    """Works out what the interface takes from its port or parent, and what its VLANs take from it."""
+    state = draft.state
+    if value.port:
+        draft.ports.open(value.port)
+        port = draft.ports[value.port]
+        mac = value.mac or port.mac or made_up_mac(draft.seed, value.name)
+        link = Link(value, id, value.port, mac, value.mtu or port.default_mtu, value.up)
+        draft.ports.set_mtu(value.port, link.mtu)
+    elif value.parent:
+        parent = state.links[value.parent]
+        link = Link(
+            value, id, parent.port, value.mac or parent.mac, value.mtu or parent.mtu, value.up and parent.up
+        )
+        if link.mtu > parent.mtu:
+            raise InvalidError(
+                f"{value.name} cannot have {link.mtu} while {value.parent} has {parent.mtu}", "mtu"
+            )
+    else:
+        link = Link(value, id, None, value.mac, value.mtu or MAX_MTU, value.up)
+    for each in state.addresses.get(value.name, ()):
+        _check_mtu(link, each.address, "mtu")
+    state.links[value.name] = link
+    draft.touch(value.name)
+    for child in _vlans_of(draft, value.name) if value.port else ():
+        _settle(draft, child.value, child.id)
+
+
+def _vlans_of(draft: Draft, name: str) -> list[Link]:
+    return [link for link in draft.state.links.values() if link.value.parent == name]
+
+
+def _check_mtu(link: Link, address: IPInterface, key: str) -> None:
+    if address.version == 6 and link.mtu < LEAST_IPV6_MTU:
+        raise InvalidError(f"{address} needs an MTU of at least {LEAST_IPV6_MTU}, not {link.mtu}", key)
+
+
+def _flush_routes_through(draft: Draft, name: str) -> None:
+    """As Linux does when an interface goes, or changes VRF. FRR withdraws its own."""
+    groups = draft.routes.groups
+    if using := [group for group in groups if groups[group].uses(name)]:
+        draft.router.stage_flush(_native.Filter(owners=USERS_AND_KERNEL, groups=using))
+        draft.changed.add("routes")
+
+
+def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addresses: bool = True) -> None:
+    state = draft.state
+    old = state.links.get(new.name)
+    if old and exclusive:
+        raise ExistsError(f"{new.name} exists", "name")
+    if new.vrf:
+        state.vrf(new.vrf)
+    if new.name == LOOPBACK and new.vrf:
+        raise InvalidError("lo stays outside VRFs; add another interface with no port", "vrf")
+    if not old:
+        _check_place(draft, new)
+    for key in _FIXED:
+        if old and getattr(old.value, key) != getattr(new, key):
+            raise InvalidError(f"cannot change; delete {new.name} and add it again", key)
+    if old and old.value.vrf != new.vrf:
+        _flush_routes_through(draft, new.name)
+    if addresses:
+        kept = (
+            a
+            for a in state.addresses.get(new.name, ())
+            if a.owner in MIRRORING_OWNERS or a.address in new.addresses
+        )
+        state.addresses[new.name] = tuple(kept)
+    _settle(draft, attrs.evolve(new, addresses=(), carrier=None), old.id if old else _new_id(draft, new.name))
+    for address in new.addresses:
+        if address not in (each.address for each in state.addresses_of(new.name)):
+            _put_address(draft, Address(address=address, dev=new.name), exclusive=True, key="addresses")
+
+
+def _remove_interface(draft: Draft, name: str) -> None:
+    state = draft.state
+    for child in _vlans_of(draft, name):
+        _remove_interface(draft, child.value.name)
+    _flush_routes_through(draft, name)
+    _remove_neighbours(draft, listing.neighbours(draft.router, state, {"dev": name}))
+    state.addresses.pop(name, None)
+    draft.touch(name)
+    # Its own routes go first, while their groups can still be named.
+    derive_routes(draft)
+    del state.links[name]
+
+
+def edit_interfaces(draft: Draft, change: Change) -> None:
+    if change.verb in ("add", "replace"):
+        draft.for_each(
+            change, Interface, lambda new: put_interface(draft, new, exclusive=change.verb == "add")
+        )
+        return
+    if change.verb != "flush" and "name" in change.where:
+        draft.state.link(str(change.where["name"]), "name")
+    for found in listing.doomed(
+        change, listing.interfaces(draft.router, draft.state, change.where), "interface"
+    ):
+        if change.verb == "set":
+            if change.update.get("name", found.name) != found.name:
+                raise InvalidError("an interface cannot be renamed", "name")
+            new = Interface.from_dict(draft.state.links[found.name].value._given() | dict(change.update))
+            put_interface(draft, new, addresses="addresses" in change.update)
+        elif found.name == LOOPBACK and change.verb == "delete":
+            raise InvalidError("lo cannot be deleted", "name")
+        elif found.name != LOOPBACK and found.name in draft.state.links:
+            _remove_interface(draft, found.name)
+
+
+def _put_address(draft: Draft, new: Address, *, exclusive: bool, key: str = "address") -> None:
+    state = draft.state
+    _check_mtu(state.link(new.dev), new.address, key)
+    if new.address.ip.is_loopback:
+        raise InvalidError(f"{new.address.ip} is lo's already, and never leaves the machine", key)
+    others = [each for each in state.addresses.get(new.dev, ()) if each.address.ip != new.address.ip]
+    if exclusive and len(others) != len(state.addresses.get(new.dev, ())):
+        raise ExistsError(f"{new.dev} has {new.address.ip} already", key)
+    new = attrs.evolve(new, owner=draft.owner_of(new.owner))
+    if new not in state.addresses.get(new.dev, ()):
+        state.addresses[new.dev] = (*others, new)
+        draft.touch(new.dev)
+
+
+def _remove_addresses(draft: Draft, addresses: Iterable[Address]) -> None:
+    for old in addresses:
+        if old.owner == SYSTEM:
+            raise InvalidError(
+                f"{old.address} follows from the MAC address, and cannot be deleted", "address"
+            )
+        draft.state.addresses[old.dev] = tuple(each for each in draft.state.addresses[old.dev] if each != old)
+        draft.touch(old.dev)
+
+
+def edit_addresses(draft: Draft, change: Change) -> None:
+    def sync(new: Address) -> None:
+        draft.check_syncable(new.owner)
+        held = draft.state.addresses.get(new.dev, ())
+        if all(each.address.ip != new.address.ip or each.owner == draft.owner for each in held):
+            _put_address(draft, new, exclusive=False)
+
+    if change.verb in ("delete", "flush"):
+        found = listing.addresses(draft.router, draft.state, change.where)
+        _remove_addresses(draft, listing.doomed(change, found, "address"))
+    elif change.verb == "sync":
+        wanted = {(each.dev, each.address) for each in draft.values(change, Address)}
+        own = [each for held in draft.state.addresses.values() for each in held if each.owner == draft.owner]
+        _remove_addresses(draft, (each for each in own if (each.dev, each.address) not in wanted))
+        draft.for_each(change, Address, sync)
+    else:
+        draft.for_each(change, Address, lambda new: _put_address(draft, new, exclusive=change.verb == "add"))
+
+
+def _put_neighbour(draft: Draft, new: Neighbour, *, exclusive: bool) -> None:
+    if not draft.state.link(new.dev).port:
+        raise InvalidError(f"{new.dev} has no port, and so no neighbours", "dev")
+    if new.lladdr is None:
+        raise InvalidError("is required", "lladdr")
+    if new.state != "permanent":
+        raise InvalidError("only permanent neighbours can be added", "state")
+    if new.dst.is_unspecified or new.dst.is_multicast:
+        raise InvalidError(f"{new.dst} is not a unicast address", "dst")
+    if exclusive and (new.dev, new.dst) in draft.state.neighbours:
+        raise ExistsError(f"{new.dev} has a permanent neighbour {new.dst}; use replace", "dst")
+    draft.state.neighbours[new.dev, new.dst] = attrs.evolve(new, owner=draft.owner_of(new.owner))
+
+
+def _remove_neighbours(draft: Draft, neighbours: Iterable[Neighbour]) -> None:
+    for old in neighbours:
+        draft.state.neighbours.pop((old.dev, old.dst), None)
+        draft.forgotten.add((draft.state.links[old.dev].id, old.dst))
+        draft.changed.add("neighbours")
+
+
+def edit_neighbours(draft: Draft, change: Change) -> None:
+    def sync(new: Neighbour) -> None:
+        draft.check_syncable(new.owner)
+        if draft.state.neighbours.get((new.dev, new.dst), new).owner in (None, draft.owner):
+            _put_neighbour(draft, new, exclusive=False)
+
+    if change.verb in ("delete", "flush"):
+        found = listing.neighbours(draft.router, draft.state, change.where)
+        _remove_neighbours(draft, listing.doomed(change, found, "neighbour"))
+    elif change.verb == "sync":
+        _remove_neighbours(
+            draft, [each for each in draft.state.neighbours.values() if each.owner == draft.owner]
+        )
+        draft.for_each(change, Neighbour, sync)
+    else:
+        draft.for_each(
+            change, Neighbour, lambda new: _put_neighbour(draft, new, exclusive=change.verb == "add")
+        )

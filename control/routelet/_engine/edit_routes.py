@@ -1,0 +1,181 @@
+"""A transaction's changes to routes, and the routes that the router derives for itself."""
+
+from ipaddress import ip_network
+
+import attrs
+
+from routelet._engine import _native
+from routelet._engine.draft import Draft
+from routelet._engine.groups import Path
+from routelet._engine.routes import (
+    ADD,
+    COVERING,
+    DELETE,
+    REPLACE,
+    USERS,
+    native_prefix,
+    route_query,
+)
+from routelet._engine.state import LOOPBACK, SYSTEM, DerivedRoute, State
+from routelet._engine.where import nothing_matches
+from routelet._protocol import Change, RouteBatch, Where
+from routelet._protocol.batch import RECORD, pack_prefix, unpack_prefixes
+from routelet.model import ExistsError, InvalidError, NextHop, NotFoundError, Route, RouterError
+from routelet.model._convert import IPAddress
+from routelet.model._names import ROUTE_PROTOCOLS, TABLE_LOCAL, TABLE_MAIN, number_of
+
+# The metric that FRR and Linux's VRF guide use for it, which every real route beats.
+_VRF_DEFAULT_METRIC = 4278198272
+_DEFAULTS = (ip_network("0.0.0.0/0"), ip_network("::/0"))
+
+
+def _derive(state: State, name: str) -> frozenset[DerivedRoute]:
+    """The routes that follow from one interface's addresses, or from one VRF."""
+    if name in state.vrfs:
+        vrf = state.vrfs[name]
+        defaults = () if vrf.fallthrough else _DEFAULTS
+        return frozenset(
+            DerivedRoute(vrf.table, dst, _VRF_DEFAULT_METRIC, Path("unreachable")) for dst in defaults
+        )
+    if name not in state.links:
+        return frozenset()
+    link, on_link = state.links[name], (NextHop(dev=name),)
+    table = state.table_of(link)
+    local_table = table if link.value.vrf else TABLE_LOCAL
+    paths = {}
+    for each in reversed(state.addresses.get(name, ())):  # so that a network's first address is its source
+        own, network = each.address.ip, each.address.network
+        if own.version == 6 and own.is_link_local:
+            continue
+        source = own if own.version == 4 else None
+        if name == LOOPBACK and own.version == 4:  # as in Linux, all of its network is local
+            paths[local_table, network] = Path("local", on_link, source)
+        elif network.num_addresses > 1:
+            paths[table, network] = Path("unicast", on_link, source)
+            if own.version == 4 and network.num_addresses > 2:
+                paths[local_table, ip_network(network.broadcast_address)] = Path("broadcast", on_link, source)
+        paths[local_table, ip_network(own)] = Path("local", on_link, source)
+    return frozenset(DerivedRoute(table, dst, 0, path) for (table, dst), path in paths.items())
+
+
+def derive_routes(draft: Draft) -> None:
+    """Catches up with the interfaces, addresses and VRFs that have changed so far."""
+    state = draft.state
+    while draft.underived:
+        name = draft.underived.pop()
+        old, new = state.derived.pop(name, frozenset()), _derive(state, name)
+        if new:
+            state.derived[name] = new
+        for verb, routes in ((DELETE, old - new), (REPLACE, new - old)):
+            for route in sorted(routes, key=str):
+                group = draft.routes.groups.get(route.path, state)
+                target = (verb, 0, route.table, route.metric, group, 0, ROUTE_PROTOCOLS["kernel"], False)
+                draft.router.stage_routes(pack_prefix(route.dst), [target])
+
+
+def _interface_towards(draft: Draft, gateway: IPAddress, table: int, dev: str | None) -> str:
+    """As in Linux: by a route with no gateway, in the route's own table or else in the interface's."""
+    state = draft.state
+    home = (
+        state.table_of(state.links[dev]) if dev else table if table in state.vrfs_by_table() else TABLE_MAIN
+    )
+    for searched in dict.fromkeys((table, home)):
+        covering = _native.Filter(
+            table=searched, relation=COVERING, prefix=native_prefix(ip_network(gateway))
+        )
+        rows = draft.router.list_routes(covering)[1]
+        for row in sorted(rows, key=lambda row: (-row[1], row[3])):
+            path = draft.routes.groups[row[4]]
+            if path.type == "unicast" and len(path.nexthops) == 1:
+                hop = path.nexthops[0]
+                if hop.via is None and hop.dev and dev in (None, hop.dev):
+                    return hop.dev
+    where = f"no network of {dev}" if dev else "no connected network"
+    raise InvalidError(f"{gateway} is on {where}; add an address or set onlink", "via")
+
+
+def _resolve(draft: Draft, hop: NextHop, table: int) -> NextHop:
+    if hop.dev:
+        draft.state.link(hop.dev)
+    if hop.via is None:
+        return hop
+    if not (hop.onlink or (hop.via.version == 6 and hop.via.is_link_local)):
+        hop = attrs.evolve(hop, dev=_interface_towards(draft, hop.via, table, hop.dev))
+    if any(own.address.ip == hop.via for own in draft.state.addresses_of(str(hop.dev))):
+        raise InvalidError(f"{hop.via} is the router's own address", "via")
+    return hop
+
+
+def _path(draft: Draft, route: Route, table: int) -> Path:
+    if route.type == "unresolved":
+        raise InvalidError("is only ever reported", "type")
+    owned = (each.address.ip for addresses in draft.state.addresses.values() for each in addresses)
+    if route.prefsrc and route.prefsrc not in owned:
+        raise InvalidError(f"{route.prefsrc} is not one of the router's addresses", "prefsrc")
+    return Path(route.type, tuple(_resolve(draft, hop, table) for hop in route.nexthops), route.prefsrc)
+
+
+def _stage(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
+    state, targets = draft.state, []
+    for number, route in enumerate(batch.templates):
+        try:
+            # As with `ip`, local and broadcast routes go to the local table unless they say otherwise.
+            local = route.type in ("local", "broadcast") and route.table is None and route.vrf is None
+            table = TABLE_LOCAL if local else state.table_id(route.table, route.vrf)
+            group = draft.routes.groups.get(_path(draft, route, table), state)
+            owner = draft.routes.owner_number(draft.owner_of(route.owner))
+        except RouterError as error:
+            users = (i for i, record in enumerate(RECORD.iter_unpack(batch.records)) if record[-1] == number)
+            raise error._at(next(users, None)) from None
+        protocol = number_of(route.protocol, ROUTE_PROTOCOLS)
+        targets.append((verb, route.dst.version, table, route.metric, group, owner, protocol, export))
+    if (index := draft.router.stage_routes(batch.records, targets)) is not None:
+        ((dst, number),) = unpack_prefixes(batch.records[index * RECORD.size :][: RECORD.size])
+        table_name, metric = state.table_name(targets[number][2]), targets[number][3]
+        raise ExistsError(
+            f"table {table_name} has a route to {dst} with metric {metric}; use replace", "dst", index
+        )
+
+
+def _sync(draft: Draft, batch: RouteBatch, export: bool) -> None:
+    for route in batch.templates:
+        draft.check_syncable(route.owner)
+    draft.routes.owner_number(draft.owner_of(None))
+    own = draft.routes.only(draft.owner)
+    draft.router.mark_routes(_native.Filter(owners=own))
+    _stage(draft, REPLACE, batch, export)
+    draft.router.stage_flush(_native.Filter(owners=own, stale=True))
+
+
+def _delete(draft: Draft, wanted: Where) -> None:
+    """The caller's own route, if it has one that fits, and otherwise the best that users have added."""
+    routes, state = draft.routes, draft.state
+    for owners in (routes.only(draft.owner), USERS):
+        records, rows = draft.router.list_routes(routes.filter(state, wanted, owners), 1)
+        if rows:
+            _, _, table, metric, group, owner, protocol = rows[0]
+            draft.router.stage_routes(records, [(DELETE, 0, table, metric, group, owner, protocol, False)])
+            return
+    for other in routes.select(state, routes.filter(state, wanted), 1):
+        cure = "change its address or VRF" if other.owner == SYSTEM else "withdraw it there"
+        raise NotFoundError(f"the route to {other.dst} belongs to {other.owner}; {cure}")
+    raise nothing_matches("route", wanted)
+
+
+def edit_routes(draft: Draft, change: Change) -> None:
+    derive_routes(draft)
+    if change.verb in ("delete", "flush"):
+        wanted = route_query(change.where)
+        draft.owner_of(wanted.get("owner"))
+        if change.verb == "delete":
+            _delete(draft, wanted)
+        else:
+            draft.router.stage_flush(draft.routes.filter(draft.state, wanted, USERS))
+        return
+    batch = (
+        change.values if isinstance(change.values, RouteBatch) else RouteBatch.of(draft.values(change, Route))
+    )
+    if change.verb == "sync":
+        _sync(draft, batch, change.export)
+    else:
+        _stage(draft, ADD if change.verb == "add" else REPLACE, batch, change.export)

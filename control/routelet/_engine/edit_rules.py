@@ -1,0 +1,99 @@
+"""A transaction's changes to the rule list."""
+
+import bisect
+import operator
+
+import attrs
+
+from routelet._engine.draft import Draft
+from routelet._engine.rules import select_rules
+from routelet._engine.state import MIRRORING_OWNERS, SYSTEM
+from routelet._engine.where import nothing_matches
+from routelet._protocol import Change
+from routelet.model import ExistsError, Rule, _convert
+
+DEFAULT_RULES = (
+    Rule(priority=0, table="local", owner=SYSTEM),
+    Rule(priority=32766, table="main", owner=SYSTEM),
+    Rule(priority=32767, family="inet", table="default", owner=SYSTEM),
+)
+VRF_RULE = Rule(priority=1000, l3mdev=True, owner=SYSTEM)
+
+_priority = operator.attrgetter("priority")
+
+
+def _stored(draft: Draft, rule: Rule) -> Rule:
+    table = None if rule.table is None else draft.state.table_id(rule.table)
+    return attrs.evolve(rule, table=table, owner=draft.owner_of(rule.owner), packets=0, bytes=0)
+
+
+def _peers(rules: list[Rule], priority: int) -> range:
+    return range(
+        bisect.bisect_left(rules, priority, key=_priority),
+        bisect.bisect_right(rules, priority, key=_priority),
+    )
+
+
+def insert_rule(draft: Draft, new: Rule) -> None:
+    """After the others of its priority."""
+    rules = draft.state.rules
+    peers = _peers(rules, new.priority)
+    if new in rules[peers.start : peers.stop]:
+        raise ExistsError(f"rule {new.priority} exists already")
+    rules.insert(peers.stop, new)
+    draft.changed.add("rules")
+
+
+def _replace(draft: Draft, new: Rule) -> None:
+    """In place of its owner's rules of that priority and family."""
+    rules = draft.state.rules
+    places = [
+        i for i in _peers(rules, new.priority) if (rules[i].owner, rules[i].family) == (new.owner, new.family)
+    ]
+    for place in reversed(places):
+        del rules[place]
+    rules.insert(places[0] if places else _peers(rules, new.priority).stop, new)
+
+
+def _sync(draft: Draft, change: Change) -> None:
+    wanted: dict[Rule, None] = {}
+
+    def collect(rule: Rule) -> None:
+        draft.check_syncable(rule.owner)
+        wanted[_stored(draft, rule)] = None
+
+    draft.for_each(change, Rule, collect)
+    rules = draft.state.rules
+    # An unchanged list keeps its places among other owners' rules of equal priority.
+    if [rule for rule in rules if rule.owner == draft.owner] != sorted(wanted, key=_priority):
+        rules[:] = sorted([*(rule for rule in rules if rule.owner != draft.owner), *wanted], key=_priority)
+
+
+def _remove(draft: Draft, change: Change) -> None:
+    found = select_rules(draft.state, change.where)
+    if change.where.get("owner") is None:
+        # The default rules can be deleted one at a time, as in Linux, but a flush spares them.
+        spared = set(MIRRORING_OWNERS) - ({SYSTEM} if change.verb == "delete" else set())
+        found = [rule for rule in found if rule.owner not in spared]
+    if change.verb == "delete" and not found:
+        raise nothing_matches("rule", change.where)
+    doomed = {id(rule) for rule in (found[:1] if change.verb == "delete" else found)}
+    family = change.where.get("family") and _convert.family(change.where["family"])
+    rules = []
+    for rule in draft.state.rules:
+        if id(rule) not in doomed:
+            rules.append(rule)
+        elif family and rule.family is None:
+            rest = attrs.evolve(rule, family="inet6" if family == "inet" else "inet")
+            rules += [] if rest in draft.state.rules else [rest]
+    draft.state.rules = rules
+
+
+def edit_rules(draft: Draft, change: Change) -> None:
+    if change.verb == "sync":
+        _sync(draft, change)
+    elif change.verb in ("delete", "flush"):
+        _remove(draft, change)
+    else:
+        put = insert_rule if change.verb == "add" else _replace
+        draft.for_each(change, Rule, lambda rule: put(draft, _stored(draft, rule)))

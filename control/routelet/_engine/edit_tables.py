@@ -1,0 +1,96 @@
+"""A transaction's changes to tables and VRFs."""
+
+import attrs
+
+from routelet._engine import _native, listing
+from routelet._engine.draft import Draft
+from routelet._engine.edit_links import put_interface
+from routelet._engine.edit_routes import derive_routes
+from routelet._engine.edit_rules import VRF_RULE, insert_rule
+from routelet._engine.routes import USERS_AND_KERNEL
+from routelet._protocol import Change
+from routelet.model import ExistsError, InUseError, InvalidError, LimitError, Table, Vrf
+from routelet.model._names import TABLES, name_of
+
+
+def _put_table(draft: Draft, new: Table, *, exclusive: bool) -> None:
+    tables = draft.state.tables
+    if exclusive and new.id in tables:
+        raise ExistsError(f"table {new.id} is declared already; use replace", "id")
+    if isinstance(fixed := name_of(new.id, TABLES), str):
+        if new.name not in (None, fixed):
+            raise InvalidError(f"table {new.id} is always named {fixed}", "name")
+        new = attrs.evolve(new, name=fixed)
+    for other in tables.values():
+        if new.name and other.name == new.name and other.id != new.id:
+            raise ExistsError(f"table {other.id} is named {new.name}", "name")
+    tables[new.id] = new
+    draft.router.stage_engine(new.id, new.engine)
+
+
+def _remove_table(draft: Draft, old: Table) -> None:
+    state, name = draft.state, old.name or old.id
+    derive_routes(draft)
+    if old.id in TABLES.values():
+        raise InvalidError(f"table {name} cannot be deleted", "name")
+    if vrf := state.vrfs_by_table().get(old.id):
+        raise InUseError(f"table {name} is VRF {vrf}'s")
+    if count := draft.router.count_routes(_native.Filter(table=old.id)):
+        raise InUseError(f"table {name} still has routes ({count}); flush it first")
+    if rule := next((rule for rule in state.rules if rule.table == old.id), None):
+        raise InUseError(f"rule {rule.priority} looks in table {name}; delete it first")
+    del state.tables[old.id]
+    draft.router.stage_engine(old.id, "auto")
+
+
+def edit_tables(draft: Draft, change: Change) -> None:
+    if change.verb in ("add", "replace"):
+        draft.for_each(change, Table, lambda new: _put_table(draft, new, exclusive=change.verb == "add"))
+        return
+    derive_routes(draft)
+    for old in listing.doomed(change, listing.tables(draft.router, draft.state, change.where), "table"):
+        if change.verb == "delete" or (old.id in draft.state.tables and old.id not in TABLES.values()):
+            _remove_table(draft, old)
+
+
+def _put_vrf(draft: Draft, new: Vrf, *, exclusive: bool) -> None:
+    state = draft.state
+    if new.name in state.links or (exclusive and new.name in state.vrfs):
+        raise ExistsError(f"{new.name} exists", "name")
+    if new.name in state.vrfs and state.vrfs[new.name].table != new.table:
+        raise InvalidError(f"cannot change; delete {new.name} and add it again", "table")
+    if (other := state.vrfs_by_table().get(new.table, new.name)) != new.name:
+        raise InUseError(f"table {new.table} is VRF {other}'s", "table")
+    if new.name not in state.vrfs:
+        taken = set(state.vrf_numbers.values())
+        if len(taken) == _native.MAX_VRFS:
+            raise LimitError(f"a router has at most {_native.MAX_VRFS} VRFs")
+        # A number that the old rule list knows would put the new VRF under it for a moment.
+        taken.update(draft.before.vrf_numbers.values())
+        state.vrf_numbers[new.name] = min(set(range(1, len(taken) + 2)) - taken)
+    if not state.vrfs and VRF_RULE not in state.rules:
+        insert_rule(draft, VRF_RULE)
+    state.vrfs[new.name] = new
+    draft.underived.add(new.name)
+
+
+def _remove_vrf(draft: Draft, old: Vrf) -> None:
+    """As in Linux, its interfaces return to the main table."""
+    state = draft.state
+    for link in [link for link in state.links.values() if link.value.vrf == old.name]:
+        put_interface(draft, attrs.evolve(link.value, vrf=None), addresses=False)
+    draft.router.stage_flush(_native.Filter(table=old.table, owners=USERS_AND_KERNEL))
+    del state.vrfs[old.name], state.vrf_numbers[old.name]
+    if not state.vrfs and VRF_RULE in state.rules:
+        state.rules.remove(VRF_RULE)
+    draft.underived.add(old.name)
+    draft.changed |= {"routes", "rules"}
+    derive_routes(draft)
+
+
+def edit_vrfs(draft: Draft, change: Change) -> None:
+    if change.verb in ("add", "replace"):
+        draft.for_each(change, Vrf, lambda new: _put_vrf(draft, new, exclusive=change.verb == "add"))
+    else:
+        for old in listing.doomed(change, listing.vrfs(draft.router, draft.state, change.where), "VRF"):
+            _remove_vrf(draft, old)

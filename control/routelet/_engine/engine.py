@@ -1,0 +1,173 @@
+"""The backend behind every `Router`: it takes the locks, and passes each call on."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from routelet._engine import machine
+from routelet._engine.feed import Feed
+from routelet._protocol import Change, RouteBatch, Where
+from routelet.model import Dataplane, InvalidError, Route, Stats, Status, Trace, UnreachableError, _convert
+from routelet.model._value import Value, convert
+
+if TYPE_CHECKING:
+    from routelet._engine import _native
+    from routelet._engine.core import Core
+
+Watcher = Callable[[frozenset[str]], None]
+
+
+class Engine:
+    """A router in this process. Any thread may call it.
+
+    With `virtual` it has no threads, and does its work only in `step`. The same `seed` gives the same
+    MAC addresses and flow hashes.
+    """
+
+    def __init__(self, settings: Dataplane, *, virtual: bool = False, seed: int | None = None) -> None:
+        from routelet._engine import core, dataplane, report
+
+        self._dataplane, self._report = dataplane, report
+        self._settings = settings
+        self._workers = settings.workers or len(settings.cpus) or 1
+        self._lock = threading.RLock()
+        self._watchers: list[Watcher] = []
+        self._link_watch: threading.Thread | None = None
+        self._closed = False
+        self._started = time.monotonic()
+        seed = secrets.randbits(64) if seed is None else seed
+        self._router = dataplane.create_router(settings, workers=self._workers, virtual=virtual, seed=seed)
+        self._router.lock()
+        try:
+            self._core = core.Core(self._router, self._workers, seed)
+        finally:
+            self._router.unlock()
+
+    @staticmethod
+    def check_ports(ports: Iterable[str]) -> None:
+        """Refuses a missing device, which is worth hearing of before anything else that the machine lacks."""
+        for port in ports:
+            machine.check_port_exists(port)
+
+    @contextmanager
+    def locked(self) -> Iterator[Core]:
+        with self._lock:
+            if self._closed:
+                raise UnreachableError("the router has been closed")
+            self._router.lock()
+            try:
+                with self._dataplane.native_errors():
+                    yield self._core
+            finally:
+                self._router.unlock()
+
+    def commit(self, changes: Sequence[Change], owner: str) -> None:
+        if not all(isinstance(change, Change) for change in changes):
+            raise InvalidError("a transaction is a list of changes")
+        with self.locked() as core:
+            changed = core.commit(changes, convert("owner", _convert.name, owner))
+        self._tell(changed)
+
+    def select(self, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
+        with self.locked() as core:
+            return self._report.select(core, kind, where)
+
+    def count(self, kind: str, where: Where) -> int:
+        with self.locked() as core:
+            return self._report.count(core, kind, where)
+
+    def lookup(self, addresses: Sequence[Any], where: Where) -> Sequence[Route | None]:
+        with self.locked() as core:
+            return self._report.lookup(core, addresses, where)
+
+    def trace(self, packet: bytes, where: Where) -> Trace:
+        with self.locked() as core:
+            return self._report.trace(core, packet, where)
+
+    def stats(self) -> Stats:
+        with self.locked() as core:
+            return self._report.stats(core, self._workers)
+
+    def status(self) -> Status:
+        with self.locked() as core:
+            return Status(
+                version=importlib.metadata.version("routelet"),
+                pid=os.getpid(),
+                uptime=time.monotonic() - self._started,
+                workers=self._workers,
+                simd=self._dataplane.choose_simd(self._settings),
+                hugepages=self._dataplane.has_hugepages(),
+                tables=self._report.tables(core),
+                twins=(),
+                fpm=(),
+                warnings=self._report.warnings(core),
+            )
+
+    def feed(self, owner: str = "fpm", metric: int = 20) -> Feed:
+        return Feed(self.locked, owner, metric)
+
+    def exports(self, limit: int) -> tuple[list[Route], int]:
+        """Up to `limit` of the routes that are to be copied to the kernel, and how many there are."""
+        with self.locked() as core:
+            return core.routes.exports(core.state, limit)
+
+    def attach_twin(self, interface: str, fd: int) -> None:
+        """Moves frames between the interface and a TAP, and keeps the TAP's carrier. `fd` is duplicated."""
+        with self.locked() as core:
+            core.router.set_twin(core.state.link(interface).id, fd)
+
+    def detach_twin(self, interface: str) -> None:
+        with self.locked() as core:
+            if interface in core.state.links:
+                core.router.set_twin(core.state.links[interface].id, -1)
+
+    @contextmanager
+    def plugged(self, port: str, end: _native.Port) -> Iterator[None]:
+        """Inside this, an interface that names `port` gets this end of a wire."""
+        with self.locked() as core:
+            core.ports.plugged[port] = end
+            try:
+                yield
+            finally:
+                core.ports.plugged.pop(port, None)
+
+    def step(self, now: int) -> tuple[bool, int]:
+        """In virtual time: works at `now` nanoseconds. Returns whether it had work, and its next deadline."""
+        with self._lock:
+            return (False, 1 << 64) if self._closed else (self._router.step(now), self._router.deadline())
+
+    def watch(self, callback: Watcher) -> None:
+        """Calls back with the kinds that a commit changed, or "carrier". It must only wake another thread."""
+        with self._lock:
+            self._watchers.append(callback)
+            if not self._link_watch:
+                events = self._router.link_events()
+                self._link_watch = threading.Thread(
+                    target=self._watch_links, args=[events], name="links", daemon=True
+                )
+                self._link_watch.start()
+
+    def _watch_links(self, events: int) -> None:
+        while os.eventfd_read(events) and not self._closed:
+            self._tell({"carrier"})
+
+    def _tell(self, kinds: set[str]) -> None:
+        for watcher in self._watchers:
+            watcher(frozenset(kinds))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        if self._link_watch:
+            os.eventfd_write(self._router.link_events(), 1)
+            self._link_watch.join()
+        self._router.close()

@@ -1,0 +1,92 @@
+"""Next-hop groups. Routes that do the same share one, and the data plane says when it is unused."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from routelet._engine.state import State
+from routelet.model import NextHop
+from routelet.model._convert import IPAddress
+from routelet.model._route import ROUTE_TYPES
+
+if TYPE_CHECKING:
+    from routelet._engine import _native
+
+
+class Path(NamedTuple):
+    """What a route does. Each next hop has its `dev`. Unicast with no next hop is unresolved, and dead."""
+
+    type: str = "unicast"
+    nexthops: tuple[NextHop, ...] = ()
+    prefsrc: IPAddress | None = None
+
+    def uses(self, dev: str) -> bool:
+        return any(hop.dev == dev for hop in self.nexthops)
+
+    def within(self, state: State) -> Path:
+        """Without the next hops whose interfaces do not exist."""
+        hops = tuple(hop for hop in self.nexthops if hop.dev in state.links)
+        return self if len(hops) == len(self.nexthops) else self._replace(nexthops=hops)
+
+
+class _Shared(NamedTuple):
+    """Keeps a caller's keys apart from the paths that are their own keys."""
+
+    key: Hashable
+
+
+class Groups:
+    def __init__(self, router: _native.Router) -> None:
+        self._router = router
+        self._ids: dict[Hashable, int] = {}
+        self._keys: dict[int, Hashable] = {}
+        self._paths: dict[int, Path] = {}
+
+    def __getitem__(self, group: int) -> Path:
+        return self._paths[group]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._paths)
+
+    def get(self, path: Path, state: State, shared: Hashable | None = None) -> int:
+        """The group for `path`, or with `shared` the group of that name, made if need be."""
+        if path.type == "throw":
+            path, shared = Path("throw"), None
+        path = path.within(state)
+        key = path if shared is None else _Shared(shared)
+        if key not in self._ids:
+            group = self._ids[key] = self._define(None, path, state)
+            self._keys[group] = key
+        return self._ids[key]
+
+    def redefine(self, shared: Hashable, path: Path, state: State) -> None:
+        group, path = self._ids.get(_Shared(shared)), path.within(state)
+        if group is not None and self._paths[group] != path:
+            self._define(group, path, state)
+
+    def _define(self, group: int | None, path: Path, state: State) -> int:
+        # A member that is listed twice has the sum of its weights, as in Linux.
+        weights: dict[tuple[int, bytes], int] = {}
+        for hop in path.nexthops:
+            member = (state.links[str(hop.dev)].id, hop.via.packed if hop.via else b"")
+            weights[member] = weights.get(member, 0) + hop.weight
+        members = [(*member, weight) for member, weight in weights.items()]
+        source = path.prefsrc.packed if path.prefsrc else b""
+        group = self._router.define_group(group, ROUTE_TYPES.index(path.type), source, members)
+        self._paths[group] = path
+        return group
+
+    def drop_missing_members(self, state: State) -> None:
+        """After interfaces have gone, since their ids will be used again."""
+        for group, path in [*self._paths.items()]:
+            if (rest := path.within(state)) is not path:
+                self._define(group, rest, state)
+                if self._keys.get(group) == path:
+                    del self._ids[self._keys.pop(group)]
+
+    def collect(self) -> None:
+        while group := self._router.collect_group():
+            del self._paths[group]
+            if group in self._keys:
+                del self._ids[self._keys.pop(group)]

@@ -1,0 +1,164 @@
+"""Answers to questions about a router: listings, lookups, traces and counters."""
+
+import operator
+from collections.abc import Callable, Sequence
+from ipaddress import ip_address
+from typing import Any
+
+from routelet._engine import _native, listing
+from routelet._engine.core import Core
+from routelet._engine.routes import route_query
+from routelet._engine.rules import select_rules
+from routelet._engine.state import LOOPBACK, State
+from routelet._engine.where import converted
+from routelet._protocol import RouteBatch, Where
+from routelet.model import (
+    InterfaceStats,
+    InvalidError,
+    NextHop,
+    Route,
+    Rule,
+    Stats,
+    TableStatus,
+    Trace,
+    TraceStep,
+    _convert,
+)
+from routelet.model._names import TABLE_MAIN
+from routelet.model._trace import OUTCOMES
+from routelet.model._value import Value, convert
+from routelet.packet import _as_frame
+
+_LISTINGS: dict[str, Callable[[_native.Router, State, Where], Sequence[Value]]] = {
+    "interfaces": listing.interfaces,
+    "addresses": listing.addresses,
+    "neighbours": listing.neighbours,
+    "tables": listing.tables,
+    "vrfs": listing.vrfs,
+}
+
+
+def select(core: Core, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
+    state = core.state
+    if kind == "routes":
+        return core.routes.select(state, core.routes.filter(state, route_query(where)))
+    if kind == "rules":
+        return [core.rules.describe(state, rule) for rule in select_rules(state, where)]
+    if kind not in _LISTINGS:
+        raise InvalidError(f"a router has no {kind}")
+    return _LISTINGS[kind](core.router, state, where)
+
+
+def count(core: Core, kind: str, where: Where) -> int:
+    if kind == "routes":
+        return core.router.count_routes(core.routes.filter(core.state, route_query(where)))
+    return len(select_rules(core.state, where) if kind == "rules" else select(core, kind, where))
+
+
+def lookup(core: Core, addresses: Sequence[Any], where: Where) -> list[Route | None]:
+    wanted = converted(Route, where)
+    table = core.state.table_id(wanted.get("table"), wanted.get("vrf"))
+    rows = [
+        core.router.lookup(table, convert("address", _convert.address, each).packed) for each in addresses
+    ]
+    distinct = [row for row in dict.fromkeys(rows) if row]
+    routes = dict(zip(distinct, core.routes.describe(core.state, distinct), strict=True))
+    return [routes[row] if row else None for row in rows]
+
+
+def _run_trace(core: Core, packet: bytes, where: Where) -> _native.Trace:
+    state = core.state
+    wanted = converted(Rule, where, vrf=_convert.device_name)
+    iif = state.link(wanted.get("iif") or LOOPBACK, "iif")
+    oif = state.link(wanted["oif"], "oif") if wanted.get("oif") else None
+    vrf = wanted.get("vrf") or (oif and oif.value.vrf)
+    if iif.value.name != LOOPBACK:
+        if not iif.port:
+            raise InvalidError(f"{iif.value.name} has no port, so nothing arrives on it", "iif")
+        if oif or vrf not in (None, iif.value.vrf):
+            raise InvalidError(
+                "applies only to the router's own packets, which have iif lo", "oif" if oif else "vrf"
+            )
+    return core.router.trace(
+        frame=_as_frame(packet),
+        iif=iif.id,
+        oif=oif.id if oif else 0,
+        table=state.vrf(vrf).table if vrf else TABLE_MAIN,
+        vrf=state.vrf_numbers[vrf] if vrf else 0,
+        mark=wanted.get("fwmark"),
+    )
+
+
+def trace(core: Core, packet: bytes, where: Where) -> Trace:
+    state, seen = core.state, _run_trace(core, packet, where)
+    rules, names = core.rules.by_counter(), state.names_by_id()
+    steps = tuple(
+        TraceStep(
+            rule=core.rules.describe(state, rules[counter]),
+            outcome=[*OUTCOMES][outcome],
+            table=state.table_name(table) if table else None,
+            route=core.routes.describe(state, [row])[0] if row else None,
+        )
+        for counter, outcome, table, row in seen.steps
+    )
+    nexthop = neighbour = None
+    if seen.member and seen.neighbour:
+        dev, gateway = names[seen.member[0]], ip_address(seen.member[1])
+        nexthop = NextHop(dev=dev, via=None if gateway.is_unspecified else gateway)
+        hops = steps[-1].route.nexthops if steps and steps[-1].route else ()
+        nexthop = next((hop for hop in hops if (hop.dev, hop.via) == (dev, nexthop.via)), nexthop)
+        neighbour = listing.describe_neighbour(state, dev, seen.neighbour)
+    reason, explanation = _native.DROPS[seen.drop]
+    return Trace(
+        verdict="drop" if seen.drop else "local" if seen.local else "forward",
+        iif=where.get("iif") or LOOPBACK,
+        reason=reason or None,
+        explanation=explanation or None,
+        steps=steps,
+        nexthop=nexthop,
+        neighbour=neighbour,
+        frames=tuple(seen.frames),
+        icmp=seen.icmp,
+    )
+
+
+def stats(core: Core, workers: int) -> Stats:
+    forwarded, delivered, drops = core.router.counters()
+    interfaces = {}
+    for name, link in core.state.links.items():
+        now = core.router.interface_counters(link.id)
+        rx_packets, rx_bytes, tx_packets, tx_bytes = map(operator.sub, now, core.counters_at_birth[name])
+        interfaces[name] = InterfaceStats(
+            rx_packets=rx_packets, rx_bytes=rx_bytes, tx_packets=tx_packets, tx_bytes=tx_bytes
+        )
+    return Stats(
+        forwarded=forwarded,
+        delivered=delivered,
+        drops={name: count for (name, _), count in zip(_native.DROPS, drops, strict=True) if count},
+        interfaces=interfaces,
+        workers=tuple(map(core.router.worker_packets, range(workers))),
+    )
+
+
+def tables(core: Core) -> tuple[TableStatus, ...]:
+    return tuple(
+        TableStatus(
+            table=core.state.table_name(id),
+            family=_convert.FAMILIES[version],
+            engine=engine,
+            routes=routes,
+            bytes=size,
+        )
+        for id, version, engine, routes, size in core.router.list_tables()
+        if routes
+    )
+
+
+def warnings(core: Core) -> tuple[str, ...]:
+    """The drops that only the operator can cure."""
+    counts = zip(_native.DROPS, core.router.counters()[2], strict=True)
+    return tuple(
+        f"{count} frames were dropped because {why}"
+        for (name, why), count in counts
+        if count and name == "rx_offload"
+    )

@@ -1,0 +1,116 @@
+"""All that a router has been told, except its routes. A transaction edits a copy."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from ipaddress import IPv6Interface
+from typing import TYPE_CHECKING, NamedTuple
+
+from routelet.model import Address, Interface, InvalidError, Neighbour, NotFoundError, Rule, Table, Vrf
+from routelet.model._convert import IPAddress, IPNetwork
+from routelet.model._names import TABLE_MAIN, TABLES
+
+if TYPE_CHECKING:
+    from routelet._engine.groups import Path
+
+SYSTEM = "system"
+# Their objects mirror something else, so only a change that names the owner touches them.
+MIRRORING_OWNERS = (SYSTEM, "fpm", "kernel")
+LOOPBACK = "lo"
+LEAST_IPV6_MTU = 1280
+
+
+class Link(NamedTuple):
+    """An interface as it was asked for, without its addresses, and what follows from its port or parent."""
+
+    value: Interface
+    id: int
+    port: str | None
+    mac: str | None
+    mtu: int
+    up: bool
+
+
+class DerivedRoute(NamedTuple):
+    table: int
+    dst: IPNetwork
+    metric: int
+    path: "Path"
+
+
+def made_up_mac(seed: int, name: str) -> str:
+    return (b"\x02" + hashlib.sha256(f"{seed}/{name}".encode()).digest()[:5]).hex(":")
+
+
+def eui64_link_local(mac: str) -> IPv6Interface:
+    """RFC 4291 appendix A."""
+    octets = bytearray.fromhex(mac.replace(":", ""))
+    octets[0] ^= 0x02
+    return IPv6Interface((b"\xfe\x80" + bytes(6) + bytes(octets[:3] + b"\xff\xfe" + octets[3:]), 64))
+
+
+@dataclass
+class State:
+    links: dict[str, Link] = field(default_factory=dict)
+    addresses: dict[str, tuple[Address, ...]] = field(default_factory=dict)  # by interface
+    neighbours: dict[tuple[str, IPAddress], Neighbour] = field(default_factory=dict)
+    tables: dict[int, Table] = field(default_factory=dict)
+    vrfs: dict[str, Vrf] = field(default_factory=dict)
+    vrf_numbers: dict[str, int] = field(default_factory=dict)
+    rules: list[Rule] = field(default_factory=list)  # in order; their tables have no declared names
+    derived: dict[str, frozenset[DerivedRoute]] = field(default_factory=dict)  # by interface or VRF
+
+    def copy(self) -> "State":
+        return replace(self, **{name: value.copy() for name, value in vars(self).items()})
+
+    def link(self, name: str, key: str = "dev") -> Link:
+        if name not in self.links:
+            hint = "it is a VRF" if name in self.vrfs else f"these exist: {_some(self.links)}"
+            raise NotFoundError(f"there is no interface {name}; {hint}", key)
+        return self.links[name]
+
+    def vrf(self, name: str) -> Vrf:
+        if name not in self.vrfs:
+            raise NotFoundError(f"there is no VRF {name}", "vrf")
+        return self.vrfs[name]
+
+    def addresses_of(self, name: str) -> tuple[Address, ...]:
+        """Those that were added, and the link-local one that every Ethernet interface has."""
+        link, added = self.links[name], self.addresses.get(name, ())
+        if not link.port or not link.mac or link.mtu < LEAST_IPV6_MTU:
+            return added
+        own = eui64_link_local(link.mac)
+        if any(address.address.ip == own.ip for address in added):
+            return added
+        return (*added, Address(address=own, dev=name, owner=SYSTEM))
+
+    def table_of(self, link: Link) -> int:
+        return self.vrfs[link.value.vrf].table if link.value.vrf else TABLE_MAIN
+
+    def table_id(self, table: str | int | None, vrf: str | None = None) -> int:
+        if vrf is not None:
+            if table is not None and self.table_id(table) != self.vrf(vrf).table:
+                raise InvalidError(f"VRF {vrf} has table {self.vrf(vrf).table}, not {table}", "table")
+            return self.vrf(vrf).table
+        if table is None or isinstance(table, int):
+            return table or TABLE_MAIN
+        if table in TABLES:
+            return TABLES[table]
+        for declared in self.tables.values():
+            if declared.name == table:
+                return declared.id
+        if table in self.vrfs:
+            return self.vrfs[table].table
+        raise NotFoundError(f"there is no table named {table}; declare it, or use its number", "table")
+
+    def table_name(self, table: int) -> str | int:
+        return (table in self.tables and self.tables[table].name) or table
+
+    def vrfs_by_table(self) -> dict[int, str]:
+        return {vrf.table: name for name, vrf in self.vrfs.items()}
+
+    def names_by_id(self) -> dict[int, str]:
+        return {link.id: name for name, link in self.links.items()}
+
+
+def _some(names: dict[str, Link]) -> str:
+    return ", ".join([*names][:8]) + (", ..." if len(names) > 8 else "")

@@ -1,0 +1,31 @@
+/* Limits, time, and the memory orderings that the whole data plane uses. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define RL_BURST 64
+#define RL_MAX_WORKERS 64
+#define RL_MAX_PORTS 256
+#define RL_MAX_INTERFACES 8192
+#define RL_MAX_VRFS 4096
+#define RL_MAX_TABLES 8192
+#define RL_MAX_RULES 16384
+#define RL_MAX_GROUPS (1U << 20)
+#define RL_MAX_MEMBERS 256
+#define RL_MAX_NEIGHBOURS 65536
+#define RL_MAX_MTU 9216
+
+/* Time is in nanoseconds, from any origin. */
+#define RL_MICROSECOND UINT64_C(1000)
+#define RL_MILLISECOND (1000 * RL_MICROSECOND)
+#define RL_SECOND (1000 * RL_MILLISECOND)
+#define RL_NEVER UINT64_MAX
+
+/* For stages that take the family as a constant, so that each family gets code of its own. */
+#define RL_INLINE static inline __attribute__((always_inline))
+
+/* What was written before a publish is seen by whoever acquires the published value. */
+#define rl_publish(place, value) __atomic_store_n(&(place), (value), __ATOMIC_RELEASE)
+#define rl_acquire(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)

@@ -1,0 +1,53 @@
+/* Every reason to drop a packet. This one list feeds the counters, the traces and the manual. */
+#pragma once
+
+/* clang-format off */
+#define RL_DROPS(X) \
+    X(RX_OVERRUN, "rx_overrun", "the port's receive queue was full") \
+    X(RX_TOO_LONG, "rx_too_long", "the frame is longer than any MTU") \
+    X(RX_OFFLOAD, "rx_offload", "the sender left a checksum or segmentation that we cannot finish; run `ethtool -K DEVICE tx off` on its end of the link") \
+    X(NO_BUFFER, "no_buffer", "no packet buffer was free") \
+    X(HANDOFF_FULL, "handoff_full", "the worker for this flow has fallen behind") \
+    X(TRUNCATED, "truncated", "the frame is shorter than its headers say") \
+    X(NO_INTERFACE, "no_interface", "no interface has this port and VLAN") \
+    X(INTERFACE_DOWN, "interface_down", "the interface is administratively down") \
+    X(OTHER_HOST, "other_host", "the frame is for another MAC address") \
+    X(UNKNOWN_ETHERTYPE, "unknown_ethertype", "the frame is not IPv4, IPv6, ARP or IS-IS") \
+    X(BAD_HEADER, "bad_header", "the IP version, header length or total length is impossible") \
+    X(BAD_CHECKSUM, "bad_checksum", "the IPv4 header's or the ICMP checksum is wrong") \
+    X(BAD_OPTION, "bad_option", "an IPv4 option is malformed") \
+    X(SOURCE_ROUTE, "source_route", "the packet has an IPv4 source route") \
+    X(MARTIAN_SOURCE, "martian_source", "the source is unspecified, loopback, multicast, broadcast or the router's own") \
+    X(MARTIAN_DESTINATION, "martian_destination", "the destination is unspecified or loopback, or another's link-local address") \
+    X(MULTICAST, "multicast", "multicast and broadcast are not forwarded") \
+    X(URPF, "urpf", "the way back to the source fails the interface's reverse-path check") \
+    X(NO_ROUTE, "no_route", "no rule led to a route") \
+    X(BLACKHOLE_ROUTE, "blackhole_route", "the route is a blackhole") \
+    X(UNREACHABLE_ROUTE, "unreachable_route", "the route is of type unreachable") \
+    X(PROHIBIT_ROUTE, "prohibit_route", "the route is of type prohibit") \
+    X(BLACKHOLE_RULE, "blackhole_rule", "the rule is a blackhole") \
+    X(UNREACHABLE_RULE, "unreachable_rule", "the rule is of type unreachable") \
+    X(PROHIBIT_RULE, "prohibit_rule", "the rule is of type prohibit") \
+    X(NEXTHOP_DOWN, "nexthop_down", "the route's last next hop has just lost its link") \
+    X(LOOPBACK_ROUTE, "loopback_route", "the route leads to a loopback interface that lacks the address") \
+    X(BEYOND_SCOPE, "beyond_scope", "a link-local source cannot leave its link") \
+    X(TTL_EXPIRED, "ttl_expired", "the TTL or hop limit ran out") \
+    X(TOO_BIG, "too_big", "the packet exceeds the MTU and may not be fragmented") \
+    X(HOLD_QUEUE_FULL, "hold_queue_full", "too many packets are waiting for ARP or ND") \
+    X(NEIGHBOUR_TABLE_FULL, "neighbour_table_full", "there is no room for another neighbour") \
+    X(NEIGHBOUR_FAILED, "neighbour_failed", "the neighbour did not answer ARP or ND") \
+    X(BAD_ARP, "bad_arp", "the ARP message is malformed, or claims an impossible address") \
+    X(BAD_ND, "bad_nd", "the neighbour discovery message fails the checks of RFC 4861") \
+    X(PUNT_FULL, "punt_full", "the service thread has fallen behind") \
+    X(PORT_CLOSED, "port_closed", "TCP or UDP came for the router, and the interface has no kernel twin") \
+    X(NO_LISTENER, "no_listener", "another protocol, or a fragment, came for the router, and the interface has no kernel twin") \
+    X(TWIN_FULL, "twin_full", "the kernel twin is down or its queue is full") \
+    X(TX_FULL, "tx_full", "the port's transmit queue was full, or its link is down")
+/* clang-format on */
+
+#define RL_DROP_ENUMERATOR(id, name, meaning) RL_DROP_##id,
+
+enum rl_drop {
+    RL_DROP_NONE,
+    RL_DROPS(RL_DROP_ENUMERATOR) RL_DROP_COUNT,
+};

@@ -1,0 +1,183 @@
+/* Ethernet and IP headers, read alike for both families. */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/pool.h"
+
+#include <rte_ether.h>
+#include <rte_ip.h>
+
+#define RL_ETHER_SIZE 14
+#define RL_ETHER_SOURCE 6
+#define RL_ETHER_TYPE 12
+#define RL_VLAN_SIZE 4
+#define RL_VLAN_ID_BITS 0x0fff
+#define RL_IP4_SIZE 20
+#define RL_IP6_SIZE 40
+
+/* Frames put IP headers at odd multiples of two, so fields are read by offset and not through structs. */
+#define RL_IP4(field) offsetof(struct rte_ipv4_hdr, field)
+#define RL_IP6(field) offsetof(struct rte_ipv6_hdr, field)
+
+RL_INLINE uint16_t rl_ether_type_of(enum rl_family family)
+{
+    return family == RL_IP4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6;
+}
+
+/* Past the Ethernet stage no packet has a VLAN tag, until it is transmitted. */
+RL_INLINE uint8_t *rl_packet_ip(const struct rte_mbuf *packet)
+{
+    return rl_packet_data(packet) + RL_ETHER_SIZE;
+}
+
+RL_INLINE void rl_packet_push_vlan(struct rte_mbuf *packet, uint16_t type, uint16_t tag)
+{
+    uint8_t *frame = rl_packet_data(packet) - RL_VLAN_SIZE;
+
+    memmove(frame, frame + RL_VLAN_SIZE, RL_ETHER_TYPE);
+    rl_store_be32(frame + RL_ETHER_TYPE, (uint32_t)type << 16 | tag);
+    packet->data_off -= RL_VLAN_SIZE;
+    rl_packet_set_length(packet, packet->data_len + RL_VLAN_SIZE);
+}
+
+RL_INLINE void rl_packet_pop_vlan(struct rte_mbuf *packet)
+{
+    uint8_t *frame = rl_packet_data(packet);
+
+    memmove(frame + RL_VLAN_SIZE, frame, RL_ETHER_TYPE);
+    packet->data_off += RL_VLAN_SIZE;
+    rl_packet_set_length(packet, packet->data_len - RL_VLAN_SIZE);
+}
+
+RL_INLINE enum rl_family rl_ip_family(const uint8_t *ip)
+{
+    return ip[0] >> 4 == 4 ? RL_IP4 : RL_IP6;
+}
+
+/* The size of the header with no options or extensions. */
+RL_INLINE unsigned rl_ip_base_size(enum rl_family family)
+{
+    return family == RL_IP4 ? RL_IP4_SIZE : RL_IP6_SIZE;
+}
+
+RL_INLINE unsigned rl_ip4_header_size(const uint8_t *ip)
+{
+    return (ip[0] & 0x0fU) * 4;
+}
+
+/* The whole packet's length, as its header claims. */
+RL_INLINE unsigned rl_ip_length(const uint8_t *ip, enum rl_family family)
+{
+    return family == RL_IP4 ? rl_load_be16(ip + RL_IP4(total_length))
+                            : rl_load_be16(ip + RL_IP6(payload_len)) + RL_IP6_SIZE;
+}
+
+RL_INLINE const uint8_t *rl_ip_src(const uint8_t *ip, enum rl_family family)
+{
+    return ip + (family == RL_IP4 ? RL_IP4(src_addr) : RL_IP6(src_addr));
+}
+
+RL_INLINE const uint8_t *rl_ip_dst(const uint8_t *ip, enum rl_family family)
+{
+    return ip + (family == RL_IP4 ? RL_IP4(dst_addr) : RL_IP6(dst_addr));
+}
+
+RL_INLINE uint8_t rl_ip_ttl(const uint8_t *ip, enum rl_family family)
+{
+    return ip[family == RL_IP4 ? RL_IP4(time_to_live) : RL_IP6(hop_limits)];
+}
+
+RL_INLINE uint8_t rl_ip_dsfield(const uint8_t *ip, enum rl_family family)
+{
+    return family == RL_IP4 ? ip[RL_IP4(type_of_service)] : (uint8_t)(rl_load_be16(ip) >> 4);
+}
+
+RL_INLINE uint32_t rl_ip_flowlabel(const uint8_t *ip, enum rl_family family)
+{
+    return family == RL_IP4 ? 0 : rl_load_be32(ip) & RTE_IPV6_HDR_FL_MASK;
+}
+
+/* What an IP packet carries. */
+struct rl_transport {
+    uint16_t offset; /* from the IP header; no more than the packet's length */
+    uint8_t protocol;
+    bool fragment;
+    bool later_fragment; /* so there is no transport header at `offset` */
+};
+
+struct rl_transport rl_ip6_skip_extensions(const uint8_t *ip);
+
+/* The packet's lengths must have been validated. */
+RL_INLINE struct rl_transport rl_ip_transport(const uint8_t *ip, enum rl_family family)
+{
+    if (family == RL_IP6) {
+        const uint8_t next = ip[RL_IP6(proto)];
+
+        if (likely(next == IPPROTO_TCP || next == IPPROTO_UDP))
+            return (struct rl_transport){.offset = RL_IP6_SIZE, .protocol = next};
+        return rl_ip6_skip_extensions(ip);
+    }
+    const uint16_t fragment = rl_load_be16(ip + RL_IP4(fragment_offset));
+
+    return (struct rl_transport){
+        .offset = (uint16_t)rl_ip4_header_size(ip),
+        .protocol = ip[RL_IP4(next_proto_id)],
+        .fragment = fragment & (RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK),
+        .later_fragment = fragment & RTE_IPV4_HDR_OFFSET_MASK,
+    };
+}
+
+/*
+ * The source port in the high half and the destination port in the low, or 0. As in Linux, an IPsec SPI
+ * serves as ports, and no fragment has any, so that all of a datagram goes one way.
+ */
+RL_INLINE uint32_t rl_ip_ports(const uint8_t *ip, enum rl_family family, struct rl_transport transport)
+{
+    unsigned at = transport.offset;
+
+    switch (transport.protocol) {
+    case IPPROTO_AH:
+        at += 4;
+        break;
+    case IPPROTO_TCP:
+    case IPPROTO_UDP:
+    case IPPROTO_UDPLITE:
+    case IPPROTO_SCTP:
+    case IPPROTO_DCCP:
+    case IPPROTO_ESP:
+        break;
+    default:
+        return 0;
+    }
+    return !transport.fragment && at + 4 <= rl_ip_length(ip, family) ? rl_load_be32(ip + at) : 0;
+}
+
+RL_INLINE uint64_t rl_ip_flow_hash(const uint8_t *ip, enum rl_family family, uint64_t seed)
+{
+    const struct rl_transport transport = rl_ip_transport(ip, family);
+    const uint64_t rest = (uint64_t)transport.protocol << 32 | rl_ip_ports(ip, family, transport);
+    const uint8_t *src = rl_ip_src(ip, family);
+
+    if (family == RL_IP4)
+        return rl_hash_word(rl_hash_word(seed, rl_load64(src)), rest);
+    return rl_hash_word(rl_hash_addr(rl_hash_addr(seed, family, src), family, rl_ip_dst(ip, family)), rest);
+}
+
+/* The fields of a header that the router writes itself. */
+struct rl_ip_fields {
+    struct rl_addr src, dst;
+    uint16_t payload_length;
+    uint16_t id;
+    uint8_t protocol;
+    uint8_t ttl;
+    uint8_t dsfield;
+};
+
+void rl_ip_write(uint8_t *ip, const struct rl_ip_fields *fields);
+void rl_ip4_set_checksum(uint8_t *ip);
+
+/* The folded sum of the pseudo-header for `length` bytes of `protocol`. */
+uint16_t rl_ip_pseudo_sum(const uint8_t *ip, uint8_t protocol, unsigned length);
+
+/* The Internet checksum of the bytes and a sum so far, ready to store. Over intact data it is 0. */
+uint16_t rl_checksum(const uint8_t *bytes, unsigned length, uint16_t sum);

@@ -1,0 +1,52 @@
+/*
+ * DIR-24-8: rte_lpm's table and its inline bulk lookup, filled by our own writer.
+ *
+ * rte_lpm_add() searches a flat list of rules, which makes loading a table quadratic. So the table is
+ * never given to the library: it has no rule list, and its second level is the router's node pool.
+ */
+#include "base/memory.h"
+#include "lookup/stride.h"
+
+#include <rte_lpm.h>
+
+#include <errno.h>
+
+_Static_assert(sizeof(struct rte_lpm_tbl_entry) == sizeof(uint32_t), "an entry is a leaf");
+_Static_assert(RTE_LPM_LOOKUP_SUCCESS == RL_LEAF_VALID, "the valid bits agree");
+_Static_assert(RTE_LPM_VALID_EXT_ENTRY_BITMASK == (RL_LEAF_VALID | RL_LEAF_CHILD), "the child bits agree");
+_Static_assert(RTE_LPM_TBL8_GROUP_NUM_ENTRIES == RL_NODE_ENTRIES, "a tbl8 group is a node");
+_Static_assert(RTE_LPM_MAX_TBL8_NUM_GROUPS == RL_MAX_NODES, "node numbers fit an entry");
+_Static_assert(offsetof(struct rte_lpm, tbl24) == 0, "the root is the table");
+
+static int dir24_8_init(struct rl_fib *fib)
+{
+    struct rte_lpm *lpm = rl_map(sizeof(*lpm), 0, "a DIR-24-8 table");
+
+    if (!lpm)
+        return -ENOMEM;
+    lpm->tbl8 = (struct rte_lpm_tbl_entry *)fib->nodes->entries;
+    fib->root = (uint32_t *)lpm;
+    return 0;
+}
+
+static void dir24_8_release(struct rl_fib *fib)
+{
+    rl_stride_release(fib);
+    rl_unmap(fib->root, sizeof(struct rte_lpm));
+}
+
+static void dir24_8_lookup(const struct rl_fib *fib, const uint32_t *keys, uint32_t *leaves, unsigned count)
+{
+    if (count)
+        rte_lpm_lookup_bulk((const struct rte_lpm *)fib->root, keys, leaves, count);
+}
+
+const struct rl_engine rl_dir24_8 = {
+    .name = "dir24_8",
+    .root_bits = 24,
+    .init = dir24_8_init,
+    .release = dir24_8_release,
+    .insert = rl_stride_insert,
+    .remove = rl_stride_remove,
+    .lookup4 = dir24_8_lookup,
+};

@@ -1,0 +1,82 @@
+#include "lookup/fib.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+/* The sizes at which a table moves to a larger root. It moves back at a quarter of them. */
+#define WIDE_ROUTES 512
+#define DIR24_8_ROUTES 20000
+
+const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_family family, size_t routes,
+                                      const struct rl_engine *current)
+{
+    if (family == RL_IP4 && choice != RL_ENGINE_TRIE256) {
+        if (choice == RL_ENGINE_DIR24_8 || routes >= DIR24_8_ROUTES / (current == &rl_dir24_8 ? 4 : 1))
+            return &rl_dir24_8;
+    }
+    return routes >= WIDE_ROUTES / (current == &rl_trie256_wide ? 4 : 1) ? &rl_trie256_wide : &rl_trie256;
+}
+
+struct rl_fib *rl_fib_create(const struct rl_engine *engine, enum rl_family family, struct rl_nodes *nodes)
+{
+    struct rl_fib *fib = rl_allocate(sizeof(*fib), "a table");
+
+    if (!fib)
+        return NULL;
+    *fib =
+        (struct rl_fib){.engine = engine, .root_bits = engine->root_bits, .family = family, .nodes = nodes};
+    if (engine->init(fib)) {
+        free(fib);
+        return NULL;
+    }
+    return fib;
+}
+
+void rl_fib_destroy(struct rl_fib *fib)
+{
+    if (fib)
+        fib->engine->release(fib);
+    free(fib);
+}
+
+size_t rl_fib_bytes(const struct rl_fib *fib)
+{
+    return (sizeof(*fib->root) << fib->root_bits) + fib->node_count * RL_NODE_BYTES;
+}
+
+unsigned rl_fib_nodes_needed(const struct rl_fib *fib, unsigned length)
+{
+    return length > fib->root_bits ? (length - fib->root_bits + 7) / 8 : 0;
+}
+
+static void set_fallback(struct rl_fib *fib, uint32_t leaf)
+{
+    rl_publish(fib->fallback, ((fib->fallback >> 32) + 1) << 32 | leaf);
+}
+
+void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t value)
+{
+    if (prefix->length)
+        fib->engine->insert(fib, prefix, rl_leaf(value, prefix->length));
+    else
+        set_fallback(fib, rl_leaf(value, 0));
+}
+
+void rl_fib_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover)
+{
+    if (prefix->length)
+        fib->engine->remove(fib, prefix, rl_leaf_length(cover) ? cover : 0);
+    else
+        set_fallback(fib, 0);
+}
+
+uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr)
+{
+    union rl_keys keys;
+    uint32_t leaf;
+
+    rl_keys_set(&keys, addr->family, 0, addr->bytes);
+    rl_fib_lookup(fib, addr->family, &keys, &leaf, 0, 1);
+    return leaf;
+}

@@ -1,0 +1,106 @@
+/*
+ * Longest-prefix match behind one interface. A FIB maps one family's prefixes to leaves.
+ *
+ * One writer changes it while any number of readers look up, with no locks: each address gives its
+ * old or its new leaf. Nodes that the writer gives up are retired, and it is the writer's job to
+ * recycle them after a grace period.
+ */
+#pragma once
+
+#include "base/bytes.h"
+#include "lookup/nodes.h"
+
+#include <rte_branch_prediction.h>
+#include <rte_prefetch.h>
+
+/* A burst of addresses, each family in the form that is quickest to look up. */
+union rl_keys {
+    uint32_t ip4[RL_BURST];       /* in host order */
+    const uint8_t *ip6[RL_BURST]; /* pointing into the packets */
+};
+
+struct rl_fib {
+    const struct rl_engine *engine;
+    uint32_t *root; /* indexed by the address's first root_bits */
+    unsigned root_bits;
+    enum rl_family family;
+    /* The default route stays out of the engine, where it would fill every entry. Above its leaf is a
+     * count of changes, by which readers know that they saw it and the engine at one moment. */
+    uint64_t fallback;
+    struct rl_nodes *nodes;
+    size_t node_count;
+};
+
+struct rl_engine {
+    const char *name;
+    unsigned root_bits;
+    int (*init)(struct rl_fib *fib);
+    void (*release)(struct rl_fib *fib);
+    void (*insert)(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t leaf);
+    void (*remove)(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover);
+    void (*lookup4)(const struct rl_fib *fib, const uint32_t *keys, uint32_t *leaves, unsigned count);
+    void (*lookup6)(const struct rl_fib *fib, const uint8_t *const *keys, uint32_t *leaves, unsigned count);
+};
+
+extern const struct rl_engine rl_dir24_8;
+extern const struct rl_engine rl_trie256;      /* with an 8-bit root */
+extern const struct rl_engine rl_trie256_wide; /* with a 16-bit root */
+
+enum rl_engine_choice {
+    RL_ENGINE_AUTO,
+    RL_ENGINE_DIR24_8,
+    RL_ENGINE_TRIE256,
+};
+
+/* The engine for a table of this size. It keeps `current`, which may be NULL, until it is well outgrown. */
+const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_family family, size_t routes,
+                                      const struct rl_engine *current);
+
+struct rl_fib *rl_fib_create(const struct rl_engine *engine, enum rl_family family, struct rl_nodes *nodes);
+void rl_fib_destroy(struct rl_fib *fib);
+size_t rl_fib_bytes(const struct rl_fib *fib);
+
+/* The most nodes that inserting a prefix of this length can take. Reserve them first. */
+unsigned rl_fib_nodes_needed(const struct rl_fib *fib, unsigned length);
+
+/* Adds the prefix, or changes its value, which is not 0. */
+void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t value);
+
+/* Removes the prefix if it is there. `cover` is the leaf of the longest that contains it, or 0. */
+void rl_fib_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover);
+
+uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr);
+
+RL_INLINE void rl_keys_set(union rl_keys *keys, enum rl_family family, unsigned i, const uint8_t *address)
+{
+    if (family == RL_IP4)
+        keys->ip4[i] = rl_load_be32(address);
+    else
+        keys->ip6[i] = address;
+}
+
+/* Starts to fetch what a lookup of `address` reads first. */
+RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, const uint8_t *address)
+{
+    rte_prefetch0(&fib->root[rl_load_be32(address) >> (32 - fib->root_bits)]);
+}
+
+/* Looks up keys `first` to `end` - 1, into the same places of `leaves`. */
+RL_INLINE void rl_fib_lookup(const struct rl_fib *fib, enum rl_family family, const union rl_keys *keys,
+                             uint32_t *leaves, unsigned first, unsigned end)
+{
+    uint64_t fallback;
+
+    do {
+        fallback = rl_acquire(fib->fallback);
+        if (family == RL_IP4)
+            fib->engine->lookup4(fib, keys->ip4 + first, leaves + first, end - first);
+        else
+            fib->engine->lookup6(fib, keys->ip6 + first, leaves + first, end - first);
+        __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    } while (unlikely(fallback != rl_acquire(fib->fallback)));
+
+    if ((uint32_t)fallback)
+        for (unsigned i = first; i < end; i++)
+            leaves[i] = leaves[i] ? leaves[i] : (uint32_t)fallback;
+}

@@ -1,0 +1,30 @@
+/*
+ * The 256-entry nodes that a router's tables share. They sit in one reserved range that never moves,
+ * so a reader turns a node's number into its address with no lock and no further load.
+ */
+#pragma once
+
+#include "base/ids.h"
+#include "lookup/leaf.h"
+
+#define RL_NODE_ENTRIES 256
+#define RL_NODE_BYTES (RL_NODE_ENTRIES * sizeof(uint32_t))
+#define RL_MAX_NODES (RL_LEAF_NODE_BITS + 1)
+
+struct rl_nodes {
+    uint32_t *entries;
+    size_t enabled; /* how many nodes the memory is ready for */
+    struct rl_ids ids;
+};
+
+int rl_nodes_init(struct rl_nodes *nodes, uint32_t capacity);
+void rl_nodes_release(struct rl_nodes *nodes);
+
+/* After this, the next `count` calls of rl_ids_take() on `ids` cannot fail. */
+int rl_nodes_reserve(struct rl_nodes *nodes, size_t count);
+
+/* The node that the pointer `entry` leads to. */
+RL_INLINE uint32_t *rl_node_at(uint32_t *entries, uint32_t entry)
+{
+    return entries + (size_t)(entry & RL_LEAF_NODE_BITS) * RL_NODE_ENTRIES;
+}

@@ -1,0 +1,102 @@
+#include "lookup/stride.h"
+
+#define MAX_LEVELS 16
+
+static uint32_t *child_of(const struct rl_fib *fib, uint32_t entry)
+{
+    return rl_node_at(fib->nodes->entries, entry);
+}
+
+static uint32_t *root_entry(const struct rl_fib *fib, const struct rl_prefix *prefix)
+{
+    return &fib->root[rl_load_be32(prefix->addr.bytes) >> (32 - fib->root_bits)];
+}
+
+static void paint(const struct rl_fib *fib, uint32_t *entries, size_t count, unsigned length, uint32_t leaf)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (entries[i] & RL_LEAF_CHILD)
+            paint(fib, child_of(fib, entries[i]), RL_NODE_ENTRIES, length, leaf);
+        else if (entries[i] != leaf && rl_leaf_length(entries[i]) <= length)
+            rl_publish(entries[i], leaf);
+    }
+}
+
+/* Replaces a leaf by a node that says the same, so that readers notice nothing. */
+static void expand(struct rl_fib *fib, uint32_t *entry)
+{
+    const uint32_t pointer = rl_ids_take(&fib->nodes->ids) | RL_LEAF_VALID | RL_LEAF_CHILD;
+    uint32_t *node = child_of(fib, pointer);
+    const uint32_t leaf = *entry;
+
+    for (unsigned i = 0; i < RL_NODE_ENTRIES; i++)
+        node[i] = leaf;
+    fib->node_count++;
+    rl_publish(*entry, pointer);
+}
+
+static void retire(struct rl_fib *fib, uint32_t pointer)
+{
+    rl_ids_retire(&fib->nodes->ids, pointer & RL_LEAF_NODE_BITS);
+    fib->node_count--;
+}
+
+/* Undoes expand() if the node holds nothing longer than the `bits` that lead to it. */
+static bool collapse(struct rl_fib *fib, uint32_t *entry, unsigned bits)
+{
+    const uint32_t pointer = *entry;
+    const uint32_t *node = child_of(fib, pointer);
+
+    for (unsigned i = 0; i < RL_NODE_ENTRIES; i++)
+        if (node[i] & RL_LEAF_CHILD || rl_leaf_length(node[i]) > bits)
+            return false;
+    rl_publish(*entry, node[0]);
+    retire(fib, pointer);
+    return true;
+}
+
+void rl_stride_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t leaf)
+{
+    uint32_t *entry = root_entry(fib, prefix);
+    unsigned bits = fib->root_bits;
+
+    for (; bits < prefix->length; bits += 8) {
+        if (!(*entry & RL_LEAF_CHILD))
+            expand(fib, entry);
+        entry = child_of(fib, *entry) + prefix->addr.bytes[bits / 8];
+    }
+    paint(fib, entry, (size_t)1 << (bits - prefix->length), prefix->length, leaf);
+}
+
+void rl_stride_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover)
+{
+    uint32_t *path[MAX_LEVELS];
+    uint32_t *entry = root_entry(fib, prefix);
+    unsigned bits = fib->root_bits;
+    unsigned depth = 0;
+
+    for (; bits < prefix->length; bits += 8) {
+        if (!(*entry & RL_LEAF_CHILD))
+            return;
+        path[depth++] = entry;
+        entry = child_of(fib, *entry) + prefix->addr.bytes[bits / 8];
+    }
+    paint(fib, entry, (size_t)1 << (bits - prefix->length), prefix->length, cover);
+    while (depth && collapse(fib, path[depth - 1], fib->root_bits + 8 * (depth - 1)))
+        depth--;
+}
+
+static void retire_below(struct rl_fib *fib, const uint32_t *entries, size_t count)
+{
+    for (size_t i = 0; i < count && fib->node_count; i++) {
+        if (entries[i] & RL_LEAF_CHILD) {
+            retire_below(fib, child_of(fib, entries[i]), RL_NODE_ENTRIES);
+            retire(fib, entries[i]);
+        }
+    }
+}
+
+void rl_stride_release(struct rl_fib *fib)
+{
+    retire_below(fib, fib->root, (size_t)1 << fib->root_bits);
+}

@@ -1,0 +1,137 @@
+#include "pipeline/core.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define RING_SIZE 2048
+
+struct rl_core *rl_core_create(struct rl_plane *plane, unsigned index)
+{
+    struct rl_core *core = rl_map(sizeof(*core), sizeof(*core), "a worker");
+
+    if (!core)
+        return NULL;
+    core->plane = plane;
+    core->index = index;
+    core->handed_off = rl_ring_create(RING_SIZE);
+    core->to_transmit = rl_ring_create(RING_SIZE);
+    core->alarm = RL_NO_DESCRIPTOR;
+    if (core->handed_off && core->to_transmit)
+        return core;
+    rl_core_destroy(core);
+    return NULL;
+}
+
+void rl_core_destroy(struct rl_core *core)
+{
+    if (!core)
+        return;
+    rl_ring_destroy(core->handed_off);
+    rl_ring_destroy(core->to_transmit);
+    if (core->alarm != RL_NO_DESCRIPTOR)
+        close(core->alarm);
+    rl_unmap(core, sizeof(*core));
+}
+
+/* The sleeper sets its flag and then looks for work once more, so one of the two sees the other. */
+void rl_core_wake(struct rl_core *core)
+{
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    if (rl_acquire(core->sleeping) && __atomic_exchange_n(&core->sleeping, false, __ATOMIC_ACQ_REL))
+        eventfd_write(core->alarm, 1);
+}
+
+void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
+{
+    core->counters.drops[reason] += count;
+    rte_pktmbuf_free_bulk(packets, count);
+}
+
+void rl_drop(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason)
+{
+    if (core->trace)
+        core->trace->drop = reason;
+    rl_drop_many(core, &packet, 1, reason);
+}
+
+void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class class)
+{
+    if (core->trace) {
+        core->trace->local = class == RL_PUNT_LOCAL;
+        rte_pktmbuf_free(packet);
+    } else if (rl_ring_put(core->plane->punts[class], &packet, 1)) {
+        core->punted = true;
+    } else if (class == RL_PUNT_ERROR) {
+        rte_pktmbuf_free(packet); /* it has been counted under its own reason */
+    } else {
+        rl_drop(core, packet, RL_DROP_PUNT_FULL);
+    }
+}
+
+void rl_punt_local(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif)
+{
+    rl_packet_notes(packet)->iif = iif;
+    rl_punt(core, packet, RL_PUNT_LOCAL);
+}
+
+void rl_transmit_direct(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
+                        uint64_t mac, uint16_t type)
+{
+    uint8_t *frame = rl_packet_data(packet);
+
+    rl_store_mac(frame, mac);
+    rl_store_mac(frame + RL_ETHER_SOURCE, interface->mac);
+    rl_store_be16(frame + RL_ETHER_TYPE, type);
+    rl_transmit_on(core, packet, interface->origin.iif, interface->port, interface->vlan);
+}
+
+/* Returns how many it took: by this worker's own queue if it has one, or through the ring of one that has. */
+static unsigned send_packets(struct rl_core *core, uint16_t number, struct rte_mbuf **packets, unsigned count)
+{
+    const struct rl_plane *plane = core->plane;
+    struct rl_port *port = rl_acquire(plane->ports[number]);
+
+    if (unlikely(!port))
+        return 0;
+    if (likely(core->index < port->tx_queues))
+        return port->driver->transmit(port, core->index, packets, count);
+
+    struct rl_core *owner = plane->workers[core->index % port->tx_queues];
+
+    for (unsigned i = 0; i < count; i++)
+        packets[i]->port = number;
+    count = rl_ring_put(owner->to_transmit, packets, count);
+    rl_core_wake(owner);
+    return count;
+}
+
+void rl_core_flush_port(struct rl_core *core, uint16_t port)
+{
+    struct rl_outbox *outbox = &core->outboxes[port];
+    unsigned sent = 0;
+
+    if (likely(!core->trace)) {
+        sent = send_packets(core, port, outbox->packets, outbox->count);
+    } else {
+        for (unsigned i = 0; i < outbox->count; i++)
+            core->trace->on_frame(core->trace->context, rl_packet_data(outbox->packets[i]),
+                                  outbox->packets[i]->data_len);
+    }
+    if (unlikely(sent < outbox->count))
+        rl_drop_many(core, outbox->packets + sent, outbox->count - sent, RL_DROP_TX_FULL);
+    outbox->count = 0;
+}
+
+void rl_core_flush(struct rl_core *core)
+{
+    while (core->busy_count)
+        rl_core_flush_port(core, core->busy[--core->busy_count]);
+    if (unlikely(core->punted)) {
+        core->punted = false;
+        rl_core_wake(core->plane->service);
+    }
+}

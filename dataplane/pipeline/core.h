@@ -1,0 +1,149 @@
+/*
+ * A plane is what a router's threads share, and a core is what each has to itself. A core reads no
+ * clock: whoever steps it sets `now`.
+ */
+#pragma once
+
+#include "base/headers.h"
+#include "base/ring.h"
+#include "pipeline/report.h"
+#include "port/port.h"
+#include "state/state.h"
+
+/* The service thread's queues, in the order that it serves them. A flood of errors cannot delay BGP. */
+enum rl_punt_class {
+    RL_PUNT_LOCAL,
+    RL_PUNT_UNRESOLVED,
+    RL_PUNT_ERROR,
+    RL_PUNT_CLASSES,
+};
+
+struct rl_plane {
+    struct rl_state state;
+    struct rl_port *ports[RL_MAX_PORTS];      /* published by the writer */
+    unsigned port_limit;                      /* no port's number has reached this */
+    struct rl_port *twins[RL_MAX_INTERFACES]; /* by interface; published by the writer */
+    struct rte_ring *punts[RL_PUNT_CLASSES];
+    struct rl_core *workers[RL_MAX_WORKERS];
+    unsigned worker_count;
+    struct rl_core *service;
+    void (*forward)(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count);
+    uint64_t seed;
+    uint64_t error_interval; /* between ICMP errors, on average */
+
+    uint64_t errors_paid_until __rte_cache_aligned; /* any core advances it, to send one */
+    unsigned held;                                  /* packets waiting for neighbours; the service's */
+    uint16_t next_ip_id;                            /* the service's */
+};
+
+struct rl_outbox {
+    unsigned count;
+    struct rte_mbuf *packets[RL_BURST];
+};
+
+struct rl_core {
+    struct rl_plane *plane;
+    unsigned index; /* as a worker and a reader; the service's follows the last worker's */
+    uint64_t now;
+    struct rl_trace *trace; /* if set, nothing that this core does is seen outside it */
+    struct rl_counters counters;
+    bool punted;
+
+    /* Packets for ports, gathered until rl_core_flush(). */
+    unsigned busy_count;
+    uint16_t busy[RL_MAX_PORTS];
+    struct rl_outbox outboxes[RL_MAX_PORTS];
+
+    struct rl_interface_counters interfaces[RL_MAX_INTERFACES];
+    struct rl_tally rules[RL_MAX_RULE_COUNTERS];
+
+    /* Other cores use these. In both rings a packet's `port` is the router's number for its port. */
+    struct rte_ring *handed_off __rte_cache_aligned; /* received by another worker, for this one's flows */
+    struct rte_ring *to_transmit;                    /* for a queue that this worker owns */
+    int alarm;                                       /* an eventfd that ends its sleep */
+    bool sleeping;
+};
+
+/* Why a packet is on its way to the service thread. Ids and addresses, never pointers: rings outlast them. */
+struct rl_notes {
+    struct rte_mbuf *next_held;
+    struct rl_addr neighbour;
+    uint32_t detail; /* an ICMP error's MTU or pointer */
+    uint16_t iif, oif;
+    enum rl_drop reason;
+};
+
+_Static_assert(sizeof(struct rl_notes) <= RL_PACKET_NOTES, "notes fit a packet's private area");
+
+RL_INLINE struct rl_notes *rl_packet_notes(struct rte_mbuf *packet)
+{
+    return rte_mbuf_to_priv(packet);
+}
+
+struct rl_core *rl_core_create(struct rl_plane *plane, unsigned index);
+void rl_core_destroy(struct rl_core *core);
+
+/* Ends its sleep, if it is asleep. Call it after giving the core work. */
+void rl_core_wake(struct rl_core *core);
+
+/* Sends what has gathered for the ports, and wakes those who were given work. */
+void rl_core_flush(struct rl_core *core);
+void rl_core_flush_port(struct rl_core *core, uint16_t port);
+
+/* Each of these takes the packet over. */
+void rl_drop(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason);
+void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason);
+void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class class);
+void rl_punt_local(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif);
+
+RL_INLINE void rl_tally_add(struct rl_tally *tally, uint64_t packets, uint64_t bytes)
+{
+    tally->packets += packets;
+    tally->bytes += bytes;
+}
+
+/* Queues a finished frame. */
+RL_INLINE void rl_transmit(struct rl_core *core, struct rte_mbuf *packet, uint16_t port)
+{
+    struct rl_outbox *outbox = &core->outboxes[port];
+
+    if (unlikely(outbox->count % RL_BURST == 0)) {
+        if (outbox->count)
+            rl_core_flush_port(core, port);
+        else
+            core->busy[core->busy_count++] = port;
+    }
+    outbox->packets[outbox->count++] = packet;
+}
+
+/* Queues a frame whose Ethernet header is written, but for the tag. */
+RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, uint16_t interface,
+                              uint16_t port, uint16_t vlan)
+{
+    rl_tally_add(&core->interfaces[interface].tx, 1, packet->data_len);
+    if (vlan)
+        rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, vlan);
+    rl_transmit(core, packet, port);
+}
+
+/* Writes the Ethernet header for a resolved neighbour, whose `to` the caller has read, and queues the frame.
+ */
+RL_INLINE void rl_transmit_to(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
+                              struct rl_adjacency *neighbour, uint64_t to)
+{
+    const uint64_t from = rl_acquire(neighbour->from);
+    const uint64_t type = rte_cpu_to_be_16(rl_ether_type_of(family));
+    const uint16_t interface = neighbour->interface;
+    const uint16_t port = neighbour->port;
+    uint8_t *frame = rl_packet_data(packet);
+
+    if (unlikely(!neighbour->used) && !core->trace)
+        rl_publish(neighbour->used, true);
+    rl_store64(frame, to);
+    rl_store64(frame + RL_ETHER_SOURCE, (from & RL_MAC_BITS) | type << 48);
+    rl_transmit_on(core, packet, interface, port, rl_adjacency_vlan(from));
+}
+
+/* Writes an Ethernet header from the interface to `mac`, and queues the frame. */
+void rl_transmit_direct(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
+                        uint64_t mac, uint16_t type);

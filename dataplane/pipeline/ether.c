@@ -1,0 +1,45 @@
+#include "pipeline/ether.h"
+
+#include "pipeline/validate.h"
+
+#define MAX_802_3_LENGTH 1500
+#define ETHER_TYPE_JUMBO_LLC 0x8870
+#define LLC_ISO 0xfefe
+
+static bool is_isis(const uint8_t *frame)
+{
+    const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
+
+    return (type <= MAX_802_3_LENGTH || type == ETHER_TYPE_JUMBO_LLC) &&
+           rl_load16(frame + RL_ETHER_SIZE) == LLC_ISO;
+}
+
+/* RFC 1812 5.3.4: what arrives as a link-layer broadcast or multicast is never forwarded. */
+static void group_ip(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
+                     enum rl_family family)
+{
+    if (!rl_validate_carefully(core, packet, family, &interface->origin))
+        return;
+
+    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(rl_packet_ip(packet), family));
+
+    if (rl_interface_has_broadcast(interface, &dst) || rl_interface_has(interface, &dst))
+        rl_punt_local(core, packet, interface->origin.iif);
+    else
+        rl_drop(core, packet, RL_DROP_MULTICAST);
+}
+
+void rl_ether_other(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface)
+{
+    const uint8_t *frame = rl_packet_data(packet);
+    const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
+
+    if (!(frame[0] & RTE_ETHER_GROUP_ADDR) && rl_load_mac(frame) != interface->mac)
+        rl_drop(core, packet, RL_DROP_OTHER_HOST);
+    else if (type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6)
+        group_ip(core, packet, interface, type == RTE_ETHER_TYPE_IPV4 ? RL_IP4 : RL_IP6);
+    else if (type == RTE_ETHER_TYPE_ARP || is_isis(frame))
+        rl_punt_local(core, packet, interface->origin.iif);
+    else
+        rl_drop(core, packet, RL_DROP_UNKNOWN_ETHERTYPE);
+}

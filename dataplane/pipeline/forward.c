@@ -1,0 +1,55 @@
+#include "pipeline/forward.h"
+
+#include "pipeline/ether.h"
+#include "pipeline/output.h"
+#include "pipeline/route.h"
+#include "pipeline/source.h"
+#include "pipeline/validate.h"
+
+RL_INLINE void forward_family(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    if (!vector->count)
+        return;
+    rl_validate_stage(core, vector, family);
+    rl_route_stage(core, vector, family, false);
+    if (unlikely(vector->suspects))
+        rl_source_stage(core, vector, family);
+    rl_output_stage(core, vector, family);
+}
+
+RL_INLINE void forward(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count)
+{
+    struct rl_vector vectors[RL_FAMILIES];
+
+    core->counters.processed += count;
+    rl_ether_stage(core, port, packets, count, vectors);
+    forward_family(core, &vectors[RL_IP4], RL_IP4);
+    forward_family(core, &vectors[RL_IP6], RL_IP6);
+}
+
+void rl_forward_sse4(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count)
+{
+    forward(core, port, packets, count);
+}
+
+__attribute__((target("avx2,bmi,bmi2,movbe"))) void rl_forward_avx2(struct rl_core *core, uint16_t port,
+                                                                    struct rte_mbuf **packets, unsigned count)
+{
+    forward(core, port, packets, count);
+}
+
+/* Every CPU that has these two has the other two. */
+bool rl_cpu_has_avx2(void)
+{
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+}
+
+void rl_forward_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
+                    const struct rl_origin *origin)
+{
+    struct rl_vector vector;
+
+    vector.count = 1;
+    rl_vector_put(&vector, 0, packet, rl_packet_ip(packet), origin);
+    forward_family(core, &vector, family);
+}

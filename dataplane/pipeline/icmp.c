@@ -1,0 +1,252 @@
+#include "pipeline/icmp.h"
+
+#include "pipeline/output.h"
+#include "pipeline/route.h"
+
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
+
+#define DEFAULT_TTL 64
+#define ERROR_BURST 50
+#define INTERNETWORK_CONTROL 0xc0 /* RFC 1812 4.3.2.5 */
+
+static const struct {
+    uint8_t type, code;
+} errors[RL_DROP_COUNT][RL_FAMILIES] = {
+    [RL_DROP_NO_ROUTE] = {{ICMP_DEST_UNREACH, ICMP_NET_UNREACH},
+                          {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_NOROUTE}},
+    [RL_DROP_UNREACHABLE_RULE] = {{ICMP_DEST_UNREACH, ICMP_NET_UNREACH},
+                                  {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_NOROUTE}},
+    [RL_DROP_UNREACHABLE_ROUTE] = {{ICMP_DEST_UNREACH, ICMP_HOST_UNREACH},
+                                   {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_NOROUTE}},
+    [RL_DROP_PROHIBIT_RULE] = {{ICMP_DEST_UNREACH, ICMP_PKT_FILTERED},
+                               {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_ADMIN}},
+    [RL_DROP_PROHIBIT_ROUTE] = {{ICMP_DEST_UNREACH, ICMP_PKT_FILTERED},
+                                {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_ADMIN}},
+    [RL_DROP_NEIGHBOUR_FAILED] = {{ICMP_DEST_UNREACH, ICMP_HOST_UNREACH},
+                                  {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_ADDR}},
+    [RL_DROP_PORT_CLOSED] = {{ICMP_DEST_UNREACH, ICMP_PORT_UNREACH},
+                             {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_NOPORT}},
+    [RL_DROP_TTL_EXPIRED] = {{ICMP_TIME_EXCEEDED, ICMP_EXC_TTL},
+                             {ICMP6_TIME_EXCEEDED, ICMP6_TIME_EXCEED_TRANSIT}},
+    [RL_DROP_TOO_BIG] = {{ICMP_DEST_UNREACH, ICMP_FRAG_NEEDED}, {ICMP6_PACKET_TOO_BIG, 0}},
+    [RL_DROP_BAD_OPTION][RL_IP4] = {ICMP_PARAMETERPROB, 0},
+    [RL_DROP_BEYOND_SCOPE][RL_IP6] = {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_BEYONDSCOPE},
+};
+
+/* RFC 1812 4.3.2.3 and RFC 4443 2.4 (c). */
+static const unsigned longest_error[RL_FAMILIES] = {576, 1280};
+
+static bool is_error_type(enum rl_family family, uint8_t type)
+{
+    if (family == RL_IP6)
+        return !(type & ICMP6_INFOMSG_MASK);
+    return type > NR_ICMP_TYPES || !(type == ICMP_ECHOREPLY || type == ICMP_ECHO || type >= ICMP_TIMESTAMP);
+}
+
+/* RFC 1812 4.3.2.7 and RFC 4443 2.4 (e). */
+static bool deserves_error(const struct rte_mbuf *packet)
+{
+    const uint8_t *ip = rl_packet_ip(packet);
+    const enum rl_family family = rl_ip_family(ip);
+    const struct rl_transport transport = rl_ip_transport(ip, family);
+    const struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
+    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+
+    if (rl_packet_data(packet)[0] & RTE_ETHER_GROUP_ADDR || rl_addr_is_multicast(&dst) ||
+        rl_addr_is_broadcast(&dst) || rl_addr_is_unspecified(&src))
+        return false;
+    if (transport.later_fragment)
+        return family == RL_IP6;
+    if (transport.protocol != rl_icmp_protocol(family))
+        return true;
+    return transport.offset < rl_ip_length(ip, family) && !is_error_type(family, ip[transport.offset]);
+}
+
+/* A token bucket in one word, so that the cores share it without a lock, and a flood only reads it. */
+static bool within_rate(struct rl_plane *plane, uint64_t now)
+{
+    uint64_t paid = rl_acquire(plane->errors_paid_until);
+
+    if (plane->error_interval == RL_NEVER)
+        return false;
+    do {
+        if (paid >= now + ERROR_BURST * plane->error_interval)
+            return false;
+    } while (!__atomic_compare_exchange_n(&plane->errors_paid_until, &paid,
+                                          RTE_MAX(paid, now) + plane->error_interval, false, __ATOMIC_RELAXED,
+                                          __ATOMIC_RELAXED));
+    return true;
+}
+
+void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum rl_drop reason,
+               uint32_t detail)
+{
+    const enum rl_family family = rl_ip_family(rl_packet_ip(packet));
+    const bool due = errors[reason][family].type && iif != RL_LOOPBACK && deserves_error(packet);
+
+    if (core->trace) {
+        core->trace->has_icmp = due;
+        core->trace->icmp_type = errors[reason][family].type;
+        core->trace->icmp_code = errors[reason][family].code;
+    }
+    if (!due || core->trace || !within_rate(core->plane, core->now)) {
+        rl_drop(core, packet, reason);
+        return;
+    }
+    core->counters.drops[reason]++;
+    *rl_packet_notes(packet) = (struct rl_notes){.iif = iif, .reason = reason, .detail = detail};
+    rl_punt(core, packet, RL_PUNT_ERROR);
+}
+
+struct rte_mbuf *rl_icmp_create(struct rl_core *core, struct rl_ip_fields fields)
+{
+    const enum rl_family family = fields.dst.family;
+    struct rte_mbuf *packet =
+        rl_packet_create(RL_ETHER_SIZE + rl_ip_base_size(family) + fields.payload_length);
+
+    if (!packet) {
+        core->counters.drops[RL_DROP_NO_BUFFER]++;
+        return NULL;
+    }
+    fields.protocol = rl_icmp_protocol(family);
+    fields.id = core->plane->next_ip_id++;
+    memset(rl_packet_data(packet), 0, packet->data_len);
+    rl_ip_write(rl_packet_ip(packet), &fields);
+    return packet;
+}
+
+uint16_t rl_icmp_checksum(const uint8_t *ip, unsigned offset)
+{
+    const enum rl_family family = rl_ip_family(ip);
+    const unsigned length = rl_ip_length(ip, family) - offset;
+
+    return rl_checksum(ip + offset, length,
+                       family == RL_IP6 ? rl_ip_pseudo_sum(ip, IPPROTO_ICMPV6, length) : 0);
+}
+
+void rl_icmp_set_checksum(uint8_t *ip)
+{
+    const unsigned offset = rl_ip_base_size(rl_ip_family(ip));
+
+    rl_store16(ip + offset + RL_ICMP_CHECKSUM, 0);
+    rl_store16(ip + offset + RL_ICMP_CHECKSUM, rl_icmp_checksum(ip, offset));
+}
+
+/* The route's preferred source, or else the outgoing interface's address towards the next hop. */
+static struct rl_addr choose_source(struct rl_state *state, uint32_t leaf,
+                                    const struct rl_adjacency *adjacency, const struct rl_addr *dst)
+{
+    const struct rl_interface *interface = rl_interface_get(&state->interfaces, adjacency->interface);
+    const bool by_gateway = adjacency->kind == RL_ADJACENCY_NEIGHBOUR &&
+                            adjacency->addr.family == dst->family && !rl_addr_is_link_local(&adjacency->addr);
+    const struct rl_addr *own =
+        interface ? rl_interfaces_source(&state->interfaces, interface, by_gateway ? &adjacency->addr : dst)
+                  : NULL;
+    struct rl_addr source = {.family = dst->family};
+
+    pthread_mutex_lock(&state->nexthops.lock);
+    const struct rl_group *group = state->nexthops.groups[rl_leaf_value(leaf)];
+
+    if (group && group->source.family == dst->family)
+        source = group->source;
+    pthread_mutex_unlock(&state->nexthops.lock);
+    return own && rl_addr_is_unspecified(&source) ? *own : source;
+}
+
+/*
+ * Sends an answer to something that `interface` received. It walks the rules as the router's own packets
+ * do, in that interface's VRF. If its source is unspecified, the route supplies one.
+ */
+static void send_answer(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface)
+{
+    struct rl_state *state = &core->plane->state;
+    uint8_t *ip = rl_packet_ip(packet);
+    const enum rl_family family = rl_ip_family(ip);
+    const struct rl_origin origin = {.table = interface->origin.table, .vrf = interface->origin.vrf};
+    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+    struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
+    struct rl_adjacency link = {.kind = RL_ADJACENCY_CONNECTED, .interface = interface->origin.iif};
+    struct rl_adjacency *adjacency = &link;
+    uint32_t leaf = RL_GROUP_MISS;
+
+    if (!rl_addr_is_link_local(&dst) && !rl_addr_is_link_local(&src)) {
+        leaf = rl_route_one(core, ip, &origin, false);
+        adjacency = rl_choose_adjacency(core->plane, leaf, ip, family);
+    }
+    if (rl_addr_is_unspecified(&src))
+        src = choose_source(state, leaf, adjacency, &dst);
+
+    /* No way back, or nothing to say it from. What it answers has been counted already. */
+    if (adjacency->kind >= RL_ADJACENCY_LOCAL || rl_addr_is_unspecified(&src)) {
+        rte_pktmbuf_free(packet);
+        return;
+    }
+    memcpy((uint8_t *)rl_ip_src(ip, family), src.bytes, rl_addr_size(family));
+    if (family == RL_IP4)
+        rl_ip4_set_checksum(ip);
+    rl_icmp_set_checksum(ip);
+    rl_output(core, packet, RL_LOOPBACK, adjacency);
+}
+
+/* An answer to `request`, with `length` bytes of ICMP to fill. */
+static struct rte_mbuf *create_answer(struct rl_core *core, const uint8_t *request, bool from_its_destination,
+                                      unsigned length, uint8_t dsfield)
+{
+    const enum rl_family family = rl_ip_family(request);
+
+    return rl_icmp_create(core,
+                          (struct rl_ip_fields){
+                              .src = from_its_destination ? rl_addr_from(family, rl_ip_dst(request, family))
+                                                          : (struct rl_addr){.family = family},
+                              .dst = rl_addr_from(family, rl_ip_src(request, family)),
+                              .payload_length = (uint16_t)length,
+                              .ttl = DEFAULT_TTL,
+                              .dsfield = dsfield,
+                          });
+}
+
+void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
+{
+    const struct rl_notes *notes = rl_packet_notes(packet);
+    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, notes->iif);
+    const uint8_t *ip = rl_packet_ip(packet);
+    const enum rl_family family = rl_ip_family(ip);
+    const unsigned quoted =
+        RTE_MIN(rl_ip_length(ip, family), longest_error[family] - rl_ip_base_size(family) - RL_ICMP_SIZE);
+    const uint8_t dsfield = family == RL_IP4 ? INTERNETWORK_CONTROL | (rl_ip_dsfield(ip, family) & 0x1c) : 0;
+    struct rte_mbuf *error = interface ? create_answer(core, ip, notes->reason == RL_DROP_PORT_CLOSED,
+                                                       RL_ICMP_SIZE + quoted, dsfield)
+                                       : NULL;
+
+    if (error) {
+        uint8_t *icmp = rl_packet_ip(error) + rl_ip_base_size(family);
+
+        icmp[0] = errors[notes->reason][family].type;
+        icmp[1] = errors[notes->reason][family].code;
+        rl_store_be32(icmp + 4, notes->detail);
+        memcpy(icmp + RL_ICMP_SIZE, ip, quoted);
+        send_answer(core, error, interface);
+    }
+    rte_pktmbuf_free(packet);
+}
+
+void rl_icmp_answer_echo(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
+                         unsigned offset)
+{
+    const uint8_t *ip = rl_packet_ip(packet);
+    const enum rl_family family = rl_ip_family(ip);
+    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+    const unsigned length = rl_ip_length(ip, family) - offset;
+    struct rte_mbuf *reply =
+        create_answer(core, ip, !rl_addr_is_multicast(&dst), length, rl_ip_dsfield(ip, family));
+
+    if (reply) {
+        uint8_t *icmp = rl_packet_ip(reply) + rl_ip_base_size(family);
+
+        memcpy(icmp, ip + offset, length);
+        icmp[0] = family == RL_IP4 ? ICMP_ECHOREPLY : ICMP6_ECHO_REPLY;
+        send_answer(core, reply, interface);
+    }
+    rte_pktmbuf_free(packet);
+}

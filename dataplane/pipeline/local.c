@@ -1,0 +1,132 @@
+#include "pipeline/local.h"
+
+#include "pipeline/icmp.h"
+#include "pipeline/neighbour.h"
+
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
+
+static struct rl_port *twin_of(const struct rl_core *core, const struct rl_interface *interface)
+{
+    return rl_acquire(core->plane->twins[interface->origin.iif]);
+}
+
+/* Counts it as the router's, and gives it to `twin` if that is not NULL. */
+static void deliver(struct rl_core *core, struct rte_mbuf *packet, struct rl_port *twin)
+{
+    if (!twin) {
+        rte_pktmbuf_free(packet);
+    } else if (!twin->driver->transmit(twin, 0, &packet, 1)) {
+        rl_drop(core, packet, RL_DROP_TWIN_FULL);
+        return;
+    }
+    core->counters.delivered++;
+}
+
+/* Only we answer requests. The kernel resolves its own neighbours from copies of the answers. */
+static void conclude(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
+                     enum rl_drop reason, bool for_twin)
+{
+    if (reason)
+        rl_drop(core, packet, reason);
+    else
+        deliver(core, packet, for_twin ? twin_of(core, interface) : NULL);
+}
+
+/* As Linux does by default, IPv4 answers no group's echo, and IPv6 only that of all nodes or routers. */
+static bool is_echo_for_us(const struct rl_interface *interface, const struct rl_addr *dst)
+{
+    if (dst->family == RL_IP6 && rl_addr_is_multicast(dst))
+        return rl_load_be64(dst->bytes + 8) == 1 || rl_load_be64(dst->bytes + 8) == 2;
+    return !rl_addr_is_multicast(dst) && !rl_addr_is_broadcast(dst) &&
+           !rl_interface_has_broadcast(interface, dst);
+}
+
+/* Returns whether it took the packet over. */
+static bool icmp_input(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
+                       unsigned offset)
+{
+    const uint8_t *ip = rl_packet_ip(packet);
+    const enum rl_family family = rl_ip_family(ip);
+    const struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
+    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+    const uint8_t type = ip[offset];
+
+    if (offset + RL_ICMP_SIZE > rl_ip_length(ip, family)) {
+        rl_drop(core, packet, RL_DROP_TRUNCATED);
+    } else if (rl_icmp_checksum(ip, offset)) {
+        rl_drop(core, packet, RL_DROP_BAD_CHECKSUM);
+    } else if (family == RL_IP6 && (type == ND_NEIGHBOR_SOLICIT || type == ND_NEIGHBOR_ADVERT)) {
+        const uint64_t sender = rl_load_mac(rl_packet_data(packet) + RL_ETHER_SOURCE);
+
+        conclude(core, packet, interface, rl_nd_input(core, ip, offset, sender, interface),
+                 type == ND_NEIGHBOR_ADVERT);
+    } else if (type == (family == RL_IP4 ? ICMP_ECHO : ICMP6_ECHO_REQUEST) &&
+               is_echo_for_us(interface, &dst) && !rl_addr_is_unspecified(&src)) {
+        core->counters.delivered++;
+        rl_icmp_answer_echo(core, packet, interface, offset);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static void ip_input(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface)
+{
+    const uint8_t *ip = rl_packet_ip(packet);
+    const enum rl_family family = rl_ip_family(ip);
+    const struct rl_transport transport = rl_ip_transport(ip, family);
+    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+    const bool whole = !transport.fragment;
+    struct rl_port *twin = twin_of(core, interface);
+
+    if (whole && transport.protocol == rl_icmp_protocol(family) &&
+        icmp_input(core, packet, interface, transport.offset))
+        return;
+    if (twin)
+        deliver(core, packet, twin);
+    else if (whole && (transport.protocol == IPPROTO_UDP || transport.protocol == IPPROTO_TCP) &&
+             !rl_interface_has_broadcast(interface, &dst))
+        rl_reject(core, packet, interface->origin.iif, RL_DROP_PORT_CLOSED, 0);
+    else
+        rl_drop(core, packet, RL_DROP_NO_LISTENER);
+}
+
+void rl_local_input(struct rl_core *core, struct rte_mbuf *packet)
+{
+    const struct rl_interface *interface =
+        rl_interface_get(&core->plane->state.interfaces, rl_packet_notes(packet)->iif);
+    const uint16_t type = rl_load_be16(rl_packet_data(packet) + RL_ETHER_TYPE);
+    bool for_twin = false;
+
+    if (!interface || interface->port == RL_NO_PORT) {
+        rl_drop(core, packet, RL_DROP_NO_INTERFACE);
+    } else if (type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6) {
+        ip_input(core, packet, interface);
+    } else if (type == RTE_ETHER_TYPE_ARP) {
+        const enum rl_drop reason = rl_arp_input(core, packet, interface, &for_twin);
+
+        conclude(core, packet, interface, reason, for_twin);
+    } else {
+        conclude(core, packet, interface, twin_of(core, interface) ? RL_DROP_NONE : RL_DROP_NO_LISTENER,
+                 true);
+    }
+}
+
+unsigned rl_local_output(struct rl_core *core, uint16_t id)
+{
+    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, id);
+    struct rl_port *twin = rl_acquire(core->plane->twins[id]);
+    struct rte_mbuf *packets[RL_BURST];
+    const unsigned count = twin ? twin->driver->receive(twin, 0, packets, RL_BURST) : 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        if (!interface || interface->port == RL_NO_PORT)
+            rl_drop(core, packets[i], RL_DROP_NO_INTERFACE);
+        else if (!interface->up)
+            rl_drop(core, packets[i], RL_DROP_INTERFACE_DOWN);
+        else
+            rl_transmit_on(core, packets[i], id, interface->port, interface->vlan);
+    }
+    return count;
+}

@@ -1,0 +1,10 @@
+/* Traffic for the router itself. We answer ARP, ND and echo; the rest is the kernel twin's. */
+#pragma once
+
+#include "pipeline/core.h"
+
+/* Takes over a packet that was punted as local. */
+void rl_local_input(struct rl_core *core, struct rte_mbuf *packet);
+
+/* Sends a burst of what the interface's twin has said out of its port. Returns how many frames it read. */
+unsigned rl_local_output(struct rl_core *core, uint16_t interface);

@@ -1,0 +1,59 @@
+#include "pipeline/service.h"
+
+#include "pipeline/icmp.h"
+#include "pipeline/local.h"
+#include "pipeline/neighbour.h"
+
+static void (*const handlers[RL_PUNT_CLASSES])(struct rl_core *, struct rte_mbuf *) = {
+    [RL_PUNT_LOCAL] = rl_local_input,
+    [RL_PUNT_UNRESOLVED] = rl_neighbour_hold,
+    [RL_PUNT_ERROR] = rl_icmp_send_error,
+};
+
+unsigned rl_service_step(struct rl_core *core)
+{
+    struct rte_mbuf *packets[RL_BURST];
+    unsigned handled = 0;
+
+    rl_neighbours_tick(core);
+    for (unsigned class = 0; class < RL_PUNT_CLASSES; class ++) {
+        const unsigned count = rl_ring_take(core->plane->punts[class], packets, RL_BURST);
+
+        for (unsigned i = 0; i < count; i++)
+            handlers[class](core, packets[i]);
+        handled += count;
+    }
+    handled += core->busy_count;
+    rl_core_flush(core);
+    return handled;
+}
+
+bool rl_service_check_links(struct rl_core *core, bool twins)
+{
+    struct rl_plane *plane = core->plane;
+    struct rl_interfaces *interfaces = &plane->state.interfaces;
+    bool changed = false;
+
+    for (unsigned number = 0, limit = rl_acquire(plane->port_limit); number < limit; number++) {
+        struct rl_port *port = rl_acquire(plane->ports[number]);
+        const bool carrier = port && port->driver->has_carrier(port);
+
+        /* A port that is out of use only while its MTU changes keeps its carrier. */
+        if (port && carrier != rl_acquire(interfaces->carriers[number])) {
+            rl_publish(interfaces->carriers[number], carrier);
+            changed = true;
+        }
+    }
+    if (changed) {
+        pthread_mutex_lock(&plane->state.nexthops.lock);
+        rl_nexthops_refresh(&plane->state.nexthops);
+        pthread_mutex_unlock(&plane->state.nexthops.lock);
+    }
+    for (unsigned id = 0, limit = rl_acquire(interfaces->limit); (changed || twins) && id < limit; id++) {
+        struct rl_port *twin = rl_acquire(plane->twins[id]);
+
+        if (twin)
+            rl_tap_set_carrier(twin, rl_interface_is_running(interfaces, id));
+    }
+    return changed;
+}

@@ -1,0 +1,18 @@
+/* The service thread's step: carrier, punted packets, and the neighbours' timers. */
+#pragma once
+
+#include "pipeline/core.h"
+
+/* For both, the caller is online as reader `core->index`. */
+
+/* Returns how many packets it handled. */
+unsigned rl_service_step(struct rl_core *core);
+
+/* Reads the ports' carriers, and returns whether any has changed. With `twins` it tells those in any case. */
+bool rl_service_check_links(struct rl_core *core, bool twins);
+
+/* When rl_service_step() next has something to do, if no packet comes first. */
+static inline uint64_t rl_service_deadline(const struct rl_plane *plane)
+{
+    return rl_acquire(plane->state.nexthops.adjacencies.deadline);
+}

@@ -1,0 +1,16 @@
+/* A worker's step: receive, hand off, forward, transmit. */
+#pragma once
+
+#include "pipeline/core.h"
+
+/* Returns how many packets it handled. The caller is online as reader `core->index`. */
+unsigned rl_worker_step(struct rl_core *core);
+
+/* The worker's receive queue on a port, if it is below the port's number of queues. */
+static inline unsigned rl_worker_queue(const struct rl_core *core, unsigned port)
+{
+    const unsigned workers = core->plane->worker_count;
+
+    /* Rotated by port, so that one-queue ports do not all fall to the first worker. */
+    return workers == 1 ? 0 : (core->index + port) % workers;
+}

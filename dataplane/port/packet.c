@@ -1,0 +1,207 @@
+/*
+ * A packet socket on a kernel interface.
+ *
+ * DPDK has a driver for this, but it cannot learn of a frame's unfinished offloads, so TCP from an
+ * ordinary veth peer does not get through it. It also cuts long frames short, reassembles fragments,
+ * and hides its descriptor.
+ */
+#include "base/headers.h"
+#include "base/memory.h"
+#include "port/netdev.h"
+#include "port/offload.h"
+
+#include <errno.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define MESSAGES 16
+#define SUPERFRAME_SIZE (65536 + 256)
+#define SOCKET_BUFFER (8 << 20)
+
+struct message {
+    struct rl_superframe super;
+    struct iovec parts[2];
+    union {
+        char bytes[CMSG_SPACE(sizeof(struct tpacket_auxdata))];
+        size_t alignment;
+    } control;
+    uint8_t data[SUPERFRAME_SIZE];
+};
+
+struct packet_port {
+    struct rl_port port;
+    struct rl_netdev netdev;
+    unsigned next, count; /* the messages that have been read but not yet handed on */
+    struct mmsghdr headers[MESSAGES];
+    struct message messages[MESSAGES];
+};
+
+static struct packet_port *packet_port_of(struct rl_port *port)
+{
+    return container_of(port, struct packet_port, port);
+}
+
+static void read_messages(struct packet_port *self)
+{
+    for (unsigned i = 0; i < MESSAGES; i++) {
+        struct message *message = &self->messages[i];
+
+        message->parts[0] = (struct iovec){&message->super.offloads, sizeof(message->super.offloads)};
+        message->parts[1] = (struct iovec){message->data, sizeof(message->data)};
+        self->headers[i].msg_hdr = (struct msghdr){.msg_iov = message->parts,
+                                                   .msg_iovlen = RTE_DIM(message->parts),
+                                                   .msg_control = &message->control,
+                                                   .msg_controllen = sizeof(message->control)};
+    }
+    const int count = recvmmsg(self->port.descriptor, self->headers, MESSAGES, MSG_DONTWAIT, NULL);
+
+    /* The kernel discards a super-frame of a kind that it cannot describe to us. */
+    if (count < 0 && errno == EINVAL)
+        rl_port_count_drops(&self->port, RL_DROP_RX_OFFLOAD, 1);
+    self->next = 0;
+    self->count = RTE_MAX(count, 0);
+    for (unsigned i = 0; i < self->count; i++) {
+        struct message *message = &self->messages[i];
+
+        message->super.data = message->data;
+        message->super.length = self->headers[i].msg_len - sizeof(message->super.offloads);
+        message->super.done = 0;
+    }
+}
+
+/* The kernel has taken the frame's outer VLAN tag off, and reports it on the side. */
+static void restore_vlan(struct rte_mbuf *packet, const struct msghdr *header)
+{
+    const struct cmsghdr *control = CMSG_FIRSTHDR(header);
+    struct tpacket_auxdata details;
+
+    if (!control || packet->data_len < RL_ETHER_SIZE)
+        return;
+    memcpy(&details, CMSG_DATA(control), sizeof(details));
+    if (details.tp_status & TP_STATUS_VLAN_VALID)
+        rl_packet_push_vlan(packet, details.tp_vlan_tpid, details.tp_vlan_tci);
+}
+
+static unsigned packet_receive(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
+                               unsigned count)
+{
+    struct packet_port *self = packet_port_of(port);
+    unsigned received = 0;
+
+    if (self->next == self->count)
+        read_messages(self);
+    while (received < count && self->next < self->count) {
+        struct rl_superframe *super = &self->messages[self->next].super;
+        const enum rl_drop failure = rl_superframe_next(super, &packets[received]);
+
+        if (failure)
+            rl_port_count_drops(port, failure, 1);
+        else
+            restore_vlan(packets[received++], &self->headers[self->next].msg_hdr);
+        self->next += super->length == 0;
+    }
+    return received;
+}
+
+static unsigned packet_transmit(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
+                                unsigned count)
+{
+    struct virtio_net_hdr no_offloads = {0};
+    struct mmsghdr headers[RL_BURST];
+    struct iovec parts[RL_BURST][2];
+
+    for (unsigned i = 0; i < count; i++) {
+        parts[i][0] = (struct iovec){&no_offloads, sizeof(no_offloads)};
+        parts[i][1] = (struct iovec){rl_packet_data(packets[i]), packets[i]->data_len};
+        headers[i].msg_hdr = (struct msghdr){.msg_iov = parts[i], .msg_iovlen = RTE_DIM(parts[i])};
+    }
+    const int sent = sendmmsg(port->descriptor, headers, count, MSG_DONTWAIT);
+
+    if (sent <= 0)
+        return 0;
+    rte_pktmbuf_free_bulk(packets, sent);
+    return sent;
+}
+
+static bool packet_has_carrier(struct rl_port *port)
+{
+    return rl_netdev_is_running(&packet_port_of(port)->netdev);
+}
+
+static int packet_set_mtu(struct rl_port *port, uint16_t mtu)
+{
+    return rl_netdev_check_mtu(&packet_port_of(port)->netdev, mtu);
+}
+
+static void packet_update_drops(struct rl_port *port)
+{
+    struct tpacket_stats since_last_read;
+    socklen_t size = sizeof(since_last_read);
+
+    if (getsockopt(port->descriptor, SOL_PACKET, PACKET_STATISTICS, &since_last_read, &size) == 0)
+        rl_port_count_drops(port, RL_DROP_RX_OVERRUN, since_last_read.tp_drops);
+}
+
+static void packet_close(struct rl_port *port)
+{
+    if (port->descriptor >= 0)
+        close(port->descriptor);
+    rl_netdev_release(&packet_port_of(port)->netdev);
+    free(packet_port_of(port));
+}
+
+static const struct rl_port_driver packet_driver = {
+    .receive = packet_receive,
+    .transmit = packet_transmit,
+    .has_carrier = packet_has_carrier,
+    .close = packet_close,
+    .set_mtu = packet_set_mtu,
+    .update_drops = packet_update_drops,
+};
+
+static int open_socket(struct packet_port *self)
+{
+    static const int options[] = {PACKET_VNET_HDR, PACKET_AUXDATA, PACKET_QDISC_BYPASS,
+                                  PACKET_IGNORE_OUTGOING};
+    const struct packet_mreq promiscuous = {.mr_ifindex = self->netdev.index, .mr_type = PACKET_MR_PROMISC};
+    const struct sockaddr_ll address = {.sll_family = AF_PACKET,
+                                        .sll_protocol = rte_cpu_to_be_16(ETH_P_ALL),
+                                        .sll_ifindex = self->netdev.index};
+    const int on = 1;
+    const int buffer = SOCKET_BUFFER;
+    const int descriptor = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+
+    self->port.descriptor = descriptor;
+    if (descriptor < 0)
+        return -1;
+    for (unsigned i = 0; i < RTE_DIM(options); i++)
+        if (setsockopt(descriptor, SOL_PACKET, options[i], &on, sizeof(on)))
+            return -1;
+    /* Only the real root may pass the system's limit; in a container, take what there is. */
+    if (setsockopt(descriptor, SOL_SOCKET, SO_RCVBUFFORCE, &buffer, sizeof(buffer)))
+        setsockopt(descriptor, SOL_SOCKET, SO_RCVBUF, &buffer, sizeof(buffer));
+    if (setsockopt(descriptor, SOL_SOCKET, SO_SNDBUFFORCE, &buffer, sizeof(buffer)))
+        setsockopt(descriptor, SOL_SOCKET, SO_SNDBUF, &buffer, sizeof(buffer));
+    return setsockopt(descriptor, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &promiscuous, sizeof(promiscuous)) ||
+           bind(descriptor, (const struct sockaddr *)&address, sizeof(address));
+}
+
+struct rl_port *rl_port_open_packet(const char *interface, unsigned workers)
+{
+    struct packet_port *self = rl_allocate(sizeof(*self), "a port");
+
+    if (!self)
+        return NULL;
+    /* Sending keeps no state, so every worker may use the one socket as a queue of its own. */
+    self->port = (struct rl_port){&packet_driver, .rx_queues = 1, .tx_queues = workers, .descriptor = -1};
+    if (rl_netdev_open(&self->netdev, interface, &self->port) ||
+        (open_socket(self) && rl_netdev_fail("open a packet socket on", interface)) ||
+        rl_netdev_silence(&self->netdev, interface)) {
+        packet_close(&self->port);
+        return NULL;
+    }
+    return &self->port;
+}

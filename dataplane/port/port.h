@@ -1,0 +1,69 @@
+/* A port moves frames. Each of its queues is used by one thread at a time. */
+#pragma once
+
+#include "base/common.h"
+#include "base/drop.h"
+
+#define RL_NO_DESCRIPTOR (-1)
+
+struct rte_mbuf;
+
+struct rl_port {
+    const struct rl_port_driver *driver;
+    uint16_t rx_queues, tx_queues;
+    int descriptor; /* readable when frames are waiting, if the port has such a thing */
+    bool gone;      /* the device has been deleted, so its descriptor is not worth waiting on */
+    uint16_t mtu;   /* the device's when it was opened */
+    uint8_t mac[6]; /* all zero if the device has none of its own */
+    uint64_t drops[RL_DROP_COUNT]; /* of frames that never reached the router */
+};
+
+struct rl_port_driver {
+    unsigned (*receive)(struct rl_port *port, unsigned queue, struct rte_mbuf **packets, unsigned count);
+    /* Returns how many of the first packets it took. The rest are still the caller's. */
+    unsigned (*transmit)(struct rl_port *port, unsigned queue, struct rte_mbuf **packets, unsigned count);
+    bool (*has_carrier)(struct rl_port *port);
+    void (*close)(struct rl_port *port);
+
+    /* These may be NULL. */
+    int (*set_mtu)(struct rl_port *port, uint16_t mtu); /* while no queue is in use */
+    void (*update_drops)(struct rl_port *port);
+};
+
+/* A DPDK device, by its device arguments. It gets a queue for each worker if it has that many. */
+struct rl_port *rl_port_open_device(const char *arguments, unsigned workers);
+
+/* The same for DPDK's AF_XDP driver on a kernel interface, whose own stack is silenced. */
+struct rl_port *rl_port_open_xdp(const char *interface);
+
+/* A packet socket on a kernel interface, whose own stack is silenced. */
+struct rl_port *rl_port_open_packet(const char *interface, unsigned workers);
+
+/* A new TAP device, whose kernel side is the far end of the link. */
+struct rl_port *rl_port_open_tap(const char *name, unsigned workers);
+
+/* A TAP that is open already. The port has its own copy of the descriptor. */
+struct rl_port *rl_port_adopt_tap(int descriptor);
+void rl_tap_set_carrier(struct rl_port *tap, bool carrier);
+
+/* Two ports joined by rings. Both have carrier while the wire is up and neither is closed. */
+struct rl_wire;
+struct rl_wire *rl_wire_create(void);
+struct rl_port *rl_wire_open_end(struct rl_wire *wire, unsigned end);
+void rl_wire_set_up(struct rl_wire *wire, bool up);
+void rl_wire_release(struct rl_wire *wire);
+
+static inline void rl_port_close(struct rl_port *port)
+{
+    if (port)
+        port->driver->close(port);
+}
+
+static inline void rl_port_count_drops(struct rl_port *port, enum rl_drop reason, uint64_t count)
+{
+    __atomic_fetch_add(&port->drops[reason], count, __ATOMIC_RELAXED);
+}
+
+/* One frame at a time, on queue 0, for a port that no router has. The second returns the length, or 0. */
+bool rl_port_send_frame(struct rl_port *port, const void *frame, size_t length);
+size_t rl_port_receive_frame(struct rl_port *port, void *frame, size_t room);

@@ -1,0 +1,44 @@
+/* The router's insides, shared by the files of runtime/. */
+#pragma once
+
+#include "pipeline/core.h"
+#include "runtime/router.h"
+
+#include <pthread.h>
+
+struct rl_thread {
+    pthread_t id;
+    bool started;
+};
+
+struct rl_router {
+    struct rl_plane plane;
+    pthread_mutex_t writer;
+    struct rl_core *tracer;
+    uint64_t closed_port_drops[RL_DROP_COUNT];
+
+    int twin_poll; /* an epoll of the twins, by interface */
+    unsigned twin_count;
+    int link_events;   /* for the control plane */
+    bool links_unsure; /* asks the service thread to read the carriers, and to tell the twins */
+
+    bool stopping;
+    int kernel_links; /* a netlink socket that hears of any link's change */
+    int unsettled;    /* an eventfd by which the service thread calls the settler */
+    struct rl_thread workers[RL_MAX_WORKERS], service, settler;
+};
+
+int rl_threads_start(struct rl_router *router, const int *cpus);
+void rl_threads_stop(struct rl_router *router);
+
+/* The service core's work for one moment, twins included. Returns how many packets it handled. */
+unsigned rl_router_serve(struct rl_router *router);
+
+/* Lets routes follow a change of carrier, and then tells the control plane. It takes the writer's lock. */
+void rl_router_settle(struct rl_router *router);
+
+/* Has the carriers read, and the twins told, now and not at the next poll. */
+void rl_router_check_links(struct rl_router *router);
+
+/* After a change that sleeping threads must see. */
+void rl_router_wake_all(struct rl_router *router);

@@ -1,0 +1,140 @@
+/* What the writer may read of a router. */
+#include "runtime/internal.h"
+
+#include "pipeline/trace.h"
+
+void rl_router_list_routes(struct rl_router *router, const struct rl_route_filter *filter,
+                           void (*visitor)(void *context, const struct rl_route *route), void *context)
+{
+    rl_routes_list(&router->plane.state.routes, filter, visitor, context);
+}
+
+void rl_router_list_neighbours(struct rl_router *router,
+                               void (*visitor)(void *context, const struct rl_neighbour *neighbour),
+                               void *context)
+{
+    struct rl_nexthops *nexthops = &router->plane.state.nexthops;
+
+    pthread_mutex_lock(&nexthops->lock);
+    RL_FOREACH_NEIGHBOUR(adjacency, &nexthops->adjacencies) {
+        const struct rl_neighbour neighbour = rl_adjacency_describe(adjacency);
+
+        if (neighbour.state != RL_NEIGHBOUR_NONE)
+            visitor(context, &neighbour);
+    }
+    pthread_mutex_unlock(&nexthops->lock);
+}
+
+void rl_router_list_tables(struct rl_router *router,
+                           void (*visitor)(void *context, const struct rl_table_status *status),
+                           void *context)
+{
+    const struct rl_tables *tables = &router->plane.state.routes.tables;
+
+    for (unsigned i = 0; i < tables->count; i++) {
+        const struct rl_table *table = tables->all[i];
+
+        RL_FOREACH_FAMILY(family)
+            visitor(context,
+                    &(struct rl_table_status){table->id, family, table->fibs[family]->engine->name,
+                                              table->ribs[family].count, rl_fib_bytes(table->fibs[family])});
+    }
+}
+
+bool rl_router_lookup(struct rl_router *router, uint32_t id, const struct rl_addr *addr,
+                      struct rl_route *route)
+{
+    const struct rl_routes *routes = &router->plane.state.routes;
+    const struct rl_table *table = rl_table_find(&routes->tables, id);
+
+    return table &&
+           rl_routes_explain(routes, table, addr, rl_fib_lookup_one(table->fibs[addr->family], addr), route);
+}
+
+int rl_router_trace(struct rl_router *router, struct rl_trace *trace, const uint8_t *frame, size_t length)
+{
+    return rl_trace_run(router->tracer, trace, frame, length);
+}
+
+bool rl_router_is_running(struct rl_router *router, uint16_t interface)
+{
+    return rl_interface_is_running(&router->plane.state.interfaces, interface);
+}
+
+struct rl_port *rl_router_port(struct rl_router *router, uint16_t number)
+{
+    return router->plane.ports[number];
+}
+
+/* Each counter has one writer and is a single aligned word, so a reader sees some recent value of it. */
+static const struct rl_core *core_at(const struct rl_plane *plane, unsigned index)
+{
+    if (index < plane->worker_count)
+        return plane->workers[index];
+    return index == plane->worker_count ? plane->service : NULL;
+}
+
+static void add_drops(struct rl_counters *total, const uint64_t *drops)
+{
+    for (unsigned reason = 0; reason < RL_DROP_COUNT; reason++)
+        total->drops[reason] += rl_acquire(drops[reason]);
+}
+
+static void add_tally(struct rl_tally *total, const struct rl_tally *tally)
+{
+    rl_tally_add(total, rl_acquire(tally->packets), rl_acquire(tally->bytes));
+}
+
+struct rl_counters rl_router_counters(struct rl_router *router)
+{
+    const struct rl_plane *plane = &router->plane;
+    struct rl_counters total = {0};
+    const struct rl_core *core;
+
+    for (unsigned index = 0; (core = core_at(plane, index)); index++) {
+        total.processed += rl_acquire(core->counters.processed);
+        total.forwarded += rl_acquire(core->counters.forwarded);
+        total.delivered += rl_acquire(core->counters.delivered);
+        add_drops(&total, core->counters.drops);
+    }
+    for (unsigned number = 0; number < plane->port_limit; number++) {
+        struct rl_port *port = plane->ports[number];
+
+        if (port && port->driver->update_drops)
+            port->driver->update_drops(port);
+        if (port)
+            add_drops(&total, port->drops);
+    }
+    for (unsigned id = 0; id < plane->state.interfaces.limit; id++)
+        if (plane->twins[id])
+            add_drops(&total, plane->twins[id]->drops);
+    add_drops(&total, router->closed_port_drops);
+    return total;
+}
+
+uint64_t rl_router_worker_packets(struct rl_router *router, unsigned worker)
+{
+    return rl_acquire(router->plane.workers[worker]->counters.processed);
+}
+
+struct rl_interface_counters rl_router_interface_counters(struct rl_router *router, uint16_t interface)
+{
+    struct rl_interface_counters total = {0};
+    const struct rl_core *core;
+
+    for (unsigned index = 0; (core = core_at(&router->plane, index)); index++) {
+        add_tally(&total.rx, &core->interfaces[interface].rx);
+        add_tally(&total.tx, &core->interfaces[interface].tx);
+    }
+    return total;
+}
+
+struct rl_tally rl_router_rule_counters(struct rl_router *router, uint32_t counter)
+{
+    struct rl_tally total = {0};
+    const struct rl_core *core;
+
+    for (unsigned index = 0; (core = core_at(&router->plane, index)); index++)
+        add_tally(&total, &core->rules[counter]);
+    return total;
+}

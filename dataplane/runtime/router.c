@@ -1,0 +1,191 @@
+/* A router's life, and its step in virtual time. */
+#include "runtime/internal.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "pipeline/forward.h"
+#include "pipeline/local.h"
+#include "pipeline/neighbour.h"
+#include "pipeline/service.h"
+#include "pipeline/worker.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define PUNT_RING_SIZE 2048
+#define TWINS_PER_STEP 16
+
+bool rl_router_can_use_avx2(void)
+{
+    return rl_cpu_has_avx2();
+}
+
+static int plane_init(struct rl_plane *plane, const struct rl_router_settings *settings)
+{
+    plane->worker_count = settings->workers;
+    plane->forward = settings->avx2 ? rl_forward_avx2 : rl_forward_sse4;
+    plane->seed = rl_hash_word(settings->seed, 1);
+    plane->error_interval = settings->errors_per_second ? RL_SECOND / settings->errors_per_second : RL_NEVER;
+    if (rl_state_init(&plane->state, settings->workers + 1, rl_hash_word(settings->seed, 2)))
+        return -ENOMEM;
+    for (unsigned class = 0; class < RL_PUNT_CLASSES; class ++)
+        if (!(plane->punts[class] = rl_ring_create(PUNT_RING_SIZE)))
+            return -ENOMEM;
+    for (unsigned index = 0; index < settings->workers; index++)
+        if (!(plane->workers[index] = rl_core_create(plane, index)))
+            return -ENOMEM;
+    plane->service = rl_core_create(plane, settings->workers);
+    return plane->service ? 0 : -ENOMEM;
+}
+
+static void plane_release(struct rl_plane *plane)
+{
+    if (plane->service)
+        rl_neighbours_release(plane->service);
+    rl_core_destroy(plane->service);
+    for (unsigned index = 0; index < plane->worker_count; index++)
+        rl_core_destroy(plane->workers[index]);
+    for (unsigned class = 0; class < RL_PUNT_CLASSES; class ++)
+        rl_ring_destroy(plane->punts[class]);
+    for (unsigned id = 0; id < plane->state.interfaces.limit; id++)
+        rl_port_close(plane->twins[id]);
+    for (unsigned number = 0; number < plane->port_limit; number++)
+        rl_port_close(plane->ports[number]);
+    rl_state_release(&plane->state);
+}
+
+static int router_init(struct rl_router *router, const struct rl_router_settings *settings)
+{
+    pthread_mutexattr_t recursive;
+
+    pthread_mutexattr_init(&recursive);
+    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&router->writer, &recursive);
+    pthread_mutexattr_destroy(&recursive);
+
+    router->kernel_links = router->unsettled = RL_NO_DESCRIPTOR;
+    router->twin_poll = epoll_create1(EPOLL_CLOEXEC);
+    router->link_events = eventfd(0, EFD_CLOEXEC);
+    if (router->twin_poll < 0 || router->link_events < 0)
+        return rl_fail(ENOSPC, "cannot make a router: %s", strerror(errno));
+    if (plane_init(&router->plane, settings))
+        return -ENOMEM;
+    router->tracer = rl_core_create(&router->plane, settings->workers + 1);
+    if (!router->tracer)
+        return -ENOMEM;
+    return settings->virtual_time ? 0 : rl_threads_start(router, settings->cpus);
+}
+
+struct rl_router *rl_router_create(const struct rl_router_settings *settings)
+{
+    struct rl_router *router = rl_map(sizeof(*router), sizeof(*router), "a router");
+
+    if (router && router_init(router, settings)) {
+        rl_router_destroy(router);
+        return NULL;
+    }
+    return router;
+}
+
+void rl_router_destroy(struct rl_router *router)
+{
+    const int descriptors[] = {router->twin_poll, router->link_events, router->kernel_links,
+                               router->unsettled};
+
+    rl_threads_stop(router);
+    rl_core_destroy(router->tracer);
+    plane_release(&router->plane);
+    for (unsigned i = 0; i < RTE_DIM(descriptors); i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
+    pthread_mutex_destroy(&router->writer);
+    rl_unmap(router, sizeof(*router));
+}
+
+void rl_router_lock(struct rl_router *router)
+{
+    pthread_mutex_lock(&router->writer);
+}
+
+void rl_router_unlock(struct rl_router *router)
+{
+    pthread_mutex_unlock(&router->writer);
+}
+
+int rl_router_link_events(const struct rl_router *router)
+{
+    return router->link_events;
+}
+
+void rl_router_check_links(struct rl_router *router)
+{
+    rl_publish(router->links_unsure, true);
+    rl_core_wake(router->plane.service);
+}
+
+void rl_router_wake_all(struct rl_router *router)
+{
+    for (unsigned index = 0; index < router->plane.worker_count; index++)
+        rl_core_wake(router->plane.workers[index]);
+    rl_core_wake(router->plane.service);
+}
+
+void rl_router_settle(struct rl_router *router)
+{
+    rl_router_lock(router);
+    rl_state_settle(&router->plane.state);
+    rl_router_unlock(router);
+    eventfd_write(router->link_events, 1);
+}
+
+static unsigned serve_twins(struct rl_router *router)
+{
+    struct epoll_event ready[TWINS_PER_STEP];
+    const int count = epoll_wait(router->twin_poll, ready, TWINS_PER_STEP, 0);
+    unsigned handled = 0;
+
+    for (int i = 0; i < count; i++) {
+        const struct rl_port *twin = rl_acquire(router->plane.twins[ready[i].data.u32]);
+
+        handled += rl_local_output(router->plane.service, ready[i].data.u32);
+        if (twin && twin->gone)
+            epoll_ctl(router->twin_poll, EPOLL_CTL_DEL, twin->descriptor, NULL);
+    }
+    return handled;
+}
+
+unsigned rl_router_serve(struct rl_router *router)
+{
+    const unsigned from_twins = rl_acquire(router->twin_count) ? serve_twins(router) : 0;
+
+    return from_twins + rl_service_step(router->plane.service);
+}
+
+/* The writer's lock keeps everything in place, so these cores need not be readers. */
+bool rl_router_step(struct rl_router *router, uint64_t now)
+{
+    struct rl_plane *plane = &router->plane;
+    bool worked = false;
+
+    rl_router_lock(router);
+    plane->service->now = now;
+    if (rl_service_check_links(plane->service,
+                               __atomic_exchange_n(&router->links_unsure, false, __ATOMIC_ACQ_REL))) {
+        rl_router_settle(router);
+        worked = true;
+    }
+    worked |= rl_router_serve(router) != 0;
+    for (unsigned index = 0; index < plane->worker_count; index++) {
+        plane->workers[index]->now = now;
+        worked |= rl_worker_step(plane->workers[index]) != 0;
+    }
+    rl_router_unlock(router);
+    return worked;
+}
+
+uint64_t rl_router_deadline(const struct rl_router *router)
+{
+    return rl_service_deadline(&router->plane);
+}

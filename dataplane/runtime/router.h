@@ -1,0 +1,103 @@
+/*
+ * A router, as the control plane sees it.
+ *
+ * A function that can fail returns a negative errno or NULL, and leaves a sentence in base/error.h.
+ * Ids that the caller chooses (ports, interfaces, VRFs, counters) must be within their limits, and the
+ * groups and ports that it names must exist.
+ */
+#pragma once
+
+#include "pipeline/report.h"
+#include "port/port.h"
+
+struct rl_router;
+
+struct rl_router_settings {
+    unsigned workers;
+    const int *cpus;   /* one for each worker, or NULL to leave them unpinned */
+    bool virtual_time; /* no threads: the caller steps the router, and tells it the time */
+    bool avx2;
+    uint64_t seed;
+    unsigned errors_per_second;
+};
+
+bool rl_router_can_use_avx2(void);
+struct rl_router *rl_router_create(const struct rl_router_settings *settings);
+void rl_router_destroy(struct rl_router *router);
+
+/* In virtual time: steps each core once at `now`, and returns whether any had work. */
+bool rl_router_step(struct rl_router *router, uint64_t now);
+uint64_t rl_router_deadline(const struct rl_router *router);
+
+/* An eventfd that is signalled after a carrier has changed and the routes have followed. */
+int rl_router_link_events(const struct rl_router *router);
+
+/*
+ * Everything below needs the writer's lock, which is recursive. Workers and the service thread never
+ * take it.
+ */
+void rl_router_lock(struct rl_router *router);
+void rl_router_unlock(struct rl_router *router);
+
+/* These take effect at once. The router takes a port over, and closes it when it is removed. */
+void rl_router_add_port(struct rl_router *router, uint16_t number, struct rl_port *port);
+void rl_router_remove_port(struct rl_router *router, uint16_t number);
+int rl_router_set_mtu(struct rl_router *router, uint16_t number, uint16_t mtu);
+int rl_router_set_twin(struct rl_router *router, uint16_t interface, int descriptor); /* -1 for none */
+
+/* Returns when every core has finished the step that it was in. */
+void rl_router_synchronise(struct rl_router *router);
+
+/* With a `mac` the neighbour is permanent, and with NULL it is forgotten. */
+int rl_router_set_neighbour(struct rl_router *router, uint16_t interface, const struct rl_addr *addr,
+                            const uint8_t *mac);
+
+int64_t rl_router_create_group(struct rl_router *router, const struct rl_group_spec *spec);
+int rl_router_redefine_group(struct rl_router *router, uint32_t id, const struct rl_group_spec *spec);
+
+/* Between transactions: frees one group that no route uses and returns its id, or 0. */
+uint32_t rl_router_collect_group(struct rl_router *router);
+
+/* Between transactions: frees the empty tables, but for these, which must include all that are named. */
+void rl_router_prune_tables(struct rl_router *router, const uint32_t *keep, size_t count);
+
+/* A transaction: any of these, then prepare and publish, or at any point before publish, roll back. */
+int rl_router_stage_interface(struct rl_router *router, const struct rl_interface_spec *spec);
+int rl_router_stage_interface_removal(struct rl_router *router, uint16_t id);
+int rl_router_stage_rules(struct rl_router *router, const struct rl_rule_spec *specs, unsigned count);
+int rl_router_stage_engine(struct rl_router *router, uint32_t table, const char *engine);
+int rl_router_stage_route(struct rl_router *router, enum rl_route_verb verb, const struct rl_route *route);
+int64_t rl_router_stage_flush(struct rl_router *router, const struct rl_route_filter *filter);
+void rl_router_mark_routes(struct rl_router *router, const struct rl_route_filter *filter);
+int rl_router_prepare(struct rl_router *router);
+void rl_router_publish(struct rl_router *router);
+void rl_router_roll_back(struct rl_router *router);
+
+/* Queries. Lists of routes include those that are staged. */
+void rl_router_list_routes(struct rl_router *router, const struct rl_route_filter *filter,
+                           void (*visitor)(void *context, const struct rl_route *route), void *context);
+void rl_router_list_neighbours(struct rl_router *router,
+                               void (*visitor)(void *context, const struct rl_neighbour *neighbour),
+                               void *context);
+
+struct rl_table_status {
+    uint32_t table;
+    enum rl_family family;
+    const char *engine;
+    size_t routes, bytes;
+};
+
+void rl_router_list_tables(struct rl_router *router,
+                           void (*visitor)(void *context, const struct rl_table_status *status),
+                           void *context);
+bool rl_router_lookup(struct rl_router *router, uint32_t table, const struct rl_addr *addr,
+                      struct rl_route *route);
+int rl_router_trace(struct rl_router *router, struct rl_trace *trace, const uint8_t *frame, size_t length);
+bool rl_router_is_running(struct rl_router *router, uint16_t interface);
+struct rl_port *rl_router_port(struct rl_router *router, uint16_t number);
+
+/* Counters only ever rise, also when an id is used again. */
+struct rl_counters rl_router_counters(struct rl_router *router);
+uint64_t rl_router_worker_packets(struct rl_router *router, unsigned worker);
+struct rl_interface_counters rl_router_interface_counters(struct rl_router *router, uint16_t interface);
+struct rl_tally rl_router_rule_counters(struct rl_router *router, uint32_t counter);

@@ -1,0 +1,263 @@
+/*
+ * The threads of a router in real time. They read the clock, step their cores, and sleep when idle.
+ * None of them ever runs Python.
+ */
+#include "runtime/internal.h"
+
+#include "base/error.h"
+#include "pipeline/service.h"
+#include "pipeline/worker.h"
+
+#include <rte_lcore.h>
+
+#include <errno.h>
+#include <linux/rtnetlink.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define SPIN_TIME (100 * RL_MICROSECOND) /* how long a worker polls in vain before it sleeps */
+#define LONGEST_NAP RL_MILLISECOND       /* for a port that cannot wake it */
+#define LINK_POLL_TIME (100 * RL_MILLISECOND)
+#define STEPS_PER_CLOCK_READ 16
+
+static uint64_t clock_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * RL_SECOND + now.tv_nsec;
+}
+
+static struct rl_router *router_of(const struct rl_core *core)
+{
+    return container_of(core->plane, struct rl_router, plane);
+}
+
+/* From here on, whoever gives the core work also wakes it. It must look for work once more. */
+static void announce_sleep(struct rl_core *core)
+{
+    rl_publish(core->sleeping, true);
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+
+/* The first of `waits` is the core's alarm. A sleeper is offline, so that it holds up no writer. */
+static void sleep_on(struct rl_core *core, struct pollfd *waits, unsigned count, uint64_t duration)
+{
+    const struct timespec timeout = {(time_t)(duration / RL_SECOND), (long)(duration % RL_SECOND)};
+    struct rte_rcu_qsbr *rcu = core->plane->state.rcu;
+    eventfd_t ignored;
+
+    rte_rcu_qsbr_thread_offline(rcu, core->index);
+    if (!rl_acquire(router_of(core)->stopping))
+        ppoll(waits, count, duration == RL_NEVER ? NULL : &timeout, NULL);
+    if (waits[0].revents)
+        eventfd_read(core->alarm, &ignored);
+    rte_rcu_qsbr_thread_online(rcu, core->index);
+}
+
+/* A port with no descriptor is polled between naps, which lengthen with the time since its last frame. */
+static void worker_sleep(struct rl_core *core, uint64_t idle_time)
+{
+    const struct rl_plane *plane = core->plane;
+    struct pollfd waits[1 + RL_MAX_PORTS] = {{.fd = core->alarm, .events = POLLIN}};
+    uint64_t duration = RL_NEVER;
+    unsigned count = 1;
+
+    for (unsigned number = 0, limit = rl_acquire(plane->port_limit); number < limit; number++) {
+        const struct rl_port *port = rl_acquire(plane->ports[number]);
+
+        if (!port || port->gone || rl_worker_queue(core, number) >= port->rx_queues)
+            continue;
+        if (port->descriptor == RL_NO_DESCRIPTOR)
+            duration = RTE_MIN(idle_time / 8, LONGEST_NAP);
+        else
+            waits[count++] = (struct pollfd){.fd = port->descriptor, .events = POLLIN};
+    }
+    sleep_on(core, waits, count, duration);
+}
+
+static void worker_loop(struct rl_core *core)
+{
+    struct rte_rcu_qsbr *rcu = core->plane->state.rcu;
+    const struct rl_router *router = router_of(core);
+    uint64_t last_busy = core->now = clock_now();
+
+    for (unsigned steps = 0; !rl_acquire(router->stopping); steps++) {
+        const bool drowsy = core->now - last_busy > SPIN_TIME;
+
+        if (drowsy)
+            announce_sleep(core);
+
+        const bool busy = rl_worker_step(core) != 0;
+
+        rte_rcu_qsbr_quiescent(rcu, core->index);
+        if (drowsy && !busy)
+            worker_sleep(core, core->now - last_busy);
+        if (drowsy)
+            rl_publish(core->sleeping, false);
+        if (!busy || steps % STEPS_PER_CLOCK_READ == 0)
+            core->now = clock_now();
+        if (busy)
+            last_busy = core->now;
+    }
+}
+
+/* Any message on the socket means that some link may have changed; what it says does not matter. */
+static bool drain(int descriptor)
+{
+    char byte;
+    bool any = false;
+
+    while (recv(descriptor, &byte, sizeof(byte), MSG_DONTWAIT) >= 0 || errno == ENOBUFS)
+        any = true;
+    return any;
+}
+
+static void service_loop(struct rl_core *core)
+{
+    struct rl_router *router = router_of(core);
+    struct pollfd waits[] = {{.fd = core->alarm, .events = POLLIN},
+                             {.fd = router->kernel_links, .events = POLLIN},
+                             {.fd = router->twin_poll, .events = POLLIN}};
+    uint64_t next_link_poll = 0;
+
+    while (!rl_acquire(router->stopping)) {
+        announce_sleep(core);
+        core->now = clock_now();
+
+        const bool unsure = __atomic_exchange_n(&router->links_unsure, false, __ATOMIC_ACQ_REL);
+
+        if ((waits[1].revents && drain(router->kernel_links)) || unsure || core->now >= next_link_poll) {
+            if (rl_service_check_links(core, unsure))
+                eventfd_write(router->unsettled, 1);
+            next_link_poll = core->now + LINK_POLL_TIME;
+        }
+        const bool busy = rl_router_serve(router) != 0;
+        const uint64_t wake = RTE_MIN(next_link_poll, rl_service_deadline(core->plane));
+
+        sleep_on(core, waits, RTE_DIM(waits), busy || wake < core->now ? 0 : wake - core->now);
+    }
+}
+
+static void *core_main(void *argument)
+{
+    struct rl_core *core = argument;
+    struct rte_rcu_qsbr *rcu = core->plane->state.rcu;
+
+    /* This gives the thread a cache of packet buffers. If DPDK has no slot left, it works without. */
+    rte_thread_register();
+    rte_rcu_qsbr_thread_online(rcu, core->index);
+    if (core == core->plane->service)
+        service_loop(core);
+    else
+        worker_loop(core);
+    rte_rcu_qsbr_thread_offline(rcu, core->index);
+    rte_thread_unregister();
+    return NULL;
+}
+
+/* Moving a dead group's routes aside is the writer's work, which the service thread must not wait for. */
+static void *settler_main(void *argument)
+{
+    struct rl_router *router = argument;
+    eventfd_t ignored;
+
+    while (eventfd_read(router->unsettled, &ignored) == 0 && !rl_acquire(router->stopping))
+        rl_router_settle(router);
+    return NULL;
+}
+
+/* `cpus` may be NULL. Signals are left to the control plane's threads. */
+static int thread_start(struct rl_thread *thread, const char *name, const cpu_set_t *cpus,
+                        void *(*main)(void *), void *argument)
+{
+    pthread_attr_t attributes;
+    sigset_t all;
+
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    pthread_attr_setsigmask_np(&attributes, &all);
+    if (cpus)
+        pthread_attr_setaffinity_np(&attributes, sizeof(*cpus), cpus);
+
+    const int error = pthread_create(&thread->id, &attributes, main, argument);
+
+    pthread_attr_destroy(&attributes);
+    if (error)
+        return rl_fail(ENODEV, "cannot start the %s thread: %s", name, strerror(error));
+    pthread_setname_np(thread->id, name);
+    thread->started = true;
+    return 0;
+}
+
+static int open_descriptors(struct rl_router *router)
+{
+    const struct sockaddr_nl links = {.nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK};
+    struct rl_plane *plane = &router->plane;
+    bool failed = false;
+
+    for (unsigned index = 0; index <= plane->worker_count; index++) {
+        struct rl_core *core = index < plane->worker_count ? plane->workers[index] : plane->service;
+
+        core->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        failed |= core->alarm < 0;
+    }
+    router->unsettled = eventfd(0, EFD_CLOEXEC);
+    router->kernel_links = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    if (failed || router->unsettled < 0 ||
+        bind(router->kernel_links, (const struct sockaddr *)&links, sizeof(links)))
+        return rl_fail(ENOSPC, "cannot make a router: %s", strerror(errno));
+    return 0;
+}
+
+int rl_threads_start(struct rl_router *router, const int *cpus)
+{
+    struct rl_plane *plane = &router->plane;
+    cpu_set_t spare;
+
+    if (open_descriptors(router))
+        return -ENOSPC;
+    sched_getaffinity(0, sizeof(spare), &spare);
+    for (unsigned index = 0; index < plane->worker_count; index++) {
+        cpu_set_t own;
+
+        CPU_ZERO(&own);
+        if (cpus) {
+            CPU_SET(cpus[index], &own);
+            CPU_CLR(cpus[index], &spare);
+        }
+        if (thread_start(&router->workers[index], "rl-worker", cpus ? &own : NULL, core_main,
+                         plane->workers[index]))
+            return -ENODEV;
+    }
+    /* The other two keep off the workers' CPUs, if that leaves them any. */
+    const cpu_set_t *others = CPU_COUNT(&spare) ? &spare : NULL;
+
+    if (thread_start(&router->service, "rl-service", others, core_main, plane->service))
+        return -ENODEV;
+    return thread_start(&router->settler, "rl-settler", others, settler_main, router);
+}
+
+static void thread_join(const struct rl_thread *thread, int alarm)
+{
+    if (thread->started) {
+        eventfd_write(alarm, 1);
+        pthread_join(thread->id, NULL);
+    }
+}
+
+void rl_threads_stop(struct rl_router *router)
+{
+    const struct rl_plane *plane = &router->plane;
+
+    rl_publish(router->stopping, true);
+    thread_join(&router->settler, router->unsettled);
+    if (plane->service) {
+        thread_join(&router->service, plane->service->alarm);
+        for (unsigned index = 0; index < plane->worker_count; index++)
+            thread_join(&router->workers[index], plane->workers[index]->alarm);
+    }
+}

@@ -1,0 +1,174 @@
+#include "state/interface.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static int stage(struct rl_interfaces *interfaces, uint16_t id, struct rl_interface *interface)
+{
+    void *grown = reallocarray(interfaces->staged, interfaces->staged_count + 1, sizeof(*interfaces->staged));
+
+    if (!grown) {
+        free(interface);
+        return rl_fail_memory("an interface");
+    }
+    interfaces->staged = grown;
+    interfaces->staged[interfaces->staged_count++] = (struct rl_staged_interface){id, interface};
+    return 0;
+}
+
+int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interface_spec *spec,
+                        const struct rl_table *table)
+{
+    if (spec->port != RL_NO_PORT && !interfaces->by_vlan[spec->port]) {
+        rl_publish(interfaces->by_vlan[spec->port], rl_allocate(RL_VLANS * sizeof(uint16_t), "a port"));
+        if (!interfaces->by_vlan[spec->port])
+            return -ENOMEM;
+    }
+    struct rl_interface *interface =
+        rl_allocate(sizeof(*interface) + spec->address_count * sizeof(*spec->addresses), "an interface");
+
+    if (!interface)
+        return -ENOMEM;
+    *interface = (struct rl_interface){
+        .origin = {.table = table,
+                   .mark = spec->mark,
+                   .iif = spec->id,
+                   .vrf = spec->vrf,
+                   .urpf = spec->urpf,
+                   .urpf_allow_default = spec->urpf_allow_default},
+        .mac = rl_load_mac(spec->mac),
+        .port = spec->port,
+        .vlan = spec->vlan,
+        .mtu = spec->mtu,
+        .up = spec->up,
+        .address_count = spec->address_count,
+    };
+    for (unsigned i = 0; i < spec->address_count; i++)
+        interface->addresses[i] = spec->addresses[i];
+    return stage(interfaces, spec->id, interface);
+}
+
+int rl_interfaces_stage_removal(struct rl_interfaces *interfaces, uint16_t id)
+{
+    return stage(interfaces, id, NULL);
+}
+
+static uint16_t *slot_of(const struct rl_interfaces *interfaces, const struct rl_interface *interface)
+{
+    return interface && interface->port != RL_NO_PORT ? &interfaces->by_vlan[interface->port][interface->vlan]
+                                                      : NULL;
+}
+
+void rl_interfaces_publish(struct rl_interfaces *interfaces)
+{
+    for (size_t i = 0; i < interfaces->staged_count; i++) {
+        struct rl_staged_interface *staged = &interfaces->staged[i];
+        struct rl_interface *old = interfaces->by_id[staged->id];
+        struct rl_interface *new = staged->spare;
+
+        rl_publish(interfaces->by_id[staged->id], new);
+        if (staged->id >= interfaces->limit)
+            rl_publish(interfaces->limit, staged->id + 1);
+        if (slot_of(interfaces, new))
+            rl_publish(*slot_of(interfaces, new), staged->id);
+
+        uint16_t *vacated = slot_of(interfaces, old);
+
+        if (vacated && vacated != slot_of(interfaces, new) && *vacated == staged->id)
+            rl_publish(*vacated, RL_LOOPBACK);
+        staged->spare = old;
+    }
+}
+
+void rl_interfaces_unstage(struct rl_interfaces *interfaces)
+{
+    while (interfaces->staged_count)
+        free(interfaces->staged[--interfaces->staged_count].spare);
+    free(interfaces->staged);
+    interfaces->staged = NULL;
+}
+
+void rl_interfaces_release(struct rl_interfaces *interfaces)
+{
+    rl_interfaces_unstage(interfaces);
+    for (unsigned id = 0; id < interfaces->limit; id++)
+        free(interfaces->by_id[id]);
+    for (unsigned port = 0; port < RL_MAX_PORTS; port++)
+        free(interfaces->by_vlan[port]);
+}
+
+bool rl_interface_is_running(const struct rl_interfaces *interfaces, uint16_t id)
+{
+    const struct rl_interface *interface = rl_interface_get(interfaces, id);
+
+    return interface && interface->up &&
+           (interface->port == RL_NO_PORT || rl_acquire(interfaces->carriers[interface->port]));
+}
+
+bool rl_interface_has(const struct rl_interface *interface, const struct rl_addr *addr)
+{
+    for (unsigned i = 0; i < interface->address_count; i++)
+        if (rl_addr_equal(&interface->addresses[i].addr, addr))
+            return true;
+    return false;
+}
+
+bool rl_broadcast_of(const struct rl_prefix *address, struct rl_addr *broadcast)
+{
+    if (address->addr.family != RL_IP4 || address->length > 30)
+        return false;
+    *broadcast = address->addr;
+    rl_store_be32(broadcast->bytes, rl_load_be32(address->addr.bytes) | UINT32_MAX >> address->length);
+    return true;
+}
+
+bool rl_interface_has_broadcast(const struct rl_interface *interface, const struct rl_addr *addr)
+{
+    struct rl_addr broadcast;
+
+    for (unsigned i = 0; i < interface->address_count; i++)
+        if (rl_broadcast_of(&interface->addresses[i], &broadcast) && rl_addr_equal(&broadcast, addr))
+            return true;
+    return false;
+}
+
+const struct rl_addr *rl_interface_source(const struct rl_interface *interface, const struct rl_addr *peer)
+{
+    const struct rl_addr *any = NULL;
+
+    for (unsigned i = 0; i < interface->address_count; i++) {
+        const struct rl_prefix *address = &interface->addresses[i];
+
+        if (address->addr.family != peer->family ||
+            rl_addr_is_link_local(&address->addr) != rl_addr_is_link_local(peer))
+            continue;
+        if (rl_prefix_contains(address, peer))
+            return &address->addr;
+        if (!any)
+            any = &address->addr;
+    }
+    return any;
+}
+
+const struct rl_addr *rl_interfaces_source(const struct rl_interfaces *interfaces,
+                                           const struct rl_interface *interface, const struct rl_addr *peer)
+{
+    const struct rl_addr *source = rl_interface_source(interface, peer);
+
+    if (source || rl_addr_is_link_local(peer))
+        return source;
+    for (unsigned id = 0, limit = rl_acquire(interfaces->limit); id < limit; id++) {
+        const struct rl_interface *other = rl_interface_get(interfaces, id);
+        const bool eligible = other && other->up && other->origin.vrf == interface->origin.vrf;
+        const struct rl_addr *borrowed = eligible ? rl_interface_source(other, peer) : NULL;
+
+        if (borrowed && other->port == RL_NO_PORT)
+            return borrowed;
+        if (!source)
+            source = borrowed;
+    }
+    return source;
+}

@@ -1,0 +1,80 @@
+/* Interfaces. The writer publishes each one whole, and never changes it in place. */
+#pragma once
+
+#include "state/spec.h"
+#include "state/table.h"
+
+/* Where a packet comes from, as far as rules and routes can tell. */
+struct rl_origin {
+    const struct rl_table *table; /* its VRF's, or main */
+    uint32_t mark;
+    uint16_t iif, oif, vrf;
+    bool urpf_allow_default;
+    enum rl_urpf urpf;
+};
+
+struct rl_interface {
+    struct rl_origin origin; /* of the packets that it receives; `iif` is its id */
+    uint64_t mac;
+    uint16_t port, vlan, mtu;
+    bool up;
+    unsigned address_count;
+    struct rl_prefix addresses[];
+};
+
+#define RL_VLANS 4096
+
+struct rl_interfaces {
+    struct rl_interface *by_id[RL_MAX_INTERFACES];
+    unsigned limit;                  /* no id has reached this */
+    uint16_t *by_vlan[RL_MAX_PORTS]; /* ids by port and VLAN, or RL_LOOPBACK for none */
+    bool carriers[RL_MAX_PORTS];     /* the service thread's, once the port is in use */
+
+    /* The writer's: for each id that a transaction changes, first its new value and then its old. */
+    struct rl_staged_interface {
+        uint16_t id;
+        struct rl_interface *spare;
+    } * staged;
+    size_t staged_count;
+};
+
+int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interface_spec *spec,
+                        const struct rl_table *table);
+int rl_interfaces_stage_removal(struct rl_interfaces *interfaces, uint16_t id);
+void rl_interfaces_publish(struct rl_interfaces *interfaces);
+
+/* Ends a transaction: before a publish this undoes it, and after one it needs a grace period. */
+void rl_interfaces_unstage(struct rl_interfaces *interfaces);
+void rl_interfaces_release(struct rl_interfaces *interfaces);
+
+RL_INLINE const struct rl_interface *rl_interface_get(const struct rl_interfaces *interfaces, uint16_t id)
+{
+    return rl_acquire(interfaces->by_id[id]);
+}
+
+RL_INLINE const struct rl_interface *rl_interface_on(const struct rl_interfaces *interfaces, uint16_t port,
+                                                     uint16_t vlan)
+{
+    const uint16_t *ids = rl_acquire(interfaces->by_vlan[port]);
+    const uint16_t id = ids ? rl_acquire(ids[vlan]) : RL_LOOPBACK;
+
+    return id == RL_LOOPBACK ? NULL : rl_interface_get(interfaces, id);
+}
+
+/* Whether it exists, is up and has carrier. */
+bool rl_interface_is_running(const struct rl_interfaces *interfaces, uint16_t id);
+
+bool rl_interface_has(const struct rl_interface *interface, const struct rl_addr *addr);
+
+/* Whether `addr` is the broadcast address of one of its networks. */
+bool rl_interface_has_broadcast(const struct rl_interface *interface, const struct rl_addr *addr);
+
+/* The broadcast address of an interface's address, if its network has one (RFC 3021). */
+bool rl_broadcast_of(const struct rl_prefix *address, struct rl_addr *broadcast);
+
+/* The address to speak to `peer` from: one on its network, else any of the right scope. May be NULL. */
+const struct rl_addr *rl_interface_source(const struct rl_interface *interface, const struct rl_addr *peer);
+
+/* The same, but an unnumbered interface borrows from another in its VRF, loopbacks first. */
+const struct rl_addr *rl_interfaces_source(const struct rl_interfaces *interfaces,
+                                           const struct rl_interface *interface, const struct rl_addr *peer);

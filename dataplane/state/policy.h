@@ -1,0 +1,29 @@
+/* One family's rule list, compiled. The writer builds it aside and swaps it in whole. */
+#pragma once
+
+#include "lookup/classifier.h"
+#include "state/spec.h"
+#include "state/table.h"
+
+struct rl_rule {
+    const struct rl_table *table;
+    enum rl_action action;
+    int suppress;
+    uint32_t counter;
+    uint32_t next; /* the position to go on from: the following one, or a goto's target */
+};
+
+struct rl_policy {
+    /* The list starts with `from all lookup local`, which a packet may skip if the sieve allows. */
+    bool local_first;
+    /* If every packet outside a VRF, and every packet inside one, then meets one and the same lookup,
+     * these are those two rules, and only what they leave undecided need be classified. */
+    const struct rl_rule *shortcuts[2];
+    struct rl_classifier classifier;
+    struct rl_rule rules[];
+};
+
+/* `specs` are in order, and those for the other family are ignored. Tables are made as needed. */
+struct rl_policy *rl_policy_compile(enum rl_family family, const struct rl_rule_spec *specs, unsigned count,
+                                    struct rl_tables *tables);
+void rl_policy_destroy(struct rl_policy *policy);

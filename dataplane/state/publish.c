@@ -1,0 +1,193 @@
+/* Carries a transaction's journal from the RIBs to the FIBs, and moves tables between engines. */
+#include "state/journal.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define JOURNAL_KEPT 4096 /* a larger one's memory is given back */
+
+int rl_routes_reconsider(struct rl_routes *routes)
+{
+    struct rl_nexthops *nexthops = routes->nexthops;
+    bool any = false;
+
+    rl_publish(nexthops->unsettled, false);
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    for (uint32_t id = RL_FIXED_GROUPS; id < nexthops->ids.fresh; id++) {
+        struct rl_group *group = nexthops->groups[id];
+
+        if (group && group->routable != rl_acquire(group->alive)) {
+            group->routable = !group->routable;
+            group->unsettled = true;
+        }
+        any |= group && group->unsettled;
+    }
+    for (unsigned i = 0; any && i < routes->tables.count; i++) {
+        struct rl_table *table = routes->tables.all[i];
+
+        RL_FOREACH_FAMILY(family) {
+            RL_FOREACH_ROUTE(entry, &table->ribs[family]) {
+                if (!nexthops->groups[entry->route.group]->unsettled)
+                    continue;
+
+                const struct rl_prefix prefix = rl_rib_prefix(&table->ribs[family], entry);
+
+                if (rl_journal_add(routes, table, &prefix, entry->route, RL_JOURNAL_TOUCHED))
+                    return -ENOMEM;
+            }
+        }
+    }
+    return 0;
+}
+
+static size_t nodes_for_all(const struct rl_fib *fib, const struct rl_rib *rib)
+{
+    size_t count = 0;
+
+    for (unsigned length = 0; length < RTE_DIM(rib->count_by_length); length++)
+        count += (size_t)rib->count_by_length[length] * rl_fib_nodes_needed(fib, length);
+    return count;
+}
+
+/* A table that moves to a larger engine does so with the additions, and to a smaller with the deletions. */
+static bool moves_early(const struct rl_table *table, enum rl_family family)
+{
+    return table->spares[family] && table->spares[family]->root_bits > table->fibs[family]->root_bits;
+}
+
+int rl_routes_prepare(struct rl_routes *routes)
+{
+    struct rl_tables *tables = &routes->tables;
+    size_t nodes = 0;
+
+    for (unsigned i = 0; i < tables->count; i++) {
+        struct rl_table *table = tables->all[i];
+
+        RL_FOREACH_FAMILY(family) {
+            const struct rl_engine *current = table->fibs[family]->engine;
+            const struct rl_engine *engine =
+                rl_engine_for(table->staged_choice, family, table->ribs[family].count,
+                              table->staged_choice == table->choice ? current : NULL);
+
+            if (engine == current)
+                continue;
+            table->spares[family] = rl_fib_create(engine, family, &tables->nodes);
+            if (!table->spares[family])
+                return -ENOMEM;
+            nodes += nodes_for_all(table->spares[family], &table->ribs[family]);
+        }
+    }
+    for (size_t i = 0; i < routes->journal_count; i++) {
+        const struct rl_journal_entry *step = &routes->journal[i];
+        const enum rl_family family = step->prefix.addr.family;
+
+        /* The route that succeeds an erased one finds its nodes in place. */
+        if (step->event != RL_JOURNAL_ERASED && !moves_early(step->table, family))
+            nodes += rl_fib_nodes_needed(step->table->fibs[family], step->prefix.length);
+    }
+    return rl_nodes_reserve(&tables->nodes, nodes);
+}
+
+static void move(const struct rl_routes *routes, struct rl_table *table, enum rl_family family)
+{
+    const struct rl_rib *rib = &table->ribs[family];
+    struct rl_fib *fib = table->spares[family];
+
+    RL_FOREACH_ROUTE(entry, rib) {
+        const struct rl_prefix prefix = rl_rib_prefix(rib, entry);
+
+        if (rl_routes_winner(routes, rib, &prefix) == entry)
+            rl_fib_insert(fib, &prefix, entry->route.group);
+    }
+    table->spares[family] = table->fibs[family];
+    table->swapped[family] = true;
+    rl_publish(table->fibs[family], fib);
+}
+
+static void move_tables(const struct rl_routes *routes, bool early)
+{
+    for (unsigned i = 0; i < routes->tables.count; i++) {
+        struct rl_table *table = routes->tables.all[i];
+
+        RL_FOREACH_FAMILY(family)
+            if (table->spares[family] && !table->swapped[family] && moves_early(table, family) == early)
+                move(routes, table, family);
+    }
+}
+
+void rl_routes_publish_additions(struct rl_routes *routes)
+{
+    move_tables(routes, true);
+    for (size_t i = 0; i < routes->journal_count; i++) {
+        struct rl_journal_entry *step = &routes->journal[i];
+        const enum rl_family family = step->prefix.addr.family;
+
+        if (step->table->swapped[family])
+            continue;
+
+        const struct rl_rib_entry *winner =
+            rl_routes_winner(routes, &step->table->ribs[family], &step->prefix);
+
+        if (winner)
+            rl_fib_insert(step->table->fibs[family], &step->prefix, winner->route.group);
+        step->published = winner != NULL;
+    }
+}
+
+/* The leaf of the longest prefix that has a winner and contains this one. */
+static uint32_t cover_of(const struct rl_routes *routes, const struct rl_rib *rib,
+                         const struct rl_prefix *prefix)
+{
+    for (unsigned length = prefix->length; length--;) {
+        if (!rib->count_by_length[length])
+            continue;
+
+        const struct rl_prefix shorter = rl_prefix_of(&prefix->addr, length);
+        const struct rl_rib_entry *winner = rl_routes_winner(routes, rib, &shorter);
+
+        if (winner)
+            return rl_leaf(winner->route.group, length);
+    }
+    return 0;
+}
+
+void rl_routes_publish_deletions(struct rl_routes *routes)
+{
+    move_tables(routes, false);
+    for (size_t i = 0; i < routes->journal_count; i++) {
+        const struct rl_journal_entry *step = &routes->journal[i];
+        const enum rl_family family = step->prefix.addr.family;
+
+        if (!step->published && !step->table->swapped[family])
+            rl_fib_remove(step->table->fibs[family], &step->prefix,
+                          cover_of(routes, &step->table->ribs[family], &step->prefix));
+    }
+}
+
+void rl_routes_finish(struct rl_routes *routes)
+{
+    for (size_t i = 0; i < routes->journal_count; i++)
+        if (routes->journal[i].event == RL_JOURNAL_TOUCHED)
+            routes->nexthops->groups[routes->journal[i].route.group]->unsettled = false;
+    routes->journal_count = 0;
+    routes->local_changed = false;
+    if (routes->journal_capacity > JOURNAL_KEPT) {
+        free(routes->journal);
+        routes->journal = NULL;
+        routes->journal_capacity = 0;
+    }
+    for (unsigned i = 0; i < routes->tables.count; i++) {
+        struct rl_table *table = routes->tables.all[i];
+
+        table->choice = table->staged_choice;
+        RL_FOREACH_FAMILY(family) {
+            rl_fib_destroy(table->spares[family]);
+            table->spares[family] = NULL;
+            table->swapped[family] = false;
+            rl_rib_shrink(&table->ribs[family]);
+        }
+    }
+    rl_ids_recycle(&routes->tables.nodes.ids);
+}

@@ -1,0 +1,143 @@
+#include "state/rib.h"
+
+#include "base/bytes.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define MIN_CAPACITY 8
+
+static size_t slot_size(const struct rl_rib *rib)
+{
+    return sizeof(struct rl_rib_entry) + rl_addr_size(rib->family);
+}
+
+static struct rl_rib_entry *slot_at(const struct rl_rib *rib, size_t index)
+{
+    return (struct rl_rib_entry *)(rib->slots + (index & (rib->capacity - 1)) * slot_size(rib));
+}
+
+static size_t index_of(const struct rl_rib *rib, const struct rl_rib_entry *entry)
+{
+    return (size_t)((const char *)entry - rib->slots) / slot_size(rib);
+}
+
+static size_t home_of(const struct rl_rib *rib, const uint8_t *address, unsigned length)
+{
+    return rl_hash_word(rl_hash_addr(0, rib->family, address), length);
+}
+
+static struct rl_rib_entry *first_empty(const struct rl_rib *rib, size_t index)
+{
+    while (slot_at(rib, index)->route.group)
+        index++;
+    return slot_at(rib, index);
+}
+
+/* Large tables are mapped, for the huge pages and so that their memory really goes back. */
+static bool is_large(const struct rl_rib *rib)
+{
+    return rib->capacity * slot_size(rib) >= RL_HUGE_PAGE;
+}
+
+void rl_rib_release(struct rl_rib *rib)
+{
+    if (is_large(rib))
+        rl_unmap(rib->slots, rib->capacity * slot_size(rib));
+    else
+        free(rib->slots);
+}
+
+static int resize(struct rl_rib *rib, size_t capacity)
+{
+    struct rl_rib resized = *rib;
+    const size_t bytes = capacity * slot_size(rib);
+
+    resized.capacity = capacity;
+    resized.slots = is_large(&resized) ? rl_map(bytes, 0, "routes") : rl_allocate(bytes, "routes");
+    if (!resized.slots)
+        return -ENOMEM;
+    RL_FOREACH_ROUTE(entry, rib)
+        memcpy(first_empty(&resized, home_of(rib, entry->address, entry->route.length)), entry,
+               slot_size(rib));
+    rl_rib_release(rib);
+    *rib = resized;
+    return 0;
+}
+
+int rl_rib_reserve(struct rl_rib *rib)
+{
+    if (rib->count < rib->capacity / 4 * 3)
+        return 0;
+    return resize(rib, rib->capacity ? rib->capacity * 2 : MIN_CAPACITY);
+}
+
+void rl_rib_shrink(struct rl_rib *rib)
+{
+    size_t capacity = rib->capacity;
+
+    while (capacity > MIN_CAPACITY && rib->count < capacity / 8)
+        capacity /= 2;
+    if (capacity != rib->capacity)
+        resize(rib, capacity);
+}
+
+void rl_rib_insert(struct rl_rib *rib, const struct rl_prefix *prefix, struct rl_rib_route route)
+{
+    struct rl_rib_entry *entry = first_empty(rib, home_of(rib, prefix->addr.bytes, prefix->length));
+
+    entry->route = route;
+    memcpy(entry->address, prefix->addr.bytes, rl_addr_size(rib->family));
+    rib->count++;
+    rib->count_by_length[prefix->length]++;
+}
+
+/* Closes the gap with each later entry of the run that may sit there, so that no tombstone is needed. */
+void rl_rib_erase(struct rl_rib *rib, struct rl_rib_entry *entry)
+{
+    size_t gap = index_of(rib, entry);
+
+    rib->count--;
+    rib->count_by_length[entry->route.length]--;
+    for (size_t index = gap + 1; (entry = slot_at(rib, index))->route.group; index++) {
+        const size_t displacement =
+            (index - home_of(rib, entry->address, entry->route.length)) & (rib->capacity - 1);
+
+        if (displacement >= index - gap) {
+            memcpy(slot_at(rib, gap), entry, slot_size(rib));
+            gap = index;
+        }
+    }
+    slot_at(rib, gap)->route.group = 0;
+}
+
+struct rl_prefix rl_rib_prefix(const struct rl_rib *rib, const struct rl_rib_entry *entry)
+{
+    return (struct rl_prefix){rl_addr_from(rib->family, entry->address), entry->route.length};
+}
+
+struct rl_rib_entry *rl_rib_next(const struct rl_rib *rib, const struct rl_rib_entry *previous)
+{
+    for (size_t index = previous ? index_of(rib, previous) + 1 : 0; index < rib->capacity; index++)
+        if (slot_at(rib, index)->route.group)
+            return slot_at(rib, index);
+    return NULL;
+}
+
+struct rl_rib_entry *rl_rib_next_candidate(const struct rl_rib *rib, const struct rl_prefix *prefix,
+                                           const struct rl_rib_entry *previous)
+{
+    if (!rib->count_by_length[prefix->length])
+        return NULL;
+
+    size_t index = previous ? index_of(rib, previous) + 1 : home_of(rib, prefix->addr.bytes, prefix->length);
+
+    for (struct rl_rib_entry *entry; (entry = slot_at(rib, index))->route.group; index++) {
+        const struct rl_addr addr = rl_addr_from(rib->family, entry->address);
+
+        if (entry->route.length == prefix->length && rl_addr_equal(&addr, &prefix->addr))
+            return entry;
+    }
+    return NULL;
+}

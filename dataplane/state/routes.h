@@ -1,0 +1,46 @@
+/*
+ * The writer's route changes, as a transaction.
+ *
+ * A change goes into the RIB at once, and into a journal. The FIBs know nothing until the commit, which
+ * then picks the winner for each prefix in the journal; so a delete followed by an add is one change.
+ * Rolling back plays the journal backwards.
+ *
+ * A commit is prepare, which may fail, and then publish_additions, publish_deletions and, after a grace
+ * period, finish, none of which can.
+ */
+#pragma once
+
+#include "state/nexthop.h"
+
+struct rl_routes {
+    struct rl_tables tables;
+    struct rl_nexthops *nexthops;
+    struct rl_journal_entry *journal;
+    size_t journal_count, journal_capacity;
+    bool local_changed; /* the journal touches the local table */
+};
+
+int rl_routes_change(struct rl_routes *routes, enum rl_route_verb verb, const struct rl_route *route);
+
+/* Deletes the routes that pass the filter, and returns how many there were. */
+int64_t rl_routes_flush(struct rl_routes *routes, const struct rl_route_filter *filter);
+
+/* Makes them stale, until they are replaced. This is not rolled back. */
+void rl_routes_mark(struct rl_routes *routes, const struct rl_route_filter *filter);
+
+typedef void rl_route_visitor(void *context, const struct rl_route *route);
+void rl_routes_list(const struct rl_routes *routes, const struct rl_route_filter *filter,
+                    rl_route_visitor *visitor, void *context);
+
+/* The route behind the leaf that a lookup of `addr` gave. */
+bool rl_routes_explain(const struct rl_routes *routes, const struct rl_table *table,
+                       const struct rl_addr *addr, uint32_t leaf, struct rl_route *route);
+
+/* Journals the routes whose groups have died or revived, so that a commit picks their winners again. */
+int rl_routes_reconsider(struct rl_routes *routes);
+
+int rl_routes_prepare(struct rl_routes *routes);
+void rl_routes_publish_additions(struct rl_routes *routes);
+void rl_routes_publish_deletions(struct rl_routes *routes);
+void rl_routes_finish(struct rl_routes *routes);
+void rl_routes_roll_back(struct rl_routes *routes);

@@ -1,0 +1,47 @@
+#include "state/sieve.h"
+
+/* A local route of up to this many host bits is entered address by address. A larger fills the sieve. */
+#define MAX_HOST_BITS 8
+
+static void add(struct rl_sieve *sieve, const struct rl_addr *addr)
+{
+    const uint32_t bit = rl_sieve_bit(addr->family, addr->bytes);
+
+    sieve->words[bit / 64] |= UINT64_C(1) << bit % 64;
+}
+
+static void add_prefix(struct rl_sieve *sieve, struct rl_prefix prefix)
+{
+    const unsigned size = rl_addr_size(prefix.addr.family);
+    const unsigned host_bits = 8 * size - prefix.length;
+
+    if (host_bits > MAX_HOST_BITS) {
+        memset(sieve, 0xff, sizeof(*sieve));
+        return;
+    }
+    for (unsigned host = 0; host < 1U << host_bits; host++, prefix.addr.bytes[size - 1]++)
+        add(sieve, &prefix.addr);
+}
+
+void rl_sieve_update(struct rl_sieve *sieve, const struct rl_interfaces *interfaces,
+                     const struct rl_rib *local, bool exact)
+{
+    struct rl_sieve wanted = exact ? (struct rl_sieve){{0}} : *sieve;
+    struct rl_addr broadcast;
+
+    RL_FOREACH_ROUTE(entry, local)
+        add_prefix(&wanted, rl_rib_prefix(local, entry));
+    for (unsigned id = 0; id < interfaces->limit; id++) {
+        const struct rl_interface *interface = interfaces->by_id[id];
+
+        for (unsigned i = 0; interface && i < interface->address_count; i++) {
+            if (interface->addresses[i].addr.family != local->family)
+                continue;
+            add(&wanted, &interface->addresses[i].addr);
+            if (rl_broadcast_of(&interface->addresses[i], &broadcast))
+                add(&wanted, &broadcast);
+        }
+    }
+    for (unsigned word = 0; word < RL_SIEVE_WORDS; word++)
+        rl_publish(sieve->words[word], wanted.words[word]);
+}
