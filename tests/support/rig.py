@@ -1,0 +1,82 @@
+"""A router in virtual time whose ports' far ends the test holds, to send and read raw frames."""
+
+from scapy.layers.inet6 import ICMPv6ND_NS
+from scapy.layers.l2 import ARP, Ether
+
+from routelet import Dataplane, Router
+from routelet._engine import Engine
+from routelet._engine.dataplane import create_wire
+from routelet.lab._clock import Clock
+
+
+class Peer:
+    """The far end of one interface's port."""
+
+    def __init__(self, clock, wire, port, mac, router_mac):
+        self._clock, self._wire, self.port = clock, wire, port
+        self.mac, self.router_mac = mac, router_mac
+
+    def frame(self, packet):
+        """Raw bytes and Ethernet frames as they are, and anything else addressed to the router."""
+        if not isinstance(packet, bytes | Ether):
+            packet = Ether(src=self.mac, dst=self.router_mac) / packet
+        return bytes(packet)
+
+    def send(self, *packets):
+        """Sends them as one burst, and lets the router finish with them."""
+        for packet in packets:
+            assert self.port.send(self.frame(packet))
+        self._clock.settle()
+
+    def raw(self):
+        """The frames that have come since the last call."""
+        self._clock.settle()
+        return list(iter(self.port.receive, None))
+
+    def frames(self):
+        return [Ether(frame) for frame in self.raw()]
+
+    def one(self):
+        (frame,) = self.frames()
+        return frame
+
+    def solicitations(self):
+        return [frame for frame in self.frames() if ARP in frame or ICMPv6ND_NS in frame]
+
+    def set_up(self, up):
+        self._wire.set_up(up)
+        self._clock.settle()
+
+
+class Rig:
+    def __init__(self, *, virtual=True, seed=0, **settings):
+        self.engine = Engine(Dataplane(**settings), virtual=virtual, seed=seed)
+        self.router = Router(self.engine)
+        self.clock = Clock()
+        if virtual:
+            self.clock.steppers.append(self.engine.step)
+        self._peers = 0
+
+    def plug(self, name, *addresses, known=(), **fields):
+        """Adds an interface. The addresses in `known` are permanent neighbours at the peer's MAC address."""
+        wire = create_wire()
+        far = wire.open(True)
+        self._peers += 1
+        mac = f"02:00:00:00:00:{self._peers:02x}"
+        with self.engine.plugged(f"ring:{name}", wire.open(False)):
+            self.router.interfaces.add(name, port=f"ring:{name}", addresses=addresses, **fields)
+        for address in known:
+            self.router.neighbours.add(address, dev=name, lladdr=mac)
+        return Peer(self.clock, wire, far, mac, self.router.interfaces.find(name).mac)
+
+    def advance(self, seconds):
+        self.clock.run(seconds)
+
+    def drops(self):
+        return dict(self.router.stats().drops)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.router.close()
