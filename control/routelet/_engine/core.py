@@ -45,6 +45,7 @@ class Core:
         self.routes = Routes(router)
         self.rules = Rules(router)
         self.counters_at_birth: dict[str, tuple[int, ...]] = {}  # by interface, since ids are used again
+        self.twins: set[str] = set()  # the interfaces that have one
         self._seed = seed
         with self.transaction(SYSTEM) as draft:
             put_interface(draft, Interface(name=LOOPBACK))
@@ -122,6 +123,7 @@ class Core:
         gone = [before.links[name] for name in draft.touched - state.links.keys() if name in before.links]
         for link in gone:
             self.router.set_twin(link.id, -1)
+            self.twins.discard(link.value.name)
             del self.counters_at_birth[link.value.name]
         for name in (draft.touched & state.links.keys()) - before.links.keys():
             self.counters_at_birth[name] = self.router.interface_counters(state.links[name].id)

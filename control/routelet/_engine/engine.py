@@ -119,14 +119,20 @@ class Engine:
             return core.routes.exports(core.state, limit)
 
     def attach_twin(self, interface: str, fd: int) -> None:
-        """Moves frames between the interface and a TAP, and keeps the TAP's carrier. `fd` is duplicated."""
+        """Moves frames between the interface and a TAP, and keeps the TAP's carrier. `fd` is duplicated.
+
+        An interface that has a twin keeps it.
+        """
         with self.locked() as core:
-            core.router.set_twin(core.state.link(interface).id, fd)
+            if interface not in core.twins:
+                core.router.set_twin(core.state.link(interface).id, fd)
+                core.twins.add(interface)
 
     def detach_twin(self, interface: str) -> None:
         with self.locked() as core:
-            if interface in core.state.links:
+            if interface in core.twins:
                 core.router.set_twin(core.state.links[interface].id, -1)
+                core.twins.remove(interface)
 
     @contextmanager
     def plugged(self, port: str, end: _native.Port) -> Iterator[None]:
