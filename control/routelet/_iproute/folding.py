@@ -1,38 +1,39 @@
-"""Packs lines that describe routes into a batch, at a few microseconds a line.
+"""Packs lines that describe routes into a batch, at a microsecond or two a line.
 
-A million lines have few shapes, a shape being all of a line but its prefix. Only the first line of each shape
-goes through the grammar and the model's checks.
+A million lines have few shapes, a shape being all of a line but its prefix's address. Only the first line of
+each shape goes through the grammar and the model's checks.
 """
 
 import re
 from array import array
 from socket import AF_INET, AF_INET6, inet_pton
+from typing import NamedTuple, TypeAlias
 
-from routelet._protocol.batch import RECORD, RouteBatch
+from routelet._protocol.batch import RouteBatch, pack_prefix
 from routelet.model import Route
+from routelet.model._convert import IPNetwork
 
-_LEFT_OUT = -1
+_HOST = re.compile(r"(?:(?!via|src)[a-z-][a-z46]* +)*[0-9a-fA-F]*[.:][0-9a-fA-F.:]*")
 
-# The words before the prefix exclude those that an address of another meaning follows.
-_SHAPE = re.compile(
-    r"((?:(?!via|src)[a-z-][a-z46]*\s+)*?)([0-9a-fA-F]*[.:][0-9a-fA-F.:]*)(?:/([0-9]{1,3}))?(\s.*|)"
-)
+Shape: TypeAlias = tuple[str, str, int]  # the text before the address, the text after it, and its family
 
 
-def _split(line: str) -> tuple[tuple[str, str, int], bytes, int] | None:
-    """The line's shape, address and length, if it has a prefix in the plainest form."""
-    if not (match := _SHAPE.fullmatch(line)):
-        return None
-    head, written, digits, tail = match.groups()
-    family, version, bits = (AF_INET6, 6, 128) if ":" in written else (AF_INET, 4, 32)
+class _Recipe(NamedTuple):
+    host_bits: int
+    rest_of_record: bytes | None  # None leaves the line out
+
+
+def _split(line: str) -> tuple[Shape, bytes] | None:
+    """The line's shape and address, if the address is in the plainest form."""
+    before, slash, after = line.replace("\t", " ").partition("/")
+    if not slash and (host := _HOST.match(before)):
+        before, after = host[0], "\n" + before[host.end() :]  # no line with a length has this shape
+    head, _, written = before.rpartition(" ")
+    family = AF_INET6 if ":" in written else AF_INET
     try:
-        address = inet_pton(family, written)
-    except OSError:
+        return (head, after, family), inet_pton(family, written)
+    except (OSError, ValueError):
         return None
-    length = int(digits) if digits else bits
-    if length > bits or int.from_bytes(address) & ((1 << bits - length) - 1):
-        return None
-    return (head, tail, version), address, length
 
 
 class Fold:
@@ -41,34 +42,36 @@ class Fold:
     def __init__(self) -> None:
         self.numbers = array("I")
         self._records = bytearray()
-        self._templates: list[Route] = []
-        self._shapes: dict[tuple[str, str, int], int] = {}
+        self._targets: dict[Route, int] = {}
+        self._recipes: dict[Shape, _Recipe] = {}
 
     def repeat(self, number: int, line: str) -> bool:
         """Takes the line if an earlier one had its shape."""
-        if not (parts := _split(line)):
+        if not (parts := _split(line)) or not (recipe := self._recipes.get(parts[0])):
             return False
-        shape, address, length = parts
-        if (target := self._shapes.get(shape)) is None:
+        host_bits, rest_of_record = recipe
+        if int.from_bytes(parts[1]) & host_bits:
             return False
-        if target != _LEFT_OUT:
-            self._records += RECORD.pack(address, shape[2], length, target)
+        if rest_of_record:
+            self._records += parts[1] + rest_of_record
             self.numbers.append(number)
         return True
 
-    def leave_out(self, line: str) -> None:
-        """Makes `repeat` pass over lines of this shape."""
-        if parts := _split(line):
-            self._shapes[parts[0]] = _LEFT_OUT
-
     def add(self, number: int, line: str, route: Route) -> None:
         """Takes a line that has been found to mean `route`."""
-        address, length = route.dst.network_address.packed, route.dst.prefixlen
-        if (parts := _split(line)) and parts[1:] == (address, length):
-            self._shapes[parts[0]] = len(self._templates)
-        self._records += RECORD.pack(address, route.dst.version, length, len(self._templates))
-        self._templates.append(route)
+        target = self._targets.setdefault(route._at(route.dst.supernet(new_prefix=0)), len(self._targets))
+        record = pack_prefix(route.dst, target)
+        self._learn(line, route.dst, record[route.dst.max_prefixlen // 8 :])
+        self._records += record
         self.numbers.append(number)
 
+    def leave_out(self, line: str, dst: IPNetwork) -> None:
+        """Makes `repeat` pass over lines of this one's shape."""
+        self._learn(line, dst, None)
+
+    def _learn(self, line: str, dst: IPNetwork, rest_of_record: bytes | None) -> None:
+        if (parts := _split(line)) and parts[1] == dst.network_address.packed:
+            self._recipes[parts[0]] = _Recipe(int(dst.hostmask), rest_of_record)
+
     def batch(self) -> RouteBatch:
-        return RouteBatch(tuple(self._templates), bytes(self._records))
+        return RouteBatch(tuple(self._targets), bytes(self._records))

@@ -66,10 +66,7 @@ def read_routes(
             if fold.repeat(number, line):
                 continue
             try:
-                if found := _route(line, fields, context):
-                    fold.add(number, line, found)
-                else:
-                    fold.leave_out(line)
+                _take(fold, number, line, fields, context)
             except _RequestError as error:
                 raise ConfigError(f"{name}:{number}: {error}") from None
             except InvalidError as error:
@@ -104,33 +101,38 @@ def _entries(name: str, content: Iterator[bytes]) -> Iterator[listing.Entry]:
     content = chain([head], content)
     if mrt.begins(head):
         return mrt.prefixes(name, content)
-    return (
-        (number, listed[1] if line[-1] in "0123456789}" and (listed := _ORIGIN.fullmatch(line)) else line)
-        for number, line in listing.entries(name, files.lines(name, content))
-    )
+    return listing.entries(name, files.lines(name, content))
 
 
-def _route(line: str, given: Fields, context: Context) -> Route | None:
+def _take(fold: Fold, number: int, line: str, given: Fields, context: Context) -> None:
+    """Adds a line whose shape is new."""
+    if with_origin := _ORIGIN.fullmatch(line):
+        line = with_origin[1]
+        if fold.repeat(number, line):
+            return
     if _KERNELS_OWN.search(line):
-        return None  # the router derives these from its own addresses
+        return  # the router derives these from its own addresses
     words = line.replace("\\", " ").split()
     if len(words) == 1 and line != "default":
-        fields = {
-            "dst": convert("dst", _convert.network, line)
-        }  # without ip's leniency, as lists get cut off
+        # In a list, 10/8 and host bits are more likely damage than shorthand.
+        fields = {"dst": convert("dst", _convert.network, line)}
     else:
         fields = route.listed(Words(words, context), line)
     dst = _convert.network(fields["dst"])
     if context.family not in (None, _convert.FAMILIES[dst.version]):
-        return None
-    replaced = {"owner"}
-    for group in (route.PATH_KEYS, ("table", "vrf")):
-        replaced.update(group if given.keys() & group else ())
-    fields = {key: value for key, value in fields.items() if key not in replaced} | given
+        fold.leave_out(line, dst)
+        return
     if len(words) == 1 and not given.keys() & route.PATH_KEYS:
         raise _RequestError(f"{dst} has no next hop; give one for the whole file, or the type blackhole")
     _check_family(dst, given)
-    return Route.from_dict(fields)
+    fold.add(number, line, _overridden(fields, given))
+
+
+def _overridden(fields: Fields, given: Fields) -> Route:
+    replaced = {"owner"}
+    for group in (route.PATH_KEYS, ("table", "vrf")):
+        replaced.update(group if given.keys() & group else ())
+    return Route.from_dict({key: value for key, value in fields.items() if key not in replaced} | given)
 
 
 def _check_family(dst: IPNetwork, given: Fields) -> None:
