@@ -1,0 +1,194 @@
+"""Reading, checking, applying and writing a configuration."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from routelet import ConfigError, Router, RouterError
+from routelet._engine import Engine
+from routelet.config import Config, load
+from routelet.config._check import check
+
+EXAMPLE = """\
+version = 1
+
+[dataplane]
+icmp_errors_per_second = 50
+
+[fpm]
+
+[interfaces.guest]  # before its parent and its VRF
+parent = "lan"
+vlan = 20
+vrf = "red"
+
+[interfaces.lan]
+port = "ring:lan"
+addresses = ["10.0.0.1/24", "2001:db8::1/64"]
+
+[interfaces.lo]
+addresses = ["10.255.0.1/32"]
+
+[vrfs.red]
+table = 10
+
+[tables.isp2]
+id = 200
+
+[tables.main]
+engine = "trie256"
+
+[[neighbours]]
+dst = "10.0.0.9"
+dev = "lan"
+lladdr = "02:00:00:00:00:09"
+
+[[routes]]
+dst = "default"
+via = "10.0.0.254"
+table = "isp2"
+
+[[routes]]
+dst = "198.18.0.0/15"
+nexthops = [
+    { via = "10.0.0.2", weight = 3 },
+    { via = "10.0.0.3" },
+]
+
+[[rules]]
+priority = 2100
+iif = "lan"
+dport = "1000-2000"
+table = "isp2"
+"""
+
+pytestmark = pytest.mark.usefixtures("cli")
+
+
+def read(content):
+    Path("r.toml").write_bytes(content.encode() if isinstance(content, str) else content)
+    return load("r.toml")
+
+
+def edited(old, new):
+    """The example with one change, and how an error at the line marked `# here` begins."""
+    assert EXAMPLE.count(old) == 1
+    text = EXAMPLE.replace(old, new)
+    return text, f"r.toml:{text[: text.index('# here')].count(chr(10)) + 1}: "
+
+
+@pytest.fixture
+def engine():
+    with closing(Engine(Config().dataplane, virtual=True)) as engine:
+        yield engine
+
+
+def test_every_section_has_a_default():
+    config = read("version = 1")
+    assert config == Config()
+    assert (config.fpm, config.kernel.twins, config.kernel.export_limit) == (None, False, 10_000)
+
+
+def test_an_empty_fpm_section_listens_where_zebra_connects():
+    fpm = read(EXAMPLE).fpm
+    assert (fpm.host, fpm.port, fpm.hold_time) == ("127.0.0.1", 2620, 120)
+    assert read('version = 1\nfpm.listen = "[::1]:2621"').fpm.host == "::1"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_file_saved_on_windows_reads_the_same(encoding):
+    assert read(EXAMPLE.replace("\n", "\r\n").encode(encoding)) == read(EXAMPLE)
+
+
+def test_a_configuration_survives_being_written():
+    config = read(EXAMPLE + '[interfaces."lan.5"]\nparent = "lan"\nvlan = 5\n[tables.7]\nengine = "dir24_8"\n')
+    assert read(config.to_toml()) == config
+
+
+def test_it_is_applied_in_the_order_of_its_dependencies(engine):
+    config = read(EXAMPLE)
+    assert check(config) == []
+    config._apply(engine)
+    router = Router(engine)
+    assert router.interfaces.find("guest").vrf == "red"
+    assert router.routes.lookup("203.0.113.1", table=200).owner == "config"
+    assert router.addresses.find("10.255.0.1/32").dev == "lo"
+    assert router.tables.find("main").engine == "trie256"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("version = 1", "version = 2 # here", "version: 2 needs a newer routelet"),
+        ("version = 1", "version = true # here", "version: True is not a version"),
+        ("[dataplane]", "[dataplain] # here", "dataplain: unknown key; did you mean dataplane?"),
+        ('iif = "lan"', 'iff = "lan" # here', "rules[0].iff: unknown key; did you mean iif?"),
+        ('"10.0.0.3" },', '"10.0.0.3", wait = 1 }, # here', "routes[1].nexthops[1].wait: unknown key"),
+        ("vlan = 20", "vlan = 2.5 # here", "interfaces.guest.vlan: 2.5 is not a whole number"),
+        ('["10.255.0.1/32"]', '"10.255.0.1/32" # here', "interfaces.lo.addresses: '10.255.0.1/32' is not a list"),
+        ("[[rules]]\npriority = 2100", "[[rules]] # here", "rules[0].priority: is required"),
+        ("[[rules]]", "[rules] # here", "rules: write each one under a heading [[rules]]"),
+        ("[interfaces.lo]", "[interfaces.lan.5] # here", "interfaces.lan.5: a name with a dot needs quotes"),
+        ("[fpm]", '[fpm]\nlisten = "0.0.0.0:2620" # here', "fpm.listen: 0.0.0.0 is not a loopback address"),
+        ("[fpm]", '[fpm]\nlisten = "2620" # here', "fpm.listen: '2620' is not an address and a port"),
+        ("[fpm]", "[fpm]\nhold_time = -1 # here", "fpm.hold_time: -1 is not a number of seconds"),
+        ("[fpm]", '[kernel]\ntwins = "yes" # here', "kernel.twins: 'yes' is neither true nor false"),
+        ("vlan = 20", "vlan = 20\ncarrier = true # here", "interfaces.guest.carrier: is reported by the router"),
+        ("priority = 2100", "priority = 1\npackets = 1 # here", "rules[0].packets: is reported"),
+        ('"default"', '"default"\nowner = "me" # here', "routes[0].owner: is reported"),
+        ('dev = "lan"', 'state = "stale" # here', "neighbours[0].state: is reported"),
+        ('"10.0.0.254"', "10.0.0.254 # here", "not valid TOML: 'via = 10.0.0.254 # here': text and addresses"),
+        ("id = 200", "id = 200\nid = 201 # here", "not valid TOML: 'id = 201 # here': this is given twice"),
+    ],
+)
+def test_a_mistake_is_given_with_its_line(old, new, message):
+    text, place = edited(old, new)
+    with pytest.raises(ConfigError, match=f"^{re.escape(place + message)}"):
+        read(text)
+
+
+def test_a_missing_version_or_file_is_explained():
+    with pytest.raises(ConfigError, match=r"^r\.toml: version: is required; begin the file with `version = 1`"):
+        read("")
+    with pytest.raises(ConfigError, match=r"^cannot read absent\.toml: No such file or directory$"):
+        load("absent.toml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "key"),
+    [
+        ('"10.0.0.254"', '"192.0.2.9" # here', "routes[0].via"),
+        ('vrf = "red"', 'vrf = "blue" # here', "interfaces.guest.vrf"),
+        ('parent = "lan"', 'parent = "wan" # here', "interfaces.guest.parent"),
+        ('dev = "lan"', 'dev = "wan" # here', "neighbours[0].dev"),
+        ('2000"\ntable = "isp2"', '2000"\ntable = "isp3" # here', "rules[0].table"),
+        ("[[rules]]", '[[routes]] # here\ndst = "198.18.0.0/15"\ntype = "throw"\n[[rules]]', "routes[2]"),
+    ],
+)
+def test_check_refuses_what_the_router_refuses_at_the_same_place(engine, old, new, key):
+    text, place = edited(old, new)
+    config = read(text)
+    with pytest.raises(ConfigError, match=f"^{re.escape(place + key)}"):
+        check(config)
+    with pytest.raises(RouterError, match=rf"^r\.toml:\d+: {re.escape(key)}"):
+        config._apply(engine)
+    assert [interface.name for interface in Router(engine).interfaces] == ["lo"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "warning"),
+    [
+        ('priority = 2000\niif = "wan"\ntable = "main"', "iif: there is no interface wan"),
+        ("priority = 2000\ntable = 99", "table: table 99 is not declared"),
+        ("priority = 2000\ngoto = 2001", "goto: no rule has priority 2001"),
+        ('priority = 500\ndport = 53\ntable = "isp2"', "priority: takes packets of VRF red to table isp2"),
+    ],
+)
+def test_check_warns_of_a_doubtful_rule(cli, rule, warning):
+    Path("r.toml").write_text(f"{EXAMPLE}[[rules]]\n{rule}\n")
+    result = cli.run("config check r.toml")
+    assert (result.status, result.out) == (0, "r.toml is valid\n")
+    assert f"rules[1].{warning}" in result.err
+    assert len(cli.json("config check r.toml")["warnings"]) == 1
