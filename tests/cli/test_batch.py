@@ -62,7 +62,9 @@ def test_a_dash_reads_standard_input(cli, router, monkeypatch):
     ],
 )
 def test_a_failure_names_its_line_and_applies_nothing(cli, router, before, line, message):
-    Path("script").write_text(f"{before or chr(10)}{blackholes(100)}{line}\nroute add blackhole 101.0.0.0/24\n")
+    Path("script").write_text(
+        f"{before or chr(10)}{blackholes(100)}{line}\nroute add blackhole 101.0.0.0/24\n"
+    )
     error = cli.fails("batch script")
     assert error.startswith("script:102: ")
     assert message in error

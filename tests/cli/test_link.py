@@ -49,7 +49,9 @@ def test_ports_and_dummies_are_added(cli):
 
 
 def test_set_changes_only_what_it_names(cli, router):
-    cli("l s eth0 mtu 1400 address 2:0:0:0:0:A alias 'to the office'", "l s eth0 down fwmark 0x10 urpf strict")
+    cli(
+        "l s eth0 mtu 1400 address 2:0:0:0:0:A alias 'to the office'", "l s eth0 down fwmark 0x10 urpf strict"
+    )
     eth0 = router.interfaces.find("eth0")
     assert (eth0.mtu, eth0.mac, eth0.description) == (1400, "02:00:00:00:00:0a", "to the office")
     assert (eth0.up, eth0.fwmark, eth0.urpf) == (False, 16, "strict")

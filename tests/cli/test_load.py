@@ -39,7 +39,8 @@ def rib_dump(prefixes, *, add_path=False):
 def old_dump(prefixes):
     """The first format has a record for each peer's route."""
     return b"".join(
-        record(12, 1 if p.version == 4 else 2, bytes(4) + p.network_address.packed + bytes([p.prefixlen, 1])) * 2
+        record(12, 1 if p.version == 4 else 2, bytes(4) + p.network_address.packed + bytes([p.prefixlen, 1]))
+        * 2
         for p in map(ip_network, prefixes)
     )
 
@@ -64,6 +65,8 @@ FORMS = {
     "tabs": LIST.replace("\n", " \t\n\n\t"),
     "comments": ("# caf\xe9\n; two\n" + LIST.replace("\n", " ; SBL1 # x\n")).encode("latin-1"),
     "origins": "198.18.0.0/15\t64496\n203.0.113.7/32,AS64497\n2001:db8:ab00::/40 {64498,64499}\n",
+    "quoted": '"198.18.0.0/15","64496"\n"203.0.113.7/32"\n2001:db8:ab00::/40\n',
+    "coloured": "".join(f"\x1b[1;35m{line}\x1b[0m\n" for line in LIST.split()),
     "repeats": LIST * 2,
     "json": '["198.18.0.0/15", "203.0.113.7", "2001:db8:ab00::/40"]',
     "gzip": gzip.compress(LIST.encode()),
@@ -83,7 +86,15 @@ def test_a_file_is_read_by_its_content(router, form):
 
 @pytest.mark.parametrize(
     "line",
-    ["198.18.0.1/15", "198.18.0.0/", "198.18.0", "198.18/15", "198.18.0.0 15", "198.18.0.0/15 10.0.0.2", "prefix"],
+    [
+        "198.18.0.1/15",
+        "198.18.0.0/",
+        "198.18.0",
+        "198.18/15",
+        "198.18.0.0 15",
+        "198.18.0.0/15 10.0.0.2",
+        "prefix",
+    ],
 )
 def test_a_bad_line_is_named_and_stops_all_but_a_partial_load(router, line):
     path = save(f"# list\n198.20.0.0/15\n{line}\n203.0.113.7\n")
@@ -140,7 +151,9 @@ def test_what_the_caller_got_wrong_is_not_skipped_line_by_line(router):
 
 def test_the_routers_refusal_names_the_line(router):
     with pytest.raises(RouterError, match=r"^routes:3: via: 9\.9\.9\.9 is on no connected network"):
-        router.routes.load(save("198.18.0.0/15 dev eth0\n198.18.0.0/15 dev eth0\n203.0.113.0/24 via 9.9.9.9\n"))
+        router.routes.load(
+            save("198.18.0.0/15 dev eth0\n198.18.0.0/15 dev eth0\n203.0.113.0/24 via 9.9.9.9\n")
+        )
     assert loaded(router) == set()
 
 
@@ -169,7 +182,11 @@ def test_the_command_takes_a_family_and_the_words_of_a_route(cli, router):
 
 @pytest.mark.parametrize("option", ["", "-o", "-j", "-j -p"])
 def test_the_output_of_route_show_loads_again(cli, router, option):
-    cli("-6 r a blackhole default table 7", "-4 r a default via inet6 fe80::2 dev eth0", "r a 1.2.3.4 dev eth1")
+    cli(
+        "-6 r a blackhole default table 7",
+        "-4 r a default via inet6 fe80::2 dev eth0",
+        "r a 1.2.3.4 dev eth1",
+    )
     cli("r a 198.18.0.0/15 metric 5 nexthop via 10.0.0.2 weight 2 nexthop via 9.9.9.9 dev eth1 onlink")
     before = router.routes.list(table="all")
     path = save("\n".join(cli(f"{option} route show table all")))
@@ -180,7 +197,9 @@ def test_the_output_of_route_show_loads_again(cli, router, option):
 def test_a_terminal_gets_a_progress_bar(router):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "routelet", "route", "load", save(MANY), "blackhole"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as child:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as child:
         os.close(theirs)
         drawn = b""
         with os.fdopen(ours, "rb", 0) as terminal, suppress(OSError):

@@ -43,9 +43,18 @@ def test_a_multipath_route_lists_each_next_hop(cli):
 def test_json_holds_the_fields_of_the_api(cli, router):
     cli("route add 198.18.0.1 via 10.0.0.2 metric 7", "-6 route add blackhole default")
     assert cli.json("route show owner api") == [
-        {"dst": "198.18.0.1/32", "via": "10.0.0.2", "dev": "eth0", "table": "main", "metric": 7, "owner": "api"}
+        {
+            "dst": "198.18.0.1/32",
+            "via": "10.0.0.2",
+            "dev": "eth0",
+            "table": "main",
+            "metric": 7,
+            "owner": "api",
+        }
     ]
-    assert cli.json("-p route show table all") == [route.to_dict() for route in router.routes.list(table="all")]
+    assert cli.json("-p route show table all") == [
+        route.to_dict() for route in router.routes.list(table="all")
+    ]
     assert cli.json("route show dev lo") == []
 
 

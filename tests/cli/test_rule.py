@@ -43,7 +43,11 @@ def test_a_rule_is_added_shown_and_deleted_by_the_same_words(cli, words, shown):
 
 
 def test_the_default_rules_read_as_in_linux(cli):
-    assert cli("ru") == ["0:\tfrom all lookup local", "32766:\tfrom all lookup main", "32767:\tfrom all lookup default"]
+    assert cli("ru") == [
+        "0:\tfrom all lookup local",
+        "32766:\tfrom all lookup main",
+        "32767:\tfrom all lookup default",
+    ]
     assert cli("-6 ru") == cli("ru")[:2]
     assert cli("-s rule")[1] == "\tpackets 0 bytes 0"
 
@@ -54,7 +58,13 @@ def test_a_rule_is_for_ipv4_unless_something_says_otherwise(cli, router):
 
 
 def test_an_omitted_priority_is_one_before_the_second_rule_of_the_family(cli, router):
-    cli("rule add table 1", "rule add table 2", "-6 rule add table 3", "rule add pref 9 table 4", "rule add table 5")
+    cli(
+        "rule add table 1",
+        "rule add table 2",
+        "-6 rule add table 3",
+        "rule add pref 9 table 4",
+        "rule add table 5",
+    )
     priorities = {rule.table: rule.priority for rule in router.rules.list(owner="api")}
     assert priorities == {1: 32765, 2: 32764, 3: 32765, 4: 9, 5: 8}
 
@@ -62,7 +72,9 @@ def test_an_omitted_priority_is_one_before_the_second_rule_of_the_family(cli, ro
 def test_flush_leaves_the_default_rules_and_the_other_family(cli, router):
     router.rules.add(priority=100, table=7)
     assert len(cli("rule flush", "rule")) == 3
-    assert cli.json("-6 rule list table 7") == [{"priority": 100, "family": "inet6", "table": 7, "owner": "api"}]
+    assert cli.json("-6 rule list table 7") == [
+        {"priority": 100, "family": "inet6", "table": 7, "owner": "api"}
+    ]
 
 
 @pytest.mark.root

@@ -103,7 +103,9 @@ def test_a_file_saved_on_windows_reads_the_same(encoding):
 
 
 def test_a_configuration_survives_being_written():
-    config = read(EXAMPLE + '[interfaces."lan.5"]\nparent = "lan"\nvlan = 5\n[tables.7]\nengine = "dir24_8"\n')
+    config = read(
+        EXAMPLE + '[interfaces."lan.5"]\nparent = "lan"\nvlan = 5\n[tables.7]\nengine = "dir24_8"\n'
+    )
     assert read(config.to_toml()) == config
 
 
@@ -127,7 +129,11 @@ def test_it_is_applied_in_the_order_of_its_dependencies(engine):
         ('iif = "lan"', 'iff = "lan" # here', "rules[0].iff: unknown key; did you mean iif?"),
         ('"10.0.0.3" },', '"10.0.0.3", wait = 1 }, # here', "routes[1].nexthops[1].wait: unknown key"),
         ("vlan = 20", "vlan = 2.5 # here", "interfaces.guest.vlan: 2.5 is not a whole number"),
-        ('["10.255.0.1/32"]', '"10.255.0.1/32" # here', "interfaces.lo.addresses: '10.255.0.1/32' is not a list"),
+        (
+            '["10.255.0.1/32"]',
+            '"10.255.0.1/32" # here',
+            "interfaces.lo.addresses: '10.255.0.1/32' is not a list",
+        ),
         ("[[rules]]\npriority = 2100", "[[rules]] # here", "rules[0].priority: is required"),
         ("[[rules]]", "[rules] # here", "rules: write each one under a heading [[rules]]"),
         ("[interfaces.lo]", "[interfaces.lan.5] # here", "interfaces.lan.5: a name with a dot needs quotes"),
@@ -135,11 +141,19 @@ def test_it_is_applied_in_the_order_of_its_dependencies(engine):
         ("[fpm]", '[fpm]\nlisten = "2620" # here', "fpm.listen: '2620' is not an address and a port"),
         ("[fpm]", "[fpm]\nhold_time = -1 # here", "fpm.hold_time: -1 is not a number of seconds"),
         ("[fpm]", '[kernel]\ntwins = "yes" # here', "kernel.twins: 'yes' is neither true nor false"),
-        ("vlan = 20", "vlan = 20\ncarrier = true # here", "interfaces.guest.carrier: is reported by the router"),
+        (
+            "vlan = 20",
+            "vlan = 20\ncarrier = true # here",
+            "interfaces.guest.carrier: is reported by the router",
+        ),
         ("priority = 2100", "priority = 1\npackets = 1 # here", "rules[0].packets: is reported"),
         ('"default"', '"default"\nowner = "me" # here', "routes[0].owner: is reported"),
         ('dev = "lan"', 'state = "stale" # here', "neighbours[0].state: is reported"),
-        ('"10.0.0.254"', "10.0.0.254 # here", "not valid TOML: 'via = 10.0.0.254 # here': text and addresses"),
+        (
+            '"10.0.0.254"',
+            "10.0.0.254 # here",
+            "not valid TOML: 'via = 10.0.0.254 # here': text and addresses",
+        ),
         ("id = 200", "id = 200\nid = 201 # here", "not valid TOML: 'id = 201 # here': this is given twice"),
     ],
 )
@@ -150,7 +164,9 @@ def test_a_mistake_is_given_with_its_line(old, new, message):
 
 
 def test_a_missing_version_or_file_is_explained():
-    with pytest.raises(ConfigError, match=r"^r\.toml: version: is required; begin the file with `version = 1`"):
+    with pytest.raises(
+        ConfigError, match=r"^r\.toml: version: is required; begin the file with `version = 1`"
+    ):
         read("")
     with pytest.raises(ConfigError, match=r"^cannot read absent\.toml: No such file or directory$"):
         load("absent.toml")

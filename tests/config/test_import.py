@@ -17,31 +17,46 @@ ROUTES = {
     "route add default via 10.0.0.2 src 10.0.0.1 metric 9": Route(
         "0.0.0.0/0", via="10.0.0.2", dev="eth0", prefsrc="10.0.0.1", metric=9
     ),
-    "route add 198.18.0.0/15 table 200 nexthop via 10.0.0.2 weight 3 nexthop via 9.9.9.9 dev eth1 onlink": Route(
+    "route add 198.18.0.0/15 table 200 nexthop via 10.0.0.2 weight 3 "
+    "nexthop via 9.9.9.9 dev eth1 onlink": Route(
         "198.18.0.0/15",
         table=200,
-        nexthops=[NextHop(via="10.0.0.2", dev="eth0", weight=3), NextHop(via="9.9.9.9", dev="eth1", onlink=True)],
+        nexthops=[
+            NextHop(via="10.0.0.2", dev="eth0", weight=3),
+            NextHop(via="9.9.9.9", dev="eth1", onlink=True),
+        ],
     ),
-    "-4 route add default via inet6 fe80::2 dev eth1 table 7": Route("0.0.0.0/0", via="fe80::2", dev="eth1", table=7),
+    "-4 route add default via inet6 fe80::2 dev eth1 table 7": Route(
+        "0.0.0.0/0", via="fe80::2", dev="eth1", table=7
+    ),
     "route add throw 203.0.113.7 table 200": Route("203.0.113.7/32", type="throw", table=200),
     "route add 203.0.113.0/24 dev eth1": Route("203.0.113.0/24", dev="eth1"),
     "route add unreachable default table 8": Route("0.0.0.0/0", type="unreachable", table=8),
     "-6 route add unreachable default table 8": Route("::/0", type="unreachable", table=8, metric=1024),
     "-6 route add default via 2001:db8::2": Route("::/0", via="2001:db8::2", dev="eth0", metric=1024),
-}  # fmt: skip
+}
 RULES = {
     "rule add pref 50 goto 60": Rule(priority=50, family="inet", goto=60),
-    "rule add pref 51 tos 0x10 oif eth0 prohibit": Rule(priority=51, family="inet", tos=16, oif="eth0", type="prohibit"),
+    "rule add pref 51 tos 0x10 oif eth0 prohibit": Rule(
+        priority=51, family="inet", tos=16, oif="eth0", type="prohibit"
+    ),
     "rule add pref 52 not to 10.1.0.0/16 fwmark 1/0xf iif gone ipproto udp dport 1-9 table 200": Rule(
-        priority=52, invert=True, dst="10.1.0.0/16", fwmark=1, fwmask=15, iif="gone", ipproto="udp",
-        dport="1-9", table=200,
+        priority=52,
+        invert=True,
+        dst="10.1.0.0/16",
+        fwmark=1,
+        fwmask=15,
+        iif="gone",
+        ipproto="udp",
+        dport="1-9",
+        table=200,
     ),
     "rule add from 10.0.0.1/24 table 7 protocol static": Rule(priority=49, src="10.0.0.0/24", table=7),
     "-6 rule add pref 53 table main suppress_prefixlength 0": Rule(
         priority=53, family="inet6", table="main", suppress_prefixlength=0
     ),
     "-6 rule add pref 54 tos 0xb8 nop": Rule(priority=54, family="inet6", tos=0xB8, type="nop"),
-}  # fmt: skip
+}
 
 # Not every kernel that runs these tests has the VRF and VLAN drivers.
 WITH_VRF = """\
@@ -95,7 +110,7 @@ def listed(router, owner):
 
 
 @pytest.mark.root
-@pytest.mark.parametrize("option", ["", "-d", "-j", "-j -p -d"])
+@pytest.mark.parametrize("option", ["", "-d -color=always", "-j", "-j -p -d"])
 def test_a_router_gets_the_addresses_routes_and_rules_that_linux_had(cli, linux, option):
     config, warnings = imported(cli, linux.ip(*(f"{option} {command}" for command in SAVED)))
     assert warnings == ""
@@ -127,7 +142,11 @@ def test_what_has_no_counterpart_stops_all_but_a_partial_import(cli, linux, opti
     linux.ip("rule add uidrange 1-2 table 5", "route add 100.64.0.0/10 dev eth0 mtu 1300", "rule del pref 0")
     config, warnings = imported(cli, linux.ip(*(f"{option} {command}" for command in SAVED)), "--partial")
     assert ({*config.routes}, {*config.rules}) == ({*ROUTES.values()}, {*RULES.values()})
-    for part in ("'mtu' is not supported", "'uidrange' is not supported", "inet rule 0, lookup local, is not here"):
+    for part in (
+        "'mtu' is not supported",
+        "'uidrange' is not supported",
+        "inet rule 0, lookup local, is not here",
+    ):
         assert part in warnings
     assert "use --partial" in cli.fails("config import saved")
 
@@ -151,12 +170,20 @@ def test_a_vrf_with_no_unreachable_default_falls_through_as_it_did(cli):
 
 def test_a_vrf_without_details_asks_for_them(cli):
     Path("saved").write_text(WITH_VRF.replace("    vrf table 10 numtxqueues 1\n", ""))
-    assert cli.fails("config import saved").startswith("saved:11: red is a VRF, whose table only `ip -d addr`")
+    assert cli.fails("config import saved").startswith(
+        "saved:11: red is a VRF, whose table only `ip -d addr`"
+    )
 
 
 def test_table_names_get_their_numbers_from_rt_tables_or_new_ones(cli):
     Path("rt_tables").write_text("200 here\n")
-    rules = "".join(f"{n}:\tfrom all lookup {name}\n" for n, name in enumerate(["here", "there", "nowhere"], 1))
+    rules = "".join(
+        f"{n}:\tfrom all lookup {name}\n" for n, name in enumerate(["here", "there", "nowhere"], 1)
+    )
     config, warnings = imported(cli, f"201\tthere\n{rules}")
-    assert {*config.tables} == {Table(name="here", id=200), Table(name="there", id=201), Table(name="nowhere", id=1)}
+    assert {*config.tables} == {
+        Table(name="here", id=200),
+        Table(name="there", id=201),
+        Table(name="nowhere", id=1),
+    }
     assert "table nowhere is now number 1" in warnings

@@ -7,11 +7,11 @@ from contextlib import closing
 from typing import NamedTuple
 
 import pytest
+from routelet.lab import Lab
 
 from routelet._cli import main
 from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
-from routelet.lab import Lab
 
 
 class Result(NamedTuple):
@@ -68,7 +68,11 @@ def router(api_socket):
     """The router that `cli` talks to, with a host on each of eth0, eth1 and eth2."""
     with Lab() as lab:
         router = lab.router("r")
-        networks = [("10.0.0.", 24, "2001:db8::"), ("192.0.2.", 29, "2001:db8:1::"), ("172.16.0.", 24, "fd00::")]
+        networks = [
+            ("10.0.0.", 24, "2001:db8::"),
+            ("192.0.2.", 29, "2001:db8:1::"),
+            ("172.16.0.", 24, "fd00::"),
+        ]
         for index, (four, length, six) in enumerate(networks):
             lab.link(
                 router.at(f"eth{index}", f"{four}1/{length}", f"{six}1/64"),

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import os
+import re
 import stat
 import sys
 import zlib
@@ -20,6 +21,7 @@ Progress: TypeAlias = Callable[[int, int | None], None]  # the bytes read so far
 
 _CHUNK = 1 << 18
 _MAX_LINE = 256 << 20  # `ip -j` prints a whole table on one line
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNSUPPORTED = {b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 
 
@@ -105,15 +107,20 @@ def lines(name: str, content: Iterable[bytes]) -> Iterator[str]:
                 raise ConfigError(f"{name} is not a text file")
             # A comment in Latin-1 is harmless, and anywhere else the replacement character is refused.
             decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
-        # Files that were joined with cat have byte-order marks in the middle.
-        whole = decoder.decode(chunk).replace("\ufeff", "").split("\n")
-        whole[0] = rest + whole[0]
-        rest = whole.pop()
+        text, newline, unfinished = decoder.decode(chunk).rpartition("\n")
+        if newline:
+            yield from _clean(rest + text).split("\n")
+            rest = ""
+        rest += unfinished
         if len(rest) > _MAX_LINE:
             raise ConfigError(f"{name} has a line of more than {_MAX_LINE >> 20} MiB")
-        yield from whole
     if decoder and (rest := rest + decoder.decode(b"", final=True)):
-        yield rest.removesuffix("\n")
+        yield _clean(rest).removesuffix("\n")
+
+
+def _clean(text: str) -> str:
+    """Undoes `ip -color`, a web page's no-break spaces, and the byte-order marks of joined files."""
+    return _COLOUR.sub("", text).replace("\xa0", " ").replace("\ufeff", "")
 
 
 def read_text(path: FileName) -> tuple[str, str]:

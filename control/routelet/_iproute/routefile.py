@@ -19,7 +19,8 @@ from routelet.model import ConfigError, InvalidError, Loaded, Route, RouterError
 from routelet.model._convert import IPNetwork
 from routelet.model._value import convert, refuse_unknown
 
-_ORIGIN = re.compile(r"(\S+/[0-9]+)[\s,|]+(?:AS)?[0-9{][0-9,_{} ]*")
+# A prefix, perhaps with its origin AS, and perhaps quoted by a spreadsheet.
+_LIST_ROW = re.compile(r'"?(\S+/[0-9]+)"?(?:[\s,|]+"?(?:AS)?[0-9{][0-9,_{} ]*"?)?')
 _KERNELS_OWN = re.compile(r"\bproto\s+kernel\b|\bowner\s+system\b")
 _PREFIX_AND_TARGET = struct.Struct("<20sI")
 _PARTIAL = "nothing was loaded; ask for a partial load to take the rest"
@@ -106,8 +107,8 @@ def _entries(name: str, content: Iterator[bytes]) -> Iterator[listing.Entry]:
 
 def _take(fold: Fold, number: int, line: str, given: Fields, context: Context) -> None:
     """Adds a line whose shape is new."""
-    if with_origin := _ORIGIN.fullmatch(line):
-        line = with_origin[1]
+    if row := _LIST_ROW.fullmatch(line):
+        line = row[1]
         if fold.repeat(number, line):
             return
     if _KERNELS_OWN.search(line):
