@@ -93,4 +93,4 @@ class ApiServer:
 
 
 def _failure(error: RouterError) -> bytes:
-    return wire.encode([type(error).__name__, [error.message, error.field, error.index]])
+    return wire.encode([type(error).__name__, error.args])

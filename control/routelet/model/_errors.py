@@ -7,20 +7,23 @@ class RouterError(Exception):
     """The base of every error that routelet raises.
 
     `field` is the keyword at fault. `index` is the position of the refused change in its
-    transaction, or of the refused value in a `sync`.
+    transaction, or of the refused value in a `sync`. `item` is that value's position in its change.
     """
 
-    def __init__(self, message: str, field: str | None = None, index: int | None = None) -> None:
-        super().__init__(message, field, index)
+    def __init__(
+        self, message: str, field: str | None = None, index: int | None = None, item: int | None = None
+    ) -> None:
+        super().__init__(message, field, index, item)
         self.message = message
         self.field = field
         self.index = index
+        self.item = item
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.field else self.message
 
     def _at(self, index: int | None) -> Self:
-        return type(self)(self.message, self.field, index)
+        return type(self)(self.message, self.field, index, item=self.index)
 
     def _under(self, path: str) -> Self:
         """The same error, with its field seen from the value that contains it."""
