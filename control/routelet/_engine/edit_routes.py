@@ -115,8 +115,28 @@ def _path(draft: Draft, route: Route, table: int) -> Path:
     return Path(route.type, tuple(_resolve(draft, hop, table) for hop in route.nexthops), route.prefsrc)
 
 
+def _stage_on_link_first(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> set[int]:
+    """Routes with no gateway may be what reaches the others' gateways. Returns their templates."""
+    on_link = [number for number, route in enumerate(batch.templates) if route.dev and not route.via]
+    if not on_link or not any(hop.via for route in batch.templates for hop in route.nexthops):
+        return set()
+    renumbered = {old: new for new, old in enumerate(on_link)}
+    records = {
+        index: RECORD.pack(address, version, length, renumbered[number])
+        for index, (address, version, length, number) in enumerate(RECORD.iter_unpack(batch.records))
+        if number in renumbered
+    }
+    first = RouteBatch(tuple(batch.templates[number] for number in on_link), b"".join(records.values()))
+    try:
+        _stage(draft, verb, first, export)
+    except RouterError as error:
+        raise error._at(None if error.index is None else [*records][error.index]) from None
+    return {*on_link}
+
+
 def _stage(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
     state, targets = draft.state, []
+    staged = _stage_on_link_first(draft, verb, batch, export)
     for number, route in enumerate(batch.templates):
         try:
             # As with `ip`, local and broadcast routes go to the local table unless they say otherwise.
@@ -128,7 +148,8 @@ def _stage(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
             users = (i for i, record in enumerate(RECORD.iter_unpack(batch.records)) if record[-1] == number)
             raise error._at(next(users, None)) from None
         protocol = number_of(route.protocol, ROUTE_PROTOCOLS)
-        targets.append((verb, route.dst.version, table, route.metric, group, owner, protocol, export))
+        action = REPLACE if number in staged else verb
+        targets.append((action, route.dst.version, table, route.metric, group, owner, protocol, export))
     if (index := draft.router.stage_routes(batch.records, targets)) is not None:
         ((dst, number),) = unpack_prefixes(batch.records[index * RECORD.size :][: RECORD.size])
         table_name, metric = state.table_name(targets[number][2]), targets[number][3]
