@@ -96,3 +96,11 @@ def test_routes_keep_their_order_across_verbs(cli, router):
     )
     cli("batch script")
     assert [str(route.via) for route in router.routes.list("198.18.0.0/15")] == ["10.0.0.4"]
+
+
+def test_a_gateway_may_be_reached_by_an_earlier_line(cli, router):
+    Path("script").write_text("route add 198.18.0.1 dev eth1\nroute add default via 198.18.0.1\n")
+    cli("batch script")
+    assert router.routes.lookup("203.0.113.1").dev == "eth1"
+    cli("route del default")
+    assert cli.fails("batch script").startswith("script:1: ")

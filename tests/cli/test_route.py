@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("router")
         ("blackhole 198.18.0.0/15 table 7", "blackhole 198.18.0.0/15 table 7 proto static"),
         ("table 7 to throw 198.18.0.0/15", "throw 198.18.0.0/15 table 7 proto static"),
         ("local 198.18.0.0/15 dev lo table 7", "local 198.18.0.0/15 dev lo table 7 proto static"),
+        ("local 198.18.0.1 dev eth0", "local 198.18.0.1 dev eth0 table local proto static"),
         ("default via 2001:DB8::2 pref medium", "::/0 via 2001:db8::2 dev eth0 proto static"),
         ("-6 unreachable default", "unreachable ::/0 proto static"),
         ("2001:db8:5::1/48 dev eth0", "2001:db8:5::/48 dev eth0 proto static"),

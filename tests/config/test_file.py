@@ -115,7 +115,7 @@ def test_it_is_applied_in_the_order_of_its_dependencies(engine):
     config._apply(engine)
     router = Router(engine)
     assert router.interfaces.find("guest").vrf == "red"
-    assert router.routes.lookup("203.0.113.1", table=200).owner == "config"
+    assert router.routes.find("0.0.0.0/0", table=200).owner == "config"
     assert router.addresses.find("10.255.0.1/32").dev == "lo"
     assert router.tables.find("main").engine == "trie256"
 
@@ -126,7 +126,7 @@ def test_it_is_applied_in_the_order_of_its_dependencies(engine):
         ("version = 1", "version = 2 # here", "version: 2 needs a newer routelet"),
         ("version = 1", "version = true # here", "version: True is not a version"),
         ("[dataplane]", "[dataplain] # here", "dataplain: unknown key; did you mean dataplane?"),
-        ('iif = "lan"', 'iff = "lan" # here', "rules[0].iff: unknown key; did you mean iif?"),
+        ('iif = "lan"', 'iiff = "lan" # here', "rules[0].iiff: unknown key; did you mean iif?"),
         ('"10.0.0.3" },', '"10.0.0.3", wait = 1 }, # here', "routes[1].nexthops[1].wait: unknown key"),
         ("vlan = 20", "vlan = 2.5 # here", "interfaces.guest.vlan: 2.5 is not a whole number"),
         (
@@ -176,6 +176,9 @@ def test_a_missing_version_or_file_is_explained():
     ("old", "new", "key"),
     [
         ('"10.0.0.254"', '"192.0.2.9" # here', "routes[0].via"),
+        ('"10.0.0.254"', '"10.0.0.1" # here', "routes[0].via"),
+        ('"10.0.0.254"\ntable = "isp2"', '"10.0.0.254" # here\nvrf = "red"', "routes[0].via"),
+        ('"10.0.0.254"', '"10.0.0.254"\nprefsrc = "10.0.0.7" # here', "routes[0].prefsrc"),
         ('vrf = "red"', 'vrf = "blue" # here', "interfaces.guest.vrf"),
         ('parent = "lan"', 'parent = "wan" # here', "interfaces.guest.parent"),
         ('dev = "lan"', 'dev = "wan" # here', "neighbours[0].dev"),

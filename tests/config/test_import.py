@@ -31,6 +31,7 @@ ROUTES = {
     ),
     "route add throw 203.0.113.7 table 200": Route("203.0.113.7/32", type="throw", table=200),
     "route add 203.0.113.0/24 dev eth1": Route("203.0.113.0/24", dev="eth1"),
+    "route add 100.0.0.0/10 via 203.0.113.1": Route("100.0.0.0/10", via="203.0.113.1", dev="eth1"),
     "route add unreachable default table 8": Route("0.0.0.0/0", type="unreachable", table=8),
     "-6 route add unreachable default table 8": Route("::/0", type="unreachable", table=8, metric=1024),
     "-6 route add default via 2001:db8::2": Route("::/0", via="2001:db8::2", dev="eth0", metric=1024),

@@ -7,11 +7,11 @@ from contextlib import closing
 from typing import NamedTuple
 
 import pytest
-from routelet.lab import Lab
 
 from routelet._cli import main
 from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
+from routelet.lab import Lab
 
 
 class Result(NamedTuple):

@@ -83,13 +83,7 @@ def _put(verb: str, words: Words) -> list[Change]:
 
 
 def _delete(words: Words) -> list[Change]:
-    fields = _COMMAND.read(words)
-    address = _address(words, fields)
-    if "/" not in fields["address"]:
-        for known in words.context.current("addresses"):
-            if (known.address.ip, known.dev) == (address.address.ip, address.dev):
-                fields["address"] = known.address
-    return [Change("delete", "addresses", where=fields)]
+    return [Change("delete", "addresses", where=_address(words, _COMMAND.read(words))._given())]
 
 
 def _filters(grammar: Grammar, words: Words) -> Fields:

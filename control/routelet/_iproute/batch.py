@@ -29,8 +29,8 @@ class Script:
         """The router's refusal of these changes, with the line that caused it."""
         if error.index is None:
             return error
-        change, value = (0, error.index) if len(self.changes) == 1 else (error.index, 0)
-        return type(error)(f"{self.name}:{self.numbers[change][value]}: {error}")
+        numbers = self.numbers[error.index if len(self.changes) > 1 else 0]
+        return type(error)(f"{self.name}:{numbers[error.item or 0]}: {error}")
 
 
 def read_script(path: files.FileName, context: Context) -> Script:

@@ -60,14 +60,17 @@ class Context:
 
     def table(self, word: str) -> str | int:
         """The router's own name for a table wins over rt_tables."""
-        if word in self.table_numbers and all(table.name != word for table in self.current("tables")):
+        if word in self.table_numbers and word not in self._own_tables():
             return _convert.table(self.table_numbers[word])
         table: str | int = convert("table", _convert.table, word)
         return table
 
     def table_number(self, word: str) -> int | str:
-        declared: dict[str, int] = {table.name: table.id for table in self.current("tables")}
-        return {**self.table_numbers, **declared}.get(word, word)
+        return {**self.table_numbers, **self._own_tables()}.get(word, word)
+
+    def _own_tables(self) -> dict[str, int]:
+        of_vrfs = {vrf.name: vrf.table for vrf in self.current("vrfs")}
+        return of_vrfs | {table.name: table.id for table in self.current("tables")}
 
     def default_priority(self, family: str) -> int:
         """One less than the priority of the family's second rule, as in Linux's fib_default_rule_pref."""

@@ -65,18 +65,18 @@ def _describes_device(line: str, heading_indent: int | None) -> bool:
 
 def _json_entries(name: str, start: int, numbered: Iterator[tuple[int, str]]) -> Iterator[Entry]:
     """Reads one array, and leaves the lines after it."""
-    lines, items = [], None
+    lines, depth = [], 0
     for _, line in numbered:
         lines.append(line)
-        if line.rstrip().endswith("]"):
-            try:
-                items = json.loads("\n".join(lines)) if not line.startswith(" " * 4) else None
-            except (ValueError, RecursionError):
-                continue
-            if items is not None:
-                break
-    if items is None:
-        raise DamagedError(f"{name} is cut off or corrupt: the JSON that begins on line {start} is not whole")
+        depth += line.count("[") - line.count("]")
+        if depth <= 0:
+            break
+    try:
+        items = json.loads("\n".join(lines))
+    except (ValueError, RecursionError):
+        raise DamagedError(
+            f"{name} is cut off or corrupt: the JSON from line {start} on is not valid"
+        ) from None
     for position, item in enumerate(items, 1):
         try:
             yield position, _text(item)

@@ -158,6 +158,8 @@ def _fields(words: Words) -> Fields:
     fields = _COMMAND.read(words)
     require(fields, "a route", dst="a prefix, or default")
     values.family(words, [_convert.network(_settle(words, fields)["dst"])])
+    if fields.get("type") in ("local", "broadcast") and "vrf" not in fields:
+        fields.setdefault("table", "local")
     return fields
 
 

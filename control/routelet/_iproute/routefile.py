@@ -40,9 +40,9 @@ class RouteFile:
         try:
             submit(Change("replace", "routes", self.batch, export=export))
         except RouterError as error:
-            if error.index is None or not self.numbers:
+            if error.item is None:
                 raise
-            raise type(error)(f"{self.name}:{self.numbers[error.index]}: {error}") from None
+            raise type(error)(f"{self.name}:{self.numbers[error.item]}: {error}") from None
         return Loaded(routes=len(self.batch), skipped=self.skipped)
 
 

@@ -26,17 +26,24 @@ class _Checker:
         self._devices = {"lo", *self._interfaces}
         self._vrfs = {vrf.name: vrf.table for vrf in config.vrfs}
         self._tables = _names.TABLES | self._vrfs | {t.name: t.id for t in config.tables if t.name}
-        self._on_link: list[tuple[IPNetwork, str | None]] = [
-            *((address.network, i.name) for i in config.interfaces for address in i.addresses),
-            *((route.dst, route.dev) for route in config.routes if route.dev and not route.via),
+        self._homes = {i.name: self._vrfs.get(i.vrf or "", _names.TABLE_MAIN) for i in config.interfaces}
+        self._own = {(address.ip, i.name) for i in config.interfaces for address in i.addresses}
+        self._on_link: list[tuple[IPNetwork, str | None, int | None]] = [
+            *(
+                (address.network, i.name, self._homes[i.name])
+                for i in config.interfaces
+                for address in i.addresses
+            ),
+            *((r.dst, r.dev, self._table_id(r)) for r in config.routes if r.dev and not r.via),
         ]
 
     def errors(self) -> Iterator[Finding]:
         yield from self._repeats()
         yield from self._interface_errors()
         for index, neighbour in enumerate(self._config.neighbours):
-            if neighbour.dev not in self._devices:
-                yield ("neighbours", index, "dev"), f"there is no interface {neighbour.dev}"
+            link = self._interfaces.get(neighbour.dev)
+            if not (link and (link.port or link.parent)):
+                yield ("neighbours", index, "dev"), f"there is no Ethernet interface {neighbour.dev}"
             if neighbour.lladdr is None:
                 yield ("neighbours", index, "lladdr"), "is required"
         for index, route in enumerate(self._config.routes):
@@ -79,8 +86,8 @@ class _Checker:
             parent = self._interfaces.get(interface.parent or "")
             if interface.parent and not (parent and parent.port):
                 yield ("interfaces", name, "parent"), f"there is no interface {interface.parent} with a port"
-            if name == "lo" and (interface.port or interface.parent):
-                yield ("interfaces", name), "is the loopback, and has no port"
+            if name == "lo" and (interface.port or interface.parent or interface.vrf):
+                yield ("interfaces", name), "is the loopback, and has no port, parent or VRF"
 
     def _table_id(self, value: Route | Rule) -> int | None:
         table = getattr(value, "vrf", None) or value.table or "main"
@@ -100,13 +107,27 @@ class _Checker:
             keys: Keys = ("nexthops", index) if len(route.nexthops) > 1 else ()
             if hop.dev and hop.dev not in self._devices:
                 yield (*keys, "dev"), f"there is no interface {hop.dev}"
-            if not self._reaches(hop):
-                yield (*keys, "via"), f"{hop.via} is on no connected network; add an address or set onlink"
+            if problem := self._gateway_problem(hop, self._table_id(route)):
+                yield (*keys, "via"), problem
+        if route.prefsrc and all(route.prefsrc != address for address, _ in self._own):
+            yield ("prefsrc",), f"{route.prefsrc} is not one of the router's addresses"
 
-    def _reaches(self, hop: NextHop) -> bool:
-        if hop.via is None or hop.onlink or (hop.via.version == 6 and hop.via.is_link_local):
-            return True
-        return any(hop.via in network and hop.dev in (None, dev) for network, dev in self._on_link)
+    def _gateway_problem(self, hop: NextHop, table: int | None) -> str | None:
+        if hop.via is None:
+            return None
+        dev = hop.dev
+        if not (hop.onlink or (hop.via.version == 6 and hop.via.is_link_local)):
+            home = (
+                self._homes.get(dev) if dev else table if table in self._vrfs.values() else _names.TABLE_MAIN
+            )
+            reaching = (
+                through
+                for network, through, holder in self._on_link
+                if hop.via in network and holder in (table, home) and hop.dev in (None, through)
+            )
+            if not (dev := next(reaching, None)):
+                return f"{hop.via} is on no connected network; add an address or set onlink"
+        return f"{hop.via} is the router's own address" if (hop.via, dev) in self._own else None
 
     def warnings(self) -> Iterator[Finding]:
         config = self._config

@@ -63,13 +63,9 @@ class Config:
         for interface in sorted(self.interfaces, key=lambda interface: interface.parent is not None):
             verb = "replace" if interface.name == "lo" else "add"
             yield ("interfaces", interface.name), Change(verb, "interfaces", [interface])
-        for index, neighbour in enumerate(self.neighbours):
-            yield ("neighbours", index), Change("add", "neighbours", [neighbour])
-        # A gateway may be on a network that only a route without one reaches.
-        for index, route in sorted(enumerate(self.routes), key=lambda item: _has_gateway(item[1])):
-            yield ("routes", index), Change("add", "routes", RouteBatch.of([route]))
-        for index, rule in enumerate(self.rules):
-            yield ("rules", index), Change("add", "rules", [rule])
+        yield ("neighbours",), Change("add", "neighbours", self.neighbours)
+        yield ("routes",), Change("add", "routes", RouteBatch.of(self.routes))
+        yield ("rules",), Change("add", "rules", self.rules)
 
     def _apply(self, backend: Backend) -> None:
         """Commits everything as one transaction. A refusal keeps its class and gains its line."""
@@ -79,12 +75,10 @@ class Config:
         except RouterError as error:
             if error.index is None:
                 raise
-            keys = [*steps[error.index][0], *(error.field.split(".") if error.field else ())]
+            keys = [*steps[error.index][0]]
+            keys += [error.item] if keys[0] in LISTED and error.item is not None else []
+            keys += error.field.split(".") if error.field else []
             raise type(error)(self._source.describe(keys, error.message)) from None
-
-
-def _has_gateway(route: Route) -> bool:
-    return any(hop.via for hop in route.nexthops)
 
 
 def _entry(kind: str, fields: dict[str, Any]) -> str:

@@ -29,7 +29,7 @@ _DEFAULT_RULES = {
 }
 _RULE = re.compile(r"([0-9]+):\s")
 _TABLE_NAME = re.compile(r"([0-9]+|0x[0-9a-fA-F]+)\s+(\S+)")
-_KERNELS_OWN = re.compile(r"(local|broadcast|multicast|anycast)\s.*\bproto\s+kernel\b|fe80::/64\s.*kernel")
+_KERNELS_OWN = re.compile(r"(local|broadcast|multicast|anycast)\s.*\bproto\s+kernel\b|.*fe80::/64\s.*kernel")
 _PARTIAL = "use --partial to leave out what cannot be imported"
 
 
