@@ -32,7 +32,8 @@ def run(config: Config, socket: str | None) -> None:
         config._apply(engine)
 
         kernel = parts.enter_context(closing(Kernel(engine, config.kernel)))
-        kernel.start()
+        if config.kernel.twins:
+            kernel.start()
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         fpm.start()
         parts.enter_context(closing(ApiServer(listener, engine, lambda: _status(engine, kernel, fpm))))
