@@ -7,6 +7,8 @@ import pytest
 from routelet._testbed import Testbed, lacking
 from routelet.lab import Lab
 
+pytest.register_assert_rewrite("support")
+
 
 def pytest_runtest_setup(item):
     for marker in ("root", "frr"):

@@ -7,14 +7,14 @@ from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
 from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_GETADDR, RTM_NEWADDR
 from pyroute2.netlink.rtnl.ifaddrmsg import IFA_F_NODAD, ifaddrmsg
 
-from routelet._daemon.kernel.links import IPV6_MIN_MTU, Links
+from routelet._daemon.kernel.links import Links
 from routelet._daemon.kernel.netlink import FAMILIES, PROTOCOL, Message, Netlink, Request, message, refusals
 from routelet.model import Address, InvalidError
 
 
 def reconcile(netlink: Netlink, links: Links, model: Iterable[Address], warnings: list[str]) -> list[Address]:
     """Gives the other programs' addresses that `model` lacks."""
-    wanted = [Address(address=each.address, dev=each.dev) for each in model if _fits(each, links)]
+    wanted = [Address(address=each.address, dev=each.dev) for each in model if each.dev in links.interfaces]
     ours, theirs = [], []
     for entry in netlink.dump(RTM_GETADDR, ifaddrmsg()):
         if entry["family"] in FAMILIES.values() and (dev := links.names.get(entry["index"])):
@@ -42,13 +42,6 @@ def reconcile(netlink: Netlink, links: Links, model: Iterable[Address], warnings
     ]
     warnings += refusals(additions, netlink.send(additions))
     return [address for address in theirs if address not in kept]
-
-
-def _fits(address: Address, links: Links) -> bool:
-    interface = links.interfaces.get(address.dev)
-    if interface is None:
-        return False
-    return address.address.version == 4 or interface.mtu is None or interface.mtu >= IPV6_MIN_MTU
 
 
 def _decode(entry: Message, dev: str) -> Address:

@@ -20,8 +20,8 @@ from routelet._engine import Engine
 from routelet.model import ExistsError, Interface, MachineError, NotFoundError, RouterError, Vrf
 
 LOOPBACK = 1  # the index of lo in every namespace
-IPV6_MIN_MTU = 1280
 
+_LEAST_IPV6_MTU = 1280
 _TUNSETIFF = 0x4004_54CA
 _IFF_TAP, _IFF_NO_PI, _IFF_TUN_EXCL = 0x0002, 0x1000, 0x8000
 
@@ -83,8 +83,7 @@ class Links:
         self._netlink.send([_deletion(link["index"]) for link in unwanted if _vrf_table(link)])
 
     def _close(self, name: str) -> None:
-        with suppress(NotFoundError):
-            self._engine.detach_twin(name)
+        self._engine.detach_twin(name)
         tap = self._taps.pop(name)
         self._publish()
         # The data plane may hold its copy of the descriptor a moment longer, and the name must be free now.
@@ -166,7 +165,7 @@ class Links:
         wrong = {key: value for key, value in wanted.items() if not link or link.get_attr(key, 0) != value}
         flags, mask = IFF_UP * interface.up | IFF_NOARP * (not has_port), IFF_UP | IFF_NOARP
         # Below IPv6's least MTU a device forgets its IPv6 settings. It stays down until it has them again.
-        unset = not link or ("IFLA_MTU" in wrong and link.get_attr("IFLA_MTU") < IPV6_MIN_MTU)
+        unset = not link or ("IFLA_MTU" in wrong and link.get_attr("IFLA_MTU") < _LEAST_IPV6_MTU)
         if unset or any(value is not None for value in wrong.values()):
             self._netlink.require(_change(tap.ifindex, wrong, change=IFF_UP * unset))
         self._write_settings(interface.name, warnings)

@@ -26,6 +26,12 @@ _RETRY_SECONDS = 2
 _WARNINGS_PER_KIND = 10
 
 
+def _log_new(warnings: Sequence[str], known: Sequence[str]) -> None:
+    for warning in warnings:
+        if warning not in known:
+            _log.warning("%s", warning)
+
+
 class Kernel:
     def __init__(self, engine: Engine, settings: config.Kernel) -> None:
         self._engine = engine
@@ -53,6 +59,7 @@ class Kernel:
         except BaseException:
             self.close()
             raise
+        _log_new(self.warnings(), ())
         self._thread.start()
 
     def close(self) -> None:
@@ -91,7 +98,7 @@ class Kernel:
             kinds = self._wait(_RETRY_SECONDS if failed or self._errors else None)
             if self._stopping.is_set():
                 return
-            started = time.monotonic()
+            started, known = time.monotonic(), self.warnings()
             try:
                 self._reconcile(_EVERYTHING if failed else kinds)
                 problems = []
@@ -99,6 +106,7 @@ class Kernel:
                 problems = [f"the kernel twins are out of step: {error}"]
             failed = bool(problems)
             self._report("pass", problems)
+            _log_new(self.warnings(), known)
             # Resting as long as the pass took gathers a storm of changes, and leaves others the interpreter.
             self._stopping.wait(max(_PAUSE_SECONDS, time.monotonic() - started))
 
@@ -133,9 +141,6 @@ class Kernel:
     def _report(self, kind: str, warnings: list[str]) -> None:
         if (more := len(warnings) - _WARNINGS_PER_KIND) > 1:
             warnings[_WARNINGS_PER_KIND:] = [f"there are {more} more such warnings about {kind}"]
-        for warning in warnings:
-            if warning not in self._warnings.get(kind, ()):
-                _log.warning("%s", warning)
         self._warnings = self._warnings | {kind: warnings}
 
     def _select(self, kind: str, **where: object) -> list[Any]:
