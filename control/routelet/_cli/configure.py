@@ -1,4 +1,4 @@
-"""The commands that work on a configuration file. They import late, so that the others start quickly."""
+"""The commands that need no running router. They import late, so that the others start quickly."""
 
 from routelet._cli.invocation import Invocation, warn
 from routelet._iproute.words import Keywords, Words
@@ -16,6 +16,14 @@ def run(words: Words, invocation: Invocation) -> None:
     from routelet.config import load
 
     _daemon.run(load(_only_file(words, invocation)), invocation.socket)
+
+
+def demo(words: Words, invocation: Invocation) -> int:
+    from routelet import _demo
+
+    invocation.allow()
+    words.end()
+    return _demo.run()
 
 
 def _check(words: Words, invocation: Invocation) -> None:

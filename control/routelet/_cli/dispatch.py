@@ -25,6 +25,7 @@ _COMMANDS: Keywords[Handler] = Keywords(
             for spellings, command in OBJECTS.items()
         },
         "run": configure.run,
+        "demo": configure.demo,
         "config": configure.config,
         "status": reports.status,
         "stats": reports.stats,

@@ -6,6 +6,7 @@ _OVERVIEW = """\
 usage: routelet [OPTIONS] COMMAND
 
   run CONFIG                  run the router
+  demo                        build a small network, and show the router at work in it
   status | stats              its health, and its packet counts
   link | addr | neigh | vrf | route | rule ...
                               as with `ip`; see `routelet route help` and the like
