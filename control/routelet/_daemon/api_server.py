@@ -87,7 +87,7 @@ class ApiServer:
                 return self._methods[method](*arguments)
             case (int(version), *_) if version != wire.VERSION:
                 raise InvalidError(
-                    f"the router speaks API version {wire.VERSION}, not {version}; use its own routelet package"
+                    f"the router speaks API version {wire.VERSION}, not {version}; use the same release"
                 )
         raise InvalidError(f"malformed message: not a call of one of {', '.join(wire.METHODS)}")
 

@@ -5,7 +5,7 @@ import pwd
 import socket
 import struct
 from contextlib import suppress
-from ipaddress import IPv6Address, ip_address
+from ipaddress import ip_address
 from pathlib import Path
 
 from routelet import _netns
@@ -33,9 +33,8 @@ def peer_user(connection: socket.socket, netns: str | None) -> int | None:
 
 def _spellings(host: str, port: int) -> set[str]:
     """As /proc/net/tcp and tcp6 write an endpoint: the address is in host-endian words."""
-    address = ip_address(host)
-    forms = [address, IPv6Address(f"::ffff:{address}")] if address.version == 4 else [address]
+    forms = [ip_address(form).packed for form in ([host] if ":" in host else [host, f"::ffff:{host}"])]
     return {
-        "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", form.packed)) + f":{port:04X}"
+        "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", form)) + f":{port:04X}"
         for form in forms
     }

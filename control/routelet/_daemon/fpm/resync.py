@@ -23,8 +23,8 @@ class Resync:
         self._stale = self._messages = 0
 
     def connected(self, now: float) -> None:
-        self._stranger_until = now + self._hold_time
         self._start_spell(now)
+        self._stranger_until = now + self._hold_time if self._stale else now
 
     def heard(self, pid: int, messages: int) -> None:
         self._messages += messages
