@@ -1,0 +1,99 @@
+"""A real zebra reconnects or restarts, and so does the router."""
+
+import pytest
+
+from routelet._testbed import wait_until
+from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, VIA_C, Uplinks
+
+pytestmark = pytest.mark.frr
+
+STATIC = f"ip route {PREFIXES[0]} {VIA_B[0]}\nipv6 route {PREFIXES[1]} {VIA_B[1]}\n"
+DOOMED = [f"ip route 203.0.113.0/24 {VIA_B[0]}", f"ipv6 route 2001:db8:dead::/48 {VIA_B[1]}"]
+POLICY = f"""
+nexthop-group second
+ nexthop {VIA_C[0]}
+exit
+pbr-map steer seq 10
+ match dst-ip {PREFIXES[0]}
+ set nexthop-group second
+exit
+interface lan
+ pbr-policy steer
+exit
+"""
+
+
+def await_routes(network, count, table="main"):
+    routes = network.router.routes
+    wait_until(lambda: routes.count(owner="fpm", table=table) == count, f"{count} routes in {table}", 60)
+
+
+def disconnect(network, frr):
+    frr.configure("no fpm address")
+    wait_until(lambda: not network.connected(), "zebra to disconnect")
+
+
+def reconnect(frr):
+    frr.configure(f"fpm address 127.0.0.1 port {FPM_PORT}")
+
+
+@pytest.mark.parametrize("encoding", ["", "no fpm use-next-hop-groups\n"], ids=["groups", "inline"])
+def test_a_reconnect_keeps_forwarding_and_sweeps_what_was_deleted_meanwhile(testbed, encoding):
+    network = Uplinks(testbed, fpm="hold_time = 3600")
+    frr = testbed.frr(network.box, encoding + STATIC + "\n".join(DOOMED), fpm=FPM_PORT)
+    await_routes(network, 4)
+
+    disconnect(network, frr)
+    frr.configure(*(f"no {line}" for line in DOOMED))
+    network.await_exits("b")
+    assert network.router.routes.count(owner="fpm") == 4
+
+    reconnect(frr)
+    await_routes(network, 2)
+    network.await_exits("b")
+
+
+def test_routes_outlive_zebra_and_go_after_the_hold_time_of_the_next(testbed):
+    network = Uplinks(testbed, fpm="hold_time = 6")
+    frr = testbed.frr(network.box, STATIC, fpm=FPM_PORT)
+    frr.configure(*DOOMED)
+    await_routes(network, 4)
+
+    frr.stop("zebra", "staticd")
+    wait_until(lambda: not network.connected(), "zebra to disconnect")
+    network.await_exits("b")
+    assert network.router.routes.count(owner="fpm") == 4
+    assert "zebra has gone" in network.router.status().warnings[0]
+
+    frr.start()
+    wait_until(lambda: "did not repeat" in network.daemon.log(), "the sweep", 60)
+    assert {str(route.dst) for route in network.router.routes.list(owner="fpm")} == {*PREFIXES}
+    network.await_exits("b")
+
+
+def test_tables_that_zebra_does_not_replay_survive_a_reconnect(testbed):
+    network = Uplinks(testbed)
+    numbered = [f"ip route 198.18.{n}.0/24 {VIA_B[0]} table 1001" for n in range(3)]
+    frr = testbed.frr(network.box, STATIC + "\n".join(numbered[:2]) + POLICY, fpm=FPM_PORT)
+    network.await_exits("c", addresses=SERVICE[:1])
+    await_routes(network, 2, table=1001)
+
+    disconnect(network, frr)
+    frr.configure(f"no {numbered[0]}", numbered[2])
+    reconnect(frr)
+    wait_until(lambda: "did not repeat" in network.daemon.log(), "the sweep", 60)
+
+    kept = {str(route.dst) for route in network.router.routes.list(table=1001)}
+    assert kept == {"198.18.1.0/24", "198.18.2.0/24"}
+    network.await_exits("c", addresses=SERVICE[:1])
+    network.await_exits("b", addresses=SERVICE[1:])
+
+
+def test_a_restarted_router_gets_its_routes_back_from_a_running_frr(testbed):
+    network = Uplinks(testbed)
+    testbed.frr(network.box, STATIC, fpm=FPM_PORT)
+    network.await_exits("b")
+
+    assert network.daemon.stop() == 0
+    network.start()
+    network.await_exits("b")

@@ -1,0 +1,55 @@
+"""BIRD as a BGP peer that announces what it is told to."""
+
+from routelet._testbed.process import run
+
+LOCAL_AS, PEER_AS = 65001, 65002
+
+
+class Bird:
+    """Has one session for each `(own address, neighbour)` pair, each carrying that pair's family."""
+
+    def __init__(self, namespace, sessions, prefixes=()):
+        self._sessions = sessions
+        self._config, self._control = namespace.directory / "bird.conf", namespace.directory / "bird.ctl"
+        self._write(prefixes)
+        self.process = namespace.spawn("bird", "-f", "-c", self._config, "-s", self._control)
+        self.process.wait_ready(self._control.exists, "bird")
+
+    def announce(self, *prefixes):
+        """Announces these, and withdraws any others."""
+        self._write(prefixes)
+        assert "Reconfig" in self.command("configure")
+
+    def command(self, words):
+        return run("birdc", "-s", self._control, *words.split()).stdout
+
+    def _write(self, prefixes):
+        with self._config.open("w") as file:
+            file.write(f"log stderr all; router id {self._sessions[0][0]}; protocol device {{}}\n")
+            for own, neighbour in self._sessions:
+                family = "ipv6" if ":" in own else "ipv4"
+                file.write(f"protocol static static_{family} {{ {family};\n")
+                file.writelines(f"route {p} blackhole;\n" for p in prefixes if (":" in p) == (":" in own))
+                file.write(f"""}}
+                    protocol bgp bgp_{family} {{
+                        local {own} as {PEER_AS}; neighbor {neighbour} as {LOCAL_AS};
+                        connect delay time 1; connect retry time 2; error wait time 1, 2;
+                        {family} {{ import none; export all; }};
+                    }}
+                """)
+
+
+def frr_peering(*neighbours):
+    """The frr.conf that accepts every route from these peers."""
+    six = [neighbour for neighbour in neighbours if ":" in neighbour]
+    return "\n".join(
+        [
+            f"router bgp {LOCAL_AS}",
+            " no bgp ebgp-requires-policy",
+            *(f" neighbor {neighbour} remote-as {PEER_AS}" for neighbour in neighbours),
+            " address-family ipv6 unicast",
+            *(f"  neighbor {neighbour} activate" for neighbour in six),
+            " exit-address-family",
+            "exit",
+        ]
+    )
