@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import attrs
-
 from routelet._engine import _native
 from routelet._engine.routes import native_prefix
 from routelet._engine.state import LOOPBACK, State
@@ -140,8 +138,8 @@ class Rules:
         installed = self._installed[rule]
         packets, octets = self._router.rule_counters(installed.counter)
         table = state.table_name(rule.table) if isinstance(rule.table, int) else rule.table
-        return attrs.evolve(
-            rule, table=table, packets=packets - installed.start[0], bytes=octets - installed.start[1]
+        return rule._reported(
+            table=table, packets=packets - installed.start[0], bytes=octets - installed.start[1]
         )
 
     def by_counter(self) -> dict[int, Rule]:

@@ -84,7 +84,7 @@ def _address_text(value: object, what: str) -> str:
 
 
 def address(value: str | IPAddress) -> IPAddress:
-    if type(value) is IPv4Address:
+    if type(value) is IPv4Address or (type(value) is IPv6Address and not value.scope_id):
         return value
     try:
         return ip_address(_address_text(value, "an IP address"))

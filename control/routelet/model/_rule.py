@@ -1,5 +1,7 @@
 """Policy rules, as `ip rule` has them."""
 
+from typing import Self
+
 from attrs import field, frozen
 from attrs.converters import optional
 
@@ -107,6 +109,13 @@ class Rule(Value):
             object.__setattr__(self, "fwmask", None)
         if self.flowlabel_mask == FULL_FLOWLABEL:
             object.__setattr__(self, "flowlabel_mask", None)
+
+    def _reported(self, **fields: object) -> Self:
+        """This rule with other counters or its table's name, without the cost of checking it again."""
+        rule = object.__new__(type(self))
+        for key in self._converters():
+            object.__setattr__(rule, key, fields[key] if key in fields else getattr(self, key))
+        return rule
 
     def _settle_family(self) -> None:
         implied = {key: _convert.FAMILIES[p.version] for key in ("src", "dst") if (p := getattr(self, key))}
