@@ -133,6 +133,20 @@ void rl_icmp_set_checksum(uint8_t *ip)
     rl_store16(ip + offset + RL_ICMP_CHECKSUM, rl_icmp_checksum(ip, offset));
 }
 
+/* The route's `prefsrc`, or the unspecified address. */
+static struct rl_addr preferred_source(struct rl_state *state, uint32_t leaf, enum rl_family family)
+{
+    struct rl_addr source = {.family = family};
+
+    pthread_mutex_lock(&state->nexthops.lock);
+    const struct rl_group *group = state->nexthops.groups[rl_leaf_value(leaf)];
+
+    if (group && group->source.family == family)
+        source = group->source;
+    pthread_mutex_unlock(&state->nexthops.lock);
+    return source;
+}
+
 /* The route's preferred source, or else the outgoing interface's address towards the next hop. */
 static struct rl_addr choose_source(struct rl_state *state, uint32_t leaf,
                                     const struct rl_adjacency *adjacency, const struct rl_addr *dst)
@@ -143,15 +157,39 @@ static struct rl_addr choose_source(struct rl_state *state, uint32_t leaf,
     const struct rl_addr *own =
         interface ? rl_interfaces_source(&state->interfaces, interface, by_gateway ? &adjacency->addr : dst)
                   : NULL;
-    struct rl_addr source = {.family = dst->family};
+    const struct rl_addr preferred = preferred_source(state, leaf, dst->family);
 
-    pthread_mutex_lock(&state->nexthops.lock);
-    const struct rl_group *group = state->nexthops.groups[rl_leaf_value(leaf)];
+    return own && rl_addr_is_unspecified(&preferred) ? *own : preferred;
+}
 
-    if (group && group->source.family == dst->family)
-        source = group->source;
-    pthread_mutex_unlock(&state->nexthops.lock);
-    return own && rl_addr_is_unspecified(&source) ? *own : source;
+/*
+ * Linux has its own habits in IPv6. Unless the route prefers a source, an answer takes that of the receiving
+ * interface before it walks the rules. They see no traffic class, and that interface as an echo reply's oif.
+ */
+static uint32_t route_ip6_answer(struct rl_core *core, uint8_t *ip, struct rl_origin origin,
+                                 const struct rl_interface *interface, struct rl_addr *src)
+{
+    struct rl_state *state = &core->plane->state;
+    const uint32_t first_word = rl_load_be32(ip);
+
+    rl_store_be32(ip, first_word & ~RTE_IPV6_HDR_TC_MASK);
+    if (ip[RL_IP6_SIZE] == ICMP6_ECHO_REPLY)
+        origin.oif = interface->origin.iif;
+    if (rl_addr_is_unspecified(src)) {
+        const struct rl_addr dst = rl_addr_from(RL_IP6, rl_ip_dst(ip, RL_IP6));
+        const struct rl_addr *own = rl_interfaces_source(&state->interfaces, interface, &dst);
+        const struct rl_addr preferred =
+            preferred_source(state, rl_route_one(core, ip, &origin, true), RL_IP6);
+
+        if (own && rl_addr_is_unspecified(&preferred)) {
+            *src = *own;
+            memcpy(ip + RL_IP6(src_addr), own->bytes, rl_addr_size(RL_IP6));
+        }
+    }
+    const uint32_t leaf = rl_route_one(core, ip, &origin, false);
+
+    rl_store_be32(ip, first_word);
+    return leaf;
 }
 
 /*
@@ -171,7 +209,8 @@ static void send_answer(struct rl_core *core, struct rte_mbuf *packet, const str
     uint32_t leaf = RL_GROUP_MISS;
 
     if (!rl_addr_is_link_local(&dst) && !rl_addr_is_link_local(&src)) {
-        leaf = rl_route_one(core, ip, &origin, false);
+        leaf = family == RL_IP4 ? rl_route_one(core, ip, &origin, false)
+                                : route_ip6_answer(core, ip, origin, interface, &src);
         adjacency = rl_choose_adjacency(core->plane, leaf, ip, family);
     }
     if (rl_addr_is_unspecified(&src))
