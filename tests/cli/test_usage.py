@@ -73,6 +73,10 @@ def test_the_socket_option_wins_over_the_environment(cli, form):
     assert "at other.sock:" in cli.fails(form, status=3)
 
 
+def test_an_empty_socket_option_does_not_choose_another_router(cli):
+    assert cli.fails("--socket '' --version") == "socket: the path is empty"
+
+
 def test_help_and_version_need_no_router(cli):
     assert cli("--version")[0].startswith("routelet 0.")
     assert cli("--help") == cli("help")

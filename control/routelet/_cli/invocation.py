@@ -15,9 +15,17 @@ from routelet._protocol.wire import DEFAULT_SOCKET
 from routelet.api import Router
 from routelet.model import _convert
 
+
+def _path(word: str) -> str:
+    # An unset shell variable must not send a command to the default router.
+    if not word:
+        raise ValueError("the path is empty")
+    return word
+
+
 _OPTIONS: Keywords[Reader] = Keywords(
     {
-        "--socket": takes("socket"),
+        "--socket": takes("socket", _path),
         "--owner": takes("owner"),
         "-4": sets(family="inet"),
         "-6": sets(family="inet6"),

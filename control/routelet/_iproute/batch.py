@@ -57,10 +57,8 @@ def read_script(path: files.FileName, context: Context) -> Script:
             fold.add(number, line, routes.templates[0])
             continue
         fold = close_fold()
-        for change in changes:
-            context.expect(change)
-            script.changes.append(change)
-            script.numbers.append([number])
+        script.changes.extend(changes)
+        script.numbers.extend([number] for _ in changes)
     close_fold()
     return script
 
@@ -99,4 +97,7 @@ def _changes(line: str, context: Context) -> list[Change]:
     request = commands.parse(Words(split, context))
     if not isinstance(request, list):
         raise UsageError("a batch is one transaction, so it takes only commands that add, change or delete")
+    for change in request:
+        if change.kind != "routes":  # no command's meaning depends on them
+            context.expect(change)
     return request
