@@ -60,6 +60,24 @@ def await_table(router, size):
     return last - first
 
 
+def replay(router, frr):
+    """Makes zebra reconnect. Gives the seconds that its replay took, and the routes left after it."""
+
+    def fpm():
+        return router.status().fpm[0]
+
+    frr.configure("no fpm address")
+    wait_until(lambda: not fpm().connected, "zebra to disconnect")
+    whole = fpm().messages + router.routes.count(owner="fpm")
+    frr.configure("fpm address 127.0.0.1 port 2620")
+    wait_until(lambda: fpm().connected, "zebra to reconnect")
+    started = time.monotonic()
+    wait_until(lambda: fpm().messages >= whole, "the replay", 300)
+    seconds = time.monotonic() - started
+    time.sleep(SETTLED_SECONDS)  # long enough for a sweep
+    return seconds, router.routes.count(owner="fpm")
+
+
 def chosen_by_frr(frr):
     summaries = (frr.json(f"show {family} route summary")["routes"] for family in ("ip", "ipv6"))
     return [sum(row["fib"] for row in rows if row["type"] == "ebgp") for rows in summaries]
@@ -101,7 +119,12 @@ def main():
         for name, process in {"routelet": daemon.process, **frr.processes}.items():
             now, peak = (mebibytes(process.pid, field) for field in ("VmRSS", "VmHWM"))
             print(f"{name}: {cpu_seconds(process.pid):.1f} CPU s, {now} MiB resident, {peak} MiB at most")
-        return 0 if compare(announced, frr, daemon.router) else 1
+        matched = compare(announced, frr, daemon.router)
+
+        before = daemon.router.routes.count(owner="fpm")
+        seconds, after = replay(daemon.router, frr)
+        print(f"replay after a reconnection: {seconds:.0f} s, leaving {after:,} of {before:,} routes")
+        return 0 if matched and after == before else 1
 
 
 if __name__ == "__main__":

@@ -66,26 +66,28 @@ def table(size):
     return [IPv4Network((0xC612_0000 + n, 32)) for n in range(size)]
 
 
-@pytest.mark.parametrize("family", [0, 1], ids=["inet", "inet6"])
 @pytest.mark.parametrize("encoding", ["inline", "groups"])
-def test_a_prefix_flips_a_thousand_times_and_no_packet_is_lost(network, zebra, encoding, family):
-    prefix, hops = PREFIXES[family], zebra.hops[family]
-    network.router.routes.add(["0.0.0.0/0", "::/0"][family], type="blackhole")
+def test_a_prefix_of_each_family_flips_a_thousand_times_and_no_packet_is_lost(network, zebra, encoding):
+    for default in ("0.0.0.0/0", "::/0"):
+        network.router.routes.add(default, type="blackhole")
+
+    def change(prefix, hop, id):
+        if encoding == "inline":
+            return frame(delete(prefix), add(prefix, hop))
+        move = frame(delete(prefix), add(prefix, id=id))
+        return frame(nexthop(id, *hop)) + move + frame(delete_nexthop(id - 2))
 
     def flip(n):
-        if encoding == "inline":
-            zebra.send(frame(delete(prefix), add(prefix, hops[n % 2])), 2)
-        else:
-            change = frame(delete(prefix), add(prefix, id=n))
-            zebra.send(frame(nexthop(n, *hops[n % 2])) + change + frame(delete_nexthop(n - 1)), 4)
+        changes = (change(PREFIXES[family], zebra.hops[family][n % 2], 2 * n + family) for family in (0, 1))
+        zebra.send(b"".join(changes), 4 if encoding == "inline" else 8)
 
     for n, label in ((2, "b"), (3, "c")):
         flip(n)
-        network.await_exits(label, addresses=[SERVICE[family]])
-    with steady_traffic(network, SERVICE[family]) as arrived:
+        network.await_exits(label)
+    with steady_traffic(network, SERVICE[0]) as four, steady_traffic(network, SERVICE[1]) as six:
         for n in range(4, 1004):
             flip(n)
-    assert arrived.keys() == {"b", "c"}
+    assert four.keys() == six.keys() == {"b", "c"}
 
 
 def test_each_packet_takes_its_old_or_new_next_hop_while_100_000_routes_churn(network, zebra):

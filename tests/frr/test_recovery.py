@@ -37,10 +37,9 @@ def reconnect(frr):
     frr.configure(f"fpm address 127.0.0.1 port {FPM_PORT}")
 
 
-@pytest.mark.parametrize("encoding", ["", "no fpm use-next-hop-groups\n"], ids=["groups", "inline"])
-def test_a_reconnect_keeps_forwarding_and_sweeps_what_was_deleted_meanwhile(testbed, encoding):
+def test_a_reconnect_keeps_forwarding_and_sweeps_what_was_deleted_meanwhile(testbed):
     network = Uplinks(testbed, fpm="hold_time = 3600")
-    frr = testbed.frr(network.box, encoding + STATIC + "\n".join(DOOMED), fpm=FPM_PORT)
+    frr = testbed.frr(network.box, STATIC + "\n".join(DOOMED), fpm=FPM_PORT)
     await_routes(network, 4)
 
     disconnect(network, frr)
@@ -74,7 +73,8 @@ def test_routes_outlive_zebra_and_go_after_the_hold_time_of_the_next(testbed):
 def test_tables_that_zebra_does_not_replay_survive_a_reconnect(testbed):
     network = Uplinks(testbed)
     numbered = [f"ip route 198.18.{n}.0/24 {VIA_B[0]} table 1001" for n in range(3)]
-    frr = testbed.frr(network.box, STATIC + "\n".join(numbered[:2]) + POLICY, fpm=FPM_PORT)
+    config = "\n".join(["no fpm use-next-hop-groups", STATIC, *numbered[:2], POLICY])
+    frr = testbed.frr(network.box, config, fpm=FPM_PORT)
     network.await_exits("c", addresses=SERVICE[:1])
     await_routes(network, 2, table=1001)
 
