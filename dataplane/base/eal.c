@@ -118,5 +118,6 @@ bool rl_eal_is_inherited(void)
 
 bool rl_eal_has_hugepages(void)
 {
-    return rte_eal_has_hugepages();
+    /* Before it has started, DPDK says yes. */
+    return started_by && rte_eal_has_hugepages();
 }
