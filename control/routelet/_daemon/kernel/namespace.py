@@ -20,7 +20,7 @@ _CLAIM = "\0routelet-twins"
 
 
 class Namespace:
-    """`socket`, `interface_name` and `frr_routes` serve any thread; the rest is for the reconciling one."""
+    """`interface_name` and `frr_routes` serve any thread; the rest is for the reconciling one."""
 
     def __init__(self, engine: Engine, name: str | None, vrf: Vrf | None) -> None:
         self.name = name
@@ -48,10 +48,6 @@ class Namespace:
             needs = "CAP_NET_ADMIN and CAP_SYS_ADMIN" if self.name else "CAP_NET_ADMIN"
             return MachineError(f"twins need {needs}; run as root, or set kernel.twins = false", field)
         return MachineError(f"cannot use the namespace: {error.strerror}", field)
-
-    def socket(self, family: int, type: int) -> socket.socket:
-        with _netns.entered(self.name):
-            return socket.socket(family, type)
 
     def interface_name(self, ifindex: int) -> str | None:
         """The interface that this device is the twin of."""
