@@ -1,6 +1,8 @@
 """An unmodified FRR peers through the twins, and the data plane follows what it learns."""
 
+import os
 import random
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +10,10 @@ from routelet._testbed import transfer, wait_until
 from support.bird import Bird, frr_peering
 from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, VIA_C, Uplinks
 
-pytestmark = pytest.mark.frr
+pytestmark = [
+    pytest.mark.frr,
+    pytest.mark.skipif(not (os.getenv("CI") or Path("/usr/sbin/bird").exists()), reason="needs BIRD"),
+]
 
 
 @pytest.fixture(params=["fpm use-next-hop-groups", "no fpm use-next-hop-groups"], ids=["groups", "inline"])
