@@ -18,6 +18,13 @@ DONE, REFUSED, BAD_USAGE, UNREACHABLE = range(4)
 
 Handler: TypeAlias = Callable[[Words, Invocation], int | None]
 
+
+def _bench(words: Words, invocation: Invocation) -> int:
+    from routelet import _bench
+
+    return _bench.main(words.rest(), invocation.json)
+
+
 _COMMANDS: Keywords[Handler] = Keywords(
     {
         **{
@@ -30,6 +37,7 @@ _COMMANDS: Keywords[Handler] = Keywords(
         "status": reports.status,
         "stats": reports.stats,
         "batch": network.batch,
+        "bench": _bench,
     }
 )
 

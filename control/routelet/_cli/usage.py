@@ -13,6 +13,7 @@ usage: routelet [OPTIONS] COMMAND
   batch FILE|-                one such command a line, as one transaction
   trace DST ...               explain what would happen to a packet
   config check | import ...   check a configuration, or make one from the output of `ip`
+  bench [TABLE]               measure forwarding on one core
 
 options:
   --socket PATH               the router's API socket (or $ROUTELET_SOCKET)
