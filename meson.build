@@ -12,3 +12,7 @@ subdir('bindings/native')
 install_subdir('control/routelet', install_dir: python.get_install_dir())
 
 subdir('bindings/fpm')
+
+if get_option('tests')
+  subdir('tests/lookup')
+endif

@@ -26,8 +26,14 @@ static int trace_own(struct rl_core *core, struct rte_mbuf *packet)
         return rl_fail(EINVAL, "the router's own packets are whole IP packets, and this is not one");
     }
     rl_packet_set_length(packet, RL_ETHER_SIZE + length);
-    rl_output(core, packet, RL_LOOPBACK,
-              rl_choose_adjacency(core->plane, rl_route_one(core, ip, &origin, false), ip, family));
+
+    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+
+    if (rl_addr_is_loopback(&dst))
+        rl_punt_local(core, packet, RL_LOOPBACK);
+    else
+        rl_output(core, packet, RL_LOOPBACK,
+                  rl_choose_adjacency(core->plane, rl_route_one(core, ip, &origin, false), ip, family));
     return 0;
 }
 

@@ -1,4 +1,4 @@
-"""Virtual time. Nodes work in a fixed order and the clock jumps between deadlines, so a run repeats exactly."""
+"""Virtual time. Nodes work in a fixed order, and the clock jumps from one deadline to the next."""
 
 from collections.abc import Callable
 from typing import Protocol

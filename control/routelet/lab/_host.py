@@ -66,7 +66,7 @@ class Host:
     def traceroute(
         self, dst: str | IPAddress, *, max_hops: int = 30, timeout: float = _PATIENCE
     ) -> list[IPAddress | None]:
-        """Who answers at each distance, up to the destination or an error. None is a hop that stays silent."""
+        """Who answers at each distance, up to the destination or an error. None is a silent hop."""
         hops: list[IPAddress | None] = []
         for ttl in range(1, max_hops + 1):
             answer = self._probe(dst, ttl, timeout)

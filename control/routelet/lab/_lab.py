@@ -32,7 +32,7 @@ class Lab:
         return host
 
     def link(self, one: Attachment, other: Attachment) -> Link:
-        """Joins two new interfaces, as in `lab.link(r.at("lan", "10.0.0.1/24"), a.at("eth0", "10.0.0.2/24"))`."""
+        """Joins two new interfaces, each of which comes from a node's `at`."""
         from routelet._engine.dataplane import create_wire
 
         for end in (one, other):

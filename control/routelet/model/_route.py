@@ -113,7 +113,7 @@ class Route(Value):
                 raise InvalidError("give nexthops, or via and dev, not both", "nexthops")
             hops = (NextHop(via=via, dev=dev, onlink=onlink),)
         if dst == "default":
-            dst = "::/0" if any(hop.via and hop.via.version == 6 for hop in hops) else "0.0.0.0/0"
+            dst = "::/0" if {hop.via.version for hop in hops if hop.via} == {6} else "0.0.0.0/0"
         self.__attrs_init__(dst, type, hops, table, vrf, metric, prefsrc, owner, protocol)
 
     def __attrs_post_init__(self) -> None:

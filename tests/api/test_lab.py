@@ -1,0 +1,100 @@
+"""Labs, their hosts, and packets as values."""
+
+import os
+import threading
+from pathlib import Path
+
+import pytest
+from scapy.layers.inet import ICMP, IP, TCP, UDP
+from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6
+
+from routelet import InvalidError
+from routelet.lab import Lab
+from routelet.packet import Packet, icmp, tcp, udp
+from support.families import FAMILIES, V4
+
+
+def chain(lab, ip):
+    """a - r1 - r2 - b, on networks 1, 2 and 3."""
+    a, r1, r2, b = lab.host("a"), lab.router("r1"), lab.router("r2"), lab.host("b")
+    for n, left, right in [(1, r1, a), (2, r1, r2), (3, r2, b)]:
+        link = lab.link(
+            left.at(f"net{n}", ip.interface(n)), right.at(f"net{n}", f"{ip.address(n, 2)}/{ip.length}")
+        )
+    r1.routes.add("default", via=ip.address(2, 2))
+    r2.routes.add(ip.host, via=ip.address(2, 1))
+    return a, b, link
+
+
+@pytest.mark.parametrize("ip", FAMILIES, ids=lambda family: family.name)
+def test_hosts_ping_and_traceroute_across_two_routers(lab, ip):
+    a, _, last_link = chain(lab, ip)
+    assert list(map(str, a.traceroute(ip.address(3, 2)))) == [ip.router, ip.address(2, 2), ip.address(3, 2)]
+    last_link.down()
+    assert not a.ping(ip.address(3, 2))
+    last_link.up()
+    assert a.ping(ip.address(3, 2))
+    assert lab.time == 0
+
+
+def test_a_packet_takes_its_senders_address_and_is_expected_once(lab):
+    a, b, _ = chain(lab, V4)
+    a.send(udp(dst="10.0.3.2", dport=53, payload=b"query"))
+    assert b.expect(dport=53) == udp(src=V4.host, dst="10.0.3.2", dport=53, payload=b"query", ttl=62)
+    b.expect_none(dport=53, timeout=2)
+    assert lab.time == 2
+
+
+def test_a_failed_expectation_says_where_packets_went(lab):
+    a, b, _ = chain(lab, V4)
+    a.send(IP(src=V4.host, dst=V4.nowhere) / UDP())
+    with pytest.raises(AssertionError, match=r"b received no packet .*\nr2 dropped: \{'no_route': 1\}"):
+        b.expect(ipproto="udp")
+    with pytest.raises(AssertionError, match="a received Packet"):
+        a.expect_none(icmp_type=3)
+
+
+def test_a_link_that_is_refused_at_one_end_leaves_neither(lab):
+    r, a = lab.router("r"), lab.host("a")
+    with pytest.raises(InvalidError, match="addresses"):
+        lab.link(r.at("lan", "10.0.0.1/24"), a.at("eth0", "10.0.0.300/24"))
+    assert [interface.name for interface in r.interfaces] == ["lo"]
+
+
+def test_labs_give_back_their_descriptors_and_buffers_and_start_no_threads():
+    frames = [bytes(udp(src=V4.host, dst=f"10.0.3.{host}")) for host in range(10, 15)]
+
+    def run():
+        with Lab() as lab:
+            a, _, _ = chain(lab, V4)
+            for frame in frames * 120:  # held for neighbours that never answer
+                a.send(frame)
+            assert a.ping("10.0.3.2")
+        return len([*Path("/proc/self/fd").iterdir()]), threading.active_count()
+
+    assert {run() for _ in range(30)} == {run()}  # more held packets than the pool has buffers
+
+
+def test_a_forked_child_leaves_its_parents_lab_alone(lab):
+    a, _, _ = chain(lab, V4)
+    if not (child := os.fork()):
+        lab.close()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    assert a.ping("10.0.3.2")
+
+
+@pytest.mark.parametrize(
+    ("ours", "scapys"),
+    [
+        (udp(src="10.0.0.1", dst="10.0.0.2", payload=b"odd", df=True, tos=0x28),
+         IP(src="10.0.0.1", dst="10.0.0.2", id=0, flags="DF", tos=0x28) / UDP(sport=49152, dport=9) / b"odd"),
+        (tcp(src="::2", dst="::3", flowlabel=5, ttl=9),
+         IPv6(src="::2", dst="::3", fl=5, hlim=9) / TCP(sport=49152, window=65535)),
+        (icmp(src="10.0.0.1", dst="10.0.0.2"), IP(src="10.0.0.1", dst="10.0.0.2", id=0) / ICMP()),
+        (icmp(src="::2", dst="::3"), IPv6(src="::2", dst="::3") / ICMPv6EchoRequest()),
+    ],
+)  # fmt: skip
+def test_packets_are_built_as_scapy_builds_them_and_read_back(ours, scapys):
+    assert bytes(ours) == bytes(scapys)
+    assert Packet.parse(scapys) == ours

@@ -1,0 +1,125 @@
+"""Real threads: hand-off between workers, and changes under traffic."""
+
+import itertools
+import threading
+from collections import defaultdict
+from contextlib import contextmanager
+from ipaddress import ip_network
+
+import pytest
+
+from routelet import Route
+from routelet._bench.table import synthetic_table
+from routelet._protocol import Change, RouteBatch
+from routelet._testbed import wait_until
+from support.families import V4
+from support.rig import Rig
+
+WINDOW = 500  # packets in flight, which every ring can hold
+
+
+class Network:
+    def __init__(self, rig, ip):
+        self.router, self.ip = rig.router, ip
+        self.lan = rig.plug("lan", ip.lan_interface)
+        self.ways = {n: rig.plug(f"way{n}", ip.interface(n), known=[ip.address(n, 2)]) for n in (2, 3, 4)}
+        self._frame = self.lan.frame(ip.udp() / bytes(4))
+
+    def exchange(self, flows, first):
+        """Sends one window of numbered packets, and returns the way, flow and number of each as it comes out."""
+        head, middle = self._frame[:-12], self._frame[-10:-4]
+        for number in range(first, first + WINDOW):
+            assert self.lan.port.send(head + (1 + number % flows).to_bytes(2) + middle + number.to_bytes(4))
+        out = []
+
+        def collect():
+            for way, peer in self.ways.items():
+                out.extend((way, f[-12:-10], int.from_bytes(f[-4:])) for f in iter(peer.port.receive, None))
+            assert not self.router.stats().drops
+            return len(out) == WINDOW
+
+        wait_until(collect, "every packet")
+        return out
+
+
+@contextmanager
+def meanwhile(change):
+    """Makes a change over and over on another thread, and gives the list that counts them."""
+    done, stop = [], threading.Event()
+
+    def repeat():
+        for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+            done.append(change(number))
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield done
+    finally:
+        stop.set()
+        thread.join()
+
+
+def ways_taken(network, change, times):
+    ways = set()
+    with meanwhile(change) as done:
+        while len(done) < times:
+            ways |= {way for way, _, _ in network.exchange(flows=64, first=0)}
+    return ways
+
+
+@pytest.fixture
+def network(ip):
+    with Rig(virtual=False, workers=2) as rig:
+        yield Network(rig, ip)
+
+
+def test_two_workers_share_a_one_queue_port_and_no_flow_is_reordered(network, ip):
+    network.router.routes.add(ip.far_network, via=ip.address(2, 2))
+    flows = defaultdict(list)
+    for first in range(0, 50_000, WINDOW):
+        for _, flow, number in network.exchange(flows=100, first=first):
+            flows[flow].append(number)
+    assert [numbers == sorted(numbers) and len(numbers) == 500 for numbers in flows.values()] == [True] * 100
+    assert min(network.router.stats().workers) > 10_000
+
+
+def test_a_route_that_flips_never_loses_a_packet_or_lets_the_default_have_it(network, ip):
+    router = network.router
+    router.routes.add("default", via=ip.address(4, 2))
+    router.routes.add(ip.far_network, via=ip.address(2, 2))
+
+    def flip(number):
+        with router.transaction() as tx:
+            tx.routes.delete(ip.far_network)
+            tx.routes.add(ip.far_network, via=ip.address(2 + number % 2, 2))
+
+    assert ways_taken(network, flip, 300) <= {2, 3}
+
+
+def test_routes_and_their_rule_move_to_another_table_without_a_gap(network, ip):
+    router = network.router
+
+    def move(number):
+        with router.transaction() as tx:
+            tx.routes.sync([Route(ip.far_network, via=ip.address(2 + number % 2, 2), table=100 + number)])
+            tx.rules.replace(priority=100, iif="lan", table=100 + number)
+
+    move(0)
+    assert ways_taken(network, move, 200) <= {2, 3}
+
+
+@pytest.mark.parametrize("ip", [V4], ids=["inet"])
+def test_a_table_churns_and_changes_engine_under_traffic_without_loss(network, ip):
+    router = network.router
+    router.routes.add(ip.far, via=ip.address(2, 2), owner="steady")
+    template = Route(ip_network("0.0.0.0/0"), via=ip.address(3, 2))
+    tables = [RouteBatch((template,), synthetic_table(4, count)) for count in (100_000, 10, 2_000)]
+    engines = set()
+
+    def reload(number):
+        router._backend.commit([Change("sync", "routes", tables[number % 3])], "churn")
+        engines.update(each.engine for each in router.status().tables if each.table == "main")
+
+    assert ways_taken(network, reload, 6) == {2}
+    assert engines == {"dir24_8", "trie256"}

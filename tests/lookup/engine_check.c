@@ -1,0 +1,257 @@
+/*
+ * Checks a lookup engine under seeded random changes. test_engines.py runs it:
+ *
+ *     engine_check reference|stock|concurrent ENGINE 4|6 SEED
+ *
+ * It prints how many answers it compared, or exits with 1 at the first wrong one.
+ */
+#include "base/eal.h"
+#include "base/error.h"
+#include "base/rcu.h"
+#include "lookup/fib.h"
+
+#include <rte_lpm.h>
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define PREFIXES 600
+#define CHANGES 4000
+#define STABLE (PREFIXES / 4) /* these never change while a reader runs */
+#define READS_WANTED 2000000
+
+/* The naive reference is this list. A prefix's value in the table is its index plus one. */
+static struct rl_prefix prefixes[PREFIXES];
+static bool present[PREFIXES];
+
+static enum rl_family family;
+static struct rl_nodes nodes;
+static struct rl_fib *fib;
+static struct rte_rcu_qsbr *rcu;
+static uint64_t compared;
+static bool finished;
+
+static void require(bool condition, const char *what)
+{
+    if (!condition) {
+        printf("%s, after %lu answers\n", what, compared);
+        exit(1);
+    }
+}
+
+static uint32_t draw(uint64_t *state, uint32_t bound)
+{
+    *state += 1;
+    return rl_hash_word(rl_hash_word(*state, 1), 2) % bound;
+}
+
+/* An address that agrees with `base` in its first `bits`. */
+static struct rl_addr near(uint64_t *state, const struct rl_addr *base, unsigned bits)
+{
+    struct rl_addr addr = rl_prefix_of(base, bits).addr;
+
+    for (unsigned bit = bits; bit < 8 * rl_addr_size(family); bit++)
+        addr.bytes[bit / 8] |= draw(state, 2) << (7 - bit % 8);
+    return addr;
+}
+
+/* Mostly inside or just beside some prefix, where mistakes are. */
+static struct rl_addr draw_address(uint64_t *state, unsigned known)
+{
+    const struct rl_prefix *prefix = &prefixes[draw(state, known)];
+
+    return near(state, &prefix->addr, prefix->length - draw(state, RTE_MIN(prefix->length, 2) + 1));
+}
+
+static bool is_listed(const struct rl_prefix *prefix, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        if (prefixes[i].length == prefix->length && rl_addr_equal(&prefixes[i].addr, &prefix->addr))
+            return true;
+    return false;
+}
+
+/* Deeply nested, of every length. Few are short, since each of those repaints much of a 24-bit root. */
+static void make_prefixes(uint64_t *state)
+{
+    const unsigned bits = 8 * rl_addr_size(family);
+
+    prefixes[0] = (struct rl_prefix){.addr.family = family};
+    for (unsigned count = 1; count < PREFIXES;) {
+        const struct rl_addr addr = draw_address(state, count);
+        const unsigned shortest = draw(state, 20) ? 12 : 1;
+
+        prefixes[count] = rl_prefix_of(&addr, shortest + draw(state, bits - shortest + 1));
+        count += !is_listed(&prefixes[count], count);
+    }
+    prefixes[0] = prefixes[PREFIXES - 1];
+    prefixes[PREFIXES - 1] = (struct rl_prefix){.addr.family = family};
+}
+
+/* The longest of the first `count` prefixes that is present, contains `addr` and is shorter than `below`. */
+static uint32_t reference(const struct rl_addr *addr, unsigned below, unsigned count)
+{
+    uint32_t best = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        if (present[i] && prefixes[i].length < below &&
+            (!best || prefixes[i].length > rl_leaf_length(best)) && rl_prefix_contains(&prefixes[i], addr))
+            best = rl_leaf(i + 1, prefixes[i].length);
+    return best;
+}
+
+static void toggle(unsigned i)
+{
+    present[i] = !present[i];
+    if (present[i]) {
+        require(rl_nodes_reserve(&nodes, rl_fib_nodes_needed(fib, prefixes[i].length)) == 0, rl_error_text());
+        rl_fib_insert(fib, &prefixes[i], i + 1);
+    } else {
+        rl_fib_remove(fib, &prefixes[i], reference(&prefixes[i].addr, prefixes[i].length, PREFIXES));
+    }
+    if (nodes.ids.retired) {
+        rl_rcu_wait(rcu);
+        rl_ids_recycle(&nodes.ids);
+    }
+}
+
+static void look_up(const struct rl_addr *addrs, uint32_t *leaves, unsigned count)
+{
+    union rl_keys keys;
+
+    for (unsigned i = 0; i < count; i++)
+        rl_keys_set(&keys, family, i, addrs[i].bytes);
+    rl_fib_lookup(fib, family, &keys, leaves, 0, count);
+}
+
+static void mirror(struct rte_lpm *stock, unsigned i)
+{
+    const uint32_t ip = rl_load_be32(prefixes[i].addr.bytes);
+    const uint8_t length = prefixes[i].length;
+
+    require((present[i] ? rte_lpm_add(stock, ip, length, i + 1) : rte_lpm_delete(stock, ip, length)) == 0,
+            "rte_lpm refused a change");
+}
+
+static uint32_t stock_answer(const struct rte_lpm *stock, const struct rl_addr *addr)
+{
+    const uint32_t ip = rl_load_be32(addr->bytes);
+    uint32_t entry;
+
+    rte_lpm_lookup_bulk(stock, &ip, &entry, 1);
+    return entry & RTE_LPM_LOOKUP_SUCCESS ? entry & ~RL_LEAF_CHILD : 0;
+}
+
+/* Against the reference or, if it is given, against a table that rte_lpm's own functions fill. */
+static void compare(uint64_t *state, struct rte_lpm *stock)
+{
+    const unsigned usable = stock ? PREFIXES - 1 : PREFIXES; /* rte_lpm refuses the default route */
+
+    for (unsigned change = 0; change < CHANGES; change++) {
+        const unsigned changed = draw(state, usable);
+        const unsigned count = 1 + draw(state, change % 16 ? 8 : RL_BURST);
+        struct rl_addr addrs[RL_BURST];
+        uint32_t leaves[RL_BURST];
+
+        toggle(changed);
+        if (stock)
+            mirror(stock, changed);
+        addrs[0] = near(state, &prefixes[changed].addr, prefixes[changed].length);
+        for (unsigned i = 1; i < count; i++)
+            addrs[i] = draw_address(state, PREFIXES);
+        look_up(addrs, leaves, count);
+        for (unsigned i = 0; i < count; i++, compared++)
+            require(leaves[i] ==
+                        (stock ? stock_answer(stock, &addrs[i]) : reference(&addrs[i], 129, PREFIXES)),
+                    "a wrong leaf");
+    }
+}
+
+/* An answer is right if it is some prefix that contains the address and is no shorter than the stable one. */
+static void *read_meanwhile(void *seed)
+{
+    static struct rl_addr addrs[16 * RL_BURST];
+    static uint32_t floors[RTE_DIM(addrs)];
+    uint32_t leaves[RL_BURST];
+
+    for (unsigned i = 0; i < RTE_DIM(addrs); i++) {
+        addrs[i] = draw_address(seed, PREFIXES);
+        floors[i] = reference(&addrs[i], 129, STABLE);
+    }
+    rte_rcu_qsbr_thread_online(rcu, 0);
+    for (unsigned first = 0; !rl_acquire(finished); first = (first + RL_BURST) % RTE_DIM(addrs)) {
+        look_up(addrs + first, leaves, RL_BURST);
+        rte_rcu_qsbr_quiescent(rcu, 0);
+        for (unsigned i = 0; i < RL_BURST; i++) {
+            const uint32_t value = rl_leaf_value(leaves[i]);
+
+            if (leaves[i] == floors[first + i])
+                continue;
+            require(value > STABLE && value <= PREFIXES, "a stable prefix lost its address");
+            require(rl_prefix_contains(&prefixes[value - 1], &addrs[first + i]), "another address's leaf");
+            require(leaves[i] == rl_leaf(value, prefixes[value - 1].length), "a leaf of the wrong length");
+            require(rl_leaf_length(leaves[i]) >= rl_leaf_length(floors[first + i]), "a shorter prefix won");
+        }
+        rl_publish(compared, compared + RL_BURST);
+    }
+    rte_rcu_qsbr_thread_offline(rcu, 0);
+    return NULL;
+}
+
+static void churn_under_a_reader(uint64_t *state)
+{
+    uint64_t reader_state = ~*state;
+    pthread_t reader;
+
+    for (unsigned i = 0; i < STABLE; i++)
+        toggle(i);
+    require(pthread_create(&reader, NULL, read_meanwhile, &reader_state) == 0, "no thread");
+    for (unsigned change = 0; change < CHANGES / 2 || rl_acquire(compared) < READS_WANTED; change++)
+        toggle(STABLE + draw(state, PREFIXES - STABLE));
+    rl_publish(finished, true);
+    pthread_join(reader, NULL);
+}
+
+static const struct rl_engine *engine_named(const char *name)
+{
+    if (strcmp(name, "dir24_8") == 0)
+        return &rl_dir24_8;
+    return strcmp(name, "trie256") == 0 ? &rl_trie256 : &rl_trie256_wide;
+}
+
+static struct rte_lpm *create_stock(void)
+{
+    const struct rte_lpm_config config = {.max_rules = PREFIXES, .number_tbl8s = 2 * PREFIXES};
+
+    require(rl_eal_start(false, 512) == 0, rl_error_text());
+    struct rte_lpm *stock = rte_lpm_create("stock", SOCKET_ID_ANY, &config);
+
+    require(stock != NULL, "no rte_lpm");
+    return stock;
+}
+
+int main(int argc, char **argv)
+{
+    require(argc == 5, "usage: engine_check reference|stock|concurrent ENGINE 4|6 SEED");
+    uint64_t state = strtoull(argv[4], NULL, 10) << 32;
+
+    family = argv[3][0] == '4' ? RL_IP4 : RL_IP6;
+    rcu = rl_rcu_create(1);
+    require(rcu && rl_nodes_init(&nodes, RL_MAX_NODES) == 0, rl_error_text());
+    fib = rl_fib_create(engine_named(argv[2]), family, &nodes);
+    require(fib != NULL, rl_error_text());
+    make_prefixes(&state);
+
+    if (strcmp(argv[1], "concurrent") == 0)
+        churn_under_a_reader(&state);
+    else
+        compare(&state, strcmp(argv[1], "stock") == 0 ? create_stock() : NULL);
+
+    for (unsigned i = 0; i < PREFIXES; i++)
+        if (present[i])
+            toggle(i);
+    require(fib->node_count == 0 && nodes.ids.busy == 0, "an empty table still has nodes");
+    printf("%lu\n", compared);
+    return 0;
+}

@@ -1,0 +1,6 @@
+executable(
+  'engine_check',
+  'engine_check.c',
+  c_args: dataplane_arguments,
+  dependencies: [dataplane, dataplane_needs],
+)

@@ -1,0 +1,37 @@
+"""The lookup engines alone, through the C program beside this file."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("ROUTELET_BUILD", Path(__file__).parents[2] / "build/release"))
+ENGINES = [("dir24_8", 4), ("trie256", 4), ("trie256", 6), ("trie256_wide", 4), ("trie256_wide", 6)]
+
+
+def answers_compared(*arguments):
+    done = subprocess.run(
+        [BUILD / "tests/lookup/engine_check", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return int(done.stdout)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize(("engine", "version"), ENGINES)
+def test_an_engine_agrees_with_a_naive_reference(engine, version, seed):
+    assert answers_compared("reference", engine, version, seed) > 10_000
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_dir24_8_agrees_with_a_table_that_rte_lpm_add_fills(seed):
+    assert answers_compared("stock", "dir24_8", 4, seed) > 10_000
+
+
+@pytest.mark.parametrize(("engine", "version"), ENGINES)
+def test_a_concurrent_reader_never_sees_a_wrong_answer(engine, version):
+    assert answers_compared("concurrent", engine, version, 5) >= 2_000_000

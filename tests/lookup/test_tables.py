@@ -1,0 +1,147 @@
+"""Tables as users change them: winners, transactions, and moves between engines."""
+
+import itertools
+import random
+from ipaddress import ip_address, ip_network
+
+import pytest
+
+from routelet import NotFoundError, Route, Router
+from routelet._bench.table import synthetic_table
+from routelet._protocol import Change, RouteBatch
+from support.rig import Rig
+
+OWNERS = ["fpm", "script", "api", "config", "kernel"]  # best first
+
+
+@pytest.fixture
+def rig():
+    with Rig() as made:
+        made.links = {dev: made.plug(dev) for dev in ("a", "b", "c")}
+        yield made
+
+
+def main_table(router, family):
+    return next((t for t in router.status().tables if (t.table, t.family) == ("main", family)), None)
+
+
+def load(router, version, count, seed=1):
+    template = Route("0.0.0.0/0" if version == 4 else "::/0", dev="a")
+    batch = RouteBatch((template,), synthetic_table(version, count, seed))
+    router._backend.commit([Change("sync", "routes", batch)], "api")
+    return batch
+
+
+def nested_prefixes(rng, base):
+    base = ip_network(base)
+    addresses = [base[rng.randrange(base.num_addresses)] for _ in range(4)]
+    lengths = [0, *rng.sample(range(base.prefixlen, base.max_prefixlen + 1), 10)]
+    return sorted(
+        {ip_network((address, length), strict=False) for address in addresses for length in lengths}
+    )
+
+
+def best(routes, address, down):
+    usable = (r for r in routes if address in r.dst and r.dev not in down)
+    return min(usable, key=lambda r: (-r.dst.prefixlen, r.metric, OWNERS.index(r.owner)), default=None)
+
+
+@pytest.mark.parametrize(
+    ("engine", "base"), [("dir24_8", "10.0.0.0/14"), ("trie256", "10.0.0.0/14"), ("auto", "2001:db8::/32")]
+)
+def test_random_transactions_and_link_changes_leave_the_best_live_route(rig, engine, base):
+    rng, router = random.Random(engine), rig.router
+    router.tables.replace("main", id=254, engine=engine)
+    prefixes = nested_prefixes(rng, base)
+    addresses = [prefix[rng.randrange(prefix.num_addresses)] for prefix in prefixes]
+    held, down = {}, set()
+
+    def change(tx, routes):
+        for _ in range(rng.randrange(1, 12)):
+            key = (rng.choice(prefixes), rng.choice([0, 20]), rng.choice(OWNERS))
+            if key in routes and rng.random() < 0.8:
+                tx.routes.delete(routes.pop(key))
+            else:
+                how = rng.choice([{"type": "blackhole"}, *({"dev": dev} for dev in rig.links)])
+                routes[key] = Route(key[0], metric=key[1], owner=key[2], table="main", **how)
+                tx.routes.replace(routes[key])
+
+    def change_and_fail():
+        with router.transaction() as tx:
+            change(tx, dict(held))
+            tx.routes.add("203.0.113.0/24", dev="missing")
+
+    for _ in range(200):
+        if (dice := rng.random()) < 0.2:
+            dev = rng.choice([*rig.links])
+            down ^= {dev}
+            rig.links[dev].set_up(dev not in down)
+        elif dice < 0.4:
+            with pytest.raises(NotFoundError, match="no interface missing"):
+                change_and_fail()
+        else:
+            with router.transaction() as tx:
+                change(tx, held)
+        assert router.routes.lookup_many(addresses) == [best(held.values(), a, down) for a in addresses]
+    assert set(router.routes.list()) == set(held.values())
+
+
+@pytest.mark.parametrize("engine", ["dir24_8", "trie256"])
+def test_wide_prefixes_and_a_default_agree_in_every_order(rig, engine):
+    rig.router.tables.replace("main", id=254, engine=engine)
+    expected = {
+        "10.1.1.1": "10.0.0.0/8",
+        "230.0.0.1": "224.0.0.0/4",
+        "250.0.0.1": "240.0.0.0/4",
+        "8.0.0.1": "0.0.0.0/0",
+    }
+    for order in itertools.permutations(expected.values()):
+        for dst in order:
+            rig.router.routes.add(dst, type="blackhole")
+        assert [str(route.dst) for route in rig.router.routes.lookup_many(expected)] == [*expected.values()]
+        rig.router.routes.flush()
+
+
+def test_a_host_route_installs_after_a_half_network_with_its_parents_next_hop_came_and_went(rig):
+    routes = rig.router.routes
+    rig.router.tables.replace("main", id=254, engine="dir24_8")
+    routes.add("10.0.0.0/24", dev="a")
+    routes.add("10.0.0.0/25", dev="a")
+    routes.delete("10.0.0.0/25")
+    routes.add("10.0.0.7/32", dev="b")
+    assert [route.dev for route in routes.lookup_many(["10.0.0.7", "10.0.0.8"])] == ["b", "a"]
+
+
+def test_auto_moves_a_table_to_dir24_8_as_it_grows_and_back_as_it_shrinks(rig):
+    for count, engine in [
+        (100, "trie256"),
+        (5_000, "trie256"),
+        (30_000, "dir24_8"),
+        (10_000, "dir24_8"),
+        (100, "trie256"),
+    ]:
+        prefixes = [route.dst for route in load(rig.router, 4, count)]
+        table = main_table(rig.router, "inet")
+        assert (table.engine, table.routes) == (engine, count)
+        known = set(prefixes)
+        for prefix in prefixes[:: count // 100]:
+            covering = (ip_network((prefix[0], length), strict=False) for length in range(32, 0, -1))
+            assert rig.router.routes.lookup(prefix[0]).dst == next(p for p in covering if p in known)
+
+
+def test_a_named_engine_serves_the_families_that_it_can(rig):
+    rig.router.tables.replace("main", id=254, engine="dir24_8")
+    for dst in ("10.0.0.0/8", "2001:db8::/32"):
+        rig.router.routes.add(dst, dev="a")
+    assert [main_table(rig.router, family).engine for family in ("inet", "inet6")] == ["dir24_8", "trie256"]
+
+
+def test_loading_and_flushing_an_ipv6_table_ten_times_installs_every_route_and_frees_every_node(rig):
+    Router(rig.engine, owner="anchor").routes.add("2001:db8::/32", dev="b")
+    start = main_table(rig.router, "inet6")
+    for seed in range(10):
+        load(rig.router, 6, 40_000, seed)
+        assert main_table(rig.router, "inet6").routes == 40_001
+        rig.router.routes.sync([])
+        assert main_table(rig.router, "inet6") == start
+    assert rig.router.routes.lookup(ip_address("2001:db8::1")).dev == "b"

@@ -1,0 +1,57 @@
+"""DPDK's own devices, which need no privilege."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from routelet import Dataplane, InUseError, MachineError, Router
+from routelet._engine import Engine
+from routelet._testbed import wait_until
+from support.families import V4
+from support.rig import Rig
+
+
+def test_a_ping_crosses_memif_to_another_process(tmp_path):
+    config = tmp_path / "far.toml"
+    config.write_text(
+        f"""version = 1
+        routes = [{{dst = "default", via = "{V4.address(2, 1)}"}}]
+        interfaces.memif = {{port = "memif:{tmp_path}/m", addresses = ["{V4.gateway}/24"]}}"""
+    )
+    with Router.start(config), Rig(virtual=False) as rig:
+        lan = rig.plug("lan", V4.lan_interface, known=[V4.host])
+        rig.router.interfaces.add(
+            "memif", port=f"memif:{tmp_path}/m,role=client", addresses=[V4.wan_interface]
+        )
+        wait_until(lambda: rig.router.routes.lookup(V4.gateway), "the link")
+
+        def answer():
+            lan.send(V4.echo(V4.gateway))
+            return [frame for frame in lan.frames() if frame.payload.src == V4.gateway]
+
+        assert V4.icmp(wait_until(answer, "the far router's answer")[0]) == (0, 0)
+    assert not (tmp_path / "m").exists()
+
+
+def test_a_virtual_device_can_be_closed_and_opened_again_but_not_shared():
+    port = "vdev:net_null7,no-rx=1"
+    with Router(Engine(Dataplane())) as one, Router(Engine(Dataplane())) as other:
+        one.interfaces.add("a", port=port, mtu=9000)
+        with pytest.raises(InUseError, match="a is using"):
+            one.interfaces.add("b", port=port)
+        with pytest.raises(MachineError, match="another port in this process"):
+            other.interfaces.add("a", port=port)
+        one.interfaces.delete("a")
+        other.interfaces.add("a", port=port)
+        assert other.interfaces.find("a").carrier
+
+
+def test_bench_forwards_all_its_traffic_over_a_table_from_a_file(tmp_path):
+    table = tmp_path / "table.txt"
+    table.write_text("203.0.113.0/24\n192.0.2.0/25\n2001:db8::/32\n")
+    command = [sys.executable, "-m", "routelet", "--json", "bench", table, "--seconds", "0.3"]
+    results = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert [(each["family"], each["routes"]) for each in results] == [("inet", 2), ("inet6", 1)]
+    assert all(each["forwarded_share"] > 0.99 for each in results)

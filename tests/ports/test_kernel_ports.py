@@ -1,0 +1,182 @@
+"""Ports on kernel interfaces, between real hosts."""
+
+import os
+import random
+import socket
+from pathlib import Path
+
+import pytest
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Dot1Q, Ether
+
+from routelet import InvalidError, MachineError
+from routelet._testbed import transfer, wait_until
+from support.families import FAMILIES, V4, V6
+
+pytestmark = pytest.mark.root
+
+DATA = random.Random(0).randbytes(4 << 20)
+UDP_SEGMENT = 103
+
+
+class Network:
+    """Hosts a and b, on networks 1 and 2, with the router between them."""
+
+    def __init__(self, testbed, kind, *, dataplane="", mtu=1500):
+        self.box, self.a, self.b = (testbed.namespace(label) for label in ("r", "a", "b"))
+        config = f"version = 1\n[dataplane]\n{dataplane}\n"
+        hosts = {1: self.a, 2: self.b}
+        for n, host in hosts.items():
+            addresses = [ip.interface(n) for ip in FAMILIES]
+            config += f'[interfaces.net{n}]\nport = "{kind}:dev{n}"\nmtu = {mtu}\naddresses = {addresses}\n'
+            if kind != "tap":
+                testbed.link(self.box.at(f"dev{n}"), host.at("eth0"))
+                self.box.ip(f"link set dev{n} mtu {mtu}")
+        self.daemon = testbed.routelet(self.box, config)
+        self.router = self.daemon.router
+        for n, host in hosts.items():
+            if kind == "tap":
+                self.box.ip(f"link set dev{n} down", f"link set dev{n} netns {host.name} name eth0")
+            host.ip(f"link set eth0 up mtu {mtu}")
+            for ip in FAMILIES:
+                host.ip(
+                    f"address add {ip.address(n, 2)}/{ip.length} dev eth0",
+                    f"route add default via {ip.address(n, 1)}",
+                )
+        for ip in FAMILIES:
+            wait_until(lambda ip=ip: self.a.ping(ip.gateway), "a ping across the router")
+
+
+@pytest.mark.parametrize("kind", ["af_packet", "af_xdp", "tap"])
+def test_tcp_arrives_whole_between_hosts_with_their_default_offloads(testbed, kind):
+    net = Network(testbed, kind)
+    for ip in FAMILIES:
+        assert transfer(net.a, net.b, ip.gateway, DATA) == DATA
+        assert net.a.traceroute(ip.gateway) == [ip.router, ip.gateway]
+    assert net.router.stats().forwarded > 2 * len(DATA) / 1500
+    assert net.box.forwarded() == 0
+    assert net.a.ip_json(f"neighbour show {V6.router}")[0].keys() >= {"router", "lladdr"}
+
+
+def test_two_workers_both_carry_tcp_from_one_packet_socket(testbed):
+    net = Network(testbed, "af_packet", dataplane="workers = 2")
+    before = net.router.stats().workers
+    for _ in range(24):  # each is a new flow, so that all fall to one worker once in 2^23 runs
+        assert transfer(net.a, net.b, V4.gateway, DATA[:300_000]) == DATA[:300_000]
+    assert all(now - then >= 200 for now, then in zip(net.router.stats().workers, before, strict=True))
+
+
+@pytest.mark.parametrize("kind", ["af_packet", "tap"])
+def test_jumbo_frames_pass(testbed, kind):
+    net = Network(testbed, kind, mtu=9000)
+    assert net.a.ping(V4.gateway, "-s", "8972", "-M", "do")
+
+
+def test_fragments_pass_unassembled_and_udp_super_frames_are_segmented(testbed):
+    net = Network(testbed, "af_packet")
+    before = net.router.stats().forwarded
+    with net.a.socket(kind=socket.SOCK_DGRAM) as sender, net.b.socket(kind=socket.SOCK_DGRAM) as receiver:
+        receiver.bind((V4.gateway, 0))
+        receiver.settimeout(10)
+        sender.sendto(DATA[:4000], receiver.getsockname())
+        sender.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 1000)
+        sender.sendto(DATA[:2500], receiver.getsockname())
+        assert [receiver.recv(9000) for _ in range(4)] == [
+            DATA[:4000],
+            DATA[:1000],
+            DATA[1000:2000],
+            DATA[2000:2500],
+        ]
+    assert net.router.stats().forwarded - before == 3 + 3
+
+
+def test_a_checksum_that_we_cannot_finish_is_named_with_its_cure(testbed):
+    net = Network(testbed, "af_packet")
+    frame = Ether(src="02:00:00:00:00:09", dst=net.router.interfaces.find("net1").mac) / V4.header(
+        V4.gateway, proto=132
+    )
+    needs_sctp_checksum = bytes([1, 0, 0, 0, 0, 0, 34, 0, 8, 0])
+    with net.a.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
+        raw.setsockopt(263, 15, 1)  # SOL_PACKET, PACKET_VNET_HDR
+        raw.sendto(needs_sctp_checksum + bytes(frame / bytes(32)), ("eth0", 0))
+    wait_until(lambda: net.router.stats().drops["rx_offload"] == 1, "the drop")
+    assert "ethtool -K" in net.router.status().warnings[0]
+
+
+def test_vlan_tags_survive_the_kernels_stripping(testbed):
+    net = Network(testbed, "af_packet")
+    net.router.interfaces.add("guest", parent="net1", vlan=20, addresses=[V4.interface(20)])
+    ether = Ether(src="02:00:00:00:00:09", dst=net.router.interfaces.find("guest").mac)
+    with (
+        net.a.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw,
+        net.b.socket(kind=socket.SOCK_DGRAM) as receiver,
+    ):
+        receiver.bind((V4.gateway, 9))
+        receiver.settimeout(10)
+        raw.sendto(
+            bytes(
+                ether / Dot1Q(vlan=20) / IP(src=V4.address(20, 2), dst=V4.gateway) / UDP(dport=9) / b"tagged"
+            ),
+            ("eth0", 0),
+        )
+        assert receiver.recv(100) == b"tagged"
+    assert net.router.stats().interfaces["guest"].rx_packets == 1
+
+
+@pytest.mark.parametrize("kind", ["af_packet", "af_xdp"])
+def test_the_ports_own_kernel_stack_is_silent_until_the_router_lets_go(testbed, kind):
+    net = Network(testbed, kind)
+    net.box.ip(f"address add {V4.address(1, 99)}/24 dev dev1")
+    assert not net.a.ping(V4.address(1, 99))
+    assert not net.box.ping(V4.host)
+    assert net.daemon.stop() == 0
+    wait_until(lambda: net.a.ping(V4.address(1, 99)), "the kernel's answer")
+    assert "clsact" not in net.box.run("tc", "qdisc").stdout
+    (link,) = net.box.ip_json("-details link show dev1")
+    assert (link["promiscuity"], link.get("xdp")) == (0, None)
+
+
+def test_carrier_follows_the_kernels_and_traffic_resumes(testbed):
+    net = Network(testbed, "af_packet")
+    for namespace, device in ((net.b, "eth0"), (net.box, "dev2")):
+        namespace.ip(f"link set {device} down")
+        wait_until(lambda: net.router.routes.lookup(V4.gateway) is None, "the connected route to give way")
+        assert net.router.interfaces.find("net2").carrier is False
+        namespace.ip(f"link set {device} up")
+        wait_until(lambda: net.router.interfaces.find("net2").carrier, "carrier")
+        net.b.ip(f"route replace default via {V4.address(2, 1)}")
+        wait_until(lambda: net.a.ping(V4.gateway), "a ping")
+
+
+@pytest.mark.parametrize("kind", ["af_packet", "tap"])
+def test_an_idle_worker_waits_on_its_ports_with_no_timeout(testbed, kind):
+    net = Network(testbed, kind)
+    tasks = Path(f"/proc/{net.router.status().pid}/task").iterdir()
+    (worker,) = (task for task in tasks if (task / "comm").read_text() == "rl-worker\n")
+
+    def in_ppoll():
+        call = (worker / "syscall").read_text().split()
+        return call[0] == "271" and call
+
+    _, _, descriptors, timeout, *_ = wait_until(in_ppoll, "the worker to sleep")
+    assert (int(descriptors, 16), int(timeout, 16)) == (3, 0)
+
+
+def test_a_port_that_cannot_be_used_is_refused_and_leaves_nothing(testbed):
+    net = Network(testbed, "af_packet")
+    descriptors = len(os.listdir(f"/proc/{net.router.status().pid}/fd"))
+    for port, message in [
+        ("af_packet:eth9", "there is no interface eth9"),
+        ("af_packet:lo", "lo is not an Ethernet interface"),
+        ("tap:dev1", "another interface has that name"),
+        ("vdev:net_nothing0", "DPDK cannot open net_nothing0"),
+    ]:
+        with pytest.raises(MachineError, match=message):
+            net.router.interfaces.add("new", port=port)
+    with pytest.raises(InvalidError, match="first run `ip link set dev1 mtu 9000`"):
+        net.router.interfaces.set("net1", mtu=9000)
+    with pytest.raises(InvalidError, match="never leaves the machine"):
+        net.router.interfaces.add("new", port="tap:t0", addresses=["127.0.0.2/8"])
+    assert [link["ifname"] for link in net.box.ip_json("link")] == ["lo", "dev1", "dev2"]
+    assert len(os.listdir(f"/proc/{net.router.status().pid}/fd")) == descriptors
+    assert net.a.ping(V4.gateway)
