@@ -63,8 +63,10 @@ static void set_target(struct rl_nexthops *nexthops, uint32_t id, void *target)
     struct rl_ecmp *old = (struct rl_ecmp *)rl_target_ecmp(nexthops->targets[id]);
 
     rl_publish(nexthops->targets[id], target);
-    if (old)
+    if (old) {
         rl_limbo_add(&nexthops->limbo, &old->retired, old);
+        rl_limbo_reclaim(&nexthops->limbo);
+    }
 }
 
 /*
