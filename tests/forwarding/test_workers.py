@@ -26,7 +26,7 @@ class Network:
         self._frame = self.lan.frame(ip.udp() / bytes(4))
 
     def exchange(self, flows, first):
-        """Sends one window of numbered packets, and returns the way, flow and number of each as it comes out."""
+        """Sends a window of numbered packets, and returns the way, flow and number of each as it leaves."""
         head, middle = self._frame[:-12], self._frame[-10:-4]
         for number in range(first, first + WINDOW):
             assert self.lan.port.send(head + (1 + number % flows).to_bytes(2) + middle + number.to_bytes(4))

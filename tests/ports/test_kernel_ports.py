@@ -1,6 +1,5 @@
 """Ports on kernel interfaces, between real hosts."""
 
-import os
 import random
 import socket
 from pathlib import Path
@@ -164,7 +163,8 @@ def test_an_idle_worker_waits_on_its_ports_with_no_timeout(testbed, kind):
 
 def test_a_port_that_cannot_be_used_is_refused_and_leaves_nothing(testbed):
     net = Network(testbed, "af_packet")
-    descriptors = len(os.listdir(f"/proc/{net.router.status().pid}/fd"))
+    descriptors = Path(f"/proc/{net.router.status().pid}/fd")
+    before = sorted(descriptors.iterdir())
     for port, message in [
         ("af_packet:eth9", "there is no interface eth9"),
         ("af_packet:lo", "lo is not an Ethernet interface"),
@@ -178,5 +178,5 @@ def test_a_port_that_cannot_be_used_is_refused_and_leaves_nothing(testbed):
     with pytest.raises(InvalidError, match="never leaves the machine"):
         net.router.interfaces.add("new", port="tap:t0", addresses=["127.0.0.2/8"])
     assert [link["ifname"] for link in net.box.ip_json("link")] == ["lo", "dev1", "dev2"]
-    assert len(os.listdir(f"/proc/{net.router.status().pid}/fd")) == descriptors
+    assert sorted(descriptors.iterdir()) == before
     assert net.a.ping(V4.gateway)

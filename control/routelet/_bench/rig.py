@@ -1,4 +1,4 @@
-"""One worker at full load: a real router on a null port, which is fed and drained in the worker's own time."""
+"""One worker at full load: a real router on a null port, fed and drained in the worker's own time."""
 
 import os
 import time
@@ -31,7 +31,7 @@ def gateway(version: int, number: int) -> str:
 
 
 class Traffic(NamedTuple):
-    """Each frame gets the next of `patches`: its destination or, with `whole_flows`, both addresses and ports."""
+    """Each frame gets the next patch: its destination or, with `whole_flows`, its addresses and ports."""
 
     version: int
     patches: list[bytes]

@@ -39,7 +39,7 @@ def _ipv6_allocation(rng: random.Random) -> int:
 
 
 def synthetic_table(version: int, count: int, seed: int = 0) -> bytes:
-    """Distinct prefixes with the Internet's spread of lengths. IPv6's cluster in allocations, as real ones do."""
+    """Distinct prefixes with the Internet's spread of lengths. IPv6's cluster, as real ones do."""
     rng, bits = random.Random(seed), _BITS[version]
     allocations = (
         [_ipv6_allocation(rng) for _ in range(count // _PREFIXES_PER_ALLOCATION + 1)] if version == 6 else []
