@@ -12,9 +12,9 @@ from routelet._testbed import Testbed, TestbedError, transfer, wait_until
 pytestmark = pytest.mark.root
 
 HOLDER = """
-import signal
+import contextlib, signal
 from routelet._testbed import Testbed
-with Testbed() as bed:
+with contextlib.suppress(KeyboardInterrupt), Testbed() as bed:
     host = bed.namespace("a")
     sleeper = host.spawn("sh", "-c", "echo started; exec sleep 120")
     sleeper.wait_ready(sleeper.log, "sleep")
