@@ -93,5 +93,5 @@ struct rl_adjacency *rl_adjacency_next(const struct rl_adjacencies *adjacencies,
                                        const struct rl_adjacency *previous);
 
 #define RL_FOREACH_NEIGHBOUR(adjacency, adjacencies)                                       \
-    for (struct rl_adjacency *adjacency = rl_adjacency_next(adjacencies, NULL); adjacency; \
+    for (struct rl_adjacency *(adjacency) = rl_adjacency_next(adjacencies, NULL); adjacency; \
          (adjacency) = rl_adjacency_next(adjacencies, adjacency))
