@@ -40,7 +40,7 @@
     X(BAD_ND, "bad_nd", "the neighbour discovery message fails the checks of RFC 4861") \
     X(PUNT_FULL, "punt_full", "the service thread has fallen behind") \
     X(PORT_CLOSED, "port_closed", "TCP or UDP came for the router, and the interface has no kernel twin") \
-    X(NO_LISTENER, "no_listener", "another protocol, or a fragment, came for the router, and the interface has no kernel twin") \
+    X(NO_LISTENER, "no_listener", "another protocol, a fragment or an extension header came for the router, and the interface has no kernel twin") \
     X(TWIN_FULL, "twin_full", "the kernel twin is down or its queue is full") \
     X(TX_FULL, "tx_full", "the port's transmit queue was full, or its link is down")
 /* clang-format on */

@@ -25,11 +25,12 @@ struct member {
     const struct rl_match *match;
     uint32_t shape; /* which selectors it has */
     uint16_t position;
+    uint16_t bit;
 };
 
 struct builder {
     struct rl_classifier *classifier;
-    struct member *members; /* by bit */
+    struct member *members;
     unsigned count;
 };
 
@@ -121,11 +122,11 @@ static int build_address_column(const struct builder *builder, enum rl_family fa
 
     if (!prefixes)
         return -ENOMEM;
-    for (unsigned bit = 0; bit < builder->count; bit++) {
-        const struct rl_match *match = builder->members[bit].match;
+    for (unsigned i = 0; i < builder->count; i++) {
+        const struct member *member = &builder->members[i];
 
-        prefixes[bit] = (struct rule_prefix){source ? match->src : match->dst, bit};
-        selective += prefixes[bit].prefix.length != 0;
+        prefixes[i] = (struct rule_prefix){source ? member->match->src : member->match->dst, member->bit};
+        selective += prefixes[i].prefix.length != 0;
     }
     qsort(prefixes, builder->count, sizeof(*prefixes), by_length);
     const int result = selective ? fill_address_column(builder, family, source, prefixes, selective) : 0;
@@ -148,8 +149,9 @@ static size_t list_edges(const struct builder *builder, const struct rl_column *
 {
     size_t count = 0;
 
-    for (unsigned bit = 0; bit < builder->count; bit++) {
-        const struct rl_match *match = builder->members[bit].match;
+    for (unsigned i = 0; i < builder->count; i++) {
+        const unsigned bit = builder->members[i].bit;
+        const struct rl_match *match = builder->members[i].match;
         const struct rl_selector *selector = &match->selectors[slice->field];
 
         if (!(match->fields & 1U << slice->field)) {
@@ -239,7 +241,7 @@ static int by_shape(const void *left, const void *right)
     return a->shape != b->shape ? by_value(&a->shape, &b->shape) : by_position(a, b);
 }
 
-static void deal_bits(struct builder *builder, const struct rl_match *const *matches)
+static void list_members(struct builder *builder, const struct rl_match *const *matches)
 {
     struct rl_classifier *classifier = builder->classifier;
     unsigned position = classifier->rule_count;
@@ -254,15 +256,37 @@ static void deal_bits(struct builder *builder, const struct rl_match *const *mat
         if (shape)
             builder->members[builder->count++] = (struct member){match, shape, (uint16_t)position};
     }
-    qsort(builder->members, builder->count, sizeof(struct member), by_shape);
-    for (unsigned bit = 0; bit < builder->count; bit += 64)
-        qsort(builder->members + bit, RTE_MIN(64U, builder->count - bit), sizeof(struct member), by_position);
+}
 
-    classifier->words = (builder->count + 63) / 64;
-    for (unsigned bit = 0; bit < builder->count; bit++) {
-        classifier->positions[bit] = builder->members[bit].position;
-        if (builder->members[bit].match->invert)
-            flip(classifier->inverted, bit);
+/* How many of the members from `first` on share a word: those of one shape, while bits can be spared. */
+static unsigned word_size(const struct builder *builder, unsigned first)
+{
+    const unsigned most = RTE_MIN(64U, builder->count - first);
+    const unsigned room_after = RL_MAX_RULES - 64 * (builder->classifier->words + 1);
+    unsigned size = 1;
+
+    while (size < most && (builder->members[first + size].shape == builder->members[first].shape ||
+                           builder->count - first - size > room_after))
+        size++;
+    return size;
+}
+
+static void deal_bits(const struct builder *builder)
+{
+    struct rl_classifier *classifier = builder->classifier;
+
+    qsort(builder->members, builder->count, sizeof(struct member), by_shape);
+    for (unsigned first = 0, size; first < builder->count; first += size, classifier->words++) {
+        size = word_size(builder, first);
+        qsort(builder->members + first, size, sizeof(struct member), by_position);
+        for (unsigned i = 0; i < size; i++) {
+            struct member *member = &builder->members[first + i];
+
+            member->bit = (uint16_t)(64 * classifier->words + i);
+            classifier->positions[member->bit] = member->position;
+            if (member->match->invert)
+                flip(classifier->inverted, member->bit);
+        }
     }
     summarise(&classifier->inverted_summary, classifier->inverted, classifier->words);
 }
@@ -276,8 +300,8 @@ static int build_columns(const struct builder *builder, enum rl_family family)
     if (rl_nodes_init(&builder->classifier->nodes, 1 + 2 * builder->count * IPV6_LEVELS) ||
         build_address_column(builder, family, true) || build_address_column(builder, family, false))
         return -ENOMEM;
-    for (unsigned bit = 0; bit < builder->count; bit++)
-        fields |= builder->members[bit].match->fields;
+    for (unsigned i = 0; i < builder->count; i++)
+        fields |= builder->members[i].match->fields;
     for (enum rl_field field = 0; field < RL_FIELD_COUNT; field++)
         if (fields & 1U << field && build_field_columns(builder, field))
             return -ENOMEM;
@@ -292,12 +316,13 @@ int rl_classifier_build(struct rl_classifier *classifier, enum rl_family family,
 
     *classifier = (struct rl_classifier){
         .rule_count = count,
-        .inverted = rl_allocate((count / 64 + 1) * sizeof(uint64_t), WHAT),
-        .positions = rl_allocate(count * sizeof(uint16_t), WHAT),
+        .inverted = rl_allocate(RL_MAX_RULES / 8, WHAT),
+        .positions = rl_allocate(RTE_MIN(64 * count, (unsigned)RL_MAX_RULES) * sizeof(uint16_t), WHAT),
         .unconditional = rl_allocate((count + 1) * sizeof(uint16_t), WHAT),
     };
     if (builder.members && classifier->inverted && classifier->positions && classifier->unconditional) {
-        deal_bits(&builder, matches);
+        list_members(&builder, matches);
+        deal_bits(&builder);
         result = build_columns(&builder, family);
     }
     free(builder.members);

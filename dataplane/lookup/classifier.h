@@ -4,8 +4,8 @@
  * Each *column* maps one part of the packet to a *row*, which has a bit for every rule that this part
  * satisfies. The AND of a packet's rows is the set of rules that match. Most of it is never computed:
  * a row's *summary* has a bit for each of its words that is not zero, and only the words that survive
- * the AND of the summaries are read. Rules are dealt to words by the fields they use, so that one rule's
- * wildcard seldom keeps another's word alive. Rules that match everything have no bit at all.
+ * the AND of the summaries are read. A word holds rules that use the same fields, so that one rule's
+ * wildcard does not keep another's word alive. Rules that match everything have no bit at all.
  *
  * A classifier never changes once it is built.
  */

@@ -31,9 +31,15 @@ struct rl_plane {
     uint64_t seed;
     uint64_t error_interval; /* between ICMP errors, on average */
 
-    uint64_t errors_paid_until __rte_cache_aligned; /* any core advances it, to send one */
-    unsigned held;                                  /* packets waiting for neighbours; the service's */
-    uint16_t next_ip_id;                            /* the service's */
+    /* Any core advances these to send an error. Too Big has its own, so that no flood stops MTU discovery. */
+    uint64_t errors_paid_until __rte_cache_aligned;
+    uint64_t too_big_paid_until;
+
+    /* The service thread's. */
+    unsigned held;    /* packets that wait for neighbours */
+    unsigned guesses; /* neighbours that may not exist */
+    uint16_t guesses_on[RL_MAX_INTERFACES];
+    uint16_t next_ip_id;
 };
 
 struct rl_outbox {

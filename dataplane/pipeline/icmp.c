@@ -64,18 +64,18 @@ static bool deserves_error(const struct rte_mbuf *packet)
 }
 
 /* A token bucket in one word, so that the cores share it without a lock, and a flood only reads it. */
-static bool within_rate(struct rl_plane *plane, uint64_t now)
+static bool within_rate(struct rl_plane *plane, enum rl_drop reason, uint64_t now)
 {
-    uint64_t paid = rl_acquire(plane->errors_paid_until);
+    uint64_t *paid_until = reason == RL_DROP_TOO_BIG ? &plane->too_big_paid_until : &plane->errors_paid_until;
+    uint64_t paid = rl_acquire(*paid_until);
 
     if (plane->error_interval == RL_NEVER)
         return false;
     do {
         if (paid >= now + ERROR_BURST * plane->error_interval)
             return false;
-    } while (!__atomic_compare_exchange_n(&plane->errors_paid_until, &paid,
-                                          RTE_MAX(paid, now) + plane->error_interval, false, __ATOMIC_RELAXED,
-                                          __ATOMIC_RELAXED));
+    } while (!__atomic_compare_exchange_n(paid_until, &paid, RTE_MAX(paid, now) + plane->error_interval,
+                                          false, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
     return true;
 }
 
@@ -90,7 +90,7 @@ void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum
         core->trace->icmp_type = errors[reason][family].type;
         core->trace->icmp_code = errors[reason][family].code;
     }
-    if (!due || core->trace || !within_rate(core->plane, core->now)) {
+    if (!due || core->trace || !within_rate(core->plane, reason, core->now)) {
         rl_drop(core, packet, reason);
         return;
     }

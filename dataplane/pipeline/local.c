@@ -77,15 +77,16 @@ static void ip_input(struct rl_core *core, struct rte_mbuf *packet, const struct
     const enum rl_family family = rl_ip_family(ip);
     const struct rl_transport transport = rl_ip_transport(ip, family);
     const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
-    const bool whole = !transport.fragment;
+    /* Fragments and extension headers are for a host's stack to judge, and we have only the twin's. */
+    const bool plain = !transport.fragment && (family == RL_IP4 || transport.offset == RL_IP6_SIZE);
     struct rl_port *twin = twin_of(core, interface);
 
-    if (whole && transport.protocol == rl_icmp_protocol(family) &&
+    if (plain && transport.protocol == rl_icmp_protocol(family) &&
         icmp_input(core, packet, interface, transport.offset))
         return;
     if (twin)
         deliver(core, packet, twin);
-    else if (whole && (transport.protocol == IPPROTO_UDP || transport.protocol == IPPROTO_TCP) &&
+    else if (plain && (transport.protocol == IPPROTO_UDP || transport.protocol == IPPROTO_TCP) &&
              !rl_interface_has_broadcast(interface, &dst))
         rl_reject(core, packet, interface->origin.iif, RL_DROP_PORT_CLOSED, 0);
     else

@@ -14,6 +14,10 @@
 #define FAILED_TIME (10 * RL_SECOND)
 #define TICK (50 * RL_MILLISECOND) /* deadlines are rounded up to this, so that few scans serve many */
 
+/* RFC 6583: a scan of one network must not crowd out the neighbours that exist, or other networks'. */
+#define MAX_GUESSES_EACH 4096
+#define MAX_GUESSES (RL_MAX_NEIGHBOURS / 2)
+
 #define MAX_HELD_EACH 128
 #define MAX_HELD 2048
 
@@ -29,6 +33,13 @@ static void enter(struct rl_core *core, struct rl_adjacency *neighbour, enum rl_
     if (neighbour->deadline < adjacencies->deadline)
         rl_publish(adjacencies->deadline, neighbour->deadline);
     rl_adjacency_refresh(neighbour, &shared->interfaces);
+}
+
+static void set_guess(struct rl_plane *plane, struct rl_adjacency *neighbour, bool guess)
+{
+    plane->guesses_on[neighbour->interface] += guess - neighbour->guess;
+    plane->guesses += guess - neighbour->guess;
+    neighbour->guess = guess;
 }
 
 static struct rte_mbuf *take_held(struct rl_core *core, struct rl_adjacency *neighbour)
@@ -61,7 +72,8 @@ static void probe(struct rl_core *core, struct rl_adjacency *neighbour, enum rl_
         rl_interface_get(&core->plane->state.interfaces, neighbour->interface);
     const uint64_t mac = state == RL_NEIGHBOUR_PROBE ? neighbour->mac : 0;
 
-    if (!interface || (neighbour->state == state && neighbour->probes == MAX_PROBES)) {
+    if (!interface || interface->port == RL_NO_PORT ||
+        (neighbour->state == state && neighbour->probes == MAX_PROBES)) {
         enter(core, neighbour, RL_NEIGHBOUR_FAILED, FAILED_TIME);
         release_held(core, neighbour, RL_DROP_NEIGHBOUR_FAILED);
         return;
@@ -102,6 +114,7 @@ static void weigh(struct rl_core *core, struct rl_adjacency *neighbour, const st
             make_stale(core, neighbour);
         return;
     }
+    set_guess(core->plane, neighbour, false);
     if (differs)
         neighbour->mac = evidence->mac;
     if (evidence->confirms)
@@ -148,16 +161,19 @@ static void hold(struct rl_core *core, struct rl_adjacency *neighbour, struct rt
 
 void rl_neighbour_hold(struct rl_core *core, struct rte_mbuf *packet)
 {
-    struct rl_state *state = &core->plane->state;
+    struct rl_plane *plane = core->plane;
+    struct rl_state *state = &plane->state;
     const struct rl_notes *notes = rl_packet_notes(packet);
 
     pthread_mutex_lock(&state->nexthops.lock);
     const bool running = rl_interface_is_running(&state->interfaces, notes->oif);
-    struct rl_adjacency *neighbour = find_or_create(state, notes->oif, &notes->neighbour, running);
+    const bool room = plane->guesses < MAX_GUESSES && plane->guesses_on[notes->oif] < MAX_GUESSES_EACH;
+    struct rl_adjacency *neighbour = find_or_create(state, notes->oif, &notes->neighbour, running && room);
 
     if (!running || !neighbour || !neighbour->running) {
         rl_drop(core, packet, running && !neighbour ? RL_DROP_NEIGHBOUR_TABLE_FULL : RL_DROP_NEXTHOP_DOWN);
     } else {
+        set_guess(plane, neighbour, !neighbour->to && !neighbour->references);
         hold(core, neighbour, packet);
         if (neighbour->to)
             release_held(core, neighbour, RL_DROP_NONE);
@@ -218,6 +234,8 @@ void rl_neighbours_tick(struct rl_core *core)
             neighbour->kind == RL_ADJACENCY_NEIGHBOUR && neighbour->state == RL_NEIGHBOUR_NONE)
             probe(core, neighbour, RL_NEIGHBOUR_INCOMPLETE);
         neighbour->wanted = false;
+        if (neighbour->state == RL_NEIGHBOUR_NONE || neighbour->state == RL_NEIGHBOUR_PERMANENT)
+            set_guess(core->plane, neighbour, false);
 
         if (neighbour->state == RL_NEIGHBOUR_NONE && !neighbour->references)
             rl_adjacency_remove(adjacencies, neighbour, &nexthops->limbo);

@@ -10,7 +10,7 @@
 
 static const struct rl_adjacency *first_member(const void *target)
 {
-    return rl_target_ecmp(target) ? rl_target_ecmp(target)->members[0] : target;
+    return rl_target_is_ecmp(target) ? rl_target_ecmp(target)->members[0] : target;
 }
 
 /* Only as much of it as rules can match. */
@@ -66,13 +66,12 @@ static bool is_suspect(const struct rl_state *state, const uint8_t *ip, enum rl_
 void rl_source_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
     const struct rl_state *state = &core->plane->state;
-    struct rl_vector replies;
+    struct rl_vector replies = {0};
     uint8_t headers[RL_BURST][REPLY_SIZE];
     struct rl_origin origins[RL_BURST];
     bool checked[RL_BURST];
     unsigned kept = 0;
 
-    replies.count = 0;
     for (unsigned i = 0; i < vector->count; i++) {
         const struct rl_origin *origin = vector->origins[i];
         const struct rl_adjacency *onward =

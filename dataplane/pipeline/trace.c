@@ -14,12 +14,16 @@ static int trace_own(struct rl_core *core, struct rte_mbuf *packet)
     const enum rl_family family = rl_ip_family(ip);
     const unsigned length = rl_ip_length(ip, family);
     const struct rl_origin origin = {
-        .table = rl_table_find(&core->plane->state.routes.tables, trace->table),
+        .table = rl_table_get(&core->plane->state.routes.tables, trace->table),
         .mark = trace->mark == RL_ANY ? 0 : (uint32_t)trace->mark,
         .oif = trace->oif,
         .vrf = trace->vrf,
     };
 
+    if (!origin.table) {
+        rte_pktmbuf_free(packet);
+        return -rl_error_code();
+    }
     if (rl_load_be16(ip - 2) != rl_ether_type_of(family) || RL_ETHER_SIZE + length > packet->data_len ||
         length < RL_IP4_SIZE || (family == RL_IP4 && rl_ip4_header_size(ip) > length)) {
         rte_pktmbuf_free(packet);

@@ -15,8 +15,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#define DESCRIPTORS 1024
-#define SPARE_BUFFERS 8191 /* for those that are in other ports' queues, in rings, and held */
+#define RX_DESCRIPTORS 1024
+#define TX_DESCRIPTORS 512
+
+/* A NIC frees what it has sent only when it sends more, so each idle queue can keep a ring of our buffers. */
+#define OTHER_NICS 8
+#define BUFFERS_PER_WORKER (RX_DESCRIPTORS + OTHER_NICS * TX_DESCRIPTORS + RTE_MEMPOOL_CACHE_MAX_SIZE)
+#define SPARE_BUFFERS 8191 /* for those that are in rings, or held */
 
 struct device_port {
     struct rl_port port;
@@ -102,12 +107,12 @@ static int set_up_queues(const struct device_port *self, uint16_t mtu)
 {
     const struct rl_port *port = &self->port;
     const int node = rte_eth_dev_socket_id(self->id);
-    uint16_t rx_size = DESCRIPTORS;
-    uint16_t tx_size = DESCRIPTORS;
+    uint16_t rx_size = RX_DESCRIPTORS;
+    uint16_t tx_size = TX_DESCRIPTORS;
     int code = rte_eth_dev_adjust_nb_rx_tx_desc(self->id, &rx_size, &tx_size);
     struct rte_mempool *pool =
         rl_pool_for_device(self->id, mtu + RL_ETHER_SIZE + 2 * RL_VLAN_SIZE + RTE_ETHER_CRC_LEN,
-                           port->rx_queues * 2U * rx_size + SPARE_BUFFERS, node);
+                           self->workers * BUFFERS_PER_WORKER + SPARE_BUFFERS, node);
 
     if (!pool)
         return -ENOMEM;

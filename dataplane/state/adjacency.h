@@ -40,6 +40,7 @@ struct rl_adjacency {
     uint64_t deadline;
     unsigned references; /* from groups */
     unsigned probes;
+    bool guess;   /* only a packet for it says that it exists */
     bool wanted;  /* resolve it without waiting for a packet */
     bool running; /* its interface, when last looked at */
     unsigned held_count;
@@ -92,6 +93,6 @@ struct rl_neighbour rl_adjacency_describe(const struct rl_adjacency *adjacency);
 struct rl_adjacency *rl_adjacency_next(const struct rl_adjacencies *adjacencies,
                                        const struct rl_adjacency *previous);
 
-#define RL_FOREACH_NEIGHBOUR(adjacency, adjacencies)                                       \
-    for (struct rl_adjacency *(adjacency) = rl_adjacency_next(adjacencies, NULL); adjacency; \
+#define RL_FOREACH_NEIGHBOUR(adjacency, adjacencies)                                          \
+    for (struct rl_adjacency * (adjacency) = rl_adjacency_next(adjacencies, NULL); adjacency; \
          (adjacency) = rl_adjacency_next(adjacencies, adjacency))

@@ -15,7 +15,8 @@ static int stage(struct rl_interfaces *interfaces, uint16_t id, struct rl_interf
         return rl_fail_memory("an interface");
     }
     interfaces->staged = grown;
-    interfaces->staged[interfaces->staged_count++] = (struct rl_staged_interface){id, interface};
+    interfaces->staged[interfaces->staged_count++] =
+        (struct rl_staged_interface){id, interfaces->by_id[id], interface};
     return 0;
 }
 
@@ -62,31 +63,42 @@ static uint16_t *slot_of(const struct rl_interfaces *interfaces, const struct rl
                                                       : NULL;
 }
 
-void rl_interfaces_publish(struct rl_interfaces *interfaces)
+void rl_interfaces_publish_early(struct rl_interfaces *interfaces)
 {
     for (size_t i = 0; i < interfaces->staged_count; i++) {
-        struct rl_staged_interface *staged = &interfaces->staged[i];
-        struct rl_interface *old = interfaces->by_id[staged->id];
-        struct rl_interface *new = staged->spare;
+        const struct rl_staged_interface *staged = &interfaces->staged[i];
+        const bool enters_vrf = staged->old && staged->new && staged->new->origin.vrf &&
+                                staged->new->origin.vrf != staged->old->origin.vrf;
 
-        rl_publish(interfaces->by_id[staged->id], new);
+        if (!enters_vrf)
+            rl_publish(interfaces->by_id[staged->id], staged->new);
         if (staged->id >= interfaces->limit)
             rl_publish(interfaces->limit, staged->id + 1);
-        if (slot_of(interfaces, new))
-            rl_publish(*slot_of(interfaces, new), staged->id);
+    }
+}
 
-        uint16_t *vacated = slot_of(interfaces, old);
+void rl_interfaces_publish_late(struct rl_interfaces *interfaces)
+{
+    for (size_t i = 0; i < interfaces->staged_count; i++) {
+        const struct rl_staged_interface *staged = &interfaces->staged[i];
+        uint16_t *taken = slot_of(interfaces, staged->new);
+        uint16_t *vacated = slot_of(interfaces, staged->old);
 
-        if (vacated && vacated != slot_of(interfaces, new) && *vacated == staged->id)
+        rl_publish(interfaces->by_id[staged->id], staged->new);
+        if (taken)
+            rl_publish(*taken, staged->id);
+        if (vacated && vacated != taken && *vacated == staged->id)
             rl_publish(*vacated, RL_LOOPBACK);
-        staged->spare = old;
     }
 }
 
 void rl_interfaces_unstage(struct rl_interfaces *interfaces)
 {
-    while (interfaces->staged_count)
-        free(interfaces->staged[--interfaces->staged_count].spare);
+    while (interfaces->staged_count) {
+        const struct rl_staged_interface *staged = &interfaces->staged[--interfaces->staged_count];
+
+        free(interfaces->by_id[staged->id] == staged->old ? staged->new : staged->old);
+    }
     free(interfaces->staged);
     interfaces->staged = NULL;
 }

@@ -30,10 +30,10 @@ struct rl_interfaces {
     uint16_t *by_vlan[RL_MAX_PORTS]; /* ids by port and VLAN, or RL_LOOPBACK for none */
     bool carriers[RL_MAX_PORTS];     /* the service thread's, once the port is in use */
 
-    /* The writer's: for each id that a transaction changes, first its new value and then its old. */
+    /* The writer's: each id that a transaction changes, once. */
     struct rl_staged_interface {
         uint16_t id;
-        struct rl_interface *spare;
+        struct rl_interface *old, *new; /* either may be NULL */
     } * staged;
     size_t staged_count;
 };
@@ -41,7 +41,13 @@ struct rl_interfaces {
 int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interface_spec *spec,
                         const struct rl_table *table);
 int rl_interfaces_stage_removal(struct rl_interfaces *interfaces, uint16_t id);
-void rl_interfaces_publish(struct rl_interfaces *interfaces);
+
+/*
+ * Early, so that routes can use them. Late, once the routes and rules that confine their packets are in
+ * force: only then do new interfaces receive, and others enter a VRF.
+ */
+void rl_interfaces_publish_early(struct rl_interfaces *interfaces);
+void rl_interfaces_publish_late(struct rl_interfaces *interfaces);
 
 /* Ends a transaction: before a publish this undoes it, and after one it needs a grace period. */
 void rl_interfaces_unstage(struct rl_interfaces *interfaces);

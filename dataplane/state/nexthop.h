@@ -92,10 +92,15 @@ RL_INLINE void *rl_group_target(const struct rl_nexthops *nexthops, uint32_t lea
     return rl_acquire(nexthops->targets[rl_leaf_value(leaf)]);
 }
 
+RL_INLINE bool rl_target_is_ecmp(const void *target)
+{
+    return (uintptr_t)target & 1;
+}
+
 /* The members behind a target, or NULL if it is a single adjacency. */
 RL_INLINE const struct rl_ecmp *rl_target_ecmp(const void *target)
 {
-    return (uintptr_t)target & 1 ? (const struct rl_ecmp *)((const char *)target - 1) : NULL;
+    return rl_target_is_ecmp(target) ? (const struct rl_ecmp *)((const char *)target - 1) : NULL;
 }
 
 RL_INLINE struct rl_adjacency *rl_ecmp_pick(const struct rl_ecmp *ecmp, uint64_t flow_hash)
@@ -105,5 +110,5 @@ RL_INLINE struct rl_adjacency *rl_ecmp_pick(const struct rl_ecmp *ecmp, uint64_t
 
 RL_INLINE enum rl_adjacency_kind rl_target_kind(const void *target)
 {
-    return rl_target_ecmp(target) ? RL_ADJACENCY_NEIGHBOUR : ((const struct rl_adjacency *)target)->kind;
+    return rl_target_is_ecmp(target) ? RL_ADJACENCY_NEIGHBOUR : ((const struct rl_adjacency *)target)->kind;
 }

@@ -51,10 +51,13 @@ static size_t nodes_for_all(const struct rl_fib *fib, const struct rl_rib *rib)
     return count;
 }
 
-/* A table that moves to a larger engine does so with the additions, and to a smaller with the deletions. */
+/*
+ * A move carries all of a table's changes at once. So it is made with the additions if there are only
+ * additions, and otherwise with the deletions, after the old engine has taken the additions.
+ */
 static bool moves_early(const struct rl_table *table, enum rl_family family)
 {
-    return table->spares[family] && table->spares[family]->root_bits > table->fibs[family]->root_bits;
+    return table->spares[family] && !table->erased[family];
 }
 
 int rl_routes_prepare(struct rl_routes *routes)
@@ -185,7 +188,7 @@ void rl_routes_finish(struct rl_routes *routes)
         RL_FOREACH_FAMILY(family) {
             rl_fib_destroy(table->spares[family]);
             table->spares[family] = NULL;
-            table->swapped[family] = false;
+            table->swapped[family] = table->erased[family] = false;
             rl_rib_shrink(&table->ribs[family]);
         }
     }

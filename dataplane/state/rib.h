@@ -48,8 +48,8 @@ struct rl_rib_entry *rl_rib_next_candidate(const struct rl_rib *rib, const struc
                                            const struct rl_rib_entry *previous);
 
 #define RL_FOREACH_ROUTE(entry, rib) \
-    for (struct rl_rib_entry *(entry) = rl_rib_next(rib, NULL); entry; (entry) = rl_rib_next(rib, entry))
+    for (struct rl_rib_entry * (entry) = rl_rib_next(rib, NULL); entry; (entry) = rl_rib_next(rib, entry))
 
-#define RL_FOREACH_CANDIDATE(entry, rib, prefix)                                       \
-    for (struct rl_rib_entry *(entry) = rl_rib_next_candidate(rib, prefix, NULL); entry; \
+#define RL_FOREACH_CANDIDATE(entry, rib, prefix)                                          \
+    for (struct rl_rib_entry * (entry) = rl_rib_next_candidate(rib, prefix, NULL); entry; \
          (entry) = rl_rib_next_candidate(rib, prefix, entry))

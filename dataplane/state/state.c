@@ -70,23 +70,28 @@ static void swap_policies(struct rl_state *state)
     }
 }
 
+static void publish_interfaces(struct rl_state *state, void (*publish)(struct rl_interfaces *))
+{
+    if (!state->interfaces.staged_count)
+        return;
+    publish(&state->interfaces);
+    pthread_mutex_lock(&state->nexthops.lock);
+    rl_nexthops_refresh(&state->nexthops);
+    pthread_mutex_unlock(&state->nexthops.lock);
+}
+
 /* Make before break: what the new rules need is there before them, and what the old need goes after. */
 void rl_state_publish(struct rl_state *state)
 {
-    if (state->interfaces.staged_count) {
-        rl_interfaces_publish(&state->interfaces);
-        pthread_mutex_lock(&state->nexthops.lock);
-        rl_nexthops_refresh(&state->nexthops);
-        pthread_mutex_unlock(&state->nexthops.lock);
-    }
+    publish_interfaces(state, rl_interfaces_publish_early);
     rl_groups_admit(&state->nexthops);
     update_sieves(state, false);
     rl_routes_publish_additions(&state->routes);
     if (state->staged_policies[RL_IP4])
         swap_policies(state);
+    publish_interfaces(state, rl_interfaces_publish_late);
 
-    /* A packet that missed in one table before the additions must not miss in the next after the deletions.
-     */
+    /* A packet that missed one table before the additions must not miss the next after the deletions. */
     rl_rcu_wait(state->rcu);
     rl_routes_publish_deletions(&state->routes);
     update_sieves(state, true);

@@ -14,6 +14,7 @@ struct rl_table {
     /* During a commit that changes engine: first the new FIB, and once that is swapped in, the old. */
     struct rl_fib *spares[RL_FAMILIES];
     bool swapped[RL_FAMILIES];
+    bool erased[RL_FAMILIES]; /* the transaction takes, or may take, a route out */
 };
 
 /* In ascending order of id. Only the writer uses it; readers reach tables through rules and interfaces. */

@@ -253,3 +253,32 @@ def test_importing_routelet_loads_no_native_code():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
         == "False\n"
     )
+
+
+def test_a_trace_in_a_vrf_that_has_nothing_yet_finds_no_route(r):
+    r.vrfs.add("red", table=10, fallthrough=True)
+    assert r.trace(udp(dst="203.0.113.9"), vrf="red").reason == "no_route"
+
+
+def test_the_routers_own_packets_to_loopback_stay_local(r):
+    r.routes.add("default", via=GATEWAY)
+    assert r.trace(udp(dst="127.0.0.1")).verdict == "local"
+
+
+def test_an_interface_that_comes_goes_and_comes_in_one_transaction_keeps_its_routes_apart(r):
+    with r.transaction() as tx:
+        tx.interfaces.add("x", parent="lan", vlan=10)
+        tx.routes.add("203.0.113.0/24", dev="x")
+        tx.interfaces.delete("x")
+        tx.interfaces.add("y", parent="lan", vlan=20)
+        tx.interfaces.add("x", parent="lan", vlan=10)
+        tx.routes.add("203.0.113.0/24", dev="x")
+    assert r.trace(udp(dst="203.0.113.9")).oif == "x"
+
+
+def test_a_sync_does_not_move_its_unchanged_rules_among_others_of_their_priority(r):
+    script = as_owner(r, "script")
+    script.rules.sync([Rule(priority=100, table=1)])
+    r.rules.add(priority=100, table=2)
+    script.rules.sync([Rule(priority=100, table=1), Rule(priority=200, table=3)])
+    assert [rule.table for rule in r.rules.list(priority=100)] == [1, 2]

@@ -2,7 +2,13 @@
 
 import pytest
 from scapy.layers.inet import ICMP
-from scapy.layers.inet6 import ICMPv6DestUnreach, ICMPv6EchoReply, IPv6ExtHdrFragment
+from scapy.layers.inet6 import (
+    ICMPv6DestUnreach,
+    ICMPv6EchoReply,
+    ICMPv6EchoRequest,
+    IPv6ExtHdrFragment,
+    IPv6ExtHdrRouting,
+)
 from scapy.layers.l2 import Ether
 
 from support.families import V4, V6
@@ -123,3 +129,13 @@ def test_without_a_twin_every_port_is_closed(net, ip):
     net.lan.send(ip.udp(ip.address(2, 1)))
     error = net.lan.one()
     assert (ip.icmp(error), error.payload.src) == ({4: (3, 3), 6: (1, 4)}[ip.version], ip.address(2, 1))
+
+
+def test_a_flood_of_other_errors_does_not_stop_too_big(net):
+    net.lan.send(*[net.lan.frame(V4.udp(V4.nowhere))] * 100, V6.udp(size=1600))
+    assert V6.icmp(net.lan.frames()[-1]) == (2, 0)
+
+
+def test_echo_behind_an_extension_header_is_not_ours_to_answer(net):
+    net.lan.send(V6.header(V6.router) / IPv6ExtHdrRouting(addresses=[V6.far]) / ICMPv6EchoRequest())
+    assert (net.lan.raw(), net.drops()) == ([], {"no_listener": 1})

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from ipaddress import ip_network
 
 import pytest
+from scapy.layers.l2 import Dot1Q, Ether
 
 from routelet import Route
 from routelet._bench.table import synthetic_table
@@ -123,3 +124,54 @@ def test_a_table_churns_and_changes_engine_under_traffic_without_loss(network, i
 
     assert ways_taken(network, reload, 6) == {2}
     assert engines == {"dir24_8", "trie256"}
+
+
+def slow_additions(tx):
+    """Enough painting of a 24-bit table that packets arrive in the midst of it."""
+    tx.tables.replace(id=200, engine="dir24_8")
+    for first in range(100, 200):
+        tx.routes.replace(f"{first}.0.0.0/8", type="blackhole", table=200)
+
+
+@pytest.mark.parametrize("ip", [V4], ids=["inet"])
+def test_a_change_of_engine_does_not_bring_a_deletion_ahead_of_the_new_rule(network, ip):
+    router = network.router
+    router.routes.add(ip.far_network, via=ip.address(2, 2))
+
+    def move_out_and_back(_):
+        with router.transaction() as tx:
+            tx.tables.replace("main", id=254, engine="dir24_8")
+            slow_additions(tx)
+            tx.routes.add(ip.far_network, via=ip.address(3, 2), table=200)
+            tx.rules.add(priority=100, table=200)
+            tx.routes.delete(ip.far_network)
+        with router.transaction() as tx:
+            tx.tables.replace("main", id=254)
+            tx.routes.add(ip.far_network, via=ip.address(2, 2))
+            tx.rules.delete(100)
+            tx.routes.flush(table=200)
+
+    assert ways_taken(network, move_out_and_back, 3) <= {2, 3}
+
+
+@pytest.mark.parametrize("ip", [V4], ids=["inet"])
+def test_a_new_vrf_never_leaks_while_its_transaction_is_published(network, ip):
+    router = network.router
+    router.routes.add("default", via=ip.address(2, 2))
+    tagged = bytes(Ether(src=network.lan.mac, dst=network.lan.router_mac) / Dot1Q(vlan=5) / ip.udp())
+
+    def add_and_delete(_):
+        with router.transaction() as tx:
+            tx.vrfs.add("red", table=10)
+            tx.interfaces.add("guest", parent="lan", vlan=5, vrf="red")
+            slow_additions(tx)
+        router.interfaces.delete("guest")
+        with router.transaction() as tx:
+            tx.vrfs.delete("red")
+            tx.routes.flush(table=200)
+
+    with meanwhile(add_and_delete) as done:
+        while len(done) < 3:
+            network.lan.port.send(tagged)
+    assert router.stats().forwarded == 0
+    assert router.stats().drops.total() > 0

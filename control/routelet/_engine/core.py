@@ -75,6 +75,10 @@ class Core:
             yield draft
             self._stage(draft)
             self.router.prepare()
+            # Last of all that can fail, since it may restart a NIC.
+            for link in filter(None, map(draft.state.links.get, sorted(draft.touched))):
+                if link.value.port:
+                    self.ports.set_mtu(link.value.port, link.mtu)
         except BaseException:
             self.router.roll_back()
             raise

@@ -28,6 +28,7 @@ class Draft:
     changed: set[str] = field(default_factory=set)  # kinds
     touched: set[str] = field(default_factory=set)  # interfaces to publish again
     underived: set[str] = field(default_factory=set)  # interfaces and VRFs whose routes are out of date
+    new_ids: dict[str, int] = field(default_factory=dict)  # of interfaces
     forgotten: set[tuple[int, IPAddress]] = field(default_factory=set)  # neighbours, by interface id
 
     def touch(self, name: str) -> None:

@@ -19,16 +19,19 @@ _FIXED = ("port", "parent", "vlan")
 
 
 def _new_id(draft: Draft, name: str) -> int:
-    if name in draft.before.links:  # deleted and added again: groups that name it stay right
+    """A name keeps one id for a whole transaction, so that the groups which name it stay right."""
+    if name in draft.before.links:
         return draft.before.links[name].id
-    taken = {link.id for state in (draft.before, draft.state) for link in state.links.values()}
+    if name in draft.new_ids:
+        return draft.new_ids[name]
+    taken = {link.id for link in draft.before.links.values()} | {*draft.new_ids.values()}
     # Past the highest first, so that a packet still on its way is not taken for a new interface's.
     ids = itertools.chain(
         range(max(taken, default=-1) + 1, _native.MAX_INTERFACES), range(_native.MAX_INTERFACES)
     )
     for id in ids:
         if id not in taken:
-            return id
+            return draft.new_ids.setdefault(name, id)
     raise LimitError(f"a router has at most {_native.MAX_INTERFACES} interfaces")
 
 
@@ -52,7 +55,6 @@ def _settle(draft: Draft, value: Interface, id: int) -> None:
         port = draft.ports[value.port]
         mac = value.mac or port.mac or made_up_mac(draft.seed, value.name)
         link = Link(value, id, value.port, mac, value.mtu or port.default_mtu, value.up)
-        draft.ports.set_mtu(value.port, link.mtu)
     elif value.parent:
         parent = state.links[value.parent]
         link = Link(

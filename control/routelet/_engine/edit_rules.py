@@ -1,7 +1,9 @@
 """A transaction's changes to the rule list."""
 
 import bisect
+import itertools
 import operator
+from collections.abc import Iterable
 
 import attrs
 
@@ -55,6 +57,10 @@ def _replace(draft: Draft, new: Rule) -> None:
     rules.insert(places[0] if places else _peers(rules, new.priority).stop, new)
 
 
+def _by_priority(rules: Iterable[Rule]) -> dict[int, list[Rule]]:
+    return {key: [*group] for key, group in itertools.groupby(sorted(rules, key=_priority), _priority)}
+
+
 def _sync(draft: Draft, change: Change) -> None:
     wanted: dict[Rule, None] = {}
 
@@ -63,10 +69,12 @@ def _sync(draft: Draft, change: Change) -> None:
         wanted[_stored(draft, rule)] = None
 
     draft.for_each(change, Rule, collect)
-    rules = draft.state.rules
-    # An unchanged list keeps its places among other owners' rules of equal priority.
-    if [rule for rule in rules if rule.owner == draft.owner] != sorted(wanted, key=_priority):
-        rules[:] = sorted([*(rule for rule in rules if rule.owner != draft.owner), *wanted], key=_priority)
+    # Where its rules of a priority are as before, they keep their places among other owners'.
+    old = _by_priority(rule for rule in draft.state.rules if rule.owner == draft.owner)
+    new = _by_priority(wanted)
+    changed = {priority for priority in old | new if old.get(priority) != new.get(priority)}
+    kept = (rule for rule in draft.state.rules if rule.owner != draft.owner or rule.priority not in changed)
+    draft.state.rules = sorted([*kept, *(rule for rule in wanted if rule.priority in changed)], key=_priority)
 
 
 def _remove(draft: Draft, change: Change) -> None:

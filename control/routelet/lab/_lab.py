@@ -15,7 +15,9 @@ from routelet.model._value import convert
 class Lab:
     """Time is virtual: it passes only in blocking calls, and a run with the same `seed` repeats exactly."""
 
-    def __init__(self, *, seed: int = 0) -> None:
+    def __init__(self, *, clock: str = "virtual", seed: int = 0) -> None:
+        if clock != "virtual":
+            raise InvalidError(f"{clock!r} is not supported; a lab's clock is virtual", "clock")
         self._seed = seed
         self._clock = Clock()
         self._nodes: dict[str, LabRouter | Host] = {}
