@@ -61,7 +61,8 @@ dataplane_library = static_library(
     'state/table.c',
     'traffic/load.c',
   ),
-  c_args: dataplane_arguments + ['-Wno-missing-field-initializers'],
+  # Pairing a packet and a byte counter in one vector makes each packet wait for the last one's store.
+  c_args: dataplane_arguments + ['-Wno-missing-field-initializers', '-fno-tree-slp-vectorize'],
   dependencies: dataplane_needs,
   gnu_symbol_visibility: 'hidden',
   pic: true,

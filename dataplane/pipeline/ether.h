@@ -11,6 +11,7 @@ RL_INLINE void rl_ether_stage(struct rl_core *core, uint16_t port, struct rte_mb
 {
     const struct rl_interfaces *interfaces = &core->plane->state.interfaces;
     const struct rl_interface *untagged = rl_interface_on(interfaces, port, 0);
+    struct rl_tally received = {0}; /* by the untagged interface */
     unsigned count4 = 0;
     unsigned count6 = 0;
 
@@ -38,7 +39,10 @@ RL_INLINE void rl_ether_stage(struct rl_core *core, uint16_t port, struct rte_mb
             rl_drop(core, packet, interface ? RL_DROP_INTERFACE_DOWN : RL_DROP_NO_INTERFACE);
             continue;
         }
-        rl_tally_add(&core->interfaces[interface->origin.iif].rx, 1, packet->data_len);
+        if (interface == untagged)
+            rl_tally_add(&received, 1, packet->data_len);
+        else
+            rl_tally_add(&core->interfaces[interface->origin.iif].rx, 1, packet->data_len);
 
         const bool for_us = (rl_load64(frame) & RL_MAC_BITS) == interface->mac;
 
@@ -49,6 +53,8 @@ RL_INLINE void rl_ether_stage(struct rl_core *core, uint16_t port, struct rte_mb
         else
             rl_ether_other(core, packet, interface);
     }
+    if (untagged)
+        rl_tally_add(&core->interfaces[untagged->origin.iif].rx, received.packets, received.bytes);
     vectors[RL_IP4].count = count4;
     vectors[RL_IP6].count = count6;
 }

@@ -28,10 +28,12 @@ RL_INLINE bool rl_is_ordinary_address(const uint8_t *address, enum rl_family fam
     return (uint8_t)(address[0] - 1) < 0xfd;
 }
 
-RL_INLINE bool rl_is_ordinary(const uint8_t *ip, enum rl_family family, unsigned length)
+RL_INLINE bool rl_is_ordinary(const uint8_t *ip, enum rl_family family, unsigned available)
 {
+    const unsigned length = rl_ip_length(ip, family);
+
     /* A buffer is far longer than any header, so these reads are safe even in a runt. */
-    if (rl_ip_length(ip, family) != length || !rl_is_ordinary_address(rl_ip_src(ip, family), family) ||
+    if (length > available || !rl_is_ordinary_address(rl_ip_src(ip, family), family) ||
         !rl_is_ordinary_address(rl_ip_dst(ip, family), family))
         return false;
     if (family == RL_IP4)
@@ -57,6 +59,7 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
         if (unlikely(!rl_is_ordinary(ip, family, packet->data_len - RL_ETHER_SIZE)) &&
             !rl_validate_carefully(core, packet, family, origin))
             continue;
+        rl_packet_set_length(packet, RL_ETHER_SIZE + rl_ip_length(ip, family)); /* without padding */
         suspects |= origin->urpf;
         if (family == RL_IP4)
             suspects |= rl_sieve_may_hold(sieve, family, rl_ip_src(ip, family));

@@ -224,7 +224,7 @@ static struct device_port *create(unsigned workers)
 
     if (self) {
         self->port = (struct rl_port){&device_driver, .descriptor = RL_NO_DESCRIPTOR, .mtu = RTE_ETHER_MTU};
-        self->netdev.control = -1;
+        self->netdev = RL_NO_NETDEV;
         self->workers = workers;
     }
     return self;

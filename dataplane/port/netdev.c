@@ -15,6 +15,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #define FILTER_PRIORITY 1U
@@ -81,12 +82,25 @@ int rl_netdev_check_mtu(const struct rl_netdev *netdev, uint16_t mtu)
                    request.ifr_mtu, request.ifr_name, mtu);
 }
 
+/* An abstract name belongs to the network namespace, as the index does, and goes with its process. */
+static int claim(const struct rl_netdev *netdev, const char *name)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "routelet/port/%d", netdev->index);
+
+    if (bind(netdev->claim, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0)
+        return 0;
+    return errno == EADDRINUSE ? rl_fail(EBUSY, "another port or router is using %s", name)
+                               : rl_netdev_fail("claim", name);
+}
+
 int rl_netdev_open(struct rl_netdev *netdev, const char *name, struct rl_port *port)
 {
     struct ifreq request;
 
     *netdev = (struct rl_netdev){
         .control = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE),
+        .claim = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
         .index = (int)if_nametoindex(name),
     };
     if (!netdev->index)
@@ -95,6 +109,8 @@ int rl_netdev_open(struct rl_netdev *netdev, const char *name, struct rl_port *p
         return rl_netdev_fail("examine", name);
     if (request.ifr_hwaddr.sa_family != ARPHRD_ETHER)
         return rl_fail(ENODEV, "%s is not an Ethernet interface", name);
+    if (claim(netdev, name))
+        return -rl_error_code();
     memcpy(port->mac, request.ifr_hwaddr.sa_data, sizeof(port->mac));
     if (query(netdev, SIOCGIFMTU, &request))
         return rl_netdev_fail("examine", name);
@@ -195,4 +211,6 @@ void rl_netdev_release(struct rl_netdev *netdev)
         tc_filters(netdev, RTM_DELTFILTER, 0);
     if (netdev->control >= 0)
         close(netdev->control);
+    if (netdev->claim >= 0)
+        close(netdev->claim);
 }

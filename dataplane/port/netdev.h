@@ -7,11 +7,14 @@
 
 struct rl_netdev {
     int control; /* a socket in the interface's namespace */
+    int claim;   /* a socket whose name keeps other routers off the interface */
     int index;
     bool raised, silenced, owns_qdisc; /* what rl_netdev_release() has to undo */
 };
 
-/* Finds the interface, brings it up, and gives the port its MTU and MAC address. */
+#define RL_NO_NETDEV ((struct rl_netdev){.control = -1, .claim = -1})
+
+/* Finds the interface, claims it, brings it up, and gives the port its MTU and MAC address. */
 int rl_netdev_open(struct rl_netdev *netdev, const char *name, struct rl_port *port);
 
 /* Keeps the kernel's own stack from hearing or saying anything on it, whatever addresses it has. */

@@ -89,7 +89,7 @@ struct rl_port *rl_port_adopt_tap(int descriptor)
 
     if (!self)
         return NULL;
-    self->netdev.control = -1;
+    self->netdev = RL_NO_NETDEV;
     self->port = (struct rl_port){&tap_driver, .rx_queues = 1, .tx_queues = 1,
                                   .descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0)};
     if (self->port.descriptor < 0) {

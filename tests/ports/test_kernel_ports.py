@@ -8,7 +8,7 @@ import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Dot1Q, Ether
 
-from routelet import InvalidError, MachineError
+from routelet import InUseError, InvalidError, MachineError
 from routelet._testbed import transfer, wait_until
 from support.families import FAMILIES, V4, V6
 
@@ -180,3 +180,21 @@ def test_a_port_that_cannot_be_used_is_refused_and_leaves_nothing(testbed):
     assert [link["ifname"] for link in net.box.ip_json("link")] == ["lo", "dev1", "dev2"]
     assert sorted(descriptors.iterdir()) == before
     assert net.a.ping(V4.gateway)
+
+
+def test_a_second_router_cannot_take_a_port_or_disturb_the_first(testbed):
+    net = Network(testbed, "af_packet")
+    other = testbed.routelet(net.box, "version = 1").router
+    with pytest.raises(InUseError, match="another port or router is using dev1"):
+        other.interfaces.add("net1", port="af_packet:dev1")
+    assert "bpf" in net.box.run("tc", "filter", "show", "dev", "dev1", "ingress").stdout
+
+
+def test_a_device_that_was_made_anew_is_named_and_can_be_added_again(testbed):
+    net = Network(testbed, "af_packet")
+    net.box.ip("link del dev2")
+    testbed.link(net.box.at("dev2"), net.b.at("eth0", f"{V4.gateway}/24"))
+    assert "delete net2 and add it again" in wait_until(lambda: net.router.status().warnings, "a warning")[0]
+    net.router.interfaces.delete("net2")
+    net.router.interfaces.add("net2", port="af_packet:dev2", addresses=[V4.wan_interface])
+    assert net.b.ping(V4.address(2, 1))

@@ -21,7 +21,7 @@ SOURCES = {4: "198.18.0.200", 6: "2001:2::c8"}
 _PORT = "vdev:net_null0"
 _MAC = "02:00:00:00:00:01"
 _DEFAULTS = {4: "0.0.0.0/0", 6: "::/0"}
-_SMALLEST_FRAME = 60
+_FILLERS = {4: bytes(18), 6: b""}  # for the smallest frames that hold UDP: 64 and 66 bytes on the wire
 _ADDRESSES_AT = {4: (26, 30), 6: (22, 38)}  # the source's and the destination's offsets in a frame
 _WARM_UP = 0.05  # seconds
 
@@ -62,8 +62,8 @@ class Rig:
     @contextmanager
     def load(self, traffic: Traffic) -> Iterator["Load"]:
         version, patches, whole_flows = traffic
-        packet = _as_frame(bytes(udp(src=SOURCES[version], dst=SOURCES[version])))
-        frame = (bytes.fromhex(_MAC.replace(":", "")) + packet[6:]).ljust(_SMALLEST_FRAME, b"\0")
+        packet = _as_frame(bytes(udp(src=SOURCES[version], dst=SOURCES[version], payload=_FILLERS[version])))
+        frame = bytes.fromhex(_MAC.replace(":", "")) + packet[6:]
         offset = _ADDRESSES_AT[version][not whole_flows]
         with self.engine.locked() as core:
             load = core.router.start_load(

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from routelet._engine import _native, machine
-from routelet.model import Dataplane, InvalidError, LimitError, MachineError, RouterError
+from routelet.model import Dataplane, InUseError, InvalidError, LimitError, MachineError, RouterError
 
 _ERRORS: dict[int | None, type[RouterError]] = {
+    errno.EBUSY: InUseError,
     errno.EINVAL: InvalidError,
     errno.ENOMEM: LimitError,
     errno.ENOSPC: LimitError,

@@ -107,7 +107,7 @@ class Engine:
                 tables=self._report.tables(core),
                 twins=(),
                 fpm=(),
-                warnings=self._report.warnings(core),
+                warnings=tuple(self._report.warnings(core)),
             )
 
     def feed(self, owner: str = "fpm", metric: int = 20) -> Feed:

@@ -12,6 +12,7 @@ _PCI = Path("/sys/bus/pci/devices")
 _HUGEPAGES = Path("/sys/kernel/mm/hugepages")
 _LEAST_HUGE_MIB = 128
 _DPDK_DRIVERS = ("vfio-pci", "uio_pci_generic", "igb_uio", "mlx4_core", "mlx5_core")
+_ON_KERNEL_INTERFACES = ("af_packet", "af_xdp")
 _NETWORK_CLASS = "0x02"
 
 
@@ -41,11 +42,18 @@ def pci_address(device: str) -> str:
     return address if address.count(":") == 2 else f"0000:{address}"
 
 
+def kernel_index(port: str) -> int | None:
+    """Of the kernel interface that the port names, if it names one and that exists."""
+    kind, _, device = port.partition(":")
+    indexes = {name: index for index, name in socket.if_nameindex()} if kind in _ON_KERNEL_INTERFACES else {}
+    return indexes.get(device)
+
+
 def check_port_exists(port: str) -> None:
     kind, _, device = port.partition(":")
     if kind == "pci" and not (_PCI / pci_address(device)).exists():
         raise MachineError(f"there is no PCI device {pci_address(device)}; `lspci -D` lists them", "port")
-    if kind in ("af_packet", "af_xdp") and device not in (name for _, name in socket.if_nameindex()):
+    if kind in _ON_KERNEL_INTERFACES and kernel_index(port) is None:
         raise MachineError(f"there is no interface {device}; `ip link` lists them", "port")
 
 

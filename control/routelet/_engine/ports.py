@@ -18,6 +18,7 @@ class OpenPort:
     mac: str | None
     default_mtu: int
     mtu: int
+    kernel_index: int | None
 
 
 class Ports:
@@ -39,9 +40,8 @@ class Ports:
             raise LimitError(f"a router has at most {_native.MAX_PORTS} ports", "port")
         with native_errors("port"):
             opened = self.plugged.pop(port, None) or self._create(port)
-        self._open[port] = OpenPort(
-            number, opened.mac.hex(":") if any(opened.mac) else None, opened.mtu, opened.mtu
-        )
+        mac = opened.mac.hex(":") if any(opened.mac) else None
+        self._open[port] = OpenPort(number, mac, opened.mtu, opened.mtu, machine.kernel_index(port))
         self._router.add_port(number, opened)
 
     def _create(self, port: str) -> _native.Port:
@@ -72,6 +72,9 @@ class Ports:
         if not device.startswith(("net_", "eth_", "virtio_user")):
             raise InvalidError(f"{device!r} is not a virtual device such as net_null0", "port")
         return _native.Port.device(device, self._workers)
+
+    def has_lost_its_device(self, port: str) -> bool:
+        return machine.kernel_index(port) != self._open[port].kernel_index
 
     def set_mtu(self, port: str, mtu: int) -> None:
         opened = self._open[port]

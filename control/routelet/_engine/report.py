@@ -1,7 +1,7 @@
 """Answers to questions about a router: listings, lookups, traces and counters."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ipaddress import ip_address
 from typing import Any
 
@@ -154,11 +154,12 @@ def tables(core: Core) -> tuple[TableStatus, ...]:
     )
 
 
-def warnings(core: Core) -> tuple[str, ...]:
-    """The drops that only the operator can cure."""
-    counts = zip(_native.DROPS, core.router.counters()[2], strict=True)
-    return tuple(
-        f"{count} frames were dropped because {why}"
-        for (name, why), count in counts
-        if count and name == "rx_offload"
-    )
+def warnings(core: Core) -> Iterator[str]:
+    """Of what only the operator can cure."""
+    for (name, why), count in zip(_native.DROPS, core.router.counters()[2], strict=True):
+        if count and name == "rx_offload":
+            yield f"{count} frames were dropped because {why}"
+    for name, link in core.state.links.items():
+        port = link.value.port
+        if port and not core.router.is_running(link.id) and core.ports.has_lost_its_device(port):
+            yield f"the device of {port} was deleted; to use a new one, delete {name} and add it again"
