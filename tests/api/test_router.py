@@ -228,10 +228,12 @@ def test_tables_are_listed_while_they_are_declared_or_in_use(r):
         (lambda r: [r.vrfs.add(name, table=9) for name in "ab"], InUseError, "table 9 is VRF a's"),
         (lambda r: r.rules.add(table="main"), InvalidError, "priority: is required"),
         (
-            lambda r: r.trace(udp(dst="10.0.1.2"), iif="eth9"),
+            lambda r: r.trace(udp(src=GATEWAY, dst=GATEWAY), iif="eth9"),
             NotFoundError,
             "iif: there is no interface eth9",
         ),
+        (lambda r: r.trace("10.0.1.2"), InvalidError, "is not a packet"),
+        (lambda r: r.trace(udp(dst="10.0.1.2"), iif="lan"), InvalidError, "src: is required"),
         (lambda r: r.trace(b"?", iif="lan"), InvalidError, "a frame has 14 to"),
     ],
 )

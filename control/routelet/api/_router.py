@@ -21,6 +21,7 @@ from routelet.api._collections import (
 )
 from routelet.model import Address, InvalidError, Neighbour, Stats, Status, Table, Trace, Vrf, _convert
 from routelet.model._value import convert
+from routelet.packet import Packet
 
 
 class Transaction:
@@ -119,6 +120,10 @@ class Router:
         With `iif="lo"` the packet is the router's own, and may be bound to an `oif` or a `vrf`.
         `fwmark` stands in for the interface's mark.
         """
+        if not isinstance(packet, SupportsBytes | bytearray):
+            raise InvalidError(f"{packet!r} is not a packet; make one with routelet.packet.udp() or the like")
+        if isinstance(packet, Packet) and packet.src is None and iif != "lo":
+            raise InvalidError(f"is required for a packet that arrives on {iif}", "src")
         return self._backend.trace(bytes(packet), {"iif": iif, "oif": oif, "vrf": vrf, "fwmark": fwmark})
 
     def status(self) -> Status:
