@@ -29,3 +29,20 @@
 /* What was written before a publish is seen by whoever acquires the published value. */
 #define rl_publish(place, value) __atomic_store_n(&(place), (value), __ATOMIC_RELEASE)
 #define rl_acquire(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+
+/* Some of a burst's packets: a bit for each, by its place. */
+typedef uint64_t rl_packet_set;
+
+/* The first `count`. */
+RL_INLINE rl_packet_set rl_packet_set_of(unsigned count)
+{
+    return count ? UINT64_MAX >> (RL_BURST - count) : 0;
+}
+
+RL_INLINE unsigned rl_packet_set_pop(rl_packet_set *set)
+{
+    const unsigned first = __builtin_ctzll(*set);
+
+    *set &= *set - 1;
+    return first;
+}

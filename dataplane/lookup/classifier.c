@@ -284,11 +284,35 @@ static void deal_bits(const struct builder *builder)
 
             member->bit = (uint16_t)(64 * classifier->words + i);
             classifier->positions[member->bit] = member->position;
+            flip(classifier->occupied, member->bit);
             if (member->match->invert)
                 flip(classifier->inverted, member->bit);
         }
     }
     summarise(&classifier->inverted_summary, classifier->inverted, classifier->words);
+}
+
+static bool cares_about(const struct rl_match *match, const struct rl_column *column)
+{
+    if (column->trie)
+        return (column->source ? match->src : match->dst).length != 0;
+    return match->fields & 1U << column->field;
+}
+
+static void note_readers(const struct builder *builder)
+{
+    struct rl_classifier *classifier = builder->classifier;
+
+    for (unsigned i = 0; i < builder->count; i++) {
+        const unsigned word = builder->members[i].bit / 64;
+
+        for (unsigned c = 0; c < classifier->column_count; c++) {
+            if (!cares_about(builder->members[i].match, &classifier->columns[c]))
+                continue;
+            classifier->readers[word] |= 1U << c;
+            classifier->sliced[word / 64] |= (uint64_t)(classifier->columns[c].shift != 0) << word % 64;
+        }
+    }
 }
 
 static int build_columns(const struct builder *builder, enum rl_family family)
@@ -305,6 +329,7 @@ static int build_columns(const struct builder *builder, enum rl_family family)
     for (enum rl_field field = 0; field < RL_FIELD_COUNT; field++)
         if (fields & 1U << field && build_field_columns(builder, field))
             return -ENOMEM;
+    note_readers(builder);
     return 0;
 }
 
@@ -316,11 +341,10 @@ int rl_classifier_build(struct rl_classifier *classifier, enum rl_family family,
 
     *classifier = (struct rl_classifier){
         .rule_count = count,
-        .inverted = rl_allocate(RL_MAX_RULES / 8, WHAT),
         .positions = rl_allocate(RTE_MIN(64 * count, (unsigned)RL_MAX_RULES) * sizeof(uint16_t), WHAT),
         .unconditional = rl_allocate((count + 1) * sizeof(uint16_t), WHAT),
     };
-    if (builder.members && classifier->inverted && classifier->positions && classifier->unconditional) {
+    if (builder.members && classifier->positions && classifier->unconditional) {
         list_members(&builder, matches);
         deal_bits(&builder);
         result = build_columns(&builder, family);
@@ -338,26 +362,48 @@ void rl_classifier_release(struct rl_classifier *classifier)
         free(classifier->columns[c].summaries);
     }
     rl_nodes_release(&classifier->nodes);
-    free(classifier->inverted);
     free(classifier->positions);
     free(classifier->unconditional);
+}
+
+/* One word of the AND of packet `i`'s rows in some columns. */
+static uint64_t and_rows(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
+                         uint32_t columns, unsigned i, unsigned word)
+{
+    uint64_t bits = UINT64_MAX;
+
+    for (; columns; columns &= columns - 1) {
+        const unsigned c = __builtin_ctz(columns);
+
+        bits &= row_at(classifier, &classifier->columns[c], found->rows[c][i])[word];
+    }
+    return bits;
+}
+
+void rl_classifier_refine(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
+                          uint32_t columns, rl_summary *shared)
+{
+    for (unsigned s = 0; s < RL_SUMMARY_WORDS; s++)
+        for (uint64_t live = (*shared)[s] & classifier->sliced[s]; live; live &= live - 1)
+            if (!and_rows(classifier, found, columns, 0, s * 64 + __builtin_ctzll(live)))
+                (*shared)[s] &= ~(live & -live);
 }
 
 unsigned rl_classifier_search(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
                               unsigned i, unsigned from, unsigned limit)
 {
     for (unsigned s = 0; s < RL_SUMMARY_WORDS; s++) {
-        for (uint64_t live = found->summaries[i][s] | classifier->inverted_summary[s]; live;
-             live &= live - 1) {
+        for (uint64_t live = found->summaries[i][s]; live; live &= live - 1) {
             const unsigned word = s * 64 + __builtin_ctzll(live);
             const uint16_t *positions = classifier->positions + (size_t)word * 64;
-            uint64_t bits = classifier->column_count ? UINT64_MAX : classifier->inverted[word];
 
             if (positions[0] >= limit)
                 continue;
-            for (unsigned c = 0; c < classifier->column_count; c++)
-                bits &= row_at(classifier, &classifier->columns[c], found->rows[c][i])[word];
-            bits ^= classifier->inverted[word];
+
+            const uint64_t satisfied =
+                classifier->occupied[word] & and_rows(classifier, found, classifier->readers[word], i, word);
+            uint64_t bits = satisfied ^ classifier->inverted[word];
+
             while (bits && positions[__builtin_ctzll(bits)] < from)
                 bits &= bits - 1;
             if (bits)

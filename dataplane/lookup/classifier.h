@@ -15,7 +15,8 @@
 #include "lookup/match.h"
 
 #define RL_MAX_COLUMNS 16
-#define RL_SUMMARY_WORDS (RL_MAX_RULES / 64 / 64)
+#define RL_MAX_WORDS (RL_MAX_RULES / 64)
+#define RL_SUMMARY_WORDS (RL_MAX_WORDS / 64)
 
 typedef uint64_t rl_summary __attribute__((vector_size(RL_SUMMARY_WORDS * 8), aligned(8)));
 
@@ -36,8 +37,11 @@ struct rl_classifier {
     uint32_t fields; /* a bit for each that some column reads */
     unsigned column_count;
     struct rl_column columns[RL_MAX_COLUMNS];
-    uint64_t *inverted; /* a row of the rules whose result is to be flipped */
+    uint64_t occupied[RL_MAX_WORDS]; /* a row of all the rules */
+    uint64_t inverted[RL_MAX_WORDS]; /* a row of those whose result is to be flipped */
+    uint16_t readers[RL_MAX_WORDS];  /* by word: the columns that its rules care about */
     rl_summary inverted_summary;
+    rl_summary sliced;       /* the words whose rules use a field that has several columns */
     uint16_t *positions;     /* in the list, by bit; ascending within each word */
     uint16_t *unconditional; /* by position: the first rule from there on that matches everything */
     struct rl_nodes nodes;
@@ -45,13 +49,15 @@ struct rl_classifier {
 
 /* A burst's fields, of which only those that the classifier reads need be filled in. */
 struct rl_classifier_input {
-    union rl_keys src, dst;
+    union rl_keys src;
+    const union rl_keys *dst;
     uint32_t fields[RL_FIELD_COUNT][RL_BURST];
 };
 
 struct rl_classifier_rows {
     uint32_t rows[RL_MAX_COLUMNS][RL_BURST];
     rl_summary summaries[RL_BURST];
+    rl_packet_set candidates;
 };
 
 /* On failure, as after use, call rl_classifier_release(). */
@@ -64,38 +70,86 @@ void rl_classifier_release(struct rl_classifier *classifier);
 unsigned rl_classifier_search(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
                               unsigned i, unsigned from, unsigned limit);
 
-RL_INLINE void rl_classifier_classify(const struct rl_classifier *classifier, enum rl_family family,
-                                      const struct rl_classifier_input *input,
-                                      struct rl_classifier_rows *restrict found, unsigned count)
+/*
+ * Narrows the summary that a whole burst shares by reading the rows of the columns that it agrees in.
+ * Summaries alone cannot tell one rule that matches all of a mark from several that each match a byte.
+ */
+void rl_classifier_refine(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
+                          uint32_t columns, rl_summary *shared);
+
+RL_INLINE bool rl_all_equal(const uint32_t *values, unsigned count)
 {
-    for (unsigned i = 0; i < count; i++)
-        found->summaries[i] = classifier->column_count ? ~(rl_summary){0} : (rl_summary){0};
+    uint32_t difference = 0;
+
+    for (unsigned i = 1; i < count; i++)
+        difference |= values[i] ^ values[0];
+    return !difference;
+}
+
+/* Finds the burst's rows in one column. Returns whether they are all the same, as an interface's are. */
+RL_INLINE bool rl_column_find_rows(const struct rl_column *column, enum rl_family family,
+                                   const struct rl_classifier_input *input, uint32_t *restrict rows,
+                                   unsigned count)
+{
+    if (column->trie) {
+        rl_fib_lookup(column->trie, family, column->source ? &input->src : input->dst, rows, 0, count);
+        for (unsigned i = 0; i < count; i++)
+            rows[i] = rl_leaf_value(rows[i]);
+    } else if (rl_all_equal(input->fields[column->field], count)) {
+        const uint32_t row = column->row_of[input->fields[column->field][0] >> column->shift & column->mask];
+
+        for (unsigned i = 0; i < RL_BURST; i++)
+            rows[i] = row;
+        return true;
+    } else {
+        for (unsigned i = 0; i < count; i++)
+            rows[i] = column->row_of[input->fields[column->field][i] >> column->shift & column->mask];
+    }
+    return false;
+}
+
+/* Returns the packets that some rule with a bit may match. `count` is not 0. */
+RL_INLINE rl_packet_set rl_classifier_classify(const struct rl_classifier *classifier, enum rl_family family,
+                                               const struct rl_classifier_input *input,
+                                               struct rl_classifier_rows *restrict found, unsigned count)
+{
+    rl_summary shared = classifier->column_count ? ~(rl_summary){0} : (rl_summary){0};
+    unsigned varying[RL_MAX_COLUMNS];
+    unsigned varying_count = 0;
+    uint32_t agreeing = 0;
+    rl_packet_set candidates = 0;
 
     for (unsigned c = 0; c < classifier->column_count; c++) {
-        const struct rl_column column = classifier->columns[c];
-        uint32_t *rows = found->rows[c];
-
-        if (column.trie)
-            rl_fib_lookup(column.trie, family, column.source ? &input->src : &input->dst, rows, 0, count);
-        for (unsigned i = 0; i < count; i++) {
-            if (column.trie)
-                rows[i] = rl_leaf_value(rows[i]);
-            else
-                rows[i] = column.row_of[input->fields[column.field][i] >> column.shift & column.mask];
-            found->summaries[i] &= column.summaries[rows[i]];
+        if (rl_column_find_rows(&classifier->columns[c], family, input, found->rows[c], count)) {
+            shared &= classifier->columns[c].summaries[found->rows[c][0]];
+            agreeing |= 1U << c;
+        } else {
+            varying[varying_count++] = c;
         }
     }
+    if (agreeing)
+        rl_classifier_refine(classifier, found, agreeing, &shared);
+    for (unsigned i = 0; i < count; i++) {
+        rl_summary summary = shared;
+        uint64_t any = 0;
+
+        for (unsigned v = 0; v < varying_count; v++)
+            summary &= classifier->columns[varying[v]].summaries[found->rows[varying[v]][i]];
+        found->summaries[i] = summary |= classifier->inverted_summary;
+        for (unsigned s = 0; s < RL_SUMMARY_WORDS; s++)
+            any |= summary[s];
+        candidates |= (rl_packet_set)(any != 0) << i;
+    }
+    return found->candidates = candidates;
 }
 
 /* The first rule at or after position `from` that matches packet `i`, or the number of rules. */
 RL_INLINE unsigned rl_classifier_next(const struct rl_classifier *classifier,
                                       const struct rl_classifier_rows *found, unsigned i, unsigned from)
 {
-    const rl_summary summary = found->summaries[i] | classifier->inverted_summary;
     const unsigned limit = classifier->unconditional[from];
-    uint64_t any = 0;
 
-    for (unsigned s = 0; s < RL_SUMMARY_WORDS; s++)
-        any |= summary[s];
-    return any && from < limit ? rl_classifier_search(classifier, found, i, from, limit) : limit;
+    return found->candidates >> i & 1 && from < limit
+               ? rl_classifier_search(classifier, found, i, from, limit)
+               : limit;
 }

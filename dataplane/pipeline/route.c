@@ -23,8 +23,8 @@ uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin 
 }
 
 /* A trace runs with the writer's lock held, so it may read the RIB. */
-void rl_route_trace(const struct rl_core *core, const struct rl_rule *rule, enum rl_outcome outcome,
-                    const struct rl_table *table, const uint8_t *ip, uint32_t leaf)
+void rl_walk_trace(const struct rl_core *core, const struct rl_rule *rule, enum rl_outcome outcome,
+                   const struct rl_table *table, const uint8_t *ip, uint32_t leaf)
 {
     const enum rl_family family = rl_ip_family(ip);
     const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));

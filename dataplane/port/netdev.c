@@ -86,9 +86,11 @@ int rl_netdev_check_mtu(const struct rl_netdev *netdev, uint16_t mtu)
 static int claim(const struct rl_netdev *netdev, const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    const int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "routelet/port/%d", netdev->index);
+    const int length =
+        snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "routelet/port/%d", netdev->index);
 
-    if (bind(netdev->claim, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0)
+    if (bind(netdev->claim, (struct sockaddr *)&address,
+             offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0)
         return 0;
     return errno == EADDRINUSE ? rl_fail(EBUSY, "another port or router is using %s", name)
                                : rl_netdev_fail("claim", name);

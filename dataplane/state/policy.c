@@ -33,13 +33,14 @@ static void find_shortcuts(struct rl_policy *policy, const struct rl_rule_spec *
 {
     policy->local_first = count && is_plain_lookup(specs[0]) && specs[0]->argument == RL_TABLE_LOCAL;
 
-    const unsigned inside = policy->local_first;
-    const unsigned outside = inside + (inside < count && is_plain_vrf_lookup(specs[inside]));
+    const unsigned first = policy->local_first;
+    const unsigned common = policy->classifier.unconditional[first];
 
-    if (outside < count && is_plain_lookup(specs[outside]) && specs[outside]->argument != RL_TABLE_LOCAL) {
-        policy->shortcuts[false] = &policy->rules[outside];
-        policy->shortcuts[true] = &policy->rules[inside];
-    }
+    if (common == count || !is_plain_lookup(specs[common]) || specs[common]->argument == RL_TABLE_LOCAL)
+        return;
+    policy->plain = common == first || (common == first + 1 && is_plain_vrf_lookup(specs[first]));
+    policy->shortcuts[false] = &policy->rules[common];
+    policy->shortcuts[true] = &policy->rules[policy->plain ? first : common];
 }
 
 static bool fill(struct rl_policy *policy, enum rl_family family, const struct rl_rule_spec *const *specs,
@@ -56,11 +57,11 @@ static bool fill(struct rl_policy *policy, enum rl_family family, const struct r
         if (spec->action == RL_ACTION_LOOKUP && !(rule->table = rl_table_get(tables, spec->argument)))
             return false;
     }
-    find_shortcuts(policy, specs, count);
-
     _Static_assert(offsetof(struct rl_rule_spec, match) == 0, "a rule's address is its match's");
-    return rl_classifier_build(&policy->classifier, family, (const struct rl_match *const *)specs, count) ==
-           0;
+    if (rl_classifier_build(&policy->classifier, family, (const struct rl_match *const *)specs, count))
+        return false;
+    find_shortcuts(policy, specs, count);
+    return true;
 }
 
 struct rl_policy *rl_policy_compile(enum rl_family family, const struct rl_rule_spec *specs, unsigned count,

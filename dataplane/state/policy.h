@@ -16,9 +16,10 @@ struct rl_rule {
 struct rl_policy {
     /* The list starts with `from all lookup local`, which a packet may skip if the sieve allows. */
     bool local_first;
-    /* If every packet outside a VRF, and every packet inside one, then meets one and the same lookup,
-     * these are those two rules, and only what they leave undecided need be classified. */
+    /* The lookup that a packet then comes to if it matches no conditional rule, outside a VRF and inside
+     * one; or NULL if what it comes to is not a plain lookup. */
     const struct rl_rule *shortcuts[2];
+    bool plain; /* no rule comes before the shortcuts, so packets need not be classified to take them */
     struct rl_classifier classifier;
     struct rl_rule rules[];
 };

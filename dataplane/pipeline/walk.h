@@ -1,0 +1,162 @@
+/*
+ * Walks a burst through a rule list, in rounds. In each, every undecided packet goes on to its next rule
+ * that looks in a table, and then all those lookups are made together.
+ */
+#pragma once
+
+#include "pipeline/vector.h"
+
+struct rl_walk {
+    struct rl_core *core;
+    const struct rl_policy *policy;
+    struct rl_vector *vector;
+    bool quietly;                 /* no rule counts or traces these packets */
+    uint32_t positions[RL_BURST]; /* of each packet's next rule to consider */
+    struct rl_classifier_rows rows;
+};
+
+void rl_walk_trace(const struct rl_core *core, const struct rl_rule *rule, enum rl_outcome outcome,
+                   const struct rl_table *table, const uint8_t *ip, uint32_t leaf);
+
+/* Classifies the whole burst, and returns the packets that some conditional rule may match. */
+RL_INLINE rl_packet_set rl_walk_classify(struct rl_walk *walk, enum rl_family family)
+{
+    const struct rl_classifier *classifier = &walk->policy->classifier;
+    const struct rl_vector *vector = walk->vector;
+    const unsigned count = vector->count;
+    struct rl_classifier_input input;
+
+    input.dst = &vector->destinations;
+    for (unsigned i = 0; i < count; i++)
+        rl_keys_set(&input.src, family, i, rl_ip_src(vector->headers[i], family));
+    for (unsigned i = 0; classifier->fields && i < count; i++) {
+        const uint8_t *ip = vector->headers[i];
+        const struct rl_origin *origin = vector->origins[i];
+        const struct rl_transport transport = rl_ip_transport(ip, family);
+        const uint32_t ports = rl_ip_ports(ip, family, transport);
+
+        input.fields[RL_FIELD_IIF][i] = origin->iif;
+        input.fields[RL_FIELD_OIF][i] = origin->oif;
+        input.fields[RL_FIELD_VRF][i] = origin->vrf;
+        input.fields[RL_FIELD_MARK][i] = origin->mark;
+        input.fields[RL_FIELD_DSFIELD][i] = rl_ip_dsfield(ip, family);
+        input.fields[RL_FIELD_FLOWLABEL][i] = rl_ip_flowlabel(ip, family);
+        input.fields[RL_FIELD_PROTOCOL][i] = transport.protocol;
+        input.fields[RL_FIELD_SPORT][i] = ports >> 16;
+        input.fields[RL_FIELD_DPORT][i] = ports & UINT16_MAX;
+    }
+    return rl_classifier_classify(classifier, family, &input, &walk->rows, count);
+}
+
+/* Notes what a rule did with a packet. It counts the packet unless it only looked and passed it on. */
+RL_INLINE void rl_walk_note(const struct rl_walk *walk, enum rl_family family, unsigned i,
+                            const struct rl_rule *rule, enum rl_outcome outcome, const struct rl_table *table,
+                            uint32_t leaf)
+{
+    const uint8_t *ip = walk->vector->headers[i];
+
+    if (walk->quietly)
+        return;
+    if (outcome == RL_OUTCOME_FOUND || !table)
+        rl_tally_add(&walk->core->rules[rule->counter], 1, rl_ip_length(ip, family));
+    if (unlikely(walk->core->trace))
+        rl_walk_trace(walk->core, rule, outcome, table, ip, leaf);
+}
+
+RL_INLINE const struct rl_table *rl_rule_table(const struct rl_rule *rule, const struct rl_origin *origin)
+{
+    return rule->action == RL_ACTION_LOOKUP ? rule->table : origin->table;
+}
+
+/* Goes on to the packet's next lookup and returns that rule, or decides the packet and returns NULL. */
+RL_INLINE const struct rl_rule *rl_walk_advance(struct rl_walk *walk, enum rl_family family, unsigned i)
+{
+    const struct rl_policy *policy = walk->policy;
+
+    for (;;) {
+        const unsigned position = rl_classifier_next(&policy->classifier, &walk->rows, i, walk->positions[i]);
+
+        if (unlikely(position == policy->classifier.rule_count)) {
+            walk->vector->leaves[i] = RL_GROUP_MISS;
+            return NULL;
+        }
+        const struct rl_rule *rule = &policy->rules[position];
+
+        walk->positions[i] = rule->next;
+        if (likely(rule->action <= RL_ACTION_LOOKUP_VRF)) {
+            if (likely(!walk->vector->origins[i]->vrf || !rule->table || rule->table->id != RL_TABLE_LOCAL))
+                return rule;
+            rl_walk_note(walk, family, i, rule, RL_OUTCOME_OTHER_VRF, rule->table, 0);
+        } else if (rule->action <= RL_ACTION_NOP) {
+            rl_walk_note(walk, family, i, rule,
+                         rule->action == RL_ACTION_GOTO ? RL_OUTCOME_GOTO : RL_OUTCOME_NOP, NULL, 0);
+        } else {
+            walk->vector->leaves[i] = RL_GROUP_BLACKHOLE_RULE + rule->action - RL_ACTION_BLACKHOLE;
+            rl_walk_note(walk, family, i, rule, RL_OUTCOME_REJECT, NULL, 0);
+            return NULL;
+        }
+    }
+}
+
+RL_INLINE enum rl_outcome rl_walk_judge(const struct rl_core *core, const struct rl_rule *rule, uint32_t leaf)
+{
+    if (rl_leaf_value(leaf) <= RL_GROUP_THROW)
+        return leaf ? RL_OUTCOME_THROW : RL_OUTCOME_MISS;
+    if (unlikely(rule->suppress >= 0) && (int)rl_leaf_length(leaf) <= rule->suppress &&
+        rl_target_kind(rl_group_target(&core->plane->state.nexthops, leaf)) != RL_ADJACENCY_REJECT)
+        return RL_OUTCOME_SUPPRESSED;
+    return RL_OUTCOME_FOUND;
+}
+
+/* One round. Returns the packets that are still undecided. */
+RL_INLINE rl_packet_set rl_walk_round(struct rl_walk *walk, enum rl_family family, rl_packet_set packets)
+{
+    struct rl_vector *vector = walk->vector;
+    const struct rl_rule *rules[RL_BURST];
+    const struct rl_table *tables[RL_BURST];
+    unsigned places[RL_BURST];
+    union rl_keys keys;
+    uint32_t leaves[RL_BURST];
+    unsigned lookups = 0;
+
+    while (packets) {
+        const unsigned i = rl_packet_set_pop(&packets);
+        const struct rl_rule *rule = rl_walk_advance(walk, family, i);
+
+        if (!rule)
+            continue;
+        rules[lookups] = rule;
+        tables[lookups] = rl_rule_table(rule, vector->origins[i]);
+        rl_keys_set(&keys, family, lookups, rl_ip_dst(vector->headers[i], family));
+        places[lookups++] = i;
+    }
+    for (unsigned first = 0, end = 0; first < lookups; first = end) {
+        while (++end < lookups && tables[end] == tables[first])
+            continue;
+        rl_fib_lookup(rl_acquire(tables[first]->fibs[family]), family, &keys, leaves, first, end);
+    }
+    for (unsigned k = 0; k < lookups; k++) {
+        const enum rl_outcome outcome = rl_walk_judge(walk->core, rules[k], leaves[k]);
+
+        vector->leaves[places[k]] = leaves[k];
+        rl_walk_note(walk, family, places[k], rules[k], outcome, tables[k], leaves[k]);
+        packets |= (rl_packet_set)(outcome != RL_OUTCOME_FOUND) << places[k];
+    }
+    return packets;
+}
+
+/* Takes these packets of a classified burst through the whole list. */
+RL_INLINE void rl_walk_rules(struct rl_walk *walk, enum rl_family family, rl_packet_set packets)
+{
+    const struct rl_sieve *sieve = &walk->core->plane->state.sieves[family];
+    const bool may_skip_local = walk->policy->local_first && !walk->core->trace;
+
+    for (rl_packet_set rest = packets; rest;) {
+        const unsigned i = rl_packet_set_pop(&rest);
+        const uint8_t *dst = rl_ip_dst(walk->vector->headers[i], family);
+
+        walk->positions[i] = may_skip_local & !rl_sieve_may_hold(sieve, family, dst);
+    }
+    while (packets)
+        packets = rl_walk_round(walk, family, packets);
+}
