@@ -30,17 +30,18 @@ def sample(rng, table):
     return b"".join(table[place : place + RECORD.size] for place in places)
 
 
-def add_vrf(rig, number, samples, dev=None):
-    name = f"vrf{number}"
+def add_vrf(rig, number, samples):
+    """The first has the port's own interface, and each other a VLAN."""
+    name, dev = f"vrf{number}", f"vlan{number}" if number else "null"
     with rig.router.transaction() as tx:
         tx.vrfs.add(name, table=1000 + number)
-        tx.interfaces.set(dev, vrf=name) if dev else tx.interfaces.add(
-            f"v{number}", parent="null", vlan=number, vrf=name
-        )
+        if number:
+            tx.interfaces.add(dev, parent="null", vlan=number)
+        tx.interfaces.set(dev, vrf=name)
+        for version in samples:
+            tx.neighbours.replace(gateway(version, 0), dev=dev, lladdr="02:00:00:00:01:00")
     for version, records in samples.items():
-        route = Route(
-            DEFAULTS[version], via=gateway(version, 0), dev=dev or f"v{number}", onlink=True, vrf=name
-        )
+        route = Route(DEFAULTS[version], via=gateway(version, 0), dev=dev, onlink=True, vrf=name)
         rig.engine.commit([Change("add", "routes", RouteBatch((route,), records), export=False)], "api")
 
 
@@ -55,7 +56,7 @@ def main(path=None):
 
     with Rig() as rig:
         before = resident_mib()
-        add_vrf(rig, 0, samples[0], dev="null")
+        add_vrf(rig, 0, samples[0])
         alone = rate()
         start = time.perf_counter()
         for number in range(1, VRFS):
