@@ -6,7 +6,7 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from routelet import config
@@ -30,6 +30,19 @@ def _log_new(warnings: Sequence[str], known: Sequence[str]) -> None:
     for warning in warnings:
         if warning not in known:
             _log.warning("%s", warning)
+
+
+@contextlib.contextmanager
+def _surviving(problems: list[str], known: Sequence[str]) -> Iterator[None]:
+    """Turns any exception into a problem, since without this thread the twins would fall behind unnoticed."""
+    try:
+        yield
+    except (OSError, RouterError) as error:
+        problems.append(f"the kernel twins are out of step: {error}")
+    except Exception as error:
+        problems.append(f"the kernel twins are out of step, through a bug in routelet: {error!r}")
+        if problems[-1] not in known:
+            _log.exception("a bug in the kernel twins")
 
 
 class Kernel:
@@ -93,18 +106,17 @@ class Kernel:
                 os.eventfd_write(self._wake, 1)
 
     def _run(self) -> None:
-        failed = False
+        problems: list[str] = []
         while not self._stopping.is_set():
-            kinds = self._wait(_RETRY_SECONDS if failed or self._errors else None)
-            if self._stopping.is_set():
+            known, failed, problems = self.warnings(), bool(problems), []
+            kinds = None
+            with _surviving(problems, known):
+                kinds = self._wait(_RETRY_SECONDS if failed or self._errors else None)
+            if self._stopping.wait(_RETRY_SECONDS if kinds is None else 0):
                 return
-            started, known = time.monotonic(), self.warnings()
-            try:
-                self._reconcile(_EVERYTHING if failed else kinds)
-                problems = []
-            except (OSError, RouterError) as error:
-                problems = [f"the kernel twins are out of step: {error}"]
-            failed = bool(problems)
+            started = time.monotonic()
+            with _surviving(problems, known):
+                self._reconcile(_EVERYTHING if failed or kinds is None else kinds)
             self._report("pass", problems)
             _log_new(self.warnings(), known)
             # Resting as long as the pass took gathers a storm of changes, and leaves others the interpreter.
@@ -147,12 +159,14 @@ class Kernel:
         return [*self._engine.select(kind, where)]
 
     def _tables(self) -> dict[str, int]:
+        """Read these under one lock with the objects that name them, or a commit may come between."""
         names = {vrf.name: vrf.table for vrf in self._select("vrfs")}
         return names | {table.name: table.id for table in self._select("tables") if table.name}
 
     def _links(self, warnings: list[str]) -> None:
-        interfaces: list[Interface] = self._select("interfaces")
-        vrfs: list[Vrf] = self._select("vrfs")
+        with self._engine.locked():
+            interfaces: list[Interface] = self._select("interfaces")
+            vrfs: list[Vrf] = self._select("vrfs")
         errors = self._follow([vrf for vrf in vrfs if vrf.netns])
         devices = [vrf for vrf in vrfs if not vrf.netns]
 
@@ -202,17 +216,19 @@ class Kernel:
         self._imports.sync("neighbours", found, warnings)
 
     def _routes(self, warnings: list[str]) -> None:
-        model, total = self._engine.exports(self._settings.export_limit)
+        with self._engine.locked():
+            model, total = self._engine.exports(self._settings.export_limit)
+            tables = self._tables()
         if total > len(model):
             warnings.append(
                 f"only {len(model):,} of {total:,} routes are exported; raise kernel.export_limit"
             )
-        tables = self._tables()
         found = [namespace.reconcile_routes(model, tables, warnings) for namespace in self._namespaces]
         self._imports.sync("routes", found, warnings)
 
     def _rules(self, warnings: list[str]) -> None:
-        model = [rule for rule in self._select("rules") if rule.owner not in _NOT_EXPORTED]
-        tables = self._tables()
+        with self._engine.locked():
+            model = [rule for rule in self._select("rules") if rule.owner not in _NOT_EXPORTED]
+            tables = self._tables()
         found = [namespace.reconcile_rules(model, tables, warnings) for namespace in self._namespaces]
         self._imports.sync("rules", found, warnings)

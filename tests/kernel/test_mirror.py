@@ -1,0 +1,73 @@
+"""The thread that keeps the twins, run in this process so that a test can choose when commits come."""
+
+import threading
+from contextlib import closing
+
+import pytest
+
+from routelet import Router, config
+from routelet._daemon.kernel import Kernel
+from routelet._engine import Engine
+from routelet._testbed import wait_until
+from support.twins import becomes, exported_routes
+
+pytestmark = pytest.mark.root
+
+
+@pytest.fixture
+def box(testbed):
+    return testbed.namespace("r")
+
+
+@pytest.fixture
+def engine():
+    with closing(Engine(config.Config().dataplane, virtual=True)) as engine:
+        yield engine
+
+
+@pytest.fixture
+def kernel(engine, box):
+    with closing(Kernel(engine, config.Kernel(twins=True, netns=box.name))) as kernel:
+        yield kernel
+
+
+@pytest.mark.parametrize("kind", ["routes", "rules"])
+def test_a_table_may_be_deleted_while_what_names_it_is_being_read(engine, kernel, box, monkeypatch, kind):
+    router = Router(engine)
+    router.tables.add("isp", id=200)
+    router.routes.add("198.18.0.0/15", type="blackhole", table="isp")
+    router.rules.add(priority=100, table="isp")
+
+    def delete():
+        with router.transaction() as tx:
+            tx.routes.flush(table="isp")
+            tx.rules.flush()
+            tx.tables.delete("isp")
+
+    deleter = threading.Thread(target=delete)
+    method = "exports" if kind == "routes" else "select"
+    read = getattr(engine, method)
+
+    def read_then_delete(*arguments):
+        found = read(*arguments)
+        if not deleter.ident and (kind == "routes" or arguments[0] == "rules"):
+            deleter.start()
+            deleter.join(0.2)  # in vain, while the reader rightly holds the lock
+        return found
+
+    monkeypatch.setattr(engine, method, read_then_delete)
+    kernel.start()
+    deleter.join()
+    becomes(lambda: (exported_routes(box), box.ip("rule show pref 100"), kernel.warnings()), (set(), "", ()))
+
+
+@pytest.mark.parametrize("step", ["_wait", "_routes"])
+def test_a_bug_is_reported_and_outlived(engine, kernel, box, monkeypatch, caplog, step):
+    kernel.start()
+    with monkeypatch.context() as patch:
+        patch.setattr(kernel, step, lambda _: {}["oops"])
+        Router(engine).routes.add("198.18.0.0/24", type="blackhole")
+        wait_until(lambda: any("KeyError('oops')" in each for each in kernel.warnings()), "the warning")
+    assert caplog.text.count("Traceback") == 1
+    Router(engine).routes.add("198.18.1.0/24", type="blackhole")
+    becomes(lambda: (len(exported_routes(box)), kernel.warnings()), (2, ()))
