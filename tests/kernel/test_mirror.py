@@ -9,7 +9,7 @@ from routelet import Router, config
 from routelet._daemon.kernel import Kernel
 from routelet._engine import Engine
 from routelet._testbed import wait_until
-from support.twins import becomes, exported_routes
+from support.twins import becomes, exported_routes, link
 
 pytestmark = pytest.mark.root
 
@@ -71,3 +71,16 @@ def test_a_bug_is_reported_and_outlived(engine, kernel, box, monkeypatch, caplog
     assert caplog.text.count("Traceback") == 1
     Router(engine).routes.add("198.18.1.0/24", type="blackhole")
     becomes(lambda: (len(exported_routes(box)), kernel.warnings()), (2, ()))
+
+
+def test_an_interface_deleted_and_added_between_two_passes_gets_a_new_twin(engine, kernel, box):
+    router = Router(engine)
+    for name in ("lan", "wan"):
+        router.interfaces.add(name, port=f"ring:{name}")
+    kernel.start()
+    lan, wan = (link(box, name)["ifindex"] for name in ("lan", "wan"))
+    with engine.locked():
+        router.interfaces.delete("wan")
+        router.interfaces.add("wan", port="ring:wan")
+    wait_until(lambda: link(box, "wan").get("ifindex", wan) != wan, "a new twin")
+    assert link(box, "lan")["ifindex"] == lan

@@ -57,6 +57,7 @@ class Links:
         self._netns = netns
         self._lo = {LOOPBACK: "lo"} if has_lo else {}
         self._taps: dict[str, _Tap] = {}
+        self._attached: set[str] = set()  # the TAPs that the engine has been given
         self._has_vrf_driver = True
         self.names = self._lo  # by index
         self.interfaces: dict[str, Interface] = {}  # those that have a device here
@@ -75,8 +76,11 @@ class Links:
     def prune(self, interfaces: Collection[str], vrfs: Sequence[Vrf]) -> None:
         """Removes our devices, except those for `interfaces` and `vrfs` that are still as we named them."""
         present = self._dump()
+        # An interface that was deleted and added again needs a new TAP, or zebra would not resend its routes.
+        with self._engine.locked() as core:
+            kept = {*interfaces} - (self._attached - core.twins)
         for name, tap in [*self._taps.items()]:
-            if name not in interfaces or name not in present or present[name]["index"] != tap.ifindex:
+            if name not in kept or name not in present or present[name]["index"] != tap.ifindex:
                 self._close(name)
         wanted = {(vrf.name, vrf.table) for vrf in vrfs}
         unwanted = [link for name, link in present.items() if (name, _vrf_table(link)) not in wanted]
@@ -84,6 +88,7 @@ class Links:
 
     def _close(self, name: str) -> None:
         self._engine.detach_twin(name)
+        self._attached.discard(name)
         tap = self._taps.pop(name)
         self._publish()
         # The data plane may hold its copy of the descriptor a moment longer, and the name must be free now.
@@ -156,10 +161,10 @@ class Links:
             link = None
         tap = self._taps[interface.name]
         has_port = bool(interface.port or interface.parent)
-        if has_port:
-            # Every time, since the interface may have been deleted and added again between two passes.
-            with suppress(NotFoundError):
+        if has_port and interface.name not in self._attached:
+            with suppress(NotFoundError):  # deleted just now, as the next pass will find
                 self._engine.attach_twin(interface.name, tap.descriptor)
+            self._attached.add(interface.name)
 
         wanted = {"IFLA_ADDRESS": interface.mac, "IFLA_MTU": interface.mtu, "IFLA_MASTER": master}
         wrong = {key: value for key, value in wanted.items() if not link or link.get_attr(key, 0) != value}
