@@ -220,7 +220,17 @@ def tunnel(kind, type_attribute=zebra.RTA_ENCAP_TYPE):
 def test_a_refused_replacement_is_counted_and_takes_the_old_route_away(network, send, reason, messages):
     send(frame(add(V6.prefix, V6.b)))
     assert send(frames(*messages, add(V4.prefix, V4.b))) == {reason: 1}
-    assert [*network.routes()] == [V4.prefix]
+    assert [dst for dst, route in network.routes().items() if route.type != "unresolved"] == [V4.prefix]
+    assert network.exits(V6.host) == set()
+
+
+@pytest.mark.parametrize("id", [1, 9], ids=["single", "group"])
+def test_routes_refused_for_their_id_forward_once_it_is_redefined(network, send, family, id):
+    unusable = nexthop(1, family.b[0], 77), group(9, {1: 1})
+    assert send(frames(*unusable, add(family.prefix, id=id))) == {"unknown interface": 1}
+    assert network.routes()[family.prefix].type == "unresolved"
+    assert not send(frame(nexthop(1, *family.b)))
+    assert network.exits(family.host) == {"wan1"}
 
 
 def test_an_id_redefined_as_a_tunnel_stops_forwarding(network, send):

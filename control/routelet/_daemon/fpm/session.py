@@ -12,6 +12,7 @@ from routelet._engine import Feed, Path, Target
 from routelet._engine.fpm import Decoded, RouteMessage, decode
 from routelet._protocol.batch import RECORD, RouteBatch
 from routelet.model import LimitError, Route, _names
+from routelet.model._convert import IPAddress
 from routelet.model._route import MAX_NEXTHOPS
 
 # What zebra before 10.6 sends, inline, for an IPv4 route's IPv6 gateway.
@@ -31,7 +32,7 @@ class _Share(NamedTuple):
     connection: object
     id: int
     version: int
-    prefsrc: bytes
+    prefsrc: IPAddress | None
 
 
 class Session:
@@ -83,14 +84,16 @@ class Session:
             self.tables.update(target.table for target in targets)
 
     def _redefine(self, ids: Iterable[int], refused: Counter[str]) -> dict[Hashable, Path]:
-        paths: dict[Hashable, Path] = {}
-        for share in (share for id in ids for share in self._shares.get(id, ())):
-            try:
-                paths[share] = _fitted(self._nexthops.path(share.id), share.version, share.prefsrc)
-            except Refusal as refusal:
-                paths[share] = UNRESOLVED
-                refused[str(refusal)] += 1
-        return paths
+        shares = (share for id in ids for share in self._shares.get(id, ()))
+        return {share: self._shared_path(share, 1, refused) for share in shares}
+
+    def _shared_path(self, share: _Share, uses: int, refused: Counter[str]) -> Path:
+        """The routes of an unusable id wait unresolved, since zebra may redefine it and not resend them."""
+        try:
+            return _fitted(self._nexthops.path(share.id), share.version, share.prefsrc)
+        except Refusal as refusal:
+            refused[str(refusal)] += uses
+            return UNRESOLVED
 
     def _target(self, route: RouteMessage, uses: int, refused: Counter[str]) -> Target:
         # Connected and kernel routes are known better from elsewhere, but one still displaces FRR's own.
@@ -101,7 +104,7 @@ class Session:
             return _NOWHERE
         if installs:
             try:
-                path, share = self._path(route)
+                path, share = self._path(route, uses, refused)
             except Refusal as refusal:
                 refused[str(refusal)] += uses
             else:
@@ -110,35 +113,34 @@ class Session:
                 return Target(table, route.protocol, path, share)
         return Target(table, route.protocol, None)
 
-    def _path(self, route: RouteMessage) -> tuple[Path, _Share | None]:
+    def _path(self, route: RouteMessage, uses: int, refused: Counter[str]) -> tuple[Path, _Share | None]:
         if route.type in _TYPES_WITHOUT_NEXTHOP:
             return Path(_TYPES_WITHOUT_NEXTHOP[route.type]), None
         if route.type != _UNICAST:
             raise Refusal("route type")
+        source = ip_address(route.prefsrc) if route.prefsrc else None
+        if source and source.version != route.version:
+            raise Refusal("bad source address")
         if route.nexthop_id:
-            path = _fitted(self._nexthops.path(route.nexthop_id), route.version, route.prefsrc)
-            share = _Share(self._connection, route.nexthop_id, route.version, route.prefsrc)
+            share = _Share(self._connection, route.nexthop_id, route.version, source)
             self._shares[share.id].add(share)
-            return path, share
+            return self._shared_path(share, uses, refused), share
         if not route.hops:
             raise Refusal("no next hop")
-        return _fitted(self._nexthops.inline(route.hops), route.version, route.prefsrc), None
+        return _fitted(self._nexthops.inline(route.hops), route.version, source), None
 
 
 def _table_of(route: Route) -> int:
     return _names.number_of(route.table or "main", _names.TABLES)
 
 
-def _fitted(path: Path, version: int, prefsrc: bytes) -> Path:
+def _fitted(path: Path, version: int, prefsrc: IPAddress | None) -> Path:
     """`path` for routes of one IP version."""
-    source = ip_address(prefsrc) if prefsrc else None
-    if source and source.version != version:
-        raise Refusal("bad source address")
     if any(hop.via and hop.via.version < version for hop in path.nexthops):
         raise Refusal("bad gateway")
     if len(path.nexthops) > MAX_NEXTHOPS:
         raise Refusal("too many next hops")
-    return path._replace(prefsrc=source)
+    return path._replace(prefsrc=prefsrc)
 
 
 def _without_homeless(records: bytes, targets: list[Target]) -> bytes:
