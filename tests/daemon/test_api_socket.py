@@ -7,6 +7,7 @@ import socket
 import stat
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_network
 
 import msgspec
 import pytest
@@ -49,6 +50,12 @@ def test_every_call_crosses_the_socket(daemons, router):
     assert router.stats().forwarded == 0
     status = router.status()
     assert (status.pid, status.twins, status.fpm) == (daemons.processes[0].pid, (), ())
+
+
+def test_any_collection_crosses_as_a_list_but_a_network_as_itself(router):
+    for n, collect in enumerate([set, frozenset, iter, lambda items: dict.fromkeys(items).keys()]):
+        router.interfaces.set("lan", addresses=collect([f"10.{n}.0.1/24"]))
+        assert router.routes.find(ip_network(f"10.{n}.0.0/24")).dev == "lan"
 
 
 def test_an_error_keeps_its_class_field_and_index(router):

@@ -6,7 +6,7 @@ A value travels as a map whose empty key names its class, and is rebuilt by that
 
 import socket
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from routelet import model
 from routelet._protocol.backend import Change
 from routelet._protocol.batch import RouteBatch
 from routelet.model import InvalidError, LimitError, RouterError
+from routelet.model._convert import IPNetwork
 from routelet.model._value import Value
 
 VERSION = 1
@@ -29,13 +30,13 @@ ERRORS: dict[str, type[RouterError]] = {c.__name__: c for c in _CLASSES if issub
 
 
 def _flatten(item: object) -> Any:
-    if item is None or isinstance(item, str | int | float | bytes):
+    if item is None or isinstance(item, str | int | float | bytes | bytearray):
         return item
     if isinstance(item, Value):
         return {"": type(item).__name__} | _flatten(item._given())
     if isinstance(item, Mapping):
         return {key: _flatten(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
+    if isinstance(item, Iterable) and not isinstance(item, IPNetwork):  # which would yield its addresses
         return [_flatten(value) for value in item]
     return str(item)
 
