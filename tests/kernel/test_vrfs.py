@@ -22,9 +22,13 @@ def has_vrf_driver(namespace):
     return True
 
 
-def test_a_vrf_is_a_device_if_the_kernel_has_the_driver_and_otherwise_the_status_says_so(net):
+@pytest.mark.parametrize("form", ["a vrf device", "no driver"])
+def test_a_vrf_is_a_device_if_the_kernel_has_the_driver_and_otherwise_the_status_says_so(net, form):
+    driver = has_vrf_driver(net.a)
+    if driver != (form == "a vrf device"):
+        pytest.skip(f"this kernel has {'the' if driver else 'no'} vrf driver, so {form!r} is not checked")
     router = net.start(RED + '[[routes]]\ndst = "198.18.0.0/15"\nvia = "192.0.2.2"\nvrf = "red"')
-    if has_vrf_driver(net.a):
+    if driver:
         assert link(net.box, "wan")["master"] == "red"
         assert exported_routes(net.box) == {
             "198.18.0.0/15 via 192.0.2.2 dev wan table 10",
