@@ -9,10 +9,9 @@ from typing import Any
 from attrs import define, field
 
 from routelet._protocol import KINDS, Change, Where
-from routelet.model import Rule, _convert, _names
+from routelet.model import _convert, _names
+from routelet.model._defaults import MIRRORING_OWNERS, VRF_RULE
 from routelet.model._value import convert
-
-L3MDEV_RULE = Rule(priority=1000, l3mdev=True, owner="system")
 
 _NAME_LINE = re.compile(r"^[ \t]*(0x[0-9a-fA-F]+|[0-9]+)[ \t]+([^\s#]+)", re.MULTILINE)
 
@@ -76,7 +75,7 @@ class Context:
         """One less than the priority of the family's second rule, as in Linux's fib_default_rule_pref."""
         rules = self.current("rules")
         if any(change.kind == "vrfs" and change.verb == "add" for change in self._pending):
-            rules = [*rules, L3MDEV_RULE]
+            rules = [*rules, VRF_RULE]
         priorities: list[int] = sorted(rule.priority for rule in rules if rule.family in (None, family))
         return max(priorities[1] - 1, 0) if len(priorities) > 1 else 0
 
@@ -87,7 +86,7 @@ def _foresee(objects: list[Any], change: Change) -> None:
         return
     chosen = [value for value in objects if _agrees(change.kind, value, change.where)]
     for value in chosen[:1] if change.verb == "delete" else chosen:
-        if change.verb == "delete" or value.owner not in ("system", "kernel"):
+        if change.verb == "delete" or value.owner not in MIRRORING_OWNERS:
             objects.remove(value)
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from routelet._iproute.context import L3MDEV_RULE
 from routelet.config._config import Config, key_of
 from routelet.config._source import Keys, dotted
 from routelet.model import NextHop, Route, Rule, _names
 from routelet.model._convert import IPNetwork
+from routelet.model._defaults import DEFAULT_RULES, VRF_RULE
 
 Finding = tuple[Keys, str]
 
@@ -133,7 +133,7 @@ class _Checker:
         config = self._config
         filled = {*_names.TABLES.values(), *self._vrfs.values(), *map(self._table_id, config.routes)}
         filled |= {table.id for table in config.tables}
-        priorities = {0, L3MDEV_RULE.priority, 32766, 32767, *(rule.priority for rule in config.rules)}
+        priorities = {rule.priority for rule in (*DEFAULT_RULES, VRF_RULE, *config.rules)}
         for index, rule in enumerate(config.rules):
             for key, name in (("iif", rule.iif), ("oif", rule.oif)):
                 if name and name not in self._devices and name not in self._vrfs:
@@ -147,12 +147,12 @@ class _Checker:
                 yield (
                     ("rules", index, "priority"),
                     f"takes packets of VRF {vrf} to table {rule.table}; "
-                    f"if that is not meant, use a priority above {L3MDEV_RULE.priority}",
+                    f"if that is not meant, use a priority above {VRF_RULE.priority}",
                 )
 
     def _robbed_vrf(self, rule: Rule) -> str | None:
         """A VRF whose packets the rule can send to another table, before the VRF's own rule has them."""
-        if rule.table is None or rule.priority >= L3MDEV_RULE.priority:
+        if rule.table is None or rule.priority >= VRF_RULE.priority:
             return None
         for interface in self._config.interfaces:
             vrf = interface.vrf

@@ -10,22 +10,19 @@ from typing import TypeAlias
 from attrs import evolve
 
 from routelet._iproute import files, listing, route, rule
-from routelet._iproute.context import L3MDEV_RULE, Context
+from routelet._iproute.context import Context
 from routelet._iproute.devices import HEADING, Link, read_link
 from routelet._iproute.words import Fields, Words
 from routelet.config._config import Config
 from routelet.model import ConfigError, Interface, InvalidError, Route, Rule, Table, Vrf, _names
+from routelet.model._defaults import DEFAULT_RULES, VRF_DEFAULT_METRIC, VRF_RULE
 
 Placed: TypeAlias = tuple[str, str]  # FILE:LINE, and the entry there
 
 _ETHERNET_MTU = 1500
-_VRF_DEFAULT_METRIC = 4278198272
 _DEFAULT_RULES = {
-    family: [Rule(priority=priority, family=family, table=table) for priority, table in rules.items()]
-    for family, rules in {
-        "inet": {0: "local", 32766: "main", 32767: "default"},
-        "inet6": {0: "local", 32766: "main"},
-    }.items()
+    family: [evolve(r, family=family, owner=None) for r in DEFAULT_RULES if r.family in (None, family)]
+    for family in ("inet", "inet6")
 }
 _RULE = re.compile(r"([0-9]+):\s")
 _TABLE_NAME = re.compile(r"([0-9]+|0x[0-9a-fA-F]+)\s+(\S+)")
@@ -162,7 +159,7 @@ class _Importer:
         if vrf := self._vrfs.get(fields.get("table", 0)):
             fields |= {"table": None, "vrf": vrf.name}
         found = Route.from_dict(fields)
-        if vrf and (found.type, found.dst.prefixlen, found.metric) == ("unreachable", 0, _VRF_DEFAULT_METRIC):
+        if vrf and (found.type, found.dst.prefixlen, found.metric) == ("unreachable", 0, VRF_DEFAULT_METRIC):
             self._vrfs[vrf.table] = evolve(vrf, fallthrough=False)
             return None
         for hop in found.nexthops:
@@ -196,7 +193,7 @@ class _Importer:
                     found = Rule.from_dict(fields | {"family": family})
                     if found in _DEFAULT_RULES[family]:
                         missing = [default for default in missing if default != found]
-                    elif not self._vrfs or found != evolve(L3MDEV_RULE, family=family, owner=None):
+                    elif not self._vrfs or found != evolve(VRF_RULE, family=family, owner=None):
                         rules.append(found)
             self.warnings += [
                 f"the {family} rule {r.priority}, lookup {r.table}, is not here, but routelet starts with it"

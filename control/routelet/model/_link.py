@@ -12,6 +12,7 @@ from routelet.model._errors import InvalidError
 from routelet.model._value import Value, named
 
 MAX_MTU = 9216
+LEAST_IPV6_MTU = 1280
 PORT_KINDS = ("pci", "af_packet", "af_xdp", "tap", "memif", "vdev", "ring")
 NEIGHBOUR_STATES = ("none", "incomplete", "reachable", "stale", "delay", "probe", "failed", "permanent")
 

@@ -18,10 +18,10 @@ from routelet import _netns
 from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, message
 from routelet._engine import Engine
 from routelet.model import ExistsError, Interface, MachineError, NotFoundError, RouterError, Vrf
+from routelet.model._link import LEAST_IPV6_MTU
 
 LOOPBACK = 1  # the index of lo in every namespace
 
-_LEAST_IPV6_MTU = 1280
 _TUNSETIFF = 0x4004_54CA
 _IFF_TAP, _IFF_NO_PI, _IFF_TUN_EXCL = 0x0002, 0x1000, 0x8000
 
@@ -170,7 +170,7 @@ class Links:
         wrong = {key: value for key, value in wanted.items() if not link or link.get_attr(key, 0) != value}
         flags, mask = IFF_UP * interface.up | IFF_NOARP * (not has_port), IFF_UP | IFF_NOARP
         # Below IPv6's least MTU a device forgets its IPv6 settings. It stays down until it has them again.
-        unset = not link or ("IFLA_MTU" in wrong and link.get_attr("IFLA_MTU") < _LEAST_IPV6_MTU)
+        unset = not link or ("IFLA_MTU" in wrong and link.get_attr("IFLA_MTU") < LEAST_IPV6_MTU)
         if unset or any(value is not None for value in wrong.values()):
             self._netlink.require(_change(tap.ifindex, wrong, change=IFF_UP * unset))
         self._write_settings(interface.name, warnings)

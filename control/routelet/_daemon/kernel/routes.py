@@ -31,6 +31,7 @@ from routelet._daemon.kernel.route_message import (
     key_of,
 )
 from routelet.model import InvalidError, NextHop, Route, _names
+from routelet.model._defaults import FRR_METRIC, OWNERS_LAST, VRF_DEFAULT_METRIC
 
 _FRR_PROTOCOLS = frozenset((11, 42, *range(186, 199)))  # zebra, babel, and bgp to srte
 # The router derives what the kernel does (2), and follows no redirects (1).
@@ -39,10 +40,7 @@ IGNORED_PROTOCOLS = frozenset((1, 2, *_FRR_PROTOCOLS))
 # Offsets in a raw message. The table is RTA_TABLE's value, which the kernel always puts first.
 _FAMILY_AT, PROTOCOL_AT, _TABLE_AT = HEADER.size, HEADER.size + 5, HEADER.size + 16
 
-_FRR_METRIC = 20
-_VRF_DEFAULT_METRIC = 4278198272
 _MAX_WEIGHT = 256
-_OWNERS_LAST = ("api", "config")  # on equal metrics, a script's own name comes before these
 
 
 def _kernel_metric(route: Route) -> int:
@@ -50,7 +48,7 @@ def _kernel_metric(route: Route) -> int:
 
     Given distance 0, it would withdraw its own route for the prefix, even one that ours stands by for.
     """
-    if route.metric >= _FRR_METRIC:
+    if route.metric >= FRR_METRIC:
         return 254 << 24 | min(route.metric, 0xFF_FFFF)
     return max(route.metric, 1) if route.dst.version == 6 else route.metric  # to IPv6, 0 means 1024
 
@@ -135,7 +133,7 @@ class Routes:
         for vrf in self._links.vrfs.values():
             for default in () if vrf.fallthrough else ("0.0.0.0/0", "::/0"):
                 route = Route(default, type="unreachable")
-                key = Key(vrf.table, route.dst, _VRF_DEFAULT_METRIC)
+                key = Key(vrf.table, route.dst, VRF_DEFAULT_METRIC)
                 wanted[key] = _exported(key, route, [])
         return wanted
 
@@ -171,7 +169,7 @@ class Routes:
 
 
 def _preference(route: Route) -> tuple[int, int]:
-    return route.metric, _OWNERS_LAST.index(route.owner) if route.owner in _OWNERS_LAST else -1
+    return route.metric, OWNERS_LAST.index(route.owner) if route.owner in OWNERS_LAST else -1
 
 
 def _exported(key: Key, route: Route, hops: list[NextHop]) -> Route:

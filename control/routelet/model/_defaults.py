@@ -1,0 +1,20 @@
+"""What every router starts with, and how it ranks routes that nothing else tells apart."""
+
+from routelet.model._rule import Rule
+
+SYSTEM = "system"
+# Their objects mirror something else, so only a change that names the owner touches them.
+MIRRORING_OWNERS = (SYSTEM, "fpm", "kernel")
+# Among equal metrics the earlier owner wins. Scripts' own names come between the two groups.
+OWNERS_FIRST = (SYSTEM, "fpm")
+OWNERS_LAST = ("api", "config", "kernel")
+
+FRR_METRIC = 20  # as zebra gives its routes in Linux
+VRF_DEFAULT_METRIC = 4278198272  # as in FRR and Linux's VRF guide, and every real route beats it
+
+DEFAULT_RULES = (
+    Rule(priority=0, table="local", owner=SYSTEM),
+    Rule(priority=32766, table="main", owner=SYSTEM),
+    Rule(priority=32767, family="inet", table="default", owner=SYSTEM),
+)
+VRF_RULE = Rule(priority=1000, l3mdev=True, owner=SYSTEM)  # while a VRF exists
