@@ -169,6 +169,21 @@ def test_a_vrf_with_no_unreachable_default_falls_through_as_it_did(cli):
     assert config.vrfs[0].fallthrough
 
 
+def test_each_vrfs_addresses_get_a_loopback_of_their_own(cli):
+    names = {1: "customer-blue-a", 2: "customer-blue-b", 3: "1", 4: "red"}
+    text = "".join(
+        f"{n}: {name}: <NOARP,MASTER,UP> mtu 65575\n    link/ether 02:00:00:00:00:0{n}\n    vrf table {n}\n"
+        f"    inet 10.{n}.0.1/24 scope global\n10.{n}.0.0/24 dev {name} table {n} proto kernel scope link\n"
+        for n, name in names.items()
+    )
+    config, _ = imported(cli, text)
+    check(config)
+    assert [(i.name, i.vrf, str(*i.addresses)) for i in config.interfaces] == [
+        (loopback, names[n], f"10.{n}.0.1/24") for n, loopback in enumerate(["lo-1", "lo-2", "lo-3", "lo-red"], 1)
+    ]
+    assert config.routes == ()
+
+
 def test_a_vrf_without_details_asks_for_them(cli):
     Path("saved").write_text(WITH_VRF.replace("    vrf table 10 numtxqueues 1\n", ""))
     assert cli.fails("config import saved").startswith(

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import count
+from itertools import chain, count
 from typing import TypeAlias
 
 from attrs import evolve
@@ -20,6 +20,7 @@ from routelet.model._defaults import DEFAULT_RULES, VRF_DEFAULT_METRIC, VRF_RULE
 Placed: TypeAlias = tuple[str, str]  # FILE:LINE, and the entry there
 
 _ETHERNET_MTU = 1500
+_MAX_DEVICE_NAME = 15
 _DEFAULT_RULES = {
     family: [evolve(r, family=family, owner=None) for r in DEFAULT_RULES if r.family in (None, family)]
     for family in ("inet", "inet6")
@@ -50,6 +51,7 @@ class _Importer:
         self._rule_lists: list[list[Placed]] = []
         self._interfaces: dict[str, Interface] = {}
         self._vrfs: dict[int, Vrf] = {}
+        self._loopbacks: dict[str | None, str] = {}  # by VRF, the interface that has its own addresses
 
     def read(self, path: files.FileName) -> None:
         name, last_priority = files.name_of(path), None
@@ -102,13 +104,14 @@ class _Importer:
         for place, entry in self._links:
             with self._guard(place):
                 links[place] = read_link(entry)
+        names = {link.name for link in links.values()}
         for place, link in sorted(
             links.items(), key=lambda item: (item[1].kind != "vrf", bool(item[1].parent))
         ):
             with self._guard(place):
-                self._import_link(link)
+                self._import_link(link, names)
 
-    def _import_link(self, link: Link) -> None:
+    def _import_link(self, link: Link, names: Collection[str]) -> None:
         name, vrf = (
             link.name,
             next((vrf.name for vrf in self._vrfs.values() if vrf.name == link.master), None),
@@ -117,7 +120,8 @@ class _Importer:
             if link.table is None:
                 raise InvalidError(f"{name} is a VRF, whose table only `ip -d addr` shows")
             self._vrfs[link.table] = Vrf(name=name, table=link.table, fallthrough=True)
-            name, vrf = f"lo-{name}"[:15], name
+            name, vrf = _loopback_name(name, link.table, {*names, *self._loopbacks.values()}), name
+            self._loopbacks[vrf] = name
         elif link.master and not vrf:
             self.warnings.append(f"left out {name}, which is part of {link.master}")
             return
@@ -162,12 +166,16 @@ class _Importer:
         if vrf and (found.type, found.dst.prefixlen, found.metric) == ("unreachable", 0, VRF_DEFAULT_METRIC):
             self._vrfs[vrf.table] = evolve(vrf, fallthrough=False)
             return None
+        if found.protocol == "kernel" and self._is_connected(found):
+            return None
         for hop in found.nexthops:
             if self._links and hop.dev not in (None, "lo", *self._interfaces):
                 raise InvalidError(f"{hop.dev} is not among the imported interfaces", "dev")
-        own = self._interfaces[found.dev].addresses if found.dev in self._interfaces else ()
-        connected = found.protocol == "kernel" and any(address.network == found.dst for address in own)
-        return None if connected else found
+        return found
+
+    def _is_connected(self, found: Route) -> bool:
+        interface = self._interfaces.get(self._loopbacks.get(found.dev) or found.dev or "")
+        return interface is not None and any(address.network == found.dst for address in interface.addresses)
 
     def _with_table(self, fields: Fields) -> Fields:
         """Calls a VRF's table by its number, and leaves main unsaid in a route."""
@@ -211,6 +219,11 @@ class _Importer:
                     f"table {name} is now number {tables[-1].id}; import rt_tables to keep its own"
                 )
         return tuple(tables)
+
+
+def _loopback_name(vrf: str, table: int, taken: Collection[str]) -> str:
+    names = (f"lo-{ending}" for ending in chain([vrf], count(table)))
+    return next(name for name in names if len(name) <= _MAX_DEVICE_NAME and name not in taken)
 
 
 def _family_of(entries: list[str], previous: str | None) -> str:
