@@ -163,6 +163,14 @@ def test_fields_override_those_of_the_file(router):
     assert (route.dev, route.metric) == ("eth0", 9)
 
 
+def test_routes_of_protocol_kernel_are_loaded_only_where_they_are_copies(router):
+    router.vrfs.add("red", table=10)
+    places = ["", "table local", "table 254", "table 10", "table red", "table 100"]
+    text = "".join(f"10.0.0.0/24 dev eth0 {place} proto kernel scope link src 10.0.0.1\n" for place in places)
+    router.routes.load(save(f"{text}multicast ff00::/8 dev eth0 table 11 proto kernel metric 256\n"))
+    assert [route.table for route in router.routes.list(table="all", owner="api")] == [100]
+
+
 def test_a_load_can_be_part_of_a_transaction_and_reports_progress(router):
     calls = []
     with router.transaction() as tx:

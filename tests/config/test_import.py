@@ -29,6 +29,9 @@ ROUTES = {
     "-4 route add default via inet6 fe80::2 dev eth1 table 7": Route(
         "0.0.0.0/0", via="fe80::2", dev="eth1", table=7
     ),
+    "route add 10.0.0.0/24 dev eth0 table 100 proto kernel scope link src 10.0.0.1": Route(
+        "10.0.0.0/24", dev="eth0", table=100, prefsrc="10.0.0.1"
+    ),
     "route add throw 203.0.113.7 table 200": Route("203.0.113.7/32", type="throw", table=200),
     "route add 203.0.113.0/24 dev eth1": Route("203.0.113.0/24", dev="eth1"),
     "route add 100.0.0.0/10 via 203.0.113.1": Route("100.0.0.0/10", via="203.0.113.1", dev="eth1"),
@@ -142,7 +145,8 @@ def test_route_load_takes_the_routes_that_linux_had(cli, router, linux, option):
 def test_what_has_no_counterpart_stops_all_but_a_partial_import(cli, linux, option):
     linux.ip("rule add uidrange 1-2 table 5", "route add 100.64.0.0/10 dev eth0 mtu 1300", "rule del pref 0")
     config, warnings = imported(cli, linux.ip(*(f"{option} {command}" for command in SAVED)), "--partial")
-    assert ({*config.routes}, {*config.rules}) == ({*ROUTES.values()}, {*RULES.values()})
+    routes = {evolve(route, protocol="static") for route in config.routes}
+    assert (routes, {*config.rules}) == ({*ROUTES.values()}, {*RULES.values()})
     for part in (
         "'mtu' is not supported",
         "'uidrange' is not supported",

@@ -94,6 +94,18 @@ def test_routes_are_imported_unless_they_are_frrs_or_leave_by_no_twin(net):
     assert net.warnings() == ()
 
 
+def test_a_connected_route_is_imported_only_as_a_copy_in_a_policy_table(net):
+    router = net.start()
+    copy = "192.0.2.0/24 dev wan table 100 proto kernel scope link src 192.0.2.1"
+    net.box.ip(f"route add {copy}")
+    becomes(
+        lambda: imported_routes(router),
+        {Route("192.0.2.0/24", dev="wan", table=100, protocol="kernel", prefsrc="192.0.2.1")},
+    )
+    net.box.ip(f"route delete {copy}")
+    becomes(lambda: (imported_routes(router), net.warnings()), (set(), ()))
+
+
 def test_a_route_that_the_kernel_drops_without_notice_goes_too(net):
     router = net.start()
     net.box.ip("address add 10.1.0.1/24 dev lan", "route add 198.18.0.0/24 via 10.1.0.2 src 10.1.0.1")

@@ -57,6 +57,10 @@ class Context:
     def is_vrf(self, name: str) -> bool:
         return any(vrf.name == name for vrf in self.current("vrfs"))
 
+    def is_vrf_table(self, word: str) -> bool:
+        tables = {str(vrf.table) for vrf in self.current("vrfs")}
+        return str(self.table_number(word)) in tables
+
     def table(self, word: str) -> str | int:
         """The router's own name for a table wins over rt_tables."""
         if word in self.table_numbers and word not in self._own_tables():

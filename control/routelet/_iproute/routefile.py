@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import frozen
 
-from routelet._iproute import files, listing, mrt, route, values
+from routelet._iproute import derived, files, listing, mrt, route, values
 from routelet._iproute.context import Context
 from routelet._iproute.folding import Fold
 from routelet._iproute.words import Fields, Words
@@ -21,7 +21,6 @@ from routelet.model._value import convert, refuse_unknown
 
 # A prefix, perhaps with its origin AS, and perhaps quoted by a spreadsheet.
 _LIST_ROW = re.compile(r'"?(\S+/[0-9]+)"?(?:[\s,|]+"?(?:AS)?[0-9{][0-9,_{} ]*"?)?')
-_KERNELS_OWN = re.compile(r"\bproto\s+kernel\b|\bowner\s+system\b")
 _PREFIX_AND_TARGET = struct.Struct("<20sI")
 _PARTIAL = "nothing was loaded; ask for a partial load to take the rest"
 
@@ -111,7 +110,7 @@ def _take(fold: Fold, number: int, line: str, given: Fields, context: Context) -
         line = row[1]
         if fold.repeat(number, line):
             return
-    if _KERNELS_OWN.search(line):
+    if derived.is_local(line) or derived.is_connected(line, context.is_vrf_table):
         return  # the router derives these from its own addresses
     words = line.replace("\\", " ").split()
     if len(words) == 1 and line != "default":

@@ -25,10 +25,11 @@ class Changes(Generic[V]):
     `add(Route("10.0.0.0/8", via=gw))` and `add("10.0.0.0/8", via=gw)` are the same.
     """
 
-    def __init__(self, kind: str, submit: Submit) -> None:
+    def __init__(self, kind: str, submit: Submit, backend: Backend) -> None:
         self._kind = kind
         self._class = cast(type[V], KINDS[kind])
         self._submit = submit
+        self._backend = backend
 
     def add(self, key: V | object = None, /, **fields: Any) -> None:
         """Adds an object, which must not exist."""
@@ -113,7 +114,8 @@ class RouteChanges(Changes[Route]):
         Each gets `fields`, such as `via` or `table`. A bad line or a cut-off file is a `ConfigError`, unless
         `partial` asks for the good part. `progress` is given the bytes read and the file's size.
         """
-        context = Context(family and convert("family", _convert.family, family))
+        family = family and convert("family", _convert.family, family)
+        context = Context(family, lambda kind: self._backend.select(kind, {}))
         file = read_routes(path, partial=partial, progress=progress, context=context, **fields)
         return file.submit(self._submit, export=export)
 
@@ -126,10 +128,6 @@ class RouteChanges(Changes[Route]):
 
 class Collection(Changes[V]):
     """Changes that take effect at once, and queries. A query's keywords are fields that must be equal."""
-
-    def __init__(self, kind: str, submit: Submit, backend: Backend) -> None:
-        super().__init__(kind, submit)
-        self._backend = backend
 
     def list(self, key: V | object = None, /, **where: Any) -> builtins.list[V]:
         return cast(builtins.list[V], [*self._backend.select(self._kind, self._where(key, where))])

@@ -30,16 +30,16 @@ class Transaction:
     They wait in the client until then, so reads inside the block see the state before it.
     """
 
-    def __init__(self, commit: Callable[[list[Change]], None]) -> None:
+    def __init__(self, commit: Callable[[list[Change]], None], backend: Backend) -> None:
         self._commit = commit
         self._changes: list[Change] | None = None
-        self.interfaces = InterfaceChanges("interfaces", self._buffer)
-        self.addresses = Changes[Address]("addresses", self._buffer)
-        self.neighbours = Changes[Neighbour]("neighbours", self._buffer)
-        self.tables = Changes[Table]("tables", self._buffer)
-        self.vrfs = Changes[Vrf]("vrfs", self._buffer)
-        self.routes = RouteChanges("routes", self._buffer)
-        self.rules = RuleChanges("rules", self._buffer)
+        self.interfaces = InterfaceChanges("interfaces", self._buffer, backend)
+        self.addresses = Changes[Address]("addresses", self._buffer, backend)
+        self.neighbours = Changes[Neighbour]("neighbours", self._buffer, backend)
+        self.tables = Changes[Table]("tables", self._buffer, backend)
+        self.vrfs = Changes[Vrf]("vrfs", self._buffer, backend)
+        self.routes = RouteChanges("routes", self._buffer, backend)
+        self.rules = RuleChanges("rules", self._buffer, backend)
 
     def _buffer(self, change: Change) -> None:
         if self._changes is None:
@@ -104,7 +104,7 @@ class Router:
         self._commit([change])
 
     def transaction(self) -> Transaction:
-        return Transaction(self._commit)
+        return Transaction(self._commit, self._backend)
 
     def trace(
         self,

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from attrs import evolve
 
-from routelet._iproute import files, listing, route, rule
+from routelet._iproute import derived, files, listing, route, rule
 from routelet._iproute.context import Context
 from routelet._iproute.devices import HEADING, Link, read_link
 from routelet._iproute.words import Fields, Words
@@ -27,7 +27,6 @@ _DEFAULT_RULES = {
 }
 _RULE = re.compile(r"([0-9]+):\s")
 _TABLE_NAME = re.compile(r"([0-9]+|0x[0-9a-fA-F]+)\s+(\S+)")
-_KERNELS_OWN = re.compile(r"(local|broadcast|multicast|anycast)\s.*\bproto\s+kernel\b|.*fe80::/64\s.*kernel")
 _PARTIAL = "use --partial to leave out what cannot be imported"
 
 
@@ -148,7 +147,7 @@ class _Importer:
         routes: dict[object, Route] = {}
         for place, entry in self._routes:
             with self._guard(place):
-                if _KERNELS_OWN.match(entry) or not (found := self._route(entry)):
+                if derived.is_local(entry) or not (found := self._route(entry)):
                     continue
                 if routes.setdefault((found.dst, found.table, found.vrf, found.metric), found) != found:
                     raise InvalidError(f"a second route for {found.dst} needs a metric of its own")
@@ -166,7 +165,7 @@ class _Importer:
         if vrf and (found.type, found.dst.prefixlen, found.metric) == ("unreachable", 0, VRF_DEFAULT_METRIC):
             self._vrfs[vrf.table] = evolve(vrf, fallthrough=False)
             return None
-        if found.protocol == "kernel" and self._is_connected(found):
+        if derived.is_connected(entry, lambda _: vrf is not None) and self._is_connected(found):
             return None
         for hop in found.nexthops:
             if self._links and hop.dev not in (None, "lo", *self._interfaces):

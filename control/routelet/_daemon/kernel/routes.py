@@ -34,13 +34,17 @@ from routelet.model import InvalidError, NextHop, Route, _names
 from routelet.model._defaults import FRR_METRIC, OWNERS_LAST, VRF_DEFAULT_METRIC
 
 _FRR_PROTOCOLS = frozenset((11, 42, *range(186, 199)))  # zebra, babel, and bgp to srte
-# The router derives what the kernel does (2), and follows no redirects (1).
-IGNORED_PROTOCOLS = frozenset((1, 2, *_FRR_PROTOCOLS))
+IGNORED_PROTOCOLS = frozenset((_names.ROUTE_PROTOCOLS["redirect"], *_FRR_PROTOCOLS))
+_KERNEL = _names.ROUTE_PROTOCOLS["kernel"]
 
 # Offsets in a raw message. The table is RTA_TABLE's value, which the kernel always puts first.
 _FAMILY_AT, PROTOCOL_AT, _TABLE_AT = HEADER.size, HEADER.size + 5, HEADER.size + 16
 
 _MAX_WEIGHT = 256
+
+
+def _table_of(raw: bytes) -> int:
+    return int.from_bytes(raw[_TABLE_AT : _TABLE_AT + 4], sys.byteorder)
 
 
 def _kernel_metric(route: Route) -> int:
@@ -103,7 +107,11 @@ class Routes:
             # Protocol 0 cannot be asked for, since to the kernel it means any.
             stream = self._netlink.stream(RTM_GETROUTE, message(rtmsg, family=family, proto=protocol))
             raws[family, protocol] = [raw for raw in stream if raw[PROTOCOL_AT] == protocol]
-        self._found |= {source: _Found(found, self._links.names) for source, found in raws.items()}
+        # The router derives these tables' routes of protocol kernel. Elsewhere they are somebody's copies.
+        homes = {_names.TABLE_MAIN, _names.TABLE_LOCAL, *(vrf.table for vrf in self._links.vrfs.values())}
+        for (family, protocol), found in raws.items():
+            kept = (raw for raw in found if protocol != _KERNEL or _table_of(raw) not in homes)
+            self._found[family, protocol] = _Found(kept, self._links.names)
         self._stale = set()
 
     def reconcile(self, model: Iterable[tuple[int, Route]], warnings: list[str]) -> list[Route]:
@@ -192,9 +200,9 @@ def _dump_all(netlink: Netlink, keep: Callable[[bytes], bool]) -> Iterator[bytes
 
 def frr_routes(netlink: Netlink, names: Mapping[int, str], vrf_tables: Collection[int]) -> list[Route]:
     """FRR's routes outside the main table and `vrf_tables`."""
-    skipped = {table.to_bytes(4, sys.byteorder) for table in (_names.TABLE_MAIN, *vrf_tables)}
+    skipped = {_names.TABLE_MAIN, *vrf_tables}
 
     def keep(raw: bytes) -> bool:
-        return raw[_TABLE_AT : _TABLE_AT + 4] not in skipped and raw[PROTOCOL_AT] in _FRR_PROTOCOLS
+        return raw[PROTOCOL_AT] in _FRR_PROTOCOLS and _table_of(raw) not in skipped
 
     return [route for route in _Found(_dump_all(netlink, keep), names).routes.values() if route]
