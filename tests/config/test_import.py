@@ -183,7 +183,8 @@ def test_each_vrfs_addresses_get_a_loopback_of_their_own(cli):
     config, _ = imported(cli, text)
     check(config)
     assert [(i.name, i.vrf, str(*i.addresses)) for i in config.interfaces] == [
-        (loopback, names[n], f"10.{n}.0.1/24") for n, loopback in enumerate(["lo-1", "lo-2", "lo-3", "lo-red"], 1)
+        (loopback, names[n], f"10.{n}.0.1/24")
+        for n, loopback in enumerate(["lo-1", "lo-2", "lo-3", "lo-red"], 1)
     ]
     assert config.routes == ()
 
@@ -207,3 +208,16 @@ def test_table_names_get_their_numbers_from_rt_tables_or_new_ones(cli):
         Table(name="nowhere", id=1),
     }
     assert "table nowhere is now number 1" in warnings
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("option", ["", "-j"])
+def test_a_route_that_was_to_expire_is_fixed_with_a_warning(cli, router, linux, option):
+    linux.ip("route add 2001:db8:9::/48 via fe80::2 dev eth0 proto ra expires 1795 hoplimit 64")
+    config, warnings = imported(cli, linux.ip(*(f"{option} {command}" for command in SAVED)))
+    assert Route("2001:db8:9::/48", via="fe80::2", dev="eth0", metric=1024, protocol="ra") in config.routes
+    assert "the route to 2001:db8:9::/48 was to expire, and is now fixed" in warnings
+
+    Path("saved").write_text(linux.ip(f"{option} -6 route"))
+    assert "routes that were to expire, such as this, are now fixed" in cli.run("route load saved").err
+    assert router.routes.find("2001:db8:9::/48").protocol == "ra"

@@ -52,6 +52,7 @@ def _load(request: Load, context: Context, invocation: Invocation) -> None:
     if invocation.json:
         invocation.print_json(loaded.to_dict())
         return
+    warn(loaded.warnings)
     warn(loaded.skipped[:_SKIPS_SHOWN])
     if len(loaded.skipped) > _SKIPS_SHOWN:
         warn([f"and {len(loaded.skipped) - _SKIPS_SHOWN:,} more, which --json lists"])

@@ -101,6 +101,8 @@ _LOAD = Grammar({spellings: reader for spellings, reader in _ROUTE.items() if sp
 _FLAGS: dict[str, Reader] = values.REMARKS | {"offload trap rt_offload rt_trap notify": sets()}
 _LISTED = Grammar(
     {
+        "expires": takes("expires"),
+        "hoplimit": skips,
         **_ROUTE,
         **_FLAGS,
         "owner": takes("owner"),
@@ -145,7 +147,10 @@ def _settle(words: Words, fields: Fields) -> Fields:
 
 
 def listed(words: Words, line: str) -> Fields:
-    """The fields of a line of `ip route show`, which holds both families when it shows every table."""
+    """The fields of a line of `ip route show`, which holds both families when it shows every table.
+
+    Besides a route's own, they have `expires` if it was to.
+    """
     fields = _LISTED.read(words)
     require(fields, "a route", dst="a prefix")
     six = fields.pop("pref", None)

@@ -33,6 +33,7 @@ class RouteFile:
     batch: RouteBatch
     numbers: Sequence[int]
     skipped: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     def submit(self, submit: Callable[[Change], None], *, export: bool) -> Loaded:
         """Hands the routes over as one change. A refusal gains the line that caused it."""
@@ -42,7 +43,7 @@ class RouteFile:
             if error.item is None:
                 raise
             raise type(error)(f"{self.name}:{self.numbers[error.item]}: {error}") from None
-        return Loaded(routes=len(self.batch), skipped=self.skipped)
+        return Loaded(routes=len(self.batch), skipped=self.skipped, warnings=self.warnings)
 
 
 def read_routes(
@@ -60,13 +61,14 @@ def read_routes(
     name, context = files.name_of(path), context or Context()
     fields = _converted(fields)
     fold, skipped = Fold(), []
+    expiring: list[int] = []
     entries = _entries(name, files.chunks(path, progress))
     try:
         for number, line in entries:
             if fold.repeat(number, line):
                 continue
             try:
-                _take(fold, number, line, fields, context)
+                _take(fold, number, line, fields, context, expiring)
             except _RequestError as error:
                 raise ConfigError(f"{name}:{number}: {error}") from None
             except InvalidError as error:
@@ -80,7 +82,8 @@ def read_routes(
         if not partial:
             raise ConfigError(f"{error}, after {len(fold.numbers):,} routes ({_PARTIAL})") from None
         skipped.append(str(error))
-    return RouteFile(name, *_distinct(fold), tuple(skipped))
+    warnings = [f"{name}:{n}: routes that were to expire, such as this, are now fixed" for n in expiring[:1]]
+    return RouteFile(name, *_distinct(fold), tuple(skipped), tuple(warnings))
 
 
 class _RequestError(InvalidError):
@@ -104,8 +107,8 @@ def _entries(name: str, content: Iterator[bytes]) -> Iterator[listing.Entry]:
     return listing.entries(name, files.lines(name, content))
 
 
-def _take(fold: Fold, number: int, line: str, given: Fields, context: Context) -> None:
-    """Adds a line whose shape is new."""
+def _take(fold: Fold, number: int, line: str, given: Fields, context: Context, expiring: list[int]) -> None:
+    """Adds a line whose shape is new, and notes its number if its route was to expire."""
     if row := _LIST_ROW.fullmatch(line):
         line = row[1]
         if fold.repeat(number, line):
@@ -125,7 +128,9 @@ def _take(fold: Fold, number: int, line: str, given: Fields, context: Context) -
     if len(words) == 1 and not given.keys() & route.PATH_KEYS:
         raise _RequestError(f"{dst} has no next hop; give one for the whole file, or the type blackhole")
     _check_family(dst, given)
+    expires = fields.pop("expires", None)
     fold.add(number, line, _overridden(fields, given))
+    expiring += [number] if expires else []
 
 
 def _overridden(fields: Fields, given: Fields) -> Route:

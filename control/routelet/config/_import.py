@@ -157,6 +157,7 @@ class _Importer:
 
     def _route(self, entry: str) -> Route | None:
         fields = self._with_table(route.listed(Words(entry.replace("\\", " ").split(), Context()), entry))
+        expires = fields.pop("expires", None)
         if fields.get("protocol") in ("boot", "3"):
             del fields["protocol"]
         if vrf := self._vrfs.get(fields.get("table", 0)):
@@ -170,6 +171,8 @@ class _Importer:
         for hop in found.nexthops:
             if self._links and hop.dev not in (None, "lo", *self._interfaces):
                 raise InvalidError(f"{hop.dev} is not among the imported interfaces", "dev")
+        if expires:
+            self.warnings.append(f"the route to {found.dst} was to expire, and is now fixed")
         return found
 
     def _is_connected(self, found: Route) -> bool:

@@ -35,10 +35,11 @@ class Stats(Value):
 
 @frozen(repr=False, kw_only=True)
 class Loaded(Value):
-    """How many routes a file gave. Each of `skipped` is a sentence on what a partial load left out."""
+    """How many routes a file gave. In sentences, what a partial load `skipped`, and other `warnings`."""
 
     routes: int
     skipped: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 @frozen(repr=False, kw_only=True)
