@@ -188,6 +188,31 @@ def test_the_command_takes_a_family_and_the_words_of_a_route(cli, router):
     assert result.err.startswith("routelet: warning: routes:4: ")
 
 
+@pytest.mark.parametrize(("option", "tables"), [("-4", {1, 2, 3, 4}), ("-6", {5, 6, 7}), ("", {*range(1, 8)})])
+def test_a_default_routes_family_is_that_of_its_line(cli, router, option, tables):
+    listing = """\
+default via 10.0.0.2 dev eth0 table 1
+default dev eth1 table 2 scope link
+blackhole default table 3
+default via inet6 fe80::2 dev eth0 table 4
+default via 2001:db8::2 dev eth0 table 5
+default dev eth1 table 6 metric 1024 pref medium
+blackhole default dev lo table 7 metric 1024 pref medium
+"""
+    cli(f"{option} route load {save(listing)}")
+    assert {(r.table, r.dst.version) for r in router.routes.list(table="all", owner="api")} == {
+        (table, 4 if table < 5 else 6) for table in tables
+    }
+
+
+def test_a_listing_of_ipv6_alone_loads_again(cli, router):
+    cli("-6 r a blackhole default metric 1", "-6 r a default dev eth0", "r a default via fd00::2 metric 2")
+    before = router.routes.list()
+    path = save("\n".join(cli("-6 route show")))
+    cli("-6 route flush all", f"-6 route load {path}")
+    assert router.routes.list() == before
+
+
 @pytest.mark.parametrize("option", ["", "-o", "-j", "-j -p"])
 def test_the_output_of_route_show_loads_again(cli, router, option):
     cli(

@@ -64,7 +64,9 @@ def _routes(request: Show, context: Context, invocation: Invocation) -> Iterator
             return json.dumps(route.to_dict())
         route = evolve(route, table=_table_label(route.table, context, invocation))
         text = route_text(route, separator="\n\t")
-        ambiguous = "family" not in request.where and route.dst.version == 6
+        # With no gateway to tell its family, `default` would be loaded again as IPv4.
+        unmarked = "family" not in request.where or not any(hop.via for hop in route.nexthops)
+        ambiguous = unmarked and route.dst.version == 6
         return text.replace("default", "::/0", 1) if ambiguous and not route.dst.prefixlen else text
 
     def wanted(route: Route) -> bool:

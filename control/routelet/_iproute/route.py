@@ -133,11 +133,15 @@ _SELECTOR = Grammar(
 )
 
 
+def _names_ipv6(fields: Fields) -> bool:
+    gateways = [fields.get("via"), *(hop.via for hop in fields.get("nexthops", ()))]
+    return any(address and address.version == 6 for address in (*gateways, fields.get("prefsrc")))
+
+
 def _settle(words: Words, fields: Fields) -> Fields:
     """Gives `default` its family, and drops what Linux adds to a route's own fields."""
     if fields.get("dst") == "default":
-        gateways = [fields.get("via"), *(hop.via for hop in fields.get("nexthops", ()))]
-        six = any(address and address.version == 6 for address in (*gateways, fields.get("prefsrc")))
+        six = _names_ipv6(fields)
         fields["dst"] = values.EVERYWHERE[words.context.family or ("inet6" if six else "inet")]
     if fields.get("type") in _REJECTS and fields.get("dev") == "lo":
         del fields["dev"]
@@ -153,10 +157,15 @@ def listed(words: Words, line: str) -> Fields:
     """
     fields = _LISTED.read(words)
     require(fields, "a route", dst="a prefix")
-    six = fields.pop("pref", None)
-    if fields["dst"] == "default" and (six or "inet6" in line.split()):
-        fields["dst"] = values.EVERYWHERE["inet6" if six else "inet"]
+    if fields["dst"] == "default" and line != "default":
+        fields["dst"] = values.EVERYWHERE["inet6" if _listed_as_ipv6(fields, line) else "inet"]
+    fields.pop("pref", None)
     return _settle(words, fields)
+
+
+def _listed_as_ipv6(fields: Fields, line: str) -> bool:
+    """`ip` gives every IPv6 route a `pref`, and writes `via inet6` only in an IPv4 one."""
+    return "pref" in fields or ("inet6" not in line.split() and _names_ipv6(fields))
 
 
 def _fields(words: Words) -> Fields:
