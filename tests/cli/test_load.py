@@ -9,12 +9,13 @@ import struct
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from ipaddress import ip_network
 from pathlib import Path
 
 import pytest
 
-from routelet import ConfigError, InvalidError, RouterError
+from routelet import ConfigError, InvalidError, NextHop, RouterError
 
 PREFIXES = ["198.18.0.0/15", "203.0.113.7/32", "2001:db8:ab00::/40"]
 LIST = "198.18.0.0/15\n203.0.113.7\n2001:db8:ab00::/40\n"
@@ -163,6 +164,27 @@ def test_fields_override_those_of_the_file(router):
     assert (route.dev, route.metric) == ("eth0", 9)
 
 
+@pytest.mark.parametrize(
+    ("words", "dev", "onlink"),
+    [("dev eth1 onlink", "eth1", True), ("onlink", "eth2", True), ("dev eth0", "eth0", False)],
+)
+def test_dev_and_onlink_replace_only_themselves(cli, router, words, dev, onlink):
+    listing = """\
+198.18.0.0/24 via 10.0.0.2 dev eth2
+198.18.1.0/24 nexthop via 10.0.0.2 dev eth2 weight 3 nexthop via 10.0.0.3 dev eth2
+198.18.2.0/24 dev eth2
+blackhole 198.18.3.0/24
+"""
+    cli(f"route load {save(listing)} {words}")
+    hop = partial(NextHop, dev=dev, onlink=onlink)
+    assert [(route.type, route.nexthops) for route in router.routes.list(owner="api")] == [
+        ("unicast", (hop(via="10.0.0.2"),)),
+        ("unicast", (hop(via="10.0.0.2", weight=3), hop(via="10.0.0.3"))),
+        ("unicast", (NextHop(dev=dev),)),
+        ("blackhole", ()),
+    ]
+
+
 def test_routes_of_protocol_kernel_are_loaded_only_where_they_are_copies(router):
     router.vrfs.add("red", table=10)
     places = ["", "table local", "table 254", "table 10", "table red", "table 100"]
@@ -188,7 +210,9 @@ def test_the_command_takes_a_family_and_the_words_of_a_route(cli, router):
     assert result.err.startswith("routelet: warning: routes:4: ")
 
 
-@pytest.mark.parametrize(("option", "tables"), [("-4", {1, 2, 3, 4}), ("-6", {5, 6, 7}), ("", {*range(1, 8)})])
+@pytest.mark.parametrize(
+    ("option", "tables"), [("-4", {1, 2, 3, 4}), ("-6", {5, 6, 7}), ("", {*range(1, 8)})]
+)
 def test_a_default_routes_family_is_that_of_its_line(cli, router, option, tables):
     listing = """\
 default via 10.0.0.2 dev eth0 table 1

@@ -22,7 +22,7 @@ from routelet.model import InvalidError, NextHop, Route, _convert
 from routelet.model._value import convert
 
 PATH_KEYS = ("type", "via", "dev", "onlink", "nexthops")
-_REJECTS = ("blackhole", "unreachable", "prohibit", "throw")
+REJECTS = ("blackhole", "unreachable", "prohibit", "throw")
 
 
 def _dst(word: str) -> object:
@@ -65,7 +65,7 @@ def scope_of(route: Route) -> str:
     return "link" if route.nexthops and not any(hop.via for hop in route.nexthops) else "global"
 
 
-_TYPES = ("unicast", "local", "broadcast", *_REJECTS)
+_TYPES = ("unicast", "local", "broadcast", *REJECTS)
 _HOP: dict[str, Reader] = {
     "via": _via,
     "dev oif": takes("dev"),
@@ -143,7 +143,7 @@ def _settle(words: Words, fields: Fields) -> Fields:
     if fields.get("dst") == "default":
         six = _names_ipv6(fields)
         fields["dst"] = values.EVERYWHERE[words.context.family or ("inet6" if six else "inet")]
-    if fields.get("type") in _REJECTS and fields.get("dev") == "lo":
+    if fields.get("type") in REJECTS and fields.get("dev") == "lo":
         del fields["dev"]
     if fields.pop("scope", "global") != "global" and "via" in fields:
         raise InvalidError("a route with a gateway has scope global", "scope")

@@ -12,6 +12,7 @@ from attrs import frozen
 from routelet._iproute import derived, files, listing, mrt, route, values
 from routelet._iproute.context import Context
 from routelet._iproute.folding import Fold
+from routelet._iproute.requests import split
 from routelet._iproute.words import Fields, Words
 from routelet._protocol import Change
 from routelet._protocol.batch import RECORD, RouteBatch
@@ -21,6 +22,7 @@ from routelet.model._value import convert, refuse_unknown
 
 # A prefix, perhaps with its origin AS, and perhaps quoted by a spreadsheet.
 _LIST_ROW = re.compile(r'"?(\S+/[0-9]+)"?(?:[\s,|]+"?(?:AS)?[0-9{][0-9,_{} ]*"?)?')
+_WHOLE_PATH = {"type", "via", "nexthops"}  # any of these replaces all of a line's path
 _PREFIX_AND_TARGET = struct.Struct("<20sI")
 _PARTIAL = "nothing was loaded; ask for a partial load to take the rest"
 
@@ -94,7 +96,7 @@ def _converted(fields: Fields) -> Fields:
     converters = {key: converter for key, converter in Route._converters().items() if key != "dst"}
     refuse_unknown(fields, converters)
     given = {key: converters[key](value) for key, value in fields.items() if value is not None}
-    if given.keys() & route.PATH_KEYS:
+    if given.keys() & _WHOLE_PATH:
         Route(values.EVERYWHERE["inet"], **{key: given[key] for key in route.PATH_KEYS if key in given})
     return given
 
@@ -125,7 +127,7 @@ def _take(fold: Fold, number: int, line: str, given: Fields, context: Context, e
     if context.family not in (None, _convert.FAMILIES[dst.version]):
         fold.leave_out(line, dst)
         return
-    if len(words) == 1 and not given.keys() & route.PATH_KEYS:
+    if len(words) == 1 and not given.keys() & {*_WHOLE_PATH, "dev"}:
         raise _RequestError(f"{dst} has no next hop; give one for the whole file, or the type blackhole")
     _check_family(dst, given)
     expires = fields.pop("expires", None)
@@ -134,10 +136,22 @@ def _take(fold: Fold, number: int, line: str, given: Fields, context: Context, e
 
 
 def _overridden(fields: Fields, given: Fields) -> Route:
-    replaced = {"owner"}
-    for group in (route.PATH_KEYS, ("table", "vrf")):
-        replaced.update(group if given.keys() & group else ())
+    replaced = {"owner", *(("table", "vrf") if given.keys() & {"table", "vrf"} else ())}
+    if given.keys() & _WHOLE_PATH:
+        replaced.update(route.PATH_KEYS)
+    elif amendments := split(given := dict(given), "dev", "onlink"):
+        replaced.update({*route.PATH_KEYS} - {"type"})
+        given["nexthops"] = _amended(fields, amendments)
     return Route.from_dict({key: value for key, value in fields.items() if key not in replaced} | given)
+
+
+def _amended(fields: Fields, amendments: Fields) -> list[Fields]:
+    """A line's next hops with another `dev` or `onlink`. A blackhole and its like have none."""
+    if fields.get("type") in route.REJECTS:
+        return []
+    own = split(dict(fields), "via", "dev", "onlink")
+    hops = [hop | amendments for hop in [hop._given() for hop in fields.get("nexthops", ())] or [own]]
+    return [hop if "via" in hop else hop | {"onlink": False} for hop in hops]
 
 
 def _check_family(dst: IPNetwork, given: Fields) -> None:
