@@ -140,6 +140,8 @@ def test_it_is_applied_in_the_order_of_its_dependencies(engine):
         ("[fpm]", '[fpm]\nlisten = "0.0.0.0:2620" # here', "fpm.listen: 0.0.0.0 is not a loopback address"),
         ("[fpm]", '[fpm]\nlisten = "2620" # here', "fpm.listen: '2620' is not an address and a port"),
         ("[fpm]", "[fpm]\nhold_time = -1 # here", "fpm.hold_time: -1 is not a number of seconds"),
+        ("[fpm]", '[kernel]\nnetns = "r" # here', "kernel.netns: is for twins; set kernel.twins = true"),
+        ("table = 10", 'table = 10\nnetns = "r" # here', "vrfs.red.netns: is for twins"),
         ("[fpm]", '[kernel]\ntwins = "yes" # here', "kernel.twins: 'yes' is neither true nor false"),
         (
             "vlan = 20",
@@ -184,6 +186,39 @@ def test_a_missing_version_or_file_is_explained():
         ('dev = "lan"', 'dev = "wan" # here', "neighbours[0].dev"),
         ('2000"\ntable = "isp2"', '2000"\ntable = "isp3" # here', "rules[0].table"),
         ("[[rules]]", '[[routes]] # here\ndst = "198.18.0.0/15"\ntype = "throw"\n[[rules]]', "routes[2]"),
+        (
+            '"10.0.0.254"\ntable = "isp2"',
+            '"10.0.0.254"\nvrf = "red"\ntable = "isp2" # here',
+            "routes[0].table",
+        ),
+        ("[tables.main]", "[tables.foo] # here\nid = 254", "tables.foo"),
+        ("[vrfs.red]", "[vrfs.lo] # here\ntable = 11\n[vrfs.red]", "vrfs.lo"),
+        (
+            "[[rules]]",
+            '[[rules]]\npriority = 2100\niif = "lan"\ndport = "1000-2000"\ntable = 200\n[[rules]] # here',
+            "rules[1]",
+        ),
+        (
+            "[[rules]]",
+            '[[routes]]\ndst = "1.0.0.1"\ntype = "local"\ndev = "lo"\ntable = 255\n'
+            '[[routes]] # here\ndst = "1.0.0.1"\ntype = "local"\ndev = "lan"\n[[rules]]',
+            "routes[3]",
+        ),
+        (
+            "[interfaces.lan]",
+            "mtu = 1500 # here\n[interfaces.lan]\nmtu = 1400",
+            "interfaces.guest.mtu",
+        ),
+        ('"2001:db8::1/64"]', '"2001:db8::1/64"] # here\nmtu = 1279', "interfaces.lan.addresses"),
+        (
+            "[vrfs.red]",
+            '[interfaces.low]\nport = "ring:low"\nmtu = 1000\n[interfaces.v]\nparent = "low"\nvlan = 5\n'
+            'addresses = ["fd00::1/64"] # here\n[vrfs.red]',
+            "interfaces.v.addresses",
+        ),
+        ('["10.255.0.1/32"]', '["127.0.0.1/8"] # here', "interfaces.lo.addresses"),
+        ('["10.255.0.1/32"]', '["10.255.0.1/32", "10.255.0.1/24"] # here', "interfaces.lo.addresses"),
+        ('"10.0.0.9"', '"224.0.0.9" # here', "neighbours[0].dst"),
     ],
 )
 def test_check_refuses_what_the_router_refuses_at_the_same_place(engine, old, new, key):
@@ -194,6 +229,12 @@ def test_check_refuses_what_the_router_refuses_at_the_same_place(engine, old, ne
     with pytest.raises(RouterError, match=rf"^r\.toml:\d+: {re.escape(key)}"):
         config._apply(engine)
     assert [interface.name for interface in Router(engine).interfaces] == ["lo"]
+
+
+def test_check_refuses_a_namespace_that_is_used_twice():
+    text, place = edited("table = 10", 'table = 10\nnetns = "r" # here\n[kernel]\ntwins = true\nnetns = "r"')
+    with pytest.raises(ConfigError, match=f"^{place}vrfs.red.netns: has the same namespace as kernel.netns"):
+        check(read(text))
 
 
 @pytest.mark.parametrize(

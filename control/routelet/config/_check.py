@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from attrs import evolve
+
 from routelet.config._config import Config, key_of
 from routelet.config._source import Keys, dotted
-from routelet.model import NextHop, Route, Rule, _names
+from routelet.model import Interface, NextHop, Route, Rule, _names
 from routelet.model._convert import IPNetwork
 from routelet.model._defaults import DEFAULT_RULES, VRF_RULE
+from routelet.model._link import LEAST_IPV6_MTU
 
 Finding = tuple[Keys, str]
 
@@ -25,7 +28,7 @@ class _Checker:
         self._interfaces = {interface.name: interface for interface in config.interfaces}
         self._devices = {"lo", *self._interfaces}
         self._vrfs = {vrf.name: vrf.table for vrf in config.vrfs}
-        self._tables = _names.TABLES | self._vrfs | {t.name: t.id for t in config.tables if t.name}
+        self._tables = self._vrfs | {t.name: t.id for t in config.tables if t.name} | _names.TABLES
         self._homes = {i.name: self._vrfs.get(i.vrf or "", _names.TABLE_MAIN) for i in config.interfaces}
         self._own = {(address.ip, i.name) for i in config.interfaces for address in i.addresses}
         self._on_link: list[tuple[IPNetwork, str | None, int | None]] = [
@@ -38,14 +41,19 @@ class _Checker:
         ]
 
     def errors(self) -> Iterator[Finding]:
+        yield from self._name_errors()
         yield from self._repeats()
         yield from self._interface_errors()
+        for interface in self._config.interfaces:
+            yield from ((("interfaces", interface.name, key), why) for key, why in self._misfits(interface))
         for index, neighbour in enumerate(self._config.neighbours):
             link = self._interfaces.get(neighbour.dev)
             if not (link and (link.port or link.parent)):
                 yield ("neighbours", index, "dev"), f"there is no Ethernet interface {neighbour.dev}"
             if neighbour.lladdr is None:
                 yield ("neighbours", index, "lladdr"), "is required"
+            if neighbour.dst.is_unspecified or neighbour.dst.is_multicast:
+                yield ("neighbours", index, "dst"), f"{neighbour.dst} is not a unicast address"
         for index, route in enumerate(self._config.routes):
             yield from ((("routes", index, *keys), message) for keys, message in self._route_errors(route))
         for index, rule in enumerate(self._config.rules):
@@ -56,6 +64,8 @@ class _Checker:
         claims: list[tuple[Keys, str, object]] = [
             *((("tables", key_of(t), "id"), "number", t.id) for t in config.tables),
             *((("vrfs", vrf.name, "table"), "table", vrf.table) for vrf in config.vrfs),
+            *([(("kernel", "netns"), "namespace", config.kernel.netns)] if config.kernel.netns else []),
+            *((("vrfs", vrf.name, "netns"), "namespace", vrf.netns) for vrf in config.vrfs if vrf.netns),
             *((("vrfs", name), "name", name) for name in self._vrfs),
             *((("interfaces", name), "name", name) for name in self._interfaces),
             *((("interfaces", i.name, "port"), "port", i.port) for i in config.interfaces if i.port),
@@ -69,12 +79,27 @@ class _Checker:
                 (("routes", n), "prefix, table and metric", (route.dst, self._table_id(route), route.metric))
                 for n, route in enumerate(config.routes)
             ),
-            *((("rules", n), "selectors and action", rule) for n, rule in enumerate(config.rules)),
+            *(
+                (
+                    ("rules", n),
+                    "selectors and action",
+                    evolve(r, table=r.table and (self._table_id(r) or r.table)),
+                )
+                for n, r in enumerate(config.rules)
+            ),
         ]
         holders: dict[object, Keys] = {}
         for keys, what, value in claims:
             if (holder := holders.setdefault((what, value), keys)) != keys:
                 yield keys, f"has the same {what} as {dotted(holder[:2])}"
+
+    def _name_errors(self) -> Iterator[Finding]:
+        for table in self._config.tables:
+            fixed = _names.name_of(table.id, _names.TABLES)
+            if isinstance(fixed, str) and table.name not in (None, fixed):
+                yield ("tables", key_of(table)), f"table {table.id} is always named {fixed}"
+        if "lo" in self._vrfs:
+            yield ("vrfs", "lo"), "is the loopback's name; choose another"
 
     def _interface_errors(self) -> Iterator[Finding]:
         for name, interface in self._interfaces.items():
@@ -89,8 +114,28 @@ class _Checker:
             if name == "lo" and (interface.port or interface.parent or interface.vrf):
                 yield ("interfaces", name), "is the loopback, and has no port, parent or VRF"
 
+    def _misfits(self, interface: Interface) -> Iterator[tuple[str, str]]:
+        """What is wrong with its MTU and addresses. An MTU that is left to a port cannot be known here."""
+        parent = self._interfaces.get(interface.parent or "")
+        inherited = parent.mtu if parent else None
+        mtu = interface.mtu or inherited
+        if mtu and inherited and mtu > inherited:
+            yield "mtu", f"{interface.name} cannot have {mtu} while {interface.parent} has {inherited}"
+        firsts: dict[object, object] = {}
+        for address in interface.addresses:
+            if address.version == 6 and mtu and mtu < LEAST_IPV6_MTU:
+                yield "addresses", f"{address} needs an MTU of at least {LEAST_IPV6_MTU}, not {mtu}"
+            if address.ip.is_loopback:
+                yield "addresses", f"{address.ip} is lo's already, and never leaves the machine"
+            if firsts.setdefault(address.ip, address) != address:
+                yield "addresses", f"has {address.ip} twice"
+
     def _table_id(self, value: Route | Rule) -> int | None:
-        table = getattr(value, "vrf", None) or value.table or "main"
+        if isinstance(value, Route) and value.vrf:
+            return self._vrfs.get(value.vrf)
+        return self._number(value.table or ("local" if value.type in ("local", "broadcast") else "main"))
+
+    def _number(self, table: str | int) -> int | None:
         return table if isinstance(table, int) else self._tables.get(table)
 
     def _table_errors(self, value: Route | Rule) -> Iterator[Finding]:
@@ -101,6 +146,8 @@ class _Checker:
         yield from self._table_errors(route)
         if route.vrf and route.vrf not in self._vrfs:
             yield ("vrf",), f"there is no VRF {route.vrf}; add [vrfs.{route.vrf}]"
+        elif route.vrf and route.table and self._number(route.table) != self._vrfs[route.vrf]:
+            yield ("table",), f"VRF {route.vrf} has table {self._vrfs[route.vrf]}, not {route.table}"
         if route.type == "unresolved":
             yield ("type",), "unresolved is reported by the router, and cannot be set"
         for index, hop in enumerate(route.nexthops):

@@ -28,7 +28,18 @@ def load(path: str | os.PathLike[str]) -> Config:
             sections[section] = _named(source, section, body)
         elif section in LISTED:
             sections[section] = _listed(source, section, body)
-    return Config(source=source, **sections)
+    config = Config(source=source, **sections)
+    _check_namespaces(config)
+    return config
+
+
+def _check_namespaces(config: Config) -> None:
+    places: list[Keys] = [("kernel",)] if config.kernel.netns else []
+    places += [("vrfs", vrf.name) for vrf in config.vrfs if vrf.netns]
+    if places and not config.kernel.twins:
+        raise config._source.error(
+            [*places[0], "netns"], "is for twins; set kernel.twins = true, or remove it"
+        )
 
 
 def _check_version(source: Source, document: dict[str, Any]) -> None:
