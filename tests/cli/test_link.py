@@ -1,5 +1,7 @@
 """`link`, `vrf`, `addr` and `neigh`."""
 
+from pathlib import Path
+
 import pytest
 
 pytestmark = pytest.mark.usefixtures("router")
@@ -86,9 +88,24 @@ def test_neighbours_are_added_replaced_and_deleted(cli):
     cli("n add 10.0.0.9 lladdr 2:0:0:0:0:9 dev eth0 nud permanent", "n r 10.0.0.9 ll 2:0:0:0:0:8 dev eth0")
     assert cli("neigh show 10.0.0.8/29") == ["10.0.0.9 dev eth0 lladdr 02:00:00:00:00:08 PERMANENT"]
     assert cli("neighbor show dev eth1 nud permanent") == []
-    assert cli("neigh del 10.0.0.9 dev eth0", "neigh get 10.0.0.9 dev eth0") == []
+    assert cli("neigh get 10.0.0.9 dev eth0") == cli("neigh show 10.0.0.9")
+    cli("neigh del 10.0.0.9 dev eth0")
+    assert cli.fails("neigh get 10.0.0.9 dev eth0") == "there is no neighbour 10.0.0.9 on eth0"
 
 
 def test_neighbour_flush_keeps_permanent_entries_unless_asked(cli):
     assert len(cli("n add 10.0.0.9 lladdr 2:0:0:0:0:9 dev eth0", "neigh flush all", "n s 10.0.0.9")) == 1
     assert cli("neigh flush dev eth0 nud all", "n s 10.0.0.9") == []
+
+
+def test_a_link_is_deleted_only_as_its_own_type(cli, router):
+    cli("link add d0 type dummy")
+    assert cli.fails("link del d0 type vlan") == "d0 is of type dummy, not vlan"
+    Path("script").write_text("link add d1 type dummy\nlink set d1 down\nlink del d1 type dummy\n")
+    cli("batch script", "link del d0 type dummy")
+    assert cli("link show type dummy") == []
+
+
+@pytest.mark.parametrize("selector", ["", "scope global", "to 10/8"])
+def test_flushing_a_missing_interfaces_addresses_fails(cli, selector):
+    assert "there is no interface nope" in cli.fails(f"addr flush dev nope {selector}")

@@ -98,6 +98,17 @@ def test_flush_takes_one_table_and_one_family(cli):
     assert left == {("::/0", 7), ("0.0.0.0/0", "main")}
 
 
+def test_flush_takes_all_or_a_prefix(cli):
+    assert cli.fails("route flush all 1.0.0.0/8", status=2) == "route flush takes `all` or a prefix, not both"
+
+
+def test_delete_selects_by_scope(cli, router):
+    cli("route add 9.0.0.0/8 via 10.0.0.2")
+    assert cli.fails("route del 9.0.0.0/8 scope link") == "the route to 9.0.0.0/8 has scope global, not link"
+    cli("route add 9.0.0.0/8 dev eth0 metric 5", "route del 9.0.0.0/8 dev eth0 scope link")
+    assert [route.metric for route in router.routes.list("9.0.0.0/8")] == [0]
+
+
 def test_the_owner_option_keeps_routes_apart(cli, router):
     cli("--owner feed route add blackhole 198.18.0.0/15", "route add blackhole 198.18.0.0/15")
     cli("route flush owner feed")

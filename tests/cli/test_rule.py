@@ -88,3 +88,14 @@ def test_the_same_commands_leave_the_same_rules_as_in_linux(cli, testbed, as_bat
         theirs = linux.ip(f"{family} rule").replace(" [detached]", "").replace("EF", "0xb8")
         ours = [line.removesuffix(" owner api") for line in cli(f"{family} rule")]
         assert ours == [line.rstrip() for line in theirs.replace("10.0.0.1/", "10.0.0.0/").splitlines()]
+
+
+@pytest.mark.parametrize("words", ["fwmark 010", "fwmark 1/017", "priority 010", "table 010", "dport 053"])
+def test_a_number_that_ip_would_read_as_octal_is_refused(cli, words):
+    assert "a leading zero means octal" in cli.fails(f"rule add {words}")
+
+
+def test_zero_and_padded_hexadecimal_are_read_as_ip_prints_them(cli, router):
+    cli("rule add priority 0 fwmark 0/0x0f tos 08 table 7")
+    (rule,) = router.rules.list(owner="api")
+    assert (rule.priority, rule.fwmark, rule.fwmask, rule.tos) == (0, 0, 15, 8)

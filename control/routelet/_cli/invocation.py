@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from attrs import define, field
@@ -118,5 +119,5 @@ def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
     if "batch" in options:
         command = ["batch", options.pop("batch"), *command]
     invocation = Invocation(**options)
-    context = Context(invocation.family, invocation.select, rt_tables())
+    context = Context(invocation.family, invocation.select, rt_tables(), partial(invocation.select, "routes"))
     return invocation, Words([*command, *given.rest()], context)

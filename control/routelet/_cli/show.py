@@ -14,7 +14,7 @@ from routelet._iproute.context import Context
 from routelet._iproute.requests import Follow, Show
 from routelet._iproute.route import scope_of
 from routelet._protocol.batch import RECORD, RouteBatch
-from routelet.model import Neighbour, Route, RouterError, Rule, Vrf, _convert
+from routelet.model import Neighbour, NotFoundError, Route, RouterError, Rule, Vrf, _convert
 from routelet.model._text import route_text, rule_text
 
 _STAND_INS = {4: _convert.network("255.255.255.254/31"), 6: _convert.network("ffff::/127")}
@@ -99,6 +99,8 @@ def _others(request: Show, context: Context, invocation: Invocation) -> Iterator
     found = invocation.select(request.kind, request.where)
     if within := request.filters.get("to"):
         found = [neighbour for neighbour in found if neighbour.dst in within]
+    if request.missing and not found:
+        raise NotFoundError(request.missing)
     if request.kind == "vrfs" and not invocation.json:
         yield f"{'Name':16} Table\n{'-' * 23}"
     for value in found:

@@ -97,6 +97,8 @@ def _flush(words: Words) -> list[Change]:
         raise UsageError("address flush needs a selector, such as `dev NAME`")
     filters = _filters(_FLUSH, words)
     if filters.keys() & {"scope", "to"}:
+        if "name" in filters:
+            words.context.link(filters["name"])  # which must exist
         chosen = [address for address in words.context.current("addresses") if passes(address, filters)]
         owner = split(filters, "owner")
         return [

@@ -11,7 +11,7 @@ from routelet._iproute.context import Context
 from routelet._iproute.folding import Fold
 from routelet._iproute.words import UsageError, Words
 from routelet._protocol import Change, RouteBatch
-from routelet.model import ConfigError, InvalidError, RouterError
+from routelet.model import ConfigError, InvalidError, NotFoundError, RouterError
 
 _FAMILIES = {"-4": "inet", "-6": "inet6"}
 _UP_TO_COMMENT = re.compile(r"""^((?:[^"'#]|"[^"]*"|'[^']*')*)#.*""")
@@ -48,7 +48,7 @@ def read_script(path: files.FileName, context: Context) -> Script:
             continue
         try:
             changes = _changes(line, context)
-        except InvalidError as error:
+        except (InvalidError, NotFoundError) as error:
             raise ConfigError(f"{script.name}:{number}: {error}") from None
         if len(changes) == 1 and isinstance(routes := changes[0].values, RouteBatch):
             if changes[0].verb != verb:
@@ -98,6 +98,6 @@ def _changes(line: str, context: Context) -> list[Change]:
     if not isinstance(request, list):
         raise UsageError("a batch is one transaction, so it takes only commands that add, change or delete")
     for change in request:
-        if change.kind != "routes":  # no command's meaning depends on them
+        if change.kind != "routes":  # which are too many to keep
             context.expect(change)
     return request

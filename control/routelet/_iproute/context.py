@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from attrs import define, field
 
 from routelet._protocol import KINDS, Change, Where
-from routelet.model import _convert, _names
+from routelet.model import Interface, NotFoundError, Route, Vrf, _convert, _names
 from routelet.model._defaults import MIRRORING_OWNERS, VRF_RULE
 from routelet.model._value import convert
 
@@ -32,11 +32,15 @@ def rt_tables() -> dict[str, int]:
 
 @define
 class Context:
-    """`select` lists the router's objects of a kind. It is asked only when a command depends on them."""
+    """`select` lists the router's objects of a kind, and `routes` some of its routes.
+
+    They are asked only when a command depends on the answer.
+    """
 
     family: str | None = None
     select: Callable[[str], Iterable[Any]] = lambda _: ()
     table_numbers: Mapping[str, int] = field(factory=dict)
+    routes: Callable[[Where], Iterable[Route]] = lambda _: ()
     _pending: list[Change] = field(factory=list)
     _objects: dict[str, list[Any]] = field(factory=dict)
 
@@ -53,6 +57,12 @@ class Context:
                 if change.kind == kind:
                     _foresee(self._objects[kind], change)
         return self._objects[kind]
+
+    def link(self, name: str) -> Interface | Vrf:
+        for link in reversed([*self.current("interfaces"), *self.current("vrfs")]):
+            if link.name == name:
+                return cast(Interface | Vrf, link)
+        raise NotFoundError(f"there is no interface {name}")
 
     def is_vrf(self, name: str) -> bool:
         return any(vrf.name == name for vrf in self.current("vrfs"))
@@ -87,6 +97,8 @@ class Context:
 def _foresee(objects: list[Any], change: Change) -> None:
     if change.verb in ("add", "replace"):
         objects += change.values
+        return
+    if change.verb == "set":  # which changes nothing that a command depends on
         return
     chosen = [value for value in objects if _agrees(change.kind, value, change.where)]
     for value in chosen[:1] if change.verb == "delete" else chosen:

@@ -15,7 +15,7 @@ from routelet._iproute.words import (
     takes,
 )
 from routelet._protocol import Change
-from routelet.model import Interface, Vrf
+from routelet.model import Interface, NotFoundError, Vrf
 
 _NAME = takes("name")
 _VRF_WORDS: dict[str, Reader] = {
@@ -125,7 +125,9 @@ def _set(words: Words) -> list[Change]:
 def _delete(words: Words) -> list[Change]:
     fields = _DELETE.read(words)
     require(fields, "link delete", name="an interface")
-    is_vrf = fields["type"] == "vrf" if "type" in fields else words.context.is_vrf(fields["name"])
+    if "type" in fields and (actual := type_of(words.context.link(fields["name"]))) != fields["type"]:
+        raise NotFoundError(f"{fields['name']} is of type {actual}, not {fields['type']}")
+    is_vrf = words.context.is_vrf(fields["name"])
     return [Change("delete", "vrfs" if is_vrf else "interfaces", where=split(fields, "name"))]
 
 

@@ -35,6 +35,11 @@ def _put(verb: str, words: Words) -> list[Change]:
     return [Change(verb, "neighbours", [Neighbour.from_dict(fields)])]
 
 
+def _get(words: Words) -> Show:
+    where = _fields(words)
+    return Show("neighbours", where, missing=f"there is no neighbour {where['dst']} on {where['dev']}")
+
+
 def _selection(words: Words) -> Fields:
     where = _SELECTOR.read(words)
     if family := values.family(words, [where.get("to")]):
@@ -68,7 +73,7 @@ VERBS: dict[str, Command] = {
     "a[dd]": partial(_put, "add"),
     "c[hange] chg r[eplace]": partial(_put, "replace"),
     "d[elete]": lambda words: [Change("delete", "neighbours", where=_fields(words))],
-    "g[et]": lambda words: Show("neighbours", _fields(words)),
+    "g[et]": _get,
     "s[how] l[ist] ls[t]": _show,
     "f[lush]": _flush,
 }

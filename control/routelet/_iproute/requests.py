@@ -17,6 +17,7 @@ class Show:
     kind: str
     where: Fields
     filters: Fields = field(factory=dict)
+    missing: str | None = None  # the error, if it is one that there are none
 
 
 @frozen

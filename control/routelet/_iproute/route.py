@@ -18,7 +18,8 @@ from routelet._iproute.words import (
     takes,
 )
 from routelet._protocol import Change, RouteBatch
-from routelet.model import InvalidError, NextHop, Route, _convert
+from routelet.model import InvalidError, NextHop, NotFoundError, Route, _convert
+from routelet.model._defaults import MIRRORING_OWNERS
 from routelet.model._value import convert
 
 PATH_KEYS = ("type", "via", "dev", "onlink", "nexthops")
@@ -168,8 +169,7 @@ def _listed_as_ipv6(fields: Fields, line: str) -> bool:
     return "pref" in fields or ("inet6" not in line.split() and _names_ipv6(fields))
 
 
-def _fields(words: Words) -> Fields:
-    fields = _COMMAND.read(words)
+def _checked(words: Words, fields: Fields) -> Fields:
     require(fields, "a route", dst="a prefix, or default")
     values.family(words, [_convert.network(_settle(words, fields)["dst"])])
     if fields.get("type") in ("local", "broadcast") and "vrf" not in fields:
@@ -178,11 +178,11 @@ def _fields(words: Words) -> Fields:
 
 
 def _put(verb: str, words: Words) -> list[Change]:
-    return [Change(verb, "routes", RouteBatch.of([Route.from_dict(_fields(words))]))]
+    return [Change(verb, "routes", RouteBatch.of([Route.from_dict(_checked(words, _COMMAND.read(words)))]))]
 
 
 def _change(words: Words) -> list[Change]:
-    fields = _fields(words)
+    fields = _checked(words, _COMMAND.read(words))
     where = {key: fields[key] for key in ("dst", "table", "vrf", "metric", "owner") if key in fields}
     return [
         Change("delete", "routes", where={"metric": 0} | where),
@@ -191,7 +191,26 @@ def _change(words: Words) -> list[Change]:
 
 
 def _delete(words: Words) -> list[Change]:
-    return [Change("delete", "routes", where=_fields(words))]
+    fields = _COMMAND.read(words)
+    scope = fields.get("scope")
+    where = _checked(words, fields)
+    if scope and _convert.network(where["dst"]).version == 4:  # IPv6 routes have none
+        where |= _of_scope(words, where, scope)
+    return [Change("delete", "routes", where=where)]
+
+
+def _of_scope(words: Words, where: Fields, scope: str) -> Fields:
+    """What else picks out the route of this scope, since the router does not select by it."""
+    try:
+        found = [
+            r for r in words.context.routes(where) if "owner" in where or r.owner not in MIRRORING_OWNERS
+        ]
+    except NotFoundError:  # a batch may be about to add the table or the interface
+        return {}
+    fitting = [route for route in found if scope_of(route) == scope]
+    if found and not fitting:
+        raise NotFoundError(f"the route to {found[0].dst} has scope {scope_of(found[0])}, not {scope}")
+    return {} if fitting == found else {"metric": fitting[0].metric, "owner": fitting[0].owner}
 
 
 def _selection(words: Words) -> Fields:
@@ -220,9 +239,10 @@ def _show(words: Words) -> Show:
 def _flush(words: Words) -> list[Change]:
     if not words:
         raise UsageError("route flush needs a selector, such as `table main`")
-    if words.peek() == "all":
-        words.take()
+    everything = words.peek() == "all" and words.take()
     where = _selection(words)
+    if everything and where.keys() & {"dst", "root", "match"}:
+        raise UsageError("route flush takes `all` or a prefix, not both")
     if "scope" in where:
         raise UsageError("'scope' is not supported in route flush; select by dev, via or type")
     # There is no route cache: each change is in force at once.

@@ -38,6 +38,8 @@ def flag(value: bool) -> bool:
 
 
 def integer(value: int | str, low: int, high: int) -> int:
+    if isinstance(value, str) and re.fullmatch(r"0[0-9]+", value.strip()):
+        raise ValueError(f"{value} is ambiguous, since to `ip` a leading zero means octal; leave it out")
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]+|0[xX][0-9a-fA-F]+", value.strip()):
         value = int(value, 16 if "x" in value.lower() else 10)
     if isinstance(value, bool) or not isinstance(value, int):
