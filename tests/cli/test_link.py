@@ -30,7 +30,7 @@ def test_the_vrf_how_to_works(cli, router):
 
 def test_vrf_has_verbs_of_its_own(cli):
     cli("vrf add blue table 11 fallthrough")
-    assert cli.json("vrf show blue") == [{"name": "blue", "table": 11, "fallthrough": True}]
+    assert cli.json("vrf show blue") == [{"name": "blue", "table": 11, "fallthrough": True, "netns": None}]
     cli("vrf del blue")
     assert cli.json("vrf") == []
 
@@ -109,3 +109,13 @@ def test_a_link_is_deleted_only_as_its_own_type(cli, router):
 @pytest.mark.parametrize("selector", ["", "scope global", "to 10/8"])
 def test_flushing_a_missing_interfaces_addresses_fails(cli, selector):
     assert "there is no interface nope" in cli.fails(f"addr flush dev nope {selector}")
+
+
+def test_every_link_has_the_same_fields_in_json(cli):
+    cli("vrf add blue table 11")
+    links = cli.json("link")
+    assert len({tuple(link) for link in links}) == 1
+    assert [(link["up"], link["table"], link["stats"]) for link in links[-2:]] == [
+        (True, None, None),
+        (None, 11, None),
+    ]

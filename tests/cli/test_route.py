@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from routelet import Route
+
 pytestmark = pytest.mark.usefixtures("router")
 
 
@@ -41,21 +43,29 @@ def test_a_multipath_route_lists_each_next_hop(cli):
     assert cli(f"r d default {hops}", "r l default") == []
 
 
-def test_json_holds_the_fields_of_the_api(cli, router):
+def test_json_holds_every_field_of_the_api(cli, router):
     cli("route add 198.18.0.1 via 10.0.0.2 metric 7", "-6 route add blackhole default")
-    assert cli.json("route show owner api") == [
+    cli("route add 198.18.0.0/15 nexthop via 10.0.0.2 nexthop via 192.0.2.2")
+    assert cli.json("route show 198.18.0.1") == [
         {
             "dst": "198.18.0.1/32",
+            "type": "unicast",
+            "nexthops": [{"via": "10.0.0.2", "dev": "eth0", "weight": 1, "onlink": False}],
+            "table": "main",
+            "vrf": None,
+            "metric": 7,
+            "prefsrc": None,
+            "owner": "api",
+            "protocol": "static",
             "via": "10.0.0.2",
             "dev": "eth0",
-            "table": "main",
-            "metric": 7,
-            "owner": "api",
         }
     ]
-    assert cli.json("-p route show table all") == [
-        route.to_dict() for route in router.routes.list(table="all")
-    ]
+    listed = cli.json("-p route show table all")
+    assert len({tuple(route) for route in (*listed, *cli.json("route get 198.18.0.2"))}) == 1
+    assert [Route.from_dict(route | {"via": None, "dev": None}) for route in listed] == router.routes.list(
+        table="all"
+    )
     assert cli.json("route show dev lo") == []
 
 
@@ -163,3 +173,9 @@ def test_trace_explains_a_packet(cli):
     assert cli.json("trace 198.18.0.1 iif eth0 dport 53 ttl 1")["icmp"] == [11, 0]
     assert cli.json("trace 198.18.0.1 iif eth0 dport 53 size 1501 df")["icmp"] == [3, 4]
     assert cli.json("trace 198.18.0.1 iif eth0 dport 53 size 1500 df")["verdict"] == "forward"
+
+
+def test_a_traces_json_has_the_same_fields_whatever_the_verdict(cli):
+    dropped, forwarded = (cli.json(f"trace {dst} iif eth0") for dst in ("198.18.0.1", "192.0.2.2"))
+    assert dropped.keys() == forwarded.keys()
+    assert (dropped["route"], forwarded["reason"], forwarded["route"]["metric"]) == (None, None, 0)

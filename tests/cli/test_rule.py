@@ -72,9 +72,8 @@ def test_an_omitted_priority_is_one_before_the_second_rule_of_the_family(cli, ro
 def test_flush_leaves_the_default_rules_and_the_other_family(cli, router):
     router.rules.add(priority=100, table=7)
     assert len(cli("rule flush", "rule")) == 3
-    assert cli.json("-6 rule list table 7") == [
-        {"priority": 100, "family": "inet6", "table": 7, "owner": "api"}
-    ]
+    (rule,) = cli.json("-6 rule list table 7")
+    assert (rule["priority"], rule["family"], rule["src"], rule["invert"]) == (100, "inet6", None, False)
 
 
 @pytest.mark.root

@@ -15,6 +15,7 @@ from routelet._protocol import Backend, Change
 from routelet._protocol.wire import DEFAULT_SOCKET
 from routelet.api import Router
 from routelet.model import _convert
+from routelet.model._value import plain
 
 
 def _path(word: str) -> str:
@@ -91,7 +92,12 @@ class Invocation:
                 raise UsageError(f"--{option} does not apply to this command")
 
     def print_json(self, document: object) -> None:
-        print(json.dumps(document, indent=2 if self.pretty else None))
+        print(to_json(document, indent=2 if self.pretty else None))
+
+
+def to_json(document: object, indent: int | None = None) -> str:
+    """Every value has all its fields, so that a script need not know their defaults."""
+    return json.dumps(plain(document, complete=True), indent=indent)
 
 
 def warn(sentences: Iterable[str]) -> None:

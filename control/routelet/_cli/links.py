@@ -1,14 +1,16 @@
 """`link show` and `addr show`, which list VRFs among the interfaces, as `ip` does."""
 
-import json
 from collections.abc import Iterator
 
-from routelet._cli.invocation import Invocation
+from routelet._cli.invocation import Invocation, to_json
 from routelet._iproute import address
 from routelet._iproute.link import type_of
 from routelet._iproute.requests import Show
 from routelet._iproute.words import Fields
 from routelet.model import Address, Interface, InterfaceStats, NotFoundError, Vrf, _convert
+
+# Interfaces and VRFs share one list, so each has the other's fields too.
+_NO_FIELDS = dict.fromkeys([*Interface._converters(), *Vrf._converters()])
 
 
 def lines(request: Show, invocation: Invocation) -> Iterator[str]:
@@ -28,10 +30,11 @@ def lines(request: Show, invocation: Invocation) -> Iterator[str]:
         if not _passes(link, filters) or (not owned and filters.keys() & {"family", "scope", "to", "owner"}):
             continue
         if invocation.json and request.kind == "addresses":
-            yield from (json.dumps(own.to_dict()) for own in owned)
+            yield from (to_json(own) for own in owned)
         elif invocation.json:
-            stats = {"stats": counters[link.name].to_dict()} if link.name in counters else {}
-            yield json.dumps(link.to_dict() | {"type": type_of(link)} | stats)
+            yield to_json(
+                _NO_FIELDS | link._complete() | {"type": type_of(link), "stats": counters.get(link.name)}
+            )
         elif invocation.brief:
             what = [str(own.address) for own in owned] if request.kind == "addresses" else _hardware(link)
             yield f"{_label(link):16} {_state(link):14} {' '.join(what)}".rstrip()

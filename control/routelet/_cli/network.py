@@ -50,7 +50,7 @@ def _load(request: Load, context: Context, invocation: Invocation) -> None:
         )
         loaded = file.submit(invocation.commit, export=invocation.export)
     if invocation.json:
-        invocation.print_json(loaded.to_dict())
+        invocation.print_json(loaded)
         return
     warn(loaded.warnings)
     warn(loaded.skipped[:_SKIPS_SHOWN])

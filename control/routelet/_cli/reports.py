@@ -12,7 +12,7 @@ def status(words: Words, invocation: Invocation) -> None:
     words.end()
     report = invocation.backend.status()
     if invocation.json:
-        invocation.print_json(report.to_dict())
+        invocation.print_json(report)
         return
     print(f"routelet {report.version}, pid {report.pid}, up {timedelta(seconds=int(report.uptime))}")
     print(f"workers: {report.workers} ({report.simd}), huge pages: {'yes' if report.hugepages else 'no'}")
@@ -35,7 +35,7 @@ def stats(words: Words, invocation: Invocation) -> None:
     words.end()
     report = invocation.backend.stats()
     if invocation.json:
-        invocation.print_json(report.to_dict())
+        invocation.print_json(report)
         return
     print(f"forwarded {report.forwarded:,}, delivered {report.delivered:,}, dropped {report.drops.total():,}")
     _print_table(

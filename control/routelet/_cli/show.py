@@ -9,7 +9,7 @@ from socket import AF_INET, AF_INET6, inet_ntop
 from attrs import evolve
 
 from routelet._cli import links
-from routelet._cli.invocation import Invocation
+from routelet._cli.invocation import Invocation, to_json
 from routelet._iproute.context import Context
 from routelet._iproute.requests import Follow, Show
 from routelet._iproute.route import scope_of
@@ -61,7 +61,7 @@ def _table_label(table: str | int | None, context: Context, invocation: Invocati
 def _routes(request: Show, context: Context, invocation: Invocation) -> Iterator[str]:
     def describe(route: Route) -> str:
         if invocation.json:
-            return json.dumps(route.to_dict())
+            return to_json(route)
         route = evolve(route, table=_table_label(route.table, context, invocation))
         text = route_text(route, separator="\n\t")
         # With no gateway to tell its family, `default` would be loaded again as IPv4.
@@ -105,7 +105,7 @@ def _others(request: Show, context: Context, invocation: Invocation) -> Iterator
         yield f"{'Name':16} Table\n{'-' * 23}"
     for value in found:
         if invocation.json:
-            yield json.dumps(value.to_dict())
+            yield to_json(value)
         elif isinstance(value, Rule):
             yield _rule_line(evolve(value, table=_table_label(value.table, context, invocation)), invocation)
         elif isinstance(value, Neighbour):
@@ -125,7 +125,7 @@ def journey(request: Follow, invocation: Invocation) -> None:
     """Prints a trace, or what `ip route get` would make of it."""
     trace = invocation.backend.trace(bytes(request.packet), request.where)
     if request.view == "trace":
-        invocation.print_json(trace.to_dict()) if invocation.json else print(trace)
+        invocation.print_json(trace) if invocation.json else print(trace)
         return
     dst = request.packet.dst
     if trace.verdict == "drop" or not (route := trace.route):
@@ -134,6 +134,6 @@ def journey(request: Follow, invocation: Invocation) -> None:
         hops = (trace.nexthop,) if trace.nexthop else route.nexthops
         route = evolve(route, dst=dst, nexthops=hops)
     if invocation.json:
-        invocation.print_json([route.to_dict()])
+        invocation.print_json([route])
     else:
         print(route_text(route, separator="\n\t"))

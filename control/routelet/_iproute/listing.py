@@ -104,8 +104,10 @@ def _words(item: dict[str, Any]) -> Iterator[str]:
 
 
 def _route_text(route: dict[str, Any]) -> str:
-    route = dict(route)
-    hops = route.pop("nexthops", ())
+    # routelet's own JSON has every field, and repeats a lone next hop in `via` and `dev`.
+    route = {key: value for key, value in route.items() if value is not None and value is not False}
+    if hops := route.pop("nexthops", ()):
+        route = {key: value for key, value in route.items() if key not in ("via", "dev")}
     if isinstance(via := route.get("via"), dict):
         route["via"] = f"{via['family']} {via['host']}"
     return " nexthop ".join([" ".join(_words(route)), *map(_route_text, hops)])

@@ -86,6 +86,7 @@ class Route(Value):
         "dev": optional(_convert.device_name),
         "onlink": _convert.flag,
     }
+    _DERIVED = ("via", "dev")
 
     if TYPE_CHECKING:
 

@@ -6,7 +6,7 @@ from routelet.model._link import Neighbour
 from routelet.model._route import NextHop, Route
 from routelet.model._rule import Rule
 from routelet.model._text import nexthop_text, route_text, rule_text
-from routelet.model._value import Value
+from routelet.model._value import Value, plain
 
 # In the order of the data plane's enum rl_outcome.
 OUTCOMES = {
@@ -53,6 +53,8 @@ class Trace(Value):
     frames: tuple[bytes, ...] = ()  # as they would leave; none while the neighbour is unresolved
     icmp: tuple[int, int] | None = None  # the type and code of the error that the sender is due
 
+    _DERIVED = ("rule", "route", "oif")
+
     @property
     def rule(self) -> Rule | None:
         """The rule that decided."""
@@ -69,9 +71,8 @@ class Trace(Value):
         return self.nexthop.dev if self.nexthop and self.verdict == "forward" else None
 
     def to_dict(self) -> dict[str, object]:
-        derived = {"rule": self.rule, "route": self.route}
-        fields = Value.to_dict(self) | {key: value.to_dict() for key, value in derived.items() if value}
-        return fields | ({"oif": self.oif} if self.oif else {})
+        derived = {key: plain(value) for key in self._DERIVED if (value := getattr(self, key))}
+        return Value.to_dict(self) | derived
 
     def __str__(self) -> str:
         lines = [f"in on {self.iif}", *map(str, self.steps)]

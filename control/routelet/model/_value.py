@@ -39,16 +39,16 @@ def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
             raise InvalidError(f"unknown key; {hint}", str(key))
 
 
-def plain(value: object) -> Any:
-    """`value` as JSON and TOML can hold it."""
+def plain(value: object, *, complete: bool = False) -> Any:
+    """`value` as JSON and TOML can hold it. If `complete`, values have all their fields, which suits JSON."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Value):
-        return value.to_dict()
+        return plain(value._complete(), complete=True) if complete else value.to_dict()
     if isinstance(value, tuple | list):
-        return [plain(item) for item in value]
+        return [plain(item, complete=complete) for item in value]
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: plain(item, complete=complete) for key, item in value.items()}
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
@@ -58,6 +58,7 @@ class Value:
     __slots__ = ()
     __attrs_attrs__: ClassVar[Any]
     _SHORTHANDS: ClassVar[Mapping[str, Converter]] = {}  # keywords that stand for a field
+    _DERIVED: ClassVar[tuple[str, ...]] = ()  # properties that are reported beside the fields
 
     @classmethod
     @functools.cache
@@ -85,6 +86,9 @@ class Value:
             for field in attrs.fields(type(self))
             if (value := getattr(self, field.name)) != field.default
         }
+
+    def _complete(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in (*attrs.fields_dict(type(self)), *self._DERIVED)}
 
     def __repr__(self) -> str:
         def show(value: object) -> str:
