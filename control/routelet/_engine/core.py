@@ -8,14 +8,15 @@ from routelet._engine.dataplane import native_errors
 from routelet._engine.draft import Draft
 from routelet._engine.edit_links import edit_addresses, edit_interfaces, edit_neighbours, put_interface
 from routelet._engine.edit_routes import derive_routes, edit_routes
-from routelet._engine.edit_rules import DEFAULT_RULES, edit_rules, insert_rule
+from routelet._engine.edit_rules import edit_rules, insert_rule
 from routelet._engine.edit_tables import edit_tables, edit_vrfs
 from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
-from routelet._engine.state import LOOPBACK, SYSTEM, Link, State
+from routelet._engine.state import LOOPBACK, Link, State
 from routelet._protocol import Change
 from routelet.model import Interface, InvalidError, RouterError, Table
+from routelet.model._defaults import DEFAULT_RULES, SYSTEM
 from routelet.model._names import TABLES
 
 _VERBS = ("add", "replace", "delete", "flush")

@@ -7,10 +7,11 @@ from typing import TypeVar, cast
 from routelet._engine import _native
 from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
-from routelet._engine.state import SYSTEM, State
+from routelet._engine.state import State
 from routelet._protocol import Change
 from routelet.model import InvalidError, RouterError
 from routelet.model._convert import IPAddress
+from routelet.model._defaults import SYSTEM
 from routelet.model._value import Value
 
 V = TypeVar("V", bound=Value)

@@ -9,11 +9,12 @@ from routelet._engine import _native, listing
 from routelet._engine.draft import Draft
 from routelet._engine.edit_routes import derive_routes
 from routelet._engine.routes import USERS_AND_KERNEL
-from routelet._engine.state import LEAST_IPV6_MTU, LOOPBACK, MIRRORING_OWNERS, SYSTEM, Link, made_up_mac
+from routelet._engine.state import LOOPBACK, Link, made_up_mac
 from routelet._protocol import Change
 from routelet.model import Address, ExistsError, Interface, InUseError, InvalidError, LimitError, Neighbour
 from routelet.model._convert import IPInterface
-from routelet.model._link import MAX_MTU
+from routelet.model._defaults import MIRRORING_OWNERS, SYSTEM
+from routelet.model._link import LEAST_IPV6_MTU, MAX_MTU
 
 _FIXED = ("port", "parent", "vlan")
 

@@ -16,16 +16,15 @@ from routelet._engine.routes import (
     native_prefix,
     route_query,
 )
-from routelet._engine.state import LOOPBACK, SYSTEM, DerivedRoute, State
+from routelet._engine.state import LOOPBACK, DerivedRoute, State
 from routelet._engine.where import nothing_matches
 from routelet._protocol import Change, RouteBatch, Where
 from routelet._protocol.batch import RECORD, pack_prefix, unpack_prefixes
 from routelet.model import ExistsError, InvalidError, NextHop, NotFoundError, Route, RouterError
 from routelet.model._convert import IPAddress
+from routelet.model._defaults import SYSTEM, VRF_DEFAULT_METRIC
 from routelet.model._names import ROUTE_PROTOCOLS, TABLE_LOCAL, TABLE_MAIN, number_of
 
-# The metric that FRR and Linux's VRF guide use for it, which every real route beats.
-_VRF_DEFAULT_METRIC = 4278198272
 _DEFAULTS = (ip_network("0.0.0.0/0"), ip_network("::/0"))
 
 
@@ -35,7 +34,7 @@ def _derive(state: State, name: str) -> frozenset[DerivedRoute]:
         vrf = state.vrfs[name]
         defaults = () if vrf.fallthrough else _DEFAULTS
         return frozenset(
-            DerivedRoute(vrf.table, dst, _VRF_DEFAULT_METRIC, Path("unreachable")) for dst in defaults
+            DerivedRoute(vrf.table, dst, VRF_DEFAULT_METRIC, Path("unreachable")) for dst in defaults
         )
     if name not in state.links:
         return frozenset()

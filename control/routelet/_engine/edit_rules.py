@@ -9,17 +9,10 @@ import attrs
 
 from routelet._engine.draft import Draft
 from routelet._engine.rules import select_rules
-from routelet._engine.state import MIRRORING_OWNERS, SYSTEM
 from routelet._engine.where import nothing_matches
 from routelet._protocol import Change
 from routelet.model import ExistsError, Rule, _convert
-
-DEFAULT_RULES = (
-    Rule(priority=0, table="local", owner=SYSTEM),
-    Rule(priority=32766, table="main", owner=SYSTEM),
-    Rule(priority=32767, family="inet", table="default", owner=SYSTEM),
-)
-VRF_RULE = Rule(priority=1000, l3mdev=True, owner=SYSTEM)
+from routelet.model._defaults import MIRRORING_OWNERS, SYSTEM
 
 _priority = operator.attrgetter("priority")
 

@@ -6,10 +6,11 @@ from routelet._engine import _native, listing
 from routelet._engine.draft import Draft
 from routelet._engine.edit_links import put_interface
 from routelet._engine.edit_routes import derive_routes
-from routelet._engine.edit_rules import VRF_RULE, insert_rule
+from routelet._engine.edit_rules import insert_rule
 from routelet._engine.routes import USERS_AND_KERNEL
 from routelet._protocol import Change
 from routelet.model import ExistsError, InUseError, InvalidError, LimitError, Table, Vrf
+from routelet.model._defaults import VRF_RULE
 from routelet.model._names import TABLES, name_of
 
 

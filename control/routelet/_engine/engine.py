@@ -15,6 +15,7 @@ from routelet._engine import machine
 from routelet._engine.feed import Feed
 from routelet._protocol import Change, RouteBatch, Where
 from routelet.model import Dataplane, InvalidError, Route, Stats, Status, Trace, UnreachableError, _convert
+from routelet.model._defaults import FRR_METRIC
 from routelet.model._value import Value, convert
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class Engine:
                 warnings=tuple(self._report.warnings(core)),
             )
 
-    def feed(self, owner: str = "fpm", metric: int = 20) -> Feed:
+    def feed(self, owner: str = "fpm", metric: int = FRR_METRIC) -> Feed:
         return Feed(self.locked, owner, metric)
 
     def exports(self, limit: int) -> tuple[list[Route], int]:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import attrs
 
 from routelet._engine import _native
-from routelet._engine.state import MIRRORING_OWNERS, State
+from routelet._engine.state import State
 from routelet._engine.where import V, converted, matching, nothing_matches
 from routelet._protocol import Change, Where
 from routelet.model import Address, Interface, Neighbour, Table, Vrf, _convert
+from routelet.model._defaults import MIRRORING_OWNERS
 from routelet.model._link import NEIGHBOUR_STATES
 
 if TYPE_CHECKING:

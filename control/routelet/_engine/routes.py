@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 from routelet._engine import _native
 from routelet._engine.feed import Target
 from routelet._engine.groups import Groups, Path
-from routelet._engine.state import SYSTEM, State
+from routelet._engine.state import State
 from routelet._engine.where import converted
 from routelet._protocol import RouteBatch, Where
 from routelet.model import InvalidError, LimitError, NextHop, Route, _convert
 from routelet.model._convert import IPNetwork
+from routelet.model._defaults import OWNERS_FIRST, OWNERS_LAST
 from routelet.model._names import ROUTE_PROTOCOLS, number_of
 
 if TYPE_CHECKING:
@@ -21,7 +22,10 @@ ADD, REPLACE, DELETE = range(3)
 EQUAL, WITHIN, COVERING = range(1, 4)
 
 # Among equal metrics the lower number wins. Scripts' own names are numbered from 2, as they first appear.
-_OWNERS = {SYSTEM: 0, "fpm": 1, "api": 0xFFFD, "config": 0xFFFE, "kernel": 0xFFFF}
+_OWNERS = {
+    **{owner: number for number, owner in enumerate(OWNERS_FIRST)},
+    **{owner: number for number, owner in enumerate(OWNERS_LAST, 0x10000 - len(OWNERS_LAST))},
+}
 ALL_OWNERS = (0, 0xFFFF)
 USERS = (2, 0xFFFE)
 USERS_AND_KERNEL = (2, 0xFFFF)

@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from routelet.model import Address, Interface, InvalidError, Neighbour, NotFoundError, Rule, Table, Vrf
 from routelet.model._convert import IPAddress, IPNetwork
+from routelet.model._defaults import SYSTEM
+from routelet.model._link import LEAST_IPV6_MTU
 from routelet.model._names import TABLE_MAIN, TABLES
 
 if TYPE_CHECKING:
     from routelet._engine.groups import Path
 
-SYSTEM = "system"
-# Their objects mirror something else, so only a change that names the owner touches them.
-MIRRORING_OWNERS = (SYSTEM, "fpm", "kernel")
 LOOPBACK = "lo"
-LEAST_IPV6_MTU = 1280
 
 
 class Link(NamedTuple):
