@@ -252,3 +252,20 @@ def test_check_warns_of_a_doubtful_rule(cli, rule, warning):
     assert (result.status, result.out) == (0, "r.toml is valid\n")
     assert f"rules[1].{warning}" in result.err
     assert len(cli.json("config check r.toml")["warnings"]) == 1
+
+
+def test_check_warns_of_a_gateway_behind_an_interface_that_has_no_port(cli):
+    Path("r.toml").write_text(
+        'version = 1\ninterfaces.wan.addresses = ["10.0.0.1/30"]\n'
+        'routes = [{dst = "default", via = "10.0.0.2"}]'
+    )
+    assert "routes[0]: wan has no port, so nothing can reach 10.0.0.2" in cli.run("config check r.toml").err
+
+
+@pytest.mark.parametrize(("netns", "status"), [("", 1), ('kernel.netns = "twins"', 0)])
+def test_check_refuses_a_twin_that_needs_the_name_of_a_ports_device(cli, netns, status):
+    Path("r.toml").write_text(
+        f'version = 1\nkernel.twins = true\n{netns}\ninterfaces.eth1.port = "af_packet:eth1"'
+    )
+    result = cli.run("config check r.toml")
+    assert (result.status, "rename the interface" in result.err) == (status, bool(status))

@@ -15,7 +15,7 @@ from routelet._daemon.fpm import FpmServer
 from routelet._daemon.kernel import Kernel
 from routelet._engine import Engine
 from routelet.config import Config
-from routelet.model import Status
+from routelet.model import RouterError, Status
 
 _log = logging.getLogger(__name__)
 
@@ -45,11 +45,15 @@ def run(config: Config, socket: str | None) -> None:
 
 
 def _make_engine(config: Config) -> Engine:
-    ports = [interface.port for interface in config.interfaces if interface.port]
-    Engine.check_ports(ports)
+    ports = {interface.name: interface.port for interface in config.interfaces if interface.port}
+    for name, port in ports.items():
+        try:
+            Engine.check_port(port)
+        except RouterError as error:
+            raise type(error)(config._source.describe(("interfaces", name, "port"), error.message)) from None
     settings = config.dataplane
     if settings.hugepages is None:
-        settings = evolve(settings, hugepages=any(port.startswith("pci:") for port in ports))
+        settings = evolve(settings, hugepages=any(port.startswith("pci:") for port in ports.values()))
     return Engine(settings)
 
 

@@ -7,7 +7,7 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -52,10 +52,9 @@ class Engine:
             self._router.unlock()
 
     @staticmethod
-    def check_ports(ports: Iterable[str]) -> None:
+    def check_port(port: str) -> None:
         """Refuses a missing device, which is worth hearing of before anything else that the machine lacks."""
-        for port in ports:
-            machine.check_port_exists(port)
+        machine.check_port_exists(port)
 
     @contextmanager
     def locked(self) -> Iterator[Core]:

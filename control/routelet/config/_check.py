@@ -27,6 +27,8 @@ class _Checker:
         self._config = config
         self._interfaces = {interface.name: interface for interface in config.interfaces}
         self._devices = {"lo", *self._interfaces}
+        ports = (interface.port.partition(":") for interface in config.interfaces if interface.port)
+        self._kernel_devices = {device for kind, _, device in ports if kind in ("af_packet", "af_xdp", "tap")}
         self._vrfs = {vrf.name: vrf.table for vrf in config.vrfs}
         self._tables = self._vrfs | {t.name: t.id for t in config.tables if t.name} | _names.TABLES
         self._homes = {i.name: self._vrfs.get(i.vrf or "", _names.TABLE_MAIN) for i in config.interfaces}
@@ -113,6 +115,16 @@ class _Checker:
                 yield ("interfaces", name, "parent"), f"there is no interface {interface.parent} with a port"
             if name == "lo" and (interface.port or interface.parent or interface.vrf):
                 yield ("interfaces", name), "is the loopback, and has no port, parent or VRF"
+            if self._twin_is_beside_ports(interface) and name in self._kernel_devices:
+                cure = "rename the interface, or set kernel.netns"
+                yield (
+                    ("interfaces", name),
+                    f"its twin needs the name {name}, which a port's device has; {cure}",
+                )
+
+    def _twin_is_beside_ports(self, interface: Interface) -> bool:
+        kernel = self._config.kernel
+        return kernel.twins and not kernel.netns and not interface.vrf
 
     def _misfits(self, interface: Interface) -> Iterator[tuple[str, str]]:
         """What is wrong with its MTU and addresses. An MTU that is left to a port cannot be known here."""
@@ -159,25 +171,31 @@ class _Checker:
         if route.prefsrc and all(route.prefsrc != address for address, _ in self._own):
             yield ("prefsrc",), f"{route.prefsrc} is not one of the router's addresses"
 
+    def _way_to(self, hop: NextHop, table: int | None) -> str | None:
+        """The interface that a next hop leaves by, if its gateway can be reached."""
+        if hop.via is None or hop.onlink or (hop.via.version == 6 and hop.via.is_link_local):
+            return hop.dev
+        in_vrf = table in self._vrfs.values()
+        home = self._homes.get(hop.dev) if hop.dev else table if in_vrf else _names.TABLE_MAIN
+        reaching = (
+            through
+            for network, through, holder in self._on_link
+            if hop.via in network and holder in (table, home) and hop.dev in (None, through)
+        )
+        return next(reaching, None)
+
     def _gateway_problem(self, hop: NextHop, table: int | None) -> str | None:
-        if hop.via is None:
-            return None
-        dev = hop.dev
-        if not (hop.onlink or (hop.via.version == 6 and hop.via.is_link_local)):
-            home = (
-                self._homes.get(dev) if dev else table if table in self._vrfs.values() else _names.TABLE_MAIN
-            )
-            reaching = (
-                through
-                for network, through, holder in self._on_link
-                if hop.via in network and holder in (table, home) and hop.dev in (None, through)
-            )
-            if not (dev := next(reaching, None)):
-                return f"{hop.via} is on no connected network; add an address or set onlink"
+        if not (dev := self._way_to(hop, table)):
+            return f"{hop.via} is on no connected network; add an address or set onlink"
         return f"{hop.via} is the router's own address" if (hop.via, dev) in self._own else None
 
     def warnings(self) -> Iterator[Finding]:
         config = self._config
+        loopbacks = self._devices - {i.name for i in config.interfaces if i.port or i.parent}
+        for index, route in enumerate(config.routes):
+            for hop in route.nexthops:
+                if hop.via and (dev := self._way_to(hop, self._table_id(route))) in loopbacks:
+                    yield ("routes", index), f"{dev} has no port, so nothing can reach {hop.via}"
         filled = {*_names.TABLES.values(), *self._vrfs.values(), *map(self._table_id, config.routes)}
         filled |= {table.id for table in config.tables}
         priorities = {rule.priority for rule in (*DEFAULT_RULES, VRF_RULE, *config.rules)}
