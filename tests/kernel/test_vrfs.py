@@ -22,11 +22,8 @@ def has_vrf_driver(namespace):
     return True
 
 
-@pytest.mark.parametrize("form", ["a vrf device", "no driver"])
-def test_a_vrf_is_a_device_if_the_kernel_has_the_driver_and_otherwise_the_status_says_so(net, form):
+def test_a_vrf_is_a_device_if_the_kernel_has_the_driver_and_otherwise_the_status_says_so(net):
     driver = has_vrf_driver(net.a)
-    if driver != (form == "a vrf device"):
-        pytest.skip(f"this kernel has {'the' if driver else 'no'} vrf driver, so {form!r} is not checked")
     router = net.start(RED + '[[routes]]\ndst = "198.18.0.0/15"\nvia = "192.0.2.2"\nvrf = "red"')
     if driver:
         assert link(net.box, "wan")["master"] == "red"
