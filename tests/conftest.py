@@ -1,20 +1,10 @@
-"""The fixtures that every suite shares, and what the `root` and `frr` markers mean."""
-
-import os
+"""What every suite shares, besides the fixtures and markers of routelet's own plugin."""
 
 import pytest
 
-from routelet._testbed import Testbed, lacking
-from routelet.lab import Lab
+from routelet._testbed import Testbed
 
 pytest.register_assert_rewrite("support")
-
-
-def pytest_runtest_setup(item):
-    for marker in ("root", "frr"):
-        if item.get_closest_marker(marker) and (missing := lacking(frr=marker == "frr")):
-            # A skip in CI would hide that nothing was tested.
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {missing}")
 
 
 @pytest.fixture
@@ -27,9 +17,3 @@ def testbed():
             for process in namespace.processes:
                 print(f"--- {namespace.label}: {process.log_path.name}\n{process.log()[-8000:]}")
         assert not any(statuses), "a router did not exit cleanly"
-
-
-@pytest.fixture
-def lab():
-    with Lab() as made:
-        yield made

@@ -1,0 +1,73 @@
+"""Fixtures and markers for testing networks. pytest loads this in every project, so it imports on demand."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from routelet.lab import Lab
+
+_MARKERS = (
+    "lab(clock='virtual', seed=0): the arguments of the lab fixture's Lab",
+    "root: makes network namespaces, so it needs root",
+    "frr: starts FRR's daemons, so it needs root and FRR; its lab has the real clock",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    meaning = "fail, and do not skip, a test marked root or frr when the machine lacks what it needs"
+    parser.getgroup("routelet").addoption("--routelet-no-skip", action="store_true", help=meaning)
+    parser.addini("routelet_no_skip", meaning, type="bool", default=False)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+@functools.cache
+def _lacking(*, frr: bool) -> str | None:
+    from routelet._testbed import lacking
+
+    return lacking(frr=frr)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    # A marker, unlike pytest.skip(), is reported at the test and not at this file.
+    if not _must_not_skip(config):
+        for item in items:
+            if need := _unmet_need(item):
+                item.add_marker(pytest.mark.skip(reason=need))
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if need := _unmet_need(item):
+        (pytest.fail if _must_not_skip(item.config) else pytest.skip)(need)
+
+
+def _must_not_skip(config: pytest.Config) -> bool:
+    return bool(config.getoption("routelet_no_skip") or config.getini("routelet_no_skip"))
+
+
+def _unmet_need(item: pytest.Item) -> str | None:
+    frr = item.get_closest_marker("frr") is not None
+    missing = (frr or item.get_closest_marker("root")) and _lacking(frr=frr)
+    return f"needs {missing}" if missing else None
+
+
+@pytest.fixture
+def lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
+    """An empty routelet Lab. `@pytest.mark.lab(clock="real", seed=1)` gives it arguments."""
+    from routelet.lab import Lab
+
+    arguments: dict[str, Any] = {"clock": "real"} if request.node.get_closest_marker("frr") else {}
+    for marker in reversed([*request.node.iter_markers("lab")]):  # the closest has the last word
+        if marker.args:
+            pytest.fail("the lab marker takes keywords, as in lab(clock='real', seed=1)", pytrace=False)
+        arguments |= marker.kwargs
+    with Lab(**arguments) as made:
+        yield made
