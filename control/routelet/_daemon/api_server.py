@@ -1,25 +1,30 @@
-"""Answers the API socket. Each client has a thread, and no lock is held while one is read or written."""
+"""Answers the API socket. Each connection has a thread, and no lock is held while it is read or written."""
 
 import logging
 import socket
 import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
-from routelet._protocol import Backend, wire
+from routelet._engine import Engine
+from routelet._protocol import Where, wire
 from routelet.model import InvalidError, LimitError, RouterError, Status
 
 MAX_CLIENTS = 128
 _MAX_TURNED_AWAY = 16
 
+Methods = Mapping[str, Callable[..., object]]
+
 _log = logging.getLogger(__name__)
 
 
 class ApiServer:
-    def __init__(self, listener: socket.socket, backend: Backend, status: Callable[[], Status]) -> None:
+    def __init__(self, listener: socket.socket, engine: Engine, status: Callable[[], Status]) -> None:
         self._listener = listener
-        self._methods = {method: getattr(backend, method) for method in wire.METHODS} | {"status": status}
+        self._engine = engine
+        self._methods = {method: getattr(engine, method) for method in wire.METHODS} | {"status": status}
         self._clients: dict[socket.socket, threading.Thread] = {}  # each thread removes its own
         self._turned_away: deque[socket.socket] = deque()
         self._closing = threading.Event()
@@ -65,31 +70,40 @@ class ApiServer:
             self._turned_away.popleft().close()
 
     def _serve(self, client: socket.socket) -> None:
+        def open_stream(kind: str, arguments: Where) -> None:
+            stream = streams.enter_context(closing(self._engine.open(kind, arguments)))
+            methods.clear()
+            methods["exchange"] = partial(stream.exchange, client=client.fileno())
+
+        methods = self._methods | {"open": open_stream}
         try:
-            with client, suppress(OSError):
+            # The stream closes before the socket, whose end tells the client that it has.
+            with client, ExitStack() as streams, suppress(OSError):
                 while True:
-                    client.sendall(self._answer(wire.receive(client)))
+                    client.sendall(_answer(methods, wire.receive(client)))
         finally:
             del self._clients[client]
 
-    def _answer(self, request: bytearray) -> bytes:
-        try:
-            return wire.encode([None, self._call(wire.decode(request))])
-        except RouterError as error:
-            return _failure(error)
-        except Exception as error:  # arguments of the wrong shape can fail anywhere
-            _log.warning("api: a request failed: %r", error)
-            return _failure(RouterError(f"the router could not carry out the request: {error!r}"))
 
-    def _call(self, request: object) -> object:
-        match request:
-            case (wire.VERSION, str(method), tuple(arguments)) if method in self._methods:
-                return self._methods[method](*arguments)
-            case (int(version), *_) if version != wire.VERSION:
-                raise InvalidError(
-                    f"the router speaks API version {wire.VERSION}, not {version}; use the same release"
-                )
-        raise InvalidError(f"malformed message: not a call of one of {', '.join(wire.METHODS)}")
+def _answer(methods: Methods, request: bytearray) -> bytes:
+    try:
+        return wire.encode([None, _call(methods, wire.decode(request))])
+    except RouterError as error:
+        return _failure(error)
+    except Exception as error:  # arguments of the wrong shape can fail anywhere
+        _log.warning("api: a request failed: %r", error)
+        return _failure(RouterError(f"the router could not carry out the request: {error!r}"))
+
+
+def _call(methods: Methods, request: object) -> object:
+    match request:
+        case (wire.VERSION, str(method), tuple(arguments)) if method in methods:
+            return methods[method](*arguments)
+        case (int(version), *_) if version != wire.VERSION:
+            raise InvalidError(
+                f"the router speaks API version {wire.VERSION}, not {version}; use the same release"
+            )
+    raise InvalidError(f"malformed message: not a call of one of {', '.join(methods)}")
 
 
 def _failure(error: RouterError) -> bytes:

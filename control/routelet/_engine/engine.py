@@ -6,13 +6,14 @@ import importlib.metadata
 import os
 import secrets
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from routelet._engine import machine
 from routelet._engine.feed import Feed
+from routelet._engine.stream import EngineStream
+from routelet._engine.timekeeping import NEVER, LabClock, RealTime, VirtualTime
 from routelet._protocol import Change, RouteBatch, Where
 from routelet.model import Dataplane, InvalidError, Route, Stats, Status, Trace, UnreachableError, _convert
 from routelet.model._defaults import FRR_METRIC
@@ -28,11 +29,18 @@ Watcher = Callable[[frozenset[str]], None]
 class Engine:
     """A router in this process. Any thread may call it.
 
-    With `virtual` it has no threads, and does its work only in `step`. The same `seed` gives the same
-    MAC addresses and flow hashes.
+    With `virtual` it has no threads, and does its work only in `step`; its waits run `clock`. The same
+    `seed` gives the same MAC addresses and flow hashes.
     """
 
-    def __init__(self, settings: Dataplane, *, virtual: bool = False, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        settings: Dataplane,
+        *,
+        virtual: bool = False,
+        seed: int | None = None,
+        clock: LabClock | None = None,
+    ) -> None:
         from routelet._engine import core, dataplane, report
 
         self._dataplane, self._report = dataplane, report
@@ -42,7 +50,9 @@ class Engine:
         self._watchers: list[Watcher] = []
         self._link_watch: threading.Thread | None = None
         self._closed = False
-        self._started = time.monotonic()
+        self._streams: set[EngineStream] | None = set()  # None once it is closing
+        self.time = VirtualTime(clock) if virtual else RealTime()
+        self._started = self.time.now()
         seed = secrets.randbits(64) if seed is None else seed
         self._router = dataplane.create_router(settings, workers=self._workers, virtual=virtual, seed=seed)
         self._router.lock()
@@ -100,7 +110,7 @@ class Engine:
             return Status(
                 version=importlib.metadata.version("routelet"),
                 pid=os.getpid(),
-                uptime=time.monotonic() - self._started,
+                uptime=self.time.now() - self._started,
                 workers=self._workers,
                 simd=self._dataplane.choose_simd(self._settings),
                 hugepages=self._dataplane.has_hugepages(),
@@ -109,6 +119,23 @@ class Engine:
                 fpm=(),
                 warnings=tuple(self._report.warnings(core)),
             )
+
+    def open(self, kind: str, arguments: Where) -> EngineStream:
+        from routelet._engine.sources import SOURCES
+
+        source = SOURCES[convert("kind", lambda kind: _convert.choice(kind, SOURCES), kind)]
+        stream = EngineStream(lambda wake: source(self, arguments, wake), self.time, self._forget)
+        with self._lock:
+            if self._streams is not None:
+                self._streams.add(stream)
+                return stream
+        stream.close()
+        raise UnreachableError("the router has been closed")
+
+    def _forget(self, stream: EngineStream) -> None:
+        with self._lock:
+            if self._streams:
+                self._streams.discard(stream)
 
     def feed(self, owner: str = "fpm", metric: int = FRR_METRIC) -> Feed:
         return Feed(self.locked, owner, metric)
@@ -147,7 +174,10 @@ class Engine:
     def step(self, now: int) -> tuple[bool, int]:
         """In virtual time: works at `now` nanoseconds. Returns whether it had work, and its next deadline."""
         with self._lock:
-            return (False, 1 << 64) if self._closed else (self._router.step(now), self._router.deadline())
+            if self._closed:
+                return False, NEVER
+            fired, due = self.time.step(now) if isinstance(self.time, VirtualTime) else (False, NEVER)
+            return self._router.step(now) or fired, min(due, self._router.deadline())
 
     def watch(self, callback: Watcher) -> None:
         """Calls back with the kinds that a commit changed, or "carrier". It must only wake another thread."""
@@ -170,8 +200,12 @@ class Engine:
 
     def close(self) -> None:
         with self._lock:
-            if self._closed:
-                return
+            streams, self._streams = self._streams, None
+        if streams is None:
+            return
+        for stream in streams:
+            stream.abandon()
+        with self._lock:
             self._closed = True
         if self._link_watch:
             os.eventfd_write(self._router.link_events(), 1)

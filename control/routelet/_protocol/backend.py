@@ -40,6 +40,26 @@ class Change(Value):
     export: bool = True  # whether these routes are copied to the kernel twins' namespace
 
 
+class Stream(Protocol):
+    """A conversation in batches. Its waits hold up no other call, and it ends when its client does."""
+
+    closed: bool
+
+    def now(self) -> float:
+        """Seconds on the clock that measures its timeouts, which in a virtual lab is the lab's."""
+
+    def exchange(self, reply: Any, timeout: float | None) -> Any:
+        """Hands the router `reply`, unless that is None, and waits for a batch.
+
+        Returns None if `timeout` passes first, or once `close` has been called. If the router has gone, that
+        is an `UnreachableError`. Replies and batches are made of values, tuples, dictionaries, numbers, text
+        and bytes; a list arrives as a tuple, and bytes cross a socket at the cost of a copy.
+        """
+
+    def close(self) -> None:
+        """Any thread may call it. When it returns, the router has let go of all that the stream held."""
+
+
 class Backend(Protocol):
     def commit(self, changes: Sequence[Change], owner: str) -> None:
         """Makes all the changes or none. An error's `index` is its change's, or its value's if alone."""
@@ -57,5 +77,7 @@ class Backend(Protocol):
     def status(self) -> Status: ...
 
     def stats(self) -> Stats: ...
+
+    def open(self, kind: str, arguments: Where) -> Stream: ...
 
     def close(self) -> None: ...

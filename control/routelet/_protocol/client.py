@@ -2,15 +2,19 @@
 
 import socket
 import threading
+import time
+import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 from routelet._protocol import wire
-from routelet._protocol.backend import Change, Where
+from routelet._protocol.backend import Change, Stream, Where
 from routelet._protocol.batch import RouteBatch
-from routelet.model import Route, RouterError, Stats, Status, Trace, UnreachableError
-from routelet.model._value import Value
+from routelet.model import Route, RouterError, Stats, Status, Trace, UnreachableError, _convert
+from routelet.model._value import Value, convert
 
+_PARTING_SECONDS = 5
 _HINTS: dict[type[OSError], str] = {
     FileNotFoundError: "is `routelet run` running?",
     ConnectionRefusedError: "is `routelet run` running?",
@@ -18,9 +22,10 @@ _HINTS: dict[type[OSError], str] = {
 }
 
 
-class Client:
+class _Connection:
     def __init__(self, path: str, timeout: float | None) -> None:
         self._path = path
+        self._timeout = timeout
         self._lock = threading.Lock()
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(timeout)
@@ -34,16 +39,20 @@ class Client:
         hint = f"; {_HINTS[type(error)]}" if type(error) in _HINTS else ""
         return UnreachableError(f"cannot reach the router at {self._path}: {error.strerror or error}{hint}")
 
-    def _call(self, method: str, *arguments: object) -> Any:
+    def _call(self, method: str, *arguments: object, wait: float | None = 0) -> Any:
+        """`wait` is how long the router has been asked to take."""
         request = wire.encode([wire.VERSION, method, arguments])
         with self._lock:
             if self._socket.fileno() < 0:
                 raise UnreachableError(f"the connection to {self._path} is closed")
             try:
+                self._socket.settimeout(
+                    None if wait is None or self._timeout is None else self._timeout + wait
+                )
                 self._socket.sendall(request)
                 reply = wire.receive(self._socket)
             except BaseException as error:
-                self._socket.close()  # or the next call would take this one's reply
+                self._hang_up()  # or the next call would take this one's reply
                 if isinstance(error, OSError):
                     raise self._unreachable(error) from None
                 raise
@@ -51,6 +60,63 @@ class Client:
         if failure:
             raise wire.ERRORS.get(failure, RouterError)(*result)
         return result
+
+    def _hang_up(self) -> None:
+        self._socket.close()
+
+
+class _RemoteStream(_Connection):
+    """It has a connection of its own, so its waits delay no other call and its death is seen at once."""
+
+    def __init__(self, path: str, timeout: float | None, kind: str, arguments: Where) -> None:
+        super().__init__(path, timeout)
+        self.closed = self._parting = False
+        try:
+            self._call("open", kind, arguments)
+        except BaseException:
+            self._socket.close()
+            raise
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def exchange(self, reply: Any, timeout: float | None) -> Any:
+        timeout = None if timeout is None else convert("timeout", _convert.seconds, timeout)
+        try:
+            batch = self._call("exchange", reply, timeout, wait=timeout)
+            if batch is None and self._parting:
+                raise UnreachableError(f"the connection to {self._path} is closed")
+        except UnreachableError:
+            if not self.closed:
+                raise
+            return None
+        return batch
+
+    def _hang_up(self) -> None:
+        """Waits for the router to close its end, which it does last."""
+        with self._socket, suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.settimeout(_PARTING_SECONDS)
+            while self._socket.recv(1 << 16):
+                pass
+
+    def abandon(self) -> None:
+        """Ends it, as when the router has gone."""
+        self._parting = True
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)  # which ends another thread's wait
+        with self._lock:
+            self._hang_up()
+
+    def close(self) -> None:
+        self.closed = True
+        self.abandon()
+
+
+class Client(_Connection):
+    def __init__(self, path: str, timeout: float | None) -> None:
+        super().__init__(path, timeout)
+        self._streams: weakref.WeakSet[_RemoteStream] = weakref.WeakSet()
 
     def commit(self, changes: Sequence[Change], owner: str) -> None:
         self._call("commit", changes, owner)
@@ -73,5 +139,14 @@ class Client:
     def stats(self) -> Stats:
         return cast(Stats, self._call("stats"))
 
+    def open(self, kind: str, arguments: Where) -> Stream:
+        if self._socket.fileno() < 0:
+            raise UnreachableError(f"the connection to {self._path} is closed")
+        stream = _RemoteStream(self._path, self._timeout, kind, arguments)
+        self._streams.add(stream)
+        return stream
+
     def close(self) -> None:
         self._socket.close()
+        for stream in [*self._streams]:
+            stream.abandon()

@@ -2,6 +2,7 @@
 
 A request is `[VERSION, method, arguments]`. Its reply is `[None, result]` or `[error, arguments]`.
 A value travels as a map whose empty key names its class, and is rebuilt by that class's own checks.
+After the request `open` a connection belongs to that stream, whose one method is `exchange`, until it ends.
 """
 
 import socket

@@ -23,7 +23,7 @@ class Lab:
         self._nodes: dict[str, LabRouter | Host] = {}
 
     def router(self, name: str) -> LabRouter:
-        engine = Engine(Dataplane(), virtual=True, seed=self._seed_for(name))
+        engine = Engine(Dataplane(), virtual=True, seed=self._seed_for(name), clock=self._clock)
         router = self._nodes[name] = LabRouter(engine, name)
         self._clock.steppers.append(engine.step)
         return router

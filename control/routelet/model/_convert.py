@@ -49,6 +49,16 @@ def integer(value: int | str, low: int, high: int) -> int:
     return value
 
 
+def seconds(value: float | str) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = -1
+    if isinstance(value, bool) or not 0 <= number <= 1e9:
+        raise ValueError(f"{value!r} is not a number of seconds")
+    return number
+
+
 def u8(value: int | str) -> int:
     return integer(value, 0, 0xFF)
 

@@ -1,0 +1,9 @@
+"""Every kind of stream that a client may open."""
+
+from collections.abc import Callable
+
+from routelet._engine.engine import Engine
+from routelet._engine.stream import Source, Wake
+from routelet._protocol import Where
+
+SOURCES: dict[str, Callable[[Engine, Where, Wake], Source]] = {}
