@@ -3,92 +3,177 @@
 import json
 import re
 import shutil
+import socket
 import tempfile
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from routelet._testbed.installation import find_installation
 from routelet._testbed.namespace import Namespace
-from routelet._testbed.process import Process, Word, run
+from routelet._testbed.process import Process, TestbedError, Word
+from routelet.model import ConfigError, MachineError
 
-FRR_PROGRAMS = Path("/usr/lib/frr")
-
-# The lines of a configuration that show that it needs a daemon.
+# The lines that show that a daemon is needed. vtysh drops those of a daemon that is not running, in silence.
 _NEEDED_BY = {
     "staticd": r"(ip|ipv6) route ",
-    "bgpd": r"router bgp ",
-    "ospfd": r"router ospf\b",
-    "ospf6d": r"router ospf6",
-    "isisd": r"router isis ",
-    "bfdd": r"(.* )?bfd\b",
+    "bgpd": r"router bgp\b",
+    "ospfd": r"(router|ip) ospf\b",
+    "ospf6d": r"(router|ipv6) ospf6\b",
+    "isisd": r"(ip |ipv6 )?router isis ",
+    "fabricd": r"(ip |ipv6 )?router openfabric ",
+    "ripd": r"router rip\b",
+    "ripngd": r"router ripng\b",
+    "babeld": r"router babel\b",
+    "eigrpd": r"router eigrp ",
+    "bfdd": r"((neighbor|ip|ipv6|isis) (.* )?)?bfd\b",
     "pbrd": r"(pbr-map|pbr-policy|nexthop-group) ",
+    "vrrpd": r"vrrp ",
+    "ldpd": r"mpls ldp\b",
+    "nhrpd": r"(ip |ipv6 )?nhrp ",
+    "pimd": r"(router|ip) (pim|igmp)\b",
+    "pim6d": r"(router pim6|ipv6 pim|ipv6 mld)\b",
+    "pathd": r"traffic-eng\b",
 }
+_FIRST = ("zebra", "mgmtd")  # a daemon that finds either missing waits seconds before it tries again
 
-# Each daemon keeps crash logs under /var/tmp, and leaves them there when it is killed.
-_WITH_PRIVATE_TMP = ("sh", "-c", 'mount -t tmpfs tmpfs /var/tmp && exec "$@"', "sh")
+# FRR has fixed paths for its sockets, state, logs and crash reports. Each is PLACE/frr, and so lands in ours.
+_CONFINED = """
+    cd "$0" || exit
+    [ ! -d /etc/frr ] || mount -nc --bind frr /etc/frr || exit
+    for place in /var/tmp /var/lib /var/log /run; do mount -nc --bind . $place || exit; done
+    exec "$@"
+"""
+_INSIDE = Path("/run/frr")
+_END_OF_ANSWER = b"\0\0\0"  # and then a byte of status
+
+
+def needed_daemons(config: str) -> list[str]:
+    return [name for name, line in _NEEDED_BY.items() if re.search(rf"^\s*{line}", config, re.M)]
 
 
 class Frr:
-    """zebra and the other daemons, whose `processes` are kept by name."""
+    """zebra and the other daemons, whose `processes` are kept by name. Nothing runs until `start`.
+
+    `source` names the configuration in errors.
+    """
 
     def __init__(
         self,
         namespace: Namespace,
         config: str,
         fpm: int | None,
-        daemons: Iterable[str],
-        zebra_options: Iterable[Word],
+        daemons: Iterable[str] = (),
+        zebra_options: Iterable[Word] = (),
+        source: str = "frr.conf",
     ) -> None:
+        if not (installation := find_installation()):
+            raise MachineError("FRR is not installed")
+        self._installation = installation
         self.namespace = namespace
         self.processes: dict[str, Process] = {}
-        self.directory = Path(tempfile.mkdtemp(prefix="frr-", dir=namespace.directory))
-        shutil.chown(self.directory, "frr", "frr")
+        home = Path(tempfile.mkdtemp(prefix="frr-", dir=namespace.directory))
+        self.directory = home / "frr"
+        self.directory.mkdir()
+        for path in (home, self.directory):
+            shutil.chown(path, "frr", "frr")
         (self.directory / "vtysh.conf").touch()
+        self._source = source
         self._config = self.directory / "frr.conf"
         self._config.write_text(textwrap.dedent(config) + "\n")
         self._zebra_options = [*zebra_options]
         if fpm is not None:
             self._zebra_options += ["-M", "dplane_fpm_nl"]
             (self.directory / "zebra.conf").write_text(f"fpm address 127.0.0.1 port {fpm}\n")
-        needed = [name for name, line in _NEEDED_BY.items() if re.search(rf"^\s*{line}", config, re.M)]
-        self._daemons = [*dict.fromkeys(["zebra", *needed, *daemons])]
-        self.start()
+        self._daemons = [name for name in _FIRST if installation.has(name)]
+        self._include([*needed_daemons(config), *daemons])
+
+    def _include(self, names: Iterable[str]) -> list[str]:
+        new = [name for name in dict.fromkeys(names) if name not in self._daemons]
+        for name in new:
+            if not self._installation.has(name):
+                raise MachineError(f"{self._source} needs {name}, which {self._installation.daemons} lacks")
+        self._daemons += new
+        return new
+
+    def check(self) -> None:
+        """Refuses a configuration that has a line that FRR cannot parse. It needs no daemon."""
+        self._load(self._config, "--dryrun")
 
     def start(self) -> None:
         """Starts the daemons that are not running, and loads the configuration."""
-        for name in self._daemons:
-            if name not in self.processes or self.processes[name].poll() is not None:
-                self._start(name)
-        self._vtysh("-f", self._config)
+        idle = [name for name in self._daemons if not self.running(name)]
+        self._start([name for name in idle if name in _FIRST])
+        self._start([name for name in idle if name not in _FIRST])
+        self._load(self._config)
 
-    def _start(self, name: str) -> None:
-        config, vty, zserv = (self.directory / file for file in (f"{name}.conf", f"{name}.vty", "zserv.api"))
-        config.touch()
-        config.chmod(0o644)
-        sockets = [vty, zserv] if name == "zebra" else [vty]
-        for stale in sockets:
-            stale.unlink(missing_ok=True)
-        self.processes[name] = self.namespace.spawn(
-            *_WITH_PRIVATE_TMP,
-            FRR_PROGRAMS / name,
-            *("-f", config, "-i", self.directory / f"{name}.pid", "-z", zserv),
-            *("--vty_socket", self.directory, "-P", 0, "--log", "stdout", "--log-level", "informational"),
-            *(self._zebra_options if name == "zebra" else ()),
-            label=name,
-        )
-        self.processes[name].wait_ready(lambda: all(path.exists() for path in sockets), name)
+    def extend(self, config: str) -> None:
+        """Starts the further daemons that these lines need, with the route maps and filters now in force."""
+        if new := self._include(needed_daemons(config)):
+            present = self.directory / "running.conf"
+            present.write_text(self.vtysh("show running-config").partition("configuration:\n!")[2])
+            self._start(new)
+            for name in new:
+                self._load(present, "--daemon", name)
+
+    def running(self, name: str) -> bool:
+        return name in self.processes and self.processes[name].poll() is None
+
+    def _start(self, names: Sequence[str]) -> None:
+        for name in names:
+            config = self.directory / f"{name}.conf"
+            config.touch()
+            config.chmod(0o644)
+            reads_a_file = name == "zebra" or "mgmtd" not in self._daemons  # those that it feeds have no -f
+            for stale in self._sockets(name):
+                stale.unlink(missing_ok=True)
+            self.processes[name] = self.namespace.spawn(
+                *("sh", "-c", _CONFINED, self.directory.parent),
+                *(*self._installation.loader, self._installation.daemons / name, *self._installation.options),
+                *(("-f", _INSIDE / config.name) if reads_a_file else ()),
+                *("-i", _INSIDE / f"{name}.pid", "-z", _INSIDE / "zserv.api"),
+                *("--vty_socket", _INSIDE, "-P", 0, "--log", "stdout", "--log-level", "informational"),
+                *(self._zebra_options if name == "zebra" else ()),
+                label=name,
+            )
+        for name in names:
+            for path in self._sockets(name):
+                self.processes[name].wait_ready(path.exists, name)
+
+    def _sockets(self, name: str) -> list[Path]:
+        return [self.directory / file for file in [f"{name}.vty", *["zserv.api"] * (name == "zebra")]]
 
     def stop(self, *names: str) -> None:
         """Stops these daemons, or all of them, with SIGTERM."""
         for name in names or self._daemons[::-1]:
             self.processes[name].stop()
 
-    def _vtysh(self, *words: Word) -> str:
-        return run("vtysh", "--vty_socket", self.directory, "--config_dir", self.directory, *words).stdout
+    def _vtysh(self, *words: Word) -> tuple[int, str, str]:
+        result = self.namespace.run(
+            *("env", "VTYSH_HISTFILE=/dev/null", *self._installation.loader, self._installation.vtysh),
+            *("--vty_socket", self.directory, "--config_dir", self.directory, *words),
+            check=False,
+        )
+        return result.returncode, result.stdout, result.stderr
+
+    def _load(self, file: Path, *options: str) -> None:
+        status, output, errors = self._vtysh(*options, "-f", file)
+        # From version 9, vtysh feeds each daemon from a child, and may exit with 0 though one has failed.
+        if found := re.search(r"^line (\d+): (?:% ([\w ]+))?", errors, re.M):
+            line = file.read_text().split("\n")[int(found[1]) - 1].strip()
+            said = next(
+                (each for each in output.splitlines() if each and not each.startswith("[")), "refused"
+            )
+            raise ConfigError(f"{self._source}:{found[1]}: `{line}`: {(found[2] or said).strip('% ')}")
+        if status:
+            raise ConfigError(f"{self._source}: {(errors or output).strip()}")
 
     def vtysh(self, *commands: str) -> str:
-        return self._vtysh(*(word for command in commands for word in ("-c", command)))
+        status, output, errors = self._vtysh(*(word for command in commands for word in ("-c", command)))
+        if status:
+            raise TestbedError(f"vtysh refused `{'; '.join(commands)}`: {(output + errors).strip()}")
+        return output
 
     def configure(self, *lines: str) -> None:
         self.vtysh("configure terminal", *lines)
@@ -96,3 +181,19 @@ class Frr:
     def json(self, command: str) -> Any:
         """The parsed answer to a `show` command."""
         return json.loads(self.vtysh(f"{command} json") or "{}")
+
+    def ask(self, daemon: str, command: str) -> str:
+        """One daemon's answer to a `show` command. This suits polling, since vtysh takes 50 ms to start."""
+        answer = bytearray()
+        try:
+            with socket.socket(socket.AF_UNIX) as vty:
+                vty.settimeout(30)
+                vty.connect(str(self._sockets(daemon)[0]))
+                vty.sendall(command.encode() + b"\0")
+                while answer[-4:-1] != _END_OF_ANSWER:
+                    if not (more := vty.recv(1 << 16)):
+                        raise ConnectionResetError("it closed the connection")
+                    answer += more
+        except OSError as error:
+            raise TestbedError(f"{daemon} does not answer: {error}") from None
+        return answer[:-4].decode(errors="replace")

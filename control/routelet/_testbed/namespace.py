@@ -51,6 +51,13 @@ class Namespace:
         self.processes.append(Process(["ip", "netns", "exec", self.name, *words], log))
         return self.processes[-1]
 
+    def kill(self) -> None:
+        """Ends all that `spawn` started."""
+        for process in self.processes:
+            process.kill()
+        for process in self.processes:
+            process.wait()
+
     def ip(self, *commands: str) -> str:
         """Runs `ip` once for each command, and gives all the output."""
         return "".join(run("ip", "-n", self.name, *command.split()).stdout for command in commands)

@@ -29,7 +29,7 @@ def wait_until(condition: Callable[[], T | None], what: str, timeout: float = 30
         if time.monotonic() > deadline:
             raise TestbedError(f"timed out after {timeout:g} s waiting for {what}")
         time.sleep(pause)
-        pause = min(2 * pause, 0.2)
+        pause = min(1.3 * pause, 0.2)
     return result
 
 

@@ -6,22 +6,21 @@ import os
 import secrets
 import shutil
 import signal
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import FrameType
 from typing import Self
 
 from routelet import _netns
+from routelet._testbed import signals
 from routelet._testbed.daemon import Daemon
-from routelet._testbed.frr import FRR_PROGRAMS, Frr
+from routelet._testbed.frr import Frr
+from routelet._testbed.installation import find_installation
 from routelet._testbed.namespace import End, Namespace
 from routelet._testbed.process import Word, environment, run, wait_until
 
 # Each testbed holds a lock on its directory here, and its namespaces' names start with that directory's.
 # The path is short because sockets live under it.
 _ROOT = Path("/run/routelet-testbed")
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def lacking(*, frr: bool) -> str | None:
@@ -29,7 +28,7 @@ def lacking(*, frr: bool) -> str | None:
     if os.geteuid():
         return "root"
     path = environment()["PATH"]
-    if frr and not ((FRR_PROGRAMS / "zebra").exists() and shutil.which("vtysh", path=path)):
+    if frr and not find_installation():
         return "FRR"
     for tool in ("ip", "unshare", "ping", "traceroute"):
         if not shutil.which(tool, path=path):
@@ -58,18 +57,18 @@ class Testbed:
             self.directory.mkdir()
             self._held.enter_context(_locked(self.directory, fcntl.LOCK_EX))
         self.directory.chmod(0o755)  # FRR's daemons give up root
-        self._held.enter_context(_on_ending_signals(signal.default_int_handler))
+        self._held.enter_context(signals.unwinding())
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._held, _on_ending_signals(signal.SIG_IGN):
-            for daemon in self.daemons:
-                daemon.stop()
-            for namespace in self.namespaces:
-                for process in namespace.processes:
-                    process.kill()
-                    process.wait()
-            _remove(self.directory)
+        with self._held, signals.ignored():
+            try:
+                for daemon in self.daemons:
+                    daemon.stop()
+            finally:
+                for namespace in self.namespaces:
+                    namespace.kill()
+                _remove(self.directory)
 
     def namespace(self, label: str) -> Namespace:
         """A new namespace with `lo` up, and with forwarding and duplicate address detection off."""
@@ -77,6 +76,13 @@ class Testbed:
         namespace.directory.chmod(0o755)
         self.namespaces.append(namespace)
         return namespace
+
+    def remove(self, namespace: Namespace) -> None:
+        """Removes one namespace, with all that runs in it, ahead of the rest."""
+        namespace.kill()
+        _delete(namespace.name)
+        shutil.rmtree(namespace.directory)
+        self.namespaces.remove(namespace)
 
     def link(self, one: End, other: End) -> None:
         """Joins two namespaces with a veth pair, with its default offloads, and waits for carrier."""
@@ -111,7 +117,9 @@ class Testbed:
 
         With `fpm`, zebra connects to that port of 127.0.0.1.
         """
-        return Frr(namespace, config, fpm, daemons, zebra_options)
+        frr = Frr(namespace, config, fpm, daemons, zebra_options)
+        frr.start()
+        return frr
 
 
 @contextlib.contextmanager
@@ -122,17 +130,6 @@ def _locked(directory: Path, how: int) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _on_ending_signals(handler: Callable[[int, FrameType | None], object] | int) -> Iterator[None]:
-    numbers = _ENDING_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
 
 
 def _remove_abandoned() -> None:
@@ -146,8 +143,19 @@ def _remove_abandoned() -> None:
 
 def _remove(directory: Path) -> None:
     for namespace in _netns.DIRECTORY.glob(f"{directory.name}-*"):
-        for pid in map(int, run("ip", "netns", "pids", namespace.name, check=False).stdout.split()):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        run("ip", "netns", "delete", namespace.name)
+        _delete(namespace.name)
     shutil.rmtree(directory)
+
+
+def _delete(namespace: str) -> None:
+    wait_until(lambda: _emptied(namespace), f"the programs in {namespace} to end")
+    run("ip", "netns", "delete", namespace)
+
+
+def _emptied(namespace: str) -> bool:
+    """Kills what runs there. A program may fork meanwhile, so only finding none shows that all have gone."""
+    pids = {*map(int, run("ip", "netns", "pids", namespace, check=False).stdout.split())} - {os.getpid()}
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return not pids
