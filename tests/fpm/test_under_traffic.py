@@ -1,17 +1,13 @@
 """A daemon forwarding between namespaces, while the test plays a zebra that will not sit still."""
 
-import contextlib
 import socket
-import threading
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Network
 
 import pytest
 
 from routelet._protocol import wire
 from routelet._testbed import wait_until
-from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, VIA_C, Uplinks
+from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, VIA_C, Uplinks, steady_traffic
 from support.zebra import add, delete, delete_nexthop, frame, frames, nexthop
 
 pytestmark = pytest.mark.root
@@ -40,25 +36,6 @@ def network(testbed):
 def zebra(network):
     with network.box.socket() as connection:
         yield Zebra(network, connection)
-
-
-@contextlib.contextmanager
-def steady_traffic(network, address):
-    """Counts arrivals. A burst follows only when the last has arrived, so that no queue can overflow."""
-    arrived, done = Counter(), threading.Event()
-
-    def pump():
-        with network.traffic(address, 8) as exchange:
-            while not done.is_set() and not arrived["lost"]:
-                arrived.update(exchange(20))
-
-    with ThreadPoolExecutor(1) as pool:
-        pumping = pool.submit(pump)
-        try:
-            yield arrived
-        finally:
-            done.set()
-        pumping.result()
 
 
 def table(size):

@@ -7,7 +7,9 @@ a --- lan [router] wan1 --- b      b and c both answer at the SERVICE addresses,
 import contextlib
 import select
 import socket
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 from routelet._testbed import wait_until
 
@@ -82,3 +84,22 @@ class Uplinks:
 
         for address in addresses:
             wait_until(lambda at=address: exits(at) == {*labels}, f"{address} to be reached at {labels}", 60)
+
+
+@contextlib.contextmanager
+def steady_traffic(network, address):
+    """Counts arrivals. A burst follows only when the last has arrived, so that no queue can overflow."""
+    arrived, done = Counter(), threading.Event()
+
+    def pump():
+        with network.traffic(address, 8) as exchange:
+            while not done.is_set() and not arrived["lost"]:
+                arrived.update(exchange(20))
+
+    with ThreadPoolExecutor(1) as pool:
+        pumping = pool.submit(pump)
+        try:
+            yield arrived
+        finally:
+            done.set()
+        pumping.result()

@@ -1,14 +1,13 @@
 """Starts the daemon's parts in order, waits for a signal, and stops them in reverse."""
 
 import logging
-import os
 import signal
-import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from attrs import evolve
 
+from routelet._daemon import systemd
 from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
 from routelet._daemon.fpm import FpmServer
@@ -26,22 +25,37 @@ def run(config: Config, socket: str | None) -> None:
     logging.getLogger("routelet").setLevel(logging.INFO)
     path = socket or config.api.socket
     with _ending_signals_held() as signals, ExitStack() as parts:
+        store = systemd.DescriptorStore()
+        store.open()
+        parts.callback(store.discard_untaken)
         # The socket comes first, so that a second daemon gives up before it touches the first one's ports.
         listener = parts.enter_context(listening(path, config.api.group))
         engine = parts.enter_context(closing(_make_engine(config)))
         config._apply(engine)
 
-        kernel = parts.enter_context(closing(Kernel(engine, config.kernel)))
+        kernel = parts.enter_context(closing(Kernel(engine, config.kernel, store)))
         if config.kernel.twins:
             kernel.start()
+        store.discard_untaken()
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         fpm.start()
         parts.enter_context(closing(ApiServer(listener, engine, lambda: _status(engine, kernel, fpm))))
 
         _log.info("ready, with its API at %s", path)
-        _notify("READY=1")
-        _log.info("stopping on %s", signal.Signals(signal.sigwait(signals)).name)
-        _notify("STOPPING=1")
+        systemd.notify("READY=1")
+        _log.info("stopping on %s", _await_signal(signals, engine).name)
+        systemd.notify("STOPPING=1")
+
+
+def _await_signal(signals: set[signal.Signals], engine: Engine) -> signal.Signals:
+    """Meanwhile feeds the watchdog, which takes a running interpreter and an engine that answers."""
+    if not (period := systemd.watchdog_period()):
+        return signal.Signals(signal.sigwait(signals))
+    while not (received := signal.sigtimedwait(signals, period)):
+        with engine.locked():
+            pass
+        systemd.notify("WATCHDOG=1")
+    return signal.Signals(received.si_signo)
 
 
 def _make_engine(config: Config) -> Engine:
@@ -76,15 +90,3 @@ def _ending_signals_held() -> Iterator[set[signal.Signals]]:
         while signal.sigtimedwait(signals, 0):
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _notify(state: str) -> None:
-    """Tells systemd or `Router.start`, as sd_notify(3) does."""
-    if not (address := os.environ.get("NOTIFY_SOCKET")):
-        return
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
-        try:
-            name = "\0" + address[1:] if address.startswith("@") else address
-            notify.sendto(state.encode(), socket.MSG_DONTWAIT, name)
-        except OSError as error:
-            _log.debug("cannot notify %s: %s", address, error)

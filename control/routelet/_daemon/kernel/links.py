@@ -1,14 +1,10 @@
 """The devices that we keep in one namespace: a TAP for each interface, and a `vrf` device for each VRF."""
 
 import errno
-import fcntl
 import os
-import socket
-import struct
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
 from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK
@@ -16,14 +12,13 @@ from pyroute2.netlink.rtnl.ifinfmsg import IFF_NOARP, IFF_UP, ifinfmsg
 
 from routelet import _netns
 from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, message
+from routelet._daemon.kernel.tap import Tap, open_tap
+from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
 from routelet.model import ExistsError, Interface, MachineError, NotFoundError, RouterError, Vrf
 from routelet.model._link import LEAST_IPV6_MTU
 
 LOOPBACK = 1  # the index of lo in every namespace
-
-_TUNSETIFF = 0x4004_54CA
-_IFF_TAP, _IFF_NO_PI, _IFF_TUN_EXCL = 0x0002, 0x1000, 0x8000
 
 _SETTINGS = {
     "ipv4": {
@@ -43,20 +38,18 @@ _SETTINGS = {
 }
 
 
-class _Tap(NamedTuple):
-    descriptor: int
-    ifindex: int
-
-
 class Links:
     """Other threads may read `names` and `vrfs`, which are therefore replaced and never changed."""
 
-    def __init__(self, engine: Engine, netlink: Netlink, netns: str | None, *, has_lo: bool) -> None:
+    def __init__(
+        self, engine: Engine, netlink: Netlink, netns: str | None, store: DescriptorStore, *, has_lo: bool
+    ) -> None:
         self._engine = engine
         self._netlink = netlink
         self._netns = netns
+        self._store = store
         self._lo = {LOOPBACK: "lo"} if has_lo else {}
-        self._taps: dict[str, _Tap] = {}
+        self._taps: dict[str, Tap] = {}
         self._attached: set[str] = set()  # the TAPs that the engine has been given
         self._has_vrf_driver = True
         self.names = self._lo  # by index
@@ -93,6 +86,7 @@ class Links:
         self._publish()
         # The data plane may hold its copy of the descriptor a moment longer, and the name must be free now.
         self._netlink.send([_deletion(tap.ifindex)])
+        self._store.remove(tap.key)
         os.close(tap.descriptor)
 
     def _publish(self) -> None:
@@ -156,10 +150,11 @@ class Links:
 
     def _provide_twin(self, interface: Interface, link: Message, master: int, warnings: list[str]) -> None:
         if interface.name not in self._taps:
-            self._taps[interface.name] = self._open(interface.name)
+            self._taps[interface.name] = open_tap(interface.name, self._netns, self._store)
             self._publish()
-            link = None
         tap = self._taps[interface.name]
+        if link and link["index"] != tap.ifindex:
+            link = None
         has_port = bool(interface.port or interface.parent)
         if has_port and interface.name not in self._attached:
             with suppress(NotFoundError):  # deleted just now, as the next pass will find
@@ -176,17 +171,6 @@ class Links:
         self._write_settings(interface.name, warnings)
         if unset or link["flags"] & mask != flags:
             self._netlink.require(_change(tap.ifindex, flags=flags, change=mask))
-
-    def _open(self, name: str) -> _Tap:
-        with _netns.entered(self._netns):
-            descriptor = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
-            try:
-                flags = _IFF_TAP | _IFF_NO_PI | _IFF_TUN_EXCL
-                fcntl.ioctl(descriptor, _TUNSETIFF, struct.pack("16sH22x", name.encode(), flags))
-                return _Tap(descriptor, socket.if_nametoindex(name))
-            except OSError:
-                os.close(descriptor)
-                raise
 
     def _write_settings(self, name: str, warnings: list[str]) -> None:
         with _netns.entered(self._netns):

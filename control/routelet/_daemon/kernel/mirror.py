@@ -13,6 +13,7 @@ from routelet import config
 from routelet._daemon.kernel import addresses, neighbours
 from routelet._daemon.kernel.imports import Imports
 from routelet._daemon.kernel.namespace import Namespace
+from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
 from routelet.model import Interface, RouterError, Vrf
 
@@ -46,9 +47,10 @@ def _surviving(problems: list[str], known: Sequence[str]) -> Iterator[None]:
 
 
 class Kernel:
-    def __init__(self, engine: Engine, settings: config.Kernel) -> None:
+    def __init__(self, engine: Engine, settings: config.Kernel, store: DescriptorStore | None = None) -> None:
         self._engine = engine
         self._settings = settings
+        self._store = store or DescriptorStore()
         self._imports = Imports(engine)
         self._thread = threading.Thread(target=self._run, name="kernel", daemon=True)
         self._stopping = threading.Event()
@@ -64,7 +66,7 @@ class Kernel:
         """Returns once the kernel agrees with the model. If it raises, nothing is left behind."""
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         try:
-            self._namespaces = [Namespace(self._engine, self._settings.netns, None)]
+            self._namespaces = [Namespace(self._engine, self._settings.netns, None, self._store)]
             self._engine.watch(self._committed)
             self._reconcile(_EVERYTHING)
             if self._errors:
@@ -200,7 +202,8 @@ class Kernel:
         for vrf in vrfs:
             try:
                 if identity(vrf) not in present:
-                    self._namespaces = [*self._namespaces, Namespace(self._engine, vrf.netns, vrf)]
+                    added = Namespace(self._engine, vrf.netns, vrf, self._store)
+                    self._namespaces = [*self._namespaces, added]
             except RouterError as error:
                 errors.append(error)
         return errors

@@ -12,6 +12,7 @@ from routelet._daemon.kernel import addresses, neighbours, routes, rules
 from routelet._daemon.kernel.links import Links
 from routelet._daemon.kernel.netlink import Netlink
 from routelet._daemon.kernel.notices import Notices
+from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
 from routelet.model import ExistsError, MachineError, Route, RouterError, Rule, Vrf, _names
 
@@ -22,7 +23,7 @@ _CLAIM = "\0routelet-twins"
 class Namespace:
     """`interface_name` and `frr_routes` serve any thread; the rest is for the reconciling one."""
 
-    def __init__(self, engine: Engine, name: str | None, vrf: Vrf | None) -> None:
+    def __init__(self, engine: Engine, name: str | None, vrf: Vrf | None, store: DescriptorStore) -> None:
         self.name = name
         self.vrf = vrf
         with contextlib.ExitStack() as opened:
@@ -31,7 +32,7 @@ class Namespace:
                     opened.enter_context(socket.socket(socket.AF_UNIX)).bind(_CLAIM)
                     self.netlink = opened.enter_context(contextlib.closing(Netlink()))
                     self._notices = opened.enter_context(contextlib.closing(Notices(self.netlink.port)))
-                self.links = Links(engine, self.netlink, name, has_lo=vrf is None)
+                self.links = Links(engine, self.netlink, name, store, has_lo=vrf is None)
             except OSError as error:
                 raise self._explain(error) from None
             self._opened = opened.pop_all()

@@ -1,0 +1,99 @@
+"""The real systemd, running the unit that we ship.
+
+It is a user manager that sees only the test's units, in a network, a mount and a cgroup namespace of its own.
+"""
+
+import contextlib
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from routelet import Router
+from routelet._testbed import Process, wait_until
+from routelet._testbed.process import run
+
+UNIT = Path(__file__).parents[2] / "packaging/routelet.service"
+MANAGER = Path("/lib/systemd/systemd")
+
+# A user manager wants its cgroup at the usual place, and the mark of a machine that systemd has booted.
+_MOUNTS = """
+    mount -t cgroup2 none /sys/fs/cgroup && mount -t tmpfs none /run/systemd && mkdir /run/systemd/system &&
+    exec "$@"
+"""
+
+
+def _own_cgroup():
+    mount = run("findmnt", "--noheadings", "--first-only", "--types=cgroup2", "--output=TARGET").stdout
+    return Path(mount.strip() + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip())
+
+
+class Service:
+    """routelet as a service in `namespace`. `settings` are lines for the unit's [Service] section."""
+
+    def __init__(self, namespace, config, settings="", launch=("-m", "routelet")):
+        self._home = home = namespace.directory / "systemd"
+        self.config, self.socket, self._log = home / "routelet.toml", home / "api.sock", home / "log"
+        (home / "units/routelet.service.d").mkdir(parents=True)
+        self.config.write_text(config)
+        shutil.copy(UNIT, home / "units")
+        for target in ("default", "basic"):
+            (home / f"units/{target}.target").write_text("[Unit]\n")
+        command = shlex.join(map(str, [sys.executable, *launch, "--socket", self.socket, "run", self.config]))
+        (home / "units/routelet.service.d/test.conf").write_text(
+            f"[Service]\nExecStart=\nExecStart={command}\nStandardOutput=append:{self._log}\n"
+            f"LimitCORE=0\n{settings}\n"
+        )
+        self._variables = [f"{name}={home}" for name in ("HOME", "XDG_RUNTIME_DIR")] + [
+            f"SYSTEMD_{name}_PATH={home}/{folder}"
+            for name, folder in (("UNIT", "units"), ("GENERATOR", "none"), ("ENVIRONMENT_GENERATOR", "none"))
+        ]
+        self._namespace = namespace
+        self._cgroup = _own_cgroup() / namespace.name
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            self._cgroup.mkdir()
+            stack.callback(self._remove_cgroup)
+            manager = Process(
+                [
+                    *("sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', self._cgroup),
+                    *("ip", "netns", "exec", self._namespace.name, "unshare", "--cgroup", "--mount"),
+                    *("sh", "-c", _MOUNTS, "sh", "env", *self._variables),
+                    *(MANAGER, "--user", "--log-target=console"),
+                ],
+                self._home / "systemd.log",
+            )
+            self._namespace.processes.append(manager)
+            manager.wait_ready((self._home / "systemd/private").exists, "systemd")
+            stack.callback(lambda: print(self.log()))
+            self.systemctl("start")
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def _remove_cgroup(self):
+        (self._cgroup / "cgroup.kill").write_text("1")
+        wait_until(lambda: "populated 0" in (self._cgroup / "cgroup.events").read_text(), "systemd to end")
+        for group in sorted(self._cgroup.glob("**"), reverse=True):
+            group.rmdir()
+
+    def systemctl(self, *words):
+        return run("env", *self._variables, "systemctl", "--user", *words, UNIT.name).stdout.strip()
+
+    def property(self, name):
+        return self.systemctl("show", "--value", f"--property={name}")
+
+    def await_restart(self, count):
+        def restarted():
+            return self.property("NRestarts") == str(count) and self.property("SubState") == "running"
+
+        wait_until(restarted, "systemd to restart the router", 60)
+
+    def connect(self):
+        return self._stack.enter_context(Router.connect(self.socket))
+
+    def log(self):
+        return self._log.read_text() if self._log.exists() else ""
