@@ -2,6 +2,7 @@
 #include "native.hpp"
 
 extern "C" {
+#include "port/wire.h"
 #include "traffic/load.h"
 }
 
@@ -42,6 +43,67 @@ void stop_load(const Router &router, Load &load)
     load.close();
 }
 
+// The wire is locked while its frames are visited, so Python objects are made afterwards.
+using Records = std::vector<std::tuple<uint64_t, uint64_t, std::string, unsigned, int>>;
+
+void add_record(void *records, const rl_wire_record *record)
+{
+    static_cast<Records *>(records)->emplace_back(
+        record->order, record->time, std::string(reinterpret_cast<const char *>(record + 1), record->kept),
+        record->length, record->fate);
+}
+
+py::list from_records(const Records &records)
+{
+    py::list rows;
+
+    for (const auto &[order, time, frame, length, fate] : records)
+        rows.append(py::make_tuple(order, time, py::bytes(frame), length, fate));
+    return rows;
+}
+
+void bind_wire(py::module_ &module)
+{
+    py::class_<Wire>(module, "Wire")
+        .def(py::init([](bool real_time, uint64_t seed) { return Wire(rl_wire_create(real_time, seed)); }),
+             "real_time"_a = false, "seed"_a = 0)
+        .def("open", [](const Wire &wire, bool end) { return Port(rl_wire_open_end(wire.get(), end)); })
+        .def("set_up", [](const Wire &wire, bool up) { rl_wire_set_up(wire.get(), up); })
+        .def("advance", [](const Wire &wire, uint64_t now) { return rl_wire_advance(wire.get(), now); })
+        .def("set_faults",
+             [](const Wire &wire, bool end, double loss, double duplicate, double reorder, uint64_t delay,
+                uint64_t jitter, double bandwidth) {
+                 const rl_wire_faults faults = {loss, duplicate, reorder, delay, jitter, bandwidth};
+
+                 rl_wire_set_faults(wire.get(), end, &faults);
+             })
+        .def("lose", [](const Wire &wire, bool end, uint64_t after,
+                        uint64_t count) { rl_wire_lose(wire.get(), end, after, count); })
+        .def("counters",
+             [](const Wire &wire, bool end) {
+                 const rl_wire_counters counters = rl_wire_count(wire.get(), end);
+
+                 return py::make_tuple(counters.sent, counters.lost, counters.duplicated, counters.reordered);
+             })
+        .def("recent",
+             [](const Wire &wire, bool end) {
+                 Records records;
+
+                 rl_wire_list_recent(wire.get(), end, add_record, &records);
+                 return from_records(records);
+             })
+        .def("set_capturing",
+             [](const Wire &wire, bool end, bool on) { rl_wire_set_capturing(wire.get(), end, on); })
+        .def("take_captured",
+             [](const Wire &wire, bool end) {
+                 Records records;
+                 const uint64_t missed = rl_wire_take_captured(wire.get(), end, add_record, &records);
+
+                 return py::make_tuple(from_records(records), missed);
+             })
+        .def("close", &Wire::close);
+}
+
 } // namespace
 
 void bind_ports(py::module_ &module, py::class_<Router> &router)
@@ -71,12 +133,10 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
                  return rl_port_send_frame(port.get(), frame.data(), frame.size());
              })
         .def("receive", receive)
+        .def("arm", [](const Port &port) { return rl_port_arm(port.get()); })
         .def("close", &Port::close, WithoutGil());
 
-    py::class_<Wire>(module, "Wire")
-        .def(py::init([] { return Wire(rl_wire_create()); }))
-        .def("open", [](const Wire &wire, bool end) { return Port(rl_wire_open_end(wire.get(), end)); })
-        .def("set_up", [](const Wire &wire, bool up) { rl_wire_set_up(wire.get(), up); });
+    bind_wire(module);
 
     py::class_<Load>(module, "Load").def("counts", [](const Load &load) {
         const rl_load_counts counts = rl_load_read(load.get());
@@ -87,6 +147,12 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
     router
         .def("add_port", [](const Router &self, uint8_t number,
                             Port &port) { rl_router_add_port(self.get(), number, port.release()); })
+        .def(
+            "replace_port",
+            [](const Router &self, uint8_t number, Port &port) {
+                rl_router_replace_port(self.get(), number, port.release());
+            },
+            WithoutGil())
         .def(
             "remove_port",
             [](const Router &self, uint8_t number) { rl_router_remove_port(self.get(), number); },
@@ -103,6 +169,8 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
                 check(rl_router_set_twin(self.get(), interface, descriptor));
             },
             WithoutGil())
+        .def(
+            "follow_links", [](const Router &self) { rl_router_follow_links(self.get()); }, WithoutGil())
         .def("start_load", start_load)
         .def("stop_load", stop_load, WithoutGil());
 }

@@ -28,6 +28,7 @@ struct rl_port_driver {
     /* These may be NULL. */
     int (*set_mtu)(struct rl_port *port, uint16_t mtu); /* while no queue is in use */
     void (*update_drops)(struct rl_port *port);
+    void (*arm)(struct rl_port *port); /* by whoever receives, before each wait on the descriptor */
 };
 
 /* A DPDK device, by its device arguments. It gets a queue for each worker if it has that many. */
@@ -46,17 +47,18 @@ struct rl_port *rl_port_open_tap(const char *name, unsigned workers);
 struct rl_port *rl_port_adopt_tap(int descriptor);
 void rl_tap_set_carrier(struct rl_port *tap, bool carrier);
 
-/* Two ports joined by rings. Both have carrier while the wire is up and neither is closed. */
-struct rl_wire;
-struct rl_wire *rl_wire_create(void);
-struct rl_port *rl_wire_open_end(struct rl_wire *wire, unsigned end);
-void rl_wire_set_up(struct rl_wire *wire, bool up);
-void rl_wire_release(struct rl_wire *wire);
-
 static inline void rl_port_close(struct rl_port *port)
 {
     if (port)
         port->driver->close(port);
+}
+
+/* Returns the descriptor, ready to be waited on. */
+static inline int rl_port_arm(struct rl_port *port)
+{
+    if (port->driver->arm)
+        port->driver->arm(port);
+    return port->descriptor;
 }
 
 static inline void rl_port_count_drops(struct rl_port *port, enum rl_drop reason, uint64_t count)

@@ -45,6 +45,14 @@ void rl_router_remove_port(struct rl_router *router, uint16_t number)
     close_port(router, withdraw(router, &router->plane.ports[number]));
 }
 
+/* The carrier stays as it was until the service thread reads the new port's, and so acts on any change. */
+void rl_router_replace_port(struct rl_router *router, uint16_t number, struct rl_port *port)
+{
+    rl_router_remove_port(router, number);
+    rl_publish(router->plane.ports[number], port);
+    rl_router_wake_all(router);
+}
+
 int rl_router_set_mtu(struct rl_router *router, uint16_t number, uint16_t mtu)
 {
     struct rl_port *port = router->plane.ports[number];

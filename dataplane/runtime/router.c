@@ -140,6 +140,15 @@ void rl_router_settle(struct rl_router *router)
     eventfd_write(router->link_events, 1);
 }
 
+void rl_router_follow_links(struct rl_router *router)
+{
+    rl_router_check_links(router);
+    while (rl_acquire(router->links_unsure))
+        usleep(20);
+    rl_router_synchronise(router);
+    rl_router_settle(router);
+}
+
 static unsigned serve_twins(struct rl_router *router)
 {
     struct epoll_event ready[TWINS_PER_STEP];

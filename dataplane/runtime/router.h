@@ -41,12 +41,16 @@ void rl_router_unlock(struct rl_router *router);
 
 /* These take effect at once. The router takes a port over, and closes it when it is removed. */
 void rl_router_add_port(struct rl_router *router, uint16_t number, struct rl_port *port);
+void rl_router_replace_port(struct rl_router *router, uint16_t number, struct rl_port *port);
 void rl_router_remove_port(struct rl_router *router, uint16_t number);
 int rl_router_set_mtu(struct rl_router *router, uint16_t number, uint16_t mtu);
 int rl_router_set_twin(struct rl_router *router, uint16_t interface, int descriptor); /* -1 for none */
 
 /* Returns when every core has finished the step that it was in. */
 void rl_router_synchronise(struct rl_router *router);
+
+/* In real time: returns when the carriers have been read, and the routes have followed them. */
+void rl_router_follow_links(struct rl_router *router);
 
 /* With a `mac` the neighbour is permanent, and with NULL it is forgotten. */
 int rl_router_set_neighbour(struct rl_router *router, uint16_t interface, const struct rl_addr *addr,

@@ -4,6 +4,7 @@
  */
 #include "runtime/internal.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "pipeline/service.h"
 #include "pipeline/worker.h"
@@ -23,14 +24,6 @@
 #define LINK_POLL_TIME (100 * RL_MILLISECOND)
 #define STEPS_PER_CLOCK_READ 16
 
-static uint64_t clock_now(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * RL_SECOND + now.tv_nsec;
-}
-
 static struct rl_router *router_of(const struct rl_core *core)
 {
     return container_of(core->plane, struct rl_router, plane);
@@ -46,7 +39,7 @@ static void announce_sleep(struct rl_core *core)
 /* The first of `waits` is the core's alarm. A sleeper is offline, so that it holds up no writer. */
 static void sleep_on(struct rl_core *core, struct pollfd *waits, unsigned count, uint64_t duration)
 {
-    const struct timespec timeout = {(time_t)(duration / RL_SECOND), (long)(duration % RL_SECOND)};
+    const struct timespec timeout = rl_timespec(duration);
     struct rte_rcu_qsbr *rcu = core->plane->state.rcu;
     eventfd_t ignored;
 
@@ -67,14 +60,14 @@ static void worker_sleep(struct rl_core *core, uint64_t idle_time)
     unsigned count = 1;
 
     for (unsigned number = 0, limit = rl_acquire(plane->port_limit); number < limit; number++) {
-        const struct rl_port *port = rl_acquire(plane->ports[number]);
+        struct rl_port *port = rl_acquire(plane->ports[number]);
 
         if (!port || port->gone || rl_worker_queue(core, number) >= port->rx_queues)
             continue;
         if (port->descriptor == RL_NO_DESCRIPTOR)
             duration = RTE_MIN(idle_time / 8, LONGEST_NAP);
         else
-            waits[count++] = (struct pollfd){.fd = port->descriptor, .events = POLLIN};
+            waits[count++] = (struct pollfd){.fd = rl_port_arm(port), .events = POLLIN};
     }
     sleep_on(core, waits, count, duration);
 }
@@ -83,7 +76,7 @@ static void worker_loop(struct rl_core *core)
 {
     struct rte_rcu_qsbr *rcu = core->plane->state.rcu;
     const struct rl_router *router = router_of(core);
-    uint64_t last_busy = core->now = clock_now();
+    uint64_t last_busy = core->now = rl_clock_now();
 
     for (unsigned steps = 0; !rl_acquire(router->stopping); steps++) {
         const bool drowsy = core->now - last_busy > SPIN_TIME;
@@ -99,7 +92,7 @@ static void worker_loop(struct rl_core *core)
         if (drowsy)
             rl_publish(core->sleeping, false);
         if (!busy || steps % STEPS_PER_CLOCK_READ == 0)
-            core->now = clock_now();
+            core->now = rl_clock_now();
         if (busy)
             last_busy = core->now;
     }
@@ -126,7 +119,7 @@ static void service_loop(struct rl_core *core)
 
     while (!rl_acquire(router->stopping)) {
         announce_sleep(core);
-        core->now = clock_now();
+        core->now = rl_clock_now();
 
         const bool unsure = __atomic_exchange_n(&router->links_unsure, false, __ATOMIC_ACQ_REL);
 

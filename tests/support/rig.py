@@ -54,7 +54,7 @@ class Rig:
         self.router = Router(self.engine)
         self.clock = Clock()
         if virtual:
-            self.clock.steppers.append(self.engine.step)
+            self.clock.add(self.engine.step)
         self._peers = 0
 
     def plug(self, name, *addresses, known=(), **fields):

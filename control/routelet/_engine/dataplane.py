@@ -34,10 +34,10 @@ def start_dpdk(settings: Dataplane) -> None:
         _native.start_dpdk(bool(settings.hugepages), settings.memory)
 
 
-def create_wire() -> _native.Wire:
+def create_wire(*, real_time: bool = False, seed: int = 0) -> _native.Wire:
     start_dpdk(Dataplane())
     with native_errors():
-        return _native.Wire()
+        return _native.Wire(real_time, seed)
 
 
 def choose_simd(settings: Dataplane) -> str:

@@ -1,10 +1,22 @@
-"""Virtual time. Nodes work in a fixed order, and the clock jumps from one deadline to the next."""
+"""A lab's time, virtual or real, and the steppers that do its Python's work in it."""
 
-from collections.abc import Callable
-from typing import Protocol
+from __future__ import annotations
 
-NEVER = 1 << 64
-_SECOND = 1_000_000_000
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Protocol
+
+from routelet._engine.timekeeping import NEVER, SECOND
+
+if TYPE_CHECKING:
+    from routelet._engine._native import Port
+
+_NAP = SECOND // 1000  # between polls of a port that has no descriptor
+_LONGEST_SLEEP = 86_400_000  # milliseconds; poll(2) takes an int
+_RECHECK = 0.005  # seconds between looks at a condition that no stepper brings about
 
 
 class Stepper(Protocol):
@@ -13,29 +25,141 @@ class Stepper(Protocol):
 
 
 class Clock:
+    """Virtual time. Steppers work in a fixed order, and the clock jumps from one deadline to the next."""
+
+    virtual = True
+    origin = 0  # what a wire's clock read when this one read 0
+
     def __init__(self) -> None:
-        self.steppers: list[Stepper] = []
+        self.lock = threading.Condition()  # held by steppers and conditions; take it to share their state
+        self._steppers: dict[Stepper, Callable[[], Iterable[Port]]] = {}
         self._now = 0
 
     @property
-    def seconds(self) -> float:
-        return self._now / _SECOND
+    def now(self) -> int:
+        return self._now
 
-    def settle(self) -> int:
-        """Does all that can happen without time passing, and returns the next deadline."""
-        while True:
-            results = [step(self._now) for step in self.steppers]
-            deadline = min((deadline for _, deadline in results), default=NEVER)
-            if deadline > self._now and not any(worked for worked, _ in results):
-                return deadline
+    @property
+    def seconds(self) -> float:
+        return self.now / SECOND
+
+    def add(self, stepper: Stepper, ports: Callable[[], Iterable[Port]] = tuple) -> None:
+        """Has `stepper` called at its deadlines, when one of its `ports` has frames, and at other times."""
+        with self.lock:
+            self._steppers[stepper] = ports
+
+    def remove(self, stepper: Stepper) -> None:
+        with self.lock:
+            self._steppers.pop(stepper, None)
+
+    def settle(self) -> None:
+        """After any change: does all that can happen without time passing."""
+        with self.lock:
+            self._settle()
 
     def run(self, seconds: float, until: Callable[[], object] = lambda: False) -> bool:
         """Lets time pass, up to `seconds`. Returns whether `until` came true."""
-        end = self._now + round(seconds * _SECOND)
+        with self.lock:
+            end = self._now + round(seconds * SECOND)
+            while True:
+                deadline = self._settle()
+                if until():
+                    return True
+                if self._now >= end:
+                    return False
+                self._now = min(deadline, end)
+
+    def close(self) -> None:
+        with self.lock:
+            self._steppers.clear()
+
+    def _step_all(self) -> tuple[bool, int]:
+        now, worked, deadline = self.now, False, NEVER
+        for step in [*self._steppers]:
+            did, due = step(now)
+            worked |= did
+            if due < deadline:
+                deadline = due
+        return worked, deadline
+
+    def _settle(self) -> int:
         while True:
-            deadline = self.settle()
-            if until():
-                return True
-            if self._now >= end:
-                return False
-            self._now = min(deadline, end)
+            worked, deadline = self._step_all()
+            if deadline > self._now and not worked:
+                return deadline
+
+
+class RealClock(Clock):
+    """Real time. One thread calls the steppers, and sleeps while none has work."""
+
+    virtual = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.origin = time.monotonic_ns()
+        self._failure: Exception | None = None
+        self._closed = False
+        self._alarm = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._thread = threading.Thread(target=self._serve, name="lab", daemon=True)
+        self._thread.start()
+
+    @property
+    def now(self) -> int:
+        return time.monotonic_ns() - self.origin
+
+    def add(self, stepper: Stepper, ports: Callable[[], Iterable[Port]] = tuple) -> None:
+        super().add(stepper, ports)
+        self.settle()
+
+    def settle(self) -> None:
+        """After any change: has the thread look again at its steppers and their ports."""
+        with self.lock:
+            if not self._closed:
+                os.eventfd_write(self._alarm, 1)
+
+    def run(self, seconds: float, until: Callable[[], object] | None = None) -> bool:
+        end = self.seconds + seconds
+        self.settle()
+        with self.lock:
+            while not (until and until()):
+                if self._failure:
+                    raise self._failure
+                if (left := end - self.seconds) <= 0:
+                    return False
+                self.lock.wait(min(left, _RECHECK) if until else left)
+        return True
+
+    def close(self) -> None:
+        with self.lock:
+            if self._closed:
+                return
+            self.settle()
+            self._closed = True
+        self._thread.join()
+        os.close(self._alarm)
+        super().close()
+
+    def _serve(self) -> None:
+        try:
+            while not self._closed:
+                with self.lock:
+                    worked, deadline = self._step_all()
+                    if worked:
+                        self.lock.notify_all()
+                    descriptors = [port.arm() for ports in self._steppers.values() for port in ports()]
+                self._sleep(descriptors, 0 if worked else deadline)
+        except Exception as error:
+            with self.lock:
+                self._failure = error
+                self.lock.notify_all()
+
+    def _sleep(self, descriptors: list[int], deadline: int) -> None:
+        poll = select.poll()
+        for descriptor in (self._alarm, *descriptors):
+            if descriptor < 0:
+                deadline = min(deadline, self.now + _NAP)
+            else:
+                poll.register(descriptor, select.POLLIN)
+        milliseconds = min(max(deadline - self.now, 0) / 1e6, _LONGEST_SLEEP)
+        if self._alarm in dict(poll.poll(milliseconds)):
+            os.eventfd_read(self._alarm)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, SupportsBytes
 import attrs
 
 from routelet._engine.state import made_up_mac
+from routelet._engine.timekeeping import NEVER
 from routelet._engine.where import converted, matching
-from routelet.lab._clock import NEVER, Clock
+from routelet.lab._clock import Clock
 from routelet.lab._link import Attachment
 from routelet.lab._nic import Nic
 from routelet.model import ExistsError, Interface, InvalidError, _convert
@@ -35,6 +36,7 @@ class Host:
         self._nics: dict[str, Nic] = {}
         self._inbox: list[Packet] = []
         self._probes = itertools.count(1)
+        _clock.add(self._step, lambda: [nic.port for nic in self._nics.values()])
 
     def at(self, name: str, *addresses: str | IPInterface, mac: str | None = None) -> Attachment:
         """A new interface, for `Lab.link`."""
@@ -105,7 +107,8 @@ class Host:
                 if not own:
                     raise InvalidError(f"{self.name} has no IPv{dst.version} address to send from", "src")
                 packet = attrs.evolve(packet, src=next((a for a in own if dst in a.network), own[0]).ip)
-        nic.send(bytes(packet))
+        with self._clock.lock:
+            nic.send(bytes(packet))
 
     def _step(self, now: int) -> tuple[bool, int]:
         received = [packet for nic in self._nics.values() for packet in nic.receive()]
@@ -122,15 +125,20 @@ class Host:
         return bool(received), NEVER
 
     def _attach(self, place: Attachment, port: Port, peer: Attachment) -> None:
-        if place._name in self._nics:
+        if place.name in self._nics:
             raise ExistsError(f"{place} exists", "name")
-        self._nics[place._name] = Nic(Interface(name=place._name, **place._fields), port, peer)
+        with self._clock.lock:
+            self._nics[place.name] = Nic(Interface(name=place.name, **place._fields), port, peer)
 
     def _detach(self, interface: str) -> None:
-        self._nics.pop(interface).port.close()
+        with self._clock.lock:
+            self._nics.pop(interface).port.close()
 
     def _interface(self, name: str) -> Interface:
         return self._nics[name].interface
+
+    def _follow_links(self) -> None:
+        pass
 
     def _close(self) -> None:
         for name in [*self._nics]:

@@ -1,70 +1,120 @@
 """The lab: its nodes, their links, and their shared clock."""
 
+import os
 import random
-from typing import Self
+from collections.abc import Mapping
+from contextlib import ExitStack
+from types import MappingProxyType
+from typing import Self, TypeVar
 
 from routelet._engine import Engine
-from routelet.lab._clock import Clock
+from routelet._engine.timekeeping import NEVER
+from routelet.lab._clock import Clock, RealClock
 from routelet.lab._host import Host
-from routelet.lab._link import Attachment, Link
+from routelet.lab._link import Attachment, Link, Node
 from routelet.lab._router import LabRouter
-from routelet.model import Dataplane, ExistsError, InvalidError, _convert
+from routelet.model import Dataplane, ExistsError, InvalidError, UnreachableError, _convert
 from routelet.model._value import convert
+
+N = TypeVar("N", bound=Node)
+
+_CLOCKS = {"virtual": Clock, "real": RealClock}
 
 
 class Lab:
-    """Time is virtual: it passes only in blocking calls, and a run with the same `seed` repeats exactly."""
+    """A network in this process.
+
+    Virtual time passes only in blocking calls, and a run with the same `seed` repeats exactly. With
+    `clock="real"` the nodes work in the background, and blocking calls wait.
+    """
 
     def __init__(self, *, clock: str = "virtual", seed: int = 0) -> None:
-        if clock != "virtual":
-            raise InvalidError(f"{clock!r} is not supported; a lab's clock is virtual", "clock")
         self._seed = seed
-        self._clock = Clock()
-        self._nodes: dict[str, LabRouter | Host] = {}
+        self._nodes: dict[str, Node] = {}
+        self._links: list[Link] = []
+        self._closed = False
+        self._cleanups = ExitStack()  # run by close(), the last first, while the nodes still work
+        self._clock = _CLOCKS[convert("clock", lambda name: _convert.choice(name, _CLOCKS), clock)]()
+        if self._clock.virtual:
+            self._clock.add(self._step_wires)  # the first stepper, so that the others find the time set
 
-    def router(self, name: str) -> LabRouter:
-        engine = Engine(Dataplane(), virtual=True, seed=self._seed_for(name), clock=self._clock)
-        router = self._nodes[name] = LabRouter(engine, name)
-        self._clock.steppers.append(engine.step)
-        return router
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        """The routers, hosts and switches by name, in the order of their making."""
+        return MappingProxyType(self._nodes)
 
-    def host(self, name: str) -> Host:
-        host = self._nodes[name] = Host(self._clock, name, self._seed_for(name), self._drops)
-        self._clock.steppers.append(host._step)
-        return host
-
-    def link(self, one: Attachment, other: Attachment) -> Link:
-        """Joins two new interfaces, each of which comes from a node's `at`."""
-        from routelet._engine.dataplane import create_wire
-
-        for end in (one, other):
-            if not isinstance(end, Attachment) or self._nodes.get(end._node.name) is not end._node:
-                raise InvalidError(f"{end} is not what at() gives for a node of this lab")
-        wire = create_wire()
-        ports = wire.open(False), wire.open(True)
-        one._node._attach(one, ports[0], other)
-        try:
-            other._node._attach(other, ports[1], one)
-        except BaseException:
-            one._node._detach(one._name)
-            raise
-        self._clock.settle()
-        return Link(self._clock, wire, (one, other))
+    @property
+    def links(self) -> tuple[Link, ...]:
+        return tuple(self._links)
 
     @property
     def time(self) -> float:
-        """The virtual seconds since the lab was made."""
+        """The seconds since the lab was made, by its clock."""
         return self._clock.seconds
 
+    def router(
+        self, name: str, *, config: str | os.PathLike[str] | None = None, workers: int = 1
+    ) -> LabRouter:
+        """With `config`, it has all that the file says, but links in place of its ports."""
+        from routelet.config import Config, load
+
+        seed, virtual = self._seed_for(name), self._clock.virtual
+        loaded = Config() if config is None else load(config)
+        settings = Dataplane(workers=workers, icmp_errors_per_second=loaded.dataplane.icmp_errors_per_second)
+        if virtual and settings.workers != 1:
+            raise InvalidError('several workers need Lab(clock="real")', "workers")
+        engine = Engine(settings, virtual=virtual, seed=seed, clock=self._clock if virtual else None)
+        router = LabRouter(engine, name)
+        try:
+            if config is not None:
+                router._configure(loaded)
+        except BaseException:
+            router.close()
+            raise
+        if virtual:
+            self._clock.add(engine.step)
+        return self._add(router)
+
+    def host(self, name: str) -> Host:
+        return self._add(Host(self._clock, name, self._seed_for(name), self._drops))
+
+    def link(self, one: Attachment, other: Attachment, **faults: float | None) -> Link:
+        """Joins two interfaces, each from a node's `at`. It takes the keywords of `Link.set`."""
+        from routelet._engine.dataplane import create_wire
+
+        self._check_open()
+        for end in (one, other):
+            if not isinstance(end, Attachment) or self._nodes.get(end.node.name) is not end.node:
+                raise InvalidError(f"{end} is not what at() gives for a node of this lab")
+        wire = create_wire(real_time=not self._clock.virtual, seed=self._draw(f"{one} {other}"))
+        link = Link(self._clock, wire, (one, other))
+        link.set(sender=None, **faults)
+        ports = wire.open(False), wire.open(True)
+        one.node._attach(one, ports[0], other)
+        try:
+            other.node._attach(other, ports[1], one)
+        except BaseException:
+            one.node._detach(one.name)
+            raise
+        self._links.append(link)
+        link._announce()
+        return link
+
     def advance(self, seconds: float) -> None:
-        """Lets virtual time pass, with everything that is due in it."""
-        self._clock.run(seconds)
+        """Lets time pass, with everything that is due in it. With the real clock, it sleeps."""
+        self._clock.run(convert("seconds", _convert.seconds, seconds))
 
     def close(self) -> None:
-        self._clock.steppers.clear()
-        while self._nodes:
-            _, node = self._nodes.popitem()
-            node.close() if isinstance(node, LabRouter) else node._close()
+        self._closed = True
+        with ExitStack() as steps:  # each runs, from the last, even if another fails
+            for link in self._links:
+                steps.callback(link._wire.close)
+            for node in self._nodes.values():
+                steps.callback(node._close)
+            steps.callback(self._nodes.clear)
+            steps.callback(self._links.clear)
+            steps.callback(self._clock.close)
+            steps.callback(self._cleanups.close)
 
     def __enter__(self) -> Self:
         return self
@@ -72,10 +122,26 @@ class Lab:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UnreachableError("the lab has been closed")
+
+    def _add(self, node: N) -> N:
+        self._nodes[node.name] = node
+        return node
+
+    def _draw(self, purpose: str) -> int:
+        """A seed that depends on nothing else in the lab, so that one more node changes no other."""
+        return random.Random(f"{self._seed}/{purpose}").getrandbits(64)
+
     def _seed_for(self, name: str) -> int:
+        self._check_open()
         if convert("name", _convert.name, name) in self._nodes:
             raise ExistsError(f"the lab has a node named {name}", "name")
-        return random.Random(f"{self._seed}/{name}").getrandbits(64)
+        return self._draw(name)
+
+    def _step_wires(self, now: int) -> tuple[bool, int]:
+        return False, min([link._wire.advance(now) for link in self._links], default=NEVER)
 
     def _drops(self) -> str:
         """Where lost packets went, for a failure's message."""

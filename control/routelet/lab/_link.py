@@ -6,49 +6,116 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from routelet._engine.timekeeping import SECOND
 from routelet.lab._clock import Clock
-from routelet.model import Interface
+from routelet.lab._faults import Faults, LinkStats
+from routelet.model import InvalidError, _convert
+from routelet.model._value import convert
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port, Wire
+    from routelet.model import Interface
 
 
 class Node(Protocol):
+    """What a lab needs of a router, a host or a switch."""
+
     name: str
 
-    def _attach(self, place: Attachment, port: Port, peer: Attachment) -> None: ...
+    def _attach(self, place: Attachment, port: Port, peer: Attachment) -> None:
+        """Takes the port over. If it raises, it has changed nothing."""
 
-    def _detach(self, interface: str) -> None: ...
+    def _detach(self, interface: str) -> None:
+        """Undoes `_attach`."""
 
     def _interface(self, name: str) -> Interface: ...
 
+    def _follow_links(self) -> None:
+        """In real time: returns when it has acted on a change of carrier."""
 
-@dataclass(frozen=True)
+    def _close(self) -> None: ...
+
+
+@dataclass(frozen=True, repr=False)
 class Attachment:
-    """An interface that a node is to have, for `Lab.link`. Get one from the node's `at`."""
+    """One end of a link: a `node`, and the `name` of its interface. Get one from the node's `at`."""
 
-    _node: Node
-    _name: str
+    node: Node
+    name: str
     _fields: Mapping[str, Any]
 
     def __str__(self) -> str:
-        return f"{self._node.name}.{self._name}"
+        return f"{self.node.name}.{self.name}"
+
+    def __repr__(self) -> str:
+        return f"<Attachment {self}>"
+
+
+Sender = Node | Attachment
 
 
 class Link:
-    """A cable. While it is down, neither end has carrier."""
+    """A cable between its two `ends`. A `sender`, which is one of them or its node, picks a direction."""
 
     def __init__(self, _clock: Clock, _wire: Wire, _ends: tuple[Attachment, Attachment]) -> None:
         self._clock, self._wire, self._ends = _clock, _wire, _ends
+        self._up = True
+        self._faults = [Faults(), Faults()]  # by the end that sends
+
+    @property
+    def ends(self) -> tuple[Attachment, Attachment]:
+        return self._ends
+
+    @property
+    def carrier(self) -> bool:
+        """False from `down()` until `up()`."""
+        return self._up
 
     def down(self) -> None:
-        self._set(up=False)
+        """Takes carrier from both ends, and loses the frames that it was delaying."""
+        self._set_up(False)
 
     def up(self) -> None:
-        self._set(up=True)
+        self._set_up(True)
 
-    def _set(self, *, up: bool) -> None:
+    def set(self, *, sender: Sender | None = None, **faults: float | None) -> None:
+        """Changes some of `loss`, `duplicate`, `reorder`, `delay`, `jitter` and `bandwidth`."""
+        sides = self._sides(sender)
+        changed = [Faults.from_dict(self._faults[side].to_dict() | faults) for side in sides]
+        for side, new in zip(sides, changed, strict=True):
+            delay, jitter = round(new.delay * SECOND), round(new.jitter * SECOND)
+            self._wire.set_faults(
+                side, new.loss, new.duplicate, new.reorder, delay, jitter, new.bandwidth or 0
+            )
+            self._faults[side] = new
+
+    def lose(self, count: int, *, sender: Sender, after: int = 0) -> None:
+        """Lets `after` frames from `sender` by, and then loses exactly `count` in a row."""
+        count, after = convert("count", _convert.u32, count), convert("after", _convert.u32, after)
+        for side in self._sides(sender):
+            self._wire.lose(side, after, count)
+
+    def stats(self, *, sender: Sender | None = None) -> LinkStats:
+        counters = [self._wire.counters(side) for side in self._sides(sender)]
+        sent, lost, duplicated, reordered = map(sum, zip(*counters, strict=True))
+        return LinkStats(sent=sent, lost=lost, duplicated=duplicated, reordered=reordered)
+
+    def _sides(self, sender: Sender | None) -> list[bool]:
+        sides = [bool(i) for i, end in enumerate(self._ends) if sender in (None, end, end.node)]
+        if not sides:
+            raise InvalidError(f"{sender!r} is at neither end of {self!r}", "sender")
+        return sides
+
+    def _set_up(self, up: bool) -> None:
         self._wire.set_up(up)
+        self._up = up
+        self._announce()
+
+    def _announce(self) -> None:
+        """Returns when both ends have acted on the carrier."""
+        if not self._clock.virtual:
+            for end in self._ends:
+                end.node._follow_links()
         self._clock.settle()
 
     def __repr__(self) -> str:

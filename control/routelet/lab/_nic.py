@@ -38,7 +38,7 @@ class Nic:
         """A link has one other end, so a packet needs no resolving: it goes to the peer's MAC address."""
         frame = _as_frame(data)
         if not any(frame[:12]):
-            frame = _mac_bytes(self._peer._node._interface(self._peer._name)) + self._mac + frame[12:]
+            frame = _mac_bytes(self._peer.node._interface(self._peer.name)) + self._mac + frame[12:]
         self.port.send(frame)
 
     def receive(self) -> Iterator[Packet | None]:

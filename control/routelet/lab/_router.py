@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
 
 from routelet._engine import Engine
 from routelet.api import Router
 from routelet.lab._link import Attachment
-from routelet.model import Interface, NotFoundError
+from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, UnreachableError
 from routelet.model._convert import IPInterface
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port
+    from routelet.config import Config
+
+
+def _port_for(interface: str) -> str:
+    """A port of this kind that no link is plugged into has no carrier."""
+    return f"ring:{interface}"
 
 
 class LabRouter(Router):
@@ -21,22 +30,71 @@ class LabRouter(Router):
         super().__init__(_engine)
         self._engine = _engine
         self.name = _name
+        self._configured: set[str] = set()  # interfaces that came from the file
+        self._linked: set[str] = set()
 
     def at(self, name: str, *addresses: str | IPInterface, **fields: Any) -> Attachment:
-        """A new interface, for `Lab.link`. It takes the other fields of an `Interface` as keywords."""
-        return Attachment(self, name, {"addresses": addresses, **fields})
+        """A new interface, for `Lab.link`, with any other fields of an `Interface` as keywords.
+
+        With only a `name`, it may be one of the configuration file's.
+        """
+        return Attachment(self, name, {"addresses": addresses, **fields} if addresses else fields)
+
+    def _configure(self, config: Config) -> None:
+        interfaces = tuple(evolve(i, port=_port_for(i.name)) if i.port else i for i in config.interfaces)
+        evolve(config, interfaces=interfaces)._apply(self._engine)
+        self._configured = {interface.name for interface in interfaces}
 
     def _attach(self, place: Attachment, port: Port, peer: Attachment) -> None:
-        with self._engine.plugged(f"ring:{place._name}", port):
-            self.interfaces.add(place._name, port=f"ring:{place._name}", **place._fields)
+        if place.name in self._configured and self.interfaces.find(place.name):
+            self._check_free(place)
+            self._replug(place.name, port)
+        elif self._configured and not place._fields:
+            ports = ", ".join(each.name for each in self.interfaces if each.port)
+            raise NotFoundError(
+                f"{self.name}'s configuration has no interface {place.name}; those with ports are {ports}",
+                "name",
+            )
+        else:
+            with self._engine.plugged(_port_for(place.name), port):
+                self.interfaces.add(place.name, port=_port_for(place.name), **place._fields)
+            self._configured.discard(place.name)
+        self._linked.add(place.name)
+
+    def _check_free(self, place: Attachment) -> None:
+        interface = self._interface(place.name)
+        if place._fields:
+            raise ExistsError(f"{place} comes from the configuration, so at() takes only its name", "name")
+        if not interface.port:
+            hint = f"; link its parent, {interface.parent}" if interface.parent else ""
+            raise InvalidError(f"{place} has no port{hint}", "name")
+        if place.name in self._linked:
+            raise ExistsError(f"{place} has a link already", "name")
+
+    def _replug(self, interface: str, port: Port) -> None:
+        with self._engine.locked() as core:
+            core.router.replace_port(core.ports[_port_for(interface)].number, port)
 
     def _detach(self, interface: str) -> None:
-        self.interfaces.delete(interface)
+        from routelet._engine.dataplane import create_wire
+
+        self._linked.remove(interface)
+        if interface in self._configured:
+            self._replug(interface, create_wire().open(False))
+        else:
+            self.interfaces.delete(interface)
 
     def _interface(self, name: str) -> Interface:
         if not (interface := self.interfaces.find(name)):
             raise NotFoundError(f"{self.name} no longer has the interface {name}")
         return interface
+
+    def _follow_links(self) -> None:
+        with suppress(UnreachableError), self._engine.locked() as core:
+            core.router.follow_links()
+
+    def _close(self) -> None:
+        self.close()
 
     def __repr__(self) -> str:
         return f"<LabRouter {self.name}>"

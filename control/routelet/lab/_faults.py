@@ -1,0 +1,53 @@
+"""What a link is asked to do to its frames, and what it did."""
+
+from attrs import field, frozen
+from attrs.converters import optional
+
+from routelet.model import InvalidError
+from routelet.model._value import Value, named
+
+_LONGEST_DELAY = 3600
+
+
+def _number(value: float, low: float, high: float, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+        raise ValueError(f"{value!r} is not {what}")
+    return value
+
+
+def _chance(value: float) -> float:
+    return _number(value, 0, 1, "a probability between 0 and 1")
+
+
+def _delay(value: float) -> float:
+    return _number(value, 0, _LONGEST_DELAY, f"a number of seconds between 0 and {_LONGEST_DELAY}")
+
+
+def _bandwidth(value: float) -> float:
+    return _number(value, 1, 1e15, "a positive number of bits a second")
+
+
+@frozen(field_transformer=named, repr=False, kw_only=True)
+class Faults(Value):
+    """One direction's. `loss`, `duplicate` and `reorder` are each frame's chances, and times are seconds."""
+
+    loss: float = field(default=0, converter=_chance)
+    duplicate: float = field(default=0, converter=_chance)
+    reorder: float = field(default=0, converter=_chance)
+    delay: float = field(default=0, converter=_delay)
+    jitter: float = field(default=0, converter=_delay)
+    bandwidth: float | None = field(default=None, converter=optional(_bandwidth))
+
+    def __attrs_post_init__(self) -> None:
+        if self.jitter > self.delay:
+            raise InvalidError(f"{self.jitter} is more than the delay, which is {self.delay}", "jitter")
+
+
+@frozen(repr=False, kw_only=True)
+class LinkStats(Value):
+    """Frames that a link was `sent`, and what it did to them. ARP and ND count as any other."""
+
+    sent: int
+    lost: int
+    duplicated: int
+    reordered: int  # overtaken by the next frame
