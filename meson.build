@@ -14,5 +14,6 @@ install_subdir('control/routelet', install_dir: python.get_install_dir())
 subdir('bindings/fpm')
 
 if get_option('tests')
+  subdir('tests/bench')
   subdir('tests/lookup')
 endif

@@ -3,6 +3,7 @@
 
 extern "C" {
 #include "port/wire.h"
+#include "port/device.h"
 #include "traffic/load.h"
 }
 
@@ -12,12 +13,6 @@ namespace
 {
 
 using Wire = Handle<rl_wire, rl_wire_release>;
-using Load = Handle<rl_load, rl_load_free>;
-
-const uint8_t *bytes_of(std::string_view text)
-{
-    return reinterpret_cast<const uint8_t *>(text.data());
-}
 
 py::object receive(const Port &port)
 {
@@ -27,20 +22,22 @@ py::object receive(const Port &port)
     return length ? py::object(py::bytes(frame.data(), length)) : py::none();
 }
 
-Load start_load(const Router &router, uint16_t port, std::string_view frame, std::string_view patches,
-                size_t patch_length, size_t offset)
+// The caller keeps the load's memory until it has stopped it.
+void start_load(const Router &router, uint16_t port, const py::buffer &block)
 {
-    const size_t count = patch_length ? patches.size() / patch_length : 0;
-    const rl_load_spec spec = {bytes_of(frame), frame.size(), bytes_of(patches), count, patch_length, offset};
+    const int device = rl_port_device_id(rl_router_port(router.get(), port));
 
-    return Load(rl_load_start(rl_router_port(router.get(), port), &spec));
+    if (device < 0 || !rl_load_start(static_cast<rl_load *>(block.request(true).ptr), device))
+        throw py::value_error("a load needs a DPDK device with few queues");
 }
 
-void stop_load(const Router &router, Load &load)
+void stop_load(const Router &router, uint16_t port, const py::buffer &block)
 {
-    rl_load_stop(load.get());
+    auto *load = static_cast<rl_load *>(block.request(true).ptr);
+
+    rl_load_stop(load, rl_port_device_id(rl_router_port(router.get(), port)));
     rl_router_synchronise(router.get());
-    load.close();
+    rl_load_release(load);
 }
 
 // The wire is locked while its frames are visited, so Python objects are made afterwards.
@@ -138,12 +135,6 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
 
     bind_wire(module);
 
-    py::class_<Load>(module, "Load").def("counts", [](const Load &load) {
-        const rl_load_counts counts = rl_load_read(load.get());
-
-        return py::make_tuple(counts.offered, counts.transmitted, counts.sampled, counts.faulty);
-    });
-
     router
         .def("add_port", [](const Router &self, uint8_t number,
                             Port &port) { rl_router_add_port(self.get(), number, port.release()); })
@@ -172,5 +163,5 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
         .def(
             "follow_links", [](const Router &self) { rl_router_follow_links(self.get()); }, WithoutGil())
         .def("start_load", start_load)
-        .def("stop_load", stop_load, WithoutGil());
+        .def("stop_load", stop_load);
 }

@@ -1,146 +1,115 @@
 #include "traffic/load.h"
 
-#include "base/error.h"
 #include "base/headers.h"
-#include "base/memory.h"
-#include "port/device.h"
 
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
 
-#include <errno.h>
-#include <stdlib.h>
-
-struct rl_load {
-    uint16_t device;
-    const struct rte_eth_rxtx_callback *rx_callback, *tx_callback;
-    struct rl_load_counts counts;
-    uint8_t frame[RL_LOAD_FRAME_SIZE];
-    enum rl_family family;
-    uint32_t frame_length;
-    uint32_t header_sum; /* of an IPv4 header, less its checksum and addresses */
-    size_t offset, patch_length, next, end;
-    uint8_t patches[];
-};
-
-RL_INLINE void write_frames(struct rl_load *load, struct rte_mbuf **packets, unsigned count,
-                            size_t patch_length)
+static const uint8_t *ip_of(const uint8_t *frame)
 {
-    const size_t offset = load->offset;
-    const size_t end = load->end;
-    const uint32_t frame_length = load->frame_length;
-    const uint64_t header_sum = load->header_sum;
-    const bool ip4 = load->family == RL_IP4;
-    size_t next = load->next;
+    const bool tagged = rl_load_be16(frame + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN;
 
-    for (unsigned i = 0; i < count; i++) {
-        uint8_t *frame = rl_packet_data(packets[i]);
-        uint8_t *ip = frame + RL_ETHER_SIZE;
-
-        memcpy(frame, load->frame, RL_LOAD_FRAME_SIZE);
-        memcpy(frame + offset, load->patches + next, patch_length);
-        if (ip4) {
-            const uint64_t sum =
-                header_sum + rl_load32(rl_ip_src(ip, RL_IP4)) + rl_load32(rl_ip_dst(ip, RL_IP4));
-
-            rl_store16(ip + RL_IP4(hdr_checksum), ~(sum % 0xffff));
-        }
-        rl_packet_set_length(packets[i], frame_length);
-        next = next + patch_length == end ? 0 : next + patch_length;
-    }
-    load->next = next;
+    return frame + RL_ETHER_SIZE + (tagged ? RL_VLAN_SIZE : 0);
 }
 
-static uint16_t on_receive(uint16_t device __rte_unused, uint16_t queue __rte_unused,
-                           struct rte_mbuf **packets, uint16_t count, uint16_t room __rte_unused,
-                           void *context)
+/* The packet type is set as a NIC would, for programs that cannot do without. */
+RL_INLINE void write_frames(const struct rl_load *load, struct rl_load_queue *queue,
+                            struct rte_mbuf **packets, unsigned count, unsigned chunks)
+{
+    const size_t patch_size = chunks * RL_LOAD_CHUNK;
+    const size_t record_size = patch_size + sizeof(uint16_t);
+    const size_t offset = load->offset;
+    const uint32_t type = rl_ip_family(ip_of(load->frame)) == RL_IP4 ? RTE_PTYPE_L3_IPV4 : RTE_PTYPE_L3_IPV6;
+    const uint32_t end = load->record_count;
+    uint32_t next = queue->next;
+
+    for (unsigned i = 0; i < count; i++) {
+        struct rte_mbuf *packet = packets[i];
+        const uint8_t *record = load->records + next * record_size;
+        uint8_t *frame = rl_packet_data(packet);
+
+        memcpy(frame, load->frame, RL_LOAD_FRAME_SIZE);
+        memcpy(frame + offset, record, patch_size);
+        rl_packet_set_length(packet, rl_load16(record + patch_size));
+        packet->packet_type = type;
+        next = next + 1 == end ? 0 : next + 1;
+    }
+    queue->next = next;
+    queue->offered += count;
+}
+
+static uint16_t on_receive(uint16_t device __rte_unused, uint16_t queue, struct rte_mbuf **packets,
+                           uint16_t count, uint16_t room __rte_unused, void *context)
 {
     struct rl_load *load = context;
 
-    /* A constant length spares the common patches a call to memcpy() for each frame. */
-    switch (load->patch_length) {
-    case 4:
-        write_frames(load, packets, count, 4);
-        break;
-    case 12:
-        write_frames(load, packets, count, 12);
-        break;
-    case 16:
-        write_frames(load, packets, count, 16);
-        break;
-    case 36:
-        write_frames(load, packets, count, 36);
-        break;
-    default:
-        write_frames(load, packets, count, load->patch_length);
-    }
-    load->counts.offered += count;
+    /* A constant size spares each frame a call to memcpy(). */
+    if (load->chunks == 1)
+        write_frames(load, &load->queues[queue], packets, count, 1);
+    else if (load->chunks == 2)
+        write_frames(load, &load->queues[queue], packets, count, 2);
+    else
+        write_frames(load, &load->queues[queue], packets, count, 3);
     return count;
 }
 
-static uint16_t on_transmit(uint16_t device __rte_unused, uint16_t queue __rte_unused,
-                            struct rte_mbuf **packets, uint16_t count, void *context)
+static bool is_faulty(const struct rl_load *load, const uint8_t *frame)
+{
+    const uint8_t *ip = ip_of(frame);
+    const enum rl_family family = rl_ip_family(ip);
+    const uint8_t host = rl_ip_dst(ip, family)[rl_addr_size(family) - 1];
+
+    return rl_ip_ttl(ip, family) != load->ttl ||
+           (frame[RTE_ETHER_ADDR_LEN - 1] ^ host) & load->next_hop_bits ||
+           (family == RL_IP4 && rte_raw_cksum(ip, RL_IP4_SIZE) != UINT16_MAX);
+}
+
+static uint16_t on_transmit(uint16_t device __rte_unused, uint16_t number, struct rte_mbuf **packets,
+                            uint16_t count, void *context)
 {
     struct rl_load *load = context;
+    struct rl_load_queue *queue = &load->queues[number];
 
     if (!count)
         return 0;
 
-    const uint8_t *ip = rl_packet_ip(packets[load->counts.sampled % count]);
+    const unsigned first = load->thorough ? 0 : (uint32_t)queue->checked % count;
+    const unsigned end = load->thorough ? count : first + 1;
 
-    load->counts.transmitted += count;
-    load->counts.sampled++;
-    load->counts.faulty +=
-        rl_ip_ttl(ip, load->family) != rl_ip_ttl(load->frame + RL_ETHER_SIZE, load->family) - 1 ||
-        (load->family == RL_IP4 && rl_checksum(ip, RL_IP4_SIZE, 0));
+    for (unsigned i = first; i < end; i++)
+        queue->faulty += is_faulty(load, rl_packet_data(packets[i]));
+    queue->checked += end - first;
+    queue->transmitted += count;
     return count;
 }
 
-struct rl_load *rl_load_start(struct rl_port *port, const struct rl_load_spec *spec)
+bool rl_load_start(struct rl_load *load, uint16_t device)
 {
-    const int device = rl_port_device_id(port);
-    const size_t bytes = spec->patch_count * spec->patch_length;
+    struct rte_eth_dev_info info;
 
-    if (device < 0 || port->rx_queues != 1 || !bytes || spec->frame_length > RL_LOAD_FRAME_SIZE ||
-        spec->offset + spec->patch_length > spec->frame_length) {
-        rl_fail(EINVAL, "a load needs a one-queue device, and patches that fit a small frame");
-        return NULL;
+    if (rte_eth_dev_info_get(device, &info) || RTE_MAX(info.nb_rx_queues, info.nb_tx_queues) > RL_LOAD_QUEUES)
+        return false;
+    for (uint16_t queue = 0; queue < info.nb_tx_queues; queue++)
+        load->queues[queue].tx_callback = rte_eth_add_tx_callback(device, queue, on_transmit, load);
+    for (uint16_t queue = 0; queue < info.nb_rx_queues; queue++)
+        load->queues[queue].rx_callback = rte_eth_add_rx_callback(device, queue, on_receive, load);
+    return true;
+}
+
+void rl_load_stop(struct rl_load *load, uint16_t device)
+{
+    for (uint16_t queue = 0; queue < RL_LOAD_QUEUES; queue++) {
+        if (load->queues[queue].rx_callback)
+            rte_eth_remove_rx_callback(device, queue, load->queues[queue].rx_callback);
+        if (load->queues[queue].tx_callback)
+            rte_eth_remove_tx_callback(device, queue, load->queues[queue].tx_callback);
     }
-    struct rl_load *load = rl_allocate(sizeof(*load) + bytes, "the load");
-
-    if (!load)
-        return NULL;
-    *load = (struct rl_load){.device = device,
-                             .frame_length = spec->frame_length,
-                             .offset = spec->offset,
-                             .patch_length = spec->patch_length,
-                             .end = bytes};
-    memcpy(load->frame, spec->frame, spec->frame_length);
-    memcpy(load->patches, spec->patches, bytes);
-    load->family = rl_ip_family(load->frame + RL_ETHER_SIZE);
-    load->header_sum = rte_raw_cksum(load->frame + RL_ETHER_SIZE, RL_IP4(hdr_checksum));
-    load->tx_callback = rte_eth_add_tx_callback(device, 0, on_transmit, load);
-    load->rx_callback = rte_eth_add_rx_callback(device, 0, on_receive, load);
-    return load;
 }
 
-struct rl_load_counts rl_load_read(const struct rl_load *load)
+void rl_load_release(struct rl_load *load)
 {
-    const struct rl_load_counts *counts = &load->counts;
-
-    return (struct rl_load_counts){rl_acquire(counts->offered), rl_acquire(counts->transmitted),
-                                   rl_acquire(counts->sampled), rl_acquire(counts->faulty)};
-}
-
-void rl_load_stop(struct rl_load *load)
-{
-    rte_eth_remove_rx_callback(load->device, 0, load->rx_callback);
-    rte_eth_remove_tx_callback(load->device, 0, load->tx_callback);
-}
-
-void rl_load_free(struct rl_load *load)
-{
-    rte_free((void *)load->rx_callback);
-    rte_free((void *)load->tx_callback);
-    free(load);
+    for (unsigned queue = 0; queue < RL_LOAD_QUEUES; queue++) {
+        rte_free((void *)load->queues[queue].rx_callback);
+        rte_free((void *)load->queues[queue].tx_callback);
+    }
 }

@@ -12,7 +12,8 @@ from ipaddress import ip_network
 
 from routelet import Rule
 from routelet._bench import tables
-from routelet._bench.rig import Rig, Traffic, gateway, measure
+from routelet._bench.frames import frame
+from routelet._bench.rig import Rig, gateway
 from routelet._bench.table import addresses_inside
 
 FLOWS = 1_000_000
@@ -63,7 +64,9 @@ class Scenario:
         size = self.length // 8
         named = {p.network_address.packed[:size] for rule in rules for p in (rule.src, rule.dst) if p}
         free = [address for address in self.pool if address[:size] not in named]
-        return [src + dst + self.rng.randbytes(4) for src, dst in zip(free[::2], free[1::2], strict=False)]
+        return [
+            frame(dst, src, self.rng.randbytes(4)) for src, dst in zip(free[::2], free[1::2], strict=False)
+        ]
 
     def matching(self, rules):
         """Flows that each match some rule. They are unmarked UDP, so only rules for such are drawn."""
@@ -77,7 +80,7 @@ class Scenario:
             for rule in drawn
         ]
         pairs = zip(self.pool[::2], self.pool[1::2], self.rng.choices(heads, k=FLOWS), strict=True)
-        return [s + src[len(s) :] + d + dst[len(d) :] + ports for src, dst, ((s, d), ports) in pairs]
+        return [frame(d + dst[len(d) :], s + src[len(s) :], ports) for src, dst, ((s, d), ports) in pairs]
 
 
 def ratio(rig, rules, traffic):
@@ -86,12 +89,12 @@ def ratio(rig, rules, traffic):
     with rig.load(traffic) as load:
         for _ in range(PAIRS):
             rig.router.rules.sync([])
-            plain = measure(load, SLICE)
+            plain = load.measure(SLICE)
             rig.router.rules.sync(rules)
-            before = load.counts()[1]
-            pairs.append((measure(load, SLICE) / plain, plain))
+            before = load.counts().transmitted
+            pairs.append((load.measure(SLICE) / plain, plain))
         decided = sum(rule.packets for rule in rig.router.rules.list(owner="api")) / (
-            load.counts()[1] - before
+            load.counts().transmitted - before
         )
     return statistics.median(r for r, _ in pairs), statistics.median(p for _, p in pairs), decided
 
@@ -101,16 +104,16 @@ def change_one(rig, scenario):
     rules = scenario.rules(1000, mixed=True)
     rig.router.rules.sync(rules)
     times = []
-    with rig.load(Traffic(scenario.version, scenario.matching(rules), whole_flows=True)) as load:
+    with rig.load(scenario.matching(rules)) as load:
         time.sleep(SLICE)
-        sent = load.counts()[1]
+        sent = load.counts().transmitted
         drops = rig.router.stats().drops
         for rule in scenario.rules(50, mixed=True):
             start = time.perf_counter()
             rig.router.rules.replace(rule)
             times.append(1000 * (time.perf_counter() - start))
         lost = (rig.router.stats().drops - drops).total()
-        carried = load.counts()[1] - sent
+        carried = load.counts().transmitted - sent
     return statistics.median(times), max(times), lost, carried
 
 
@@ -124,7 +127,7 @@ def main(path=None):
             for count, kind in [(1000, "source"), (1000, "mixed"), (10_000, "mixed")]:
                 rules = scenario.rules(count, kind == "mixed")
                 for flows in (scenario.missing, scenario.matching):
-                    kept, plain, decided = ratio(rig, rules, Traffic(version, flows(rules), whole_flows=True))
+                    kept, plain, decided = ratio(rig, rules, flows(rules))
                     print(
                         f"IPv{version}, {count:,} {kind} rules, {flows.__name__} traffic "
                         f"({decided:.0%} matched): {kept:.0%} of {plain:.1f} Mpps",

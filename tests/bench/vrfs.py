@@ -12,13 +12,12 @@ from pathlib import Path
 
 from routelet import Route
 from routelet._bench import tables
-from routelet._bench.rig import Rig, Traffic, gateway, measure
+from routelet._bench.frames import frames_to
+from routelet._bench.rig import DEFAULTS, Rig, gateway, gateway_mac, install
 from routelet._bench.table import addresses_inside
-from routelet._protocol import Change, RouteBatch
 from routelet._protocol.batch import RECORD
 
 VRFS, PREFIXES = 1000, 100
-DEFAULTS = {4: "0.0.0.0/0", 6: "::/0"}
 
 
 def resident_mib():
@@ -39,20 +38,20 @@ def add_vrf(rig, number, samples):
             tx.interfaces.add(dev, parent="null", vlan=number)
         tx.interfaces.set(dev, vrf=name)
         for version in samples:
-            tx.neighbours.replace(gateway(version, 0), dev=dev, lladdr="02:00:00:00:01:00")
+            tx.neighbours.replace(gateway(version, 0), dev=dev, lladdr=gateway_mac(0))
     for version, records in samples.items():
         route = Route(DEFAULTS[version], via=gateway(version, 0), dev=dev, onlink=True, vrf=name)
-        rig.engine.commit([Change("add", "routes", RouteBatch((route,), records), export=False)], "api")
+        install(rig.router, [route], records)
 
 
 def main(path=None):
     rng, by_version = random.Random(0), tables(path)
     samples = [{version: sample(rng, table) for version, table in by_version.items()} for _ in range(VRFS)]
-    traffic = Traffic(4, addresses_inside(samples[0][4], 100_000))
+    traffic = frames_to(addresses_inside(samples[0][4], 100_000))
 
     def rate():
         with rig.load(traffic) as load:
-            return statistics.median(measure(load, 0.3) for _ in range(9))
+            return statistics.median(load.measure(0.3) for _ in range(9))
 
     with Rig() as rig:
         before = resident_mib()

@@ -5,7 +5,8 @@ import json as json_module
 import statistics
 from typing import Any
 
-from routelet._bench.rig import Rig, Traffic, measure
+from routelet._bench.frames import frames_to
+from routelet._bench.rig import Rig
 from routelet._bench.table import FULL_SIZE, addresses_inside, of_family, synthetic_table
 from routelet._iproute.routefile import read_routes
 from routelet._protocol.batch import RECORD
@@ -26,8 +27,8 @@ def tables(path: str | None) -> dict[int, bytes]:
 def _run(rig: Rig, version: int, table: bytes, seconds: float) -> dict[str, Any]:
     routes = len(table) // RECORD.size
     install_seconds = rig.install(version, table)
-    with rig.load(Traffic(version, addresses_inside(table, min(_DESTINATIONS, 100 * routes)))) as load:
-        rates = [measure(load, _SLICE) for _ in range(max(1, round(seconds / _SLICE)))]
+    with rig.load(frames_to(addresses_inside(table, min(_DESTINATIONS, 100 * routes)))) as load:
+        rates = [load.measure(_SLICE) for _ in range(max(1, round(seconds / _SLICE)))]
         offered, transmitted, _, _ = load.counts()
     family, status = _convert.FAMILIES[version], rig.router.status()
     return {

@@ -1,0 +1,156 @@
+"""l3fwd and `routelet run`, each under its own copy of a load, and taking turns on the same cores."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import statistics
+import subprocess
+import time
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+from routelet._bench.frames import TTL
+from routelet._bench.load import Load
+from routelet._bench.rig import NEXTHOPS, connect
+from routelet._protocol.batch import RECORD
+from routelet._testbed import wait_until
+
+BUILD = Path(__file__).parents[2] / "build"
+PRELOAD = BUILD / "release/tests/bench/libpreload.so"
+L3FWD = BUILD / "l3fwd"
+L3FWD_SOURCE = Path("/usr/share/dpdk/examples/l3fwd")
+CPUS = sorted(os.sched_getaffinity(0), reverse=True)  # workers take the first
+PAIRS, SLICE = 15, 0.3
+
+
+def build():
+    """l3fwd is unmodified, and compiled for this very CPU with link-time optimisation."""
+    subprocess.run(["ninja", "--quiet", "-C", BUILD / "release", "tests/bench/libpreload.so"], check=True)
+    if not L3FWD.exists():
+        flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "libdpdk"], text=True).split()
+        sources = [path for path in L3FWD_SOURCE.glob("*.c") if not path.name.endswith("_route_parse.c")]
+        tuning = ["-O3", "-march=native", "-flto", "-DALLOW_EXPERIMENTAL_API", f"-I{L3FWD_SOURCE}/../common"]
+        subprocess.run(["cc", *sources, *flags, *tuning, "-w", "-o", L3FWD], check=True)
+
+
+def variables(load, huge, one_queue=False):
+    chosen = {"BENCH_HUGE": huge, "BENCH_ONE_QUEUE": one_queue}
+    return {"LD_PRELOAD": str(PRELOAD), "BENCH_LOAD": load.path} | {key: "1" for key in chosen if chosen[key]}
+
+
+class Contender:
+    """Its process is stopped except during its turns."""
+
+    def __init__(self, process, load):
+        self.process, self.load = process, load
+        self.pause()
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    @contextlib.contextmanager
+    def running(self):
+        self.process.send_signal(signal.SIGCONT)
+        try:
+            yield
+        finally:
+            self.pause()
+
+    def rate(self):
+        with self.running():
+            return self.load.measure(SLICE)
+
+    def huge_mib(self):
+        memory = Path(f"/proc/{self.process.pid}/smaps_rollup").read_text()
+        return int(re.search(r"AnonHugePages:\s*(\d+)", memory)[1]) >> 10
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self.load.close()
+
+
+class L3fwd(Contender):
+    """With `rte_fib`, the one lookup of its that holds a full table. All routes lead to its only port."""
+
+    def __init__(self, bed, version, table, block, *, simd_bits=512, workers=1, huge=True):
+        box, load = bed.namespace(f"n{len(bed.namespaces)}"), Load(block)
+        load.expect(ttl=TTL - (version == 4))  # it leaves the hop limit alone
+        for each, family, size, unused in [
+            (4, socket.AF_INET, 4, "0.0.0.0/32"),
+            (6, socket.AF_INET6, 16, "0::0/128"),
+        ]:
+            records = RECORD.iter_unpack(table if each == version else b"")
+            prefixes = [f"{spell(family, address[:size])}/{length}" for address, _, length, _ in records]
+            (box.directory / f"{each}").write_text(
+                "".join(f"R{prefix} 0\n" for prefix in prefixes or [unused])
+            )
+        cpus = CPUS[:workers]
+        process = box.spawn(
+            "env", *(f"{key}={value}" for key, value in variables(load, huge).items()), L3FWD,
+            "-l", ",".join(map(str, cpus)), "--no-huge", "-m2048", "--no-shconf", "--no-telemetry", "--no-pci",
+            "--vdev=net_null0", f"--force-max-simd-bitwidth={simd_bits}", "--",
+            "-p1", "--lookup=fib", f"--config={','.join(f'(0,{queue},{cpu})' for queue, cpu in enumerate(cpus))}",
+            f"--rule_ipv4={box.directory}/4", f"--rule_ipv6={box.directory}/6",
+        )  # fmt: skip
+        wait_until(lambda: process.poll() is not None or load.counts().transmitted, "l3fwd to start", 300)
+        if process.returncode is not None:
+            raise RuntimeError("l3fwd ended:\n" + re.sub("FIB: Adding.*\n", "", process.log()))
+        process.log_path.unlink()  # it lists every route
+        super().__init__(process, load)
+
+
+def spell(family, address):
+    """l3fwd's parser wants every group of an IPv6 address."""
+    return socket.inet_ntoa(address) if family == socket.AF_INET else address.hex(":", 2)
+
+
+class Routelet(Contender):
+    """`configure` is given the daemon's `Router`, with the null port and its gateways in place."""
+
+    def __init__(self, bed, block, configure, *, workers=1, huge=True, one_queue=False, more=""):
+        self.box, load = bed.namespace(f"n{len(bed.namespaces)}"), Load(block)
+        load.expect(ttl=TTL - 1, next_hop_bits=NEXTHOPS - 1)
+        with mock.patch.dict(os.environ, variables(load, huge, one_queue)):
+            daemon = bed.routelet(self.box, f"version = 1\n[dataplane]\ncpus = {CPUS[:workers]}\n{more}")
+        self.router = daemon.router
+        connect(self.router, gateways=4 * NEXTHOPS)
+        configure(self.router)
+        time.sleep(SLICE)
+        super().__init__(daemon.process, load)
+
+    def verify(self, meanwhile=contextlib.nullcontext, seconds=1):
+        """Checks every frame for a while, and that none is dropped. Returns how many there were."""
+        self.load.expect(ttl=TTL - 1, next_hop_bits=NEXTHOPS - 1, thorough=True)
+        with self.running():
+            drops, before = self.router.stats().drops, self.load.counts()
+            with meanwhile():
+                self.load.measure(seconds)
+            dropped, after = self.router.stats().drops - drops, self.load.counts()
+        self.load.expect(ttl=TTL - 1, next_hop_bits=NEXTHOPS - 1)
+        if dropped or after.faulty != before.faulty:
+            raise RuntimeError(f"dropped {dict(dropped)}; {after.faulty - before.faulty} faulty")
+        return after.checked - before.checked
+
+
+class Ratio(NamedTuple):
+    """The median of paired ratios, their quartiles, and the median of each side."""
+
+    median: float
+    low: float
+    high: float
+    ours: float
+    theirs: float
+
+
+def compare(ours, theirs, pairs=PAIRS):
+    """Calls the two in turn, each going first every other time."""
+    results = []
+    for number in range(pairs):
+        step = 1 if number % 2 else -1
+        results.append([turn() for turn in (ours, theirs)[::step]][::step])
+    low, median, high = statistics.quantiles([a / b for a, b in results], method="inclusive")
+    return Ratio(median, low, high, *map(statistics.median, zip(*results, strict=True)))

@@ -1,0 +1,137 @@
+"""Forwarding rates: against l3fwd's, and with more to do against the plain rate."""
+
+import contextlib
+import functools
+import itertools
+import random
+
+from contenders import CPUS, L3fwd, Routelet, compare
+from figures import Figure
+from workloads import destinations, sample
+
+from routelet import NextHop, Route
+from routelet._bench.frames import frame, frames_to
+from routelet._bench.load import pack
+from routelet._bench.rig import DEFAULTS, NEXTHOPS, gateway, gateway_mac, install, one_gateway_each
+from routelet._bench.table import spread
+from routelet._protocol.batch import RECORD
+
+DESTINATIONS = 2_000_000
+VRFS, VRF_ROUTES, VRF_GATEWAYS = 256, 1000, 4
+IMIX = [60] * 7 + [590] * 4 + [1514]
+
+
+class Workload:
+    """One family's table, spread over the next hops, and traffic for it."""
+
+    def __init__(self, version, table):
+        self.version, self.name = version, f"IPv{version}"
+        self.table = spread(table, NEXTHOPS)
+
+    @functools.cached_property
+    def destinations(self):
+        return destinations(self.table, DESTINATIONS)
+
+    @functools.cached_property
+    def block(self):
+        return pack(frames_to(self.destinations))
+
+    def install(self, router):
+        install(router, one_gateway_each(self.version), self.table)
+
+    def plain(self, bed, block=None, **options):
+        return Routelet(bed, block or self.block, self.install, **options)
+
+    def l3fwd(self, bed, block=None, **options):
+        """With the faster of its vector and scalar lookups."""
+        both = [L3fwd(bed, self.version, self.table, block or self.block, simd_bits=bits, **options) for bits in (512, 256)]  # fmt: skip
+        best, other = both if compare(*(each.rate for each in both), pairs=5).median >= 1 else both[::-1]
+        other.close()
+        return best
+
+
+def duel(name, ours, theirs, must=None, aim=None):
+    with contextlib.closing(ours), contextlib.closing(theirs):
+        ratio = compare(ours.rate, theirs.rate)
+        pages = f"; {ours.huge_mib()} and {theirs.huge_mib()} MiB in huge pages"
+        return Figure.of_rates(name, ratio, must, aim, f"{pages}; {ours.verify():,} frames checked")
+
+
+def l3fwd(bed, load):
+    must, aim = {4: (1.15, 1.4), 6: (1.0, 1.3)}[load.version]
+    for huge, pages in [(True, "2 MiB"), (False, "4 KiB")]:
+        name = f"{load.name} over l3fwd, {pages} pages"
+        yield duel(name, load.plain(bed, huge=huge), load.l3fwd(bed, huge=huge), must, aim)
+
+
+def imix(bed, load):
+    sizes = random.Random(0).choices(IMIX, k=len(load.destinations))
+    block = pack([frame(dst, size=size) for dst, size in zip(load.destinations[::4], sizes, strict=False)])
+    yield duel(f"{load.name} over l3fwd, IMIX", load.plain(bed, block), load.l3fwd(bed, block))
+
+
+def ecmp(bed, load):
+    """Each of 64 groups has four gateways of its own."""
+    members = [range(first, 4 * NEXTHOPS, NEXTHOPS) for first in range(NEXTHOPS)]
+    groups = [[NextHop(via=gateway(load.version, number)) for number in numbers] for numbers in members]
+    templates = [Route(DEFAULTS[load.version], nexthops=group) for group in groups]
+    ours = Routelet(bed, load.block, lambda router: install(router, templates, load.table))
+    yield duel(f"{load.name} 4-way ECMP over plain", ours, load.plain(bed), 0.8, 0.9)
+
+
+class Vrfs:
+    """Each has a VLAN, four gateways and a sample of the table. Each frame's VLAN is drawn at random."""
+
+    def __init__(self, load):
+        self.version, self.tables, frames = load.version, {}, []
+        for vlan in range(1, VRFS + 1):
+            records = RECORD.iter_unpack(sample(load.table, VRF_ROUTES, seed=vlan))
+            prefixes = [(prefix, target % VRF_GATEWAYS) for *prefix, target in records]
+            self.tables[vlan] = b"".join(RECORD.pack(*prefix, target) for prefix, target in prefixes)
+            table = b"".join(RECORD.pack(*prefix, self.gateways(vlan)[target]) for prefix, target in prefixes)
+            frames += [frame(dst, vlan=vlan) for dst in destinations(table, DESTINATIONS // VRFS, seed=vlan)]
+        random.Random(0).shuffle(frames)
+        self.block = pack(frames)
+
+    @staticmethod
+    def gateways(vlan):
+        return [(vlan * VRF_GATEWAYS + number) % NEXTHOPS for number in range(VRF_GATEWAYS)]
+
+    def install(self, router):
+        with router.transaction() as tx:
+            for vlan, number in itertools.product(self.tables, range(VRF_GATEWAYS)):
+                if number == 0:
+                    tx.vrfs.add(f"vrf{vlan}", table=1000 + vlan)
+                    tx.interfaces.add(f"vlan{vlan}", parent="null", vlan=vlan, vrf=f"vrf{vlan}")
+                hop = self.gateways(vlan)[number]
+                tx.neighbours.add(gateway(self.version, hop), dev=f"vlan{vlan}", lladdr=gateway_mac(hop))
+        for vlan, table in self.tables.items():
+            fields = {"dev": f"vlan{vlan}", "onlink": True, "vrf": f"vrf{vlan}"}
+            hops = (gateway(self.version, hop) for hop in self.gateways(vlan))
+            install(router, [Route(DEFAULTS[self.version], via=via, **fields) for via in hops], table)
+
+
+def vrfs(bed, load):
+    setup = Vrfs(load)
+    ours = Routelet(bed, setup.block, setup.install)
+    yield duel(f"{load.name} in {VRFS} VRFs over plain", ours, load.plain(bed), 0.6, 0.8)
+
+
+def workers(bed, load):
+    if len(CPUS) < 2:
+        return
+    yield duel(f"{load.name} two workers over one", load.plain(bed, workers=2), load.plain(bed))
+    two, one = load.l3fwd(bed, workers=2), load.l3fwd(bed)
+    with contextlib.closing(two), contextlib.closing(one):
+        yield Figure.of_rates(f"{load.name} l3fwd's two workers over one", compare(two.rate, one.rate))
+
+
+def handoff(bed, load):
+    """One queue, from which the first worker hands half of the flows to the second."""
+    if len(CPUS) < 2:
+        return
+    shared = load.plain(bed, workers=2, one_queue=True, more="handoff = true\n")
+    with contextlib.closing(shared), contextlib.closing(load.plain(bed)) as alone:
+        yield Figure.of_rates(
+            f"{load.name} hand-off to a second worker over one", compare(shared.rate, alone.rate)
+        )

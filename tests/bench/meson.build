@@ -1,0 +1,10 @@
+# Only `./dev bench` builds it.
+shared_module(
+  'preload',
+  'preload.c',
+  '../../dataplane/traffic/load.c',
+  build_by_default: false,
+  c_args: dataplane_arguments,
+  dependencies: dataplane_needs,
+  include_directories: '../../dataplane',
+)

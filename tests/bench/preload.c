@@ -1,0 +1,113 @@
+/*
+ * Preloaded into each contender, so that all get the same load and the same page size.
+ *
+ * BENCH_LOAD names the load's block. BENCH_HUGE asks for transparent huge pages under DPDK's heap, and
+ * without it the process gets none anywhere. BENCH_ONE_QUEUE hides the device's RSS.
+ *
+ * It also stands in for what l3fwd needs from a NIC, and lifts the limit of 65,536 routes in its source.
+ */
+#include "traffic/load.h"
+
+#include <rte_ethdev.h>
+#include <rte_fib.h>
+#include <rte_fib6.h>
+
+#include <dlfcn.h>
+#include <err.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#define IP4_ROUTES 1200000
+#define IP6_ROUTES 400000
+#define IP6_NODES (1 << 18)
+
+#define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+__attribute__((constructor)) static void choose_page_size(void)
+{
+    prctl(PR_SET_THP_DISABLE, getenv("BENCH_HUGE") == NULL, 0, 0, 0);
+}
+
+/* DPDK then takes anonymous memory, which can have transparent huge pages. */
+int memfd_create(const char *name, unsigned flags)
+{
+    return strcmp(name, "nohuge") ? REAL(memfd_create)(name, flags) : -1;
+}
+
+static int advise_huge(const struct rte_memseg_list *list, void *context __rte_unused)
+{
+    return madvise(list->base_va, list->len, MADV_HUGEPAGE);
+}
+
+int rte_eal_init(int argc, char **argv)
+{
+    const int result = REAL(rte_eal_init)(argc, argv);
+
+    if (result >= 0)
+        rte_memseg_list_walk(advise_huge, NULL);
+    return result;
+}
+
+int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)
+{
+    const int result = REAL(rte_eth_dev_info_get)(port_id, dev_info);
+
+    if (getenv("BENCH_ONE_QUEUE"))
+        dev_info->flow_type_rss_offloads = 0;
+    return result;
+}
+
+int rte_eth_dev_configure(uint16_t port_id, uint16_t nb_rx_queue, uint16_t nb_tx_queue,
+                          const struct rte_eth_conf *eth_conf)
+{
+    struct rte_eth_conf plain = *eth_conf;
+
+    plain.rxmode.offloads &= ~RTE_ETH_RX_OFFLOAD_CHECKSUM;
+    return REAL(rte_eth_dev_configure)(port_id, nb_rx_queue, nb_tx_queue, &plain);
+}
+
+int rte_eth_rx_queue_setup(uint16_t port_id, uint16_t rx_queue_id, uint16_t nb_rx_desc,
+                           unsigned int socket_id, const struct rte_eth_rxconf *rx_conf __rte_unused,
+                           struct rte_mempool *mb_pool)
+{
+    return REAL(rte_eth_rx_queue_setup)(port_id, rx_queue_id, nb_rx_desc, socket_id, NULL, mb_pool);
+}
+
+int rte_eth_dev_get_supported_ptypes(uint16_t port_id __rte_unused, uint32_t ptype_mask __rte_unused,
+                                     uint32_t *ptypes, int num)
+{
+    const uint32_t types[] = {RTE_PTYPE_L3_IPV4, RTE_PTYPE_L3_IPV6};
+
+    if (num >= (int)RTE_DIM(types))
+        memcpy(ptypes, types, sizeof(types));
+    return RTE_DIM(types);
+}
+
+int rte_eth_dev_start(uint16_t port_id)
+{
+    const char *path = getenv("BENCH_LOAD");
+    const int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    void *load =
+        mmap(NULL, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
+
+    if (load == MAP_FAILED || !rl_load_start(load, port_id))
+        err(1, "cannot start the load");
+    close(file);
+    return REAL(rte_eth_dev_start)(port_id);
+}
+
+struct rte_fib *rte_fib_create(const char *name, int socket_id, struct rte_fib_conf *conf)
+{
+    conf->max_routes = IP4_ROUTES;
+    return REAL(rte_fib_create)(name, socket_id, conf);
+}
+
+struct rte_fib6 *rte_fib6_create(const char *name, int socket_id, struct rte_fib6_conf *conf)
+{
+    conf->max_routes = IP6_ROUTES;
+    conf->trie.num_tbl8 = IP6_NODES;
+    return REAL(rte_fib6_create)(name, socket_id, conf);
+}
