@@ -89,13 +89,13 @@ class L3fwd(Contender):
                 "".join(f"R{prefix} 0\n" for prefix in prefixes or [unused])
             )
         cpus = CPUS[:workers]
-        process = box.spawn(
-            "env", *(f"{key}={value}" for key, value in variables(load, huge).items()), L3FWD,
-            "-l", ",".join(map(str, cpus)), "--no-huge", "-m2048", "--no-shconf", "--no-telemetry", "--no-pci",
-            "--vdev=net_null0", f"--force-max-simd-bitwidth={simd_bits}", "--",
-            "-p1", "--lookup=fib", f"--config={','.join(f'(0,{queue},{cpu})' for queue, cpu in enumerate(cpus))}",
-            f"--rule_ipv4={box.directory}/4", f"--rule_ipv6={box.directory}/6",
-        )  # fmt: skip
+        queues = ",".join(f"(0,{queue},{cpu})" for queue, cpu in enumerate(cpus))
+        command = (
+            f"{L3FWD} -l {','.join(map(str, cpus))} --no-huge -m2048 --no-shconf --no-telemetry --no-pci "
+            f"--vdev=net_null0 --force-max-simd-bitwidth={simd_bits} -- -p1 --lookup=fib --config={queues} "
+            f"--rule_ipv4={box.directory}/4 --rule_ipv6={box.directory}/6"
+        )
+        process = box.spawn("env", *map("=".join, variables(load, huge).items()), *command.split())
         wait_until(lambda: process.poll() is not None or load.counts().transmitted, "l3fwd to start", 300)
         if process.returncode is not None:
             raise RuntimeError("l3fwd ended:\n" + re.sub("FIB: Adding.*\n", "", process.log()))

@@ -44,7 +44,8 @@ class Workload:
 
     def l3fwd(self, bed, block=None, **options):
         """With the faster of its vector and scalar lookups."""
-        both = [L3fwd(bed, self.version, self.table, block or self.block, simd_bits=bits, **options) for bits in (512, 256)]  # fmt: skip
+        start = functools.partial(L3fwd, bed, self.version, self.table, block or self.block, **options)
+        both = [start(simd_bits=512), start(simd_bits=256)]
         best, other = both if compare(*(each.rate for each in both), pairs=5).median >= 1 else both[::-1]
         other.close()
         return best

@@ -1,4 +1,4 @@
-"""Tables spread over next hops, and destinations whose last six bits name the next hop that they must take."""
+"""Destinations whose last six bits name the next hop that they must take."""
 
 import bisect
 import random
