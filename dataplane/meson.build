@@ -47,6 +47,7 @@ dataplane_library = static_library(
     'port/recorder.c',
     'port/tap.c',
     'port/wire.c',
+    'runtime/audit.c',
     'runtime/change.c',
     'runtime/query.c',
     'runtime/router.c',

@@ -223,6 +223,8 @@ cdef class Reader:
     """What one call of `decode` has found so far."""
 
     cdef bytes storage  # room for a record from each message that the input could hold
+    cdef bytes offsets  # likewise
+    cdef const uint8_t *start
     cdef size_t records, messages
     cdef uint32_t pid
     cdef list routes, nexthops
@@ -234,9 +236,11 @@ cdef class Reader:
     cdef uint32_t recent[1 << RECENT_BITS]
     cdef uint8_t key[FRAME_MAX]
 
-    def __cinit__(self, size_t size):
-        cdef size_t most = size // (sizeof(nlmsghdr) + sizeof(rtmsg))
+    def __cinit__(self, bytes data):
+        cdef size_t most = len(data) // (sizeof(nlmsghdr) + sizeof(rtmsg))
         self.storage = PyBytes_FromStringAndSize(NULL, most * sizeof(Record))
+        self.offsets = PyBytes_FromStringAndSize(NULL, most * sizeof(uint32_t))
+        self.start = span_of(data).data
         self.routes, self.nexthops, self.keys, self.targets = [], [], [], {}
         self.skipped = Counter()
 
@@ -268,6 +272,7 @@ cdef class Reader:
         cdef Record record
         cdef Span value, destination = Span(NULL, 0), key = Span(&self.key[0], 0)
         cdef const uint8_t *start
+        cdef uint32_t offset = body.data - self.start - sizeof(nlmsghdr)
         read(&body, &header, sizeof(header))
         reason = inexpressible(&header)
         if reason is not None:
@@ -290,6 +295,7 @@ cdef class Reader:
         set_prefix(&record, &header, destination)
         record.target = self.target_of(key)
         memcpy(self.record(self.records), &record, sizeof(record))
+        memcpy(PyBytes_AS_STRING(self.offsets) + self.records * sizeof(offset), &offset, sizeof(offset))
         self.records += 1
         return 0
 
@@ -333,6 +339,7 @@ cdef class Reader:
             self.messages,
             self.pid if self.messages else None,
             self.storage[:self.records * sizeof(Record)],
+            self.offsets[:self.records * sizeof(uint32_t)],
             self.routes,
             memoryview(counts).cast("I").tolist(),
             self.nexthops,
@@ -344,7 +351,7 @@ cdef class Reader:
 def decode(bytes data not None):
     cdef size_t length
     cdef Span rest = span_of(data)
-    cdef Reader reader = Reader(rest.size)
+    cdef Reader reader = Reader(data)
     cdef str error = None
     while rest.size >= FRAME_HEADER:
         length = rest.data[2] << 8 | rest.data[3]

@@ -4,6 +4,7 @@
 extern "C" {
 #include "base/eal.h"
 #include "base/error.h"
+#include "runtime/audit.h"
 #include "runtime/router.h"
 }
 

@@ -176,6 +176,26 @@ py::object lookup(const Router &router, uint32_t table, const std::string &addre
     return rl_router_lookup(router.get(), table, &addr, &route) ? py::object(from_route(route)) : py::none();
 }
 
+py::list audit(const Router &router, const Filter &usable, size_t limit)
+{
+    std::vector<rl_mismatch> mismatches;
+    {
+        const py::gil_scoped_release released;
+        const rl_route_filter fields = usable.get();
+
+        check(rl_audit_table(router.get(), &fields, limit, append<rl_mismatch>, &mismatches));
+    }
+    const auto row = [](bool has, const rl_route &route) {
+        return has ? py::object(from_route(route)) : py::none();
+    };
+    py::list described;
+
+    for (const rl_mismatch &each : mismatches)
+        described.append(py::make_tuple(from_addr(each.addr), row(each.has_expected, each.expected),
+                                        row(each.has_found, each.found)));
+    return described;
+}
+
 py::list list_tables(const Router &router)
 {
     std::vector<rl_table_status> tables;
@@ -264,5 +284,6 @@ void bind_routes(py::module_ &module, py::class_<Router> &router)
         .def("list_routes", list_routes, "filter"_a, "limit"_a = py::none())
         .def("count_routes", count_routes, WithoutGil())
         .def("lookup", lookup)
+        .def("audit", audit)
         .def("list_tables", list_tables);
 }

@@ -121,10 +121,16 @@ def main():
             print(f"{name}: {cpu_seconds(process.pid):.1f} CPU s, {now} MiB resident, {peak} MiB at most")
         matched = compare(announced, frr, daemon.router)
 
+        started = time.monotonic()
+        audited = daemon.cli("audit", "vty", frr.directory, check=False, timeout=600)
+        print(
+            f"audit in {time.monotonic() - started:.0f} s: {audited.stdout[-1000:]}{audited.stderr}", end=""
+        )
+
         before = daemon.router.routes.count(owner="fpm")
         seconds, after = replay(daemon.router, frr)
         print(f"replay after a reconnection: {seconds:.0f} s, leaving {after:,} of {before:,} routes")
-        return 0 if matched and after == before else 1
+        return 0 if matched and not audited.returncode and after == before else 1
 
 
 if __name__ == "__main__":

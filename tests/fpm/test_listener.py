@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import time
 
 import pytest
 
@@ -10,7 +11,7 @@ from routelet._daemon.fpm import resync
 from routelet._daemon.fpm.listener import Listener
 from routelet._testbed import wait_until
 from routelet.config import Fpm
-from support.zebra import NumberedSite, add, frame, frames
+from support.zebra import RTA_ENCAP, RTA_ENCAP_TYPE, NumberedSite, add, answer, attribute, frame, frames
 
 KEPT, LOST = "198.51.100.0/24", "2001:db8:99::/48"
 BOTH = frames(add(KEPT, ("10.0.1.2", 2)), add(LOST, ("2001:db8:1::2", 2)))
@@ -90,6 +91,40 @@ def test_tables_that_are_not_replayed_are_read_on_connecting(network, serve):
     serve(site=site).connect(BOTH)
     route = network.routes(table=10_000)[KEPT]
     assert (route.dev, route.protocol) == ("wan2", "pbr")
+
+
+@pytest.mark.parametrize("acknowledge", [False, True])
+def test_zebra_is_answered_only_on_request(serve, acknowledge):
+    route = add(KEPT, ("10.0.1.2", 2))
+    zebra = serve(**{"acknowledge": True} if acknowledge else {}).connect(frame(route))
+    zebra.shutdown(socket.SHUT_WR)
+    assert zebra.recv(4096, socket.MSG_WAITALL) == (answer(route, True) if acknowledge else b"")
+
+
+def test_each_reason_for_refusing_is_logged_once(serve, caplog):
+    labelled = attribute(RTA_ENCAP_TYPE, b"\1\0") + attribute(RTA_ENCAP, 100)
+    routes = [add(KEPT, ("10.0.1.2", 2), extra=labelled), add(LOST, ("2001:db8:1::2", 2), src_len=64)]
+    server = serve()
+    server.hang_up(server.connect(frames(*routes)))
+    server.hang_up(server.connect(frames(*routes)))
+    assert server.listener.status().refused == {"mpls": 2, "source route": 2}
+    assert [caplog.text.count(f"refused a route: {reason};") for reason in ("mpls", "source route")] == [1, 1]
+
+
+def test_a_slow_replay_outlasts_the_timers_and_none_of_its_routes_stops(network, serve, monkeypatch):
+    monkeypatch.setattr(resync, "QUIET_SECONDS", 1)
+    hosts = [f"198.18.0.{n}" for n in range(1, 200)]
+    routes = [frame(add(host, ("10.0.1.2", 2), pid=2)) for host in hosts]
+    server = serve(hold_time=0.2)
+    server.hang_up(server.connect(BOTH + frames(*(add(host, ("10.0.1.2", 2)) for host in hosts))))
+
+    zebra = server.connect(routes[0])
+    for route in routes:  # which takes twice as long as both timers together
+        zebra.sendall(route)
+        time.sleep(0.012)
+        assert network.router.routes.lookup(hosts[-1])
+    wait_until(lambda: KEPT not in network.routes(), "the sweep")
+    assert all(network.router.routes.lookup_many(hosts))
 
 
 def test_a_second_zebra_is_turned_away(network, serve):

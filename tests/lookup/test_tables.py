@@ -83,6 +83,7 @@ def test_random_transactions_and_link_changes_leave_the_best_live_route(rig, eng
             with router.transaction() as tx:
                 change(tx, held)
         assert router.routes.lookup_many(addresses) == [best(held.values(), a, down) for a in addresses]
+        assert rig.engine.audit() == []
     assert set(router.routes.list()) == set(held.values())
 
 
@@ -127,6 +128,7 @@ def test_auto_moves_a_table_to_dir24_8_as_it_grows_and_back_as_it_shrinks(rig):
         for prefix in prefixes[:: count // 100]:
             covering = (ip_network((prefix[0], length), strict=False) for length in range(32, 0, -1))
             assert rig.router.routes.lookup(prefix[0]).dst == next(p for p in covering if p in known)
+        assert rig.engine.audit() == []
 
 
 def test_a_named_engine_serves_the_families_that_it_can(rig):

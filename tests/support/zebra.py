@@ -75,6 +75,12 @@ def delete(dst, **fields):
     return add(dst, type=0, kind=25, **fields)
 
 
+def answer(route, installed):
+    """The frame that acknowledges an `add`."""
+    (flags,) = struct.unpack_from("=I", route, 24)
+    return frame(route[:24] + struct.pack("=I", flags | (0x4000 if installed else 0x2000_0000)) + route[28:])
+
+
 def _nexthop(id, attributes, pid=1, kind=104):
     return message(kind, struct.pack("=4BI", 0, 0, 11, 0, 0) + attribute(1, id) + attributes, pid)
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from typing import TypeAlias
 
-from routelet._cli import configure, network, reports, usage
+from routelet._cli import audit, configure, network, reports, usage
 from routelet._cli.invocation import Invocation, parse
 from routelet._iproute.commands import OBJECTS
 from routelet._iproute.words import Keywords, UsageError, Words, refused
@@ -36,6 +36,7 @@ _COMMANDS: Keywords[Handler] = Keywords(
         "config": configure.config,
         "status": reports.status,
         "stats": reports.stats,
+        "audit": audit.audit,
         "batch": network.batch,
         "bench": _bench,
     }

@@ -8,6 +8,7 @@ usage: routelet [OPTIONS] COMMAND
   run CONFIG                  run the router
   demo                        build a small network, and show the router at work in it
   status | stats              its health, and its packet counts
+  audit                       compare FRR's routes, the RIB and the lookup tables
   link | addr | neigh | vrf | route | rule ...
                               as with `ip`; see `routelet route help` and the like
   batch FILE|-                one such command a line, as one transaction
@@ -66,6 +67,9 @@ usage: routelet vrf add NAME table N [fallthrough] [netns NAME]
         "trace": """\
 usage: routelet trace DST [from SRC] [iif NAME] [oif NAME] [vrf NAME] [fwmark N] [tos TOS | dscp DSCP]
                           [ipproto NAME] [sport N] [dport N] [flowlabel N] [ttl N] [size BYTES] [df]""",
+        "audit": """\
+usage: routelet audit [vty DIRECTORY] [vrf NAME vty DIRECTORY]...
+DIRECTORY holds zebra.vty, if it is not where vtysh looks. The exit status is 1 if there is a difference.""",
         "config": """\
 usage: routelet config check FILE
        routelet config import [--partial] FILE|-...

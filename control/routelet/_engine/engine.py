@@ -15,6 +15,7 @@ from routelet._engine.feed import Feed
 from routelet._engine.stream import EngineStream
 from routelet._engine.timekeeping import NEVER, LabClock, RealTime, VirtualTime
 from routelet._protocol import Change, RouteBatch, Where
+from routelet._protocol.backend import Mismatch
 from routelet.model import Dataplane, InvalidError, Route, Stats, Status, Trace, UnreachableError, _convert
 from routelet.model._defaults import FRR_METRIC
 from routelet.model._value import Value, convert
@@ -100,6 +101,11 @@ class Engine:
     def trace(self, packet: bytes, where: Where) -> Trace:
         with self.locked() as core:
             return self._report.trace(core, packet, where)
+
+    def audit(self) -> Sequence[Mismatch]:
+        from routelet._engine.audit import mismatches
+
+        return mismatches(self.locked)
 
     def stats(self) -> Stats:
         with self.locked() as core:

@@ -1,7 +1,9 @@
-"""What zebra's FPM stream says, as plain values. Numbers are the kernel's own, and nothing is judged."""
+"""What zebra's FPM stream says, as plain values. Numbers are the kernel's own."""
 
 from collections import Counter
 from typing import NamedTuple
+
+from routelet.model._names import ROUTE_PROTOCOLS
 
 
 class Hop(NamedTuple):
@@ -24,6 +26,11 @@ class RouteMessage(NamedTuple):
     hops: tuple[Hop, ...]
     prefsrc: bytes
 
+    @property
+    def installs(self) -> bool:
+        """Connected and kernel routes are known better from elsewhere, but one still displaces FRR's own."""
+        return not self.delete and self.protocol != ROUTE_PROTOCOLS["kernel"]
+
 
 class NextHopMessage(NamedTuple):
     """Defines `id` as one hop, a group of `(id, weight)` members or, with neither, a blackhole."""
@@ -41,6 +48,7 @@ class Decoded(NamedTuple):
     messages: int
     pid: int | None  # the sender's netlink port, which is new with each zebra
     records: bytes  # of `_protocol.batch.RECORD`, in order, each with an index into `routes`
+    offsets: bytes  # of each record's message in the buffer, as host-endian 32-bit numbers
     routes: list[RouteMessage]  # distinct
     uses: list[int]  # the number of records that name each of `routes`
     nexthops: list[NextHopMessage]

@@ -23,6 +23,9 @@ KINDS: dict[str, type[Value]] = {
 # `family`, and for routes `via`, `dev`, `root` (within a prefix), `match` (covering one) and `table="all"`.
 Where: TypeAlias = Mapping[str, Any]
 
+# An address, the route that it should get, and the route that it gets.
+Mismatch: TypeAlias = tuple[str, Route | None, Route | None]
+
 
 @frozen(repr=False)
 class Change(Value):
@@ -73,6 +76,9 @@ class Backend(Protocol):
 
     def trace(self, packet: bytes, where: Where) -> Trace:
         """`where` has `iif`, and may have `oif`, `vrf` and `fwmark`."""
+
+    def audit(self) -> Sequence[Mismatch]:
+        """The addresses for which a lookup engine does not return its table's best route."""
 
     def status(self) -> Status: ...
 

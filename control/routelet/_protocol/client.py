@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from routelet._protocol import wire
-from routelet._protocol.backend import Change, Stream, Where
+from routelet._protocol.backend import Change, Mismatch, Stream, Where
 from routelet._protocol.batch import RouteBatch
 from routelet.model import Route, RouterError, Stats, Status, Trace, UnreachableError, _convert
 from routelet.model._value import Value, convert
@@ -132,6 +132,9 @@ class Client(_Connection):
 
     def trace(self, packet: bytes, where: Where) -> Trace:
         return cast(Trace, self._call("trace", packet, where))
+
+    def audit(self) -> Sequence[Mismatch]:
+        return cast(Sequence[Mismatch], self._call("audit"))
 
     def status(self) -> Status:
         return cast(Status, self._call("status"))

@@ -39,9 +39,9 @@ class Daemon:
     def _command(self, *words: Word) -> list[Word]:
         return [sys.executable, "-m", "routelet", "--socket", self.socket, *words]
 
-    def cli(self, *words: Word, check: bool = True) -> subprocess.CompletedProcess[str]:
+    def cli(self, *words: Word, check: bool = True, timeout: float = 60) -> subprocess.CompletedProcess[str]:
         """Runs `routelet WORDS` against this daemon."""
-        return self.namespace.run(*self._command(*words), check=check)
+        return self.namespace.run(*self._command(*words), check=check, timeout=timeout)
 
     def log(self) -> str:
         return self.process.log()

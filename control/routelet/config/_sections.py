@@ -41,10 +41,14 @@ def _hold_time(value: float) -> float:
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
 class Fpm(Value):
-    """Where zebra connects, and for how many seconds routes that a new zebra has not repeated are kept."""
+    """Where zebra connects, and for how many seconds routes that a new zebra has not repeated are kept.
+
+    With `acknowledge`, zebra is told of each route whether it was installed.
+    """
 
     listen: str = field(default="127.0.0.1:2620", converter=_listen)
     hold_time: float = field(default=120, converter=_hold_time)
+    acknowledge: bool = field(default=False, converter=_convert.flag)
 
     @property
     def host(self) -> str:

@@ -1,5 +1,7 @@
 """What every router starts with, and how it ranks routes that nothing else tells apart."""
 
+from ipaddress import IPv4Address
+
 from routelet.model._rule import Rule
 
 SYSTEM = "system"
@@ -18,3 +20,6 @@ DEFAULT_RULES = (
     Rule(priority=32767, family="inet", table="default", owner=SYSTEM),
 )
 VRF_RULE = Rule(priority=1000, l3mdev=True, owner=SYSTEM)  # while a VRF exists
+
+# What zebra before 10.6 sends, inline, for an IPv4 route's IPv6 gateway.
+STAND_IN_GATEWAY = IPv4Address("169.254.0.1")

@@ -13,14 +13,16 @@ from contextlib import suppress
 from routelet import _netns
 from routelet._daemon.fpm.peer import peer_user, trusted_users
 from routelet._daemon.fpm.resync import Resync
-from routelet._daemon.fpm.session import STAND_IN_GATEWAY, Session
+from routelet._daemon.fpm.session import Session
 from routelet._daemon.fpm.site import Site
 from routelet._engine import Engine
 from routelet.config import Fpm
 from routelet.model import FpmStatus, MachineError
+from routelet.model._defaults import STAND_IN_GATEWAY
 
 _READ_SIZE = 1 << 20  # about 16,000 routes to a transaction
 _TICK_MILLISECONDS = 500
+_STALL_SECONDS = 15  # for which zebra may leave acknowledgements unread; it allows us as long
 _CURES = {
     errno.EADDRINUSE: "stop the program that has it, or name another port",
     errno.EADDRNOTAVAIL: "bring the namespace's lo up",
@@ -34,6 +36,7 @@ class Listener:
     def __init__(self, engine: Engine, settings: Fpm, site: Site) -> None:
         self._engine = engine
         self._site = site
+        self._acknowledge = settings.acknowledge
         self._name = f"fpm: vrf {site.vrf.name}" if site.vrf else "fpm"
         self._socket = _listen(settings, site.netns)
         self._listen = f"{settings.listen.rpartition(':')[0]}:{self._socket.getsockname()[1]}"
@@ -114,7 +117,8 @@ class Listener:
         return None
 
     def _serve(self, connection: socket.socket) -> None:
-        session = Session(self._feed, self._site)
+        session = Session(self._feed, self._site, connection.sendall if self._acknowledge else None)
+        connection.settimeout(_STALL_SECONDS)
         self._connection = connection
         _log.info("%s: zebra connected", self._name)
         try:
@@ -151,7 +155,7 @@ class Listener:
             return False
         decoded, refused = session.receive(data)
         for reason in refused.keys() - self._refused.keys():
-            _log.warning("%s: refused a route: %s; `routelet status` counts these", self._name, reason)
+            _log.warning("%s: refused a route: %s; `routelet audit` lists them all", self._name, reason)
         self._refused = self._refused + refused
         self._stand_ins = frozenset(session.stand_ins)
         self._messages += decoded.messages

@@ -2,10 +2,11 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
-from ipaddress import IPv4Address, ip_address
+from collections.abc import Callable, Hashable, Iterable
+from ipaddress import ip_address
 from typing import NamedTuple
 
+from routelet._daemon.fpm.acknowledge import Acknowledgements
 from routelet._daemon.fpm.nexthops import UNRESOLVED, NextHops, Refusal
 from routelet._daemon.fpm.site import Site
 from routelet._engine import Feed, Path, Target
@@ -13,14 +14,11 @@ from routelet._engine.fpm import Decoded, RouteMessage, decode
 from routelet._protocol.batch import RECORD, RouteBatch
 from routelet.model import LimitError, Route, _names
 from routelet.model._convert import IPAddress
+from routelet.model._defaults import STAND_IN_GATEWAY
 from routelet.model._route import MAX_NEXTHOPS
-
-# What zebra before 10.6 sends, inline, for an IPv4 route's IPv6 gateway.
-STAND_IN_GATEWAY = IPv4Address("169.254.0.1")
 
 _UNICAST = 1
 _TYPES_WITHOUT_NEXTHOP = {6: "blackhole", 7: "unreachable", 8: "prohibit", 9: "throw"}
-_KERNEL = _names.ROUTE_PROTOCOLS["kernel"]
 _NOWHERE = Target(_names.TABLE_LOCAL, 0, None)
 
 _log = logging.getLogger(__name__)
@@ -36,11 +34,15 @@ class _Share(NamedTuple):
 
 
 class Session:
-    def __init__(self, feed: Feed, site: Site) -> None:
+    """`reply`, if there is one, sends zebra the acknowledgements of its routes."""
+
+    def __init__(self, feed: Feed, site: Site, reply: Callable[[bytes], None] | None = None) -> None:
         self.tables: set[int] = set()  # that have been given routes
         self.stand_ins: set[str] = set()  # the interfaces on which STAND_IN_GATEWAY has been named
         self._feed = feed
         self._site = site
+        self._reply = reply
+        self._acknowledgements = Acknowledgements()
         self._nexthops = NextHops(site.interface_name)
         self._shares: defaultdict[int, set[_Share]] = defaultdict(set)
         self._connection = object()
@@ -62,8 +64,10 @@ class Session:
             except LimitError as error:
                 _log.warning("fpm: %s", error)
                 refused["limit"] += sum(n for t, n in zip(targets, decoded.uses, strict=True) if t.path)
-                withdrawals = [Target(target.table, target.protocol, None) for target in targets]
-                self._feed.apply(records, withdrawals, redefined)
+                targets = [Target(target.table, target.protocol, None) for target in targets]
+                self._feed.apply(records, targets, redefined)
+        if self._reply:
+            self._reply(self._acknowledgements.answer(data, decoded, targets, redefined))
         for id in self._nexthops.expire():
             self._shares.pop(id, None)
         return decoded, +refused
@@ -96,13 +100,11 @@ class Session:
             return UNRESOLVED
 
     def _target(self, route: RouteMessage, uses: int, refused: Counter[str]) -> Target:
-        # Connected and kernel routes are known better from elsewhere, but one still displaces FRR's own.
-        installs = not route.delete and route.protocol != _KERNEL
         table = self._site.table(route.table)
         if table is None:
-            refused["foreign table"] += uses * installs
+            refused["foreign table"] += uses * route.installs
             return _NOWHERE
-        if installs:
+        if route.installs:
             try:
                 path, share = self._path(route, uses, refused)
             except Refusal as refusal:

@@ -1,0 +1,52 @@
+"""Tells zebra which routes are forwarding, by echoing each add with a flag, in a frame of its own."""
+
+import struct
+from collections.abc import Hashable, Mapping, Sequence
+
+from routelet._engine import Path, Target
+from routelet._engine.fpm import Decoded
+from routelet._protocol.batch import RECORD
+
+_OFFLOADED, _OFFLOAD_FAILED = 0x4000, 0x2000_0000  # RTM_F_*
+_FRAME_HEADER = struct.Struct("!BBH")  # version, netlink, length
+_WORD = struct.Struct("=I")
+_FLAGS_AT = 24  # of rtm_flags in a message, whose first word is its length
+
+
+class Acknowledgements:
+    """Those of one connection."""
+
+    def __init__(self) -> None:
+        # By table and prefix: the failed routes that a redefinition of their next-hop id may yet bring up.
+        self._waiting: dict[Hashable, tuple[Hashable, bytes]] = {}
+
+    def answer(
+        self, data: bytes, decoded: Decoded, targets: Sequence[Target], redefined: Mapping[Hashable, Path]
+    ) -> bytes:
+        """The frames that answer `data`, once `targets` and `redefined` have been committed."""
+        frames = []
+        places = zip(RECORD.iter_unpack(decoded.records), _WORD.iter_unpack(decoded.offsets), strict=True)
+        for (*prefix, index), (offset,) in places:
+            route, target = decoded.routes[index], targets[index]
+            key = (route.table, *prefix)
+            self._waiting.pop(key, None)
+            if route.installs:
+                message = data[offset : offset + _WORD.unpack_from(data, offset)[0]]
+                frames.append(_echo(message, _OFFLOADED if _forwards(target.path) else _OFFLOAD_FAILED))
+                if target.shared and not _forwards(target.path):
+                    self._waiting[key] = target.shared, message
+        for waiter, (shared, message) in [*self._waiting.items()] if redefined else ():
+            if _forwards(redefined.get(shared)):
+                frames.append(_echo(message, _OFFLOADED))
+                del self._waiting[waiter]
+        return b"".join(frames)
+
+
+def _forwards(path: Path | None) -> bool:
+    return path is not None and (path.type != "unicast" or bool(path.nexthops))
+
+
+def _echo(message: bytes, flag: int) -> bytearray:
+    frame = bytearray(_FRAME_HEADER.pack(1, 1, _FRAME_HEADER.size + len(message)) + message)
+    _WORD.pack_into(frame, _FRAME_HEADER.size + _FLAGS_AT, _WORD.unpack_from(message, _FLAGS_AT)[0] | flag)
+    return frame
