@@ -32,6 +32,8 @@ dataplane_library = static_library(
     'pipeline/nd.c',
     'pipeline/neighbour.c',
     'pipeline/output.c',
+    'pipeline/police.c',
+    'pipeline/punt.c',
     'pipeline/route.c',
     'pipeline/service.c',
     'pipeline/source.c',

@@ -7,13 +7,13 @@ namespace
 {
 
 Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time, bool avx2, uint64_t seed,
-              unsigned errors_per_second)
+              const std::array<unsigned, RL_PUNT_CLASSES> &punt_rates)
 {
     if (!workers || workers > RL_MAX_WORKERS || (!cpus.empty() && cpus.size() != workers))
         throw py::value_error("impossible number of workers");
 
     const rl_router_settings settings = {
-        workers, cpus.empty() ? nullptr : cpus.data(), virtual_time, avx2, seed, errors_per_second};
+        workers, cpus.empty() ? nullptr : cpus.data(), virtual_time, avx2, seed, punt_rates.data()};
 
     return Router(rl_router_create(&settings));
 }
@@ -170,9 +170,7 @@ template <typename Result, typename... Arguments> auto method(Result (*function)
 void bind_router(py::module_ &module, py::class_<Router> &router)
 {
     bind_trace(module);
-    router
-        .def(py::init(&create), "workers"_a, "cpus"_a, "virtual_time"_a, "avx2"_a, "seed"_a,
-             "errors_per_second"_a)
+    router.def(py::init(&create), "workers"_a, "cpus"_a, "virtual_time"_a, "avx2"_a, "seed"_a, "punt_rates"_a)
         .def("close", &Router::close, WithoutGil())
         .def("step", method(rl_router_step))
         .def("deadline", [](const Router &self) { return rl_router_deadline(self.get()); })

@@ -15,6 +15,10 @@
 #define RL_MAX_GROUPS (1U << 20)
 #define RL_MAX_MEMBERS 256
 #define RL_MAX_NEIGHBOURS 65536
+#define RL_MAX_GUESSES 4096
+#define RL_MAX_HEARSAY 16384
+#define RL_MAX_HELD 2048
+#define RL_MAX_HELD_EACH 128
 #define RL_MAX_MTU 9216
 
 /* Time is in nanoseconds, from any origin. */

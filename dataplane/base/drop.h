@@ -38,6 +38,12 @@
     X(NEIGHBOUR_FAILED, "neighbour_failed", "the neighbour did not answer ARP or ND") \
     X(BAD_ARP, "bad_arp", "the ARP message is malformed, or claims an impossible address") \
     X(BAD_ND, "bad_nd", "the neighbour discovery message fails the checks of RFC 4861") \
+    X(POLICED_ROUTING, "policed_routing", "routing protocols' packets came faster than `dataplane.routing_per_second`") \
+    X(POLICED_NEIGHBOUR, "policed_neighbour", "ARP and ND came faster than `dataplane.neighbour_per_second`") \
+    X(POLICED_ESTABLISHED, "policed_established", "packets of the router's TCP connections came faster than `dataplane.established_per_second`") \
+    X(POLICED_ECHO, "policed_echo", "echo requests came faster than `dataplane.echo_per_second`") \
+    X(POLICED_LOCAL, "policed_local", "other packets for the router came faster than `dataplane.local_per_second`") \
+    X(POLICED_UNRESOLVED, "policed_unresolved", "packets for unresolved neighbours came faster than `dataplane.unresolved_per_second`") \
     X(PUNT_FULL, "punt_full", "the service thread has fallen behind") \
     X(PORT_CLOSED, "port_closed", "TCP or UDP came for the router, and the interface has no kernel twin") \
     X(NO_LISTENER, "no_listener", "another protocol, a fragment or an extension header came for the router, and the interface has no kernel twin") \

@@ -58,20 +58,6 @@ void rl_drop(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason)
     rl_drop_many(core, &packet, 1, reason);
 }
 
-void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class class)
-{
-    if (core->trace) {
-        core->trace->local = class == RL_PUNT_LOCAL;
-        rte_pktmbuf_free(packet);
-    } else if (rl_ring_put(core->plane->punts[class], &packet, 1)) {
-        core->punted = true;
-    } else if (class == RL_PUNT_ERROR) {
-        rte_pktmbuf_free(packet); /* it has been counted under its own reason */
-    } else {
-        rl_drop(core, packet, RL_DROP_PUNT_FULL);
-    }
-}
-
 void rl_punt_local(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif)
 {
     rl_packet_notes(packet)->iif = iif;

@@ -6,17 +6,10 @@
 
 #include "base/headers.h"
 #include "base/ring.h"
+#include "pipeline/police.h"
 #include "pipeline/report.h"
 #include "port/port.h"
 #include "state/state.h"
-
-/* The service thread's queues, in the order that it serves them. A flood of errors cannot delay BGP. */
-enum rl_punt_class {
-    RL_PUNT_LOCAL,
-    RL_PUNT_UNRESOLVED,
-    RL_PUNT_ERROR,
-    RL_PUNT_CLASSES,
-};
 
 struct rl_plane {
     struct rl_state state;
@@ -29,16 +22,14 @@ struct rl_plane {
     struct rl_core *service;
     void (*forward)(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count);
     uint64_t seed;
-    uint64_t error_interval; /* between ICMP errors, on average */
 
-    /* Any core advances these to send an error. Too Big has its own, so that no flood stops MTU discovery. */
-    uint64_t errors_paid_until __rte_cache_aligned;
-    uint64_t too_big_paid_until;
+    /* Any core charges the policers. They favour those whom the service thread has put in the other three. */
+    struct rl_policer policers[RL_PUNT_CLASSES];
+    struct rl_recent stations, peers, conversations;
 
     /* The service thread's. */
-    unsigned held;    /* packets that wait for neighbours */
-    unsigned guesses; /* neighbours that may not exist */
-    uint16_t guesses_on[RL_MAX_INTERFACES];
+    unsigned held; /* the weight of the packets that wait for neighbours */
+    struct rl_doubts doubts[RL_DOUBTS];
     uint16_t next_ip_id;
 };
 

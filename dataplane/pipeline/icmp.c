@@ -7,7 +7,6 @@
 #include <netinet/ip_icmp.h>
 
 #define DEFAULT_TTL 64
-#define ERROR_BURST 50
 #define INTERNETWORK_CONTROL 0xc0 /* RFC 1812 4.3.2.5 */
 
 static const struct {
@@ -63,22 +62,6 @@ static bool deserves_error(const struct rte_mbuf *packet)
     return transport.offset < rl_ip_length(ip, family) && !is_error_type(family, ip[transport.offset]);
 }
 
-/* A token bucket in one word, so that the cores share it without a lock, and a flood only reads it. */
-static bool within_rate(struct rl_plane *plane, enum rl_drop reason, uint64_t now)
-{
-    uint64_t *paid_until = reason == RL_DROP_TOO_BIG ? &plane->too_big_paid_until : &plane->errors_paid_until;
-    uint64_t paid = rl_acquire(*paid_until);
-
-    if (plane->error_interval == RL_NEVER)
-        return false;
-    do {
-        if (paid >= now + ERROR_BURST * plane->error_interval)
-            return false;
-    } while (!__atomic_compare_exchange_n(paid_until, &paid, RTE_MAX(paid, now) + plane->error_interval,
-                                          false, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
-    return true;
-}
-
 void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum rl_drop reason,
                uint32_t detail)
 {
@@ -90,13 +73,13 @@ void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum
         core->trace->icmp_type = errors[reason][family].type;
         core->trace->icmp_code = errors[reason][family].code;
     }
-    if (!due || core->trace || !within_rate(core->plane, reason, core->now)) {
+    if (!due || core->trace) {
         rl_drop(core, packet, reason);
         return;
     }
     core->counters.drops[reason]++;
     *rl_packet_notes(packet) = (struct rl_notes){.iif = iif, .reason = reason, .detail = detail};
-    rl_punt(core, packet, RL_PUNT_ERROR);
+    rl_punt(core, packet, reason == RL_DROP_TOO_BIG ? RL_PUNT_TOO_BIG : RL_PUNT_ERROR);
 }
 
 struct rte_mbuf *rl_icmp_create(struct rl_core *core, struct rl_ip_fields fields)

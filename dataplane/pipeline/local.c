@@ -2,6 +2,7 @@
 
 #include "pipeline/icmp.h"
 #include "pipeline/neighbour.h"
+#include "pipeline/punt.h"
 
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
@@ -122,6 +123,7 @@ unsigned rl_local_output(struct rl_core *core, uint16_t id)
     const unsigned count = twin ? twin->driver->receive(twin, 0, packets, RL_BURST) : 0;
 
     for (unsigned i = 0; i < count; i++) {
+        rl_punts_expect_answers(core->plane, id, packets[i]);
         if (!interface || interface->port == RL_NO_PORT)
             rl_drop(core, packets[i], RL_DROP_NO_INTERFACE);
         else if (!interface->up)

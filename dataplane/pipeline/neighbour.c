@@ -2,6 +2,7 @@
 
 #include "pipeline/icmp.h"
 #include "pipeline/output.h"
+#include "pipeline/punt.h"
 
 /* RFC 4861 section 10. */
 #define MAX_PROBES 3
@@ -13,13 +14,6 @@
 #define STALE_POLLS 300           /* after which an idle one is forgotten */
 #define FAILED_TIME (10 * RL_SECOND)
 #define TICK (50 * RL_MILLISECOND) /* deadlines are rounded up to this, so that few scans serve many */
-
-/* RFC 6583: a scan of one network must not crowd out the neighbours that exist, or other networks'. */
-#define MAX_GUESSES_EACH 4096
-#define MAX_GUESSES (RL_MAX_NEIGHBOURS / 2)
-
-#define MAX_HELD_EACH 128
-#define MAX_HELD 2048
 
 static void enter(struct rl_core *core, struct rl_adjacency *neighbour, enum rl_neighbour_state state,
                   uint64_t duration)
@@ -35,11 +29,30 @@ static void enter(struct rl_core *core, struct rl_adjacency *neighbour, enum rl_
     rl_adjacency_refresh(neighbour, &shared->interfaces);
 }
 
-static void set_guess(struct rl_plane *plane, struct rl_adjacency *neighbour, bool guess)
+/* Makes it the newest of those with this doubt. */
+static void set_doubt(struct rl_plane *plane, struct rl_adjacency *neighbour, enum rl_doubt doubt)
 {
-    plane->guesses_on[neighbour->interface] += guess - neighbour->guess;
-    plane->guesses += guess - neighbour->guess;
-    neighbour->guess = guess;
+    struct rl_doubts *from = &plane->doubts[neighbour->doubt];
+    struct rl_doubts *to = &plane->doubts[doubt];
+
+    if (neighbour->doubt) {
+        *(neighbour->older ? &neighbour->older->newer : &from->oldest) = neighbour->newer;
+        *(neighbour->newer ? &neighbour->newer->older : &from->newest) = neighbour->older;
+        from->count--;
+    }
+    neighbour->doubt = doubt;
+    if (doubt) {
+        neighbour->older = to->newest;
+        neighbour->newer = NULL;
+        *(to->newest ? &to->newest->newer : &to->oldest) = neighbour;
+        to->newest = neighbour;
+        to->count++;
+    }
+}
+
+static bool is_vouched_for(const struct rl_adjacency *neighbour)
+{
+    return neighbour->references || neighbour->state == RL_NEIGHBOUR_PERMANENT;
 }
 
 static struct rte_mbuf *take_held(struct rl_core *core, struct rl_adjacency *neighbour)
@@ -49,9 +62,33 @@ static struct rte_mbuf *take_held(struct rl_core *core, struct rl_adjacency *nei
     if (packet) {
         neighbour->held_first = rl_packet_notes(packet)->next_held;
         neighbour->held_count--;
-        core->plane->held--;
+        core->plane->held -= rl_packet_weight(packet);
     }
     return packet;
+}
+
+static void forget_oldest(struct rl_core *core, enum rl_doubt doubt)
+{
+    struct rl_nexthops *nexthops = &core->plane->state.nexthops;
+    struct rl_adjacency *neighbour = core->plane->doubts[doubt].oldest;
+
+    set_doubt(core->plane, neighbour, RL_DOUBT_NONE);
+    if (is_vouched_for(neighbour))
+        return;
+    while (neighbour->held_first)
+        rl_drop(core, take_held(core, neighbour), RL_DROP_HOLD_QUEUE_FULL);
+    rl_adjacency_remove(&nexthops->adjacencies, neighbour, &nexthops->limbo);
+}
+
+/*
+ * RFC 6583: a scan must not crowd out the neighbours that exist. The oldest entry makes way, and not the
+ * newest, because one that exists answers long before it has become that.
+ */
+static void cast_doubt(struct rl_core *core, struct rl_adjacency *neighbour, enum rl_doubt doubt)
+{
+    set_doubt(core->plane, neighbour, doubt);
+    if (core->plane->doubts[doubt].count > (doubt == RL_DOUBT_GUESS ? RL_MAX_GUESSES : RL_MAX_HEARSAY))
+        forget_oldest(core, doubt);
 }
 
 /* Sends the held packets if it now can, and otherwise drops them for this reason. */
@@ -105,6 +142,7 @@ static struct rl_adjacency *find_or_create(struct rl_state *state, uint16_t inte
 static void weigh(struct rl_core *core, struct rl_adjacency *neighbour, const struct rl_evidence *evidence)
 {
     const bool resolved = rl_adjacency_is_resolved(neighbour);
+    const bool asked = neighbour->state == RL_NEIGHBOUR_INCOMPLETE || neighbour->state == RL_NEIGHBOUR_PROBE;
     const bool differs = evidence->mac && (!resolved || evidence->mac != neighbour->mac);
 
     if (neighbour->state == RL_NEIGHBOUR_PERMANENT || (!resolved && !evidence->mac))
@@ -114,9 +152,14 @@ static void weigh(struct rl_core *core, struct rl_adjacency *neighbour, const st
             make_stale(core, neighbour);
         return;
     }
-    set_guess(core->plane, neighbour, false);
     if (differs)
         neighbour->mac = evidence->mac;
+    if (evidence->confirms && asked) {
+        set_doubt(core->plane, neighbour, RL_DOUBT_NONE);
+        rl_punts_trust(core->plane, neighbour->interface, neighbour->mac);
+    } else if (!resolved) {
+        cast_doubt(core, neighbour, RL_DOUBT_HEARSAY);
+    }
     if (evidence->confirms)
         enter(core, neighbour, RL_NEIGHBOUR_REACHABLE, REACHABLE_TIME);
     else if (differs)
@@ -142,7 +185,12 @@ void rl_neighbour_learn(struct rl_core *core, uint16_t interface, const struct r
 /* RFC 4861 7.2.2: when the queue is full, the new packet takes the place of the oldest. */
 static void hold(struct rl_core *core, struct rl_adjacency *neighbour, struct rte_mbuf *packet)
 {
-    if (neighbour->held_count == MAX_HELD_EACH || core->plane->held == MAX_HELD) {
+    struct rl_plane *plane = core->plane;
+    const struct rl_doubts *guesses = &plane->doubts[RL_DOUBT_GUESS];
+
+    while (plane->held >= RL_MAX_HELD && guesses->oldest && guesses->oldest != neighbour)
+        forget_oldest(core, RL_DOUBT_GUESS);
+    if (neighbour->held_count == RL_MAX_HELD_EACH || plane->held >= RL_MAX_HELD) {
         struct rte_mbuf *oldest = take_held(core, neighbour);
 
         rl_drop(core, oldest ? oldest : packet, RL_DROP_HOLD_QUEUE_FULL);
@@ -156,24 +204,23 @@ static void hold(struct rl_core *core, struct rl_adjacency *neighbour, struct rt
         neighbour->held_first = packet;
     neighbour->held_last = packet;
     neighbour->held_count++;
-    core->plane->held++;
+    plane->held += rl_packet_weight(packet);
 }
 
 void rl_neighbour_hold(struct rl_core *core, struct rte_mbuf *packet)
 {
-    struct rl_plane *plane = core->plane;
-    struct rl_state *state = &plane->state;
+    struct rl_state *state = &core->plane->state;
     const struct rl_notes *notes = rl_packet_notes(packet);
 
     pthread_mutex_lock(&state->nexthops.lock);
     const bool running = rl_interface_is_running(&state->interfaces, notes->oif);
-    const bool room = plane->guesses < MAX_GUESSES && plane->guesses_on[notes->oif] < MAX_GUESSES_EACH;
-    struct rl_adjacency *neighbour = find_or_create(state, notes->oif, &notes->neighbour, running && room);
+    struct rl_adjacency *neighbour = find_or_create(state, notes->oif, &notes->neighbour, running);
 
     if (!running || !neighbour || !neighbour->running) {
         rl_drop(core, packet, running && !neighbour ? RL_DROP_NEIGHBOUR_TABLE_FULL : RL_DROP_NEXTHOP_DOWN);
     } else {
-        set_guess(plane, neighbour, !neighbour->to && !neighbour->references);
+        if (!neighbour->to && neighbour->state != RL_NEIGHBOUR_INCOMPLETE && !is_vouched_for(neighbour))
+            cast_doubt(core, neighbour, RL_DOUBT_GUESS);
         hold(core, neighbour, packet);
         if (neighbour->to)
             release_held(core, neighbour, RL_DROP_NONE);
@@ -234,8 +281,10 @@ void rl_neighbours_tick(struct rl_core *core)
             neighbour->kind == RL_ADJACENCY_NEIGHBOUR && neighbour->state == RL_NEIGHBOUR_NONE)
             probe(core, neighbour, RL_NEIGHBOUR_INCOMPLETE);
         neighbour->wanted = false;
-        if (neighbour->state == RL_NEIGHBOUR_NONE || neighbour->state == RL_NEIGHBOUR_PERMANENT)
-            set_guess(core->plane, neighbour, false);
+        if (neighbour->state == RL_NEIGHBOUR_NONE || is_vouched_for(neighbour))
+            set_doubt(core->plane, neighbour, RL_DOUBT_NONE);
+        if (neighbour->to && is_vouched_for(neighbour))
+            rl_punts_trust(core->plane, neighbour->interface, neighbour->mac);
 
         if (neighbour->state == RL_NEIGHBOUR_NONE && !neighbour->references)
             rl_adjacency_remove(adjacencies, neighbour, &nexthops->limbo);

@@ -5,9 +5,10 @@
 #include "pipeline/neighbour.h"
 
 static void (*const handlers[RL_PUNT_CLASSES])(struct rl_core *, struct rte_mbuf *) = {
-    [RL_PUNT_LOCAL] = rl_local_input,
-    [RL_PUNT_UNRESOLVED] = rl_neighbour_hold,
-    [RL_PUNT_ERROR] = rl_icmp_send_error,
+    [RL_PUNT_ROUTING] = rl_local_input,     [RL_PUNT_NEIGHBOUR] = rl_local_input,
+    [RL_PUNT_ESTABLISHED] = rl_local_input, [RL_PUNT_ECHO] = rl_local_input,
+    [RL_PUNT_LOCAL] = rl_local_input,       [RL_PUNT_UNRESOLVED] = rl_neighbour_hold,
+    [RL_PUNT_TOO_BIG] = rl_icmp_send_error, [RL_PUNT_ERROR] = rl_icmp_send_error,
 };
 
 unsigned rl_service_step(struct rl_core *core)

@@ -6,6 +6,7 @@
 #include "pipeline/forward.h"
 #include "pipeline/local.h"
 #include "pipeline/neighbour.h"
+#include "pipeline/punt.h"
 #include "pipeline/service.h"
 #include "pipeline/worker.h"
 
@@ -14,7 +15,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define PUNT_RING_SIZE 2048
 #define TWINS_PER_STEP 16
 
 bool rl_router_can_use_avx2(void)
@@ -27,12 +27,10 @@ static int plane_init(struct rl_plane *plane, const struct rl_router_settings *s
     plane->worker_count = settings->workers;
     plane->forward = settings->avx2 ? rl_forward_avx2 : rl_forward_sse4;
     plane->seed = rl_hash_word(settings->seed, 1);
-    plane->error_interval = settings->errors_per_second ? RL_SECOND / settings->errors_per_second : RL_NEVER;
     if (rl_state_init(&plane->state, settings->workers + 1, rl_hash_word(settings->seed, 2)))
         return -ENOMEM;
-    for (unsigned class = 0; class < RL_PUNT_CLASSES; class ++)
-        if (!(plane->punts[class] = rl_ring_create(PUNT_RING_SIZE)))
-            return -ENOMEM;
+    if (rl_punts_init(plane, settings->punt_rates))
+        return -ENOMEM;
     for (unsigned index = 0; index < settings->workers; index++)
         if (!(plane->workers[index] = rl_core_create(plane, index)))
             return -ENOMEM;
@@ -47,8 +45,7 @@ static void plane_release(struct rl_plane *plane)
     rl_core_destroy(plane->service);
     for (unsigned index = 0; index < plane->worker_count; index++)
         rl_core_destroy(plane->workers[index]);
-    for (unsigned class = 0; class < RL_PUNT_CLASSES; class ++)
-        rl_ring_destroy(plane->punts[class]);
+    rl_punts_release(plane);
     for (unsigned id = 0; id < plane->state.interfaces.limit; id++)
         rl_port_close(plane->twins[id]);
     for (unsigned number = 0; number < plane->port_limit; number++)

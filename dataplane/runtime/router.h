@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "pipeline/police.h"
 #include "pipeline/report.h"
 #include "port/port.h"
 
@@ -18,7 +19,7 @@ struct rl_router_settings {
     bool virtual_time; /* no threads: the caller steps the router, and tells it the time */
     bool avx2;
     uint64_t seed;
-    unsigned errors_per_second;
+    const unsigned *punt_rates; /* packets a second, for each rl_punt_class */
 };
 
 bool rl_router_can_use_avx2(void);

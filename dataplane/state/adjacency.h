@@ -16,6 +16,19 @@ enum rl_adjacency_kind {
     RL_ADJACENCY_REJECT,
 };
 
+/* Why a neighbour may not exist. Anyone can make such entries, so only the newest of each kind are kept. */
+enum rl_doubt {
+    RL_DOUBT_NONE,
+    RL_DOUBT_GUESS,   /* there is only a packet for it */
+    RL_DOUBT_HEARSAY, /* there is only its own word, and it has not answered a question of ours */
+    RL_DOUBTS,
+};
+
+struct rl_doubts {
+    struct rl_adjacency *oldest, *newest;
+    unsigned count;
+};
+
 struct rte_mbuf;
 
 struct rl_adjacency {
@@ -40,9 +53,10 @@ struct rl_adjacency {
     uint64_t deadline;
     unsigned references; /* from groups */
     unsigned probes;
-    bool guess;   /* only a packet for it says that it exists */
-    bool wanted;  /* resolve it without waiting for a packet */
-    bool running; /* its interface, when last looked at */
+    enum rl_doubt doubt;
+    struct rl_adjacency *older, *newer; /* with the same doubt */
+    bool wanted;                        /* resolve it without waiting for a packet */
+    bool running;                       /* its interface, when last looked at */
     unsigned held_count;
     struct rte_mbuf *held_first, *held_last;
     struct rl_retired retired;

@@ -15,6 +15,9 @@ _ERRORS: dict[int | None, type[RouterError]] = {
     errno.ENOSPC: LimitError,
 }
 
+# Whose rate each of pipeline/police.h's classes takes.
+_PUNT_CLASSES = ("routing", "neighbour", "established", "echo", "local", "unresolved", *["icmp_errors"] * 2)
+
 has_hugepages = _native.has_hugepages
 
 
@@ -59,5 +62,5 @@ def create_router(settings: Dataplane, *, workers: int, virtual: bool, seed: int
             virtual_time=virtual,
             avx2=avx2,
             seed=seed % (1 << 64),
-            errors_per_second=settings.icmp_errors_per_second,
+            punt_rates=[getattr(settings, f"{name}_per_second") for name in _PUNT_CLASSES],
         )

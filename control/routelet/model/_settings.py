@@ -41,7 +41,8 @@ class Dataplane(Value):
     """`cpus` pins one worker to each; `workers` starts that many unpinned. The default is one, unpinned.
 
     `hugepages` defaults to whether a port is a PCI device. `memory` is the MiB set aside for packet
-    buffers; routing tables are not counted in it.
+    buffers; routing tables are not counted in it. The rates limit the packets that need more than
+    forwarding, by class.
     """
 
     cpus: tuple[int, ...] = field(default=(), converter=_cpus)
@@ -49,6 +50,12 @@ class Dataplane(Value):
     hugepages: bool | None = field(default=None, converter=optional(_convert.flag))
     memory: int = field(default=512, converter=_mebibytes)
     simd: str = field(default="auto", converter=_simd)
+    routing_per_second: int = field(default=500_000, converter=_rate)
+    neighbour_per_second: int = field(default=10_000, converter=_rate)
+    established_per_second: int = field(default=1_000_000, converter=_rate)
+    echo_per_second: int = field(default=10_000, converter=_rate)
+    local_per_second: int = field(default=20_000, converter=_rate)
+    unresolved_per_second: int = field(default=4000, converter=_rate)
     icmp_errors_per_second: int = field(default=1000, converter=_rate)
 
     def __attrs_post_init__(self) -> None:

@@ -1,0 +1,23 @@
+/*
+ * The way to the service thread. A packet is classed and policed by the core that has it, before it takes
+ * a place in a ring. A port number earns nothing: peers are those to whom the twins have been talking.
+ */
+#pragma once
+
+#include "pipeline/core.h"
+
+/* A packet in a jumbo buffer counts as this many when it waits, since that pool is the smaller. */
+static inline unsigned rl_packet_weight(const struct rte_mbuf *packet)
+{
+    return packet->buf_len > RTE_MBUF_DEFAULT_BUF_SIZE ? 4 : 1;
+}
+
+/* `rates` are in packets a second. */
+int rl_punts_init(struct rl_plane *plane, const unsigned rates[RL_PUNT_CLASSES]);
+void rl_punts_release(struct rl_plane *plane);
+
+/* For the service thread: a neighbour has answered us, or the operator vouches for it. */
+void rl_punts_trust(struct rl_plane *plane, uint16_t interface, uint64_t mac);
+
+/* For the service thread: learns whom to expect from a frame that the interface's twin is sending. */
+void rl_punts_expect_answers(struct rl_plane *plane, uint16_t interface, const struct rte_mbuf *packet);
