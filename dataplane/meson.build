@@ -3,8 +3,13 @@ if not dpdk.found()
   error('DPDK\'s headers are missing. On Debian or Ubuntu: apt-get install libdpdk-dev pkg-config')
 endif
 
+pcap = dependency('libpcap', required: false, include_type: 'system')
+if not pcap.found()
+  error('libpcap\'s headers are missing. On Debian or Ubuntu: apt-get install libpcap-dev')
+endif
+
 dataplane_arguments = ['-D_GNU_SOURCE', '-DALLOW_EXPERIMENTAL_API']
-dataplane_needs = [dpdk, dependency('threads'), meson.get_compiler('c').find_library('m')]
+dataplane_needs = [dpdk, pcap, dependency('threads'), meson.get_compiler('c').find_library('m')]
 
 dataplane_library = static_library(
   'dataplane',
@@ -64,7 +69,13 @@ dataplane_library = static_library(
     'state/sieve.c',
     'state/state.c',
     'state/table.c',
+    'traffic/endpoint.c',
+    'traffic/flows.c',
     'traffic/load.c',
+    'traffic/replay.c',
+    'traffic/run.c',
+    'traffic/tally.c',
+    'traffic/tester.c',
   ),
   # Pairing a packet and a byte counter in one vector makes each packet wait for the last one's store.
   c_args: dataplane_arguments + ['-Wno-missing-field-initializers', '-fno-tree-slp-vectorize'],

@@ -60,4 +60,5 @@ PYBIND11_MODULE(_native, module)
     bind_ports(module, router);
     bind_routes(module, router);
     bind_router(module, router);
+    bind_traffic(module);
 }

@@ -85,3 +85,4 @@ template <typename T> void append(void *list, const T *item)
 void bind_ports(py::module_ &module, py::class_<Router> &router);
 void bind_router(py::module_ &module, py::class_<Router> &router);
 void bind_routes(py::module_ &module, py::class_<Router> &router);
+void bind_traffic(py::module_ &module);

@@ -21,6 +21,34 @@ class OpenPort:
     kernel_index: int | None
 
 
+def create_port(port: str, workers: int) -> _native.Port:
+    kind, _, device = port.partition(":")
+    machine.check_port_exists(port)
+    match kind:
+        case "af_packet":
+            return _native.Port.packet(device, workers)
+        case "af_xdp":
+            return _native.Port.xdp(device)
+        case "tap":
+            if not re.fullmatch(r"[^\s/:%]{1,15}", device, re.ASCII) or not device.isascii():
+                raise InvalidError(f"{device!r} cannot be the name of a TAP", "port")
+            return _native.Port.tap(device, workers)
+        case "ring":
+            return _native.Wire().open(False)
+        case "memif":
+            arguments = f"net_memif{next(_memif_numbers)},socket-abstract=no,socket={device}"
+            return _native.Port.device(arguments + ("" if "role=" in device else ",role=server"), workers)
+        case "pci":
+            address = machine.pci_address(device)
+            if not _native.has_hugepages():
+                raise MachineError("a NIC needs huge pages; set dataplane.hugepages and restart", "port")
+            machine.check_pci_ready(address)
+            return _native.Port.device(",".join([address, *device.split(",")[1:]]), workers)
+    if not device.startswith(("net_", "eth_", "virtio_user")):
+        raise InvalidError(f"{device!r} is not a virtual device such as net_null0", "port")
+    return _native.Port.device(device, workers)
+
+
 class Ports:
     def __init__(self, router: _native.Router, workers: int) -> None:
         self._router = router
@@ -39,39 +67,10 @@ class Ports:
         if number is None:
             raise LimitError(f"a router has at most {_native.MAX_PORTS} ports", "port")
         with native_errors("port"):
-            opened = self.plugged.pop(port, None) or self._create(port)
+            opened = self.plugged.pop(port, None) or create_port(port, self._workers)
         mac = opened.mac.hex(":") if any(opened.mac) else None
         self._open[port] = OpenPort(number, mac, opened.mtu, opened.mtu, machine.kernel_index(port))
         self._router.add_port(number, opened)
-
-    def _create(self, port: str) -> _native.Port:
-        kind, _, device = port.partition(":")
-        machine.check_port_exists(port)
-        match kind:
-            case "af_packet":
-                return _native.Port.packet(device, self._workers)
-            case "af_xdp":
-                return _native.Port.xdp(device)
-            case "tap":
-                if not re.fullmatch(r"[^\s/:%]{1,15}", device, re.ASCII) or not device.isascii():
-                    raise InvalidError(f"{device!r} cannot be the name of a TAP", "port")
-                return _native.Port.tap(device, self._workers)
-            case "ring":
-                return _native.Wire().open(False)
-            case "memif":
-                arguments = f"net_memif{next(_memif_numbers)},socket-abstract=no,socket={device}"
-                return _native.Port.device(
-                    arguments + ("" if "role=" in device else ",role=server"), self._workers
-                )
-            case "pci":
-                address = machine.pci_address(device)
-                if not _native.has_hugepages():
-                    raise MachineError("a NIC needs huge pages; set dataplane.hugepages and restart", "port")
-                machine.check_pci_ready(address)
-                return _native.Port.device(",".join([address, *device.split(",")[1:]]), self._workers)
-        if not device.startswith(("net_", "eth_", "virtio_user")):
-            raise InvalidError(f"{device!r} is not a virtual device such as net_null0", "port")
-        return _native.Port.device(device, self._workers)
 
     def has_lost_its_device(self, port: str) -> bool:
         return machine.kernel_index(port) != self._open[port].kernel_index

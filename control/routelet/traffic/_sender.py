@@ -1,0 +1,90 @@
+"""A host as the source of runs: its way to the next hop, and the launching of each run."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import TYPE_CHECKING
+
+from routelet.lab import Host
+from routelet.model import InvalidError, _convert
+from routelet.model._link import MAX_MTU
+from routelet.model._value import convert
+from routelet.packet import Packet, _as_frame, udp
+from routelet.traffic._frames import Flows, Sizes, sizes_of, templates
+from routelet.traffic._prefixes import FOR_BENCHMARKS
+from routelet.traffic._results import ReplayResult, Result
+from routelet.traffic._run import Run, counts_of, result_of
+from routelet.traffic._schedule import Schedule
+from routelet.traffic._tester import Tester
+
+if TYPE_CHECKING:
+    from routelet.model._convert import IPAddress
+
+_ANY_CPU = -1
+
+
+class Sender:
+    """With `lladdr`, it sends to that MAC address and asks for none."""
+
+    def __init__(self, tester: Tester, host: Host, cpu: int | None, lladdr: str | None) -> None:
+        self._tester, self._host = tester, host
+        self._cpu = _ANY_CPU if cpu is None else cpu
+        self._lladdr = None if lladdr is None else convert("lladdr", _convert.mac, lladdr)
+        self._mtu = tester.mtus.get(host, MAX_MTU)
+
+    def sizes(self, size: Sizes | None, packet: Packet, field: str = "size") -> list[int]:
+        return [*convert(field, lambda each: sizes_of(each, packet, self._mtu), size)]
+
+    def generate(self, flows: Flows, sizes: list[int], schedule: Schedule) -> Run[Result]:
+        from routelet._engine.dataplane import native_errors
+
+        row = schedule.row(virtual=self._tester.clock.virtual)
+        endpoint, header, src = self._way(flows.first)
+        frames = [header + packet for packet in templates(flows.first, sizes)]
+        patches = flows.patches(src)
+        with native_errors():
+            run = self._tester.native.generate(
+                endpoint, self._cpu, row, frames, len(header), patches, len(patches) // flows.count
+            )
+        return Run(self._tester, run, functools.partial(result_of, tester=self._tester, schedule=schedule))
+
+    def replay(
+        self, path: str | os.PathLike[str], filter: str, loops: int, **timing: object
+    ) -> Run[ReplayResult]:
+        from routelet._engine.dataplane import native_errors
+        from routelet._engine.generator import read_capture
+
+        capture = read_capture(path, filter, self._mtu)
+        *counts, skipped = capture.contents()
+        schedule = Schedule.from_dict({"count": loops * sum(counts), **timing})
+        # Every packet goes to the gateway of its family, as one for a distant network does.
+        ways = [
+            self._way(udp(dst=network[1])) if count else None
+            for network, count in zip(FOR_BENCHMARKS.values(), counts, strict=True)
+        ]
+        endpoint, *others = {way[0] for way in ways if way}
+        if others:
+            raise InvalidError(f"{self._host.name} sends each family by its own link; choose one", "filter")
+        row = schedule.row(virtual=self._tester.clock.virtual)
+        ip4, ip6 = (way[1] if way else b"" for way in ways)
+        with native_errors():
+            run = self._tester.native.replay(endpoint, self._cpu, row, capture, ip4, ip6)
+        return Run(
+            self._tester, run, lambda run: ReplayResult(**counts_of(run, self._tester), skipped=skipped)
+        )
+
+    def _way(self, packet: Packet) -> tuple[int, bytes, IPAddress]:
+        """The endpoint that the packet leaves by, its Ethernet header there, and its source."""
+        nics = [*self._host._nics.values()]
+        if not nics:
+            raise InvalidError(f"{self._host.name} has no link")
+        nic = next((n for n in nics if any(packet.dst in a.network for a in n.interface.addresses)), nics[0])
+        own = [address.ip for address in nic.interface.addresses if address.version == packet.dst.version]
+        if not (own or packet.src):
+            raise InvalidError(
+                f"{self._host.name} has no IPv{packet.dst.version} address to send from", "src"
+            )
+        mac = self._lladdr or str(nic._peer.node._interface(nic._peer.name).mac)
+        header = bytes.fromhex(mac.replace(":", "")) + nic._mac + _as_frame(bytes(packet))[12:14]
+        return self._tester.endpoints[nic], header, packet.src or own[0]
