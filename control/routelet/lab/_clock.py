@@ -133,8 +133,8 @@ class RealClock(Clock):
         with self.lock:
             if self._closed:
                 return
-            self.settle()
-            self._closed = True
+            self._closed = True  # first, or the thread could wake, find it unset, and sleep again
+            os.eventfd_write(self._alarm, 1)
         self._thread.join()
         os.close(self._alarm)
         super().close()
