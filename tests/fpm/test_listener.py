@@ -2,12 +2,12 @@
 
 import contextlib
 import socket
-import time
+from types import SimpleNamespace
 
 import pytest
 
 from routelet import MachineError, Route
-from routelet._daemon.fpm import resync
+from routelet._daemon.fpm import listener, resync
 from routelet._daemon.fpm.listener import Listener
 from routelet._testbed import wait_until
 from routelet.config import Fpm
@@ -29,7 +29,10 @@ class Server:
         return self.stack.enter_context(socket.create_connection((self.address.host, self.address.port), 30))
 
     def connect(self, data):
-        zebra, before = self.dial(), self.listener.status().messages
+        return self.send(self.dial(), data)
+
+    def send(self, zebra, data):
+        before = self.listener.status().messages
         zebra.sendall(data)
         wait_until(lambda: self.listener.status().messages > before, "the messages")
         return zebra
@@ -111,19 +114,24 @@ def test_each_reason_for_refusing_is_logged_once(serve, caplog):
     assert [caplog.text.count(f"refused a route: {reason};") for reason in ("mpls", "source route")] == [1, 1]
 
 
-def test_a_slow_replay_outlasts_the_timers_and_none_of_its_routes_stops(network, serve, monkeypatch):
-    monkeypatch.setattr(resync, "QUIET_SECONDS", 1)
-    hosts = [f"198.18.0.{n}" for n in range(1, 200)]
-    routes = [frame(add(host, ("10.0.1.2", 2), pid=2)) for host in hosts]
-    server = serve(hold_time=0.2)
+def test_a_slow_replay_outlasts_the_hold_time_and_none_of_its_routes_stops(network, serve, monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(listener, "time", clock)
+    hosts = [f"198.18.0.{n}" for n in range(1, 40)]
+    server = serve(hold_time=0.5)
     server.hang_up(server.connect(BOTH + frames(*(add(host, ("10.0.1.2", 2)) for host in hosts))))
 
-    zebra = server.connect(routes[0])
-    for route in routes:  # which takes twice as long as both timers together
-        zebra.sendall(route)
-        time.sleep(0.012)
-        assert network.router.routes.lookup(hosts[-1])
-    wait_until(lambda: KEPT not in network.routes(), "the sweep")
+    zebra = server.connect(frame(add(KEPT, ("10.0.1.2", 2), pid=2)))
+    for host in hosts:
+        assert all(network.router.routes.lookup_many(hosts))
+        server.send(zebra, frame(add(host, ("10.0.1.2", 2), pid=2)))
+        clock.now += 0.4 * resync.QUIET_SECONDS
+
+    def swept():
+        clock.now += resync.QUIET_SECONDS
+        return LOST not in network.routes()
+
+    wait_until(swept, "the sweep")
     assert all(network.router.routes.lookup_many(hosts))
 
 

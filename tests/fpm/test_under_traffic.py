@@ -1,13 +1,16 @@
 """A daemon forwarding between namespaces, while the test plays a zebra that will not sit still."""
 
 import socket
+import time
 from ipaddress import IPv4Network
 
 import pytest
 
+from routelet._bench.table import FULL_SIZE, synthetic_table
 from routelet._protocol import wire
+from routelet._protocol.batch import RECORD
 from routelet._testbed import wait_until
-from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, VIA_C, Uplinks, steady_traffic
+from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, VIA_C, Uplinks, family_of, steady_traffic
 from support.zebra import add, delete, delete_nexthop, frame, frames, nexthop
 
 pytestmark = pytest.mark.root
@@ -41,6 +44,14 @@ def zebra(network):
 def table(size):
     """Prefixes from the benchmarking range, to which no traffic is sent."""
     return [IPv4Network((0xC612_0000 + n, 32)) for n in range(size)]
+
+
+def whole_table(version, hop):
+    """A frame for each prefix of a full synthetic table, to which no traffic is sent."""
+    model, size = frame(add("0.0.0.0/0" if version == 4 else "::/0", hop)), 4 if version == 4 else 16
+    head, middle, tail = model[:21], model[22:36], model[36 + size :]  # around the length and the address
+    records = RECORD.iter_unpack(synthetic_table(version, FULL_SIZE[version]))
+    return [b"%b%c%b%b%b" % (head, length, middle, address[:size], tail) for address, _, length, _ in records]
 
 
 @pytest.mark.parametrize("encoding", ["inline", "groups"])
@@ -89,20 +100,37 @@ def test_each_packet_takes_its_old_or_new_next_hop_while_100_000_routes_churn(ne
     assert network.router.routes.count(owner="fpm") == 1
 
 
-def test_a_script_that_blocks_throughout_a_download_does_not_hold_it_up(network, zebra):
-    routes = [frame(add(prefix, zebra.hops[0][0])) for prefix in table(100_000)]
-    zebra.send(b"".join(routes[:50_000]), 50_000)
+def test_a_script_that_blocks_for_20_seconds_does_not_hold_up_a_full_table(network, zebra):
+    four, six = (whole_table(version, hops[0]) for version, hops in zip(FULL_SIZE, zebra.hops, strict=True))
+    zebra.connection.settimeout(15)  # after which a real zebra gives up on a reader
+    zebra.send(b"".join(six), len(six))
     with socket.socket(socket.AF_UNIX) as script:
         script.connect(str(network.daemon.socket))
         script.sendall(wire.encode([wire.VERSION, "select", ["routes", {}]]))
         assert script.recv(1)
-        zebra.send(b"".join(routes[50_000:]), 50_000)
-    assert network.connected()
-    assert network.router.routes.count(owner="fpm") == 100_000
+        for start in range(0, len(four), len(four) // 20):
+            second_ends = time.monotonic() + 1
+            zebra.send(b"".join(four[start : start + len(four) // 20]), len(four) // 20)
+            time.sleep(max(0, second_ends - time.monotonic()))
+    assert network.daemon.log().count("zebra connected") == network.connected() == 1
+    assert network.router.routes.count(owner="fpm", type="unicast") == sum(FULL_SIZE.values())
+    assert network.daemon.router._backend.audit() == ()
 
 
-def test_an_ordinary_user_may_not_connect(network):
-    nobody = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
-    network.box.run(*nobody, "bash", "-c", f"cat </dev/tcp/127.0.0.1/{FPM_PORT}")
+def dial_as(network, user):
+    """Connects, and gives whether the router kept the connection."""
+    identity = ("setpriv", f"--reuid={user}", "--regid=65534", "--clear-groups")
+    before = network.daemon.log().count("zebra connected")
+    dial = f"exec </dev/tcp/127.0.0.1/{FPM_PORT}; printf 'not FPM' >&0; cat"
+    network.box.run(*identity, "bash", "-c", dial, check=False)
+    return network.daemon.log().count("zebra connected") > before
+
+
+@pytest.mark.frr
+def test_only_root_and_frr_may_connect_and_only_on_loopback(network):
+    assert [dial_as(network, user) for user in ("nobody", "root", "frr")] == [False, True, True]
     assert "refused a connection from user 65534" in network.daemon.log()
-    assert "zebra connected" not in network.daemon.log()
+
+    for address in ("10.0.0.1", "2001:db8::1"):
+        with network.a.socket(family_of(address)) as stranger, pytest.raises(ConnectionRefusedError):
+            stranger.connect((address, FPM_PORT))

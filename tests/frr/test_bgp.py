@@ -1,28 +1,19 @@
 """An unmodified FRR peers through the twins, and the data plane follows what it learns."""
 
-import os
 import random
-from pathlib import Path
 
 import pytest
 
 from routelet._testbed import transfer, wait_until
-from support.bird import Bird, frr_peering
+from support.bird import NEEDS_BIRD, frr_peering, peer
 from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, VIA_C, Uplinks
 
-pytestmark = [
-    pytest.mark.frr,
-    pytest.mark.skipif(not (os.getenv("CI") or Path("/usr/sbin/bird").exists()), reason="needs BIRD"),
-]
+pytestmark = [pytest.mark.frr, NEEDS_BIRD]
 
 
 @pytest.fixture(params=["fpm use-next-hop-groups", "no fpm use-next-hop-groups"], ids=["groups", "inline"])
 def encoding(request):
     return request.param
-
-
-def peer(namespace, addresses):
-    return Bird(namespace, [(address, address[:-1] + "1") for address in addresses])
 
 
 def forwarded_by_kernel(namespace):

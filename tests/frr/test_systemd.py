@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from routelet._testbed import wait_until
-from support.bird import Bird, frr_peering
+from support.bird import NEEDS_BIRD, frr_peering, peer
 from support.systemd import MANAGER, Service
 from support.twins import becomes, link
 from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, Uplinks, steady_traffic
@@ -63,11 +63,12 @@ def network(testbed):
     return Supervised(testbed)
 
 
+@NEEDS_BIRD
 def test_after_sigkill_it_has_the_same_twins_and_frrs_whole_table(testbed, network):
     table = [*PREFIXES, *(f"198.18.{n >> 8}.{n & 255}/32" for n in range(5000))]
     with network.running():
         frr = testbed.frr(network.box, frr_peering(*VIA_B), fpm=FPM_PORT)
-        Bird(network.b, [(address, address[:-1] + "1") for address in VIA_B], table)
+        peer(network.b, VIA_B, table)
         becomes(lambda: network.router.routes.count(owner="fpm"), len(table))
         twins = network.twins()
 
@@ -117,7 +118,7 @@ def test_a_stopped_interpreter_leaves_packets_flowing_and_trips_the_watchdog(net
         pid = int(service.property("MainPID"))
 
         os.kill(pid, signal.SIGUSR1)
-        with steady_traffic(network, SERVICE[0]) as arrived:
+        with steady_traffic(network, SERVICE[0], 0.005) as arrived:
             becomes(lambda: service.property("SubState"), "stop-watchdog")
             network.a.ip("neighbour flush all")
             before = arrived["b"]

@@ -7,7 +7,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from routelet import NotFoundError, Route, Router
-from routelet._bench.table import synthetic_table
+from routelet._bench.table import FULL_SIZE, synthetic_table
 from routelet._protocol import Change, RouteBatch
 from support.rig import Rig
 
@@ -138,12 +138,14 @@ def test_a_named_engine_serves_the_families_that_it_can(rig):
     assert [main_table(rig.router, family).engine for family in ("inet", "inet6")] == ["dir24_8", "trie256"]
 
 
-def test_loading_and_flushing_an_ipv6_table_ten_times_installs_every_route_and_frees_every_node(rig):
+def test_loading_and_flushing_a_full_ipv6_table_ten_times_installs_every_route_and_frees_every_node(rig):
     Router(rig.engine, owner="anchor").routes.add("2001:db8::/32", dev="b")
     start = main_table(rig.router, "inet6")
-    for seed in range(10):
-        load(rig.router, 6, 40_000, seed)
-        assert main_table(rig.router, "inet6").routes == 40_001
+    template = Route("::/0", dev="a")
+    tables = [RouteBatch((template,), synthetic_table(6, FULL_SIZE[6], seed)) for seed in range(2)]
+    for table in tables * 5:
+        rig.engine.commit([Change("sync", "routes", table)], "api")
+        assert main_table(rig.router, "inet6").routes == FULL_SIZE[6] + 1
         rig.router.routes.sync([])
         assert main_table(rig.router, "inet6") == start
     assert rig.router.routes.lookup(ip_address("2001:db8::1")).dev == "b"

@@ -54,7 +54,19 @@ def test_tcp_arrives_whole_between_hosts_with_their_default_offloads(testbed, ki
         assert net.a.traceroute(ip.gateway) == [ip.router, ip.gateway]
     assert net.router.stats().forwarded > 2 * len(DATA) / 1500
     assert net.box.forwarded() == 0
-    assert net.a.ip_json(f"neighbour show {V6.router}")[0].keys() >= {"router", "lladdr"}
+
+
+def test_a_linux_peer_that_solicits_the_router_marks_it_a_reachable_router(testbed):
+    net = Network(testbed, "af_packet")
+    net.a.ip("neighbour flush all")
+    with net.a.socket(socket.AF_INET6, socket.SOCK_DGRAM) as sender:  # which confirms nothing by itself
+        sender.sendto(b"", (V6.gateway, 9))
+
+    def entry():
+        found = net.a.ip_json(f"neighbour show {V6.router}")
+        return found and found[0]["state"] == ["REACHABLE"] and found[0]
+
+    assert "router" in wait_until(entry, "the router to be reachable")
 
 
 def test_two_workers_both_carry_tcp_from_one_packet_socket(testbed):

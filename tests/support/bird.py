@@ -1,8 +1,14 @@
 """BIRD as a BGP peer that announces what it is told to."""
 
+import os
+from pathlib import Path
+
+import pytest
+
 from routelet._testbed.process import run
 
 LOCAL_AS, PEER_AS = 65001, 65002
+NEEDS_BIRD = pytest.mark.skipif(not (os.getenv("CI") or Path("/usr/sbin/bird").exists()), reason="needs BIRD")
 
 
 class Bird:
@@ -37,6 +43,11 @@ class Bird:
                         {family} {{ import none; export all; }};
                     }}
                 """)
+
+
+def peer(namespace, addresses, prefixes=()):
+    """A BIRD at each of `addresses`, whose neighbour is host 1 of that network."""
+    return Bird(namespace, [(address, address[:-1] + "1") for address in addresses], prefixes)
 
 
 def frr_peering(*neighbours):

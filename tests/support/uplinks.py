@@ -87,13 +87,13 @@ class Uplinks:
 
 
 @contextlib.contextmanager
-def steady_traffic(network, address):
+def steady_traffic(network, address, pause=0):
     """Counts arrivals. A burst follows only when the last has arrived, so that no queue can overflow."""
     arrived, done = Counter(), threading.Event()
 
     def pump():
         with network.traffic(address, 8) as exchange:
-            while not done.is_set() and not arrived["lost"]:
+            while not done.wait(pause) and not arrived["lost"]:
                 arrived.update(exchange(20))
 
     with ThreadPoolExecutor(1) as pool:
