@@ -92,6 +92,8 @@ def test_a_graceful_restart_loses_no_packet_and_what_was_withdrawn_meanwhile_goe
     frr = testbed.frr(network.box, GRACEFUL + frr_peering(VIA_B[0]), fpm=FPM_PORT)
     bird = peer(network.b, VIA_B[:1], [PREFIXES[0], "203.0.113.0/24"])
     await_routes(network, 2)
+    # zebra tells a stale route by its age, in whole seconds.
+    wait_until(lambda: "00:00:00" not in frr.ask("zebra", "show ip route bgp"), "the routes to age")
 
     with losing_nothing(network, SERVICE[:1]):
         for name in reversed([*frr.processes] if zebra_too else ["bgpd"]):
