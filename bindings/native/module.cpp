@@ -61,4 +61,5 @@ PYBIND11_MODULE(_native, module)
     bind_routes(module, router);
     bind_router(module, router);
     bind_traffic(module);
+    bind_clients(module, router);
 }

@@ -82,6 +82,7 @@ template <typename T> void append(void *list, const T *item)
     static_cast<std::vector<T> *>(list)->push_back(*item);
 }
 
+void bind_clients(py::module_ &module, py::class_<Router> &router);
 void bind_ports(py::module_ &module, py::class_<Router> &router);
 void bind_router(py::module_ &module, py::class_<Router> &router);
 void bind_routes(py::module_ &module, py::class_<Router> &router);

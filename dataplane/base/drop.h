@@ -28,6 +28,11 @@
     X(BLACKHOLE_RULE, "blackhole_rule", "the rule is a blackhole") \
     X(UNREACHABLE_RULE, "unreachable_rule", "the rule is of type unreachable") \
     X(PROHIBIT_RULE, "prohibit_rule", "the rule is of type prohibit") \
+    X(HOOK_VERDICT, "hook_verdict", "a hook's client said to drop it") \
+    X(HOOK_UNDECIDED, "hook_undecided", "a hook's client gave no verdict, and the rule's fallback is to drop") \
+    X(HOOK_ABSENT, "hook_absent", "the hook has no client, and the rule's fallback is to drop") \
+    X(HOOK_FULL, "hook_full", "the hook's queue was full, and the rule's fallback is to drop") \
+    X(HOOK_LATE, "hook_late", "the hook's deadline passed, and the rule's fallback is to drop") \
     X(NEXTHOP_DOWN, "nexthop_down", "the route's last next hop has just lost its link") \
     X(LOOPBACK_ROUTE, "loopback_route", "the route leads to a loopback interface that lacks the address") \
     X(BEYOND_SCOPE, "beyond_scope", "a link-local source cannot leave its link") \

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "pipeline/capture.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -48,6 +49,7 @@ void rl_core_wake(struct rl_core *core)
 void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
 {
     core->counters.drops[reason] += count;
+    rl_capture_drops(core, packets, count, reason);
     rte_pktmbuf_free_bulk(packets, count);
 }
 
@@ -83,8 +85,10 @@ static unsigned send_packets(struct rl_core *core, uint16_t number, struct rte_m
 
     if (unlikely(!port))
         return 0;
-    if (likely(core->index < port->tx_queues))
+    if (likely(core->index < port->tx_queues)) {
+        rl_capture_frames(core, number, packets, count, RL_DIRECTION_OUT);
         return port->driver->transmit(port, core->index, packets, count);
+    }
 
     struct rl_core *owner = plane->workers[core->index % port->tx_queues];
 

@@ -6,6 +6,7 @@
 
 #include "base/headers.h"
 #include "base/ring.h"
+#include "pipeline/hook.h"
 #include "pipeline/police.h"
 #include "pipeline/report.h"
 #include "port/port.h"
@@ -22,6 +23,9 @@ struct rl_plane {
     struct rl_core *service;
     void (*forward)(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count);
     uint64_t seed;
+    unsigned capture_limit; /* no capture's slot has reached this, so it is 0 when there is none */
+    struct rl_capture *captures[RL_MAX_CAPTURES]; /* published by the writer */
+    struct rl_hooks hooks;
 
     /* Any core charges the policers. They favour those whom the service thread has put in the other three. */
     struct rl_policer policers[RL_PUNT_CLASSES];
@@ -53,6 +57,7 @@ struct rl_core {
 
     struct rl_interface_counters interfaces[RL_MAX_INTERFACES];
     struct rl_tally rules[RL_MAX_RULE_COUNTERS];
+    uint64_t fates[RL_MAX_HOOKS][RL_FATES];
 
     /* Other cores use these. In both rings a packet's `port` is the router's number for its port. */
     struct rte_ring *handed_off __rte_cache_aligned; /* received by another worker, for this one's flows */

@@ -1,5 +1,6 @@
 #include "pipeline/icmp.h"
 
+#include "pipeline/capture.h"
 #include "pipeline/output.h"
 #include "pipeline/route.h"
 
@@ -78,6 +79,7 @@ void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum
         return;
     }
     core->counters.drops[reason]++;
+    rl_capture_drops(core, &packet, 1, reason);
     *rl_packet_notes(packet) = (struct rl_notes){.iif = iif, .reason = reason, .detail = detail};
     rl_punt(core, packet, reason == RL_DROP_TOO_BIG ? RL_PUNT_TOO_BIG : RL_PUNT_ERROR);
 }

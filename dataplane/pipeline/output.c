@@ -46,6 +46,10 @@ static bool ends_here(struct rl_core *core, struct rte_mbuf *packet, uint16_t ii
         rl_reject(core, packet, iif, adjacency->reason, 0);
         return true;
     }
+    if (adjacency->kind == RL_ADJACENCY_HOOK) {
+        rl_hook_offer(core, packet);
+        return true;
+    }
     if (adjacency->kind != RL_ADJACENCY_LOCAL)
         return false;
 

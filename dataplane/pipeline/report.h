@@ -26,6 +26,7 @@ enum rl_outcome {
     RL_OUTCOME_GOTO,
     RL_OUTCOME_NOP,
     RL_OUTCOME_REJECT,
+    RL_OUTCOME_HOOK,
 };
 
 struct rl_trace_step {

@@ -24,6 +24,7 @@ unsigned rl_service_step(struct rl_core *core)
             handlers[class](core, packets[i]);
         handled += count;
     }
+    handled += rl_hooks_step(core);
     handled += core->busy_count;
     rl_core_flush(core);
     return handled;

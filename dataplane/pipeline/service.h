@@ -14,5 +14,5 @@ bool rl_service_check_links(struct rl_core *core, bool twins);
 /* When rl_service_step() next has something to do, if no packet comes first. */
 static inline uint64_t rl_service_deadline(const struct rl_plane *plane)
 {
-    return rl_acquire(plane->state.nexthops.adjacencies.deadline);
+    return RTE_MIN(rl_acquire(plane->state.nexthops.adjacencies.deadline), rl_acquire(plane->hooks.deadline));
 }

@@ -68,6 +68,20 @@ RL_INLINE const struct rl_table *rl_rule_table(const struct rl_rule *rule, const
     return rule->action == RL_ACTION_LOOKUP ? rule->table : origin->table;
 }
 
+/* Returns whether the packet goes to the rule's hook. Only one that has arrived can, so a reply makes no
+ * loop. */
+RL_INLINE bool rl_walk_hook(struct rl_walk *walk, enum rl_family family, unsigned i,
+                            const struct rl_rule *rule)
+{
+    struct rl_vector *vector = walk->vector;
+
+    if (walk->quietly || vector->origins[i]->iif == RL_LOOPBACK)
+        return false;
+    rl_walk_note(walk, family, i, rule, RL_OUTCOME_HOOK, NULL, 0);
+    vector->leaves[i] = RL_GROUP_HOOK;
+    return rl_hook_claims(walk->core, rule, vector->packets[i], vector->origins[i]);
+}
+
 /* Goes on to the packet's next lookup and returns that rule, or decides the packet and returns NULL. */
 RL_INLINE const struct rl_rule *rl_walk_advance(struct rl_walk *walk, enum rl_family family, unsigned i)
 {
@@ -90,6 +104,9 @@ RL_INLINE const struct rl_rule *rl_walk_advance(struct rl_walk *walk, enum rl_fa
         } else if (rule->action <= RL_ACTION_NOP) {
             rl_walk_note(walk, family, i, rule,
                          rule->action == RL_ACTION_GOTO ? RL_OUTCOME_GOTO : RL_OUTCOME_NOP, NULL, 0);
+        } else if (rule->action >= RL_ACTION_HOOK_OR_RESUME) {
+            if (rl_walk_hook(walk, family, i, rule))
+                return NULL;
         } else {
             walk->vector->leaves[i] = RL_GROUP_BLACKHOLE_RULE + rule->action - RL_ACTION_BLACKHOLE;
             rl_walk_note(walk, family, i, rule, RL_OUTCOME_REJECT, NULL, 0);

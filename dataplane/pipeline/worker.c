@@ -1,5 +1,7 @@
 #include "pipeline/worker.h"
 
+#include "pipeline/capture.h"
+
 /* The worker for a frame's flow. What is not sound IP stays with the worker that received it. */
 static unsigned worker_for(const struct rl_core *core, const struct rte_mbuf *packet)
 {
@@ -60,6 +62,9 @@ static unsigned poll_port(struct rl_core *core, uint16_t number)
         return 0;
 
     const unsigned received = port->driver->receive(port, queue, packets, RL_BURST);
+
+    rl_capture_frames(core, number, packets, received, RL_DIRECTION_IN);
+
     const unsigned count =
         port->rx_queues < plane->worker_count ? hand_off(core, number, packets, received) : received;
 

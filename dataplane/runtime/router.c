@@ -42,6 +42,7 @@ static void plane_release(struct rl_plane *plane)
 {
     if (plane->service)
         rl_neighbours_release(plane->service);
+    rl_hooks_release(&plane->hooks);
     rl_core_destroy(plane->service);
     for (unsigned index = 0; index < plane->worker_count; index++)
         rl_core_destroy(plane->workers[index]);

@@ -14,6 +14,7 @@ enum rl_adjacency_kind {
     RL_ADJACENCY_CONNECTED, /* the packet's destination is the neighbour */
     RL_ADJACENCY_LOCAL,
     RL_ADJACENCY_REJECT,
+    RL_ADJACENCY_HOOK,
 };
 
 /* Why a neighbour may not exist. Anyone can make such entries, so only the newest of each kind are kept. */

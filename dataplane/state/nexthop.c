@@ -20,6 +20,7 @@ static struct rl_adjacency fixed_targets[RL_FIXED_GROUPS] = {
     [RL_GROUP_BLACKHOLE_RULE] = REJECT(BLACKHOLE_RULE),
     [RL_GROUP_UNREACHABLE_RULE] = REJECT(UNREACHABLE_RULE),
     [RL_GROUP_PROHIBIT_RULE] = REJECT(PROHIBIT_RULE),
+    [RL_GROUP_HOOK] = {.kind = RL_ADJACENCY_HOOK},
 };
 
 static struct rl_adjacency targets_by_type[] = {

@@ -53,6 +53,8 @@ static bool fill(struct rl_policy *policy, enum rl_family family, const struct r
         rule->action = spec->action;
         rule->suppress = spec->suppress;
         rule->counter = spec->counter;
+        rule->priority = spec->priority;
+        rule->hook = spec->argument;
         rule->next = spec->action == RL_ACTION_GOTO ? goto_target(specs, count, position) : position + 1;
         if (spec->action == RL_ACTION_LOOKUP && !(rule->table = rl_table_get(tables, spec->argument)))
             return false;

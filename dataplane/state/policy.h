@@ -11,6 +11,7 @@ struct rl_rule {
     int suppress;
     uint32_t counter;
     uint32_t next; /* the position to go on from: the following one, or a goto's target */
+    uint32_t priority, hook;
 };
 
 struct rl_policy {

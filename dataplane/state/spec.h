@@ -101,6 +101,8 @@ enum rl_action {
     RL_ACTION_BLACKHOLE,
     RL_ACTION_UNREACHABLE,
     RL_ACTION_PROHIBIT,
+    RL_ACTION_HOOK_OR_RESUME,
+    RL_ACTION_HOOK_OR_DROP,
 };
 
 /* A rule that is replaced needs a second counter while the old list is still in use. */
@@ -111,7 +113,7 @@ struct rl_rule_spec {
     uint32_t priority;
     bool families[RL_FAMILIES];
     enum rl_action action;
-    uint32_t argument; /* the table, or the priority to go to */
+    uint32_t argument; /* the table, the hook, or the priority to go to */
     int suppress;      /* a result no longer than this is discarded; -1 for none */
     uint32_t counter;
 };

@@ -50,9 +50,9 @@ class Peer:
 
 class Rig:
     def __init__(self, *, virtual=True, seed=0, **settings):
-        self.engine = Engine(Dataplane(**settings), virtual=virtual, seed=seed)
-        self.router = Router(self.engine)
         self.clock = Clock()
+        self.engine = Engine(Dataplane(**settings), virtual=virtual, seed=seed, clock=self.clock)
+        self.router = Router(self.engine)
         if virtual:
             self.clock.add(self.engine.step)
         self._peers = 0

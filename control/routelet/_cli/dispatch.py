@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from typing import TypeAlias
 
-from routelet._cli import audit, configure, network, reports, usage
+from routelet._cli import audit, capture, configure, network, reports, usage
 from routelet._cli.invocation import Invocation, parse
 from routelet._iproute.commands import OBJECTS
 from routelet._iproute.words import Keywords, UsageError, Words, refused
@@ -38,6 +38,7 @@ _COMMANDS: Keywords[Handler] = Keywords(
         "stats": reports.stats,
         "audit": audit.audit,
         "batch": network.batch,
+        "capture": capture.capture,
         "bench": _bench,
     }
 )

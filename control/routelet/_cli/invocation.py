@@ -51,6 +51,18 @@ _OPTIONS: Keywords[Reader] = Keywords(
     }
 )
 
+# After `capture` these are tcpdump's, and not ip's. Each has the keyword that it sets, if any.
+CAPTURE_OPTIONS = {
+    **dict.fromkeys(("-i", "--interface"), "interfaces"),
+    **dict.fromkeys(("-Q", "--direction", "--drops"), "direction"),
+    **dict.fromkeys(("-w", "--write"), "file"),
+    **dict.fromkeys(("-c", "--count"), "count"),
+    **dict.fromkeys(("-s", "--snaplen"), "snaplen"),
+    **dict.fromkeys(("-n", "-nn", "-l", "-U"), None),
+    "--sample": "sample",
+    "--duration": "duration",
+}
+
 
 @define(kw_only=True)
 class Invocation:
@@ -113,7 +125,11 @@ def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
     while given and command != ["bench"]:
         word = given.take()
         name, equals, value = word.partition("=")
-        if not word.startswith("-") or word == "-":
+        if (
+            not word.startswith("-")
+            or word == "-"
+            or (command[:1] == ["capture"] and name in CAPTURE_OPTIONS)
+        ):
             command.append(word)
         elif option := _OPTIONS.get(name):
             attached = Words([value] * bool(equals), given.context)

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from routelet._cli.invocation import Invocation
 from routelet._iproute.words import Words
+from routelet.model._report import FATES
 
 
 def status(words: Words, invocation: Invocation) -> None:
@@ -43,6 +44,13 @@ def stats(words: Words, invocation: Invocation) -> None:
         [(name, s.rx_packets, s.rx_bytes, s.tx_packets, s.tx_bytes) for name, s in report.interfaces.items()],
     )
     _print_table(("drop", "packets"), (+report.drops).most_common())
+    _print_table(
+        ("hook", "client", *FATES),
+        [
+            (name, "attached" if hook.attached else "none", *(getattr(hook, key) for key in FATES))
+            for name, hook in report.hooks.items()
+        ],
+    )
     _print_table(("worker", "frames"), [(str(worker), count) for worker, count in enumerate(report.workers)])
 
 

@@ -13,6 +13,7 @@ usage: routelet [OPTIONS] COMMAND
                               as with `ip`; see `routelet route help` and the like
   batch FILE|-                one such command a line, as one transaction
   trace DST ...               explain what would happen to a packet
+  capture [-i NAME] [FILTER]  print or save frames, as tcpdump does
   config check | import ...   check a configuration, or make one from the output of `ip`
   bench [TABLE]               measure forwarding on one core
 
@@ -45,7 +46,7 @@ usage: routelet rule add|del|show|flush [priority N] [not] [SELECTORS] [ACTION] 
 SELECTORS: [from PREFIX] [to PREFIX] [iif NAME] [oif NAME] [fwmark MARK[/MASK]] [tos TOS] [dscp DSCP]
            [ipproto NAME] [sport N[-N]] [dport N[-N]] [flowlabel LABEL[/MASK]]
 ACTION:    table TABLE [suppress_prefixlength N] | l3mdev | goto N | nop |
-           blackhole | unreachable | prohibit""",
+           blackhole | unreachable | prohibit | hook NAME [fallback resume|drop]""",
         "n[eighbour] neighbor": """\
 usage: routelet neigh add|replace ADDRESS lladdr MAC dev NAME
        routelet neigh del|get ADDRESS dev NAME
@@ -70,6 +71,10 @@ usage: routelet trace DST [from SRC] [iif NAME] [oif NAME] [vrf NAME] [fwmark N]
         "audit": """\
 usage: routelet audit [vty DIRECTORY] [vrf NAME vty DIRECTORY]...
 DIRECTORY holds zebra.vty, if it is not where vtysh looks. The exit status is 1 if there is a difference.""",
+        "capture": """\
+usage: routelet capture [-i NAME]... [-Q in|out|inout|drop|all] [--drops] [-w FILE|-]
+                        [-c COUNT] [--duration SECONDS] [-s SNAPLEN] [--sample N] [FILTER...]
+FILTER is in tcpdump's syntax. -w writes pcapng; without it, each frame is a line.""",
         "config": """\
 usage: routelet config check FILE
        routelet config import [--partial] FILE|-...

@@ -109,8 +109,9 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
         nexthop = next((hop for hop in hops if (hop.dev, hop.via) == (dev, nexthop.via)), nexthop)
         neighbour = listing.describe_neighbour(state, dev, seen.neighbour)
     reason, explanation = _native.DROPS[seen.drop]
+    passage = "hook" if steps and steps[-1].rule.hook else "local" if seen.local else "forward"
     return Trace(
-        verdict="drop" if seen.drop else "local" if seen.local else "forward",
+        verdict="drop" if seen.drop else passage,
         iif=where.get("iif") or LOOPBACK,
         reason=reason or None,
         explanation=explanation or None,
@@ -137,6 +138,7 @@ def stats(core: Core, workers: int) -> Stats:
         drops={name: count for (name, _), count in zip(_native.DROPS, drops, strict=True) if count},
         interfaces=interfaces,
         workers=tuple(map(core.router.worker_packets, range(workers))),
+        hooks=core.rules.hooks.stats(),
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from routelet._engine import _native
+from routelet._engine.hooks import Hooks
 from routelet._engine.routes import native_prefix
 from routelet._engine.state import LOOPBACK, State
 from routelet._engine.where import converted, matching
@@ -13,7 +14,7 @@ from routelet.model._rule import FULL_FLOWLABEL, FULL_MARK, port_range
 
 Selectors = dict[str, tuple[int, int]]
 
-_ACTIONS = ("table", "l3mdev", "goto", "nop", "blackhole", "unreachable", "prohibit")
+_ACTIONS = ("table", "l3mdev", "goto", "nop", "blackhole", "unreachable", "prohibit", "resume", "drop")
 _TOS_MASKS = {"inet": 0x1C, "inet6": 0xFC}
 _DSCP_MASK = 0xFC
 _OWN_PACKETS = (0, 0)
@@ -61,10 +62,12 @@ def _packet_selectors(rule: Rule, family: str) -> Selectors:
     return selectors
 
 
-def _compile(state: State, rule: Rule, places: Selectors, counter: int) -> list[_native.Rule]:
+def _compile(state: State, rule: Rule, places: Selectors, counter: int, hooks: Hooks) -> list[_native.Rule]:
     """One rule, or one for each family where they differ."""
     families = [rule.family] if rule.family else [*_TOS_MASKS]
-    action = rule.type or ("l3mdev" if rule.l3mdev else "table" if rule.goto is None else "goto")
+    action = (
+        rule.type or rule.fallback or ("l3mdev" if rule.l3mdev else "table" if rule.goto is None else "goto")
+    )
     return [
         _native.Rule(
             priority=rule.priority,
@@ -75,7 +78,7 @@ def _compile(state: State, rule: Rule, places: Selectors, counter: int) -> list[
             dst=native_prefix(rule.dst),
             selectors=places | _packet_selectors(rule, covered[0]),
             action=_ACTIONS.index(action),
-            argument=rule.goto or state.table_id(rule.table),
+            argument=hooks.number(rule.hook) if rule.hook else rule.goto or state.table_id(rule.table),
             suppress=-1 if rule.suppress_prefixlength is None else rule.suppress_prefixlength,
             counter=counter,
         )
@@ -109,6 +112,7 @@ class Rules:
         self._router = router
         self._installed: dict[Rule, _Installed] = {}
         self._free: list[int] = []
+        self.hooks = Hooks(router)
 
     def stage(self, state: State) -> None:
         """Only new rules, and those whose interfaces have come or gone, are converted again."""
@@ -120,7 +124,7 @@ class Rules:
             if (places := _place_selectors(state, rule)) != installed.places:
                 installed.places, installed.compiled = (
                     places,
-                    _compile(state, rule, places, installed.counter),
+                    _compile(state, rule, places, installed.counter, self.hooks),
                 )
             compiled += installed.compiled
         self._router.stage_rules(compiled)
@@ -133,6 +137,7 @@ class Rules:
     def keep_only(self, state: State) -> None:
         for rule in self._installed.keys() - state.rules:
             self._free.append(self._installed.pop(rule).counter)
+        self.hooks.keep_only(state)
 
     def describe(self, state: State, rule: Rule) -> Rule:
         installed = self._installed[rule]

@@ -37,6 +37,8 @@ _WORDS: dict[str, Reader] = {
     "t[able] lookup": _lookup,
     "su[ppress_prefixlength] sup_pl": takes("suppress_prefixlength"),
     "goto": takes("goto"),
+    "hook": takes("hook"),
+    "fallback": takes("fallback"),
     **{kind: sets(type=kind) for kind in RULE_TYPES},
     "unicast": sets(),
     "type": _type,
@@ -66,7 +68,7 @@ def _fields(words: Words) -> Fields:
 
 def _add(words: Words) -> list[Change]:
     fields = _fields(words)
-    if not fields.keys() & {"table", "l3mdev", "goto", "type"}:
+    if not fields.keys() & {"table", "l3mdev", "goto", "hook", "type"}:
         fields["table"] = "main"
     if "priority" not in fields:
         fields["priority"] = words.context.default_priority(fields["family"])

@@ -6,8 +6,10 @@ from types import TracebackType
 from typing import Self, SupportsBytes
 
 from routelet._protocol import Backend, Change
+from routelet._protocol.capture import CaptureRequest
 from routelet._protocol.client import Client
 from routelet._protocol.wire import DEFAULT_SOCKET
+from routelet.api._capture import Capture, File
 from routelet.api._child import Child
 from routelet.api._collections import (
     Changes,
@@ -19,6 +21,7 @@ from routelet.api._collections import (
     RuleChanges,
     Rules,
 )
+from routelet.api._hooks import Hooks
 from routelet.model import Address, InvalidError, Neighbour, Stats, Status, Table, Trace, Vrf, _convert
 from routelet.model._value import convert
 from routelet.packet import Packet
@@ -77,6 +80,7 @@ class Router:
         self.vrfs = Collection[Vrf]("vrfs", self._submit, _backend)
         self.routes = Routes("routes", self._submit, _backend)
         self.rules = Rules("rules", self._submit, _backend)
+        self.hooks = Hooks(_backend)
 
     @staticmethod
     def connect(
@@ -125,6 +129,33 @@ class Router:
         if isinstance(packet, Packet) and packet.src is None and iif != "lo":
             raise InvalidError(f"is required for a packet that arrives on {iif}", "src")
         return self._backend.trace(bytes(packet), {"iif": iif, "oif": oif, "vrf": vrf, "fwmark": fwmark})
+
+    def capture(
+        self,
+        *interfaces: str,
+        filter: str | None = None,
+        direction: str = "inout",
+        sample: int = 1,
+        snaplen: int | None = None,
+        count: int | None = None,
+        duration: float | None = None,
+        file: File | None = None,
+    ) -> Capture:
+        """Starts copying the frames of these interfaces, or of all, that match tcpdump's `filter`.
+
+        `direction` is `in`, `out`, `inout`, `drop` or `all`. It keeps one match in `sample`, and ends after
+        `count` frames or `duration` seconds. `file` is a path or a binary file to write pcapng to.
+        """
+        request = CaptureRequest(
+            interfaces=interfaces,
+            filter=filter,
+            direction=direction,
+            sample=sample,
+            snaplen=snaplen,
+            count=count,
+            duration=duration,
+        )
+        return Capture(self._backend, request, file)
 
     def status(self) -> Status:
         return self._backend.status()

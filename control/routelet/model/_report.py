@@ -22,6 +22,25 @@ class InterfaceStats(Value):
     tx_bytes: int
 
 
+# In the order of the data plane's enum rl_fate.
+FATES = ("undecided", "dropped", "resumed", "sent", "replied", "absent", "full", "late")
+
+
+@frozen(repr=False, kw_only=True)
+class HookStats(Value):
+    """What became of a hook's packets. Four counts are its clients' verdicts, and four got the fallback."""
+
+    attached: bool
+    dropped: int
+    resumed: int  # which includes those marked or rewritten
+    sent: int
+    replied: int
+    undecided: int  # the client went on without giving a verdict
+    absent: int  # there was no client, or it left
+    full: int  # the queue had no room
+    late: int  # the deadline passed
+
+
 @frozen(repr=False, kw_only=True)
 class Stats(Value):
     """Packet counts since the router started. A reason that `drops` lacks reads as 0."""
@@ -31,6 +50,7 @@ class Stats(Value):
     drops: Counter[str] = field(converter=_counter)
     interfaces: Mapping[str, InterfaceStats]
     workers: tuple[int, ...]  # the frames that each worker has processed
+    hooks: Mapping[str, HookStats] = field(factory=dict)
 
 
 @frozen(repr=False, kw_only=True)

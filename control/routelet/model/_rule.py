@@ -11,6 +11,7 @@ from routelet.model._errors import InvalidError
 from routelet.model._value import Value, named
 
 RULE_TYPES = ("nop", "blackhole", "unreachable", "prohibit")
+FALLBACKS = ("resume", "drop")
 FULL_MARK = 0xFFFF_FFFF
 FULL_FLOWLABEL = 0xF_FFFF
 
@@ -61,9 +62,13 @@ def _type(value: str) -> str:
     return _convert.choice(value, RULE_TYPES)
 
 
+def _fallback(value: str) -> str:
+    return _convert.choice(value, FALLBACKS)
+
+
 @frozen(field_transformer=named, repr=False, kw_only=True)
 class Rule(Value):
-    """Selectors, which must all match, and one action: `table`, `l3mdev`, `goto` or `type`.
+    """Selectors, which must all match, and one action: `table`, `l3mdev`, `goto`, `hook` or `type`.
 
     A rule with no `family`, address or flow label covers both families. `packets` and `bytes` are
     reported, never set.
@@ -89,6 +94,8 @@ class Rule(Value):
     table: str | int | None = field(default=None, converter=optional(_convert.table))
     suppress_prefixlength: int | None = field(default=None, converter=optional(_length))
     goto: int | None = field(default=None, converter=optional(_convert.u32))
+    hook: str | None = field(default=None, converter=optional(_convert.name))
+    fallback: str | None = field(default=None, converter=optional(_fallback))
     type: str | None = field(default=None, converter=optional(_type))
     owner: str | None = field(default=None, converter=optional(_convert.name))
     packets: int = field(default=0, eq=False)
@@ -107,6 +114,8 @@ class Rule(Value):
         if self.fwmark == 0 and not self.fwmask:
             object.__setattr__(self, "fwmark", None)
             object.__setattr__(self, "fwmask", None)
+        if self.hook and not self.fallback:
+            object.__setattr__(self, "fallback", "resume")
         if self.flowlabel_mask == FULL_FLOWLABEL:
             object.__setattr__(self, "flowlabel_mask", None)
 
@@ -138,10 +147,12 @@ class Rule(Value):
             raise InvalidError("cannot be inverted, since only a VRF supplies a table", "l3mdev")
 
     def _check_action(self) -> None:
-        actions = [key for key in ("table", "goto", "type") if getattr(self, key) is not None]
+        actions = [key for key in ("table", "goto", "hook", "type") if getattr(self, key) is not None]
         actions += ["l3mdev"] * self.l3mdev
+        if self.fallback and not self.hook:
+            raise InvalidError("needs a hook", "fallback")
         if not actions:
-            raise InvalidError("a rule needs one of table, l3mdev, goto and type", "table")
+            raise InvalidError("a rule needs one of table, l3mdev, goto, hook and type", "table")
         if len(actions) > 1:
             raise InvalidError(f"a rule has one action, not {' and '.join(actions)}", actions[-1])
         if self.goto is not None and self.goto <= self.priority:

@@ -57,5 +57,7 @@ def rule_text(rule: Rule) -> str:
         lookup="[l3mdev-table]" if rule.l3mdev else rule.table,
         suppress_prefixlength=rule.suppress_prefixlength,
         goto=rule.goto,
+        hook=rule.hook,
+        fallback=rule.fallback,
     )
     return " ".join([*words, rule.type] if rule.type else words)

@@ -18,6 +18,7 @@ OUTCOMES = {
     "goto": "jumped",
     "nop": "did nothing",
     "reject": "rejected the packet",
+    "hook": "took the packet",
 }
 
 
@@ -25,7 +26,7 @@ OUTCOMES = {
 class TraceStep(Value):
     """A rule that matched, and what came of it.
 
-    `outcome` is `found` or `reject` for the rule that decided. Before it come `miss`, `throw`,
+    `outcome` is `found`, `reject` or `hook` for the rule that decided. Before it come `miss`, `throw`,
     `suppressed`, `other_vrf`, `goto` and `nop`.
     """
 
@@ -41,7 +42,7 @@ class TraceStep(Value):
 
 @frozen(repr=False, kw_only=True)
 class Trace(Value):
-    """`verdict` is `forward`, `local` or `drop`, and `reason` names the drop. `print()` explains it."""
+    """`verdict` is `forward`, `local`, `hook` or `drop`, and `reason` names a drop. `print()` tells why."""
 
     verdict: str
     iif: str
@@ -58,7 +59,8 @@ class Trace(Value):
     @property
     def rule(self) -> Rule | None:
         """The rule that decided."""
-        return self.steps[-1].rule if self.steps and self.steps[-1].outcome in ("found", "reject") else None
+        decided = self.steps and self.steps[-1].outcome in ("found", "reject", "hook")
+        return self.steps[-1].rule if decided else None
 
     @property
     def route(self) -> Route | None:
@@ -85,6 +87,8 @@ class Trace(Value):
             lines.append(f"rewrite {_rewrite_text(self.frames)}")
         if self.verdict == "drop":
             lines.append(f"drop {self.reason}: {self.explanation}")
+        elif self.rule and self.rule.hook:
+            lines.append(f"hand to hook {self.rule.hook}, or {self.rule.fallback} if it gives no verdict")
         else:
             lines.append(f"forward out of {self.oif}" if self.oif else "deliver to the router itself")
         if self.icmp:

@@ -82,6 +82,8 @@ def reconcile(
     """Gives the other programs' rules that can apply to the twins."""
     wanted: defaultdict[tuple[str, int], list[Rule]] = defaultdict(list)
     for rule in model:
+        if rule.hook:
+            continue
         if selector := _too_new(rule):
             warnings.append(f"rule {rule.priority} is not exported, because this kernel has no {selector}")
             continue

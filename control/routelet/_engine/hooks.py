@@ -1,0 +1,126 @@
+"""Hooks by name, their counters, and the stream that serves one to its client."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from routelet._engine import _native
+from routelet._engine.dataplane import native_errors
+from routelet._engine.state import State
+from routelet._engine.stream import Source, Wake
+from routelet._engine.timekeeping import SECOND
+from routelet._protocol import Where
+from routelet.model import HookStats, InUseError, InvalidError, LimitError, _convert
+from routelet.model._report import FATES
+from routelet.model._value import convert
+
+if TYPE_CHECKING:
+    from routelet._engine.core import Core
+    from routelet._engine.engine import Engine
+
+
+@dataclass
+class _Known:
+    number: int
+    start: list[int]  # what the counters read when it took the number over
+    attached: bool = False
+
+
+class Hooks:
+    """A hook exists while a rule names it or a client is attached to it."""
+
+    def __init__(self, router: _native.Router) -> None:
+        self._router = router
+        self._known: dict[str, _Known] = {}
+
+    def number(self, name: str) -> int:
+        if name not in self._known:
+            free = set(range(_native.MAX_HOOKS)) - {known.number for known in self._known.values()}
+            if not free:
+                raise LimitError(f"a router has at most {_native.MAX_HOOKS} hooks", "hook")
+            self._known[name] = _Known(min(free), self._router.hook_counters(min(free)))
+        return self._known[name].number
+
+    def keep_only(self, state: State) -> None:
+        named = {rule.hook for rule in state.rules}
+        self._known = {name: known for name, known in self._known.items() if known.attached or name in named}
+
+    def attach(self, name: str, deadline: float) -> int:
+        """Returns the descriptor that tells of new packets."""
+        number = self.number(name)
+        if self._known[name].attached:
+            raise InUseError(f"the hook {name} has a client already", "name")
+        descriptor = self._router.attach_hook(number, round(deadline * SECOND))
+        self._known[name].attached = True
+        return descriptor
+
+    def detach(self, name: str, state: State) -> None:
+        self._router.detach_hook(self.number(name))
+        self._known[name].attached = False
+        self.keep_only(state)
+
+    def stats(self) -> dict[str, HookStats]:
+        def counts(known: _Known) -> Iterable[int]:
+            return map(operator.sub, self._router.hook_counters(known.number), known.start)
+
+        return {
+            name: HookStats(attached=known.attached, **dict(zip(FATES, counts(known), strict=True)))
+            for name, known in sorted(self._known.items())
+        }
+
+
+class InterfaceNames:
+    """Keeps a client's copy of the interfaces' names. It needs no lock, since a published state is frozen."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._state: State | None = None
+        self._sent: dict[int, str] = {}
+
+    def news(self) -> list[tuple[int, str]] | None:
+        """Every interface's id and name, if they are not as they were last time."""
+        state = self._core.state
+        if state is self._state:
+            return None
+        self._state, before, self._sent = state, self._sent, dict(state.names_by_id())
+        return None if self._sent == before else [*self._sent.items()]
+
+
+def _deadline(value: float) -> float:
+    if not (seconds := _convert.seconds(value)):
+        raise ValueError("must be more than 0")
+    return seconds
+
+
+class HookSource(Source):
+    """A batch is its `rl_hooked` structures, its bytes, and any news of the interfaces.
+
+    The reply is a fate for each packet, and any `rl_amendment`s as tuples. Neither takes the writer's lock.
+    """
+
+    def __init__(self, engine: Engine, arguments: Where, wake: Wake) -> None:
+        self._engine = engine
+        self._name = convert("name", _convert.name, arguments.get("name"))
+        deadline = convert("deadline", _deadline, arguments.get("deadline"))
+        with engine.locked() as core:
+            self.descriptor = core.rules.hooks.attach(self._name, deadline)
+            self._number = core.rules.hooks.number(self._name)
+            self._router, self._names = core.router, InterfaceNames(core)
+
+    def give(self, reply: Any) -> None:
+        try:
+            with native_errors():
+                self._router.decide_hook(self._number, *reply)
+        except (TypeError, ValueError):
+            raise InvalidError("a verdict is malformed") from None
+
+    def take(self) -> Any:
+        packets, data = self._router.read_hook(self._number)
+        return (packets, data, self._names.news()) if packets else None
+
+    def close(self) -> None:
+        with self._engine.locked() as core:
+            core.rules.hooks.detach(self._name, core.state)

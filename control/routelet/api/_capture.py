@@ -1,0 +1,190 @@
+"""A running capture, and the frames that it gives."""
+
+import os
+import struct
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import IO, Self
+
+from attrs import frozen
+
+from routelet import _pcapng
+from routelet._protocol import Backend
+from routelet._protocol.capture import DIRECTIONS, CaptureRequest
+from routelet.model import InvalidError, UnreachableError
+from routelet.model._value import Value
+from routelet.packet import Packet
+
+File = str | os.PathLike[str] | IO[bytes]
+
+_RECORD = struct.Struct("=IHHQHBB4x")  # the data plane's struct rl_captured
+_DIRECTION_NAMES = {bits: name for name, bits in DIRECTIONS.items()}
+_FLAGS: dict[str, _pcapng.Direction] = {"in": "in", "out": "out"}
+_VLAN, _ARP, _IP = b"\x81\x00", b"\x08\x06", (b"\x08\x00", b"\x86\xdd")
+
+
+@frozen(repr=False, kw_only=True)
+class CapturedFrame(Value):
+    """`direction` is `in`, `out` or `drop`. A drop has a `reason`, and the interface that it came by.
+
+    `time_ns` counts from 1970, or from a virtual lab's start. `length` is that before `snaplen` cut `data`.
+    """
+
+    time_ns: int
+    interface: str
+    direction: str
+    reason: str | None
+    length: int
+    data: bytes
+
+    def _content(self) -> bytes:
+        """From the EtherType on."""
+        return self.data[16 if self.data[12:14] == _VLAN else 12 :]
+
+    @property
+    def packet(self) -> Packet | None:
+        """The IP packet in it, if there is one."""
+        content = self._content()
+        with suppress(InvalidError):
+            return Packet.parse(content[2:]) if content[:2] in _IP else None
+        return None
+
+    def __bytes__(self) -> bytes:
+        return self.data
+
+    def __str__(self) -> str:
+        moment = datetime.fromtimestamp(self.time_ns // 1_000_000_000, UTC)
+        clock = f"{moment:%H:%M:%S}.{self.time_ns // 1000 % 1_000_000:06}"
+        place = f"{self.interface} {self.direction}" + (f" {self.reason}" if self.reason else "")
+        tag = f"vlan {int.from_bytes(self.data[14:16]) & 0xFFF} " if self.data[12:14] == _VLAN else ""
+        return f"{clock} {place}: {tag}{self._summary()}, {self.length} bytes"
+
+    def _summary(self) -> str:
+        content = self._content()
+        if packet := self.packet:
+            src, dst = (
+                f"{address}" if port is None else f"{address}.{port}"
+                for address, port in ((packet.src, packet.sport), (packet.dst, packet.dport))
+            )
+            icmp = "" if packet.icmp_type is None else f" type {packet.icmp_type} code {packet.icmp_code}"
+            return f"{src} > {dst} {packet.ipproto}{icmp} ttl {packet.ttl}"
+        if content[:2] == _ARP and len(content) >= 30:
+            sender, target = IPv4Address(content[16:20]), IPv4Address(content[26:30])
+            if content[9] == 1:
+                return f"arp who-has {target} tell {sender}"
+            return f"arp {sender} is-at {content[10:16].hex(':')}"
+        return f"{self.data[6:12].hex(':')} > {self.data[:6].hex(':')} ethertype 0x{content[:2].hex()}"
+
+
+def _create(path: Path) -> IO[bytes]:
+    try:
+        return path.open("wb")
+    except OSError as error:
+        raise InvalidError(f"cannot write {path}: {error.strerror}", "file") from None
+
+
+class Capture:
+    """Get one from `Router.capture`. Iterating yields each frame as it comes, until a limit is reached.
+
+    Frames wait in the router until they are read. `captured` counts those that have been, and `lost` those
+    for which the router had no room.
+    """
+
+    def __init__(self, backend: Backend, request: CaptureRequest, file: File | None) -> None:
+        self.captured = self.lost = 0
+        self._count = request.count
+        self._frames: deque[CapturedFrame] = deque()
+        with ExitStack() as stack:
+            # The file comes second, so that a refused capture overwrites nothing.
+            self._stream = backend.open("capture", request.to_dict())
+            stack.callback(self._stream.close)
+            self._epoch, self._reasons, names = self._stream.exchange(None, None)
+            self._names: dict[int, str] = dict(names)
+            if isinstance(file, str | os.PathLike):
+                file = stack.enter_context(_create(Path(file)))
+            self._file = file
+            if file:
+                self._writer = _pcapng.Writer(file, request.interfaces or self._names.values())
+                file.flush()
+            self._resources = stack.pop_all()
+
+    def _unpack(self, records: bytes) -> Iterator[CapturedFrame]:
+        at = 0
+        while at < len(records) and self.captured != self._count:
+            size, kept, length, time, interface, direction, reason = _RECORD.unpack_from(records, at)
+            self.captured += 1
+            yield CapturedFrame(
+                time_ns=time + self._epoch,
+                interface=self._names.get(interface, "unknown"),
+                direction=_DIRECTION_NAMES[direction],
+                reason=self._reasons[reason] or None,
+                length=length,
+                data=records[at + _RECORD.size : at + _RECORD.size + kept],
+            )
+            at += size
+
+    def _write(self, file: IO[bytes], frames: list[CapturedFrame]) -> None:
+        for frame in frames:
+            self._writer.write(
+                frame.data,
+                time_ns=frame.time_ns,
+                interface=frame.interface,
+                direction=_FLAGS.get(frame.direction),
+                length=frame.length,
+                comment=frame.reason and f"drop: {frame.reason}",
+            )
+        file.flush()
+
+    def _fetch(self, timeout: float | None, *, stop: bool = False) -> list[CapturedFrame]:
+        batch = None if self._stream.closed else self._stream.exchange(stop or None, timeout)
+        if batch is None:
+            return []
+        records, self.lost, names, last = batch
+        self._names.update(names or ())
+        frames = [*self._unpack(records)]
+        if self._file:
+            self._write(self._file, frames)
+        if last or self.captured == self._count:
+            self._stream.close()
+        return frames
+
+    @property
+    def ended(self) -> bool:
+        """Whether the router has no more frames to give."""
+        return self._stream.closed
+
+    def read(self, timeout: float | None = 0) -> list[CapturedFrame]:
+        """The next frames, after waiting up to `timeout` seconds for the first."""
+        frames = [*self._frames] or self._fetch(timeout)
+        self._frames.clear()
+        return frames
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> CapturedFrame:
+        if not self._frames:
+            self._frames += self._fetch(None)
+        if not self._frames:
+            raise StopIteration
+        return self._frames.popleft()
+
+    def wait(self) -> None:
+        """Writes frames to the file until a limit is reached."""
+        deque(self, maxlen=0)
+
+    def close(self) -> None:
+        """Stops it. The frames that were still waiting go to the file or, with no file, can still be read."""
+        with self._resources, suppress(UnreachableError):
+            while frames := self._fetch(0, stop=True):
+                self._frames += [] if self._file else frames
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
