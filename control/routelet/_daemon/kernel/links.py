@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
 from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK
-from pyroute2.netlink.rtnl.ifinfmsg import IFF_NOARP, IFF_UP, ifinfmsg
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_LOWER_UP, IFF_NOARP, IFF_RUNNING, IFF_UP, ifinfmsg
 
 from routelet import _netns
 from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, message
@@ -171,6 +171,9 @@ class Links:
         self._write_settings(interface.name, warnings)
         if unset or link["flags"] & mask != flags:
             self._netlink.require(_change(tap.ifindex, flags=flags, change=mask))
+        elif bool(link["flags"] & IFF_RUNNING) != bool(link["flags"] & IFF_LOWER_UP):
+            # Linux sits on a change of carrier for up to a second, unless it is asked about that one device.
+            self._netlink.prod(Request(RTM_GETLINK, message(ifinfmsg, index=tap.ifindex)))
 
     def _write_settings(self, name: str, warnings: list[str]) -> None:
         with _netns.entered(self._netns):

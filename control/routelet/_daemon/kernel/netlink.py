@@ -98,6 +98,11 @@ class Netlink:
         for error in self.send([request]).values():
             raise error
 
+    def prod(self, request: Request) -> None:
+        """Makes a query for its side effect, and drops the answer."""
+        self._socket.send(_encode(request, 0))
+        self._read_waiting()
+
     def _read_waiting(self) -> bytes:
         try:
             return self._socket.recv(_READ_BYTES, socket.MSG_DONTWAIT)
