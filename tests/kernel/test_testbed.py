@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from routelet._testbed import Testbed, TestbedError, transfer, wait_until
+from support.processes import running
 
 pytestmark = pytest.mark.root
 
@@ -21,13 +22,6 @@ with contextlib.suppress(KeyboardInterrupt), Testbed() as bed:
     print(host.name, sleeper.pid, bed.directory, flush=True)
     signal.pause()
 """
-
-
-def running(pid):
-    try:
-        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
-    except OSError:
-        return False
 
 
 @pytest.mark.parametrize("address", ["10.0.0.2", "2001:db8::2"])
@@ -66,7 +60,7 @@ def test_frr_starts_the_daemons_that_its_configuration_needs(testbed):
         listener.bind(("127.0.0.1", 2620))
         listener.listen()
         frr = testbed.frr(box, "ip route 192.0.2.0/24 blackhole\nrouter bgp 65001", fpm=2620)
-        assert set(frr.processes) == {"zebra", "staticd", "bgpd"}
+        assert set(frr.processes) - {"mgmtd"} == {"zebra", "staticd", "bgpd"}
         wait_until(lambda: "192.0.2.0/24" in box.ip("route"), "the static route")
         listener.settimeout(30)
         listener.accept()[0].close()

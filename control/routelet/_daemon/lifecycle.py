@@ -39,7 +39,7 @@ def run(config: Config, socket: str | None) -> None:
         store.discard_untaken()
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         fpm.start()
-        parts.enter_context(closing(ApiServer(listener, engine, lambda: _status(engine, kernel, fpm))))
+        parts.enter_context(closing(ApiServer(listener, engine, lambda: full_status(engine, kernel, fpm))))
 
         _log.info("ready, with its API at %s", path)
         systemd.notify("READY=1")
@@ -71,7 +71,7 @@ def _make_engine(config: Config) -> Engine:
     return Engine(settings)
 
 
-def _status(engine: Engine, kernel: Kernel, fpm: FpmServer) -> Status:
+def full_status(engine: Engine, kernel: Kernel, fpm: FpmServer) -> Status:
     status = engine.status()
     warnings = (*status.warnings, *kernel.warnings(), *fpm.warnings())
     return evolve(status, twins=kernel.twins(), fpm=fpm.status(), warnings=warnings)

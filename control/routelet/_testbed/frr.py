@@ -40,7 +40,7 @@ _FIRST = ("zebra", "mgmtd")  # a daemon that finds either missing waits seconds 
 
 # FRR has fixed paths for its sockets, state, logs and crash reports. Each is PLACE/frr, and so lands in ours.
 _CONFINED = """
-    cd "$0" || exit
+    cd "$0" && echo "$1" > /proc/sys/kernel/hostname && shift || exit
     [ ! -d /etc/frr ] || mount -nc --bind frr /etc/frr || exit
     for place in /var/tmp /var/lib /var/log /run; do mount -nc --bind . $place || exit; done
     exec "$@"
@@ -67,6 +67,7 @@ class Frr:
         daemons: Iterable[str] = (),
         zebra_options: Iterable[Word] = (),
         source: str = "frr.conf",
+        hostname: str | None = None,
     ) -> None:
         if not (installation := find_installation()):
             raise MachineError("FRR is not installed")
@@ -78,7 +79,10 @@ class Frr:
         self.directory.mkdir()
         for path in (home, self.directory):
             shutil.chown(path, "frr", "frr")
-        (self.directory / "vtysh.conf").touch()
+        self._hostname = hostname or namespace.label
+        (self.directory / "vtysh.conf").write_text(
+            f"hostname {self._hostname}\n" * self._hostname[0].isalpha()
+        )
         self._source = source
         self._config = self.directory / "frr.conf"
         self._config.write_text(textwrap.dedent(config) + "\n")
@@ -129,7 +133,7 @@ class Frr:
             for stale in self._sockets(name):
                 stale.unlink(missing_ok=True)
             self.processes[name] = self.namespace.spawn(
-                *("sh", "-c", _CONFINED, self.directory.parent),
+                *("unshare", "--uts", "sh", "-c", _CONFINED, self.directory.parent, self._hostname),
                 *(*self._installation.loader, self._installation.daemons / name, *self._installation.options),
                 *(("-f", _INSIDE / config.name) if reads_a_file else ()),
                 *("-i", _INSIDE / f"{name}.pid", "-z", _INSIDE / "zserv.api"),
@@ -184,16 +188,21 @@ class Frr:
 
     def ask(self, daemon: str, command: str) -> str:
         """One daemon's answer to a `show` command. This suits polling, since vtysh takes 50 ms to start."""
-        answer = bytearray()
         try:
             with socket.socket(socket.AF_UNIX) as vty:
                 vty.settimeout(30)
                 vty.connect(str(self._sockets(daemon)[0]))
-                vty.sendall(command.encode() + b"\0")
-                while answer[-4:-1] != _END_OF_ANSWER:
-                    if not (more := vty.recv(1 << 16)):
-                        raise ConnectionResetError("it closed the connection")
-                    answer += more
+                _exchange(vty, "enable")
+                return _exchange(vty, command)
         except OSError as error:
             raise TestbedError(f"{daemon} does not answer: {error}") from None
-        return answer[:-4].decode(errors="replace")
+
+
+def _exchange(vty: socket.socket, command: str) -> str:
+    vty.sendall(command.encode() + b"\0")
+    answer = bytearray()
+    while answer[-4:-1] != _END_OF_ANSWER:
+        if not (more := vty.recv(1 << 16)):
+            raise ConnectionResetError("it closed the connection")
+        answer += more
+    return answer[:-4].decode(errors="replace")

@@ -2,21 +2,25 @@
 
 import os
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from types import MappingProxyType
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar, overload
 
 from routelet._engine import Engine
 from routelet._engine.timekeeping import NEVER
 from routelet.lab._clock import Clock, RealClock
+from routelet.lab._frr_router import FrrRouter
 from routelet.lab._host import Host
 from routelet.lab._link import Attachment, Link, Node
+from routelet.lab._namespace_host import NamespaceHost
 from routelet.lab._router import LabRouter
+from routelet.lab._sandbox import Sandbox
 from routelet.model import Dataplane, ExistsError, InvalidError, UnreachableError, _convert
 from routelet.model._value import convert
 
 N = TypeVar("N", bound=Node)
+File = str | os.PathLike[str]
 
 _CLOCKS = {"virtual": Clock, "real": RealClock}
 
@@ -35,6 +39,7 @@ class Lab:
         self._closed = False
         self._cleanups = ExitStack()  # run by close(), the last first, while the nodes still work
         self._clock = _CLOCKS[convert("clock", lambda name: _convert.choice(name, _CLOCKS), clock)]()
+        self._sandbox = Sandbox(self.close, real_time=not self._clock.virtual)
         if self._clock.virtual:
             self._clock.add(self._step_wires)  # the first stepper, so that the others find the time set
 
@@ -52,10 +57,21 @@ class Lab:
         """The seconds since the lab was made, by its clock."""
         return self._clock.seconds
 
+    @overload
+    def router(self, name: str, *, config: File | None = ..., frr: File, workers: int = ...) -> FrrRouter: ...
+
+    @overload
     def router(
-        self, name: str, *, config: str | os.PathLike[str] | None = None, workers: int = 1
+        self, name: str, *, config: File | None = ..., frr: None = ..., workers: int = ...
+    ) -> LabRouter: ...
+
+    def router(
+        self, name: str, *, config: File | None = None, frr: File | None = None, workers: int = 1
     ) -> LabRouter:
-        """With `config`, it has all that the file says, but links in place of its ports."""
+        """With `config`, it has all that the file says, but links in place of its ports.
+
+        With `frr`, the path or the text of an frr.conf, it has an FRR of its own. That needs root.
+        """
         from routelet.config import Config, load
 
         seed, virtual = self._seed_for(name), self._clock.virtual
@@ -64,10 +80,12 @@ class Lab:
         if virtual and settings.workers != 1:
             raise InvalidError('several workers need Lab(clock="real")', "workers")
         engine = Engine(settings, virtual=virtual, seed=seed, clock=self._clock if virtual else None)
-        router = LabRouter(engine, name)
+        router = (LabRouter if frr is None else FrrRouter)(engine, name)
         try:
             if config is not None:
                 router._configure(loaded)
+            if isinstance(router, FrrRouter):
+                router._start_frr(self._sandbox, frr)
         except BaseException:
             router.close()
             raise
@@ -75,7 +93,16 @@ class Lab:
             self._clock.add(engine.step)
         return self._add(router)
 
-    def host(self, name: str) -> Host:
+    @overload
+    def host(self, name: str, *, namespace: Literal[False] = ...) -> Host: ...
+
+    @overload
+    def host(self, name: str, *, namespace: Literal[True]) -> NamespaceHost: ...
+
+    def host(self, name: str, *, namespace: bool = False) -> Host | NamespaceHost:
+        """With `namespace`, it is a network namespace that runs real programs. That needs root."""
+        if convert("namespace", _convert.flag, namespace):
+            return self._add(NamespaceHost(self._sandbox, name, self._seed_for(name), lambda: self._links))
         return self._add(Host(self._clock, name, self._seed_for(name), self._drops))
 
     def link(self, one: Attachment, other: Attachment, **faults: float | None) -> Link:
@@ -104,9 +131,20 @@ class Lab:
         """Lets time pass, with everything that is due in it. With the real clock, it sleeps."""
         self._clock.run(convert("seconds", _convert.seconds, seconds))
 
+    def converge(self, *, timeout: float = 60, quiet: float = 1, ignore: str | Iterable[str] = ()) -> None:
+        """Waits until each FRR has its neighbours, and the routers have held its routes for `quiet` seconds.
+
+        `ignore` names what not to wait for: addresses, interfaces, protocols or routers.
+        """
+        from routelet.lab._convergence import converge
+
+        self._check_open()
+        converge(self._nodes.values(), self._links, timeout, quiet, ignore)
+
     def close(self) -> None:
         self._closed = True
         with ExitStack() as steps:  # each runs, from the last, even if another fails
+            steps.callback(self._sandbox.close)
             for link in self._links:
                 steps.callback(link._wire.close)
             for node in self._nodes.values():

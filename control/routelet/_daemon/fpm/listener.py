@@ -53,7 +53,7 @@ class Listener:
         self._complaint = ""
 
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="fpm")
+        self._thread = threading.Thread(target=self._run, name="fpm", daemon=True)
         self._thread.start()
 
     def close(self) -> None:

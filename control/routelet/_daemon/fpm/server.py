@@ -22,7 +22,7 @@ class FpmServer:
         self._listeners: dict[Namespace | None, Listener] = {}
         self._failures: list[MachineError] = []
         self._closing = threading.Event()
-        self._follower = threading.Thread(target=self._follow, args=[settings], name="fpm-vrfs")
+        self._follower = threading.Thread(target=self._follow, args=[settings], name="fpm-vrfs", daemon=True)
 
     def start(self) -> None:
         if not self._settings:

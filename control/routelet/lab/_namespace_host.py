@@ -1,0 +1,206 @@
+"""A lab host that is a network namespace, with Linux's own stack and real programs."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import TYPE_CHECKING
+
+from routelet._engine.state import made_up_mac
+from routelet._testbed import Namespace, Process, TestbedError, wait_until
+from routelet._testbed.process import environment
+from routelet.lab._errors import CommandError
+from routelet.lab._link import Attachment, Link
+from routelet.lab._sandbox import Sandbox
+from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, UnreachableError, _convert
+from routelet.model._convert import IPAddress, IPInterface
+from routelet.model._value import convert
+
+if TYPE_CHECKING:
+    from routelet._engine._native import Port
+    from routelet.lab._tap import Tap
+
+Word = str | int | IPAddress | os.PathLike[str]
+
+_PATIENCE = 5.0
+
+
+class Program:
+    """What `NamespaceHost.start` gives. It runs until it ends, is stopped, or the lab closes."""
+
+    def __init__(self, _process: Process, _title: str) -> None:
+        self._process, self._title = _process, _title
+        self.pid = _process.pid
+
+    @property
+    def output(self) -> str:
+        """All that it has written so far, to standard output and standard error."""
+        return self._process.log()
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.poll()
+
+    def expect(self, text: str, *, timeout: float = 30) -> None:
+        """Waits until it has written `text`."""
+        with suppress(TestbedError):
+            wait_until(lambda: self.returncode is not None or text in self.output, text, timeout)
+        if text not in self.output:
+            how = (
+                f"in {timeout:g} s" if self.returncode is None else f"and ended with status {self.returncode}"
+            )
+            raise CommandError(f"{self._title} did not write {text!r} {how}: {self.output.strip()}")
+
+    def wait(self, timeout: float = 60) -> int:
+        """Waits for its end, and gives the exit status."""
+        try:
+            return self._process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise CommandError(f"{self._title} is still running after {timeout:g} s") from None
+
+    def stop(self) -> int:
+        """Sends SIGTERM, or SIGKILL if that is not enough, and gives the exit status."""
+        return self._process.stop()
+
+    def __repr__(self) -> str:
+        return f"<Program {self._title}>"
+
+
+class NamespaceHost:
+    """What `Lab.host(name, namespace=True)` gives. It shares the machine's files, and none of its network."""
+
+    def __init__(self, _sandbox: Sandbox, _name: str, _seed: int, _links: Callable[[], Iterable[Link]]):
+        self.name = _name
+        self._namespace: Namespace | None = _sandbox.namespace(_name, "namespace")
+        self.netns = self._namespace.name
+        self._seed, self._links = _seed, _links
+        self._taps: dict[str, Tap] = {}
+        self._routed: set[str] = set()  # the interfaces whose gateways have been seen to
+
+    def at(
+        self,
+        name: str,
+        *addresses: str | IPInterface,
+        mac: str | None = None,
+        mtu: int | None = None,
+        gateway: str | IPAddress | Iterable[str | IPAddress] = (),
+    ) -> Attachment:
+        """A new interface, for `Lab.link`. Without a `gateway`, the first link's peer is the default one."""
+        given = [gateway] if isinstance(gateway, str | IPAddress) else gateway
+        gateways = [convert("gateway", _convert.address, each) for each in given]
+        interface = Interface(
+            name=name, addresses=addresses, mac=mac or made_up_mac(self._seed, name), mtu=mtu
+        )
+        for each in gateways:
+            if not (each.is_link_local or any(each in address.network for address in interface.addresses)):
+                raise InvalidError(f"{each} is on none of the networks of {self.name}.{name}", "gateway")
+        return Attachment(self, name, {"interface": interface, "gateways": gateways})
+
+    def run(
+        self, *command: Word, input: str = "", check: bool = True, timeout: float = 60
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs a program to its end. One string is split as a shell would, but no shell is run."""
+        words, title = self._words(command)
+        try:
+            result = self._open().run(*words, stdin=input, check=False, timeout=timeout)
+        except TestbedError:
+            raise CommandError(f"{title} did not end within {timeout:g} s") from None
+        if check and result.returncode:
+            said = (result.stdout + result.stderr).strip()
+            raise CommandError(f"{title} ended with status {result.returncode}: {said}")
+        result.args = words
+        return result
+
+    def start(self, *command: Word) -> Program:
+        """Starts a program in the background."""
+        words, title = self._words(command)
+        return Program(self._open().spawn(*words), title)
+
+    def socket(
+        self, family: int = socket.AF_INET, type: int = socket.SOCK_STREAM, proto: int = 0
+    ) -> socket.socket:
+        """A socket of this host's, for use in this process."""
+        return self._open().socket(family, type, proto)
+
+    def ping(self, dst: str | IPAddress, *, timeout: float = _PATIENCE) -> bool:
+        options = ("-nqc1", "-W", f"{max(convert('timeout', _convert.seconds, timeout), 0.001):f}")
+        address = convert("dst", _convert.address, dst)
+        return not self.run("ping", *options, address, check=False, timeout=timeout + 60).returncode
+
+    def traceroute(
+        self, dst: str | IPAddress, *, max_hops: int = 30, timeout: float = _PATIENCE
+    ) -> list[IPAddress | None]:
+        """Who answers at each distance, up to the destination or an error. None is a silent hop."""
+        options = ("-nI", "-q1", "-N1", "-m", max_hops, "-w", f"{timeout:f},0,0")
+        address = convert("dst", _convert.address, dst)
+        output = self.run("traceroute", *options, address, timeout=max_hops * timeout + 60).stdout
+        return [None if hop == "*" else ip_address(hop) for hop in re.findall(r"^ *\d+ +(\S+)", output, re.M)]
+
+    def _open(self) -> Namespace:
+        if not self._namespace:
+            raise UnreachableError("the lab has been closed")
+        return self._namespace
+
+    def _words(self, command: tuple[Word, ...]) -> tuple[list[str], str]:
+        """The program's arguments, and its name in errors."""
+        try:
+            split = len(command) == 1 and isinstance(command[0], str)
+            words = shlex.split(str(command[0])) if split else [str(word) for word in command]
+        except ValueError as error:
+            raise InvalidError(f"cannot split {command[0]!r}: {str(error).lower()}") from None
+        if not words:
+            raise InvalidError("name a program to run")
+        if not shutil.which(words[0], path=environment()["PATH"]):
+            raise NotFoundError(f"there is no program {words[0]}")
+        return words, f"{self.name}: `{shlex.join(words)}`"
+
+    def _attach(self, place: Attachment, port: Port, peer: Attachment) -> None:
+        from routelet.lab._tap import Tap
+
+        if place.name in ("lo", *self._taps):
+            raise ExistsError(f"{place} exists", "name")
+        self._taps[place.name] = Tap(self._open(), place._fields["interface"], port)
+
+    def _detach(self, interface: str) -> None:
+        self._taps.pop(interface).close()
+
+    def _interface(self, name: str) -> Interface:
+        return self._taps[name].interface
+
+    def _follow_links(self) -> None:
+        for link in self._links():
+            for own, peer in (link.ends, link.ends[::-1]):
+                if own.node is self:
+                    self._taps[own.name].set_carrier(link.carrier)
+                    if own.name not in self._routed:
+                        self._route(own, peer)
+
+    def _route(self, own: Attachment, peer: Attachment) -> None:
+        """This waits for the finished link, since the peer's interface may be made after ours."""
+        networks = [address.network for address in self._interface(own.name).addresses]
+        near: list[IPAddress] = []
+        with suppress(NotFoundError, UnreachableError):
+            theirs = peer.node._interface(peer.name).addresses
+            near = [address.ip for address in theirs if any(address.ip in each for each in networks)]
+        for verb, gateways in (
+            ("replace", own._fields["gateways"]),
+            ("add", near),
+        ):  # add yields to any other
+            for gateway in gateways:
+                self.run(f"ip route {verb} default via {gateway} dev {own.name}", check=False)
+        self._routed.add(own.name)
+
+    def _close(self) -> None:
+        self._namespace = None
+        for name in [*self._taps]:
+            self._detach(name)
+
+    def __repr__(self) -> str:
+        return f"<NamespaceHost {self.name}>"

@@ -1,0 +1,201 @@
+"""Reads one FRR's `show` commands into the few facts that tell whether routing has settled."""
+
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from routelet._audit.compare import Difference, against_frr
+from routelet._audit.zebra import Zebra
+from routelet._engine import Engine
+from routelet._testbed import Frr
+
+_ISIS_NEIGHBOUR = re.compile(r"^ *(\S+) +(\S+) +([123]) +(\w+) .* ([0-9a-f.]{14}) *$", re.M)
+_OSPF_SILENT = ("Down", "Loopback")
+
+
+class Peer(NamedTuple):
+    """`address` is an IP or MAC address, and `dev` its interface, where the protocol tells them."""
+
+    name: str
+    address: str | None
+    dev: str | None
+    state: str
+    up: bool
+    was_up: bool = False
+    shut: bool = False
+
+
+@dataclass
+class Protocol:
+    peers: list[Peer] = field(default_factory=list)
+    speaks_on: set[str] = field(default_factory=set)  # where it looks for neighbours by itself
+    busy: list[str] = field(default_factory=list)  # each follows the protocol's name in a sentence
+    databases: dict[str, object] = field(default_factory=dict)  # by level
+    levels: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # joined, by interface
+    progress: object = None  # changes as long as the protocol has news
+
+
+def _show(frr: Frr, daemon: str, what: str) -> Any:
+    """A protocol that has no instance answers with nothing, or with a sentence."""
+    answer = frr.ask(daemon, f"show {what} json").lstrip()
+    return json.loads(answer) if answer.startswith(("{", "[")) else {}
+
+
+def _bgp(frr: Frr) -> Protocol:
+    bgp = Protocol(progress=(updates := []))
+    for name, peer in _show(frr, "bgpd", "bgp neighbors").items():
+        if not isinstance(peer, dict):
+            continue
+        unnumbered = "bgpNeighborAddr" in peer
+        address = peer["bgpNeighborAddr"] if unnumbered else name
+        up = peer["bgpState"] == "Established"
+        reason = not up and (peer.get("lastNotificationReason") or peer.get("lastResetDueTo"))
+        bgp.peers.append(
+            Peer(
+                name,
+                None if address == "none" else address,
+                name if unnumbered else None,
+                f"{peer['bgpState']} ({reason})" if reason else peer["bgpState"],
+                up,
+                was_up=peer["connectionsEstablished"] > 0,
+                shut=peer.get("adminShutDown", False),
+            )
+        )
+        counts = peer["messageStats"]
+        updates.append((counts["updatesSent"], counts["updatesRecv"]))
+        if up and (counts["depthInq"] or counts["depthOutq"] or _awaits_end_of_rib(peer)):
+            bgp.busy.append(f"is exchanging routes with {name}")
+    return bgp
+
+
+def _awaits_end_of_rib(peer: dict[str, Any]) -> bool:
+    """RFC 4724, 2: a speaker with this capability marks the end of its first routes, in each family."""
+    capabilities = peer.get("neighborCapabilities", {})
+    families = capabilities.get("multiprotocolExtensions", {})
+    return capabilities.get("gracefulRestart") == "advertisedAndReceived" and any(
+        families[name].get("advertisedAndReceived")
+        and name not in peer["gracefulRestartInfo"]["endOfRibRecv"]
+        for name in families
+    )
+
+
+def _add_ospf_peer(ospf: Protocol, peer: Peer, *, plain: bool, unacknowledged: int) -> None:
+    """RFC 2328, 10.4: two `plain` routers, neither of them designated, stay in 2-Way."""
+    ospf.peers.append(peer._replace(up=peer.state == "Full" or (plain and peer.state in ("2-Way", "Twoway"))))
+    if unacknowledged:
+        ospf.busy.append(f"is flooding to {peer.name} on {peer.dev}")
+
+
+def _ospf(frr: Frr) -> Protocol:
+    ospf = Protocol()
+    interfaces = _show(frr, "ospfd", "ip ospf interface").get("interfaces", {})
+    for dev, interface in interfaces.items():
+        if interface.get("state", "Down") not in _OSPF_SILENT and not interface.get("timerPassiveIface"):
+            ospf.speaks_on.add(dev)
+    for name, entries in _show(frr, "ospfd", "ip ospf neighbor").get("neighbors", {}).items():
+        for entry in entries:
+            dev, (state, _, role) = entry["ifaceName"].rpartition(":")[0], entry["nbrState"].partition("/")
+            _add_ospf_peer(
+                ospf,
+                Peer(name, entry["ifaceAddress"], dev, state, up=False),
+                plain=role == "DROther" == interfaces.get(dev, {}).get("state"),
+                unacknowledged=entry["linkStateRetransmissionListCounter"],
+            )
+    instance = _show(frr, "ospfd", "ip ospf")
+    if "spfTimerDueInMsecs" in instance:
+        ospf.busy.append("is about to compute its routes")
+    ospf.progress = [area["spfExecutedCounter"] for area in instance.get("areas", {}).values()]
+    return ospf
+
+
+def _ospf6(frr: Frr) -> Protocol:
+    ospf = Protocol()
+    interfaces = _show(frr, "ospf6d", "ipv6 ospf6 interface")
+    for dev, interface in interfaces.items():
+        speaks = interface.get("attachedToArea") and interface["ospf6InterfaceState"] not in _OSPF_SILENT
+        if speaks and not interface.get("timerPassiveIface"):
+            ospf.speaks_on.add(dev)
+    for key, entry in _show(frr, "ospf6d", "ipv6 ospf6 neighbor detail").items():
+        name, _, dev = key.partition("%")
+        if name == "0.0.0.0":  # a router's hello from before it had an id, which lingers until it is dead
+            continue
+        own = interfaces.get(dev, {})
+        _add_ospf_peer(
+            ospf,
+            Peer(name, entry["linkLocalAddress"], dev, entry["neighborState"], up=False),
+            plain=own.get("ospf6InterfaceState") == "DROther" and name not in (own["dr"], own["bdr"]),
+            unacknowledged=entry["reTransListCount"],
+        )
+    if _show(frr, "ospf6d", "ipv6 ospf6").get("spfTimerActive"):
+        ospf.busy.append("is about to compute its routes")
+    return ospf
+
+
+def _isis(frr: Frr) -> Protocol:
+    """From text, since isisd's JSON loses all but one entry of a list in FRR 8."""
+    isis = Protocol()
+    circuits = frr.ask("isisd", "show isis interface detail")
+    isis.speaks_on = {*re.findall(r"Interface: (\S+), State: Up, Active", circuits)}
+    for name, dev, levels, state, snpa in _ISIS_NEIGHBOUR.findall(frr.ask("isisd", "show isis neighbor")):
+        mac = bytes.fromhex(snpa.replace(".", "")).hex(":")
+        isis.peers.append(Peer(name, mac, dev, state, state == "Up"))
+        if state == "Up":
+            isis.levels[dev].update("12" if levels == "3" else levels)
+    parts = re.split(r"IS-IS Level-(\d) link-state database", frr.ask("isisd", "show isis database detail"))
+    for level, database in zip(parts[1::2], parts[2::2], strict=True):
+        isis.databases[level] = sorted(re.findall(r"(0x\w{8} +0x\w{4}) +\d", database))  # less the purged
+        own = "".join(re.findall(r"^\S+\.00-\w\w +\*.*\n(?:  .*\n)*", database, re.M))
+        wide, narrow = (re.findall(rf"  {kind} Reachability: (\S+)", own) for kind in ("Extended", "IS"))
+        listed = wide or narrow
+        routers = [node for node in listed if node.endswith(".00")]  # a deserted LAN may stay listed
+        if not len(routers) <= sum(level in joined for joined in isis.levels.values()) <= len(listed):
+            isis.busy.append(f"has yet to advertise its level {level} adjacencies (see lsp-gen-interval)")
+    if "Pending" in frr.ask("isisd", "show isis spf-delay-ietf"):
+        isis.busy.append("is about to compute its routes")
+    isis.progress = isis.databases
+    return isis
+
+
+def _bfd(frr: Frr) -> Protocol:
+    bfd = Protocol()
+    for entry in _show(frr, "bfdd", "bfd peers"):
+        address, state = entry["peer"], entry["status"]
+        bfd.peers.append(
+            Peer(address, address, entry.get("interface"), state, state == "up", shut=state == "shutdown")
+        )
+    return bfd
+
+
+_READERS = {
+    "BGP": ("bgpd", _bgp),
+    "OSPF": ("ospfd", _ospf),
+    "OSPFv3": ("ospf6d", _ospf6),
+    "IS-IS": ("isisd", _isis),
+    "BFD": ("bfdd", _bfd),
+}
+
+
+def read_protocols(frr: Frr) -> dict[str, Protocol]:
+    return {name: read(frr) for name, (daemon, read) in _READERS.items() if daemon in frr.processes}
+
+
+def read_carrier(frr: Frr) -> set[str]:
+    """The interfaces that zebra holds to be working."""
+    interfaces = _show(frr, "zebra", "interface")
+    return {name for name, interface in interfaces.items() if interface.get("operationalStatus") == "up"}
+
+
+class _OwnZebra(Zebra):
+    def __init__(self, engine: Engine, frr: Frr) -> None:
+        super().__init__(engine, None, None)
+        self._frr = frr
+
+    def _ask(self, *commands: str) -> str:
+        return "".join(self._frr.ask("zebra", command) for command in commands)
+
+
+def read_differences(engine: Engine, frr: Frr) -> list[Difference]:
+    """Between the routes that zebra has selected and the router's, as `routelet audit` finds them."""
+    return against_frr(engine, _OwnZebra(engine, frr))

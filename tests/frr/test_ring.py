@@ -1,0 +1,72 @@
+"""A ring of four routers with real OSPF heals around a cut, and the generator measures how long it takes.
+
+a -- r1 -- r2 -- b
+     |     |
+     r4 -- r3
+"""
+
+import pytest
+
+from routelet._testbed import wait_until
+from routelet.packet import udp
+from routelet.traffic import Traffic
+
+pytestmark = pytest.mark.frr
+
+RATE = 500
+SPF_DELAY = 0.5  # seconds; no route can change sooner, which gives the outage a known least length
+OSPF = (
+    "".join(
+        f"""
+interface {name}
+ ip ospf area 0
+ ip ospf network point-to-point
+ ip ospf hello-interval 1
+ ip ospf dead-interval 120
+ ip ospf retransmit-interval 3
+"""
+        for name in ("east", "west")
+    )
+    + f"""
+interface lan
+ ip ospf area 0
+ ip ospf passive
+router ospf
+ ospf router-id 10.255.0.{{n}}
+ timers lsa min-arrival 0
+ timers throttle spf {SPF_DELAY * 1000:.0f} {SPF_DELAY * 1000:.0f} {SPF_DELAY * 1000:.0f}
+"""
+)
+
+
+def test_ospf_reroutes_around_a_cut_link_and_the_generator_reads_the_outage(lab):
+    ring = [lab.router(f"r{n}", frr=OSPF.format(n=n)) for n in (1, 2, 3, 4)]
+    direct, *_ = [
+        lab.link(router.at("east", f"10.0.{n}.1/30"), ring[(n + 1) % 4].at("west", f"10.0.{n}.2/30"))
+        for n, router in enumerate(ring)
+    ]
+    a, b = lab.host("a"), lab.host("b")
+    lab.link(a.at("eth0", "10.1.0.2/24"), ring[0].at("lan", "10.1.0.1/24"))
+    lab.link(b.at("eth0", "10.2.0.2/24"), ring[1].at("lan", "10.2.0.1/24"))
+
+    def path():
+        return [str(hop) for hop in a.traceroute("10.2.0.2")]
+
+    lab.converge()
+    assert path() == ["10.1.0.1", "10.0.0.2", "10.2.0.2"]
+
+    run = Traffic(lab).start(a, udp(dst="10.2.0.2"), rate=RATE)
+    wait_until(lambda: run.received, "the traffic to flow")
+    cut_at = lab.time
+    direct.down()
+    lab.converge()
+    healed_at, before = lab.time, run.received
+    wait_until(lambda: run.received > before, "the traffic to flow again")
+    run.stop()
+    result = run.wait()
+
+    assert path() == ["10.1.0.1", "10.0.3.1", "10.0.2.1", "10.0.1.1", "10.2.0.2"]
+    assert SPF_DELAY / 2 < result.outage < healed_at - cut_at
+    assert result.lost > 0
+    assert result.duplicates == 0
+    print(result)

@@ -1,0 +1,79 @@
+"""A lab router's own FRR: its configuration, vtysh, and what is said when it cannot be had."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from routelet import ConfigError, InvalidError, MachineError, UnreachableError
+from routelet.lab import CommandError, Lab
+
+
+@pytest.mark.frr
+def test_a_deployed_frr_conf_runs_as_it_is_and_vtysh_changes_it(lab, tmp_path):
+    path = tmp_path / "frr.conf"
+    lines = [
+        "frr defaults traditional",
+        "log file /var/log/frr/of-a-lab.log",
+        "service integrated-vtysh-config",
+        "fpm address 127.0.0.1 port 9",
+        "ip prefix-list ours permit 10.0.0.0/24",
+        "ip route 198.51.100.0/24 10.0.0.2",
+        "end",
+    ]
+    path.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    r, a = lab.router("r1", frr=path), lab.host("a")
+    lab.link(r.at("lan", "10.0.0.1/24"), a.at("eth0", "10.0.0.2/24"))
+    lab.converge()
+    assert (r.routes.find("198.51.100.0/24").owner, r.status().twins) == ("fpm", ("lan",))
+    assert r.vtysh("show ip route", json=True)["198.51.100.0/24"][0]["protocol"] == "static"
+    assert "hostname r1" in r.vtysh("show running-config")
+    assert "ZEBRA" in r.frr_log()
+    assert not Path("/var/log/frr/of-a-lab.log").exists()
+
+    r.vtysh("configure\nno ip route 198.51.100.0/24 10.0.0.2\nrouter bgp 65001")  # which starts bgpd
+    assert "BGP: ip prefix-list ours" in r.vtysh("show ip prefix-list")
+    lab.converge()
+    assert r.routes.count(owner="fpm") == 0
+
+    with pytest.raises(CommandError, match=r"r1: vtysh refused `show nonsense`: .*Unknown command"):
+        r.vtysh("show nonsense")
+    os.kill(r._frr._frr.processes["bgpd"].pid, signal.SIGKILL)
+    with pytest.raises(CommandError, match="r1: bgpd"):
+        lab.converge()
+    r.close()
+    lab.converge()
+    with pytest.raises(UnreachableError):
+        r.vtysh("show version")
+
+
+@pytest.mark.frr
+def test_a_bad_line_is_named_and_leaves_no_router(lab, tmp_path):
+    (tmp_path / "r1.conf").write_text("router ospf\n netwrk 10.0.0.0/8 area 0\n")
+    with pytest.raises(ConfigError, match=r"r1\.conf:2: `netwrk 10\.0\.0\.0/8 area 0`: Unknown command"):
+        lab.router("r1", frr=str(tmp_path / "r1.conf"))
+    with pytest.raises(ConfigError, match=r"frr: cannot read missing\.conf: No such file"):
+        lab.router("r1", frr="missing.conf")
+    assert not lab.nodes
+    assert lab._sandbox._testbed.namespaces == []
+
+    lab.router("r1", frr="router bgp 65001\n neighbor 10.0.0.2 timers 1 3")
+    with pytest.raises(ConfigError, match=r"r1's frr\.conf:2: `neighbor .*`: Specify remote-as"):
+        lab.converge()
+
+
+@pytest.mark.parametrize(("node", "keyword"), [("router", {"frr": ""}), ("host", {"namespace": True})])
+def test_what_is_lacking_is_named(node, keyword, monkeypatch):
+    with Lab() as lab, pytest.raises(InvalidError, match=r'make the lab with Lab\(clock="real"\)'):
+        getattr(lab, node)("n", **keyword)
+    monkeypatch.setattr(os, "geteuid", lambda: 65534)
+    with Lab(clock="real") as lab, pytest.raises(MachineError, match=f"{next(iter(keyword))}: needs root"):
+        getattr(lab, node)("n", **keyword)
+
+
+@pytest.mark.root
+def test_a_machine_without_frr_is_told_to_install_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("ROUTELET_FRR", str(tmp_path))
+    with Lab(clock="real") as lab, pytest.raises(MachineError, match="needs FRR; install the package frr"):
+        lab.router("r1", frr="")

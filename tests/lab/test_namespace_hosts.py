@@ -1,0 +1,94 @@
+"""Hosts that are namespaces run real programs across the lab."""
+
+import random
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
+
+import pytest
+
+from routelet import ExistsError, InvalidError, NotFoundError
+from routelet.lab import CommandError
+
+pytestmark = [pytest.mark.root, pytest.mark.lab(clock="real")]
+
+B = ["10.0.1.2", "2001:db8:1::2"]
+SERVER = """
+import socket
+listener = socket.create_server(("", 80))
+print("up")
+while True:
+    listener.accept()[0].sendall(b"hello")
+"""
+
+
+@pytest.fixture
+def pair(lab):
+    a, r, b = lab.host("a", namespace=True), lab.router("r"), lab.host("b", namespace=True)
+    lab.link(a.at("eth0", "10.0.0.2/24", "2001:db8::2/64"), r.at("lan", "10.0.0.1/24", "2001:db8::1/64"))
+    lab.link(r.at("wan", "10.0.1.1/24", "2001:db8:1::1/64"), b.at("eth0", f"{B[0]}/24", f"{B[1]}/64"))
+    return a, b
+
+
+def test_ping_traceroute_and_tcp_cross_the_router(lab, pair):
+    a, b = pair
+    data = random.Random(0).randbytes(1_000_000)
+    for address, gateway, family in zip(
+        B, ("10.0.0.1", "2001:db8::1"), (socket.AF_INET, socket.AF_INET6), strict=True
+    ):
+        assert "ttl=63" in a.run(f"ping -c1 -W20 {address}").stdout
+        assert a.traceroute(address) == [ip_address(gateway), ip_address(address)]
+        with b.socket(family) as listener, a.socket(family) as client, ThreadPoolExecutor() as pool:
+            listener.bind((address, 0))
+            listener.listen()
+            client.connect(listener.getsockname())
+            pool.submit(client.sendall, data)
+            with listener.accept()[0] as server, server.makefile("rb") as stream:
+                assert stream.read(len(data)) == data
+    assert lab.nodes["r"].stats().forwarded > 2 * len(data) // 1500
+
+
+def test_a_program_serves_in_the_background_until_it_is_stopped(pair):
+    a, b = pair
+    server = b.start(sys.executable, "-uc", SERVER)
+    server.expect("up")
+    assert a.run("bash", "-c", f"cat < /dev/tcp/{B[0]}/80").stdout == "hello"
+    assert server.returncode is None
+    assert server.stop() == -15
+
+
+def test_a_link_that_goes_down_takes_the_hosts_carrier(lab, pair):
+    a, _ = pair
+    lab.links[0].down()
+    assert a.run("cat /sys/class/net/eth0/carrier").stdout == "0\n"
+    assert not a.ping(B[0], timeout=0.1)
+    lab.links[0].up()
+    assert "ttl=63" in a.run(f"ping -c1 -i0.2 -w20 {B[0]}", check=False).stdout
+
+
+def test_a_gateway_that_is_given_replaces_the_first_links_peer(lab):
+    a, b = lab.host("a", namespace=True), lab.host("b")
+    lab.link(a.at("eth0", "10.0.0.2/24"), b.at("eth0", "10.0.0.1/24"))
+    assert a.ping("10.0.0.1")
+    assert b.ping("10.0.0.2")
+    lab.link(a.at("eth1", "10.0.1.2/24", gateway="10.0.1.9", mtu=1400), b.at("eth1", "10.0.1.1/24"))
+    assert a.run("ip route show default").stdout.split() == ["default", "via", "10.0.1.9", "dev", "eth1"]
+    assert a.run("cat /sys/class/net/eth1/mtu").stdout == "1400\n"
+
+
+def test_mistakes_and_failed_programs_are_named(lab):
+    a, b = lab.host("a", namespace=True), lab.host("b")
+    with pytest.raises(CommandError, match=r"a: `sh -c 'echo oops >&2; exit 3'` ended with status 3: oops"):
+        a.run("sh -c 'echo oops >&2; exit 3'")
+    assert a.run("sh", "-c", "cat; exit 3", input="in", check=False).stdout == "in"
+    with pytest.raises(CommandError, match=r"`sleep 60` did not end within 0\.1 s"):
+        a.run("sleep", 60, timeout=0.1)
+    with pytest.raises(CommandError, match="did not write 'ready' and ended with status 0: no"):
+        a.start("echo no").expect("ready")
+    with pytest.raises(NotFoundError, match="there is no program no-such-program"):
+        a.start("no-such-program")
+    with pytest.raises(InvalidError, match=r"gateway: 10\.9\.9\.9 is on none of the networks of a\.eth0"):
+        a.at("eth0", "10.0.0.2/24", gateway="10.9.9.9")
+    with pytest.raises(ExistsError, match=r"a\.lo exists"):
+        lab.link(b.at("eth0"), a.at("lo"))
