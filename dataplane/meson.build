@@ -55,6 +55,7 @@ dataplane_library = static_library(
     'port/packet.c',
     'port/port.c',
     'port/recorder.c',
+    'port/switch.c',
     'port/tap.c',
     'port/wire.c',
     'runtime/audit.c',

@@ -2,8 +2,9 @@
 #include "native.hpp"
 
 extern "C" {
-#include "port/wire.h"
 #include "port/device.h"
+#include "port/switch.h"
+#include "port/wire.h"
 #include "traffic/load.h"
 }
 
@@ -13,6 +14,7 @@ namespace
 {
 
 using Wire = Handle<rl_wire, rl_wire_release>;
+using Switch = Handle<rl_switch, rl_switch_destroy>;
 
 py::object receive(const Port &port)
 {
@@ -101,6 +103,44 @@ void bind_wire(py::module_ &module)
         .def("close", &Wire::close);
 }
 
+void set_switch_port(const Switch &self, uint8_t number, Port *port, uint16_t untagged,
+                     std::string_view tagged)
+{
+    rl_switch_vlans vlans = {untagged, {}};
+
+    std::copy_n(tagged.begin(), std::min(tagged.size(), sizeof(vlans.tagged)), vlans.tagged);
+    rl_switch_set_port(self.get(), number, port ? port->release() : nullptr, &vlans);
+}
+
+py::list list_stations(const Switch &self, uint64_t now)
+{
+    std::vector<rl_station> stations;
+    py::list rows;
+
+    rl_switch_list_stations(self.get(), now, append<rl_station>, &stations);
+    for (const rl_station &station : stations)
+        rows.append(py::make_tuple(station.vlan, py::bytes(reinterpret_cast<const char *>(station.mac), 6),
+                                   station.port));
+    return rows;
+}
+
+void bind_switch(py::module_ &module)
+{
+    py::class_<Switch>(module, "Switch")
+        .def(py::init(
+            [](bool real_time, uint64_t ageing) { return Switch(rl_switch_create(real_time, ageing)); }))
+        .def("set_port", set_switch_port)
+        .def("step", [](const Switch &self, uint64_t now) { return rl_switch_step(self.get(), now); })
+        .def("stations", list_stations)
+        .def("drops",
+             [](const Switch &self) {
+                 const rl_switch_drops drops = rl_switch_count_drops(self.get());
+
+                 return py::make_tuple(drops.vlan, drops.full);
+             })
+        .def("close", &Switch::close);
+}
+
 } // namespace
 
 void bind_ports(py::module_ &module, py::class_<Router> &router)
@@ -134,6 +174,7 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
         .def("close", &Port::close, WithoutGil());
 
     bind_wire(module);
+    bind_switch(module);
 
     router
         .def("add_port", [](const Router &self, uint8_t number,

@@ -8,25 +8,13 @@ import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP
 from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6
 
-from routelet import InvalidError
+from routelet import InvalidError, UnreachableError
 from routelet.lab import Lab
 from routelet.packet import Packet, icmp, tcp, udp
-from support.families import FAMILIES, V4
+from support.families import V4
+from support.labs import chain
 
 
-def chain(lab, ip):
-    """a - r1 - r2 - b, on networks 1, 2 and 3."""
-    a, r1, r2, b = lab.host("a"), lab.router("r1"), lab.router("r2"), lab.host("b")
-    for n, left, right in [(1, r1, a), (2, r1, r2), (3, r2, b)]:
-        link = lab.link(
-            left.at(f"net{n}", ip.interface(n)), right.at(f"net{n}", f"{ip.address(n, 2)}/{ip.length}")
-        )
-    r1.routes.add("default", via=ip.address(2, 2))
-    r2.routes.add(ip.host, via=ip.address(2, 1))
-    return a, b, link
-
-
-@pytest.mark.parametrize("ip", FAMILIES, ids=lambda family: family.name)
 def test_hosts_ping_and_traceroute_across_two_routers(lab, ip):
     a, _, last_link = chain(lab, ip)
     assert list(map(str, a.traceroute(ip.address(3, 2)))) == [ip.router, ip.address(2, 2), ip.address(3, 2)]
@@ -59,6 +47,14 @@ def test_a_link_that_is_refused_at_one_end_leaves_neither(lab):
     with pytest.raises(InvalidError, match="addresses"):
         lab.link(r.at("lan", "10.0.0.1/24"), a.at("eth0", "10.0.0.300/24"))
     assert [interface.name for interface in r.interfaces] == ["lo"]
+
+
+def test_a_closed_lab_says_so():
+    with Lab() as lab:
+        _, _, link = chain(lab)
+    for call in (link.down, link.stats, lambda: lab.host("c"), lambda: lab.capture(os.devnull)):
+        with pytest.raises(UnreachableError, match="closed"):
+            call()
 
 
 def test_labs_give_back_their_descriptors_and_buffers_and_start_no_threads():

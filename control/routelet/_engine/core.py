@@ -16,6 +16,7 @@ from routelet._engine.rules import Rules
 from routelet._engine.state import LOOPBACK, Link, State
 from routelet._protocol import Change
 from routelet.model import Interface, InvalidError, RouterError, Table
+from routelet.model._convert import mac_bytes
 from routelet.model._defaults import DEFAULT_RULES, SYSTEM
 from routelet.model._names import TABLES
 
@@ -30,10 +31,6 @@ _EDITORS: dict[str, tuple[Callable[[Draft, Change], None], tuple[str, ...]]] = {
     "rules": (edit_rules, (*_VERBS, "sync")),
 }
 _URPF = ("off", "strict", "loose")
-
-
-def _mac_bytes(mac: str | None) -> bytes:
-    return bytes.fromhex(mac.replace(":", "")) if mac else bytes(6)
 
 
 class Core:
@@ -112,7 +109,7 @@ class Core:
             vrf=state.vrf_numbers[value.vrf] if value.vrf else 0,
             table=state.table_of(link),
             mark=value.fwmark,
-            mac=_mac_bytes(link.mac),
+            mac=mac_bytes(link.mac),
             up=link.up,
             urpf=_URPF.index(value.urpf),
             urpf_allow_default=value.urpf_allow_default,
@@ -144,7 +141,7 @@ class Core:
             self.router.set_neighbour(id, dst.packed, None)
         for (id, dst), each in permanent.items():
             if draft.before.neighbours.get((each.dev, dst)) != each:
-                self.router.set_neighbour(id, dst.packed, _mac_bytes(each.lladdr))
+                self.router.set_neighbour(id, dst.packed, mac_bytes(each.lladdr))
 
     def _tidy(self, draft: Draft) -> None:
         """Frees what the state does not use, whether that is now the old one or the new."""

@@ -43,6 +43,12 @@ def create_wire(*, real_time: bool = False, seed: int = 0) -> _native.Wire:
         return _native.Wire(real_time, seed)
 
 
+def create_switch(*, real_time: bool, ageing: int) -> _native.Switch:
+    start_dpdk(Dataplane())
+    with native_errors():
+        return _native.Switch(real_time, ageing)
+
+
 def choose_simd(settings: Dataplane) -> str:
     if settings.simd == "avx2" and not _native.has_avx2():
         raise MachineError("this CPU has no AVX2", "dataplane.simd")

@@ -2,13 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from ipaddress import IPv6Interface
 from typing import TYPE_CHECKING, NamedTuple
 
 from routelet.model import Address, Interface, InvalidError, Neighbour, NotFoundError, Rule, Table, Vrf
 from routelet.model._convert import IPAddress, IPNetwork
 from routelet.model._defaults import SYSTEM
-from routelet.model._link import LEAST_IPV6_MTU
+from routelet.model._link import LEAST_IPV6_MTU, eui64_link_local
 from routelet.model._names import TABLE_MAIN, TABLES
 
 if TYPE_CHECKING:
@@ -37,13 +36,6 @@ class DerivedRoute(NamedTuple):
 
 def made_up_mac(seed: int, name: str) -> str:
     return (b"\x02" + hashlib.sha256(f"{seed}/{name}".encode()).digest()[:5]).hex(":")
-
-
-def eui64_link_local(mac: str) -> IPv6Interface:
-    """RFC 4291 appendix A."""
-    octets = bytearray.fromhex(mac.replace(":", ""))
-    octets[0] ^= 0x02
-    return IPv6Interface((b"\xfe\x80" + bytes(6) + bytes(octets[:3] + b"\xff\xfe" + octets[3:]), 64))
 
 
 @dataclass

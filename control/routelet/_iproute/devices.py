@@ -7,6 +7,7 @@ from attrs import frozen
 
 from routelet.model import InvalidError, _convert
 from routelet.model._convert import IPInterface
+from routelet.model._link import eui64_link_local
 from routelet.model._value import convert
 
 HEADING = re.compile(r"[0-9]+:\s+(?P<name>[^\s@]+?)(?:@(?P<under>\S+))?:\s+<(?P<flags>[^>]*)>")
@@ -80,7 +81,4 @@ def _addresses(lines: list[str], mac: str | None) -> dict[IPInterface, bool]:
 
 
 def _link_local(mac: str) -> IPv6Address:
-    octets = bytes.fromhex(convert("mac", _convert.mac, mac).replace(":", ""))
-    return IPv6Address(
-        b"\xfe\x80" + bytes(6) + bytes([octets[0] ^ 2]) + octets[1:3] + b"\xff\xfe" + octets[3:]
-    )
+    return eui64_link_local(convert("mac", _convert.mac, mac)).ip

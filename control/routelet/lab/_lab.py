@@ -5,18 +5,24 @@ import random
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from types import MappingProxyType
-from typing import Literal, Self, TypeVar, overload
+from typing import Literal, Self, SupportsBytes, TypeVar, overload
 
 from routelet._engine import Engine
 from routelet._engine.timekeeping import NEVER
+from routelet.lab._capture import Capture, Captures, save_recent
 from routelet.lab._clock import Clock, RealClock
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._host import Host
+from routelet.lab._journey import Follower, Journey
 from routelet.lab._link import Attachment, Link, Node
 from routelet.lab._namespace_host import NamespaceHost
 from routelet.lab._router import LabRouter
 from routelet.lab._sandbox import Sandbox
+from routelet.lab._switch import Switch
+from routelet.lab._topology import Topology, addresses_near
+from routelet.lab._witness import Witness
 from routelet.model import Dataplane, ExistsError, InvalidError, UnreachableError, _convert
+from routelet.model._convert import IPAddress
 from routelet.model._value import convert
 
 N = TypeVar("N", bound=Node)
@@ -40,6 +46,9 @@ class Lab:
         self._cleanups = ExitStack()  # run by close(), the last first, while the nodes still work
         self._clock = _CLOCKS[convert("clock", lambda name: _convert.choice(name, _CLOCKS), clock)]()
         self._sandbox = Sandbox(self.close, real_time=not self._clock.virtual)
+        self._topology = Topology()
+        self._witness = Witness(self._nodes, self._links, self._topology)
+        self._captures = Captures(self._clock, self._links)
         if self._clock.virtual:
             self._clock.add(self._step_wires)  # the first stepper, so that the others find the time set
 
@@ -103,7 +112,12 @@ class Lab:
         """With `namespace`, it is a network namespace that runs real programs. That needs root."""
         if convert("namespace", _convert.flag, namespace):
             return self._add(NamespaceHost(self._sandbox, name, self._seed_for(name), lambda: self._links))
-        return self._add(Host(self._clock, name, self._seed_for(name), self._drops))
+        return self._add(Host(self._clock, name, self._seed_for(name), self._topology, self._witness))
+
+    def switch(self, name: str, *, ageing_time: float = 300) -> Switch:
+        """It forgets an address `ageing_time` seconds after it last heard it."""
+        self._check_name(name)
+        return self._add(Switch(self._clock, name, ageing_time))
 
     def link(self, one: Attachment, other: Attachment, **faults: float | None) -> Link:
         """Joins two interfaces, each from a node's `at`. It takes the keywords of `Link.set`."""
@@ -113,9 +127,11 @@ class Lab:
         for end in (one, other):
             if not isinstance(end, Attachment) or self._nodes.get(end.node.name) is not end.node:
                 raise InvalidError(f"{end} is not what at() gives for a node of this lab")
+        self._topology.refuse_loop(one.node, other.node)
         wire = create_wire(real_time=not self._clock.virtual, seed=self._draw(f"{one} {other}"))
-        link = Link(self._clock, wire, (one, other))
+        link = Link(self._clock, wire, (one, other), self._captures)
         link.set(sender=None, **faults)
+        self._captures.update([link])
         ports = wire.open(False), wire.open(True)
         one.node._attach(one, ports[0], other)
         try:
@@ -124,8 +140,20 @@ class Lab:
             one.node._detach(one.name)
             raise
         self._links.append(link)
+        self._topology.add(link)
         link._announce()
         return link
+
+    def trace(self, sender: Host | LabRouter, packet: SupportsBytes | bytes) -> Journey:
+        """Where the packet would go if `sender` sent it now. Nothing is sent, resolved or counted."""
+        self._check_open()
+        if not isinstance(sender, Host | LabRouter) or self._nodes.get(sender.name) is not sender:
+            raise InvalidError(f"{sender!r} is not a router or a simple host of this lab", "sender")
+        return Follower(self._topology).follow(sender, packet)
+
+    def capture(self, path: str | os.PathLike[str]) -> Capture:
+        """Writes the frames that enter any link from now on, later links too, to a pcapng file."""
+        return self._captures.open(None, path)
 
     def advance(self, seconds: float) -> None:
         """Lets time pass, with everything that is due in it. With the real clock, it sleeps."""
@@ -146,12 +174,14 @@ class Lab:
         with ExitStack() as steps:  # each runs, from the last, even if another fails
             steps.callback(self._sandbox.close)
             for link in self._links:
-                steps.callback(link._wire.close)
+                steps.callback(link._close)
             for node in self._nodes.values():
                 steps.callback(node._close)
             steps.callback(self._nodes.clear)
             steps.callback(self._links.clear)
+            steps.callback(self._topology.clear)
             steps.callback(self._clock.close)
+            steps.callback(self._captures.close)
             steps.callback(self._cleanups.close)
 
     def __enter__(self) -> Self:
@@ -173,15 +203,23 @@ class Lab:
         return random.Random(f"{self._seed}/{purpose}").getrandbits(64)
 
     def _seed_for(self, name: str) -> int:
+        self._check_name(name)
+        return self._draw(name)
+
+    def _check_name(self, name: str) -> None:
         self._check_open()
         if convert("name", _convert.name, name) in self._nodes:
             raise ExistsError(f"the lab has a node named {name}", "name")
-        return self._draw(name)
 
     def _step_wires(self, now: int) -> tuple[bool, int]:
         return False, min([link._wire.advance(now) for link in self._links], default=NEVER)
 
-    def _drops(self) -> str:
-        """Where lost packets went, for a failure's message."""
-        routers = (node for node in self._nodes.values() if isinstance(node, LabRouter))
-        return "".join(f"\n{r.name} dropped: {dict(drops)}" for r in routers if (drops := r.stats().drops))
+    def _gateways(self, end: Attachment) -> list[IPAddress]:
+        """For each family that has one: the peer's address, or that of the one router beyond switches."""
+        own = end.node._interface(end.name)
+        routers = self._topology.routers(end.node, end.name, end._fields.get("vlan"))
+        return [near[0] for version in (4, 6) if len(near := addresses_near(own, routers, version)) == 1]
+
+    def _save_recent(self, path: str | os.PathLike[str]) -> int:
+        """Writes the start of each link's last few hundred frames as pcapng, and returns how many."""
+        return save_recent(self._links, self._clock, path)

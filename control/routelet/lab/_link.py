@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from routelet._engine.timekeeping import SECOND
 from routelet.lab._clock import Clock
 from routelet.lab._faults import Faults, LinkStats
-from routelet.model import InvalidError, _convert
+from routelet.model import InvalidError, UnreachableError, _convert
 from routelet.model._value import convert
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port, Wire
+    from routelet.lab._capture import Capture, Captures
     from routelet.model import Interface
 
 
@@ -42,7 +44,7 @@ class Attachment:
 
     node: Node
     name: str
-    _fields: Mapping[str, Any]
+    _fields: Mapping[str, Any] = field(compare=False)
 
     def __str__(self) -> str:
         return f"{self.node.name}.{self.name}"
@@ -57,8 +59,11 @@ Sender = Node | Attachment
 class Link:
     """A cable between its two `ends`. A `sender`, which is one of them or its node, picks a direction."""
 
-    def __init__(self, _clock: Clock, _wire: Wire, _ends: tuple[Attachment, Attachment]) -> None:
-        self._clock, self._wire, self._ends = _clock, _wire, _ends
+    def __init__(
+        self, _clock: Clock, _wire: Wire, _ends: tuple[Attachment, Attachment], _captures: Captures
+    ) -> None:
+        self._clock, self._ends, self._captures = _clock, _ends, _captures
+        self._open_wire: Wire | None = _wire
         self._up = True
         self._faults = [Faults(), Faults()]  # by the end that sends
 
@@ -99,6 +104,23 @@ class Link:
         counters = [self._wire.counters(side) for side in self._sides(sender)]
         sent, lost, duplicated, reordered = map(sum, zip(*counters, strict=True))
         return LinkStats(sent=sent, lost=lost, duplicated=duplicated, reordered=reordered)
+
+    def capture(self, path: str | os.PathLike[str]) -> Capture:
+        """Writes the frames that enter it from now on to a pcapng file."""
+        return self._captures.open(self, path)
+
+    @property
+    def _wire(self) -> Wire:
+        if not self._open_wire:
+            raise UnreachableError("the lab has been closed")
+        return self._open_wire
+
+    def _close(self) -> None:
+        self._wire.close()
+        self._open_wire = None
+
+    def _loses_all(self, sender: Sender) -> bool:
+        return all(self._faults[side].loss == 1 for side in self._sides(sender))
 
     def _sides(self, sender: Sender | None) -> list[bool]:
         sides = [bool(i) for i, end in enumerate(self._ends) if sender in (None, end, end.node)]

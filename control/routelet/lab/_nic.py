@@ -1,75 +1,133 @@
-"""A lab host's interface: it frames packets, and answers ARP and neighbour solicitations."""
+"""A lab host's interface: it frames packets, resolves neighbours, and answers those who resolve it."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
 
-from routelet.lab._link import Attachment
+from routelet._engine.timekeeping import NEVER, SECOND
+from routelet.lab import _discovery
+from routelet.lab._vlan import tagged, untagged
 from routelet.model import Interface, InvalidError
-from routelet.packet import Packet, _as_frame, icmp
+from routelet.model._convert import IPAddress, mac_bytes
+from routelet.model._link import eui64_link_local
+from routelet.packet import Packet
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port
 
-_ARP = struct.Struct("!8s6s4s6s4s")
-_ARP_REQUEST = bytes.fromhex("0001 0800 06 04 0001")
-_ARP_REPLY = bytes.fromhex("0001 0800 06 04 0002")
-_ETHERTYPE_ARP = b"\x08\x06"
-_SOLICITATION, _ADVERTISEMENT = 135, 136
-_SOLICITED_OVERRIDE = b"\x60\0\0\0"
-_TARGET_LLADDR = b"\x02\x01"
+_LIFETIME = 30 * SECOND  # of what it learns
+_TRIES, _RETRY_AFTER = 3, SECOND
+_MOST_WAITING = 1000  # frames, for each neighbour
+_BURST = 256
 
 
-def _mac_bytes(interface: Interface) -> bytes:
-    return bytes.fromhex(str(interface.mac).replace(":", ""))
+@dataclass
+class _Question:
+    due: int
+    tries: int = 0
+    frames: list[bytes] = field(default_factory=list)
 
 
 class Nic:
-    def __init__(self, interface: Interface, port: Port, peer: Attachment) -> None:
-        self.interface = interface
-        self.port = port
-        self._peer = peer
-        self._mac = _mac_bytes(interface)
-        self._own = {address.ip.packed for address in interface.addresses}
+    """Its user holds the clock's lock. `port` may be swapped for one that wraps it."""
 
-    def send(self, data: bytes) -> None:
-        """A link has one other end, so a packet needs no resolving: it goes to the peer's MAC address."""
-        frame = _as_frame(data)
-        if not any(frame[:12]):
-            frame = _mac_bytes(self._peer.node._interface(self._peer.name)) + self._mac + frame[12:]
-        self.port.send(frame)
+    def __init__(self, interface: Interface, vlan: int | None, port: Port) -> None:
+        self.interface, self.vlan, self.port = interface, vlan, port
+        self.mac = mac_bytes(interface.mac)
+        self.addresses = (*interface.addresses, eui64_link_local(str(interface.mac)))
+        self.own = {address.ip for address in self.addresses}
+        self.unanswered: set[IPAddress] = set()  # the neighbours that it gave up on, until they are heard
+        self._neighbours: dict[IPAddress, tuple[bytes, int]] = {}  # each with its time of expiry
+        self._questions: dict[IPAddress, _Question] = {}
 
-    def receive(self) -> Iterator[Packet | None]:
-        """One item for each frame: the IP packet if it is for the host, and otherwise None."""
-        while frame := self.port.receive():
-            yield self._take(frame)
+    def reaches(self, address: IPAddress) -> bool:
+        return any(address in own.network for own in self.addresses)
 
-    def _take(self, frame: bytes) -> Packet | None:
-        sender, ethertype, body = frame[6:12], frame[12:14], frame[14:]
-        if ethertype == _ETHERTYPE_ARP and len(body) >= _ARP.size:
-            header, _, asker, _, target = _ARP.unpack_from(body)
-            if header == _ARP_REQUEST and target in self._own:
-                self.port.send(
-                    sender + self._mac + ethertype + _ARP.pack(_ARP_REPLY, self._mac, target, sender, asker)
-                )
+    def source_for(self, dst: IPAddress) -> IPAddress | None:
+        near = (own for own in self.addresses if dst in own.network)
+        others = (own for own in self.interface.addresses if own.version == dst.version)
+        return chosen.ip if (chosen := next(near, None) or next(others, None)) else None
+
+    def group_mac(self, dst: IPAddress) -> bytes | None:
+        """For a multicast or broadcast address."""
+        if dst.is_multicast:
+            return _discovery.group_mac(dst)
+        networks = (own.network for own in self.addresses if own.version == 4 and own.network.prefixlen < 31)
+        broadcasts = (IPv4Address("255.255.255.255"), *(network.broadcast_address for network in networks))
+        return _discovery.BROADCAST if dst in broadcasts else None
+
+    def known(self, neighbour: IPAddress, now: int) -> bytes | None:
+        mac, expiry = self._neighbours.get(neighbour, (None, 0))
+        return mac if now < expiry else None
+
+    def ask(self, neighbour: IPAddress, now: int) -> None:
+        """Has `tick` ask for it, unless that is under way."""
+        self._questions.setdefault(neighbour, _Question(now))
+
+    def is_asking(self, neighbour: IPAddress) -> bool:
+        return neighbour in self._questions
+
+    def addressed(self, frame: bytes, to: bytes) -> bytes:
+        """As it would leave."""
+        return tagged(to + self.mac + frame[12:], self.vlan)
+
+    def send(self, frame: bytes, to: IPAddress | bytes, now: int) -> None:
+        """`to` is a MAC address, or a neighbour for which the frame waits if need be."""
+        if isinstance(to, bytes):
+            self.port.send(self.addressed(frame, to))
+        elif mac := self.known(to, now):
+            self.port.send(self.addressed(frame, mac))
+        else:
+            self.ask(to, now)
+            if len(self._questions[to].frames) < _MOST_WAITING:
+                self._questions[to].frames.append(frame)
+
+    def tick(self, now: int) -> tuple[bool, int]:
+        """Asks the questions that are due. Returns whether any was, and when the next will be."""
+        due = [(wanted, question) for wanted, question in self._questions.items() if question.due <= now]
+        for wanted, question in due:
+            if question.tries == _TRIES or not (own := self.source_for(wanted)):
+                del self._questions[wanted]
+                self.unanswered.add(wanted)
+            else:
+                question.tries, question.due = question.tries + 1, now + _RETRY_AFTER
+                self.port.send(tagged(_discovery.question(own, self.mac, wanted), self.vlan))
+        return bool(due), min([question.due for question in self._questions.values()], default=NEVER)
+
+    def receive(self, now: int) -> Iterator[Packet | None]:
+        """One item for each frame of a burst: the IP packet if it is for the host, and otherwise None."""
+        for _ in range(_BURST):
+            if not (frame := self.port.receive()):
+                return
+            frame, vlan = untagged(frame)
+            yield self._take(frame, now) if vlan == self.vlan else None
+
+    def _take(self, frame: bytes, now: int) -> Packet | None:
+        if frame[:6] != self.mac and not frame[0] & 1:
             return None
-        try:
-            packet = Packet.parse(body)
-        except InvalidError:
-            return None
-        if packet.ipproto == "ipv6-icmp" and packet.icmp_type == _SOLICITATION:
-            self._advertise(packet, sender)
-            return None
-        return packet if frame[:6] == self._mac else None
+        packet = None
+        if frame[12:14] == _discovery.ETHERTYPE_ARP:
+            message = _discovery.read_arp(frame[14:])
+        else:
+            try:
+                packet = Packet.parse(frame[14:])
+            except InvalidError:
+                return None
+            message = _discovery.read_nd(packet, frame[6:12])
+        if message:
+            self._hear(message, now)
+        return packet if not message and frame[:6] == self.mac else None
 
-    def _advertise(self, solicitation: Packet, asker: bytes) -> None:
-        target = solicitation.payload[4:20]
-        for address in self.interface.addresses:
-            if address.ip.packed == target and solicitation.src:
-                payload = _SOLICITED_OVERRIDE + target + _TARGET_LLADDR + self._mac
-                answer = icmp(
-                    src=address.ip, dst=solicitation.src, icmp_type=_ADVERTISEMENT, ttl=255, payload=payload
-                )
-                self.port.send(asker + self._mac + _as_frame(bytes(answer))[12:])
+    def _hear(self, message: _discovery.Message, now: int) -> None:
+        """As RFC 826 has it, a stranger is noted only if it asks for us."""
+        sender, asked = message.sender, message.wanted in self.own
+        if message.wanted and asked:
+            self.port.send(tagged(_discovery.answer(message.wanted, self.mac, message), self.vlan))
+        if asked or sender in self._neighbours or sender in self._questions:
+            self._neighbours[sender] = (message.mac, now + _LIFETIME)
+            self.unanswered.discard(sender)
+            for frame in self._questions.pop(sender, _Question(now)).frames:
+                self.send(frame, message.mac, now)

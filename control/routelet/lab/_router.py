@@ -45,7 +45,7 @@ class LabRouter(Router):
         evolve(config, interfaces=interfaces)._apply(self._engine)
         self._configured = {interface.name for interface in interfaces}
 
-    def _attach(self, place: Attachment, port: Port, peer: Attachment) -> None:
+    def _attach(self, place: Attachment, port: Port, peer: Attachment | None) -> None:
         if place.name in self._configured and self.interfaces.find(place.name):
             self._check_free(place)
             self._replug(place.name, port)

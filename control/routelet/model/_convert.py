@@ -139,6 +139,11 @@ def mac(value: str) -> str:
     return ":".join(octet.lower().zfill(2) for octet in octets)
 
 
+def mac_bytes(value: str | None) -> bytes:
+    """The six bytes of what `mac` returned, or zeros for no address."""
+    return bytes.fromhex(value.replace(":", "")) if value else bytes(6)
+
+
 def device_name(value: str) -> str:
     """Interfaces and VRFs may become kernel devices, so their names obey the kernel's limit."""
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,14}", text(value)):

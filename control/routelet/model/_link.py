@@ -1,6 +1,7 @@
 """Interfaces, and the addresses and neighbours on them."""
 
 from collections.abc import Iterable
+from ipaddress import IPv6Interface
 from typing import Any, cast
 
 from attrs import field, frozen
@@ -17,6 +18,13 @@ PORT_KINDS = ("pci", "af_packet", "af_xdp", "tap", "memif", "vdev", "ring")
 NEIGHBOUR_STATES = ("none", "incomplete", "reachable", "stale", "delay", "probe", "failed", "permanent")
 
 
+def eui64_link_local(mac: str) -> IPv6Interface:
+    """RFC 4291 appendix A."""
+    octets = bytearray(_convert.mac_bytes(mac))
+    octets[0] ^= 0x02
+    return IPv6Interface((b"\xfe\x80" + bytes(6) + bytes(octets[:3] + b"\xff\xfe" + octets[3:]), 64))
+
+
 def _port(value: str) -> str:
     kind, _, device = _convert.text(value).strip().partition(":")
     if kind not in PORT_KINDS or not device or not device.isprintable():
@@ -24,7 +32,7 @@ def _port(value: str) -> str:
     return f"{kind}:{device}"
 
 
-def _vlan(value: int | str) -> int:
+def vlan_id(value: int | str) -> int:
     return _convert.integer(value, 1, 4094)
 
 
@@ -68,7 +76,7 @@ class Interface(Value):
     name: str = field(converter=_convert.device_name)
     port: str | None = field(default=None, converter=optional(_port))
     parent: str | None = field(default=None, converter=optional(_convert.device_name))
-    vlan: int | None = field(default=None, converter=optional(_vlan))
+    vlan: int | None = field(default=None, converter=optional(vlan_id))
     vrf: str | None = field(default=None, converter=optional(_convert.device_name))
     addresses: tuple[IPInterface, ...] = field(default=(), converter=_own_addresses)
     mtu: int | None = field(default=None, converter=optional(_mtu))

@@ -1,0 +1,173 @@
+"""Saves the frames that enter links, as pcapng."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Self
+
+from routelet._engine.timekeeping import NEVER, SECOND
+from routelet._pcapng import Writer
+from routelet.lab._clock import Clock
+from routelet.model import InvalidError, MachineError, UnreachableError
+
+if TYPE_CHECKING:
+    from routelet._engine._native import FrameRow
+    from routelet.lab._link import Link
+
+_COMMENTS = (None, "lost on the link", "duplicated by the link")  # in the order of enum rl_wire_fate
+_INTERVAL = SECOND // 20  # between writes, in real time
+_STEPS = 64  # between writes, in virtual time, which may stand still through any number of frames
+
+
+def _create(path: str | os.PathLike[str]) -> IO[bytes]:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidError(f"{path!r} is not a file's name", "path")
+    try:
+        return Path(path).open("wb")
+    except OSError as error:
+        raise MachineError(f"cannot write {path}: {error.strerror}", "path") from None
+
+
+def _senders(links: Iterable[Link]) -> list[str]:
+    return [str(end) for link in links for end in link.ends]
+
+
+def _write(writer: Writer, frames: Iterable[tuple[FrameRow, str]], origin: int) -> None:
+    for (_, time, frame, length, fate), sender in sorted(frames):
+        writer.write(
+            frame,
+            time_ns=time - origin,
+            interface=sender,
+            direction="out",
+            length=length,
+            comment=_COMMENTS[fate],
+        )
+
+
+def save_recent(links: Sequence[Link], clock: Clock, path: str | os.PathLike[str]) -> int:
+    """Writes what the links always remember, and returns how many frames that is."""
+    frames = [
+        (row, str(end))
+        for link in links
+        for side, end in enumerate(link.ends)
+        for row in link._wire.recent(bool(side))
+    ]
+    with _create(path) as file:
+        _write(Writer(file, _senders(links)), frames, clock.origin)
+    return len(frames)
+
+
+class Capture:
+    """A file that is complete after `close()`, or once its lab has closed.
+
+    It holds `frames` so far, and has `missed` those that came faster than they could be written.
+    """
+
+    def __init__(self, _captures: Captures, _link: Link | None, _path: str | os.PathLike[str]) -> None:
+        self._captures, self._link = _captures, _link
+        self._file = _create(_path)
+        self._writer = Writer(self._file, _senders([_link] if _link else _captures.links))
+        self._failure: OSError | None = None
+        self.path = Path(_path)
+        self.frames = self.missed = 0
+
+    def close(self) -> None:
+        if not self._captures.remove(self):
+            return
+        try:
+            self._file.close()
+        except OSError as error:
+            self._failure = self._failure or error
+        if self._failure:
+            raise MachineError(f"cannot write {self.path}: {self._failure.strerror}", "path")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _covers(self, link: Link) -> bool:
+        return self._link in (None, link)
+
+    def _add(self, frames: list[tuple[FrameRow, str]], origin: int) -> None:
+        """A failure waits for `close`, since this may be the lab's own thread."""
+        if frames and not self._failure:
+            try:
+                _write(self._writer, frames, origin)
+                self._file.flush()
+                self.frames += len(frames)
+            except OSError as error:
+                self._failure = error
+
+    def __repr__(self) -> str:
+        return f"<Capture {self.path}>"
+
+
+class Captures:
+    """A lab's open captures. Wires pile frames up, and this deals them out."""
+
+    def __init__(self, clock: Clock, links: Sequence[Link]) -> None:
+        self.links = links
+        self._clock = clock
+        self._open: list[Capture] = []
+        self._closed = False
+        self._steps = self._due = 0
+
+    def open(self, link: Link | None, path: str | os.PathLike[str]) -> Capture:
+        with self._clock.lock:
+            if self._closed:
+                raise UnreachableError("the lab has been closed")
+            self._deal()
+            capture = Capture(self, link, path)
+            self._open.append(capture)
+            self.update()
+            self._clock.add(self._step)
+        return capture
+
+    def remove(self, capture: Capture) -> bool:
+        """Returns whether it was open."""
+        with self._clock.lock:
+            if capture not in self._open:
+                return False
+            self._deal()
+            self._open.remove(capture)
+            self.update()
+            self._deal()  # frames that came meanwhile must not wait for a later capture
+            if not self._open:
+                self._clock.remove(self._step)
+        return True
+
+    def update(self, links: Iterable[Link] | None = None) -> None:
+        for link in links or self.links:
+            for side in (False, True):
+                link._wire.set_capturing(side, any(capture._covers(link) for capture in self._open))
+
+    def close(self) -> None:
+        """Closes them all, even if one fails."""
+        self._closed = True
+        if self._open:
+            try:
+                self._open[-1].close()
+            finally:
+                self.close()
+
+    def _step(self, now: int) -> tuple[bool, int]:
+        self._steps += 1
+        if self._steps % _STEPS == 0 if self._clock.virtual else now >= self._due:
+            self._deal()
+            self._due = now + _INTERVAL
+        return False, NEVER if self._clock.virtual else self._due
+
+    def _deal(self) -> None:
+        taken = [
+            (link, str(end), *link._wire.take_captured(bool(side)))
+            for link in self.links
+            for side, end in enumerate(link.ends)
+        ]
+        for capture in self._open:
+            own = [each for each in taken if capture._covers(each[0])]
+            capture.missed += sum(missed for *_, missed in own)
+            capture._add([(row, sender) for _, sender, rows, _ in own for row in rows], self._clock.origin)

@@ -1,0 +1,164 @@
+"""Follows a packet across a lab, with no side effect."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, SupportsBytes
+
+from attrs import evolve
+
+from routelet.lab._link import Link, Node
+from routelet.lab._router import LabRouter
+from routelet.lab._topology import Listener, Topology
+from routelet.lab._vlan import untagged
+from routelet.model import InvalidError, Trace
+from routelet.model._convert import IPAddress
+from routelet.packet import Packet, _as_frame, _checksum
+
+if TYPE_CHECKING:
+    from routelet.lab._host import Host
+
+_ENDINGS = {"received": "received by", "local": "delivered to", "hook": "handed to a hook at"}
+
+
+@dataclass(frozen=True)
+class Hop:
+    """A node on a packet's way, the `link` that it leaves by and, for a router, its `trace`."""
+
+    node: Node
+    iif: str | None = None
+    oif: str | None = None
+    link: Link | None = None
+    trace: Trace | None = None
+
+    def __str__(self) -> str:
+        ways = (f"{word} {name}" for word, name in (("in on", self.iif), ("out of", self.oif)) if name)
+        if self.trace:
+            return f"{self.node.name}:\n{textwrap.indent(str(self.trace), '  ')}"
+        return f"{self.node.name}: {', '.join(ways) or 'stays here'}"
+
+
+@dataclass(frozen=True, repr=False)
+class Journey:
+    """`verdict` is `received` at a host, `drop`, or the last router's. `print()` explains it."""
+
+    hops: tuple[Hop, ...]
+    verdict: str
+    reason: str | None = None  # of a drop
+    explanation: str | None = None  # of the reason
+
+    @property
+    def path(self) -> list[str]:
+        """The names of the nodes that it passes, from the sender to where it ends."""
+        return [hop.node.name for hop in self.hops]
+
+    def _ending(self) -> str:
+        if self.verdict == "drop":
+            return f"dropped at {self.path[-1]}, {self.reason}: {self.explanation}"
+        return f"{_ENDINGS[self.verdict]} {self.path[-1]}"
+
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.hops), self._ending()])
+
+    def __repr__(self) -> str:
+        return f"<Journey {' > '.join(self.path)}: {self._ending()}>"
+
+
+class _LostError(Exception):
+    """Its arguments are a reason and an explanation."""
+
+
+class Follower:
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._hops: list[Hop] = []
+
+    def follow(self, sender: Host | LabRouter, packet: SupportsBytes | bytes) -> Journey:
+        try:
+            if isinstance(sender, LabRouter):
+                return self._through(sender, "lo", _as_frame(bytes(_with_source(sender, packet))))
+            return self._from_host(sender, packet)
+        except _LostError as lost:
+            return Journey(tuple(self._hops), "drop", *lost.args)
+
+    def _from_host(self, host: Host, packet: SupportsBytes | bytes) -> Journey:
+        nic, frame, to = host._plan(packet)
+        if to in nic.own:
+            return Journey((Hop(host),), "received")
+        if to is None:
+            frame, vlan = untagged(frame)
+            to, vlan = frame[:6], vlan or nic.vlan
+        else:
+            to = to if isinstance(to, bytes) else nic.known(to, host._clock.now) or to
+            vlan = nic.vlan
+        name = nic.interface.name
+        return self._arrive(self._cross(Hop(host, oif=name), name, vlan, to), frame)
+
+    def _arrive(self, listener: Listener, frame: bytes) -> Journey:
+        assert listener.interface
+        node, iif = listener.node, listener.interface.name
+        if isinstance(node, LabRouter):
+            return self._through(node, iif, frame if frame[0] & 1 else bytes(12) + frame[12:])
+        return Journey((*self._hops, Hop(node, iif)), "received")
+
+    def _through(self, router: LabRouter, iif: str, frame: bytes) -> Journey:
+        trace = router.trace(frame, iif=iif)
+        hop = Hop(router, iif, trace.oif, trace=trace)
+        if not trace.oif or not trace.neighbour or not (interface := router.interfaces.find(trace.oif)):
+            return Journey((*self._hops, hop), trace.verdict, trace.reason, trace.explanation)
+        if any((each.node, each.iif, each.oif) == (router, iif, trace.oif) for each in self._hops):
+            self._hops.append(hop)
+            raise _LostError("loop", "it has come this way before, and would circle until its TTL ran out")
+        to: IPAddress | bytes
+        if trace.frames:
+            frame = untagged(trace.frames[0])[0]
+            to = frame[:6]
+        else:
+            frame = frame if iif == "lo" else _one_hop_older(frame)
+            to = trace.neighbour.dst
+        return self._arrive(self._cross(hop, interface.parent or interface.name, interface.vlan, to), frame)
+
+    def _cross(self, hop: Hop, port: str, vlan: int | None, to: IPAddress | bytes) -> Listener:
+        """Adds `hop` and any switches after it, and returns whoever has the address `to`."""
+        listeners = [each for each in self._topology.listeners(hop.node, port, vlan) if each.interface]
+        group = isinstance(to, bytes) and to[0] & 1
+        listener = next((each for each in listeners if group or each.has(to)), None)
+        if not listener:
+            leg = self._topology.leg_from(hop.node, port)
+            self._hops.append(Hop(hop.node, hop.iif, hop.oif, leg.link if leg else None, hop.trace))
+            address = to.hex(":") if isinstance(to, bytes) else to
+            raise _LostError("no_neighbour", f"nobody that {hop.node.name}.{hop.oif} reaches has {address}")
+        for leg in listener.legs:
+            self._hops.append(Hop(hop.node, hop.iif, hop.oif or leg.start.name, leg.link, hop.trace))
+            if not leg.link.carrier:
+                raise _LostError("link_down", f"the link from {leg.start} to {leg.end} is down")
+            if leg.link._loses_all(leg.start):
+                raise _LostError("link_loss", f"the link from {leg.start} to {leg.end} loses every frame")
+            hop = Hop(leg.end.node, leg.end.name)
+        return listener
+
+
+def _with_source(router: LabRouter, packet: SupportsBytes | bytes) -> SupportsBytes | bytes:
+    if isinstance(packet, Packet) and packet.src is None:
+        trace = router.trace(packet)
+        own = (each.address.ip for each in router.addresses.list(dev=trace.oif or "lo"))
+        src = (trace.route and trace.route.prefsrc) or next(
+            (a for a in own if a.version == packet.dst.version), None
+        )
+        if trace.oif and not src:
+            raise InvalidError(f"is required, since {router.name}.{trace.oif} has no such address", "src")
+        return evolve(packet, src=src)
+    return packet
+
+
+def _one_hop_older(frame: bytes) -> bytes:
+    """What a router would do to the packet, had it resolved the neighbour."""
+    link, ip = frame[:14], bytearray(frame[14:])
+    if ip[0] >> 4 == 6:
+        ip[7] -= 1
+    else:
+        ip[8] -= 1
+        ip[10:12] = bytes(2)
+        ip[10:12] = _checksum(bytes(ip[: (ip[0] & 15) * 4]))
+    return link + ip

@@ -1,0 +1,103 @@
+"""How a lab is cabled: who can hear a frame, and so who is a host's gateway."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from routelet.lab._link import Attachment, Link, Node
+from routelet.lab._router import LabRouter
+from routelet.lab._switch import Switch
+from routelet.model import Interface, InvalidError, UnreachableError
+from routelet.model._convert import IPAddress
+
+
+class Leg(NamedTuple):
+    """A link, in one direction."""
+
+    link: Link
+    start: Attachment
+    end: Attachment
+
+
+class Listener(NamedTuple):
+    """A router or host that a frame can reach. `interface` is None where it has none for the frame's VLAN."""
+
+    legs: tuple[Leg, ...]
+    interface: Interface | None
+
+    @property
+    def node(self) -> Node:
+        return self.legs[-1].end.node
+
+    def has(self, address: IPAddress | bytes) -> bool:
+        """Whether the interface has this IP or MAC address."""
+        if not self.interface:
+            return False
+        if isinstance(address, bytes):
+            return self.interface.mac == address.hex(":")
+        return any(own.ip == address for own in self.interface.addresses)
+
+
+class Topology:
+    def __init__(self) -> None:
+        self._legs: dict[tuple[Node, str], Leg] = {}  # by their starts
+
+    def add(self, link: Link) -> None:
+        for start, end in (link.ends, link.ends[::-1]):
+            self._legs[start.node, start.name] = Leg(link, start, end)
+
+    def clear(self) -> None:
+        self._legs.clear()
+
+    def leg_from(self, node: Node, interface: str) -> Leg | None:
+        return self._legs.get((node, interface))
+
+    def refuse_loop(self, one: Node, other: Node) -> None:
+        """A broadcast would circle for ever, and virtual time would stand still."""
+        joined = [one] if isinstance(one, Switch) else []
+        for switch in joined:  # which grows
+            ends = (leg.end.node for name in switch._ports if (leg := self.leg_from(switch, name)))
+            joined += [node for node in ends if isinstance(node, Switch) and node not in joined]
+        if other in joined:
+            raise InvalidError(
+                f"joining {one.name} to {other.name} would close a loop, and switches have no spanning tree"
+            )
+
+    def listeners(self, node: Node, interface: str, vlan: int | None) -> Iterator[Listener]:
+        """Those that a broadcast with this tag would reach, if every link were up."""
+        if not (leg := self.leg_from(node, interface)):
+            return
+        end = leg.end
+        if not isinstance(end.node, Switch):
+            yield Listener((leg,), _interface_for(end, vlan))
+            return
+        for port, tag in end.node._flood(end.name, vlan):
+            for beyond in self.listeners(end.node, port, tag):
+                yield Listener((leg, *beyond.legs), beyond.interface)
+
+    def routers(self, node: Node, interface: str, vlan: int | None) -> list[Interface]:
+        """Whom a host could send through: its link's peer or, beyond a switch, the routers."""
+        return [
+            each.interface
+            for each in self.listeners(node, interface, vlan)
+            if each.interface and (len(each.legs) == 1 or isinstance(each.node, LabRouter))
+        ]
+
+
+def addresses_near(own: Interface, others: list[Interface], version: int) -> list[IPAddress]:
+    """For each of `others` that has one, its first address on a network of `own`'s."""
+    networks = [address.network for address in own.addresses if address.version == version]
+    firsts = (
+        next((a.ip for a in other.addresses if any(a.ip in network for network in networks)), None)
+        for other in others
+    )
+    return [address for address in firsts if address]
+
+
+def _interface_for(end: Attachment, vlan: int | None) -> Interface | None:
+    if not isinstance(end.node, LabRouter):
+        return end.node._interface(end.name) if end._fields.get("vlan") == vlan else None
+    with suppress(UnreachableError):  # a test may close one router
+        interfaces = end.node.interfaces
+        return interfaces.find(parent=end.name, vlan=vlan) if vlan else interfaces.find(end.name)
+    return None
