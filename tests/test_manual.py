@@ -11,7 +11,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize(
     ("page", "last_line"),
-    [("README.md", "answer with ICMP type 3 code 13"), ("docs/api.md", "forward out of wan2")],
+    [
+        ("README.md", "answer with ICMP type 3 code 13"),
+        ("docs/api.md", "forward out of wan2"),
+        ("docs/labs.md", "dropped at r, link_loss: the link from r.wan to server.eth0 loses every frame"),
+    ],
 )
 def test_the_first_python_example_runs(page, last_line, capsys):
     exec(re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1], {})

@@ -25,7 +25,7 @@ class Figure(NamedTuple):
 
     @property
     def missed(self):
-        return self.must is not None and self.margin < 1
+        return self.must is not None and (self.value > self.must if self.at_most else self.value < self.must)
 
     def __str__(self):
         target = "" if self.must is None else f"{'<=' if self.at_most else '>='} {self.must:g}"
