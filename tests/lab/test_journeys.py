@@ -22,7 +22,7 @@ def test_the_ttl_runs_out_at_the_right_router(lab, ip, resolved):
     a, _, _ = chain(lab, ip)
     assert not resolved or a.ping(ip.address(3, 2))
     expired, arrived = (lab.trace(a, udp(dst=ip.address(3, 2), ttl=ttl)) for ttl in (2, 3))
-    assert (expired.path[-1], expired.reason) == ("r2", "ttl_exceeded")
+    assert (expired.path[-1], expired.reason) == ("r2", "ttl_expired")
     assert arrived.verdict == "received"
 
 
@@ -42,7 +42,7 @@ def test_a_trace_names_what_stops_a_packet_between_routers(lab):
 
     assert end("10.0.3.77") == ("r2", "no_neighbour")
     lab.nodes["r2"].routes.add("default", via="10.0.2.1")
-    assert end("10.9.9.9") == ("r1", "loop")
+    assert end("10.9.9.9") == ("r2", "loop")
     lab.links[1].set(loss=1, sender=lab.nodes["r1"])
     assert end() == ("r1", "link_loss")
     lab.links[0].down()

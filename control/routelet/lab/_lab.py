@@ -85,7 +85,8 @@ class Lab:
 
         seed, virtual = self._seed_for(name), self._clock.virtual
         loaded = Config() if config is None else load(config)
-        settings = Dataplane(workers=workers, icmp_errors_per_second=loaded.dataplane.icmp_errors_per_second)
+        rates = {key: rate for key, rate in loaded.dataplane.to_dict().items() if key.endswith("_per_second")}
+        settings = Dataplane(workers=workers, **rates)
         if virtual and settings.workers != 1:
             raise InvalidError('several workers need Lab(clock="real")', "workers")
         engine = Engine(settings, virtual=virtual, seed=seed, clock=self._clock if virtual else None)

@@ -32,6 +32,7 @@ class LabRouter(Router):
         self.name = _name
         self._configured: set[str] = set()  # interfaces that came from the file
         self._linked: set[str] = set()
+        self._listed: tuple[object, list[Interface]] = (None, [])  # a state, and its interfaces
 
     def at(self, name: str, *addresses: str | IPInterface, **fields: Any) -> Attachment:
         """A new interface, for `Lab.link`, with any other fields of an `Interface` as keywords.
@@ -88,6 +89,13 @@ class LabRouter(Router):
         if not (interface := self.interfaces.find(name)):
             raise NotFoundError(f"{self.name} no longer has the interface {name}")
         return interface
+
+    def _interface_on(self, name: str, vlan: int | None) -> Interface | None:
+        """Hosts ask for each packet, so the list lasts until the next commit, and its `carrier` is stale."""
+        with self._engine.locked() as core:
+            if core.state is not self._listed[0]:
+                self._listed = core.state, self.interfaces.list()
+            return next((i for i in self._listed[1] if (i.parent or i.name, i.vlan) == (name, vlan)), None)
 
     def _follow_links(self) -> None:
         with suppress(UnreachableError), self._engine.locked() as core:

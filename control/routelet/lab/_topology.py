@@ -98,6 +98,5 @@ def _interface_for(end: Attachment, vlan: int | None) -> Interface | None:
     if not isinstance(end.node, LabRouter):
         return end.node._interface(end.name) if end._fields.get("vlan") == vlan else None
     with suppress(UnreachableError):  # a test may close one router
-        interfaces = end.node.interfaces
-        return interfaces.find(parent=end.name, vlan=vlan) if vlan else interfaces.find(end.name)
+        return end.node._interface_on(end.name, vlan)
     return None

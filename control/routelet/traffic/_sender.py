@@ -10,7 +10,7 @@ from routelet.lab import Host
 from routelet.model import InvalidError, _convert
 from routelet.model._link import MAX_MTU
 from routelet.model._value import convert
-from routelet.packet import Packet, _as_frame, udp
+from routelet.packet import Packet, udp
 from routelet.traffic._frames import Flows, Sizes, sizes_of, templates
 from routelet.traffic._prefixes import FOR_BENCHMARKS
 from routelet.traffic._results import ReplayResult, Result
@@ -76,15 +76,10 @@ class Sender:
 
     def _way(self, packet: Packet) -> tuple[int, bytes, IPAddress]:
         """The endpoint that the packet leaves by, its Ethernet header there, and its source."""
-        nics = [*self._host._nics.values()]
-        if not nics:
-            raise InvalidError(f"{self._host.name} has no link")
-        nic = next((n for n in nics if any(packet.dst in a.network for a in n.interface.addresses)), nics[0])
-        own = [address.ip for address in nic.interface.addresses if address.version == packet.dst.version]
-        if not (own or packet.src):
-            raise InvalidError(
-                f"{self._host.name} has no IPv{packet.dst.version} address to send from", "src"
-            )
-        mac = self._lladdr or str(nic._peer.node._interface(nic._peer.name).mac)
-        header = bytes.fromhex(mac.replace(":", "")) + nic._mac + _as_frame(bytes(packet))[12:14]
-        return self._tester.endpoints[nic], header, packet.src or own[0]
+        if self._lladdr:
+            nic, frame, _ = self._host._plan(packet)
+            frame = nic.addressed(frame, _convert.mac_bytes(self._lladdr))
+        else:
+            nic, frame = self._host._resolve(packet)
+        header = frame[: -len(bytes(packet))]
+        return self._tester.endpoints[nic], header, packet.src or self._host._source(nic, packet.dst)

@@ -29,7 +29,7 @@ class Tester:
         with self.clock.lock, native_errors():
             for nic in host._nics.values():
                 if nic not in self.endpoints:
-                    nic.port = self.native.attach(nic.port, nic._mac)
+                    nic.port = self.native.attach(nic.port, nic.mac)
                     self.endpoints[nic] = len(self.hosts)
                     self.hosts.append(host.name)
 
