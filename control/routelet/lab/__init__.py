@@ -1,7 +1,7 @@
 """Networks of routers, hosts and switches in one process, with no root, no huge pages and no NIC."""
 
-from routelet.lab._errors import CommandError, ConvergenceError
 from routelet.lab._capture import Capture
+from routelet.lab._errors import CommandError, ConvergenceError
 from routelet.lab._faults import LinkStats
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._host import Host
