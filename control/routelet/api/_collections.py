@@ -10,8 +10,10 @@ from attrs import fields
 from routelet._iproute.context import Context
 from routelet._iproute.routefile import read_routes
 from routelet._protocol import KINDS, Backend, Change, RouteBatch
+from routelet.api import _sections
 from routelet.model import Interface, InvalidError, Loaded, Route, Rule, _convert
 from routelet.model._convert import IPAddress
+from routelet.model._display import Displayed, Section
 from routelet.model._value import Value, convert
 
 V = TypeVar("V", bound=Value)
@@ -126,7 +128,7 @@ class RouteChanges(Changes[Route]):
         return RouteBatch.of(values)
 
 
-class Collection(Changes[V]):
+class Collection(Changes[V], Displayed):
     """Changes that take effect at once, and queries. A query's keywords are fields that must be equal."""
 
     def list(self, key: V | object = None, /, **where: Any) -> builtins.list[V]:
@@ -141,6 +143,9 @@ class Collection(Changes[V]):
 
     def __iter__(self) -> Iterator[V]:
         return cast(Iterator[V], iter(self._backend.select(self._kind, {})))
+
+    def _sections(self) -> Iterable[Section]:
+        return [_sections.collection(self._backend, self._kind)]
 
 
 class Interfaces(Collection[Interface], InterfaceChanges):

@@ -1,7 +1,7 @@
 """The router and its transactions."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Self, SupportsBytes
 
@@ -9,6 +9,7 @@ from routelet._protocol import Backend, Change
 from routelet._protocol.capture import CaptureRequest
 from routelet._protocol.client import Client
 from routelet._protocol.wire import DEFAULT_SOCKET
+from routelet.api import _sections
 from routelet.api._capture import Capture, File
 from routelet.api._child import Child
 from routelet.api._collections import (
@@ -23,6 +24,7 @@ from routelet.api._collections import (
 )
 from routelet.api._hooks import Hooks
 from routelet.model import Address, InvalidError, Neighbour, Stats, Status, Table, Trace, Vrf, _convert
+from routelet.model._display import Displayed, Section
 from routelet.model._value import convert
 from routelet.packet import Packet
 
@@ -63,7 +65,7 @@ class Transaction:
             self._commit(changes)
 
 
-class Router:
+class Router(Displayed):
     """A router. Get one from `Router.connect`, `Router.start` or `Lab.router`.
 
     What it adds belongs to `owner`, unless the value names another.
@@ -174,3 +176,6 @@ class Router:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _sections(self) -> Iterable[Section]:
+        return _sections.router(self._backend, getattr(self, "name", "router"))

@@ -1,6 +1,7 @@
 """Networks of routers, hosts and switches in one process, with no root, no huge pages and no NIC."""
 
 from routelet.lab._capture import Capture
+from routelet.lab._drawing import Drawing
 from routelet.lab._errors import CommandError, ConvergenceError
 from routelet.lab._faults import LinkStats
 from routelet.lab._frr_router import FrrRouter
@@ -13,6 +14,6 @@ from routelet.lab._router import LabRouter
 from routelet.lab._switch import FdbEntry, Switch
 
 __all__ = [
-    "Attachment", "Capture", "CommandError", "ConvergenceError", "FdbEntry", "FrrRouter", "Hop", "Host",
-    "Journey", "Lab", "LabRouter", "Link", "LinkStats", "NamespaceHost", "Program", "Switch",
+    "Attachment", "Capture", "CommandError", "ConvergenceError", "Drawing", "FdbEntry", "FrrRouter", "Hop",
+    "Host", "Journey", "Lab", "LabRouter", "Link", "LinkStats", "NamespaceHost", "Program", "Switch",
 ]  # fmt: skip

@@ -14,6 +14,8 @@ from routelet.lab._topology import Listener, Topology
 from routelet.lab._vlan import untagged
 from routelet.model import InvalidError, Trace
 from routelet.model._convert import IPAddress
+from routelet.model._display import Displayed, Row, Section
+from routelet.model._text import route_text
 from routelet.packet import Packet, _as_frame, _checksum
 
 if TYPE_CHECKING:
@@ -32,6 +34,12 @@ class Hop:
     link: Link | None = None
     trace: Trace | None = None
 
+    def _row(self) -> Row:
+        row: Row = {"node": self.node.name, "iif": self.iif, "oif": self.oif}
+        if (trace := self.trace) and trace.rule:
+            row |= {"rule": trace.rule.priority, "route": trace.route and route_text(trace.route)}
+        return row
+
     def __str__(self) -> str:
         ways = (f"{word} {name}" for word, name in (("in on", self.iif), ("out of", self.oif)) if name)
         if self.trace:
@@ -40,7 +48,7 @@ class Hop:
 
 
 @dataclass(frozen=True, repr=False)
-class Journey:
+class Journey(Displayed):
     """`verdict` is `received` at a host, `drop`, or the last router's. `print()` explains it."""
 
     hops: tuple[Hop, ...]
@@ -57,6 +65,9 @@ class Journey:
         if self.verdict == "drop":
             return f"dropped at {self.path[-1]}, {self.reason}: {self.explanation}"
         return f"{_ENDINGS[self.verdict]} {self.path[-1]}"
+
+    def _sections(self) -> list[Section]:
+        return [Section(" > ".join(self.path), [hop._row() for hop in self.hops], [self._ending()])]
 
     def __str__(self) -> str:
         return "\n".join([*map(str, self.hops), self._ending()])

@@ -11,6 +11,7 @@ from routelet._engine import Engine
 from routelet._engine.timekeeping import NEVER
 from routelet.lab._capture import Capture, Captures, save_recent
 from routelet.lab._clock import Clock, RealClock
+from routelet.lab._drawing import Drawing, Picture
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._host import Host
 from routelet.lab._journey import Follower, Journey
@@ -155,6 +156,17 @@ class Lab:
     def capture(self, path: str | os.PathLike[str]) -> Capture:
         """Writes the frames that enter any link from now on, later links too, to a pcapng file."""
         return self._captures.open(None, path)
+
+    def draw(self, path: str | os.PathLike[str] | None = None, *, journey: Journey | None = None) -> Drawing:
+        """The lab as SVG, which is also written to `path`. `journey` is what `trace` gives."""
+        self._check_open()
+        drawing = Picture(self._nodes, self._links).draw(journey)
+        if path is not None:
+            drawing._save(path)
+        return drawing
+
+    def _repr_svg_(self) -> str | None:
+        return None if self._closed else str(self.draw())
 
     def advance(self, seconds: float) -> None:
         """Lets time pass, with everything that is due in it. With the real clock, it sleeps."""

@@ -30,20 +30,25 @@ class Witness:
 
     def explain(self, wanted: Where) -> str:
         """Lines, each after a newline: the lab's losses, and the way of the likeliest packet."""
-        return "".join(f"\n{line}" for line in self._losses()) + (self.retrace(wanted) or self.retrace({}))
+        return "".join(f"\n{line}" for line in self.losses()) + (self.retrace(wanted) or self.retrace({}))
 
     def retrace(self, wanted: Where) -> str:
         """The way of the last packet sent with these fields, or nothing."""
         unchanging = {key: value for key, value in wanted.items() if key != "ttl"}
-        for host, frame in reversed([*self._sent]):
-            with suppress(RouterError):  # it was no IP packet, or a router has been closed
-                packet = Packet.parse(untagged(frame)[0][14:])
+        for host, frame, packet in self.latest():
+            with suppress(RouterError):  # a router has been closed
                 if matching([packet], unchanging):
                     way = textwrap.indent(str(Follower(self._topology).follow(host, frame)), "  ")
                     return f"\n{host.name} sent {packet!r}, which would now go this way:\n{way}"
         return ""
 
-    def _losses(self) -> Iterator[str]:
+    def latest(self) -> Iterator[tuple[Host, bytes, Packet]]:
+        """The IP packets that were sent, with their frames, the newest first."""
+        for host, frame in reversed([*self._sent]):
+            with suppress(RouterError):
+                yield host, frame, Packet.parse(untagged(frame)[0][14:])
+
+    def losses(self) -> Iterator[str]:
         for node in self._nodes.values():
             if drops := _drops(node):
                 yield f"{node.name} dropped: {drops}"

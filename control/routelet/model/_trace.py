@@ -2,6 +2,7 @@
 
 from attrs import frozen
 
+from routelet.model._display import Displayed, Row, Section
 from routelet.model._link import Neighbour
 from routelet.model._route import NextHop, Route
 from routelet.model._rule import Rule
@@ -35,13 +36,16 @@ class TraceStep(Value):
     table: str | int | None = None
     route: Route | None = None
 
-    def __str__(self) -> str:
+    def _row(self) -> Row:
         what = OUTCOMES[self.outcome].format(table=self.table, route=self.route and route_text(self.route))
-        return f"rule {self.rule.priority}: {rule_text(self.rule)}: {what}"
+        return {"priority": self.rule.priority, "rule": rule_text(self.rule), "outcome": what}
+
+    def __str__(self) -> str:
+        return "rule {priority}: {rule}: {outcome}".format_map(self._row())
 
 
 @frozen(repr=False, kw_only=True)
-class Trace(Value):
+class Trace(Value, Displayed):
     """`verdict` is `forward`, `local`, `hook` or `drop`, and `reason` names a drop. `print()` tells why."""
 
     verdict: str
@@ -94,6 +98,10 @@ class Trace(Value):
         if self.icmp:
             lines.append(f"answer with ICMP type {self.icmp[0]} code {self.icmp[1]}")
         return "\n".join(lines)
+
+    def _sections(self) -> list[Section]:
+        arrival, *lines = str(self).splitlines()
+        return [Section(arrival, [step._row() for step in self.steps], lines[len(self.steps) :])]
 
 
 def _rewrite_text(frames: tuple[bytes, ...]) -> str:
