@@ -4,6 +4,7 @@ import pytest
 
 from routelet._testbed import Testbed
 
+pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("support")
 
 

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+import re
+import traceback
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from routelet.lab import Lab
+    from routelet.traffic import Traffic
 
 _MARKERS = (
     "lab(clock='virtual', seed=0): the arguments of the lab fixture's Lab",
     "root: makes network namespaces, so it needs root",
     "frr: starts FRR's daemons, so it needs root and FRR; its lab has the real clock",
 )
+_LAB = pytest.StashKey[tuple["Lab", pytest.TempPathFactory]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -60,7 +64,7 @@ def _unmet_need(item: pytest.Item) -> str | None:
 
 
 @pytest.fixture
-def lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
+def lab(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
     """An empty routelet Lab. `@pytest.mark.lab(clock="real", seed=1)` gives it arguments."""
     from routelet.lab import Lab
 
@@ -70,4 +74,26 @@ def lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
             pytest.fail("the lab marker takes keywords, as in lab(clock='real', seed=1)", pytrace=False)
         arguments |= marker.kwargs
     with Lab(**arguments) as made:
+        request.node.stash[_LAB] = made, tmp_path_factory
         yield made
+        del request.node.stash[_LAB]
+
+
+@pytest.fixture
+def traffic(lab: Lab) -> Traffic:
+    """A routelet traffic generator on the `lab` fixture's hosts. Its runs end with the test."""
+    from routelet.traffic import Traffic
+
+    return Traffic(lab)
+
+
+@pytest.hookimpl(hookwrapper=True)  # the old style, which projects on pytest 7 can load too
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.failed and call.excinfo and _LAB in item.stash:
+        from routelet.pytest_plugin._report import sections
+
+        lab, paths = item.stash[_LAB]
+        frames = (frame for frame, _ in traceback.walk_tb(call.excinfo.tb))
+        name = re.sub(r"\W", "_", item.name)[:40]
+        report.sections += sections(lab, frames, lambda: paths.mktemp(f"{name}-lab"))

@@ -3,6 +3,7 @@
 import os
 import random
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Self, SupportsBytes, TypedDict, TypeVar, Unpack
 
 from routelet._engine import machine
@@ -91,6 +92,8 @@ class Traffic:
         refuse_unknown(options, _Run.__annotations__)
         source, schedule = self._sender(sender, options), Schedule(**_timing(options))
         flows = self._flows(packet, options)
+        with suppress(RouterError):  # so that a failed test can show the packet's way
+            self._lab._witness.saw(sender, sender._plan(flows.first).frame)
         return self._keep(source.generate(flows, source.sizes(options.get("size"), flows.first), schedule))
 
     def replay(self, sender: Host, path: str | os.PathLike[str], **options: Unpack[_Replay]) -> ReplayResult:
