@@ -13,6 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from support.flood import flooded_daemon
 
 SECONDS = 1
+RULE = '[[rules]]\npriority = 50\nipproto = "udp"\ndport = 53\nhook = "dns"\nfallback = "drop"'
 
 
 def each(verdict):
@@ -51,8 +52,7 @@ def rate(router, client):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as directory, flooded_daemon(Path(directory)) as (router, flood):
-        router.rules.add(priority=50, ipproto="udp", dport=53, hook="dns", fallback="drop")
+    with tempfile.TemporaryDirectory() as directory, flooded_daemon(Path(directory), RULE) as (router, flood):
         flood()
         for name, client in CLIENTS.items():
             print(f"{name}: {rate(router, client):,.0f} packets a second")

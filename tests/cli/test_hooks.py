@@ -9,6 +9,7 @@ def test_a_hook_rule_is_added_shown_traced_counted_and_deleted(cli, router):
         "50:\tfrom all ipproto udp dport 53 hook dns fallback resume owner api"
     ]
     assert cli.json("trace 192.0.2.2 from 10.0.0.2 iif eth0 ipproto udp dport 53")["verdict"] == "hook"
+    assert "up to the hook all" in cli.fails("route get 192.0.2.2 from 10.0.0.2 iif eth0")
     assert ["dns", "none", *"00000000"] in [line.split() for line in cli("stats")]
     cli("rule del hook dns")
     assert [*cli.json("stats")["hooks"]] == ["all"]

@@ -120,6 +120,7 @@ def test_rules_are_exported_to_their_families(net):
             Rule(priority=10, src="10.0.0.0/24", dst="198.18.0.0/15", tos=0x10, invert=True, table="isp2"),
             Rule(priority=20, iif="lan", ipproto="udp", sport="1024-65535", dport=53, goto=40),
             Rule(priority=30, src="2001:db8::/64", oif="wan", fwmark=0, fwmask=0xF0, type="prohibit"),
+            Rule(priority=35, hook="dns"),
             Rule(priority=40, table="main", suppress_prefixlength=0),
         ]
     )

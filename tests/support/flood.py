@@ -10,13 +10,13 @@ QUERY = udp(src="10.0.0.2", dst="203.0.113.9", dport=53, payload=b"tracker.examp
 
 
 @contextmanager
-def flooded_daemon(directory):
+def flooded_daemon(directory, config=""):
     """It has a route for the packet, and `flood()` starts the replay."""
     with (directory / "query.pcapng").open("wb") as file:
         _pcapng.Writer(file).write(
             bytes.fromhex(MAC.replace(":", "")) + _as_frame(bytes(QUERY))[6:], time_ns=0
         )
-    (directory / "routelet.toml").write_text("version = 1\n")
+    (directory / "routelet.toml").write_text(f"version = 1\n{config}")
     with Router.start(directory / "routelet.toml") as router:
         with router.transaction() as tx:
             tx.interfaces.add("wan", port="vdev:net_null0,no-rx=1", addresses=["192.0.2.1/30"])

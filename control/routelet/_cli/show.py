@@ -128,6 +128,8 @@ def journey(request: Follow, invocation: Invocation) -> None:
         invocation.print_json(trace) if invocation.json else print(trace)
         return
     dst = request.packet.dst
+    if trace.rule and trace.rule.hook:
+        raise RouterError(f"the route to {dst} is up to the hook {trace.rule.hook}; see `routelet trace`")
     if trace.verdict == "drop" or not (route := trace.route):
         raise RouterError(f"{dst} cannot be reached: {trace.explanation or trace.verdict} ({trace.reason})")
     if request.view == "get":
