@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,6 +69,15 @@ def test_packets_that_a_client_holds_too_long_get_the_fallback(r):
     r.rules.add(priority=50, hook="dns", fallback="drop")
     with r.hooks.attach("dns", deadline=0.01):
         wait_until(lambda: r.stats().drops["hook_late"], "the deadline")
+
+
+def test_another_thread_can_end_a_captures_wait(r):
+    with ThreadPoolExecutor() as pool:
+        with r.capture("lan", sample=0xFFFF_FFFF) as capture:
+            waiting = pool.submit(capture.wait)
+            wait_until(lambda: capture.captured, "the one frame")
+        waiting.result(timeout=60)
+    assert (capture.captured, capture.ended) == (1, True)
 
 
 def test_the_command_pipes_into_tcpdump(r):

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -21,6 +22,7 @@ from routelet.packet import Packet
 
 File = str | os.PathLike[str] | IO[bytes]
 
+_TURN = 0.2  # the seconds that a reader waits before it lets another thread close the capture
 _RECORD = struct.Struct("=IHHQHBB4x")  # the data plane's struct rl_captured
 _DIRECTION_NAMES = {bits: name for name, bits in DIRECTIONS.items()}
 _FLAGS: dict[str, _pcapng.Direction] = {"in": "in", "out": "out"}
@@ -98,6 +100,7 @@ class Capture:
         self.captured = self.lost = 0
         self._count = request.count
         self._frames: deque[CapturedFrame] = deque()
+        self._reading, self._closing = threading.RLock(), False
         with ExitStack() as stack:
             # The file comes second, so that a refused capture overwrites nothing.
             self._stream = backend.open("capture", request.to_dict())
@@ -139,18 +142,19 @@ class Capture:
             )
         file.flush()
 
-    def _fetch(self, timeout: float | None, *, stop: bool = False) -> list[CapturedFrame]:
-        batch = None if self._stream.closed else self._stream.exchange(stop or None, timeout)
-        if batch is None:
-            return []
-        records, self.lost, names, last = batch
-        self._names.update(names or ())
-        frames = [*self._unpack(records)]
-        if self._file:
-            self._write(self._file, frames)
-        if last or self.captured == self._count:
-            self._stream.close()
-        return frames
+    def _fetch(self, timeout: float | None) -> list[CapturedFrame]:
+        with self._reading:
+            batch = None if self.ended else self._stream.exchange(self._closing or None, timeout)
+            if batch is None:
+                return []
+            records, self.lost, names, last = batch
+            self._names.update(names or ())
+            frames = [*self._unpack(records)]
+            if self._file:
+                self._write(self._file, frames)
+            if last or self.captured == self._count:
+                self._stream.close()
+            return frames
 
     @property
     def ended(self) -> bool:
@@ -167,8 +171,11 @@ class Capture:
         return self
 
     def __next__(self) -> CapturedFrame:
-        if not self._frames:
-            self._frames += self._fetch(None)
+        virtual = not self._epoch  # where even a wait with no limit ends, so that a lab cannot hang
+        while not self._frames and not self.ended:
+            self._frames += self._fetch(None if virtual else _TURN)
+            if virtual:
+                break
         if not self._frames:
             raise StopIteration
         return self._frames.popleft()
@@ -179,8 +186,9 @@ class Capture:
 
     def close(self) -> None:
         """Stops it. The frames that were still waiting go to the file or, with no file, can still be read."""
-        with self._resources, suppress(UnreachableError):
-            while frames := self._fetch(0, stop=True):
+        self._closing = True
+        with self._reading, self._resources, suppress(UnreachableError):
+            while frames := self._fetch(0):
                 self._frames += [] if self._file else frames
 
     def __enter__(self) -> Self:
