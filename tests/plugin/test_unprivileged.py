@@ -1,0 +1,54 @@
+"""The lab and the plugin work for the user nobody, given only the installed package and what it declares."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+EXAMPLES = Path(__file__).parents[2] / "docs/examples"
+
+
+def install(name, site):
+    """Copies a distribution and those that it needs, since nobody may be unable to read where they are."""
+    installed = distribution(name)
+    for file in installed.files:
+        if ".." not in file.parts and file.locate().exists() and not (site / file).exists():
+            (site / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file.locate(), site / file)
+    for needed in map(Requirement, installed.requires or ()):
+        if not needed.marker or needed.marker.evaluate({"extra": ""}):
+            install(needed.name, site)
+
+
+@pytest.fixture
+def python_as_nobody():
+    """Whoever runs the tests without root is unprivileged enough."""
+    nobody = pwd.getpwnam("nobody")
+    user = {} if os.geteuid() else {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:
+        home = Path(directory)
+        for name in ("routelet", "pytest"):
+            install(name, home / "site")
+        shutil.copytree(EXAMPLES, home, dirs_exist_ok=True)
+        subprocess.run(["chmod", "-R", "a+rX", home], check=True)
+
+        def run(*words):
+            command = [Path(sys.executable).resolve(), "-S", *words]
+            variables = {"PYTHONPATH": home / "site", "HOME": nobody.pw_dir}
+            done = subprocess.run(command, cwd=home, env=variables, capture_output=True, text=True, **user)
+            assert (done.returncode, done.stderr) == (0, ""), done.stdout
+            return done.stdout
+
+        yield run
+
+
+def test_a_lab_script_and_a_test_with_traffic_run_without_privilege(python_as_nobody):
+    assert python_as_nobody("-c", "import os; print(os.geteuid())") != "0\n"
+    assert "1 passed" in python_as_nobody("-m", "pytest", "-pno:cacheprovider", "test_uplinks.py")
