@@ -59,7 +59,7 @@ def test_without_root_it_runs_in_a_lab_and_says_what_it_left_out():
 
 @pytest.mark.root
 def test_without_frr_it_runs_in_a_lab_and_says_why(tmp_path):
-    assert "for want of FRR" in demo(env=os.environ | {"PATH": str(tmp_path)})
+    assert "for want of FRR" in demo(env=os.environ | {"ROUTELET_FRR": str(tmp_path)})
 
 
 def test_a_step_that_does_not_happen_fails_it(monkeypatch, capsys):
