@@ -9,9 +9,17 @@ import pytest
 from routelet import ConfigError, InvalidError, MachineError, UnreachableError
 from routelet.lab import CommandError, Lab
 
+DEPLOYED = """
+version = 1
+kernel.twins = true
+vrfs.red = { table = 10, netns = "of-the-real-machine" }
+interfaces.lan = { port = "pci:0000:03:00.0", addresses = ["10.0.0.1/24"] }
+interfaces.spare = { port = "pci:0000:03:00.1" }
+"""
+
 
 @pytest.mark.frr
-def test_a_deployed_frr_conf_runs_as_it_is_and_vtysh_changes_it(lab, tmp_path):
+def test_deployed_files_run_as_they_are_and_vtysh_changes_frr(lab, tmp_path):
     path = tmp_path / "frr.conf"
     lines = [
         "frr defaults traditional",
@@ -23,10 +31,12 @@ def test_a_deployed_frr_conf_runs_as_it_is_and_vtysh_changes_it(lab, tmp_path):
         "end",
     ]
     path.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
-    r, a = lab.router("r1", frr=path), lab.host("a")
-    lab.link(r.at("lan", "10.0.0.1/24"), a.at("eth0", "10.0.0.2/24"))
+    (tmp_path / "routelet.toml").write_text(DEPLOYED)
+    r, a = lab.router("r1", config=tmp_path / "routelet.toml", frr=path), lab.host("a")
+    lab.link(r.at("lan"), a.at("eth0", "10.0.0.2/24"))
     lab.converge()
-    assert (r.routes.find("198.51.100.0/24").owner, r.status().twins) == ("fpm", ("lan",))
+    assert (r.routes.find("198.51.100.0/24").owner, r.status().twins) == ("fpm", ("lan", "spare"))
+    assert r.vrfs.find("red").netns is None
     assert r.vtysh("show ip route", json=True)["198.51.100.0/24"][0]["protocol"] == "static"
     assert "hostname r1" in r.vtysh("show running-config")
     assert "ZEBRA" in r.frr_log()
