@@ -134,3 +134,30 @@ def test_a_timeout_names_each_session_and_adjacency_that_is_missing(lab):
     lab.converge(ignore=["OSPF", "10.0.0.9"], quiet=0)  # neither end is waited for
     core.down()
     lab.converge(quiet=0)  # nor is anything beyond a link that is down
+
+
+def test_neighbours_are_awaited_across_a_switch_but_not_in_another_vlan_nor_once_closed(lab):
+    config = """
+        interface lan
+         ip ospf area 0
+         ip ospf hello-interval 1
+         ip ospf dead-interval 5
+         ip ospf network point-to-point
+         ip ospf retransmit-interval 3
+        router ospf
+         ospf router-id 10.0.0.{n}
+         timers lsa min-arrival 0
+         redistribute static
+        ip route 198.51.100.{n}/32 blackhole
+    """
+    switch = lab.switch("s")
+    r1, r2, apart = routers = [lab.router(f"r{n}", frr=config.format(n=n)) for n in (1, 2, 3)]
+    for n, router in enumerate(routers, 1):
+        lab.link(router.at("lan", f"10.0.0.{n}/24"), switch.at(vlan=20 if router is apart else 10))
+    lab.converge()
+    assert learned(r1) == {"198.51.100.1/32": "frr-static", "198.51.100.2/32": "ospf"}
+    assert learned(apart) == {"198.51.100.3/32": "frr-static"}
+
+    r2.close()
+    lab.converge()
+    assert learned(r1) == {"198.51.100.1/32": "frr-static"}

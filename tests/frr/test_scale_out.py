@@ -1,6 +1,7 @@
 """Routers side by side behind BGP ECMP, with BFD to find one that has failed."""
 
 import contextlib
+import itertools
 import select
 import socket
 
@@ -101,20 +102,24 @@ def test_when_frr_drops_an_ecmp_member_only_its_flows_move_and_they_return_with_
         links[n] = lab.link(edge.at(f"to{n}"), members[n].at("wan"))
         lab.link(members[n].at("lan", "198.51.100.254/24"), servers[n].at("eth0", f"{SERVICE}/24"))
 
-    def exit_of(flow):
-        client.send(udp(dst=SERVICE, sport=1024 + flow, dport=PORT))
-
-        def taker():
-            for n, server in servers.items():
-                with contextlib.suppress(AssertionError):
-                    return server.expect(sport=1024 + flow, timeout=0) and n
-            return None
-
-        return wait_until(taker, f"flow {flow}")
+    rounds = itertools.count()
 
     def exits():
+        """The member of each flow. What is lost while a neighbour is resolved is sent again."""
         lab.converge()
-        return [exit_of(flow) for flow in range(FLOWS)]
+        found, payload = [None] * FLOWS, bytes([next(rounds)])
+
+        def all_found():
+            for n, server in servers.items():
+                with contextlib.suppress(AssertionError):
+                    while packet := server.expect(payload=payload, timeout=0.05):
+                        found[packet.sport - 1024] = n
+            for flow in (flow for flow, member in enumerate(found) if not member):
+                client.send(udp(dst=SERVICE, sport=1024 + flow, dport=PORT, payload=payload))
+            return all(found)
+
+        wait_until(all_found, "every flow")
+        return found
 
     def assert_only_moved(lost):
         after = exits()

@@ -92,3 +92,11 @@ def test_mistakes_and_failed_programs_are_named(lab):
         a.at("eth0", "10.0.0.2/24", gateway="10.9.9.9")
     with pytest.raises(ExistsError, match=r"a\.lo exists"):
         lab.link(b.at("eth0"), a.at("lo"))
+
+
+def test_a_router_that_joins_the_switch_later_becomes_the_gateway(lab):
+    a, switch, r = lab.host("a", namespace=True), lab.switch("s"), lab.router("r")
+    lab.link(a.at("eth0", "10.0.0.2/24"), switch.at())
+    lab.link(r.at("lan", "10.0.0.1/24"), switch.at())
+    r.addresses.add("203.0.113.1/32", dev="lo")
+    assert a.ping("203.0.113.1")

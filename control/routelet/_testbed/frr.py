@@ -85,7 +85,7 @@ class Frr:
         )
         self._source = source
         self._config = self.directory / "frr.conf"
-        self._config.write_text(textwrap.dedent(config) + "\n")
+        self._config.write_text(textwrap.dedent(config) + "\n", "utf-8")
         self._zebra_options = [*zebra_options]
         if fpm is not None:
             self._zebra_options += ["-M", "dplane_fpm_nl"]
@@ -116,7 +116,7 @@ class Frr:
         """Starts the further daemons that these lines need, with the route maps and filters now in force."""
         if new := self._include(needed_daemons(config)):
             present = self.directory / "running.conf"
-            present.write_text(self.vtysh("show running-config").partition("configuration:\n!")[2])
+            present.write_text(self.vtysh("show running-config").partition("configuration:\n!")[2], "utf-8")
             self._start(new)
             for name in new:
                 self._load(present, "--daemon", name)
@@ -165,7 +165,7 @@ class Frr:
         status, output, errors = self._vtysh(*options, "-f", file)
         # From version 9, vtysh feeds each daemon from a child, and may exit with 0 though one has failed.
         if found := re.search(r"^line (\d+): (?:% ([\w ]+))?", errors, re.M):
-            line = file.read_text().split("\n")[int(found[1]) - 1].strip()
+            line = file.read_text("utf-8").split("\n")[int(found[1]) - 1].strip()
             said = next(
                 (each for each in output.splitlines() if each and not each.startswith("[")), "refused"
             )

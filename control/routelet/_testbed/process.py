@@ -45,7 +45,13 @@ def run(
     command = [str(word) for word in words]
     try:
         result = subprocess.run(
-            command, input=stdin, capture_output=True, text=True, env=environment(), timeout=timeout
+            command,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=environment(),
+            timeout=timeout,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise TestbedError(f"`{shlex.join(command)}` failed: {error}") from None
@@ -71,7 +77,7 @@ class Process(subprocess.Popen[bytes]):
 
     def log(self) -> str:
         """All that it has written so far."""
-        return self.log_path.read_text(errors="replace")
+        return self.log_path.read_text("utf-8", errors="replace")
 
     def wait_ready(self, condition: Callable[[], object], name: str) -> None:
         """Waits for `condition`, but fails at once, with the log, if the program ends first."""

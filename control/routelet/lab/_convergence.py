@@ -12,8 +12,9 @@ from ipaddress import ip_address
 from routelet._testbed import Frr
 from routelet.lab._errors import ConvergenceError
 from routelet.lab._frr_router import FrrRouter
-from routelet.lab._link import Link, Node
+from routelet.lab._link import Node
 from routelet.lab._protocols import Peer, Protocol, read_carrier, read_differences, read_protocols
+from routelet.lab._topology import Topology
 from routelet.lab._wiring import Wiring
 from routelet.model import _convert
 from routelet.model._value import convert
@@ -23,15 +24,15 @@ _SHOWN = 20  # lines in an error's message
 
 
 def converge(
-    nodes: Iterable[Node], links: Sequence[Link], timeout: float, quiet: float, ignore: str | Iterable[str]
+    nodes: Iterable[Node], topology: Topology, timeout: float, quiet: float, ignore: str | Iterable[str]
 ) -> None:
     timeout, quiet = convert("timeout", _convert.seconds, timeout), convert("quiet", _convert.seconds, quiet)
     ignored = convert("ignore", _patterns, ignore)
-    routers = [node for node in nodes if isinstance(node, FrrRouter) and node._frr]
+    routers = [node for node in nodes if isinstance(node, FrrRouter)]
     deadline = time.monotonic() + timeout
     before, calm_since = None, 0.0
     while routers:
-        look = _Look(routers, Wiring(links))
+        look = _Look([router for router in routers if router._frr], Wiring(routers, topology))
         pending = [line for line in look.pending() if not any(word.search(line) for word in ignored)]
         now = time.monotonic()
         if pending or look.progress != before:
@@ -125,7 +126,7 @@ class _Look:
                         yield f"has a level {level} database that differs from that of {other}"
 
     def _is_cut_off(self, router: FrrRouter, peer: Peer) -> bool:
-        if self._wiring.is_cut(router.name, peer.dev) or self._wiring.is_stranded(peer.address):
+        if self._wiring.is_cut(router.name, peer.dev) or self._wiring.is_stranded(router.name, peer.address):
             return True
         if peer.dev or not peer.address:
             return False
@@ -135,7 +136,7 @@ class _Look:
             if any(address in own.network for own in each.addresses) and (
                 not route or route.dev == each.name
             ):
-                return not each.carrier or self._wiring.is_cut(router.name, each.name)
+                return self._wiring.is_cut(router.name, each.name)
         return peer.was_up and not route  # one that was never reached is more likely a mistake
 
     def _is_shut_out(self, router: FrrRouter, name: str, peer: Peer) -> bool:

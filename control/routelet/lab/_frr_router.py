@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from attrs import evolve
@@ -18,6 +19,7 @@ class FrrRouter(LabRouter):
     """What `Lab.router(name, frr=...)` gives. Closing it ends its FRR too."""
 
     _frr: RouterFrr | None = None
+    _last_known_by: Sequence[tuple[str, str]] = ()
 
     @property
     def netns(self) -> str:
@@ -42,6 +44,7 @@ class FrrRouter(LabRouter):
         return self._own_frr().status()
 
     def close(self) -> None:
+        self._last_known_by = self._known_by()
         frr, self._frr = self._frr, None
         try:
             if frr:
@@ -56,6 +59,13 @@ class FrrRouter(LabRouter):
             if vrf.netns:  # a setting for the real machine, whose namespaces are not the lab's to enter
                 self.vrfs.replace(evolve(vrf, netns=None))
         self._frr = RouterFrr(sandbox, self._engine, self.name, config)
+
+    def _known_by(self) -> Sequence[tuple[str, str]]:
+        """Its IP and MAC addresses with their interfaces, which its neighbours remember after it closes."""
+        if not self._frr:
+            return self._last_known_by
+        macs = [(each.mac, each.name) for each in self.interfaces if each.mac]
+        return macs + [(str(each.address.ip), each.dev) for each in self.addresses]
 
     def _own_frr(self) -> RouterFrr:
         if not self._frr:

@@ -113,7 +113,7 @@ class Lab:
     def host(self, name: str, *, namespace: bool = False) -> Host | NamespaceHost:
         """With `namespace`, it is a network namespace that runs real programs. That needs root."""
         if convert("namespace", _convert.flag, namespace):
-            return self._add(NamespaceHost(self._sandbox, name, self._seed_for(name), lambda: self._links))
+            return self._add(NamespaceHost(self._sandbox, name, self._seed_for(name), self._topology))
         return self._add(Host(self._clock, name, self._seed_for(name), self._topology, self._witness))
 
     def switch(self, name: str, *, ageing_time: float = 300) -> Switch:
@@ -144,6 +144,9 @@ class Lab:
         self._links.append(link)
         self._topology.add(link)
         link._announce()
+        for node in self._nodes.values():
+            if isinstance(node, NamespaceHost):  # a link anywhere may bring a router to its switch
+                node._find_gateways(self._gateways)
         return link
 
     def trace(self, sender: Host | LabRouter, packet: SupportsBytes | bytes) -> Journey:
@@ -180,7 +183,7 @@ class Lab:
         from routelet.lab._convergence import converge
 
         self._check_open()
-        converge(self._nodes.values(), self._links, timeout, quiet, ignore)
+        converge(self._nodes.values(), self._topology, timeout, quiet, ignore)
 
     def close(self) -> None:
         self._closed = True

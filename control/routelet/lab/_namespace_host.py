@@ -17,8 +17,10 @@ from routelet._engine.state import made_up_mac
 from routelet._testbed import Namespace, Process, TestbedError, wait_until
 from routelet._testbed.process import environment
 from routelet.lab._errors import CommandError
-from routelet.lab._link import Attachment, Link
+from routelet.lab._host import _gateways
+from routelet.lab._link import Attachment
 from routelet.lab._sandbox import Sandbox
+from routelet.lab._topology import Leg, Topology
 from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, UnreachableError, _convert
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._value import convert
@@ -76,13 +78,13 @@ class Program:
 class NamespaceHost:
     """What `Lab.host(name, namespace=True)` gives. It shares the machine's files, and none of its network."""
 
-    def __init__(self, _sandbox: Sandbox, _name: str, _seed: int, _links: Callable[[], Iterable[Link]]):
+    def __init__(self, _sandbox: Sandbox, _name: str, _seed: int, _topology: Topology) -> None:
         self.name = _name
         self._namespace: Namespace | None = _sandbox.namespace(_name, "namespace")
         self.netns = self._namespace.name
-        self._seed, self._links = _seed, _links
+        self._seed, self._topology = _seed, _topology
         self._taps: dict[str, Tap] = {}
-        self._routed: set[str] = set()  # the interfaces whose gateways have been seen to
+        self._defaults: dict[int, tuple[IPAddress, str]] = {}  # the gateway and interface, by IP version
 
     def at(
         self,
@@ -92,9 +94,8 @@ class NamespaceHost:
         mtu: int | None = None,
         gateway: str | IPAddress | Iterable[str | IPAddress] = (),
     ) -> Attachment:
-        """A new interface, for `Lab.link`. Without a `gateway`, the first link's peer is the default one."""
-        given = [gateway] if isinstance(gateway, str | IPAddress) else gateway
-        gateways = [convert("gateway", _convert.address, each) for each in given]
+        """A new interface, for `Lab.link`. `gateway` is one, or one a family."""
+        gateways = convert("gateway", _gateways, gateway)
         interface = Interface(
             name=name, addresses=addresses, mac=mac or made_up_mac(self._seed, name), mtu=mtu
         )
@@ -174,28 +175,22 @@ class NamespaceHost:
     def _interface(self, name: str) -> Interface:
         return self._taps[name].interface
 
-    def _follow_links(self) -> None:
-        for link in self._links():
-            for own, peer in (link.ends, link.ends[::-1]):
-                if own.node is self:
-                    self._taps[own.name].set_carrier(link.carrier)
-                    if own.name not in self._routed:
-                        self._route(own, peer)
+    def _legs(self) -> list[Leg]:
+        return [leg for name in self._taps if (leg := self._topology.leg_from(self, name))]
 
-    def _route(self, own: Attachment, peer: Attachment) -> None:
-        """This waits for the finished link, since the peer's interface may be made after ours."""
-        networks = [address.network for address in self._interface(own.name).addresses]
-        near: list[IPAddress] = []
-        with suppress(NotFoundError, UnreachableError):
-            theirs = peer.node._interface(peer.name).addresses
-            near = [address.ip for address in theirs if any(address.ip in each for each in networks)]
-        for verb, gateways in (
-            ("replace", own._fields["gateways"]),
-            ("add", near),
-        ):  # add yields to any other
-            for gateway in gateways:
-                self.run(f"ip route {verb} default via {gateway} dev {own.name}", check=False)
-        self._routed.add(own.name)
+    def _follow_links(self) -> None:
+        for leg in self._legs():
+            self._taps[leg.start.name].set_carrier(leg.link.carrier)
+
+    def _find_gateways(self, found_for: Callable[[Attachment], list[IPAddress]]) -> None:
+        """Each family's default route takes the first gateway that was given, or else the first found."""
+        ends = [leg.start for leg in self._legs()]
+        choices = [(via, end.name) for end in ends for via in end._fields["gateways"]]
+        choices += [(via, end.name) for end in ends for via in found_for(end)]
+        for version, (via, dev) in {choice[0].version: choice for choice in reversed(choices)}.items():
+            if self._defaults.get(version) != (via, dev):
+                self._defaults[version] = via, dev
+                self.run(f"ip route replace default via {via} dev {dev}", check=False)
 
     def _close(self) -> None:
         self._namespace = None
