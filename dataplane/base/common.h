@@ -30,6 +30,9 @@
 /* For stages that take the family as a constant, so that each family gets code of its own. */
 #define RL_INLINE static inline __attribute__((always_inline))
 
+/* For a loop whose body is hardly longer than its own counting. */
+#define RL_UNROLL _Pragma("GCC unroll 4")
+
 /* What was written before a publish is seen by whoever acquires the published value. */
 #define rl_publish(place, value) __atomic_store_n(&(place), (value), __ATOMIC_RELEASE)
 #define rl_acquire(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
@@ -40,7 +43,7 @@ typedef uint64_t rl_packet_set;
 /* The first `count`. */
 RL_INLINE rl_packet_set rl_packet_set_of(unsigned count)
 {
-    return count ? UINT64_MAX >> (RL_BURST - count) : 0;
+    return count ? UINT64_MAX >> (64 - count) : 0;
 }
 
 RL_INLINE unsigned rl_packet_set_pop(rl_packet_set *set)

@@ -82,9 +82,31 @@ RL_INLINE const uint8_t *rl_ip_dst(const uint8_t *ip, enum rl_family family)
     return ip + (family == RL_IP4 ? RL_IP4(dst_addr) : RL_IP6(dst_addr));
 }
 
+RL_INLINE size_t rl_ip_ttl_offset(enum rl_family family)
+{
+    return family == RL_IP4 ? RL_IP4(time_to_live) : RL_IP6(hop_limits);
+}
+
 RL_INLINE uint8_t rl_ip_ttl(const uint8_t *ip, enum rl_family family)
 {
-    return ip[family == RL_IP4 ? RL_IP4(time_to_live) : RL_IP6(hop_limits)];
+    return ip[rl_ip_ttl_offset(family)];
+}
+
+/* The header's 32 bits that hold the TTL, and in IPv4 the checksum. */
+RL_INLINE uint8_t *rl_ip_ttl_word(uint8_t *ip, enum rl_family family)
+{
+    return ip + rl_ip_ttl_offset(family) / 4 * 4;
+}
+
+/*
+ * RFC 1624: as the TTL falls, the checksum rises by as much, and skips 0xffff. One addition does both, since
+ * a TTL that is not 0 borrows nothing.
+ */
+RL_INLINE uint32_t rl_ttl_word_decrement(uint32_t word, enum rl_family family)
+{
+    if (family == RL_IP6)
+        return word - 0x01000000;
+    return word + (word < 0xfffe0000 ? 0x0ffff : 0x1ffff);
 }
 
 RL_INLINE uint8_t rl_ip_dsfield(const uint8_t *ip, enum rl_family family)

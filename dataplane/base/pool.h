@@ -37,3 +37,10 @@ RL_INLINE void rl_packet_set_length(struct rte_mbuf *packet, uint32_t length)
     packet->pkt_len = length;
     packet->data_len = (uint16_t)length;
 }
+
+/* Whether the NIC found the IPv4 header's checksum good. In a tunnel its verdict is on the inner header. */
+RL_INLINE bool rl_packet_checksum_is_verified(const struct rte_mbuf *packet)
+{
+    return (packet->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) == RTE_MBUF_F_RX_IP_CKSUM_GOOD &&
+           RTE_ETH_IS_IPV4_HDR(packet->packet_type) && !(packet->packet_type & RTE_PTYPE_TUNNEL_MASK);
+}

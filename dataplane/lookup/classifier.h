@@ -92,7 +92,7 @@ RL_INLINE bool rl_column_find_rows(const struct rl_column *column, enum rl_famil
                                    unsigned count)
 {
     if (column->trie) {
-        rl_fib_lookup(column->trie, family, column->source ? &input->src : input->dst, rows, 0, count);
+        rl_fib_lookup(column->trie, family, column->source ? &input->src : input->dst, rows, count);
         for (unsigned i = 0; i < count; i++)
             rows[i] = rl_leaf_value(rows[i]);
     } else if (rl_all_equal(input->fields[column->field], count)) {

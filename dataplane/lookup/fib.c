@@ -1,6 +1,7 @@
 #include "lookup/fib.h"
 
 #include "base/memory.h"
+#include "lookup/descend.h"
 
 #include <stdlib.h>
 
@@ -77,6 +78,56 @@ uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr)
     uint32_t leaf;
 
     rl_keys_set(&keys, addr->family, 0, addr->bytes);
-    rl_fib_lookup(fib, addr->family, &keys, &leaf, 0, 1);
+    rl_fib_lookup(fib, addr->family, &keys, &leaf, 1);
     return leaf;
+}
+
+/* Every engine's table is a root over 256-way nodes, so one walk serves any mixture of them. */
+RL_INLINE void lookup_in_each(const struct rl_fib *const *fibs, enum rl_family family,
+                              const union rl_keys *keys, uint32_t *restrict leaves, unsigned count)
+{
+    const uint32_t *entries[RL_BURST];
+    uint64_t fallbacks[RL_BURST];
+    uint32_t starts[RL_BURST];
+    uint64_t changes;
+
+    do {
+        uint32_t first = UINT32_MAX;
+
+        for (unsigned i = 0; i < count; i++) {
+            const struct rl_fib_root root = rl_fib_root_of(fibs[i]);
+
+            starts[i] = fibs[i]->root_bits / 8;
+            first = RTE_MIN(first, starts[i]);
+            fallbacks[i] = rl_acquire(fibs[i]->fallback);
+            entries[i] = &root.entries[rl_key_word(family, keys, i, 0) >> root.shift];
+            rte_prefetch0(entries[i]);
+        }
+        for (unsigned i = 0; i < count; i++)
+            leaves[i] = rl_acquire(*entries[i]);
+        rl_descend(fibs[0]->nodes->entries, family, keys, leaves, count, first, starts);
+        changes = 0;
+        for (unsigned i = 0; i < count; i++)
+            changes |= fallbacks[i] ^ rl_acquire(fibs[i]->fallback);
+    } while (unlikely(changes));
+
+    for (unsigned i = 0; i < count; i++)
+        leaves[i] = leaves[i] ? leaves[i] : (uint32_t)fallbacks[i];
+}
+
+void rl_fibs_lookup(const struct rl_fib *const *fibs, enum rl_family family, const union rl_keys *keys,
+                    uint32_t *leaves, unsigned count)
+{
+    uintptr_t difference = 0;
+
+    if (!count)
+        return;
+    for (unsigned i = 0; i < count; i++)
+        difference |= (uintptr_t)fibs[i] ^ (uintptr_t)fibs[0];
+    if (!difference)
+        rl_fib_lookup(fibs[0], family, keys, leaves, count);
+    else if (family == RL_IP4)
+        lookup_in_each(fibs, RL_IP4, keys, leaves, count);
+    else
+        lookup_in_each(fibs, RL_IP6, keys, leaves, count);
 }

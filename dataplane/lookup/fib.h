@@ -71,7 +71,7 @@ void rl_fib_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t 
 
 uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr);
 
-RL_INLINE void rl_keys_set(union rl_keys *keys, enum rl_family family, unsigned i, const uint8_t *address)
+RL_INLINE void rl_keys_set(union rl_keys *keys, enum rl_family family, size_t i, const uint8_t *address)
 {
     if (family == RL_IP4)
         keys->ip4[i] = rl_load_be32(address);
@@ -79,28 +79,51 @@ RL_INLINE void rl_keys_set(union rl_keys *keys, enum rl_family family, unsigned 
         keys->ip6[i] = address;
 }
 
-/* Starts to fetch what a lookup of `address` reads first. */
-RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, const uint8_t *address)
+/* The 32 bits of a key that hold this byte. `keys` is that family's member of rl_keys. */
+RL_INLINE uint32_t rl_key_word(enum rl_family family, const void *keys, size_t i, unsigned byte)
 {
-    rte_prefetch0(&fib->root[rl_load_be32(address) >> (32 - fib->root_bits)]);
+    if (family == RL_IP4)
+        return ((const uint32_t *)keys)[i];
+    return rl_load_be32(((const uint8_t *const *)keys)[i] + byte / 4 * 4);
 }
 
-/* Looks up keys `first` to `end` - 1, into the same places of `leaves`. */
+/* Where a lookup reads first. */
+struct rl_fib_root {
+    const uint32_t *entries;
+    unsigned shift;
+};
+
+#define RL_NO_FIB_ROOT ((struct rl_fib_root){(const uint32_t[2]){0}, 31}) /* only to prefetch in vain */
+
+RL_INLINE struct rl_fib_root rl_fib_root_of(const struct rl_fib *fib)
+{
+    return (struct rl_fib_root){fib->root, 32 - fib->root_bits};
+}
+
+RL_INLINE void rl_fib_prefetch(struct rl_fib_root root, const uint8_t *address)
+{
+    rte_prefetch1(&root.entries[rl_load_be32(address) >> root.shift]);
+}
+
 RL_INLINE void rl_fib_lookup(const struct rl_fib *fib, enum rl_family family, const union rl_keys *keys,
-                             uint32_t *leaves, unsigned first, unsigned end)
+                             uint32_t *leaves, unsigned count)
 {
     uint64_t fallback;
 
     do {
         fallback = rl_acquire(fib->fallback);
         if (family == RL_IP4)
-            fib->engine->lookup4(fib, keys->ip4 + first, leaves + first, end - first);
+            fib->engine->lookup4(fib, keys->ip4, leaves, count);
         else
-            fib->engine->lookup6(fib, keys->ip6 + first, leaves + first, end - first);
+            fib->engine->lookup6(fib, keys->ip6, leaves, count);
         __atomic_thread_fence(__ATOMIC_ACQUIRE);
     } while (unlikely(fallback != rl_acquire(fib->fallback)));
 
     if ((uint32_t)fallback)
-        for (unsigned i = first; i < end; i++)
+        for (unsigned i = 0; i < count; i++)
             leaves[i] = leaves[i] ? leaves[i] : (uint32_t)fallback;
 }
+
+/* Looks each key up in a FIB of its own, with the misses of all overlapping. They share one node pool. */
+void rl_fibs_lookup(const struct rl_fib *const *fibs, enum rl_family family, const union rl_keys *keys,
+                    uint32_t *leaves, unsigned count);

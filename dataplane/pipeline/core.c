@@ -74,7 +74,19 @@ void rl_transmit_direct(struct rl_core *core, struct rte_mbuf *packet, const str
     rl_store_mac(frame, mac);
     rl_store_mac(frame + RL_ETHER_SOURCE, interface->mac);
     rl_store_be16(frame + RL_ETHER_TYPE, type);
-    rl_transmit_on(core, packet, interface->origin.iif, interface->port, interface->vlan);
+    rl_transmit_on(core, packet, rl_egress_of(interface));
+}
+
+void rl_transmit_many(struct rl_core *core, struct rte_mbuf *const *packets, unsigned count, uint16_t port)
+{
+    struct rl_outbox *outbox = &core->outboxes[port];
+
+    if (!outbox->count)
+        core->busy[core->busy_count++] = port;
+    else if (outbox->count + count > RL_BURST)
+        rl_core_flush_port(core, port);
+    memcpy(outbox->packets + outbox->count, packets, count * sizeof(void *));
+    outbox->count += count;
 }
 
 /* Returns how many it took: by this worker's own queue if it has one, or through the ring of one that has. */

@@ -119,31 +119,35 @@ RL_INLINE void rl_transmit(struct rl_core *core, struct rte_mbuf *packet, uint16
 }
 
 /* Queues a frame whose Ethernet header is written, but for the tag. */
-RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, uint16_t interface,
-                              uint16_t port, uint16_t vlan)
+RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, union rl_egress egress)
 {
-    rl_tally_add(&core->interfaces[interface].tx, 1, packet->data_len);
-    if (vlan)
-        rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, vlan);
-    rl_transmit(core, packet, port);
+    rl_tally_add(&core->interfaces[egress.interface].tx, 1, packet->data_len);
+    if (egress.vlan)
+        rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, egress.vlan);
+    rl_transmit(core, packet, egress.port);
 }
 
-/* Writes the Ethernet header for a resolved neighbour, whose `to` the caller has read, and queues the frame.
- */
+/* Queues finished frames, at least one and at most a burst. */
+void rl_transmit_many(struct rl_core *core, struct rte_mbuf *const *packets, unsigned count, uint16_t port);
+
+/* Writes the Ethernet header for a resolved neighbour, whose `to` the caller has read. */
+RL_INLINE union rl_egress rl_address_to(uint8_t *frame, enum rl_family family,
+                                        struct rl_adjacency *neighbour, uint64_t to)
+{
+    const uint64_t type = rte_cpu_to_be_16(rl_ether_type_of(family));
+
+    rl_store64(frame, to);
+    rl_store64(frame + RL_ETHER_SOURCE, rl_acquire(neighbour->from) | type << 48);
+    return (union rl_egress){.word = rl_acquire(neighbour->egress.word)};
+}
+
+/* The same, and queues the frame. */
 RL_INLINE void rl_transmit_to(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
                               struct rl_adjacency *neighbour, uint64_t to)
 {
-    const uint64_t from = rl_acquire(neighbour->from);
-    const uint64_t type = rte_cpu_to_be_16(rl_ether_type_of(family));
-    const uint16_t interface = neighbour->interface;
-    const uint16_t port = neighbour->port;
-    uint8_t *frame = rl_packet_data(packet);
-
-    if (unlikely(!neighbour->used) && !core->trace)
-        rl_publish(neighbour->used, true);
-    rl_store64(frame, to);
-    rl_store64(frame + RL_ETHER_SOURCE, (from & RL_MAC_BITS) | type << 48);
-    rl_transmit_on(core, packet, interface, port, rl_adjacency_vlan(from));
+    if (!core->trace)
+        rl_adjacency_use(neighbour);
+    rl_transmit_on(core, packet, rl_address_to(rl_packet_data(packet), family, neighbour, to));
 }
 
 /* Writes an Ethernet header from the interface to `mac`, and queues the frame. */

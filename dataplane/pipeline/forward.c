@@ -47,8 +47,9 @@ bool rl_cpu_has_avx2(void)
 void rl_forward_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
                     const struct rl_origin *origin)
 {
-    struct rl_vector vector = {.count = 1};
+    struct rl_vector vector;
 
-    rl_vector_put(&vector, 0, packet, rl_packet_ip(packet), origin);
+    vector.count = 1;
+    rl_vector_receive(&vector, family, 0, packet, rl_packet_ip(packet), origin);
     forward_family(core, &vector, family);
 }

@@ -129,7 +129,7 @@ unsigned rl_local_output(struct rl_core *core, uint16_t id)
         else if (!interface->up)
             rl_drop(core, packets[i], RL_DROP_INTERFACE_DOWN);
         else
-            rl_transmit_on(core, packets[i], id, interface->port, interface->vlan);
+            rl_transmit_on(core, packets[i], rl_egress_of(interface));
     }
     return count;
 }

@@ -10,49 +10,96 @@ void rl_forward_carefully(struct rl_core *core, struct rte_mbuf *packet, uint16_
 /* Sends a packet whose TTL is right already. `iif` is RL_LOOPBACK if it is the router's own. */
 void rl_output(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, struct rl_adjacency *adjacency);
 
+RL_INLINE struct rl_adjacency *rl_target_pick(void *target, const uint8_t *ip, enum rl_family family, uint64_t seed)
+{
+    return rl_target_is_ecmp(target) ? rl_ecmp_pick(rl_target_ecmp(target), rl_ip_flow_hash(ip, family, seed)) : target;
+}
+
 RL_INLINE struct rl_adjacency *rl_choose_adjacency(const struct rl_plane *plane, uint32_t leaf,
                                                    const uint8_t *ip, enum rl_family family)
 {
-    void *target = rl_group_target(&plane->state.nexthops, leaf);
-    const struct rl_ecmp *ecmp = rl_target_ecmp(target);
-
-    return ecmp ? rl_ecmp_pick(ecmp, rl_ip_flow_hash(ip, family, plane->seed)) : target;
+    return rl_target_pick(rl_group_target(&plane->state.nexthops, leaf), ip, family, plane->seed);
 }
 
 RL_INLINE void rl_decrement_ttl(uint8_t *ip, enum rl_family family)
 {
-    if (family == RL_IP6) {
-        ip[RL_IP6(hop_limits)]--;
-        return;
-    }
-    /* RFC 1624: the word that holds the TTL falls by 0x0100, so the checksum rises by it. */
-    const uint32_t sum = rl_load16(ip + RL_IP4(hdr_checksum)) + RTE_BE16(0x0100);
+    uint8_t *word = rl_ip_ttl_word(ip, family);
 
-    ip[RL_IP4(time_to_live)]--;
-    rl_store16(ip + RL_IP4(hdr_checksum), (uint16_t)(sum + (sum >= 0xffff)));
+    rl_store32(word, rl_ttl_word_decrement(rl_load32(word), family));
 }
 
-RL_INLINE void rl_output_stage(struct rl_core *core, const struct rl_vector *vector, enum rl_family family)
+/* Rewrites packets from `first` on, and returns the place of the first that is not ordinary. */
+RL_INLINE size_t rl_rewrite_run(const struct rl_core *core, const struct rl_vector *vector, enum rl_family family,
+                                struct rl_adjacency *const *adjacencies, union rl_egress *egresses, size_t first)
 {
-    const struct rl_plane *plane = core->plane;
-    const unsigned count = vector->count;
-    const bool tracing = core->trace != NULL;
-    unsigned forwarded = 0;
+    const size_t count = likely(!core->trace) ? vector->count : 0;
+    size_t i = first;
 
-    for (unsigned i = 0; i < count; i++) {
-        struct rte_mbuf *packet = vector->packets[i];
+    RL_UNROLL
+    for (; i < count; i++) {
         uint8_t *ip = vector->headers[i];
-        struct rl_adjacency *adjacency = rl_choose_adjacency(plane, vector->leaves[i], ip, family);
+        struct rl_adjacency *adjacency = adjacencies[i];
         const uint64_t to = rl_acquire(adjacency->to);
 
-        if (unlikely(rl_ip_length(ip, family) > rl_adjacency_mtu(to) || rl_ip_ttl(ip, family) <= 1 ||
-                     (family == RL_IP6 && rl_ip_src(ip, family)[0] == 0xfe) || tracing)) {
-            rl_forward_carefully(core, packet, vector->origins[i]->iif, adjacency);
-            continue;
-        }
-        rl_decrement_ttl(ip, family);
-        rl_transmit_to(core, packet, family, adjacency, to);
-        forwarded++;
+        if (unlikely(vector->lengths[i] > rl_adjacency_mtu(to)))
+            break;
+        rl_store32(rl_ip_ttl_word(ip, family), vector->ttl_words[i]);
+        rl_adjacency_use(adjacency);
+        egresses[i] = rl_address_to(ip - RL_ETHER_SIZE, family, adjacency, to);
     }
-    core->counters.forwarded += forwarded;
+    return i;
+}
+
+/* Most runs leave by one interface, and are then counted and queued at once. */
+RL_INLINE void rl_transmit_run(struct rl_core *core, const struct rl_vector *vector,
+                               const union rl_egress *egresses, size_t first, size_t end)
+{
+    const unsigned count = end - first;
+    const union rl_egress egress = egresses[first];
+    uint64_t difference = egress.vlan;
+
+    core->counters.forwarded += count;
+    for (size_t i = first; i < end; i++)
+        difference |= egresses[i].word ^ egress.word;
+    if (difference) {
+        for (size_t i = first; i < end; i++)
+            rl_transmit_on(core, vector->packets[i], egresses[i]);
+    } else {
+        rl_tally_add(&core->interfaces[egress.interface].tx, count,
+                     rl_vector_bytes(vector, first, end) + count * RL_ETHER_SIZE);
+        rl_transmit_many(core, vector->packets + first, count, egress.port);
+    }
+}
+
+RL_INLINE void rl_choose_adjacencies(const struct rl_plane *plane, const struct rl_vector *vector,
+                                     enum rl_family family, struct rl_adjacency **adjacencies)
+{
+    void *const *targets = plane->state.nexthops.targets;
+    const uint64_t seed = plane->seed;
+    const size_t count = vector->count;
+    uintptr_t all = 0;
+
+    RL_UNROLL
+    for (size_t i = 0; i < count; i++)
+        all |= (uintptr_t)(adjacencies[i] = rl_acquire(targets[rl_leaf_value(vector->leaves[i])]));
+    for (size_t i = 0; rl_target_is_ecmp((void *)all) && i < count; i++)
+        adjacencies[i] = rl_target_pick(adjacencies[i], vector->headers[i], family, seed);
+}
+
+/* A run is queued before the packet that ends it, so that no flow is reordered. */
+RL_INLINE void rl_output_stage(struct rl_core *core, const struct rl_vector *vector, enum rl_family family)
+{
+    struct rl_adjacency *adjacencies[RL_BURST];
+    union rl_egress egresses[RL_BURST];
+
+    rl_choose_adjacencies(core->plane, vector, family, adjacencies);
+    for (size_t first = 0; first < vector->count;) {
+        const size_t end = rl_rewrite_run(core, vector, family, adjacencies, egresses, first);
+
+        if (end > first)
+            rl_transmit_run(core, vector, egresses, first, end);
+        if (end < vector->count)
+            rl_forward_carefully(core, vector->packets[end], vector->origins[end]->iif, adjacencies[end]);
+        first = end + 1;
+    }
 }

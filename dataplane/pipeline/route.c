@@ -14,10 +14,10 @@ void rl_route(struct rl_core *core, struct rl_vector *vector, enum rl_family fam
 uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin *origin, bool quietly)
 {
     const enum rl_family family = rl_ip_family(ip);
-    struct rl_vector vector = {.count = 1};
+    struct rl_vector vector;
 
-    rl_vector_put(&vector, 0, NULL, ip, origin);
-    rl_keys_set(&vector.destinations, family, 0, rl_ip_dst(ip, family));
+    vector.count = 0;
+    rl_vector_add(&vector, family, NULL, ip, origin);
     rl_route(core, &vector, family, quietly);
     return vector.leaves[0];
 }

@@ -14,34 +14,67 @@ void rl_route(struct rl_core *core, struct rl_vector *vector, enum rl_family fam
 /* Routes one packet that need not have a buffer. */
 uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin *origin, bool quietly);
 
+RL_INLINE rl_packet_set rl_vector_maybe_local(const struct rl_vector *vector, enum rl_family family,
+                                              const struct rl_sieve *sieve)
+{
+    const size_t count = vector->count;
+    uint32_t tags[RL_BURST];
+
+    for (size_t i = 0; i < count; i++)
+        tags[i] = family == RL_IP4 ? rte_cpu_to_be_32(vector->destinations.ip4[i])
+                                   : rl_sieve_tag(family, vector->destinations.ip6[i]);
+    return rl_sieve_sift(sieve, tags, count);
+}
+
+/* The packets whose lookup sends them on to the next rule. There seldom are any, so that is asked first. */
+RL_INLINE rl_packet_set rl_vector_misses(const struct rl_vector *vector)
+{
+    uint32_t least = UINT32_MAX;
+    rl_packet_set misses = 0;
+
+    for (unsigned i = 0; i < vector->count; i++)
+        least = RTE_MIN(least, rl_leaf_value(vector->leaves[i]));
+    for (unsigned i = 0; least <= RL_GROUP_THROW && i < vector->count; i++)
+        misses |= (rl_packet_set)(rl_leaf_value(vector->leaves[i]) <= RL_GROUP_THROW) << i;
+    return misses;
+}
+
+RL_INLINE const struct rl_fib *rl_shortcut_fib(const struct rl_policy *policy, enum rl_family family,
+                                               const struct rl_origin *origin)
+{
+    return rl_acquire(rl_rule_table(policy->shortcuts[origin->vrf != 0], origin)->fibs[family]);
+}
+
 /* Returns the packets that the shortcut does not decide, which include those in `undecided`. */
 RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_family family,
                                           rl_packet_set undecided)
 {
+    const struct rl_policy *policy = walk->policy;
     struct rl_vector *vector = walk->vector;
-    const struct rl_sieve *sieve = &walk->core->plane->state.sieves[family];
     const unsigned count = vector->count;
+    const rl_packet_set all = rl_packet_set_of(count);
+    rl_packet_set in_vrfs = 0;
 
-    for (unsigned first = 0, end = 0; first < count; first = end) {
-        const struct rl_origin *origin = vector->origins[first];
-        const struct rl_rule *rule = walk->policy->shortcuts[origin->vrf != 0];
-        struct rl_tally decided = {0};
+    undecided |= rl_vector_maybe_local(vector, family, &walk->core->plane->state.sieves[family]);
+    if (rl_vector_has_one_origin(vector)) {
+        in_vrfs = vector->origins[0]->vrf ? all : 0;
+        rl_fib_lookup(rl_shortcut_fib(policy, family, vector->origins[0]), family, &vector->destinations,
+                      vector->leaves, count);
+    } else {
+        const struct rl_fib *fibs[RL_BURST];
 
-        while (++end < count && vector->origins[end] == origin)
-            continue;
-        rl_fib_lookup(rl_acquire(rl_rule_table(rule, origin)->fibs[family]), family, &vector->destinations,
-                      vector->leaves, first, end);
-        for (unsigned i = first; i < end; i++) {
-            const uint8_t *ip = vector->headers[i];
-
-            if (unlikely(undecided >> i & 1 || rl_leaf_value(vector->leaves[i]) <= RL_GROUP_THROW ||
-                         rl_sieve_may_hold(sieve, family, rl_ip_dst(ip, family))))
-                undecided |= (rl_packet_set)1 << i;
-            else
-                rl_tally_add(&decided, 1, rl_ip_length(ip, family));
+        for (unsigned i = 0; i < count; i++) {
+            in_vrfs |= (rl_packet_set)(vector->origins[i]->vrf != 0) << i;
+            fibs[i] = rl_shortcut_fib(policy, family, vector->origins[i]);
         }
-        if (!walk->quietly)
-            rl_tally_add(&walk->core->rules[rule->counter], decided.packets, decided.bytes);
+        rl_fibs_lookup(fibs, family, &vector->destinations, vector->leaves, count);
+    }
+    undecided |= rl_vector_misses(vector);
+    if (!walk->quietly) {
+        struct rl_tally *tallies = walk->core->rules;
+
+        rl_vector_tally(vector, all & ~undecided & ~in_vrfs, &tallies[policy->shortcuts[false]->counter]);
+        rl_vector_tally(vector, ~undecided & in_vrfs, &tallies[policy->shortcuts[true]->counter]);
     }
     return undecided;
 }

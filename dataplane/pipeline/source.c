@@ -66,12 +66,13 @@ static bool is_suspect(const struct rl_state *state, const uint8_t *ip, enum rl_
 void rl_source_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
     const struct rl_state *state = &core->plane->state;
-    struct rl_vector replies = {0};
+    struct rl_vector replies;
     uint8_t headers[RL_BURST][REPLY_SIZE];
     struct rl_origin origins[RL_BURST];
     bool checked[RL_BURST];
     unsigned kept = 0;
 
+    replies.count = 0;
     for (unsigned i = 0; i < vector->count; i++) {
         const struct rl_origin *origin = vector->origins[i];
         const struct rl_adjacency *onward =
@@ -84,8 +85,7 @@ void rl_source_stage(struct rl_core *core, struct rl_vector *vector, enum rl_fam
             continue;
         origins[i] = (struct rl_origin){.table = origin->table, .iif = onward->interface, .vrf = origin->vrf};
         write_reply(headers[i], vector->headers[i], family);
-        rl_keys_set(&replies.destinations, family, replies.count, rl_ip_dst(headers[i], family));
-        rl_vector_put(&replies, replies.count++, NULL, headers[i], &origins[i]);
+        rl_vector_add(&replies, family, NULL, headers[i], &origins[i]);
     }
     rl_route(core, &replies, family, true);
 
@@ -100,7 +100,7 @@ void rl_source_stage(struct rl_core *core, struct rl_vector *vector, enum rl_fam
                 continue;
             }
         }
-        rl_vector_put(vector, kept, vector->packets[i], vector->headers[i], vector->origins[i]);
+        rl_vector_move(vector, family, kept, i);
         vector->leaves[kept++] = vector->leaves[i];
     }
     vector->count = kept;

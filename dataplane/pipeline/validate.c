@@ -9,9 +9,12 @@
 #define SCOPE_LINK_LOCAL 2
 
 /* RFC 1812 5.2.2, and for IPv6 its counterparts in RFC 8200 section 3. */
-static enum rl_drop check_header(const uint8_t *ip, enum rl_family family, unsigned available)
+static enum rl_drop check_header(const struct rte_mbuf *packet, enum rl_family family)
 {
-    if (available < rl_ip_base_size(family))
+    const uint8_t *ip = rl_packet_ip(packet);
+    const unsigned available = packet->data_len - RL_ETHER_SIZE;
+
+    if (packet->data_len < RL_ETHER_SIZE + rl_ip_base_size(family))
         return RL_DROP_TRUNCATED;
     if (ip[0] >> 4 != (family == RL_IP4 ? 4 : 6))
         return RL_DROP_BAD_HEADER;
@@ -22,7 +25,7 @@ static enum rl_drop check_header(const uint8_t *ip, enum rl_family family, unsig
             return RL_DROP_BAD_HEADER;
         if (size > available)
             return RL_DROP_TRUNCATED;
-        if (rl_checksum(ip, size, 0))
+        if (!rl_packet_checksum_is_verified(packet) && rl_checksum(ip, size, 0))
             return RL_DROP_BAD_CHECKSUM;
         if (rl_ip_length(ip, family) < size)
             return RL_DROP_BAD_HEADER;
@@ -75,7 +78,7 @@ bool rl_validate_carefully(struct rl_core *core, struct rte_mbuf *packet, enum r
                            const struct rl_origin *origin)
 {
     const uint8_t *ip = rl_packet_ip(packet);
-    enum rl_drop reason = check_header(ip, family, packet->data_len - RL_ETHER_SIZE);
+    enum rl_drop reason = check_header(packet, family);
 
     if (reason) {
         rl_drop(core, packet, reason);
@@ -104,4 +107,20 @@ bool rl_validate_carefully(struct rl_core *core, struct rte_mbuf *packet, enum r
     else
         return true;
     return false;
+}
+
+void rl_validate_odd_ones(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
+                          const uint32_t *oddities)
+{
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < vector->count; i++) {
+        if (oddities[i]) {
+            if (!rl_validate_carefully(core, vector->packets[i], family, vector->origins[i]))
+                continue;
+            vector->lengths[i] |= RL_LENGTH_CAREFUL;
+        }
+        rl_vector_move(vector, family, kept++, i);
+    }
+    vector->count = kept;
 }

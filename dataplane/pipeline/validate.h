@@ -1,8 +1,9 @@
 /*
  * The second stage: the header checks of RFC 1812 and RFC 8200.
  *
- * The loop asks only whether a packet is ordinary. Any other gets the careful function, which makes
- * each check in the RFC's order and is the one that decides.
+ * The loop asks only whether a packet is ordinary, and has no branches. Any other gets the careful function,
+ * which makes each check in the RFC's order and is the one that decides. A buffer is far longer than any
+ * header, so the loop's reads are safe even in a runt.
  */
 #pragma once
 
@@ -12,61 +13,100 @@
 bool rl_validate_carefully(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
                            const struct rl_origin *origin);
 
-RL_INLINE bool rl_ip4_checksum_holds(const uint8_t *ip)
-{
-    /* Ones' complement addition is addition modulo 0xffff, of words of any multiple of 16 bits. */
-    const uint64_t sum = (uint64_t)rl_load32(ip) + rl_load32(ip + 4) + rl_load32(ip + 8) +
-                         rl_load32(ip + 12) + rl_load32(ip + 16);
+/* Gives the careful function the packets whose `oddities` are not 0. */
+void rl_validate_odd_ones(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
+                          const uint32_t *oddities);
 
-    return sum % 0xffff == 0;
+/* A head's words are little-endian. */
+RL_INLINE uint32_t rl_head_byte(const uint32_t *head, size_t offset)
+{
+    return head[offset / 4] >> offset % 4 * 8 & 0xff;
 }
 
-RL_INLINE bool rl_is_ordinary_address(const uint8_t *address, enum rl_family family)
+RL_INLINE uint32_t rl_head_length(const uint32_t *head, enum rl_family family)
 {
-    if (family == RL_IP4)
-        return (uint8_t)(address[0] - 1) < 223 && address[0] != 127;
-    return (uint8_t)(address[0] - 1) < 0xfd;
+    const size_t at = family == RL_IP4 ? RL_IP4(total_length) : RL_IP6(payload_len);
+
+    return (rl_head_byte(head, at) << 8 | rl_head_byte(head, at + 1)) + (family == RL_IP4 ? 0 : RL_IP6_SIZE);
 }
 
-RL_INLINE bool rl_is_ordinary(const uint8_t *ip, enum rl_family family, unsigned available)
+RL_INLINE uint32_t rl_fold(uint32_t sum)
 {
-    const unsigned length = rl_ip_length(ip, family);
+    return (sum & 0xffff) + (sum >> 16);
+}
 
-    /* A buffer is far longer than any header, so these reads are safe even in a runt. */
-    if (length > available || !rl_is_ordinary_address(rl_ip_src(ip, family), family) ||
-        !rl_is_ordinary_address(rl_ip_dst(ip, family), family))
-        return false;
-    if (family == RL_IP4)
-        return ip[0] == RTE_IPV4_VHL_DEF && length >= RL_IP4_SIZE && rl_ip4_checksum_holds(ip);
-    return ip[0] >> 4 == 6 && length > RL_IP6_SIZE;
+/* `dst` is in host order. In ones' complement, swapping the bytes of a sum multiplies it by 256. */
+RL_INLINE bool rl_ip4_checksum_holds(const uint32_t *head, uint32_t dst)
+{
+    const uint32_t sum = rl_fold(head[0]) + rl_fold(head[1]) + rl_fold(head[2]) + rl_fold(head[3]);
+
+    return rl_fold(rl_fold(sum + (rl_fold(dst) << 8))) == 0xffff;
+}
+
+RL_INLINE bool rl_is_ordinary_address(uint32_t first_byte, enum rl_family family)
+{
+    return family == RL_IP4 ? (first_byte - 1 < 223) & (first_byte != 127) : first_byte - 1 < 0xfd;
+}
+
+/* `dst` is the destination's first 32 bits. */
+RL_INLINE bool rl_is_ordinary(const uint32_t *head, uint32_t dst, enum rl_family family)
+{
+    const uint32_t length = rl_head_length(head, family);
+    const uint32_t src_byte = rl_head_byte(head, family == RL_IP4 ? RL_IP4(src_addr) : RL_IP6(src_addr));
+    const bool addresses = rl_is_ordinary_address(src_byte, family) & rl_is_ordinary_address(dst >> 24, family);
+
+    if (family == RL_IP6)
+        return addresses & (rl_head_byte(head, 0) >> 4 == 6) & (length > RL_IP6_SIZE);
+    return addresses & (rl_head_byte(head, 0) == RTE_IPV4_VHL_DEF) & (length >= RL_IP4_SIZE) &
+           rl_ip4_checksum_holds(head, dst);
+}
+
+/* Each frame counts for its interface, sound or not. */
+RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *vector)
+{
+    const struct rl_origin *first = vector->origins[0];
+    unsigned urpf = first->urpf;
+
+    if (rl_vector_has_one_origin(vector)) {
+        rl_tally_add(&core->interfaces[first->iif].rx, vector->count, rl_vector_bytes(vector, 0, vector->count));
+    } else {
+        for (size_t i = 0; i < vector->count; i++) {
+            rl_tally_add(&core->interfaces[vector->origins[i]->iif].rx, 1, vector->lengths[i]);
+            urpf |= vector->origins[i]->urpf;
+        }
+    }
+    vector->suspects = urpf != RL_URPF_OFF;
 }
 
 RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    const struct rl_sieve *sieve = &core->plane->state.sieves[family];
-    const struct rl_fib *likeliest = rl_acquire(vector->origins[0]->table->fibs[family]);
-    const struct rl_fib fib = {.root = likeliest->root, .root_bits = likeliest->root_bits};
-    const unsigned count = vector->count;
-    unsigned suspects = 0;
-    unsigned kept = 0;
+    const size_t count = vector->count;
+    uint32_t firsts[RL_BURST], sources[RL_BURST], oddities[RL_BURST];
+    uint32_t odd = 0;
+    uint32_t padding = 0;
 
-    for (unsigned i = 0; i < count; i++) {
-        struct rte_mbuf *packet = vector->packets[i];
-        uint8_t *ip = vector->headers[i];
-        const struct rl_origin *origin = vector->origins[i];
+    rl_validate_note_origins(core, vector);
+    RL_UNROLL
+    for (size_t i = 0; family == RL_IP6 && i < count; i++)
+        firsts[i] = rl_key_word(family, &vector->destinations, i, 0);
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t *head = vector->heads[i];
+        const uint32_t length = rl_head_length(head, family);
+        const int32_t spare = (int32_t)(vector->lengths[i] - RL_ETHER_SIZE - length);
+        const uint32_t ttl_word = head[rl_ip_ttl_offset(family) / 4];
+        const bool expires = rl_head_byte(head, rl_ip_ttl_offset(family)) <= 1;
 
-        rl_fib_prefetch(&fib, rl_ip_dst(ip, family));
-        if (unlikely(!rl_is_ordinary(ip, family, packet->data_len - RL_ETHER_SIZE)) &&
-            !rl_validate_carefully(core, packet, family, origin))
-            continue;
-        rl_packet_set_length(packet, RL_ETHER_SIZE + rl_ip_length(ip, family)); /* without padding */
-        suspects |= origin->urpf;
-        if (family == RL_IP4)
-            suspects |= rl_sieve_may_hold(sieve, family, rl_ip_src(ip, family));
-        if (unlikely(kept != i))
-            rl_vector_put(vector, kept, packet, ip, origin);
-        rl_keys_set(&vector->destinations, family, kept++, rl_ip_dst(ip, family));
+        oddities[i] = (spare < 0) | !rl_is_ordinary(head, family == RL_IP4 ? vector->destinations.ip4[i] : firsts[i], family);
+        odd |= oddities[i];
+        padding |= spare;
+        sources[i] = head[RL_HEAD_WORDS - 1];
+        vector->lengths[i] = length | (expires ? RL_LENGTH_CAREFUL : 0);
+        vector->ttl_words[i] = rl_ttl_word_decrement(ttl_word, family);
     }
-    vector->count = kept;
-    vector->suspects = suspects;
+    if (family == RL_IP4)
+        vector->suspects |= rl_sieve_sift(&core->plane->state.sieves[family], sources, count) != 0;
+    if (unlikely(odd))
+        rl_validate_odd_ones(core, vector, family, oddities);
+    for (size_t i = 0; padding && i < vector->count; i++)
+        rl_packet_set_length(vector->packets[i], RL_ETHER_SIZE + (vector->lengths[i] & RL_LENGTH_BITS));
 }

@@ -1,22 +1,92 @@
-/* One family's packets of a burst, on their way through the stages. A stage closes up the gaps it makes. */
+/*
+ * One family's packets of a burst, on their way through the stages. A stage closes up the gaps it makes.
+ *
+ * What the stages need of the headers is copied into arrays, so that a plain loop over one becomes vector
+ * code of whatever width it is compiled for.
+ */
 #pragma once
 
 #include "pipeline/core.h"
 
+#define RL_HEAD_WORDS 4
+
+/* Beside a length: whatever its next hop's MTU, the packet is to be forwarded carefully. */
+#define RL_LENGTH_BITS 0xffffU
+#define RL_LENGTH_CAREFUL 0x10000U
+
 struct rl_vector {
-    unsigned count;
-    bool suspects; /* some packet's source needs a reverse lookup */
     struct rte_mbuf *packets[RL_BURST];
     uint8_t *headers[RL_BURST];
     const struct rl_origin *origins[RL_BURST];
     union rl_keys destinations;
+    uint32_t lengths[RL_BURST];              /* of the frame, and once it is validated of the IP packet */
+    uint32_t heads[RL_BURST][RL_HEAD_WORDS]; /* how the IP header starts; only for validating */
+    uint32_t ttl_words[RL_BURST];            /* the header's word that has the TTL, as it is to leave */
     uint32_t leaves[RL_BURST];
-};
+    unsigned count;
+    bool suspects; /* some packet's source needs a reverse lookup */
+} __rte_cache_aligned;
 
-RL_INLINE void rl_vector_put(struct rl_vector *vector, unsigned i, struct rte_mbuf *packet, uint8_t *header,
-                             const struct rl_origin *origin)
+RL_INLINE void rl_vector_put(struct rl_vector *vector, enum rl_family family, size_t i,
+                             struct rte_mbuf *packet, uint8_t *ip, const struct rl_origin *origin)
 {
     vector->packets[i] = packet;
-    vector->headers[i] = header;
+    vector->headers[i] = ip;
     vector->origins[i] = origin;
+    rl_keys_set(&vector->destinations, family, i, rl_ip_dst(ip, family));
+}
+
+/* For a frame that is yet to be validated. */
+RL_INLINE void rl_vector_receive(struct rl_vector *vector, enum rl_family family, size_t i,
+                                 struct rte_mbuf *packet, uint8_t *ip, const struct rl_origin *origin)
+{
+    vector->lengths[i] = packet->data_len;
+    rl_vector_put(vector, family, i, packet, ip, origin);
+    memcpy(vector->heads[i], ip, sizeof(vector->heads[i]));
+}
+
+/* For a packet that is known to be sound. It needs no buffer, unless it is to be sent. */
+RL_INLINE void rl_vector_add(struct rl_vector *vector, enum rl_family family, struct rte_mbuf *packet,
+                             uint8_t *ip, const struct rl_origin *origin)
+{
+    vector->lengths[vector->count] = rl_ip_length(ip, family) | RL_LENGTH_CAREFUL;
+    vector->ttl_words[vector->count] = 0;
+    rl_vector_put(vector, family, vector->count++, packet, ip, origin);
+}
+
+RL_INLINE void rl_vector_move(struct rl_vector *vector, enum rl_family family, size_t to, size_t from)
+{
+    rl_vector_put(vector, family, to, vector->packets[from], vector->headers[from], vector->origins[from]);
+    vector->lengths[to] = vector->lengths[from];
+    vector->ttl_words[to] = vector->ttl_words[from];
+}
+
+RL_INLINE bool rl_vector_has_one_origin(const struct rl_vector *vector)
+{
+    uintptr_t difference = 0;
+
+    for (size_t i = 0; i < vector->count; i++)
+        difference |= (uintptr_t)vector->origins[i] ^ (uintptr_t)vector->origins[0];
+    return !difference;
+}
+
+RL_INLINE uint32_t rl_vector_bytes(const struct rl_vector *vector, size_t first, size_t end)
+{
+    uint32_t bytes = 0;
+
+    for (size_t i = first; i < end; i++)
+        bytes += vector->lengths[i] & RL_LENGTH_BITS;
+    return bytes;
+}
+
+/* Adds these packets to a tally, by looking at them or at the others, whichever are fewer. */
+RL_INLINE void rl_vector_tally(const struct rl_vector *vector, rl_packet_set packets, struct rl_tally *tally)
+{
+    const unsigned count = __builtin_popcountll(packets);
+    const bool most = 2 * count > vector->count;
+    uint32_t bytes = 0;
+
+    for (rl_packet_set rest = most ? packets ^ rl_packet_set_of(vector->count) : packets; rest;)
+        bytes += vector->lengths[rl_packet_set_pop(&rest)] & RL_LENGTH_BITS;
+    rl_tally_add(tally, count, most ? rl_vector_bytes(vector, 0, vector->count) - bytes : bytes);
 }

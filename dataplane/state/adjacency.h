@@ -32,16 +32,28 @@ struct rl_doubts {
 
 struct rte_mbuf;
 
+union rl_egress {
+    struct {
+        uint16_t interface, port, vlan, zero;
+    };
+    uint64_t word;
+};
+
+RL_INLINE union rl_egress rl_egress_of(const struct rl_interface *interface)
+{
+    return (union rl_egress){{interface->origin.iif, interface->port, interface->vlan, 0}};
+}
+
 struct rl_adjacency {
     /*
-     * The prebuilt Ethernet header, as two words that each change atomically: the destination MAC under
-     * the MTU, and the source MAC under the VLAN. `to` is 0 unless this is a resolved neighbour, so the
-     * fast path's one test of the MTU also sends every other case to the slow path.
+     * The prebuilt Ethernet header, as words that each change atomically: the destination MAC under the
+     * MTU, the source MAC, and the way out. `to` is 0 unless this is a resolved neighbour, so the fast
+     * path's one test of the MTU also sends every other case to the slow path.
      */
     uint64_t to;
     uint64_t from;
+    union rl_egress egress;
     uint16_t interface;
-    uint16_t port;
     uint8_t kind;
     bool used;      /* set by workers, and cleared to learn whether a stale entry still matters */
     uint8_t reason; /* why a reject drops */
@@ -77,9 +89,11 @@ RL_INLINE unsigned rl_adjacency_mtu(uint64_t to)
     return to >> 48;
 }
 
-RL_INLINE uint16_t rl_adjacency_vlan(uint64_t from)
+/* It is read first, so that the workers go on sharing the cache line. */
+RL_INLINE void rl_adjacency_use(struct rl_adjacency *adjacency)
 {
-    return from >> 48;
+    if (unlikely(!adjacency->used))
+        rl_publish(adjacency->used, true);
 }
 
 static inline bool rl_adjacency_is_resolved(const struct rl_adjacency *adjacency)

@@ -5,9 +5,9 @@
 
 static void add(struct rl_sieve *sieve, const struct rl_addr *addr)
 {
-    const uint32_t bit = rl_sieve_bit(addr->family, addr->bytes);
+    const uint32_t bit = rl_sieve_bit(rl_sieve_tag(addr->family, addr->bytes));
 
-    sieve->words[bit / 64] |= UINT64_C(1) << bit % 64;
+    sieve->words[bit / 32] |= 1U << bit % 32;
 }
 
 static void add_prefix(struct rl_sieve *sieve, struct rl_prefix prefix)

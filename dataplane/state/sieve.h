@@ -7,26 +7,54 @@
 #include "state/interface.h"
 
 #define RL_SIEVE_BITS 15
-#define RL_SIEVE_WORDS ((1U << RL_SIEVE_BITS) / 64)
+#define RL_SIEVE_WORDS ((1U << RL_SIEVE_BITS) / 32)
 
 struct rl_sieve {
-    uint64_t words[RL_SIEVE_WORDS];
+    uint32_t words[RL_SIEVE_WORDS];
 };
 
-RL_INLINE uint32_t rl_sieve_bit(enum rl_family family, const uint8_t *address)
+/* What the sieve knows of an address. An IPv4 one's tag is its four bytes as they lie. */
+RL_INLINE uint32_t rl_sieve_tag(enum rl_family family, const uint8_t *address)
 {
-    if (family == RL_IP4)
-        return rl_load32(address) * 0x9e3779b1U >> (32 - RL_SIEVE_BITS);
-    return (rl_load64(address) ^ rl_load_be64(address + 8)) * UINT64_C(0x9e3779b97f4a7c15) >>
-           (64 - RL_SIEVE_BITS);
+    return family == RL_IP4 ? rl_load32(address)
+                            : rl_load32(address) + rl_load32(address + 4) + rl_load_be32(address + 12);
+}
+
+RL_INLINE uint32_t rl_sieve_bit(uint32_t tag)
+{
+    return tag * 0x9e3779b1U >> (32 - RL_SIEVE_BITS);
+}
+
+RL_INLINE uint32_t rl_sieve_word(const struct rl_sieve *sieve, uint32_t index)
+{
+    return __atomic_load_n(&sieve->words[index], __ATOMIC_RELAXED);
 }
 
 /* False only if the address is on no interface and has no route in the local table. */
 RL_INLINE bool rl_sieve_may_hold(const struct rl_sieve *sieve, enum rl_family family, const uint8_t *address)
 {
-    const uint32_t bit = rl_sieve_bit(family, address);
+    const uint32_t bit = rl_sieve_bit(rl_sieve_tag(family, address));
 
-    return __atomic_load_n(&sieve->words[bit / 64], __ATOMIC_RELAXED) >> bit % 64 & 1;
+    return rl_sieve_word(sieve, bit / 32) >> bit % 32 & 1;
+}
+
+/* The same for a burst's tags. Only the fetching is done one by one. */
+RL_INLINE rl_packet_set rl_sieve_sift(const struct rl_sieve *sieve, const uint32_t *tags, size_t count)
+{
+    uint32_t words[RL_BURST];
+    uint32_t any = 0;
+    rl_packet_set held = 0;
+
+    for (size_t i = 0; i < count; i++)
+        words[i] = rl_sieve_bit(tags[i]) / 32;
+    RL_UNROLL
+    for (size_t i = 0; i < count; i++)
+        words[i] = rl_sieve_word(sieve, words[i]);
+    for (size_t i = 0; i < count; i++)
+        any |= words[i] >>= rl_sieve_bit(tags[i]) % 32;
+    for (size_t i = 0; any & 1 && i < count; i++)
+        held |= (rl_packet_set)(words[i] & 1) << i;
+    return held;
 }
 
 /* Adds what is there now. With `exact` it also forgets what has gone, so call that after it has. */

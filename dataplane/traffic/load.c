@@ -5,6 +5,8 @@
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
 
+#define RECORD_BYTES_AHEAD 4096 /* the processor prefetches only within a page */
+
 static const uint8_t *ip_of(const uint8_t *frame)
 {
     const bool tagged = rl_load_be16(frame + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN;
@@ -28,6 +30,7 @@ RL_INLINE void write_frames(const struct rl_load *load, struct rl_load_queue *qu
         const uint8_t *record = load->records + next * record_size;
         uint8_t *frame = rl_packet_data(packet);
 
+        rte_prefetch0(record + RECORD_BYTES_AHEAD);
         memcpy(frame, load->frame, RL_LOAD_FRAME_SIZE);
         memcpy(frame + offset, record, patch_size);
         rl_packet_set_length(packet, rl_load16(record + patch_size));

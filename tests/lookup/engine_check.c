@@ -122,7 +122,7 @@ static void look_up(const struct rl_addr *addrs, uint32_t *leaves, unsigned coun
 
     for (unsigned i = 0; i < count; i++)
         rl_keys_set(&keys, family, i, addrs[i].bytes);
-    rl_fib_lookup(fib, family, &keys, leaves, 0, count);
+    rl_fib_lookup(fib, family, &keys, leaves, count);
 }
 
 static void mirror(struct rte_lpm *stock, unsigned i)
