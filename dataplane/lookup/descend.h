@@ -34,7 +34,8 @@ RL_INLINE void rl_descend(const uint32_t *nodes, enum rl_family family, const vo
             for (unsigned i = 0; i < count; i++)
                 words[i] = rl_key_word(family, keys, i, byte);
         for (unsigned i = 0; i < count; i++) {
-            masks[i] = -(uint32_t)((leaves[i] & RL_LEAF_CHILD) != 0) & -(uint32_t)(!starts || starts[i] <= byte);
+            masks[i] =
+                -(uint32_t)((leaves[i] & RL_LEAF_CHILD) != 0) & -(uint32_t)(!starts || starts[i] <= byte);
             slots[i] = rl_node_slot(leaves[i], words[i], byte) & masks[i];
         }
 

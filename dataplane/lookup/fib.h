@@ -100,6 +100,10 @@ RL_INLINE struct rl_fib_root rl_fib_root_of(const struct rl_fib *fib)
     return (struct rl_fib_root){fib->root, 32 - fib->root_bits};
 }
 
+/*
+ * Into the second-level cache only. That can wait for a whole burst's lines at once, whereas the first
+ * level stalls, or drops the request, at some twenty.
+ */
 RL_INLINE void rl_fib_prefetch(struct rl_fib_root root, const uint8_t *address)
 {
     rte_prefetch1(&root.entries[rl_load_be32(address) >> root.shift]);

@@ -131,10 +131,10 @@ RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, uni
 void rl_transmit_many(struct rl_core *core, struct rte_mbuf *const *packets, unsigned count, uint16_t port);
 
 /* Writes the Ethernet header for a resolved neighbour, whose `to` the caller has read. */
-RL_INLINE union rl_egress rl_address_to(uint8_t *frame, enum rl_family family,
-                                        struct rl_adjacency *neighbour, uint64_t to)
+RL_INLINE union rl_egress rl_address_to(uint8_t *frame, enum rl_family family, struct rl_adjacency *neighbour,
+                                        uint64_t to)
 {
-    const uint64_t type = rte_cpu_to_be_16(rl_ether_type_of(family));
+    const uint64_t type = __builtin_bswap16(rl_ether_type_of(family));
 
     rl_store64(frame, to);
     rl_store64(frame + RL_ETHER_SOURCE, rl_acquire(neighbour->from) | type << 48);

@@ -13,7 +13,7 @@ void rl_ether_other(struct rl_core *core, struct rte_mbuf *packet, const struct 
 
 RL_INLINE bool rl_frame_has_type(const uint8_t *frame, uint16_t type)
 {
-    return rl_load16(frame + RL_ETHER_TYPE) == rte_cpu_to_be_16(type);
+    return rl_load16(frame + RL_ETHER_TYPE) == __builtin_bswap16(type);
 }
 
 /* VLAN 0 carries only a priority, and so is the untagged interface's. */
@@ -41,8 +41,8 @@ RL_INLINE uint64_t rl_mac_to_accept(const struct rl_interface *interface)
 }
 
 /* Returns whether the frame is untagged IP for `mac`. */
-RL_INLINE bool rl_sort(struct rl_sorter *sorter, struct rte_mbuf *packet, const struct rl_interface *interface,
-                       uint64_t mac)
+RL_INLINE bool rl_sort(struct rl_sorter *sorter, struct rte_mbuf *packet,
+                       const struct rl_interface *interface, uint64_t mac)
 {
     uint8_t *frame = rl_packet_data(packet);
     uint8_t *ip = frame + RL_ETHER_SIZE;
@@ -51,9 +51,11 @@ RL_INLINE bool rl_sort(struct rl_sorter *sorter, struct rte_mbuf *packet, const 
         return false;
     if (likely(rl_frame_has_type(frame, RTE_ETHER_TYPE_IPV4))) {
         rl_fib_prefetch(sorter->likeliest, rl_ip_dst(ip, RL_IP4));
-        rl_vector_receive(&sorter->vectors[RL_IP4], RL_IP4, sorter->counts[RL_IP4]++, packet, ip, &interface->origin);
+        rl_vector_receive(&sorter->vectors[RL_IP4], RL_IP4, sorter->counts[RL_IP4]++, packet, ip,
+                          &interface->origin);
     } else if (likely(rl_frame_has_type(frame, RTE_ETHER_TYPE_IPV6))) {
-        rl_vector_receive(&sorter->vectors[RL_IP6], RL_IP6, sorter->counts[RL_IP6]++, packet, ip, &interface->origin);
+        rl_vector_receive(&sorter->vectors[RL_IP6], RL_IP6, sorter->counts[RL_IP6]++, packet, ip,
+                          &interface->origin);
     } else {
         return false;
     }
@@ -67,10 +69,13 @@ RL_INLINE void rl_ether_stage(struct rl_core *core, uint16_t port, struct rte_mb
     const struct rl_state *state = &core->plane->state;
     const struct rl_interface *untagged = rl_interface_on(&state->interfaces, port, 0);
     const struct rl_interface *first =
-        rl_packet_is_tagged(packets[0]) ? rl_interface_on(&state->interfaces, port, rl_packet_vlan(packets[0])) : untagged;
+        rl_packet_is_tagged(packets[0])
+            ? rl_interface_on(&state->interfaces, port, rl_packet_vlan(packets[0]))
+            : untagged;
     const uint64_t mac = rl_mac_to_accept(untagged);
     struct rl_sorter sorter = {.vectors = vectors, .likeliest = RL_NO_FIB_ROOT};
 
+    core->counters.processed += count;
     if (first)
         sorter.likeliest = rl_fib_root_of(rl_acquire(first->origin.table->fibs[RL_IP4]));
     for (size_t i = 0; i < count; i++) {

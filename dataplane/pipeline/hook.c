@@ -115,9 +115,8 @@ static void resume(struct rl_core *core, struct rte_mbuf *packet, const struct r
     struct rl_vector vector;
 
     origin.mark = bookmark->mark;
-    vector.count = 1;
-    rl_vector_put(&vector, 0, packet, ip, &origin);
-    rl_keys_set(&vector.destinations, dst.family, 0, dst.bytes);
+    vector.count = 0;
+    rl_vector_add(&vector, dst.family, packet, ip, &origin);
     vector.leaves[0] = route_from(core, &vector, &dst, bookmark);
     rl_source_stage(core, &vector, dst.family);
     if (vector.count)

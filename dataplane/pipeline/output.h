@@ -10,9 +10,11 @@ void rl_forward_carefully(struct rl_core *core, struct rte_mbuf *packet, uint16_
 /* Sends a packet whose TTL is right already. `iif` is RL_LOOPBACK if it is the router's own. */
 void rl_output(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, struct rl_adjacency *adjacency);
 
-RL_INLINE struct rl_adjacency *rl_target_pick(void *target, const uint8_t *ip, enum rl_family family, uint64_t seed)
+RL_INLINE struct rl_adjacency *rl_target_pick(void *target, const uint8_t *ip, enum rl_family family,
+                                              uint64_t seed)
 {
-    return rl_target_is_ecmp(target) ? rl_ecmp_pick(rl_target_ecmp(target), rl_ip_flow_hash(ip, family, seed)) : target;
+    return rl_target_is_ecmp(target) ? rl_ecmp_pick(rl_target_ecmp(target), rl_ip_flow_hash(ip, family, seed))
+                                     : target;
 }
 
 RL_INLINE struct rl_adjacency *rl_choose_adjacency(const struct rl_plane *plane, uint32_t leaf,
@@ -29,8 +31,9 @@ RL_INLINE void rl_decrement_ttl(uint8_t *ip, enum rl_family family)
 }
 
 /* Rewrites packets from `first` on, and returns the place of the first that is not ordinary. */
-RL_INLINE size_t rl_rewrite_run(const struct rl_core *core, const struct rl_vector *vector, enum rl_family family,
-                                struct rl_adjacency *const *adjacencies, union rl_egress *egresses, size_t first)
+RL_INLINE size_t rl_rewrite_run(const struct rl_core *core, const struct rl_vector *vector,
+                                enum rl_family family, struct rl_adjacency *const *adjacencies,
+                                union rl_egress *egresses, size_t first)
 {
     const size_t count = likely(!core->trace) ? vector->count : 0;
     size_t i = first;

@@ -21,7 +21,7 @@ RL_INLINE rl_packet_set rl_vector_maybe_local(const struct rl_vector *vector, en
     uint32_t tags[RL_BURST];
 
     for (size_t i = 0; i < count; i++)
-        tags[i] = family == RL_IP4 ? rte_cpu_to_be_32(vector->destinations.ip4[i])
+        tags[i] = family == RL_IP4 ? __builtin_bswap32(vector->destinations.ip4[i])
                                    : rl_sieve_tag(family, vector->destinations.ip6[i]);
     return rl_sieve_sift(sieve, tags, count);
 }

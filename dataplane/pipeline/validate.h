@@ -53,7 +53,8 @@ RL_INLINE bool rl_is_ordinary(const uint32_t *head, uint32_t dst, enum rl_family
 {
     const uint32_t length = rl_head_length(head, family);
     const uint32_t src_byte = rl_head_byte(head, family == RL_IP4 ? RL_IP4(src_addr) : RL_IP6(src_addr));
-    const bool addresses = rl_is_ordinary_address(src_byte, family) & rl_is_ordinary_address(dst >> 24, family);
+    const bool addresses =
+        rl_is_ordinary_address(src_byte, family) & rl_is_ordinary_address(dst >> 24, family);
 
     if (family == RL_IP6)
         return addresses & (rl_head_byte(head, 0) >> 4 == 6) & (length > RL_IP6_SIZE);
@@ -68,7 +69,8 @@ RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *
     unsigned urpf = first->urpf;
 
     if (rl_vector_has_one_origin(vector)) {
-        rl_tally_add(&core->interfaces[first->iif].rx, vector->count, rl_vector_bytes(vector, 0, vector->count));
+        rl_tally_add(&core->interfaces[first->iif].rx, vector->count,
+                     rl_vector_bytes(vector, 0, vector->count));
     } else {
         for (size_t i = 0; i < vector->count; i++) {
             rl_tally_add(&core->interfaces[vector->origins[i]->iif].rx, 1, vector->lengths[i]);
@@ -86,8 +88,7 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
     uint32_t padding = 0;
 
     rl_validate_note_origins(core, vector);
-    RL_UNROLL
-    for (size_t i = 0; family == RL_IP6 && i < count; i++)
+    for (size_t i = 0; i < count; i++)
         firsts[i] = rl_key_word(family, &vector->destinations, i, 0);
     for (size_t i = 0; i < count; i++) {
         const uint32_t *head = vector->heads[i];
@@ -96,7 +97,7 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
         const uint32_t ttl_word = head[rl_ip_ttl_offset(family) / 4];
         const bool expires = rl_head_byte(head, rl_ip_ttl_offset(family)) <= 1;
 
-        oddities[i] = (spare < 0) | !rl_is_ordinary(head, family == RL_IP4 ? vector->destinations.ip4[i] : firsts[i], family);
+        oddities[i] = (spare < 0) | !rl_is_ordinary(head, firsts[i], family);
         odd |= oddities[i];
         padding |= spare;
         sources[i] = head[RL_HEAD_WORDS - 1];
