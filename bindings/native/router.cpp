@@ -77,6 +77,16 @@ py::list list_neighbours(const Router &router)
     return described;
 }
 
+int start_echo(const Router &router, const std::string &dst, const std::string &src,
+               const std::string &gateway, uint16_t interface, uint16_t id, uint16_t sequence, uint16_t size,
+               int pipe)
+{
+    const rl_echo_spec spec = {to_addr(dst), to_addr(src), to_addr(gateway), interface, id, sequence,
+                               size,         pipe};
+
+    return check(rl_router_start_echo(router.get(), &spec));
+}
+
 py::tuple counters(const Router &router)
 {
     const rl_counters total = rl_router_counters(router.get());
@@ -190,6 +200,12 @@ void bind_router(py::module_ &module, py::class_<Router> &router)
         .def("list_neighbours", list_neighbours)
         .def("is_running", method(rl_router_is_running))
         .def("trace", trace, "frame"_a, "iif"_a, "oif"_a, "vrf"_a, "table"_a, "mark"_a)
+        .def("listen", method(rl_router_listen), WithoutGil())
+        .def("take_lost_notices", method(rl_router_take_lost_notices))
+        .def("follow_carriers", method(rl_router_follow_carriers), WithoutGil())
+        .def("start_echo", start_echo, "dst"_a, "src"_a, "gateway"_a, "interface"_a, "id"_a, "sequence"_a,
+             "size"_a, "pipe"_a)
+        .def("forget_echo", method(rl_router_forget_echo), WithoutGil())
         .def("counters", counters)
         .def("worker_packets", method(rl_router_worker_packets))
         .def("interface_counters",

@@ -106,30 +106,27 @@ std::optional<size_t> stage_routes(const Router &router, std::string_view record
     return std::nullopt;
 }
 
+// The order of listings. Two routes of which neither is before the other have one identity.
 bool listed_before(const rl_route &a, const rl_route &b)
 {
     if (a.table != b.table || a.prefix.addr.family != b.prefix.addr.family)
         return std::tie(a.table, a.prefix.addr.family) < std::tie(b.table, b.prefix.addr.family);
     if (const int order = memcmp(a.prefix.addr.bytes, b.prefix.addr.bytes, sizeof(a.prefix.addr.bytes)))
         return order < 0;
-    return std::tie(a.prefix.length, a.metric, a.owner, a.group) <
-           std::tie(b.prefix.length, b.metric, b.owner, b.group);
+    if (a.prefix.length != b.prefix.length || a.metric != b.metric || a.owner != b.owner)
+        return std::tie(a.prefix.length, a.metric, a.owner) < std::tie(b.prefix.length, b.metric, b.owner);
+    return a.owner == RL_OWNER_SYSTEM && a.group < b.group;
 }
 
-// The routes in order, as records and, for each target, one route that has it.
-py::tuple list_routes(const Router &router, const Filter &filter, std::optional<size_t> limit)
+// Routes as records and, for each target, one route that has it.
+py::tuple pack(const std::vector<rl_route> &routes)
 {
-    std::vector<rl_route> routes;
     std::vector<rl_route> examples;
     std::vector<Record> records;
     {
         const py::gil_scoped_release released;
-        const rl_route_filter fields = filter.get();
         std::map<std::tuple<int, uint32_t, uint32_t, uint32_t, uint16_t, uint8_t>, uint32_t> targets;
 
-        rl_router_list_routes(router.get(), &fields, append<rl_route>, &routes);
-        std::sort(routes.begin(), routes.end(), listed_before);
-        routes.resize(std::min(routes.size(), limit.value_or(routes.size())));
         records.reserve(routes.size());
         for (const rl_route &route : routes) {
             const rl_addr &addr = route.prefix.addr;
@@ -155,6 +152,83 @@ py::tuple list_routes(const Router &router, const Filter &filter, std::optional<
     return py::make_tuple(
         py::bytes(reinterpret_cast<const char *>(records.data()), records.size() * sizeof(Record)),
         described);
+}
+
+// Picks the first `limit` routes that follow `after`, in one pass and in memory for twice as many.
+struct Page {
+    size_t limit;
+    std::optional<rl_route> after, before;
+    std::vector<rl_route> routes;
+
+    void offer(const rl_route &route)
+    {
+        if ((before && !listed_before(route, *before)) || (after && !listed_before(*after, route)))
+            return;
+        routes.push_back(route);
+        if (routes.size() / 2 > limit) {
+            const auto end = routes.begin() + static_cast<ptrdiff_t>(limit);
+
+            std::nth_element(routes.begin(), end, routes.end(), listed_before);
+            before = *end;
+            routes.resize(limit);
+        }
+    }
+};
+
+// Address, length, table, metric, group, owner and protocol, as from_route() gives them.
+using Row = std::tuple<std::string, unsigned, uint32_t, uint32_t, uint32_t, uint16_t, uint8_t>;
+
+py::tuple list_routes(const Router &router, const Filter &filter, std::optional<size_t> limit,
+                      const std::optional<Row> &after)
+{
+    Page page = {limit.value_or(SIZE_MAX), {}, {}, {}};
+
+    if (after) {
+        const auto &[address, length, table, metric, group, owner, protocol] = *after;
+
+        page.after = {to_prefix({address, length}), table, metric, group, owner, protocol, false};
+    }
+    {
+        const py::gil_scoped_release released;
+        const rl_route_filter fields = filter.get();
+
+        rl_router_list_routes(
+            router.get(), &fields,
+            [](void *self, const rl_route *route) { static_cast<Page *>(self)->offer(*route); }, &page);
+        std::sort(page.routes.begin(), page.routes.end(), listed_before);
+        page.routes.resize(std::min(page.routes.size(), page.limit));
+    }
+    return pack(page.routes);
+}
+
+// Of the routes that the open transaction touches: those that were there and are to be, each without and
+// then with `exported`. If it has taken more than `limit` steps, their number instead.
+py::object staged_routes(const Router &router, size_t limit)
+{
+    std::vector<rl_route_step> steps;
+    std::vector<rl_route> lists[4];
+    size_t count = 0;
+
+    rl_router_list_staged(
+        router.get(), [](void *total, const rl_route_step *) { ++*static_cast<size_t *>(total); }, &count);
+    if (count > limit)
+        return py::int_(count);
+    {
+        const py::gil_scoped_release released;
+
+        steps.reserve(count);
+        rl_router_list_staged(router.get(), append<rl_route_step>, &steps);
+        std::stable_sort(steps.begin(), steps.end(),
+                         [](const auto &a, const auto &b) { return listed_before(a.route, b.route); });
+        for (size_t i = 0; i < count; i++) {
+            const auto &[route, inserted] = steps[i];
+
+            if (inserted ? i + 1 == count || listed_before(route, steps[i + 1].route)
+                         : i == 0 || listed_before(steps[i - 1].route, route))
+                lists[2 * inserted + route.exported].push_back(route);
+        }
+    }
+    return py::make_tuple(pack(lists[0]), pack(lists[1]), pack(lists[2]), pack(lists[3]));
 }
 
 size_t count_routes(const Router &router, const Filter &filter)
@@ -281,7 +355,8 @@ void bind_routes(py::module_ &module, py::class_<Router> &router)
              [](const Router &self, const std::vector<uint32_t> &keep) {
                  rl_router_prune_tables(self.get(), keep.data(), keep.size());
              })
-        .def("list_routes", list_routes, "filter"_a, "limit"_a = py::none())
+        .def("list_routes", list_routes, "filter"_a, "limit"_a = py::none(), "after"_a = py::none())
+        .def("staged_routes", staged_routes)
         .def("count_routes", count_routes, WithoutGil())
         .def("lookup", lookup)
         .def("audit", audit)

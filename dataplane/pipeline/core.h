@@ -7,6 +7,8 @@
 #include "base/headers.h"
 #include "base/ring.h"
 #include "pipeline/hook.h"
+#include "pipeline/notice.h"
+#include "pipeline/ping.h"
 #include "pipeline/police.h"
 #include "pipeline/report.h"
 #include "port/port.h"
@@ -35,6 +37,10 @@ struct rl_plane {
     unsigned held; /* the weight of the packets that wait for neighbours */
     struct rl_doubts doubts[RL_DOUBTS];
     uint16_t next_ip_id;
+
+    /* The service thread shares these with the writer. */
+    struct rl_notices notices;
+    struct rl_echoes echoes;
 };
 
 struct rl_outbox {

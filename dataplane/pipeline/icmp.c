@@ -7,7 +7,6 @@
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
-#define DEFAULT_TTL 64
 #define INTERNETWORK_CONTROL 0xc0 /* RFC 1812 4.3.2.5 */
 
 static const struct {
@@ -69,6 +68,8 @@ void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum
     const enum rl_family family = rl_ip_family(rl_packet_ip(packet));
     const bool due = errors[reason][family].type && iif != RL_LOOPBACK && deserves_error(packet);
 
+    if (iif == RL_LOOPBACK)
+        rl_ping_dropped(core, rl_packet_ip(packet), reason);
     if (core->trace) {
         core->trace->has_icmp = due;
         core->trace->icmp_type = errors[reason][family].type;
@@ -225,7 +226,7 @@ static struct rte_mbuf *create_answer(struct rl_core *core, const uint8_t *reque
                                                           : (struct rl_addr){.family = family},
                               .dst = rl_addr_from(family, rl_ip_src(request, family)),
                               .payload_length = (uint16_t)length,
-                              .ttl = DEFAULT_TTL,
+                              .ttl = RL_DEFAULT_TTL,
                               .dsfield = dsfield,
                           });
 }

@@ -3,6 +3,7 @@
 
 #include "pipeline/core.h"
 
+#define RL_DEFAULT_TTL 64
 #define RL_ICMP_SIZE 8
 #define RL_ICMP_CHECKSUM 2
 

@@ -66,6 +66,8 @@ static bool icmp_input(struct rl_core *core, struct rte_mbuf *packet, const stru
                is_echo_for_us(interface, &dst) && !rl_addr_is_unspecified(&src)) {
         core->counters.delivered++;
         rl_icmp_answer_echo(core, packet, interface, offset);
+    } else if (rl_ping_claim(core, ip, offset)) {
+        deliver(core, packet, NULL);
     } else {
         return false;
     }

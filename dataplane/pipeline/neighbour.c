@@ -15,14 +15,22 @@
 #define FAILED_TIME (10 * RL_SECOND)
 #define TICK (50 * RL_MILLISECOND) /* deadlines are rounded up to this, so that few scans serve many */
 
+static void tell(struct rl_core *core, const struct rl_adjacency *neighbour)
+{
+    rl_notice_neighbour(&core->plane->notices, core->now, rl_adjacency_describe(neighbour));
+}
+
 static void enter(struct rl_core *core, struct rl_adjacency *neighbour, enum rl_neighbour_state state,
                   uint64_t duration)
 {
     struct rl_state *shared = &core->plane->state;
     struct rl_adjacencies *adjacencies = &shared->nexthops.adjacencies;
+    const bool again = state == neighbour->state;
 
-    neighbour->probes = state == neighbour->state ? neighbour->probes + 1 : 1;
+    neighbour->probes = again ? neighbour->probes + 1 : 1;
     neighbour->state = state;
+    if (!again)
+        tell(core, neighbour);
     neighbour->deadline = RTE_ALIGN_MUL_CEIL(core->now + duration, TICK);
     if (neighbour->deadline < adjacencies->deadline)
         rl_publish(adjacencies->deadline, neighbour->deadline);
@@ -164,6 +172,8 @@ static void weigh(struct rl_core *core, struct rl_adjacency *neighbour, const st
         enter(core, neighbour, RL_NEIGHBOUR_REACHABLE, REACHABLE_TIME);
     else if (differs)
         make_stale(core, neighbour);
+    if (resolved && differs)
+        tell(core, neighbour);
     release_held(core, neighbour, RL_DROP_NEXTHOP_DOWN);
 }
 
@@ -254,6 +264,7 @@ static void expire(struct rl_core *core, struct rl_adjacency *neighbour)
         break;
     case RL_NEIGHBOUR_FAILED:
         neighbour->state = RL_NEIGHBOUR_NONE;
+        tell(core, neighbour);
         break;
     case RL_NEIGHBOUR_NONE:
     case RL_NEIGHBOUR_PERMANENT:

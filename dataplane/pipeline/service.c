@@ -14,7 +14,7 @@ static void (*const handlers[RL_PUNT_CLASSES])(struct rl_core *, struct rte_mbuf
 unsigned rl_service_step(struct rl_core *core)
 {
     struct rte_mbuf *packets[RL_BURST];
-    unsigned handled = 0;
+    unsigned handled = rl_ping_send(core);
 
     rl_neighbours_tick(core);
     for (unsigned class = 0; class < RL_PUNT_CLASSES; class ++) {
@@ -34,7 +34,8 @@ bool rl_service_check_links(struct rl_core *core, bool twins)
 {
     struct rl_plane *plane = core->plane;
     struct rl_interfaces *interfaces = &plane->state.interfaces;
-    bool changed = false;
+    uint16_t flipped[RL_MAX_PORTS];
+    unsigned changed = 0;
 
     for (unsigned number = 0, limit = rl_acquire(plane->port_limit); number < limit; number++) {
         struct rl_port *port = rl_acquire(plane->ports[number]);
@@ -43,7 +44,7 @@ bool rl_service_check_links(struct rl_core *core, bool twins)
         /* A port that is out of use only while its MTU changes keeps its carrier. */
         if (port && carrier != rl_acquire(interfaces->carriers[number])) {
             rl_publish(interfaces->carriers[number], carrier);
-            changed = true;
+            flipped[changed++] = number;
         }
     }
     if (changed) {
@@ -51,11 +52,14 @@ bool rl_service_check_links(struct rl_core *core, bool twins)
         rl_nexthops_refresh(&plane->state.nexthops);
         pthread_mutex_unlock(&plane->state.nexthops.lock);
     }
+    for (unsigned i = 0; i < changed; i++)
+        rl_notice_carrier(&plane->notices, core->now, flipped[i],
+                          rl_acquire(interfaces->carriers[flipped[i]]));
     for (unsigned id = 0, limit = rl_acquire(interfaces->limit); (changed || twins) && id < limit; id++) {
         struct rl_port *twin = rl_acquire(plane->twins[id]);
 
         if (twin)
             rl_tap_set_carrier(twin, rl_interface_is_running(interfaces, id));
     }
-    return changed;
+    return changed != 0;
 }

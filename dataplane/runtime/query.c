@@ -9,6 +9,12 @@ void rl_router_list_routes(struct rl_router *router, const struct rl_route_filte
     rl_routes_list(&router->plane.state.routes, filter, visitor, context);
 }
 
+void rl_router_list_staged(struct rl_router *router,
+                           void (*visitor)(void *context, const struct rl_route_step *step), void *context)
+{
+    rl_routes_list_staged(&router->plane.state.routes, visitor, context);
+}
+
 void rl_router_list_neighbours(struct rl_router *router,
                                void (*visitor)(void *context, const struct rl_neighbour *neighbour),
                                void *context)

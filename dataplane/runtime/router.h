@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include "pipeline/notice.h"
+#include "pipeline/ping.h"
 #include "pipeline/police.h"
 #include "pipeline/report.h"
 #include "port/port.h"
@@ -66,6 +68,17 @@ uint32_t rl_router_collect_group(struct rl_router *router);
 /* Between transactions: frees the empty tables, but for these, which must include all that are named. */
 void rl_router_prune_tables(struct rl_router *router, const uint32_t *keep, size_t count);
 
+/* Has notices of these `kinds`, a bit for each, written to `pipe`. With none, the pipe may be closed. */
+void rl_router_listen(struct rl_router *router, int pipe, unsigned kinds);
+uint64_t rl_router_take_lost_notices(struct rl_router *router, unsigned kind);
+
+/* Between transactions: has the routes follow every carrier that has been told of, if they have yet to. */
+void rl_router_follow_carriers(struct rl_router *router);
+
+/* Returns the echo's slot, which is taken until it is forgotten. */
+int rl_router_start_echo(struct rl_router *router, const struct rl_echo_spec *spec);
+void rl_router_forget_echo(struct rl_router *router, unsigned slot);
+
 /* A transaction: any of these, then prepare and publish, or at any point before publish, roll back. */
 int rl_router_stage_interface(struct rl_router *router, const struct rl_interface_spec *spec);
 int rl_router_stage_interface_removal(struct rl_router *router, uint16_t id);
@@ -81,6 +94,9 @@ void rl_router_roll_back(struct rl_router *router);
 /* Queries. Lists of routes include those that are staged. */
 void rl_router_list_routes(struct rl_router *router, const struct rl_route_filter *filter,
                            void (*visitor)(void *context, const struct rl_route *route), void *context);
+/* In order, each route that the open transaction has put in or taken out. */
+void rl_router_list_staged(struct rl_router *router,
+                           void (*visitor)(void *context, const struct rl_route_step *step), void *context);
 void rl_router_list_neighbours(struct rl_router *router,
                                void (*visitor)(void *context, const struct rl_neighbour *neighbour),
                                void *context);

@@ -256,6 +256,18 @@ void rl_routes_list(const struct rl_routes *routes, const struct rl_route_filter
     visit_routes(routes, &(struct visit){filter, report, &(struct listing){visitor, context}});
 }
 
+void rl_routes_list_staged(const struct rl_routes *routes,
+                           void (*visitor)(void *context, const struct rl_route_step *step), void *context)
+{
+    for (size_t i = 0; i < routes->journal_count; i++) {
+        const struct rl_journal_entry *entry = &routes->journal[i];
+
+        if (entry->event != RL_JOURNAL_TOUCHED)
+            visitor(context, &(struct rl_route_step){describe(entry->table, &entry->prefix, &entry->route),
+                                                     entry->event == RL_JOURNAL_INSERTED});
+    }
+}
+
 bool rl_routes_explain(const struct rl_routes *routes, const struct rl_table *table,
                        const struct rl_addr *addr, uint32_t leaf, struct rl_route *route)
 {

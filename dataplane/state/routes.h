@@ -32,6 +32,9 @@ typedef void rl_route_visitor(void *context, const struct rl_route *route);
 void rl_routes_list(const struct rl_routes *routes, const struct rl_route_filter *filter,
                     rl_route_visitor *visitor, void *context);
 
+void rl_routes_list_staged(const struct rl_routes *routes,
+                           void (*visitor)(void *context, const struct rl_route_step *step), void *context);
+
 /* The route behind the leaf that a lookup of `addr` gave. */
 bool rl_routes_explain(const struct rl_routes *routes, const struct rl_table *table,
                        const struct rl_addr *addr, uint32_t leaf, struct rl_route *route);

@@ -68,6 +68,11 @@ struct rl_route {
     bool exported;
 };
 
+struct rl_route_step {
+    struct rl_route route;
+    bool inserted; /* or else erased */
+};
+
 enum rl_route_verb {
     RL_ROUTE_ADD,
     RL_ROUTE_REPLACE,

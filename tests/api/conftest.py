@@ -1,7 +1,12 @@
+from contextlib import ExitStack
+from types import SimpleNamespace
+
 import pytest
 
 from routelet import Dataplane, Router
 from routelet._engine import Engine
+from routelet.lab import Lab
+from support.api import serving
 
 
 @pytest.fixture(scope="module")
@@ -27,3 +32,26 @@ def r(request):
             collection.flush()
     if local:
         router.close()
+
+
+@pytest.fixture(params=["virtual time", "real time", "over the socket"])
+def net(request):
+    """The uplinks wan1 and wan2 of `r` both lead to `far`, which has 203.0.113.1 and 2001:db8:f::1."""
+    with Lab(clock="virtual" if request.param == "virtual time" else "real") as lab, ExitStack() as stack:
+        r, far = lab.router("r"), lab.router("far")
+        wan1, wan2 = (
+            lab.link(
+                *(
+                    node.at(f"wan{n}", f"10.0.{n}.{i}/24", f"2001:db8:{n}::{i}/64")
+                    for i, node in [(1, r), (2, far)]
+                )
+            )
+            for n in (1, 2)
+        )
+        far.interfaces.add("service", addresses=["203.0.113.1/32", "2001:db8:f::1/128"])
+        for n in (1, 2):
+            r.routes.add("default", via=f"10.0.{n}.2", metric=n)
+            r.routes.add("default", via=f"2001:db8:{n}::2", metric=n)
+        if request.param == "over the socket":
+            r = stack.enter_context(Router.connect(stack.enter_context(serving(r._backend))))
+        yield SimpleNamespace(lab=lab, r=r, far=far, wan1=wan1, wan2=wan2)

@@ -13,27 +13,14 @@ from routelet import (
     NextHop,
     NotFoundError,
     Route,
-    Router,
     Rule,
     Table,
     UnreachableError,
 )
 from routelet.packet import udp
+from support.api import as_owner, everything
 
 GATEWAY = "10.0.2.2"
-
-
-def everything(r):
-    collections = (r.interfaces, r.addresses, r.tables, r.vrfs, r.rules)
-    return (
-        [each.list() for each in collections],
-        r.routes.list(table="all"),
-        r.neighbours.list(state="permanent"),
-    )
-
-
-def as_owner(r, owner):
-    return Router(r._backend, owner=owner)
 
 
 def test_strings_go_in_and_addresses_come_out_with_the_interface_resolved(r):
@@ -284,3 +271,18 @@ def test_a_sync_does_not_move_its_unchanged_rules_among_others_of_their_priority
     r.rules.add(priority=100, table=2)
     script.rules.sync([Rule(priority=100, table=1), Rule(priority=200, table=3)])
     assert [rule.table for rule in r.rules.list(priority=100)] == [1, 2]
+
+
+def test_statistics_count_each_interfaces_frames_and_the_drops(net):
+    def counts():
+        stats = net.r.stats()
+        return stats.delivered, stats.drops["no_route"], stats.interfaces["wan2"].rx_bytes, sum(stats.workers)
+
+    net.r.routes.flush(family="inet")
+    net.far.routes.add("198.18.0.0/15", via="10.0.2.1")
+    before = counts()
+    assert net.far.ping("10.0.2.1", count=1, timeout=60, size=1000)
+    assert net.far.ping("198.18.0.1", count=1, timeout=60).errors
+    delivered, dropped, octets, frames = (new - old for new, old in zip(counts(), before, strict=True))
+    assert (dropped, net.r.stats().drops["urpf"]) == (1, 0)
+    assert min(delivered - 1, octets - 1042 - 98, frames - 2) >= 0  # with ARP and ND besides

@@ -1,10 +1,8 @@
 """The mechanism under events, hooks and capture, tried with a stream that echoes."""
 
 import queue
-import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -12,10 +10,10 @@ from contextlib import closing
 import pytest
 
 from routelet import Dataplane, InvalidError, Router, UnreachableError
-from routelet._daemon.api_server import ApiServer
 from routelet._engine import Engine
 from routelet._engine.sources import SOURCES
 from routelet._engine.stream import Source
+from support.api import serving
 
 
 class Echo(Source):
@@ -51,13 +49,8 @@ def echoes(monkeypatch):
 @pytest.fixture
 def served():
     """An engine, and the path of a socket that serves it."""
-    with tempfile.TemporaryDirectory() as directory, closing(Engine(Dataplane())) as engine:
-        path = f"{directory}/api.sock"
-        with (
-            socket.create_server(path, family=socket.AF_UNIX) as listener,
-            closing(ApiServer(listener, engine, engine.status)),
-        ):
-            yield engine, path
+    with closing(Engine(Dataplane())) as engine, serving(engine) as path:
+        yield engine, path
 
 
 @pytest.fixture(params=["in process", "over the socket"])

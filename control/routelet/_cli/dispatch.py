@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from typing import TypeAlias
 
-from routelet._cli import audit, capture, configure, network, reports, usage
+from routelet._cli import audit, capture, configure, monitor, network, ping, reports, shell, usage
 from routelet._cli.invocation import Invocation, parse
 from routelet._iproute.commands import OBJECTS
 from routelet._iproute.words import Keywords, UsageError, Words, refused
@@ -37,6 +37,9 @@ _COMMANDS: Keywords[Handler] = Keywords(
         "status": reports.status,
         "stats": reports.stats,
         "audit": audit.audit,
+        "ping": ping.ping,
+        "mo[nitor]": monitor.monitor,
+        "shell": shell.shell,
         "batch": network.batch,
         "capture": capture.capture,
         "bench": _bench,

@@ -50,6 +50,7 @@ _OPTIONS: Keywords[Reader] = Keywords(
         "-r[esolve] -a[ll] -t[imestamp] -l[oops] -hu[man] -iec -0 -B -M": refused(),
     }
 )
+_PING_OPTIONS = ("-c", "-i", "-s", "-I", "-W")  # as ping(8) has them
 
 # After `capture` these are tcpdump's, and not ip's. Each has the keyword that it sets, if any.
 CAPTURE_OPTIONS = {
@@ -83,9 +84,13 @@ class Invocation:
     _router: Router | None = None
 
     @property
-    def backend(self) -> Backend:
+    def router(self) -> Router:
         self._router = self._router or Router.connect(self.socket or DEFAULT_SOCKET, owner=self.owner)
-        return self._router._backend
+        return self._router
+
+    @property
+    def backend(self) -> Backend:
+        return self.router._backend
 
     def select(self, kind: str, where: Fields | None = None) -> Any:
         return self.backend.select(kind, where or {})
@@ -118,7 +123,7 @@ def warn(sentences: Iterable[str]) -> None:
 
 
 def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
-    """Options may come anywhere, except that what follows `bench` is its own."""
+    """Options may come anywhere, except that what follows `bench` is its own, as are a few after `ping`."""
     given = Words(arguments, Context())
     options: Fields = {}
     command: list[str] = []
@@ -129,6 +134,7 @@ def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
             not word.startswith("-")
             or word == "-"
             or (command[:1] == ["capture"] and name in CAPTURE_OPTIONS)
+            or (command[:1] == ["ping"] and word in _PING_OPTIONS)
         ):
             command.append(word)
         elif option := _OPTIONS.get(name):

@@ -23,6 +23,8 @@ def status(words: Words, invocation: Invocation) -> None:
         state = "zebra is connected" if fpm.connected else "waiting for zebra"
         refusals = "".join(f", {count:,} refused ({reason})" for reason, count in fpm.refused.items())
         print(f"FPM on {place}: {state}, {fpm.messages:,} messages{refusals}")
+    if waiting := report.unconfirmed:
+        print(f"a transaction of {waiting.owner} is reverted in {waiting.remaining:.0f} s, unless confirmed")
     _print_table(
         ("table", "family", "engine", "routes", "KiB"),
         [(str(t.table), t.family, t.engine, t.routes, t.bytes >> 10) for t in report.tables],

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from socket import AF_INET, AF_INET6, inet_ntop
 
@@ -13,6 +14,7 @@ from routelet._cli.invocation import Invocation, to_json
 from routelet._iproute.context import Context
 from routelet._iproute.requests import Follow, Show
 from routelet._iproute.route import scope_of
+from routelet._protocol import route_pages
 from routelet._protocol.batch import RECORD, RouteBatch
 from routelet.model import Neighbour, NotFoundError, Route, RouterError, Rule, Vrf, _convert
 from routelet.model._text import route_text, rule_text
@@ -43,11 +45,15 @@ def objects(request: Show, context: Context, invocation: Invocation) -> None:
 
 
 def _print_array(items: Iterable[str], invocation: Invocation) -> None:
-    array = f"[{', '.join(items)}]"
+    """An item at a time, since a table may have a million routes."""
+    opening, between, closing = "[", ", ", "]"
     if invocation.pretty:
-        invocation.print_json(json.loads(array))
-    else:
-        print(array)
+        opening, between, closing = "[\n", ",\n", "\n]"
+        items = (textwrap.indent(json.dumps(json.loads(item), indent=2), "  ") for item in items)
+    count = 0
+    for count, item in enumerate(items, 1):
+        sys.stdout.write((between if count > 1 else opening) + item)
+    print(closing if count else "[]")
 
 
 def _table_label(table: str | int | None, context: Context, invocation: Invocation) -> str | int | None:
@@ -72,7 +78,8 @@ def _routes(request: Show, context: Context, invocation: Invocation) -> Iterator
     def wanted(route: Route) -> bool:
         return "cache" not in request.filters and request.filters.get("scope") in (None, scope_of(route))
 
-    return _each_route(invocation.select("routes", request.where), wanted, describe, invocation.json)
+    pages = route_pages(invocation.backend, request.where)
+    return (line for page in pages for line in _each_route(page, wanted, describe, invocation.json))
 
 
 def _each_route(
@@ -107,15 +114,19 @@ def _others(request: Show, context: Context, invocation: Invocation) -> Iterator
         if invocation.json:
             yield to_json(value)
         elif isinstance(value, Rule):
-            yield _rule_line(evolve(value, table=_table_label(value.table, context, invocation)), invocation)
+            yield rule_line(evolve(value, table=_table_label(value.table, context, invocation)), invocation)
         elif isinstance(value, Neighbour):
-            lladdr = f" lladdr {value.lladdr}" if value.lladdr else ""
-            yield f"{value.dst} dev {value.dev}{lladdr} {value.state.upper()}"
+            yield neighbour_line(value)
         elif isinstance(value, Vrf):
             yield f"{value.name:16} {value.table:5}"
 
 
-def _rule_line(rule: Rule, invocation: Invocation) -> str:
+def neighbour_line(neighbour: Neighbour) -> str:
+    lladdr = f" lladdr {neighbour.lladdr}" if neighbour.lladdr else ""
+    return f"{neighbour.dst} dev {neighbour.dev}{lladdr} {neighbour.state.upper()}"
+
+
+def rule_line(rule: Rule, invocation: Invocation) -> str:
     owner = "" if rule.owner == "system" else f" owner {rule.owner}"
     counters = f"\n\tpackets {rule.packets} bytes {rule.bytes}" if invocation.stats else ""
     return f"{rule.priority}:\t{rule_text(rule)}{owner}{counters}"

@@ -14,6 +14,9 @@ usage: routelet [OPTIONS] COMMAND
   batch FILE|-                one such command a line, as one transaction
   trace DST ...               explain what would happen to a packet
   capture [-i NAME] [FILTER]  print or save frames, as tcpdump does
+  ping DST ...                ping from the router
+  monitor [KINDS]             print changes as they happen
+  shell                       a Python prompt, with `r` connected
   config check | import ...   check a configuration, or make one from the output of `ip`
   bench [TABLE]               measure forwarding on one core
 
@@ -75,6 +78,12 @@ DIRECTORY holds zebra.vty, if it is not where vtysh looks. The exit status is 1 
 usage: routelet capture [-i NAME]... [-Q in|out|inout|drop|all] [--drops] [-w FILE|-]
                         [-c COUNT] [--duration SECONDS] [-s SNAPLEN] [--sample N] [FILTER...]
 FILTER is in tcpdump's syntax. -w writes pcapng; without it, each frame is a line.""",
+        "ping": """\
+usage: routelet ping DST [from SRC] [dev NAME] [via GATEWAY] [vrf NAME]
+                         [count N] [interval SECONDS] [timeout SECONDS] [size BYTES]
+-c, -i, -W, -s and -I work as for ping(8). The exit status is 1 if no reply came.""",
+        "mo[nitor]": """\
+usage: routelet monitor [all | link | address | neigh | route | rule | table | vrf | transaction]...""",
         "config": """\
 usage: routelet config check FILE
        routelet config import [--partial] FILE|-...

@@ -1,5 +1,6 @@
 """One router's data plane together with its state, and the transactions that change both."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,10 +11,12 @@ from routelet._engine.edit_links import edit_addresses, edit_interfaces, edit_ne
 from routelet._engine.edit_routes import derive_routes, edit_routes
 from routelet._engine.edit_rules import edit_rules, insert_rule
 from routelet._engine.edit_tables import edit_tables, edit_vrfs
+from routelet._engine.news import News
 from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
 from routelet._engine.state import LOOPBACK, Link, State
+from routelet._engine.timekeeping import RealTime, VirtualTime
 from routelet._protocol import Change
 from routelet.model import Interface, InvalidError, RouterError, Table
 from routelet.model._convert import mac_bytes
@@ -25,10 +28,10 @@ _EDITORS: dict[str, tuple[Callable[[Draft, Change], None], tuple[str, ...]]] = {
     "interfaces": (edit_interfaces, (*_VERBS, "set")),
     "addresses": (edit_addresses, (*_VERBS, "sync")),
     "neighbours": (edit_neighbours, (*_VERBS, "sync")),
-    "tables": (edit_tables, _VERBS),
-    "vrfs": (edit_vrfs, _VERBS),
-    "routes": (edit_routes, (*_VERBS, "sync")),
-    "rules": (edit_rules, (*_VERBS, "sync")),
+    "tables": (edit_tables, (*_VERBS, "withdraw")),
+    "vrfs": (edit_vrfs, (*_VERBS, "withdraw")),
+    "routes": (edit_routes, (*_VERBS, "sync", "withdraw", "restore")),
+    "rules": (edit_rules, (*_VERBS, "sync", "withdraw", "restore")),
 }
 _URPF = ("off", "strict", "loose")
 
@@ -36,14 +39,16 @@ _URPF = ("off", "strict", "loose")
 class Core:
     """Its user holds the writer's lock."""
 
-    def __init__(self, router: _native.Router, workers: int, seed: int) -> None:
+    def __init__(self, router: _native.Router, workers: int, seed: int, time: RealTime | VirtualTime) -> None:
         self.router = router
-        self.state = State()
+        self.state: State = State()
         self.ports = Ports(router, workers)
         self.routes = Routes(router)
         self.rules = Rules(router)
         self.counters_at_birth: dict[str, tuple[int, ...]] = {}  # by interface, since ids are used again
         self.twins: set[str] = set()  # the interfaces that have one
+        self.news = News(self, time)
+        self.echo_ids = itertools.count(seed)
         self._seed = seed
         with self.transaction(SYSTEM) as draft:
             put_interface(draft, Interface(name=LOOPBACK))
@@ -54,25 +59,30 @@ class Core:
     def commit(self, changes: Sequence[Change], owner: str) -> set[str]:
         """Returns the kinds that may have changed."""
         with self.transaction(owner) as draft:
-            for index, change in enumerate(changes):
-                try:
-                    edit, verbs = _EDITORS.get(change.kind, (edit_rules, ()))
-                    if change.verb not in verbs:
-                        raise InvalidError(f"{change.kind} cannot take the change {change.verb}")
-                    with native_errors():
-                        edit(draft, change)
-                except RouterError as error:
-                    raise error._at(index if len(changes) > 1 else error.index or 0) from None
-                draft.changed.add(change.kind)
+            self.edit(draft, changes)
         return draft.changed
+
+    def edit(self, draft: Draft, changes: Sequence[Change]) -> None:
+        for index, change in enumerate(changes):
+            try:
+                edit, verbs = _EDITORS.get(change.kind, (edit_rules, ()))
+                if change.verb not in verbs:
+                    raise InvalidError(f"{change.kind} cannot take the change {change.verb}")
+                with native_errors():
+                    edit(draft, change)
+            except RouterError as error:
+                raise error._at(index if len(changes) > 1 else error.index or 0) from None
+            draft.changed.add(change.kind)
 
     @contextmanager
     def transaction(self, owner: str) -> Iterator[Draft]:
+        self.news.catch_up()
         draft = Draft(self.router, self.routes, self.ports, self._seed, self.state, self.state.copy(), owner)
         try:
             yield draft
             self._stage(draft)
             self.router.prepare()
+            staged = self.news.read_staged(draft)
             # Last of all that can fail, since it may restart a NIC.
             for link in filter(None, map(draft.state.links.get, sorted(draft.touched))):
                 if link.value.port:
@@ -82,6 +92,7 @@ class Core:
             raise
         else:
             self._publish(draft)
+            self.news.published(draft, staged)
         finally:
             self._tidy(draft)
 
@@ -143,14 +154,16 @@ class Core:
             if draft.before.neighbours.get((each.dev, dst)) != each:
                 self.router.set_neighbour(id, dst.packed, mac_bytes(each.lladdr))
 
+    def release_ports(self) -> None:
+        self.ports.held = set()
+        self.ports.keep_only(self.state.port_mtus())
+
     def _tidy(self, draft: Draft) -> None:
         """Frees what the state does not use, whether that is now the old one or the new."""
         state = self.state
         self.routes.groups.collect()
         if draft.changed - {"routes"} or state is draft.before:
-            self.ports.keep_only(
-                {link.value.port: link.mtu for link in state.links.values() if link.value.port}
-            )
+            self.ports.keep_only(state.port_mtus())
             self.rules.keep_only(state)
             named = [state.table_id(rule.table) for rule in state.rules]
             self.router.prune_tables([*state.tables, *state.vrfs_by_table(), *named])

@@ -16,7 +16,7 @@ from routelet.model._convert import IPInterface
 from routelet.model._defaults import MIRRORING_OWNERS, SYSTEM
 from routelet.model._link import LEAST_IPV6_MTU, MAX_MTU
 
-_FIXED = ("port", "parent", "vlan")
+FIXED_FIELDS = ("port", "parent", "vlan")
 
 
 def _new_id(draft: Draft, name: str) -> int:
@@ -103,7 +103,7 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
         raise InvalidError("lo stays outside VRFs; add another interface with no port", "vrf")
     if not old:
         _check_place(draft, new)
-    for key in _FIXED:
+    for key in FIXED_FIELDS:
         if old and getattr(old.value, key) != getattr(new, key):
             raise InvalidError(f"cannot change; delete {new.name} and add it again", key)
     if old and old.value.vrf != new.vrf:

@@ -182,6 +182,24 @@ def _delete(draft: Draft, wanted: Where) -> None:
     raise nothing_matches("route", wanted)
 
 
+def _undo(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
+    """These routes were checked when they were added, and a gateway's network may have gone since."""
+    state, routes, targets = draft.state, draft.routes, []
+    for route in batch.templates:
+        table, owner = (
+            state.table_id(route.table, route.vrf),
+            routes.owner_number(draft.owner_of(route.owner)),
+        )
+        group = 0
+        if verb != DELETE:
+            for hop in route.nexthops:
+                state.link(str(hop.dev))
+            group = routes.groups.get(Path(route.type, route.nexthops, route.prefsrc), state)
+        protocol = number_of(route.protocol, ROUTE_PROTOCOLS)
+        targets.append((verb, route.dst.version, table, route.metric, group, owner, protocol, export))
+    draft.router.stage_routes(batch.records, targets)
+
+
 def edit_routes(draft: Draft, change: Change) -> None:
     derive_routes(draft)
     if change.verb in ("delete", "flush"):
@@ -197,5 +215,7 @@ def edit_routes(draft: Draft, change: Change) -> None:
     )
     if change.verb == "sync":
         _sync(draft, batch, change.export)
+    elif change.verb in ("withdraw", "restore"):
+        _undo(draft, DELETE if change.verb == "withdraw" else REPLACE, batch, change.export)
     else:
         _stage(draft, ADD if change.verb == "add" else REPLACE, batch, change.export)

@@ -12,7 +12,7 @@ from routelet._engine.rules import select_rules
 from routelet._engine.where import nothing_matches
 from routelet._protocol import Change
 from routelet.model import ExistsError, Rule, _convert
-from routelet.model._defaults import MIRRORING_OWNERS, SYSTEM
+from routelet.model._defaults import DEFAULT_RULES, MIRRORING_OWNERS, SYSTEM, VRF_RULE
 
 _priority = operator.attrgetter("priority")
 
@@ -90,11 +90,25 @@ def _remove(draft: Draft, change: Change) -> None:
     draft.state.rules = rules
 
 
+def _restore(draft: Draft, rule: Rule, place: int) -> None:
+    """At that place among the rules of its priority, unless it is back already."""
+    rule = rule if rule in (*DEFAULT_RULES, VRF_RULE) else _stored(draft, rule)
+    rules = draft.state.rules
+    peers = _peers(rules, rule.priority)
+    if rule not in rules[peers.start : peers.stop]:
+        rules.insert(min(peers.start + _convert.u32(place), peers.stop), rule)
+
+
 def edit_rules(draft: Draft, change: Change) -> None:
     if change.verb == "sync":
         _sync(draft, change)
     elif change.verb in ("delete", "flush"):
         _remove(draft, change)
+    elif change.verb == "withdraw":
+        doomed = {*draft.values(change, Rule)}
+        draft.state.rules = [rule for rule in draft.state.rules if rule not in doomed]
+    elif change.verb == "restore":
+        draft.for_each(change, Rule, lambda rule: _restore(draft, rule, change.where["place"]))
     else:
         put = insert_rule if change.verb == "add" else _replace
         draft.for_each(change, Rule, lambda rule: put(draft, _stored(draft, rule)))

@@ -40,13 +40,21 @@ def _remove_table(draft: Draft, old: Table) -> None:
         raise InUseError(f"table {name} still has routes ({count}); flush it first")
     if rule := next((rule for rule in state.rules if rule.table == old.id), None):
         raise InUseError(f"rule {rule.priority} looks in table {name}; delete it first")
-    del state.tables[old.id]
-    draft.router.stage_engine(old.id, "auto")
+    _undeclare(draft, old)
+
+
+def _undeclare(draft: Draft, old: Table) -> None:
+    if old.id not in TABLES.values() and old.id in draft.state.tables:
+        del draft.state.tables[old.id]
+        draft.router.stage_engine(old.id, "auto")
 
 
 def edit_tables(draft: Draft, change: Change) -> None:
     if change.verb in ("add", "replace"):
         draft.for_each(change, Table, lambda new: _put_table(draft, new, exclusive=change.verb == "add"))
+        return
+    if change.verb == "withdraw":
+        draft.for_each(change, Table, lambda old: _undeclare(draft, old))
         return
     derive_routes(draft)
     for old in listing.doomed(change, listing.tables(draft.router, draft.state, change.where), "table"):
@@ -75,12 +83,13 @@ def _put_vrf(draft: Draft, new: Vrf, *, exclusive: bool) -> None:
     draft.underived.add(new.name)
 
 
-def _remove_vrf(draft: Draft, old: Vrf) -> None:
+def _remove_vrf(draft: Draft, old: Vrf, *, flush: bool = True) -> None:
     """As in Linux, its interfaces return to the main table."""
     state = draft.state
     for link in [link for link in state.links.values() if link.value.vrf == old.name]:
         put_interface(draft, attrs.evolve(link.value, vrf=None), addresses=False)
-    draft.router.stage_flush(_native.Filter(table=old.table, owners=USERS_AND_KERNEL))
+    if flush:
+        draft.router.stage_flush(_native.Filter(table=old.table, owners=USERS_AND_KERNEL))
     del state.vrfs[old.name], state.vrf_numbers[old.name]
     if not state.vrfs and VRF_RULE in state.rules:
         state.rules.remove(VRF_RULE)
@@ -92,6 +101,10 @@ def _remove_vrf(draft: Draft, old: Vrf) -> None:
 def edit_vrfs(draft: Draft, change: Change) -> None:
     if change.verb in ("add", "replace"):
         draft.for_each(change, Vrf, lambda new: _put_vrf(draft, new, exclusive=change.verb == "add"))
+    elif change.verb == "withdraw":
+        for old in draft.values(change, Vrf):
+            if old.name in draft.state.vrfs:
+                _remove_vrf(draft, draft.state.vrfs[old.name], flush=False)
     else:
         for old in listing.doomed(change, listing.vrfs(draft.router, draft.state, change.where), "VRF"):
             _remove_vrf(draft, old)

@@ -16,7 +16,17 @@ from routelet._engine.stream import EngineStream
 from routelet._engine.timekeeping import NEVER, LabClock, RealTime, VirtualTime
 from routelet._protocol import Change, RouteBatch, Where
 from routelet._protocol.backend import Mismatch
-from routelet.model import Dataplane, InvalidError, Route, Stats, Status, Trace, UnreachableError, _convert
+from routelet.model import (
+    Dataplane,
+    InvalidError,
+    Route,
+    Stats,
+    Status,
+    Trace,
+    Unconfirmed,
+    UnreachableError,
+    _convert,
+)
 from routelet.model._defaults import FRR_METRIC
 from routelet.model._value import Value, convert
 
@@ -42,7 +52,7 @@ class Engine:
         seed: int | None = None,
         clock: LabClock | None = None,
     ) -> None:
-        from routelet._engine import core, dataplane, report
+        from routelet._engine import confirmation, core, dataplane, report
 
         self._dataplane, self._report = dataplane, report
         self._settings = settings
@@ -54,11 +64,12 @@ class Engine:
         self._streams: set[EngineStream] | None = set()  # None once it is closing
         self.time = VirtualTime(clock) if virtual else RealTime()
         self._started = self.time.now()
+        self.confirmation = confirmation.Confirmation(self.locked, self.time, self._tell)
         seed = secrets.randbits(64) if seed is None else seed
         self._router = dataplane.create_router(settings, workers=self._workers, virtual=virtual, seed=seed)
         self._router.lock()
         try:
-            self._core = core.Core(self._router, self._workers, seed)
+            self._core = core.Core(self._router, self._workers, seed, self.time)
         finally:
             self._router.unlock()
 
@@ -79,12 +90,25 @@ class Engine:
             finally:
                 self._router.unlock()
 
-    def commit(self, changes: Sequence[Change], owner: str) -> None:
+    def commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
         if not all(isinstance(change, Change) for change in changes):
             raise InvalidError("a transaction is a list of changes")
+        owner = convert("owner", _convert.name, owner)
         with self.locked() as core:
-            changed = core.commit(changes, convert("owner", _convert.name, owner))
+            if confirm_within is None:
+                changed = core.commit(changes, owner)
+            else:
+                seconds = convert("confirm_within", _convert.period, confirm_within)
+                changed = self.confirmation.commit(core, changes, owner, seconds)
         self._tell(changed)
+
+    def conclude(self, owner: str, keep: bool) -> Unconfirmed:
+        with self.locked() as core:
+            return self.confirmation.conclude(core, owner, keep)
+
+    def page(self, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:
+        with self.locked() as core:
+            return self._report.page(core, where, limit, after)
 
     def select(self, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
         with self.locked() as core:
@@ -123,7 +147,8 @@ class Engine:
                 tables=self._report.tables(core),
                 twins=(),
                 fpm=(),
-                warnings=tuple(self._report.warnings(core)),
+                unconfirmed=self.confirmation.status(),
+                warnings=(*self._report.warnings(core), *self.confirmation.warnings),
             )
 
     def open(self, kind: str, arguments: Where) -> EngineStream:
@@ -213,6 +238,8 @@ class Engine:
             stream.abandon()
         with self._lock:
             self._closed = True
+            if self.confirmation.pending:
+                self.confirmation.pending.cancel()
         if self._link_watch:
             os.eventfd_write(self._router.link_events(), 1)
             self._link_watch.join()

@@ -38,6 +38,7 @@ class Feed:
         with self._locked() as core, core.transaction(self._owner) as draft:
             for shared, path in redefine.items():
                 core.routes.groups.redefine(shared, path, draft.state)
+            core.news.regrouped()
             core.routes.stage_fed(draft.state, records, targets, self._owner, self._metric)
 
     def mark(self, tables: Iterable[int]) -> None:

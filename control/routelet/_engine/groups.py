@@ -42,6 +42,7 @@ class Groups:
         self._ids: dict[Hashable, int] = {}
         self._keys: dict[int, Hashable] = {}
         self._paths: dict[int, Path] = {}
+        self.former: dict[int, Path] = {}  # what the redefined groups were, until that has been told
 
     def __getitem__(self, group: int) -> Path:
         return self._paths[group]
@@ -74,6 +75,8 @@ class Groups:
         members = [(*member, weight) for member, weight in weights.items()]
         source = path.prefsrc.packed if path.prefsrc else b""
         group = self._router.define_group(group, ROUTE_TYPES.index(path.type), source, members)
+        if group in self._paths:
+            self.former.setdefault(group, self._paths[group])
         self._paths[group] = path
         return group
 
@@ -88,5 +91,6 @@ class Groups:
     def collect(self) -> None:
         while group := self._router.collect_group():
             del self._paths[group]
+            self.former.pop(group, None)
             if group in self._keys:
                 del self._ids[self._keys.pop(group)]

@@ -54,6 +54,7 @@ class Ports:
         self._router = router
         self._workers = workers
         self._open: dict[str, OpenPort] = {}
+        self.held: set[str] = set()  # open though unused, for a revert
         self.plugged: dict[str, _native.Port] = {}  # wires' ends, for the next interface that names them
 
     def __getitem__(self, port: str) -> OpenPort:
@@ -84,7 +85,7 @@ class Ports:
 
     def keep_only(self, mtus: Mapping[str, int]) -> None:
         """Closes the other ports, and puts back any MTU that a failed transaction changed."""
-        for port in self._open.keys() - mtus.keys():
+        for port in self._open.keys() - mtus.keys() - self.held:
             self._router.remove_port(self._open.pop(port).number)
         for port, mtu in mtus.items():
             self.set_mtu(port, mtu)

@@ -11,7 +11,7 @@ from routelet._engine.routes import route_query
 from routelet._engine.rules import select_rules
 from routelet._engine.state import LOOPBACK, State
 from routelet._engine.where import converted
-from routelet._protocol import RouteBatch, Where
+from routelet._protocol import PAGE_ROUTES, RouteBatch, Where
 from routelet.model import (
     InterfaceStats,
     InvalidError,
@@ -47,6 +47,11 @@ def select(core: Core, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
     if kind not in _LISTINGS:
         raise InvalidError(f"a router has no {kind}")
     return _LISTINGS[kind](core.router, state, where)
+
+
+def page(core: Core, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:
+    limit = convert("limit", lambda value: _convert.integer(value, 1, PAGE_ROUTES), limit)
+    return core.routes.page(core.state, core.routes.filter(core.state, route_query(where)), limit, after)
 
 
 def count(core: Core, kind: str, where: Where) -> int:

@@ -10,13 +10,14 @@ from routelet._engine.groups import Groups, Path
 from routelet._engine.state import State
 from routelet._engine.where import converted
 from routelet._protocol import RouteBatch, Where
+from routelet._protocol.batch import RECORD
 from routelet.model import InvalidError, LimitError, NextHop, Route, _convert
 from routelet.model._convert import IPNetwork
 from routelet.model._defaults import OWNERS_FIRST, OWNERS_LAST
 from routelet.model._names import ROUTE_PROTOCOLS, number_of
 
 if TYPE_CHECKING:
-    from routelet._engine._native import RouteRow
+    from routelet._engine._native import Packed, RouteRow
 
 ADD, REPLACE, DELETE = range(3)
 EQUAL, WITHIN, COVERING = range(1, 4)
@@ -135,8 +136,20 @@ class Routes:
         )
 
     def select(self, state: State, selected: _native.Filter, limit: int | None = None) -> RouteBatch:
-        records, rows = self._router.list_routes(selected, limit)
-        return RouteBatch(tuple(self.describe(state, rows)), records)
+        return self.batch(state, self._router.list_routes(selected, limit))
+
+    def batch(self, state: State, packed: "Packed") -> RouteBatch:
+        return RouteBatch(tuple(self.describe(state, packed[1])), packed[0])
+
+    def page(
+        self, state: State, selected: _native.Filter, limit: int, after: "RouteRow | None"
+    ) -> tuple[RouteBatch, "RouteRow | None"]:
+        """With the last of them, if more may follow."""
+        records, rows = packed = self._router.list_routes(selected, limit, after)
+        if len(records) < limit * RECORD.size:
+            return self.batch(state, packed), None
+        address, _, length, target = RECORD.unpack(records[-RECORD.size :])
+        return self.batch(state, packed), (address[: len(rows[target][0])], length, *rows[target][2:])
 
     def exports(self, state: State, limit: int) -> tuple[list[Route], int]:
         exported = _native.Filter(owners=USERS, exported=True)

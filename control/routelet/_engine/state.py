@@ -98,6 +98,9 @@ class State:
     def vrfs_by_table(self) -> dict[int, str]:
         return {vrf.table: name for name, vrf in self.vrfs.items()}
 
+    def port_mtus(self) -> dict[str, int]:
+        return {link.value.port: link.mtu for link in self.links.values() if link.value.port}
+
     def names_by_id(self) -> dict[int, str]:
         return {link.id: name for name, link in self.links.items()}
 

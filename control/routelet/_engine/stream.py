@@ -18,8 +18,8 @@ class Source:
     """One kind of stream. `sources.py` lists them, each made as `kind(engine, arguments, wake)`.
 
     Its methods never wait, and run one at a time with no lock held. In real time `take` is tried again when
-    `descriptor` is readable (`take` must drain it), when any thread has called `wake` (which is an error once
-    `close` has returned), and every `interval` seconds. In virtual time it is tried whenever the lab is idle.
+    `descriptor` is readable (`take` must drain it), when any thread has called `wake`, and every `interval`
+    seconds. In virtual time it is tried whenever the lab is idle.
     """
 
     descriptor: int | None = None
@@ -48,10 +48,11 @@ class EngineStream:
         self._busy = threading.RLock()  # held for a whole exchange
         self._closing = threading.Lock()
         self._alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._alarm_lock = threading.Lock()  # a late `wake` must not write to the number's next owner
         try:
             self._source = make(self._wake)
         except BaseException:
-            os.close(self._alarm)
+            self._close_alarm()
             raise
 
     def now(self) -> float:
@@ -86,7 +87,14 @@ class EngineStream:
         return batch
 
     def _wake(self) -> None:
-        os.eventfd_write(self._alarm, 1)
+        with self._alarm_lock:
+            if self._alarm >= 0:
+                os.eventfd_write(self._alarm, 1)
+
+    def _close_alarm(self) -> None:
+        with self._alarm_lock:
+            os.close(self._alarm)
+            self._alarm = -1
 
     def abandon(self) -> None:
         """Closes it because the router is closing."""
@@ -103,5 +111,5 @@ class EngineStream:
                 try:
                     self._source.close()
                 finally:
-                    os.close(self._alarm)
+                    self._close_alarm()
                     self._forget(self)

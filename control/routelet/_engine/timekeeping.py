@@ -32,6 +32,10 @@ class RealTime:
     def now(self) -> float:
         return time.monotonic() - self._start
 
+    def stamp(self, nanoseconds: int | None = None) -> float:
+        """The time to tell users: of now, or of a moment on the data plane's clock."""
+        return time.time() + (0 if nanoseconds is None else nanoseconds / SECOND - time.monotonic())
+
     def wait(
         self,
         until: Callable[[], object],
@@ -64,6 +68,9 @@ class VirtualTime:
     def now(self) -> float:
         return self._clock.seconds if self._clock else self._stepped / SECOND
 
+    def stamp(self, nanoseconds: int | None = None) -> float:
+        return self.now() if nanoseconds is None else nanoseconds / SECOND
+
     def wait(
         self,
         until: Callable[[], object],
@@ -83,7 +90,7 @@ class VirtualTime:
         return lambda: self._timers.pop(key, None)
 
     def step(self, now: int) -> tuple[bool, int]:
-        """Fires the timers that are due. Returns whether any was, and when the next will be."""
+        """Fires a timer, if one is due. Returns whether one was, and when the next will be."""
         self._stepped = now
         if not self._timers:
             return False, NEVER

@@ -25,7 +25,7 @@ OBJECTS: dict[str, Command] = {
     "v[rf]": _object(link.VRF_VERBS),
     "trace": trace.trace,
     "nex[thop]": refused("give the next hops in each route"),
-    "addrlabel maddr[ess] ntable tunnel tuntap mroute mrule monitor xfrm netns netconf l2tp macsec "
+    "addrlabel maddr[ess] ntable tunnel tuntap mroute mrule xfrm netns netconf l2tp macsec "
     "tcp_metrics token sr mptcp": refused(),
 }
 _OBJECTS = Keywords(OBJECTS)

@@ -1,12 +1,24 @@
 """The calls that an engine answers, and the changes that it commits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from attrs import field, frozen
 
 from routelet._protocol.batch import RouteBatch
-from routelet.model import Address, Interface, Neighbour, Route, Rule, Stats, Status, Table, Trace, Vrf
+from routelet.model import (
+    Address,
+    Interface,
+    Neighbour,
+    Route,
+    Rule,
+    Stats,
+    Status,
+    Table,
+    Trace,
+    Unconfirmed,
+    Vrf,
+)
 from routelet.model._value import Value
 
 KINDS: dict[str, type[Value]] = {
@@ -18,6 +30,9 @@ KINDS: dict[str, type[Value]] = {
     "routes": Route,
     "rules": Rule,
 }
+
+# Each page costs a pass over the table, and is the most that a listing holds in memory.
+PAGE_ROUTES = 32768
 
 # Keywords and the values that they must have, unconverted. Besides a value's own fields there are
 # `family`, and for routes `via`, `dev`, `root` (within a prefix), `match` (covering one) and `table="all"`.
@@ -33,6 +48,10 @@ class Change(Value):
 
     `add`, `replace` and `sync` take `values`, which for routes are a batch. `delete` removes the one object
     that `where` selects, `flush` all of them, and `set` gives that one object the fields in `update`.
+
+    An undo has two more, which take `values` and are no error if there is nothing to do. `withdraw` removes
+    them and leaves what depends on them, and `restore` puts back routes as they were, or a rule at
+    `where["place"]` among those of its priority.
     """
 
     verb: str
@@ -64,8 +83,14 @@ class Stream(Protocol):
 
 
 class Backend(Protocol):
-    def commit(self, changes: Sequence[Change], owner: str) -> None:
+    def commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
         """Makes all the changes or none. An error's `index` is its change's, or its value's if alone."""
+
+    def conclude(self, owner: str, keep: bool) -> Unconfirmed:
+        """Confirms or reverts this owner's unconfirmed transaction."""
+
+    def page(self, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:
+        """Routes in order, from the start or `after` a page; and the next `after`, or None at the end."""
 
     def select(self, kind: str, where: Where) -> Sequence[Value] | RouteBatch: ...
 
@@ -87,3 +112,15 @@ class Backend(Protocol):
     def open(self, kind: str, arguments: Where) -> Stream: ...
 
     def close(self) -> None: ...
+
+
+def route_pages(backend: Backend, where: Where) -> Iterator[RouteBatch]:
+    """The first page is fetched at once, so that a bad query fails here and not in a loop."""
+
+    def pages(batch: RouteBatch, after: Any) -> Iterator[RouteBatch]:
+        yield batch
+        while after:
+            batch, after = backend.page(where, PAGE_ROUTES, after)
+            yield batch
+
+    return pages(*backend.page(where, PAGE_ROUTES, None))

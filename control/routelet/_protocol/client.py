@@ -11,7 +11,7 @@ from typing import Any, cast
 from routelet._protocol import wire
 from routelet._protocol.backend import Change, Mismatch, Stream, Where
 from routelet._protocol.batch import RouteBatch
-from routelet.model import Route, RouterError, Stats, Status, Trace, UnreachableError, _convert
+from routelet.model import Route, RouterError, Stats, Status, Trace, Unconfirmed, UnreachableError, _convert
 from routelet.model._value import Value, convert
 
 _PARTING_SECONDS = 5
@@ -118,8 +118,14 @@ class Client(_Connection):
         super().__init__(path, timeout)
         self._streams: weakref.WeakSet[_RemoteStream] = weakref.WeakSet()
 
-    def commit(self, changes: Sequence[Change], owner: str) -> None:
-        self._call("commit", changes, owner)
+    def commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
+        self._call("commit", changes, owner, confirm_within)
+
+    def conclude(self, owner: str, keep: bool) -> Unconfirmed:
+        return cast(Unconfirmed, self._call("conclude", owner, keep))
+
+    def page(self, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:
+        return cast(tuple[RouteBatch, Any], self._call("page", where, limit, after))
 
     def select(self, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
         return cast(Sequence[Value] | RouteBatch, self._call("select", kind, where))

@@ -3,13 +3,14 @@
 import builtins
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Generic, TypeVar, cast
 
 from attrs import fields
 
 from routelet._iproute.context import Context
 from routelet._iproute.routefile import read_routes
-from routelet._protocol import KINDS, Backend, Change, RouteBatch
+from routelet._protocol import KINDS, Backend, Change, RouteBatch, route_pages
 from routelet.api import _sections
 from routelet.model import Interface, InvalidError, Loaded, Route, Rule, _convert
 from routelet.model._convert import IPAddress
@@ -141,8 +142,12 @@ class Collection(Changes[V], Displayed):
     def count(self, key: V | object = None, /, **where: Any) -> int:
         return self._backend.count(self._kind, self._where(key, where))
 
+    def iterate(self, key: V | object = None, /, **where: Any) -> Iterator[V]:
+        """What `list` gives, one at a time."""
+        return iter(self.list(key, **where))
+
     def __iter__(self) -> Iterator[V]:
-        return cast(Iterator[V], iter(self._backend.select(self._kind, {})))
+        return self.iterate()
 
     def _sections(self) -> Iterable[Section]:
         return [_sections.collection(self._backend, self._kind)]
@@ -158,6 +163,14 @@ class Rules(Collection[Rule], RuleChanges):
 
 class Routes(Collection[Route], RouteChanges):
     """Queries and deletions cover the main table, unless they give `table` (which may be "all") or `vrf`."""
+
+    def iterate(self, key: Route | object = None, /, **where: Any) -> Iterator[Route]:
+        """What `list` gives, a page at a time. A route that comes or goes meanwhile may be left out."""
+        return chain.from_iterable(route_pages(self._backend, self._where(key, where)))
+
+    def find(self, key: Route | object = None, /, **where: Any) -> Route | None:
+        """The first route that has these fields, or None."""
+        return next(iter(self._backend.page(self._where(key, where), 1, None)[0]), None)
 
     def lookup(
         self, address: str | IPAddress, *, table: str | int | None = None, vrf: str | None = None

@@ -22,8 +22,24 @@ from routelet.api._collections import (
     RuleChanges,
     Rules,
 )
+from routelet.api._events import Events
 from routelet.api._hooks import Hooks
-from routelet.model import Address, InvalidError, Neighbour, Stats, Status, Table, Trace, Vrf, _convert
+from routelet.api._ping import ping
+from routelet.model import (
+    Address,
+    Echo,
+    InvalidError,
+    Neighbour,
+    Ping,
+    Stats,
+    Status,
+    Table,
+    Trace,
+    Unconfirmed,
+    Vrf,
+    _convert,
+)
+from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Section
 from routelet.model._value import convert
 from routelet.packet import Packet
@@ -61,7 +77,7 @@ class Transaction:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         changes, self._changes = self._changes, None
-        if changes and error is None:
+        if changes is not None and error is None:
             self._commit(changes)
 
 
@@ -103,14 +119,53 @@ class Router(Displayed):
         router._child = child
         return router
 
-    def _commit(self, changes: list[Change]) -> None:
-        self._backend.commit(changes, self.owner)
-
     def _submit(self, change: Change) -> None:
-        self._commit([change])
+        self._backend.commit([change], self.owner)
 
-    def transaction(self) -> Transaction:
-        return Transaction(self._commit, self._backend)
+    def transaction(self, *, confirm_within: float | None = None) -> Transaction:
+        """With `confirm_within`, the router reverts it unless `confirm` comes within that many seconds."""
+        seconds = (
+            None if confirm_within is None else convert("confirm_within", _convert.period, confirm_within)
+        )
+        return Transaction(lambda changes: self._backend.commit(changes, self.owner, seconds), self._backend)
+
+    def confirm(self) -> None:
+        """Keeps this owner's unconfirmed transaction. If it is too late, that is a `NotFoundError`."""
+        self._backend.conclude(self.owner, True)
+
+    def revert(self) -> Unconfirmed:
+        """Takes back this owner's unconfirmed transaction now. The result says what had to be `skipped`."""
+        return self._backend.conclude(self.owner, False)
+
+    def events(self, *kinds: str, timeout: float | None = None, limit: int = 10_000) -> Events:
+        """Starts listening to these kinds, or to all. Beyond `limit` unread events, it reports an overflow.
+
+        The kinds are interface, address, neighbour, route, rule, table, vrf and transaction.
+        """
+        return Events(self._backend, kinds, timeout, limit)
+
+    def ping(
+        self,
+        dst: str | IPAddress,
+        *,
+        src: str | IPAddress | None = None,
+        dev: str | None = None,
+        via: str | IPAddress | None = None,
+        vrf: str | None = None,
+        count: int = 3,
+        interval: float = 1,
+        timeout: float = 5,
+        size: int = 56,
+        progress: Callable[[Echo], None] | None = None,
+    ) -> Ping:
+        """Sends `count` echo requests with `size` bytes of data, and waits up to `timeout` seconds for each.
+
+        They follow the rules and routes, bound to `dev` or `vrf` if given, unless `via` names a gateway.
+        `progress` is given each echo as it ends.
+        """
+        way = {"dst": dst, "src": src, "dev": dev, "via": via, "vrf": vrf}
+        pace = {"count": count, "interval": interval, "timeout": timeout, "size": size}
+        return ping(self._backend, way | pace, progress)
 
     def trace(
         self,

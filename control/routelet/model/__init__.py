@@ -9,18 +9,30 @@ from routelet.model._errors import (
     MachineError,
     NotFoundError,
     RouterError,
+    TimedOutError,
     UnreachableError,
 )
+from routelet.model._event import Event
 from routelet.model._link import Address, Interface, Neighbour
-from routelet.model._report import FpmStatus, HookStats, InterfaceStats, Loaded, Stats, Status, TableStatus
+from routelet.model._ping import Echo, Ping
+from routelet.model._report import (
+    FpmStatus,
+    HookStats,
+    InterfaceStats,
+    Loaded,
+    Stats,
+    Status,
+    TableStatus,
+    Unconfirmed,
+)
 from routelet.model._route import NextHop, Route, Table, Vrf
 from routelet.model._rule import Rule
 from routelet.model._settings import Dataplane
 from routelet.model._trace import Trace, TraceStep
 
 __all__ = [
-    "Address", "ConfigError", "Dataplane", "ExistsError", "FpmStatus", "HookStats", "InUseError", "Interface",
-    "InterfaceStats", "InvalidError", "LimitError", "Loaded", "MachineError", "Neighbour", "NextHop",
-    "NotFoundError", "Route", "RouterError", "Rule", "Stats", "Status", "Table", "TableStatus", "Trace",
-    "TraceStep", "UnreachableError", "Vrf",
+    "Address", "ConfigError", "Dataplane", "Echo", "Event", "ExistsError", "FpmStatus", "HookStats",
+    "InUseError", "Interface", "InterfaceStats", "InvalidError", "LimitError", "Loaded", "MachineError",
+    "Neighbour", "NextHop", "NotFoundError", "Ping", "Route", "RouterError", "Rule", "Stats", "Status",
+    "Table", "TableStatus", "TimedOutError", "Trace", "TraceStep", "Unconfirmed", "UnreachableError", "Vrf",
 ]  # fmt: skip

@@ -59,6 +59,12 @@ def seconds(value: float | str) -> float:
     return number
 
 
+def period(value: float | str) -> float:
+    if not (number := seconds(value)):
+        raise ValueError("must be more than 0 seconds")
+    return number
+
+
 def u8(value: int | str) -> int:
     return integer(value, 0, 0xFF)
 

@@ -58,5 +58,9 @@ class ConfigError(RouterError):
     """A file cannot be used. The message gives its name and, where there is one, the line."""
 
 
+class TimedOutError(RouterError, TimeoutError):
+    """What was waited for did not happen."""
+
+
 class UnreachableError(RouterError):
     """The router does not answer, or has been closed."""

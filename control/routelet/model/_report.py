@@ -85,6 +85,19 @@ class FpmStatus(Value):
 
 
 @frozen(repr=False, kw_only=True)
+class Unconfirmed(Value):
+    """A transaction that is reverted in `remaining` seconds, unless its `owner` confirms it.
+
+    After a revert, `skipped` has a sentence for each step that others' changes had made impossible.
+    """
+
+    owner: str
+    confirm_within: float
+    remaining: float
+    skipped: tuple[str, ...] = ()
+
+
+@frozen(repr=False, kw_only=True)
 class Status(Value):
     """A router's make-up and health. Each of `warnings` is a sentence for the operator."""
 
@@ -97,4 +110,5 @@ class Status(Value):
     tables: tuple[TableStatus, ...]
     twins: tuple[str, ...]  # the interfaces that have one
     fpm: tuple[FpmStatus, ...]
+    unconfirmed: Unconfirmed | None = None
     warnings: tuple[str, ...]

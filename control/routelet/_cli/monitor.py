@@ -1,0 +1,70 @@
+"""`monitor`: the router's events, a line each, as `ip monitor` would print them or as JSON."""
+
+from datetime import datetime
+
+from routelet._cli.invocation import Invocation, to_json
+from routelet._cli.show import neighbour_line, rule_line
+from routelet._iproute.words import Keywords, Words
+from routelet.model import Address, Event, Interface, Neighbour, Route, Rule, Table, Vrf, _convert
+from routelet.model._event import EVENT_KINDS
+from routelet.model._text import route_text
+
+_KINDS = Keywords(
+    {
+        "l[ink] interface[s]": ("interface",),
+        "a[ddress] addresses": ("address",),
+        "r[outes]": ("route",),
+        "ru[les]": ("rule",),
+        "n[eighbours] neighbor[s]": ("neighbour",),
+        "t[ables]": ("table",),
+        "v[rfs]": ("vrf",),
+        "tr[ansactions]": ("transaction",),
+        "all": tuple(EVENT_KINDS),
+    }
+)
+_LIMIT = 100_000
+
+
+def monitor(words: Words, invocation: Invocation) -> None:
+    invocation.allow()
+    kinds: list[str] = []
+    while words:
+        kinds += _KINDS.take(words, "kind")
+    with invocation.router.events(*kinds, limit=_LIMIT) as events:
+        for event in events:
+            if invocation.family is None or _family(event.value) in (None, invocation.family):
+                print(to_json(event) if invocation.json else _line(event, invocation), flush=True)
+
+
+def _family(value: object) -> str | None:
+    match value:
+        case Route(dst=address) | Neighbour(dst=address) | Address(address=address):
+            return _convert.FAMILIES[address.version]
+    return value.family if isinstance(value, Rule) else None
+
+
+def _line(event: Event, invocation: Invocation) -> str:
+    time = datetime.fromtimestamp(event.time).time().isoformat("milliseconds")
+    return f"{time} {event.kind} {event.action}: {_text(event, invocation)}"
+
+
+def _text(event: Event, invocation: Invocation) -> str:
+    match value := event.value:
+        case None:
+            return f"{event.lost:,} events were lost"
+        case Interface():
+            state = "DOWN" if not value.up else "UP" if value.carrier else "NO-CARRIER"
+            return f"{value.name} {state} mtu {value.mtu}" + (f" master {value.vrf}" if value.vrf else "")
+        case Address():
+            return f"{value.address} dev {value.dev} owner {value.owner}"
+        case Neighbour():
+            return neighbour_line(value)
+        case Route():
+            return route_text(value)
+        case Rule():
+            return " ".join(rule_line(value, invocation).split())
+        case Table():
+            return f"{value.name or value.id} id {value.id} engine {value.engine}"
+        case Vrf():
+            return f"{value.name} table {value.table}"
+    return "; ".join([f"owner {value.owner}, {value.remaining:.0f} s left", *value.skipped])

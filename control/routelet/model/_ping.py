@@ -1,0 +1,81 @@
+"""What came of a ping from the router."""
+
+from attrs import field, frozen
+from attrs.converters import optional
+
+from routelet.model import _convert
+from routelet.model._convert import IPAddress
+from routelet.model._value import Value
+
+
+@frozen(repr=False, kw_only=True)
+class Echo(Value):
+    """One echo request. Its `outcome` is `reply`, `error` (by ICMP), `timeout` or `unsent`."""
+
+    seq: int
+    outcome: str
+    sender: IPAddress | None = field(default=None, converter=optional(_convert.address))  # of the answer
+    rtt: float | None = None  # seconds until the answer
+    ttl: int | None = None  # of the answer
+    icmp: tuple[int, int] | None = None  # an error's type and code
+    reason: str | None = None  # why it was not sent: a drop's name, or `no_source`
+    explanation: str | None = None  # of the error or the reason
+
+    def __str__(self) -> str:
+        if self.outcome == "reply":
+            return (
+                f"seq {self.seq}: reply from {self.sender}, ttl {self.ttl}, {1000 * (self.rtt or 0):.3f} ms"
+            )
+        if self.outcome == "error":
+            return f"seq {self.seq}: error from {self.sender}: {self.explanation}"
+        if self.outcome == "unsent":
+            return f"seq {self.seq}: not sent: {self.explanation} ({self.reason})"
+        return f"seq {self.seq}: no answer"
+
+
+@frozen(repr=False, kw_only=True)
+class Ping(Value):
+    """A ping's `echoes`, in order, and their sums. It is true if any was replied to."""
+
+    dst: IPAddress = field(converter=_convert.address)
+    echoes: tuple[Echo, ...]
+
+    _DERIVED = ("sent", "received", "loss", "rtts", "reason")
+
+    @property
+    def sent(self) -> int:
+        """The requests that left the router."""
+        return sum(echo.outcome != "unsent" for echo in self.echoes)
+
+    @property
+    def received(self) -> int:
+        return len(self.rtts)
+
+    @property
+    def loss(self) -> float:
+        """The fraction of the requests, sent or not, that had no reply."""
+        return 1 - self.received / len(self.echoes) if self.echoes else 1.0
+
+    @property
+    def rtts(self) -> tuple[float, ...]:
+        """The replies' round-trip times, in seconds."""
+        return tuple(echo.rtt or 0.0 for echo in self.echoes if echo.outcome == "reply")
+
+    @property
+    def errors(self) -> tuple[Echo, ...]:
+        """The requests that an ICMP error answered."""
+        return tuple(echo for echo in self.echoes if echo.outcome == "error")
+
+    @property
+    def reason(self) -> str | None:
+        """Why the first request that could not be sent was not."""
+        return next((echo.reason for echo in self.echoes if echo.reason), None)
+
+    def __bool__(self) -> bool:
+        return self.received > 0
+
+    def __str__(self) -> str:
+        text = f"{self.dst}: {self.sent} sent, {self.received} received, {self.loss:.0%} loss"
+        if rtts := [1000 * rtt for rtt in self.rtts]:
+            text += f", rtt min/avg/max {min(rtts):.3f}/{sum(rtts) / len(rtts):.3f}/{max(rtts):.3f} ms"
+        return text

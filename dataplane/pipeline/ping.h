@@ -1,0 +1,58 @@
+/*
+ * The router's own echo requests. The control plane has routed each one, and keeps its time; the service
+ * thread sends it, and writes what came of it to a pipe. Only answers to these are kept from the twins.
+ */
+#pragma once
+
+#include "base/addr.h"
+#include "base/drop.h"
+
+#define RL_MAX_ECHOES 1024
+
+struct rl_echo_spec {
+    struct rl_addr dst;
+    struct rl_addr src, gateway; /* either may be unspecified */
+    uint16_t interface;
+    uint16_t id, sequence;
+    uint16_t size; /* of the payload */
+    int pipe;      /* non-blocking, and open until the echo is forgotten */
+};
+
+/* OUTCOME in routelet/_engine/ping.py. With no `sender_size` it never left, and `drop` may say why. */
+struct rl_echo_outcome {
+    uint64_t elapsed;
+    uint8_t sender[16];
+    uint16_t sequence;
+    uint8_t sender_size, ttl, type, code, drop, padding;
+};
+
+/* The writer owns a free slot and makes any slot free; the service thread makes the other moves. */
+enum rl_echo_state {
+    RL_ECHO_FREE,
+    RL_ECHO_WANTED,
+    RL_ECHO_SENT,
+    RL_ECHO_OVER,
+};
+
+struct rl_echo {
+    enum rl_echo_state state;
+    uint64_t sent;
+    struct rl_echo_spec spec;
+};
+
+struct rl_echoes {
+    bool wanted;    /* some slot may be */
+    unsigned limit; /* no slot in use has reached this; published by the writer */
+    struct rl_echo slots[RL_MAX_ECHOES];
+};
+
+struct rl_core;
+
+/* Sends those that are wanted, and returns how many that was. */
+unsigned rl_ping_send(struct rl_core *core);
+
+/* Whether this intact ICMP message answers one of ours, which it then concludes. */
+bool rl_ping_claim(struct rl_core *core, const uint8_t *ip, unsigned offset);
+
+/* Hears that one of the router's own packets is being dropped. */
+void rl_ping_dropped(struct rl_core *core, const uint8_t *ip, enum rl_drop reason);

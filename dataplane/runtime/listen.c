@@ -1,0 +1,49 @@
+/* How the control plane hears from the service thread: notices, and the outcomes of its pings. */
+#include "runtime/internal.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+
+void rl_router_listen(struct rl_router *router, int pipe, unsigned kinds)
+{
+    struct rl_notices *notices = &router->plane.notices;
+
+    if (!notices->kinds)
+        notices->pipe = pipe;
+    rl_publish(notices->kinds, kinds);
+    rl_router_synchronise(router);
+}
+
+uint64_t rl_router_take_lost_notices(struct rl_router *router, unsigned kind)
+{
+    return __atomic_exchange_n(&router->plane.notices.lost[kind], 0, __ATOMIC_RELAXED);
+}
+
+void rl_router_follow_carriers(struct rl_router *router)
+{
+    rl_state_settle(&router->plane.state);
+}
+
+int rl_router_start_echo(struct rl_router *router, const struct rl_echo_spec *spec)
+{
+    struct rl_echoes *echoes = &router->plane.echoes;
+    unsigned slot = 0;
+
+    while (slot < RL_MAX_ECHOES && rl_acquire(echoes->slots[slot].state) != RL_ECHO_FREE)
+        slot++;
+    if (slot == RL_MAX_ECHOES)
+        return rl_fail(ENOSPC, "at most %u pings can await their replies at once", RL_MAX_ECHOES);
+    echoes->slots[slot].spec = *spec;
+    rl_publish(echoes->slots[slot].state, RL_ECHO_WANTED);
+    rl_publish(echoes->limit, RTE_MAX(echoes->limit, slot + 1));
+    rl_publish(echoes->wanted, true);
+    rl_core_wake(router->plane.service);
+    return (int)slot;
+}
+
+void rl_router_forget_echo(struct rl_router *router, unsigned slot)
+{
+    rl_publish(router->plane.echoes.slots[slot].state, RL_ECHO_FREE);
+    rl_router_synchronise(router);
+}
