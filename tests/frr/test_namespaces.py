@@ -3,6 +3,8 @@
 import pytest
 
 from routelet._testbed import wait_until
+from support.bird import NEEDS_BIRD, frr_peering, peer
+from support.uplinks import FPM_PORT, PREFIXES, VIA_B, VIA_C, Uplinks
 
 pytestmark = pytest.mark.frr
 
@@ -42,6 +44,26 @@ def test_each_vrf_namespace_has_its_own_zebra(testbed):
         tx.vrfs.delete("red")
     wait_until(lambda: len(router.status().fpm) == 1, "red's listener to close")
     wait_until(lambda: fed(router) == {(None, "lan")}, "red's routes to go")
+
+
+@NEEDS_BIRD
+def test_a_vrfs_own_frr_peers_through_its_twins_and_steers_only_its_traffic(testbed):
+    network, red = Uplinks(testbed), testbed.namespace("red")
+    with network.router.transaction() as tx:
+        tx.vrfs.add("red", table=10, netns=red.name)
+        for name in ("lan", "wan1"):
+            tx.interfaces.set(name, vrf="red")
+    wait_until(lambda: len(network.router.status().fpm) == 2, "red's listener")
+    for home, addresses in ((red, VIA_B), (network.box, VIA_C)):
+        testbed.frr(home, frr_peering(*addresses), fpm=FPM_PORT)
+    b, _ = peer(network.b, VIA_B, PREFIXES), peer(network.c, VIA_C, PREFIXES)
+
+    wait_until(lambda: network.router.routes.count(owner="fpm", table="all") == 4, "both FRRs' routes", 60)
+    assert fed(network.router) == {("red", "wan1"), (None, "wan2")}
+    network.await_exits("b")
+    b.announce()
+    wait_until(lambda: fed(network.router) == {(None, "wan2")}, "the withdrawal")
+    network.await_exits("lost")
 
 
 def test_without_twins_a_kernel_device_stands_for_the_interface_of_its_name(testbed):
