@@ -75,15 +75,20 @@ def test_a_static_route_of_metric_100_stands_by_behind_bgp(testbed, encoding):
 
 def test_every_flow_survives_the_loss_of_one_uplink(testbed, encoding):
     network = Uplinks(testbed)
-    testbed.frr(network.box, f"{encoding}\n{frr_peering(*VIA_B, *VIA_C)}", fpm=FPM_PORT)
+    frr = testbed.frr(network.box, f"{encoding}\n{frr_peering(*VIA_B, *VIA_C)}", fpm=FPM_PORT)
     for namespace, addresses in ((network.b, VIA_B), (network.c, VIA_C)):
         peer(namespace, addresses).announce(*PREFIXES)
     network.await_exits("b", "c")
 
     network.b.ip("link set eth0 down")
     network.await_exits("c")
-    routes = network.router.routes
-    wait_until(lambda: routes.count(owner="fpm", dev="wan1") == 0, "FRR to notice")
+
+    def noticed():
+        """Version 10 may leave the dead member in the group that it has sent."""
+        left_in = "wan1 inactive" in frr.ask("zebra", "show ip route bgp")
+        return left_in or network.router.routes.count(owner="fpm", dev="wan1") == 0
+
+    wait_until(noticed, "FRR to notice")
     network.await_exits("c")
 
 

@@ -96,9 +96,10 @@ def test_a_graceful_restart_loses_no_packet_and_what_was_withdrawn_meanwhile_goe
     wait_until(lambda: "00:00:00" not in frr.ask("zebra", "show ip route bgp"), "the routes to age")
 
     with losing_nothing(network, SERVICE[:1]):
-        for name in reversed([*frr.processes] if zebra_too else ["bgpd"]):
-            frr.processes[name].kill()
-            frr.processes[name].wait()
+        frr.processes["bgpd"].kill()
+        frr.processes["bgpd"].wait()
+        if zebra_too:
+            frr.stop("zebra")
         bird.announce(PREFIXES[0])
         assert len(fed(network)) == 2
         frr.start()
