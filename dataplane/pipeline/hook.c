@@ -167,7 +167,7 @@ static struct rl_adjacency *routed_through(const struct rl_plane *plane, const s
     for (unsigned m = 0; m < (ecmp ? ecmp->count : 1); m++) {
         struct rl_adjacency *member = ecmp ? ecmp->members[m] : target;
 
-        if (member->interface == oif)
+        if (member && member->interface == oif)
             return member;
     }
     return NULL;
