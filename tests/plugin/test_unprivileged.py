@@ -51,4 +51,5 @@ def python_as_nobody():
 
 def test_a_lab_script_and_a_test_with_traffic_run_without_privilege(python_as_nobody):
     assert python_as_nobody("-c", "import os; print(os.geteuid())") != "0\n"
+    python_as_nobody("policy_lab.py")
     assert "1 passed" in python_as_nobody("-m", "pytest", "-pno:cacheprovider", "test_uplinks.py")

@@ -15,7 +15,7 @@ _HOPS = 4  # the most that a row shows of a route's
 
 def collection(backend: Backend, kind: str) -> Section:
     total = backend.count(kind, {})
-    values = backend.select(kind, {})
+    values = backend.page({}, _ROWS, None)[0] if kind == "routes" else backend.select(kind, {})
     rows = [_row(value) for value in islice(values, _ROWS)]
     title = "routes of the main table" if kind == "routes" else kind
     return Section(f"{title}: {total:,}", rows, [f"... and {total - _ROWS:,} more"] * (total > _ROWS))
