@@ -108,10 +108,12 @@ void bind_traffic(py::module_ &module)
         .def("attach", attach_port)
         .def("generate", start_flows)
         .def("replay", start_replay)
-        .def("step", [](const Tester &self, uint64_t now) {
-            uint64_t deadline;
-            const bool worked = rl_tester_step(self.get(), now, &deadline);
+        .def("step",
+             [](const Tester &self, uint64_t now) {
+                 uint64_t deadline;
+                 const bool worked = rl_tester_step(self.get(), now, &deadline);
 
-            return std::pair(worked, deadline);
-        });
+                 return std::pair(worked, deadline);
+             })
+        .def("close", &Tester::close);
 }

@@ -9,8 +9,6 @@
 /* Packets in flight under back-pressure. No queue holds fewer, not even a router's for a neighbour. */
 #define WINDOW 128U
 
-#define RETRY_TIME (10 * RL_MICROSECOND) /* for a port whose queue is full */
-
 /* A sender that has been held up catches up by no more than the larger of these, so it floods no queue. */
 #define BACKLOG_PACKETS 256
 #define BACKLOG_TIME RL_MILLISECOND
@@ -173,7 +171,7 @@ static uint64_t send_step(struct rl_run *run, uint64_t now, unsigned runs)
     if (schedule->back_pressure && !(count = count_room(run, now, count, runs)))
         return write_off_time(run);
     if (!send_packets(run, now, count))
-        return now + RETRY_TIME;
+        return now + run->retry_time;
     /* At a rate, the last packet has its share of the time too. */
     run->counts.duration =
         RTE_MAX(now, schedule->rate ? run->origin + offset_of(run, run->counts.sent) : 0) - run->began;

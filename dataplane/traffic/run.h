@@ -33,6 +33,7 @@ struct rl_run {
     struct rl_tester *tester;
     struct rl_run *next;
     struct rl_port *port;
+    uint64_t retry_time; /* for when its queue is full */
     uint16_t id;
 
     struct rl_run_counts counts;

@@ -15,6 +15,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#define RETRY_TIME (10 * RL_MICROSECOND)
 #define SPIN_TIME (20 * RL_MICROSECOND) /* a shorter wait is not worth a sleep */
 #define NAP_TIME (50 * RL_MICROSECOND)  /* for a port that cannot wake the thread */
 
@@ -176,6 +177,8 @@ static int start(struct rl_tester *tester, unsigned endpoint, struct rl_run *run
         return -ENODEV;
     run->tester = tester;
     run->port = tester->endpoints[endpoint]->inner;
+    /* In virtual time, whatever makes room in a queue brings a step of its own. */
+    run->retry_time = tester->virtual_time ? RL_MILLISECOND : RETRY_TIME;
     run->id = ++tester->last_id;
     run->next = tester->runs;
     tester->runs = run;

@@ -2,6 +2,9 @@
 
 import itertools
 
+from scapy.layers.l2 import Ether
+from scapy.utils import RawPcapNgReader
+
 from routelet.packet import udp
 from routelet.traffic import Traffic
 from support.families import FAMILIES, V4
@@ -15,6 +18,15 @@ def far_packet(family=V4, **fields):
 
 def addresses(network, host):
     return [f"{family.address(network, host)}/{family.length}" for family in FAMILIES]
+
+
+def frames_of(link, action, path):
+    """The frames that enter the link during `action`, less ARP and ND."""
+    with link.capture(path):
+        action()
+    with RawPcapNgReader(str(path)) as reader:
+        frames = [Ether(frame) for frame, _ in reader]
+    return [frame for frame in frames if "ARP" not in frame and "ICMPv6ND" not in frame.summary()]
 
 
 class Line:

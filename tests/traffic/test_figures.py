@@ -10,11 +10,6 @@ from support.families import FAMILIES
 from support.line import Line
 
 
-@pytest.fixture
-def line(lab):
-    return Line(lab).warm()
-
-
 @pytest.fixture(params=["virtual", "real"])
 def any_lab(request):
     with Lab(clock=request.param) as lab:
@@ -54,9 +49,9 @@ def test_a_count_loses_nothing_across_routers_that_know_no_neighbour(any_lab, fa
 
 def test_a_count_waits_for_a_narrow_and_distant_link(line):
     line.last.set(bandwidth=1e6, delay=0.1)
-    result = line.run(count=2000, size=128)
+    result = line.run(count=1500, size="imix")
     assert result.lost == 0
-    assert result.rate <= 1e6 / (8 * 148) * 1.1
+    assert 8 * result.sent_bytes / result.duration == pytest.approx(1e6, rel=0.1)
 
 
 def test_a_count_ends_soon_when_all_is_lost_and_takes_no_icmp_error_for_an_arrival(line):

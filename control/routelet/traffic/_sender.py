@@ -10,7 +10,7 @@ from routelet.lab import Host
 from routelet.model import InvalidError, _convert
 from routelet.model._link import MAX_MTU
 from routelet.model._value import convert
-from routelet.packet import Packet, udp
+from routelet.packet import Packet, _as_frame, udp
 from routelet.traffic._frames import Flows, Sizes, sizes_of, templates
 from routelet.traffic._prefixes import FOR_BENCHMARKS
 from routelet.traffic._results import ReplayResult, Result
@@ -76,10 +76,12 @@ class Sender:
 
     def _way(self, packet: Packet) -> tuple[int, bytes, IPAddress]:
         """The endpoint that the packet leaves by, its Ethernet header there, and its source."""
-        if self._lladdr:
-            nic, frame, _ = self._host._plan(packet)
-            frame = nic.addressed(frame, _convert.mac_bytes(self._lladdr))
+        host = self._host
+        if self._lladdr is None or not host._nics:
+            nic, frame = host._resolve(packet)
         else:
-            nic, frame = self._host._resolve(packet)
+            nics = [*host._nics.values()]
+            nic = next((each for each in nics if each.reaches(packet.dst)), nics[0])
+            frame = nic.addressed(_as_frame(bytes(packet)), _convert.mac_bytes(self._lladdr))
         header = frame[: -len(bytes(packet))]
-        return self._tester.endpoints[nic], header, packet.src or self._host._source(nic, packet.dst)
+        return self._tester.endpoints[nic], header, packet.src or host._source(nic, packet.dst)

@@ -19,8 +19,10 @@ class Tester:
         self.endpoints: dict[Nic, int] = {}
         self.hosts: list[str] = []  # each endpoint's
         self.mtus: dict[Host, int] = {}  # of real ports; a lab's link carries any frame
+        lab._cleanups.callback(self.native.close)
         if self.clock.virtual:
-            self.clock.add(self.native.step)
+            self.clock.add(step := self.native.step)
+            lab._cleanups.callback(self.clock.remove, step)
 
     def attach(self, host: Host) -> None:
         """Takes over those of the host's ports that it does not have yet."""

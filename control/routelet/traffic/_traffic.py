@@ -2,13 +2,15 @@
 
 import os
 import random
+import re
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Self, SupportsBytes, TypedDict, TypeVar, Unpack
 
 from routelet._engine import machine
 from routelet.lab import Host, Lab
-from routelet.model import InvalidError, MachineError, RouterError, UnreachableError, _convert
+from routelet.model import Interface, InvalidError, MachineError, RouterError, UnreachableError, _convert
+from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._value import convert, refuse_unknown
 from routelet.packet import Packet, _as_frame
 from routelet.traffic._frames import Flows, Sizes, fitted
@@ -21,6 +23,8 @@ from routelet.traffic._tester import tester_of
 from routelet.traffic._throughput import FRAME_SIZES, Throughput, search
 
 R = TypeVar("R", bound=Counts)
+
+_INTERFACE = "eth0"  # of a host on a real port
 
 
 class _Common(TypedDict, total=False):
@@ -77,6 +81,39 @@ class Traffic:
         self._runs: list[Run[Counts]] = []
         self._closed = False
         self._lab._cleanups.callback(self._end)
+
+    def port(
+        self,
+        port: str,
+        *addresses: str | IPInterface,
+        gateway: str | IPAddress | Iterable[str | IPAddress] = (),
+        name: str | None = None,
+        mac: str | None = None,
+        vlan: int | None = None,
+        netns: str | None = None,
+    ) -> Host:
+        """A host on a real port, such as `"af_packet:eth1"`. It is named for the device, unless by `name`."""
+        from routelet._engine.generator import open_port
+
+        self._check_open()
+        if self._lab._clock.virtual:
+            raise InvalidError('a real port needs Lab(clock="real"), or a generator with no lab', "port")
+        port = str(Interface(name=_INTERFACE, port=convert("port", _convert.text, port)).port)
+        device = re.sub(r"[^\w.+-]", "_", port.partition(":")[2].partition(",")[0], flags=re.ASCII)
+        name = device[-64:].lstrip(".+-") if name is None else name
+        self._lab._check_name(name)
+        with ExitStack() as undo:
+            opened = open_port(port, netns)
+            undo.callback(opened.close)
+            host = self._lab.host(name)
+            undo.callback(self._lab._nodes.pop, name)
+            mac = mac or (opened.mac.hex(":") if any(opened.mac) else None)
+            mtu = opened.mtu
+            host._attach(host.at(_INTERFACE, *addresses, mac=mac, vlan=vlan, gateway=gateway), opened, None)
+            undo.pop_all()
+        tester_of(self._lab).mtus[host] = mtu
+        self._lab._clock.settle()
+        return host
 
     def run(self, sender: Host, packet: SupportsBytes | bytes, **options: Unpack[_Run]) -> Result:
         """Sends copies of `packet` until the end, and waits for them to arrive.

@@ -1,0 +1,8 @@
+import pytest
+
+from support.line import Line
+
+
+@pytest.fixture
+def line(lab):
+    return Line(lab).warm()
