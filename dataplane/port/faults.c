@@ -117,8 +117,11 @@ bool rl_faults_apply(const struct rl_faults *faults)
 
 bool rl_faults_have_room(const struct rl_faults *faults, uint64_t now, size_t backlog)
 {
-    /* A sender that is refused tries again when a frame arrives, so there must be one to come. */
-    if (faults->count && still_queued(faults, now) > QUEUE_FRAMES * faults->frame_time)
+    /*
+     * Time alone would let a small frame shorten the queue. The count also means that a frame is to arrive,
+     * which is when a sender that is refused tries again.
+     */
+    if (faults->count > QUEUE_FRAMES && still_queued(faults, now) > QUEUE_FRAMES * faults->frame_time)
         return false;
     return faults->asked.delay ? faults->bytes < MOST_BYTES : faults->count < backlog;
 }
