@@ -16,7 +16,7 @@ def generator():
 
 @pytest.fixture
 def linux(testbed):
-    """A kernel that routes the benchmarking networks from network 1 to network 2, and the tester's namespace."""
+    """A kernel that routes from network 1 to network 2, and the namespace of the far ends of its links."""
     box, tester = testbed.namespace("r"), testbed.namespace("t")
     box.sysctl("ipv4/ip_forward", 1)
     box.sysctl("ipv6/conf/all/forwarding", 1)

@@ -9,18 +9,19 @@ from support.families import V6
 from support.line import far_packet
 
 QUEUE = 256  # frames that a link holds, and so lets a trial send above its capacity
+BURST = 16
 
 
 def test_the_search_finds_the_capacity_of_the_narrowest_link(line):
     line.last.set(bandwidth=3e6)
 
     report = line.traffic.throughput(
-        line.a, far_packet(), bandwidth=1e7, sizes=[512, 1518], duration=4, burst=16
+        line.a, far_packet(), bandwidth=1e7, sizes=[512, 1518], duration=4, burst=BURST
     )
 
     for row in report.rows:
         capacity = 3e6 / (8 * (row.size + 20))
-        assert row.rate == pytest.approx(capacity + QUEUE / 4, rel=0.02)
+        assert row.rate == pytest.approx(capacity + (QUEUE - BURST) / 4, rel=0.015)
         assert (row.limit, row.trials[0].rate) == ("loss", pytest.approx(row.line_rate))
         assert all((trial.lost == 0) == (trial.rate <= row.rate * 1.0001) for trial in row.trials)
 
