@@ -1,0 +1,19 @@
+"""Puts the target that FUZZ_TARGET names under libFuzzer, whose own arguments this takes."""
+
+import importlib
+import logging
+import os
+import sys
+from contextlib import nullcontext
+
+import atheris
+
+name = os.environ["FUZZ_TARGET"]
+logging.disable()
+
+# The native code always reports its coverage. In the pipeline's target Python only carries frames to it.
+with nullcontext() if name == "pipeline" else atheris.instrument_imports(include=["routelet"]):
+    with importlib.import_module(f"fuzz.{name}").target() as attempt:
+        # libFuzzer runs its first argument through the shell when it merges.
+        atheris.Setup([f"{sys.executable} -m fuzz.drive", *sys.argv[1:]], attempt)
+        atheris.Fuzz()

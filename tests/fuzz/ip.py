@@ -1,0 +1,62 @@
+"""The grammar of `ip`, as a command, a batch, a route file or a saved Linux router.
+
+An input's first byte says which. Whatever follows, the outcome is a result or a `RouterError`.
+"""
+
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fuzz.network import scratch
+from routelet import RouterError
+from routelet._iproute import commands
+from routelet._iproute.batch import read_script
+from routelet._iproute.context import Context
+from routelet._iproute.requests import Follow, Show
+from routelet._iproute.routefile import read_routes
+from routelet._iproute.words import Words
+from routelet.config._import import from_linux
+
+
+def command(router, path, context):
+    request = commands.parse(Words(path.read_bytes().decode(errors="surrogateescape").split(" "), context))
+    if isinstance(request, Show):
+        list(router.rig.engine.select(request.kind, request.where))
+    elif isinstance(request, Follow):
+        str(router.rig.engine.trace(bytes(request.packet), request.where))
+    elif isinstance(request, list):  # and not a load, which would read whatever file the input names
+        router.commit(request, "api")
+
+
+def batch(router, path, context):
+    if changes := read_script(path, context).changes:
+        router.commit(changes, "api")
+
+
+def route_file(router, path, context):
+    if (file := read_routes(path, context=context, partial=True, via="10.0.2.2")).numbers:
+        file.submit(lambda change: router.commit([change], "api"), export=False)
+
+
+def saved_router(_router, path, _context):
+    from_linux([path], {}, partial=True)[0].to_toml()
+
+
+READERS = (command, batch, route_file, saved_router)
+
+
+@contextmanager
+def target():
+    with scratch() as router, tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "input")
+
+        def attempt(data):
+            engine = router.rig.engine
+            context = Context(
+                select=lambda kind: engine.select(kind, {}), routes=lambda where: engine.select("routes", where)
+            )
+            path.write_bytes(data[1:])
+            with suppress(RouterError):
+                READERS[int.from_bytes(data[:1]) % len(READERS)](router, path, context)
+
+        yield attempt
