@@ -99,10 +99,8 @@ def test_routes_in_flight_are_not_reported_but_a_refused_one_is(testbed, audit, 
     routes, hosts = network.router.routes, iter(range(1, 20))
 
     def churn(_):
-        """Each look finds a route that zebra has and we lack, and one the other way round."""
+        """Each look finds a route that zebra has and we lack."""
         host = next(hosts)
-        routes.flush(owner="fpm", root="198.19.0.0/16")
-        routes.add(f"198.19.0.{host}", dev="wan1", owner="fpm", metric=20)
         frr.configure(f"ip route 198.18.0.{host}/32 wan1", f"no ip route 198.18.0.{host - 1}/32 wan1")
         wait_until(lambda: routes.find(f"198.18.0.{host}/32"), "the route")
         routes.delete(f"198.18.0.{host}/32", owner="fpm")

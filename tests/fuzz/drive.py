@@ -12,8 +12,10 @@ name = os.environ["FUZZ_TARGET"]
 logging.disable()
 
 # The native code always reports its coverage. In the pipeline's target Python only carries frames to it.
-with nullcontext() if name == "pipeline" else atheris.instrument_imports(include=["routelet"]):
-    with importlib.import_module(f"fuzz.{name}").target() as attempt:
-        # libFuzzer runs its first argument through the shell when it merges.
-        atheris.Setup([f"{sys.executable} -m fuzz.drive", *sys.argv[1:]], attempt)
-        atheris.Fuzz()
+with (
+    nullcontext() if name == "pipeline" else atheris.instrument_imports(include=["routelet"]),
+    importlib.import_module(f"fuzz.{name}").target() as attempt,
+):
+    # libFuzzer runs its first argument through the shell when it merges.
+    atheris.Setup([f"{sys.executable} -m fuzz.drive", *sys.argv[1:]], attempt)
+    atheris.Fuzz()

@@ -53,7 +53,8 @@ def target():
         def attempt(data):
             engine = router.rig.engine
             context = Context(
-                select=lambda kind: engine.select(kind, {}), routes=lambda where: engine.select("routes", where)
+                select=lambda kind: engine.select(kind, {}),
+                routes=lambda where: engine.select("routes", where),
             )
             path.write_bytes(data[1:])
             with suppress(RouterError):

@@ -21,7 +21,9 @@ def build(**settings):
     rig = Rig(**settings)
     checks = {"wan": {"urpf": "loose"}, "thin": {"urpf": "strict", "fwmark": 7}}
     rig.peers = [
-        rig.plug(name, *_addresses(n), known=[f.address(n, 2) for f in FAMILIES], mtu=mtu, **checks.get(name, {}))
+        rig.plug(
+            name, *_addresses(n), known=[f.address(n, 2) for f in FAMILIES], mtu=mtu, **checks.get(name, {})
+        )
         for n, (name, mtu) in enumerate(MTUS.items(), 1)
     ]
     with rig.router.transaction() as tx:

@@ -109,7 +109,9 @@ class Pipeline:
         """How many packets have met a fate that only those received can meet, and how many any fate."""
         with self._rig.engine.locked() as core:
             forwarded, delivered, drops = core.router.counters()[:3]
-        doubtful = sum(n for (name, _), n in zip(_native.DROPS, drops, strict=True) if name in ANSWERS_LOST_AS)
+        doubtful = sum(
+            n for (name, _), n in zip(_native.DROPS, drops, strict=True) if name in ANSWERS_LOST_AS
+        )
         total = forwarded + delivered + sum(drops)
         return total - doubtful, total
 

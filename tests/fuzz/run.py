@@ -13,7 +13,12 @@ LONGEST_INPUT = 1024
 
 
 def libfuzzer(name, findings, *arguments):
-    flags = [f"-artifact_prefix={findings}/", f"-max_len={LONGEST_INPUT}", "-timeout=25", "-rss_limit_mb=4096"]
+    flags = [
+        f"-artifact_prefix={findings}/",
+        f"-max_len={LONGEST_INPUT}",
+        "-timeout=25",
+        "-rss_limit_mb=4096",
+    ]
     command = [sys.executable, "-m", "fuzz.drive", *flags, *arguments]
     return subprocess.run(command, env=os.environ | {"FUZZ_TARGET": name}, check=False).returncode
 
@@ -27,7 +32,9 @@ def main(name, seconds):
 
     if seconds != "keep":
         # Earlier findings are tried first, so a run is clean only once they have been mended.
-        status = libfuzzer(name, findings, f"-max_total_time={int(seconds)}", "-print_final_stats=1", inputs, findings)
+        status = libfuzzer(
+            name, findings, f"-max_total_time={int(seconds)}", "-print_final_stats=1", inputs, findings
+        )
         print(f"fuzz: {name}: " + (f"FAILED; the input is in {findings}" if status else "nothing found"))
         return status
     with tempfile.TemporaryDirectory() as least:

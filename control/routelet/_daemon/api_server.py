@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
+from routelet._daemon.owners import reserving
 from routelet._engine import Engine
 from routelet._protocol import Where, wire
 from routelet.model import InvalidError, LimitError, RouterError, Status
@@ -21,10 +22,17 @@ _log = logging.getLogger(__name__)
 
 
 class ApiServer:
-    def __init__(self, listener: socket.socket, engine: Engine, status: Callable[[], Status]) -> None:
+    def __init__(
+        self,
+        listener: socket.socket,
+        engine: Engine,
+        status: Callable[[], Status],
+        reserved: Mapping[str, str] = {},
+    ) -> None:
         self._listener = listener
         self._engine = engine
         self._methods = {method: getattr(engine, method) for method in wire.METHODS} | {"status": status}
+        self._methods["commit"] = reserving(reserved, engine.commit)
         self._clients: dict[socket.socket, threading.Thread] = {}  # each thread removes its own
         self._turned_away: deque[socket.socket] = deque()
         self._closing = threading.Event()
@@ -52,18 +60,23 @@ class ApiServer:
                     _log.warning("api: cannot accept a client: %s", error.strerror)
                 continue
             if len(self._clients) >= MAX_CLIENTS:
-                self._turn_away(client)
+                self._turn_away(
+                    client, f"the router serves at most {MAX_CLIENTS} clients at once; close some"
+                )
                 continue
             thread = self._clients[client] = threading.Thread(
                 target=self._serve, args=[client], name="client"
             )
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError:
+                del self._clients[client]
+                self._turn_away(client, "the router has no memory or thread left for another client")
 
-    def _turn_away(self, client: socket.socket) -> None:
+    def _turn_away(self, client: socket.socket, why: str) -> None:
         # The connection lingers, because a client reads no reply until it has managed to send its request.
         with suppress(OSError):
-            refusal = LimitError(f"the router serves at most {MAX_CLIENTS} clients at once; close some")
-            client.send(_failure(refusal), socket.MSG_DONTWAIT)
+            client.send(_failure(LimitError(why)), socket.MSG_DONTWAIT)
             client.shutdown(socket.SHUT_WR)
         self._turned_away.append(client)
         if len(self._turned_away) > _MAX_TURNED_AWAY:
@@ -78,7 +91,7 @@ class ApiServer:
         methods = self._methods | {"open": open_stream}
         try:
             # The stream closes before the socket, whose end tells the client that it has.
-            with client, ExitStack() as streams, suppress(OSError):
+            with client, ExitStack() as streams, suppress(OSError, MemoryError):
                 while True:
                     client.sendall(_answer(methods, wire.receive(client)))
         finally:
@@ -90,6 +103,8 @@ def _answer(methods: Methods, request: bytearray) -> bytes:
         return wire.encode([None, _call(methods, wire.decode(request))])
     except RouterError as error:
         return _failure(error)
+    except MemoryError:
+        return _failure(LimitError("the router has no memory for this request"))
     except Exception as error:  # arguments of the wrong shape can fail anywhere
         _log.warning("api: a request failed: %r", error)
         return _failure(RouterError(f"the router could not carry out the request: {error!r}"))

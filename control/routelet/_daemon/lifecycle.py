@@ -12,6 +12,7 @@ from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
 from routelet._daemon.fpm import FpmServer
 from routelet._daemon.kernel import Kernel
+from routelet._daemon.owners import reserved_owners
 from routelet._engine import Engine
 from routelet.config import Config
 from routelet.model import RouterError, Status
@@ -39,7 +40,8 @@ def run(config: Config, socket: str | None) -> None:
         store.discard_untaken()
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         fpm.start()
-        parts.enter_context(closing(ApiServer(listener, engine, lambda: full_status(engine, kernel, fpm))))
+        api = ApiServer(listener, engine, lambda: full_status(engine, kernel, fpm), reserved_owners(config))
+        parts.enter_context(closing(api))
 
         _log.info("ready, with its API at %s", path)
         systemd.notify("READY=1")

@@ -28,6 +28,8 @@ def native_errors(field: str | None = None) -> Iterator[None]:
         yield
     except OSError as error:
         raise _ERRORS.get(error.errno, MachineError)(error.strerror or str(error), field) from None
+    except MemoryError:
+        raise LimitError("the router has no memory for this request", field) from None
 
 
 def start_dpdk(settings: Dataplane) -> None:

@@ -20,7 +20,7 @@ FileName: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int | None], None]  # the bytes read so far, and the size if it is known
 
 _CHUNK = 1 << 18
-_MAX_LINE = 256 << 20  # `ip -j` prints a whole table on one line
+MAX_TEXT = 256 << 20  # that is held at once: a configuration, or the one line of `ip -j`'s whole table
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNSUPPORTED = {b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 
@@ -112,8 +112,8 @@ def lines(name: str, content: Iterable[bytes]) -> Iterator[str]:
             yield from _clean(rest + text).split("\n")
             rest = ""
         rest += unfinished
-        if len(rest) > _MAX_LINE:
-            raise ConfigError(f"{name} has a line of more than {_MAX_LINE >> 20} MiB")
+        if len(rest) > MAX_TEXT:
+            raise ConfigError(f"{name} has a line of more than {MAX_TEXT >> 20} MiB")
     if decoder and (rest := rest + decoder.decode(b"", final=True)):
         yield _clean(rest).removesuffix("\n")
 
@@ -125,5 +125,11 @@ def _clean(text: str) -> str:
 
 def read_text(path: FileName) -> tuple[str, str]:
     """A file's name for messages, and its text."""
-    name = name_of(path)
-    return name, "".join(f"{line}\n" for line in lines(name, chunks(path)))
+    name, text = name_of(path), io.StringIO()
+    for line in lines(name, chunks(path)):
+        if text.tell() + len(line) > MAX_TEXT:
+            raise ConfigError(
+                f"{name} is longer than {MAX_TEXT >> 20} MiB; use `route load` for large tables"
+            )
+        text.write(f"{line}\n")
+    return name, text.getvalue()

@@ -1,5 +1,6 @@
 """Interfaces, and the addresses and neighbours on them."""
 
+import unicodedata
 from collections.abc import Iterable
 from ipaddress import IPv6Interface
 from typing import Any, cast
@@ -13,6 +14,7 @@ from routelet.model._errors import InvalidError
 from routelet.model._value import Value, named
 
 MAX_MTU = 9216
+MAX_DESCRIPTION = 255  # as for a kernel device's alias
 LEAST_IPV6_MTU = 1280
 PORT_KINDS = ("pci", "af_packet", "af_xdp", "tap", "memif", "vdev", "ring")
 NEIGHBOUR_STATES = ("none", "incomplete", "reachable", "stale", "delay", "probe", "failed", "permanent")
@@ -30,6 +32,14 @@ def _port(value: str) -> str:
     if kind not in PORT_KINDS or not device or not device.isprintable():
         raise ValueError(f"{value!r} is not KIND:DEVICE, where KIND is one of {', '.join(PORT_KINDS)}")
     return f"{kind}:{device}"
+
+
+def _description(value: str) -> str:
+    if len(_convert.text(value)) > MAX_DESCRIPTION:
+        raise ValueError(f"has {len(value):,} characters, and may have {MAX_DESCRIPTION}")
+    if unfit := [each for each in value if unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp")]:
+        raise ValueError(f"is one line of text, and cannot hold {unfit[0]!r}")
+    return value
 
 
 def vlan_id(value: int | str) -> int:
@@ -85,7 +95,7 @@ class Interface(Value):
     fwmark: int = field(default=0, converter=_convert.u32)
     urpf: str = field(default="off", converter=_urpf)
     urpf_allow_default: bool = field(default=False, converter=_convert.flag)
-    description: str = field(default="", converter=_convert.text)
+    description: str = field(default="", converter=_description)
     carrier: bool | None = field(default=None, converter=optional(_convert.flag), eq=False)
 
     def __attrs_post_init__(self) -> None:
