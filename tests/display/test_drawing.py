@@ -76,10 +76,10 @@ def test_a_lost_packet_ends_where_it_is_lost_and_says_why(lab):
 
 
 def test_a_description_stays_text(lab):
-    office(lab, description="</title><script>&\x07")
+    office(lab, description="</title><script>&\u202e")
     drawing = lab.draw()
     assert "<script" not in drawing
-    assert groups(drawing, "link")[1][0].text == r"r.lan </title><script>&\x07 to s.p2"
+    assert groups(drawing, "link")[1][0].text == r"r.lan </title><script>&\u202e to s.p2"
 
 
 def test_the_same_lab_gives_the_same_file_and_notebook_picture(lab, tmp_path):

@@ -66,9 +66,9 @@ def test_a_trace_and_a_journey_show_their_steps_and_ending(lab, r):
 
 
 def test_a_description_stays_text(r):
-    r.interfaces.set("lan", description="<script>&\x1b[2J")
-    assert r"<script>&\x1b[2J" in table(r.interfaces)[-1]
-    assert "\x1b" not in text(r.interfaces)
+    r.interfaces.set("lan", description="<script>&\u202e[2J")
+    assert r"<script>&\u202e[2J" in table(r.interfaces)[-1]
+    assert "\u202e" not in text(r.interfaces)
 
 
 def test_a_closed_router_says_so(r):

@@ -4,11 +4,12 @@ from contextlib import contextmanager
 from unittest import mock
 
 from routelet import MachineError, NextHop
-from routelet._engine.ports import Ports
+from routelet._engine import ports
 from routelet._protocol import KINDS
 from support.families import FAMILIES
 from support.rig import Rig
 
+COMMITS_PER_ROUTER = 50
 MTUS = {"lan": 9000, "wan": 1500, "thin": 1280}
 
 
@@ -57,10 +58,10 @@ def build(**settings):
 
 
 class Scratch:
-    """A router for inputs that change it. It is made anew once one has."""
+    """A router for inputs that change it. Making one is slow, so a finding may need a few earlier inputs."""
 
     def __init__(self):
-        self.rig = build()
+        self.rig, self._commits = build(), 0
 
     def _census(self):
         return [self.rig.engine.count(kind, {"table": "all"} if kind == "routes" else {}) for kind in KINDS]
@@ -80,8 +81,10 @@ class Scratch:
                 list(engine.select(kind, {"table": "all"} if kind == "routes" else {}))
         except Exception as error:
             raise Finding("the router cannot show what it accepted") from error
-        engine.close()
-        self.rig = build()
+        self._commits += 1
+        if self._commits % COMMITS_PER_ROUTER == 0:
+            engine.close()
+            self.rig = build()
 
 
 class Finding(BaseException):
@@ -91,7 +94,7 @@ class Finding(BaseException):
 @contextmanager
 def scratch():
     """An input may name any port, and so none of the machine's can be opened."""
-    with mock.patch.object(Ports, "_create", side_effect=MachineError("no ports here", "port")):
+    with mock.patch.object(ports, "create_port", side_effect=MachineError("no ports here", "port")):
         router = Scratch()
         try:
             yield router

@@ -35,7 +35,10 @@ def main(name, seconds):
         status = libfuzzer(
             name, findings, f"-max_total_time={int(seconds)}", "-print_final_stats=1", inputs, findings
         )
-        print(f"fuzz: {name}: " + (f"FAILED; the input is in {findings}" if status else "nothing found"))
+        print(
+            f"fuzz: {name}: "
+            + (f"FAILED; any input that caused it is in {findings}" if status else "nothing found")
+        )
         return status
     with tempfile.TemporaryDirectory() as least:
         if status := libfuzzer(name, findings, "-merge=1", "-use_counters=0", least, inputs):
