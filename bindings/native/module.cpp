@@ -1,6 +1,10 @@
 // The module, its constants, and the conversions that its parts share.
 #include "native.hpp"
 
+extern "C" {
+#include "base/census.h"
+}
+
 rl_addr to_addr(const std::string &bytes)
 {
     if (bytes.empty())
@@ -27,6 +31,23 @@ py::tuple from_route(const rl_route &route)
     return py::make_tuple(from_addr(route.prefix.addr), route.prefix.length, route.table, route.metric,
                           route.group, route.owner, route.protocol);
 }
+
+namespace
+{
+
+using Pools = std::vector<std::tuple<std::string, unsigned, unsigned>>;
+
+Pools list_pools()
+{
+    Pools pools;
+
+    rl_pools_list([](void *list, const char *owner, unsigned size,
+                     unsigned in_use) { static_cast<Pools *>(list)->emplace_back(owner, size, in_use); },
+                  &pools);
+    return pools;
+}
+
+} // namespace
 
 #define DROP_ENTRY(id, name, meaning) {name, meaning},
 
@@ -55,6 +76,7 @@ PYBIND11_MODULE(_native, module)
     module.def("has_hugepages", rl_eal_has_hugepages);
     module.def("buffers_in_use", rl_eal_buffers_in_use);
     module.def("has_avx2", rl_router_can_use_avx2);
+    module.def("list_pools", list_pools);
 
     py::class_<Router> router(module, "Router");
 

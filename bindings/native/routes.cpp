@@ -276,9 +276,14 @@ py::list list_tables(const Router &router)
     py::list described;
 
     rl_router_list_tables(router.get(), append<rl_table_status>, &tables);
-    for (const rl_table_status &table : tables)
+    for (const rl_table_status &table : tables) {
+        py::dict shares;
+
+        for (unsigned i = 0; i < table.share_count; i++)
+            shares[py::int_(table.shares[i].owner)] = table.shares[i].routes;
         described.append(py::make_tuple(table.table, table.family == RL_IP4 ? 4 : 6, table.engine,
-                                        table.routes, table.bytes));
+                                        table.routes, table.bytes, shares));
+    }
     return described;
 }
 

@@ -1,5 +1,6 @@
 #include "base/pool.h"
 
+#include "base/census.h"
 #include "base/error.h"
 
 #include <rte_errno.h>
@@ -56,6 +57,30 @@ struct rte_mempool *rl_pool_for_device(uint16_t device, uint32_t frame_length, u
 
     (void)snprintf(owner, sizeof(owner), "%u", device);
     return pool_get(owner, frame_length, count, node);
+}
+
+struct listing {
+    rl_pool_visitor *visitor;
+    void *context;
+};
+
+static void report(struct rte_mempool *pool, void *argument)
+{
+    const struct listing *listing = argument;
+    char owner[RTE_MEMPOOL_NAMESIZE];
+
+    (void)snprintf(owner, sizeof(owner), "%.*s", (int)strcspn(pool->name, "/"), pool->name);
+    listing->visitor(listing->context, pool == rl_acquire(jumbo) ? "jumbo" : owner, pool->size,
+                     rte_mempool_in_use_count(pool));
+}
+
+void rl_pools_list(rl_pool_visitor *visitor, void *context)
+{
+    /* A pool that is still being made has no buffers to count. */
+    pthread_mutex_lock(&lock);
+    if (standard)
+        rte_mempool_walk(report, &(struct listing){visitor, context});
+    pthread_mutex_unlock(&lock);
 }
 
 struct rte_mbuf *rl_packet_create(uint32_t length)

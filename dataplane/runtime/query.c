@@ -40,10 +40,13 @@ void rl_router_list_tables(struct rl_router *router,
     for (unsigned i = 0; i < tables->count; i++) {
         const struct rl_table *table = tables->all[i];
 
-        RL_FOREACH_FAMILY(family)
-            visitor(context,
-                    &(struct rl_table_status){table->id, family, table->fibs[family]->engine->name,
-                                              table->ribs[family].count, rl_fib_bytes(table->fibs[family])});
+        RL_FOREACH_FAMILY(family) {
+            const struct rl_rib *rib = &table->ribs[family];
+            const struct rl_fib *fib = table->fibs[family];
+
+            visitor(context, &(struct rl_table_status){table->id, family, fib->engine->name, rib->count,
+                                                       rl_fib_bytes(fib), rib->shares, rib->share_count});
+        }
     }
 }
 

@@ -106,6 +106,8 @@ struct rl_table_status {
     enum rl_family family;
     const char *engine;
     size_t routes, bytes;
+    const struct rl_share *shares; /* good until the next change */
+    unsigned share_count;
 };
 
 void rl_router_list_tables(struct rl_router *router,

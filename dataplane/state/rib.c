@@ -1,6 +1,7 @@
 #include "state/rib.h"
 
 #include "base/bytes.h"
+#include "base/error.h"
 #include "base/memory.h"
 
 #include <errno.h>
@@ -41,12 +42,39 @@ static bool is_large(const struct rl_rib *rib)
     return rib->capacity * slot_size(rib) >= RL_HUGE_PAGE;
 }
 
-void rl_rib_release(struct rl_rib *rib)
+static void release_slots(struct rl_rib *rib)
 {
     if (is_large(rib))
         rl_unmap(rib->slots, rib->capacity * slot_size(rib));
     else
         free(rib->slots);
+}
+
+void rl_rib_release(struct rl_rib *rib)
+{
+    release_slots(rib);
+    free(rib->shares);
+}
+
+/* The index of the owner's share, or share_count if it has none. */
+static unsigned share_of(const struct rl_rib *rib, uint16_t owner)
+{
+    unsigned index = 0;
+
+    while (index < rib->share_count && rib->shares[index].owner != owner)
+        index++;
+    return index;
+}
+
+static int add_share(struct rl_rib *rib, uint16_t owner)
+{
+    struct rl_share *grown = reallocarray(rib->shares, rib->share_count + 1, sizeof(*grown));
+
+    if (!grown)
+        return rl_fail_memory("routes");
+    rib->shares = grown;
+    rib->shares[rib->share_count++] = (struct rl_share){.owner = owner};
+    return 0;
 }
 
 static int resize(struct rl_rib *rib, size_t capacity)
@@ -61,13 +89,15 @@ static int resize(struct rl_rib *rib, size_t capacity)
     RL_FOREACH_ROUTE(entry, rib)
         memcpy(first_empty(&resized, home_of(rib, entry->address, entry->route.length)), entry,
                slot_size(rib));
-    rl_rib_release(rib);
+    release_slots(rib);
     *rib = resized;
     return 0;
 }
 
-int rl_rib_reserve(struct rl_rib *rib)
+int rl_rib_reserve(struct rl_rib *rib, uint16_t owner)
 {
+    if (share_of(rib, owner) == rib->share_count && add_share(rib, owner))
+        return -ENOMEM;
     if (rib->count < rib->capacity / 4 * 3)
         return 0;
     return resize(rib, rib->capacity ? rib->capacity * 2 : MIN_CAPACITY);
@@ -77,6 +107,9 @@ void rl_rib_shrink(struct rl_rib *rib)
 {
     size_t capacity = rib->capacity;
 
+    for (unsigned index = rib->share_count; index--;)
+        if (!rib->shares[index].routes)
+            rib->shares[index] = rib->shares[--rib->share_count];
     while (capacity > MIN_CAPACITY && rib->count < capacity / 8)
         capacity /= 2;
     if (capacity != rib->capacity)
@@ -91,6 +124,7 @@ void rl_rib_insert(struct rl_rib *rib, const struct rl_prefix *prefix, struct rl
     memcpy(entry->address, prefix->addr.bytes, rl_addr_size(rib->family));
     rib->count++;
     rib->count_by_length[prefix->length]++;
+    rib->shares[share_of(rib, route.owner)].routes++;
 }
 
 /* Closes the gap with each later entry of the run that may sit there, so that no tombstone is needed. */
@@ -100,6 +134,7 @@ void rl_rib_erase(struct rl_rib *rib, struct rl_rib_entry *entry)
 
     rib->count--;
     rib->count_by_length[entry->route.length]--;
+    rib->shares[share_of(rib, entry->route.owner)].routes--;
     for (size_t index = gap + 1; (entry = slot_at(rib, index))->route.group; index++) {
         const size_t displacement =
             (index - home_of(rib, entry->address, entry->route.length)) & (rib->capacity - 1);

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/addr.h"
+#include "state/spec.h"
 
 struct rl_rib_route {
     uint32_t metric;
@@ -29,12 +29,14 @@ struct rl_rib {
     size_t count;
     enum rl_family family;
     uint32_t count_by_length[129];
+    struct rl_share *shares; /* in no order; one stays, though it be empty, until rl_rib_shrink() */
+    unsigned share_count;
 };
 
 void rl_rib_release(struct rl_rib *rib);
 
-/* Makes room for one more entry. Room is only taken away again by rl_rib_shrink(). */
-int rl_rib_reserve(struct rl_rib *rib);
+/* Makes room for one more entry of this owner's. Room is only taken away again by rl_rib_shrink(). */
+int rl_rib_reserve(struct rl_rib *rib, uint16_t owner);
 void rl_rib_shrink(struct rl_rib *rib);
 
 void rl_rib_insert(struct rl_rib *rib, const struct rl_prefix *prefix, struct rl_rib_route route);

@@ -109,7 +109,9 @@ int rl_routes_change(struct rl_routes *routes, enum rl_route_verb verb, const st
         return -ENOMEM;
     if (verb == RL_ROUTE_DELETE)
         return 0;
-    return rl_rib_reserve(rib) ? -ENOMEM : record_and_play(routes, table, prefix, new, RL_JOURNAL_INSERTED);
+    if (rl_rib_reserve(rib, new.owner))
+        return -ENOMEM;
+    return record_and_play(routes, table, prefix, new, RL_JOURNAL_INSERTED);
 }
 
 void rl_routes_roll_back(struct rl_routes *routes)

@@ -142,3 +142,9 @@ struct rl_neighbour {
     bool resolved;
     uint8_t mac[6];
 };
+
+/* How many routes one owner has in one family of a table. */
+struct rl_share {
+    uint32_t routes;
+    uint16_t owner;
+};

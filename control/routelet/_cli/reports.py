@@ -53,6 +53,9 @@ def stats(words: Words, invocation: Invocation) -> None:
             for name, hook in report.hooks.items()
         ],
     )
+    _print_table(
+        ("pool", "buffers", "in use"), [(name, p.size, p.in_use) for name, p in report.pools.items()]
+    )
     _print_table(("worker", "frames"), [(str(worker), count) for worker, count in enumerate(report.workers)])
 
 

@@ -1,6 +1,7 @@
 """Answers to questions about a router: listings, lookups, traces and counters."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from ipaddress import ip_address
 from typing import Any
@@ -16,6 +17,7 @@ from routelet.model import (
     InterfaceStats,
     InvalidError,
     NextHop,
+    PoolStats,
     Route,
     Rule,
     Stats,
@@ -144,7 +146,18 @@ def stats(core: Core, workers: int) -> Stats:
         interfaces=interfaces,
         workers=tuple(map(core.router.worker_packets, range(workers))),
         hooks=core.rules.hooks.stats(),
+        pools=_pools(),
     )
+
+
+def _pools() -> dict[str, PoolStats]:
+    """A device's count as one: it gets another when its MTU outgrows the first."""
+    sizes, in_use = Counter[str](), Counter[str]()
+    for owner, size, taken in _native.list_pools():
+        name = f"device{owner}" if owner.isdigit() else owner
+        sizes[name] += size
+        in_use[name] += taken
+    return {name: PoolStats(size=size, in_use=in_use[name]) for name, size in sizes.items()}
 
 
 def tables(core: Core) -> tuple[TableStatus, ...]:
@@ -155,8 +168,9 @@ def tables(core: Core) -> tuple[TableStatus, ...]:
             engine=engine,
             routes=routes,
             bytes=size,
+            owners={core.routes.owner_name(owner): share for owner, share in shares.items() if share},
         )
-        for id, version, engine, routes, size in core.router.list_tables()
+        for id, version, engine, routes, size, shares in core.router.list_tables()
         if routes
     )
 

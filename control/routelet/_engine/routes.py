@@ -87,6 +87,9 @@ class Routes:
             self._owners[owner], self._owner_names[number] = number, owner
         return self._owners[owner]
 
+    def owner_name(self, number: int) -> str:
+        return self._owner_names[number]
+
     def only(self, owner: str) -> tuple[int, int]:
         return (self._owners[owner],) * 2 if owner in self._owners else _NO_OWNERS
 

@@ -20,6 +20,7 @@ from routelet.model._report import (
     HookStats,
     InterfaceStats,
     Loaded,
+    PoolStats,
     Stats,
     Status,
     TableStatus,
@@ -33,6 +34,7 @@ from routelet.model._trace import Trace, TraceStep
 __all__ = [
     "Address", "ConfigError", "Dataplane", "Echo", "Event", "ExistsError", "FpmStatus", "HookStats",
     "InUseError", "Interface", "InterfaceStats", "InvalidError", "LimitError", "Loaded", "MachineError",
-    "Neighbour", "NextHop", "NotFoundError", "Ping", "Route", "RouterError", "Rule", "Stats", "Status",
-    "Table", "TableStatus", "TimedOutError", "Trace", "TraceStep", "Unconfirmed", "UnreachableError", "Vrf",
+    "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats", "Route", "RouterError", "Rule", "Stats",
+    "Status", "Table", "TableStatus", "TimedOutError", "Trace", "TraceStep", "Unconfirmed",
+    "UnreachableError", "Vrf",
 ]  # fmt: skip

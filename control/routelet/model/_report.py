@@ -42,6 +42,14 @@ class HookStats(Value):
 
 
 @frozen(repr=False, kw_only=True)
+class PoolStats(Value):
+    """How many packet buffers a pool has. Those `in_use` hold a packet, or wait in a NIC's receive queue."""
+
+    size: int
+    in_use: int
+
+
+@frozen(repr=False, kw_only=True)
 class Stats(Value):
     """Packet counts since the router started. A reason that `drops` lacks reads as 0."""
 
@@ -51,6 +59,7 @@ class Stats(Value):
     interfaces: Mapping[str, InterfaceStats]
     workers: tuple[int, ...]  # the frames that each worker has processed
     hooks: Mapping[str, HookStats] = field(factory=dict)
+    pools: Mapping[str, PoolStats] = field(factory=dict, eq=False)  # a process's routers share them
 
 
 @frozen(repr=False, kw_only=True)
@@ -71,6 +80,7 @@ class TableStatus(Value):
     engine: str
     routes: int
     bytes: int  # of the lookup structure
+    owners: Counter[str] = field(factory=dict, converter=_counter, hash=False)  # how many routes each has
 
 
 @frozen(repr=False, kw_only=True)
