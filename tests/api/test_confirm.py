@@ -40,7 +40,7 @@ def test_an_unconfirmed_transaction_is_reverted_and_a_late_confirmation_fails(r)
 
 def test_the_timer_outlives_its_client(daemon):
     with daemon.events("rule") as events:
-        with Router.connect(daemon._child.socket, owner="gone") as client:
+        with Router.connect(daemon.socket, owner="gone") as client:
             lock_out(client, 0.3)
         events.wait(action="delete", owner="gone", timeout=60)
 

@@ -12,7 +12,7 @@ EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
 def test_the_blocklist_is_applied_from_a_file(daemon, tmp_path):
     (feed := tmp_path / "feed").write_bytes(b"# today\r\n198.51.100.0/24 ; spam\r\n\r\n2001:db8::1\r\n")
-    subprocess.run([sys.executable, EXAMPLES / "blocklist.py", feed, daemon._child.socket], check=True)
+    subprocess.run([sys.executable, EXAMPLES / "blocklist.py", feed, daemon.socket], check=True)
     blocked = daemon.routes.list(owner="blocklist", type="blackhole")
     daemon.routes.flush(owner="blocklist")
     assert [str(route.dst) for route in blocked] == ["198.51.100.0/24", "2001:db8::1/128"]
@@ -30,7 +30,7 @@ def test_the_default_route_leaves_an_uplink_that_loses_its_probes(daemon, tmp_pa
         wait_until(lambda: daemon.interfaces.count(carrier=False) == 0, "the uplinks' carriers")
         script = [
             EXAMPLES / "uplink_failover.py",
-            daemon._child.socket,
+            daemon.socket,
             "203.0.113.1",
             "10.0.1.2",
             "10.0.2.2",

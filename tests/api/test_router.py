@@ -13,6 +13,7 @@ from routelet import (
     NextHop,
     NotFoundError,
     Route,
+    Router,
     Rule,
     Table,
     UnreachableError,
@@ -286,3 +287,28 @@ def test_statistics_count_each_interfaces_frames_and_the_drops(net):
     delivered, dropped, octets, frames = (new - old for new, old in zip(counts(), before, strict=True))
     assert (dropped, net.r.stats().drops["urpf"]) == (1, 0)
     assert min(delivered - 1, octets - 1042 - 98, frames - 2) >= 0  # with ARP and ND besides
+
+
+def test_collections_know_their_members_and_their_size(r):
+    assert [each in r.interfaces for each in ("lan", r.interfaces.find("wan"), "eth9")] == [True, True, False]
+    assert [each in r.routes for each in ("10.0.1.0/24", "10.0.9.0/24")] == [True, False]
+    assert (len(r.interfaces), bool(r.vrfs)) == (3, False)
+
+
+def test_one_value_is_refused_where_several_belong(r):
+    for call, value in [(r.routes.sync, "feed.txt"), (r.rules.sync, 5), (r.routes.lookup_many, GATEWAY)]:
+        with pytest.raises(InvalidError, match=f"{value!r} is not a list"):
+            call(value)
+
+
+def test_carrier_cannot_be_set(r):
+    with pytest.raises(InvalidError, match="carrier: is only reported"):
+        r.interfaces.set("lan", carrier=False)
+
+
+def test_connect_finds_the_socket_as_the_command_line_does(tmp_path, monkeypatch):
+    (tmp_path / "r.toml").write_text("version = 1")
+    monkeypatch.setenv("ROUTELET_SOCKET", socket := str(tmp_path / "s"))
+    with Router.start(tmp_path / "r.toml", socket=socket) as daemon, Router.connect() as client:
+        assert client.socket == daemon.socket == socket
+        assert client.status().pid == daemon.status().pid

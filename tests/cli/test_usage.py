@@ -125,7 +125,7 @@ def test_run_serves_its_configuration(cli):
         'version = 1\n[interfaces.lan]\nport = "vdev:net_null0,no-rx=1"\naddresses = ["10.0.0.1/24"]\n'
     )
     with Router.start("r.toml") as daemon:
-        socket = f"--socket {daemon._child.socket}"
+        socket = f"--socket {daemon.socket}"
         cli(f"{socket} link add wan port vdev:net_null1,no-rx=1", f"{socket} addr add 192.0.2.1/24 dev wan")
         wait_until(lambda: daemon.interfaces.find("wan").carrier, "carrier")
         assert cli(f"{socket} -4 -br addr show wan")[0].split() == ["wan", "UP", "192.0.2.1/24"]

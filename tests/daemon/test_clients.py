@@ -29,7 +29,7 @@ def r(daemon):
 
 
 def command(r, *words):
-    return [sys.executable, "-m", "routelet", "--socket", r._child.socket, *words]
+    return [sys.executable, "-m", "routelet", "--socket", r.socket, *words]
 
 
 def test_verdicts_cross_the_socket(r):
@@ -48,7 +48,7 @@ def test_verdicts_cross_the_socket(r):
 def test_a_stuck_client_holds_up_no_traffic_and_its_death_frees_the_hook(r):
     r.rules.add(priority=50, hook="dns")
     script = (
-        f"import routelet, sys; r = routelet.Router.connect({str(r._child.socket)!r});"
+        f"import routelet, sys; r = routelet.Router.connect({str(r.socket)!r});"
         "hook = r.hooks.attach('dns', deadline=600); print(len(next(hook)), flush=True); sys.stdin.read()"
     )
     with subprocess.Popen(

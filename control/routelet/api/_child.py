@@ -15,11 +15,11 @@ _STOP_SECONDS = 30
 
 
 class Child:
-    """Starts `routelet run` with a private API socket, and waits until it says that it is ready."""
+    """Starts `routelet run` and waits until it is ready. With no `api_socket`, it has a private one."""
 
-    def __init__(self, config: str, timeout: float) -> None:
+    def __init__(self, config: str, api_socket: str | None, timeout: float) -> None:
         directory = tempfile.TemporaryDirectory(prefix="routelet-")
-        self.socket = f"{directory.name}/api.sock"
+        self.socket = api_socket or f"{directory.name}/api.sock"
         self._log = Path(directory.name, "log")
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify, self._log.open("wb") as log:
             notify.bind(f"{directory.name}/notify")

@@ -18,7 +18,12 @@ from routelet.model._display import Displayed, Section
 from routelet.model._value import Value, convert
 
 V = TypeVar("V", bound=Value)
+T = TypeVar("T")
 Submit = Callable[[Change], None]
+
+
+def _several(keyword: str, values: Iterable[T]) -> Iterable[T]:
+    return cast(Iterable[T], convert(keyword, _convert.several, values))
 
 
 class Changes(Generic[V]):
@@ -82,13 +87,15 @@ class Changes(Generic[V]):
 class InterfaceChanges(Changes[Interface]):
     def set(self, name: str, /, **fields: Any) -> None:
         """Changes some fields of an interface, and keeps the others."""
+        if "carrier" in fields:
+            raise InvalidError("is only reported; set `up`, or in a lab call the link's down()", "carrier")
         self._submit(Change("set", self._kind, where={"name": name}, update=fields))
 
 
 class RuleChanges(Changes[Rule]):
     def sync(self, rules: Iterable[Rule]) -> None:
         """Leaves this owner with exactly these rules."""
-        self._submit(Change("sync", self._kind, self._pack(rules)))
+        self._submit(Change("sync", self._kind, self._pack(_several("rules", rules))))
 
     def _exact(self) -> Sequence[str]:
         return [field.name for field in fields(Rule) if field.eq and field.name != "owner"]
@@ -100,7 +107,7 @@ class RouteChanges(Changes[Route]):
 
         They are copied to the kernel, for FRR and local programs to see, only with `export`.
         """
-        self._submit(Change("sync", self._kind, self._pack(routes), export=export))
+        self._submit(Change("sync", self._kind, self._pack(_several("routes", routes)), export=export))
 
     def load(
         self,
@@ -149,6 +156,12 @@ class Collection(Changes[V], Displayed):
     def __iter__(self) -> Iterator[V]:
         return self.iterate()
 
+    def __contains__(self, key: object) -> bool:
+        return key is not None and self.find(key) is not None
+
+    def __len__(self) -> int:
+        return self.count()
+
     def _sections(self) -> Iterable[Section]:
         return [_sections.collection(self._backend, self._kind)]
 
@@ -181,4 +194,4 @@ class Routes(Collection[Route], RouteChanges):
     def lookup_many(
         self, addresses: Iterable[str | IPAddress], *, table: str | int | None = None, vrf: str | None = None
     ) -> builtins.list[Route | None]:
-        return [*self._backend.lookup([*addresses], {"table": table, "vrf": vrf})]
+        return [*self._backend.lookup([*_several("addresses", addresses)], {"table": table, "vrf": vrf})]

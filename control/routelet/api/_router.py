@@ -84,12 +84,13 @@ class Transaction:
 class Router(Displayed):
     """A router. Get one from `Router.connect`, `Router.start` or `Lab.router`.
 
-    What it adds belongs to `owner`, unless the value names another.
+    What it adds belongs to `owner`, unless the value names another. `socket` is the path of a daemon's.
     """
 
     def __init__(self, _backend: Backend, *, owner: str = "api") -> None:
         self._backend = _backend
         self._child: Child | None = None
+        self.socket: str | None = None
         self.owner: str = convert("owner", _convert.name, owner)
         self.interfaces = Interfaces("interfaces", self._submit, _backend)
         self.addresses = Collection[Address]("addresses", self._submit, _backend)
@@ -102,15 +103,36 @@ class Router(Displayed):
 
     @staticmethod
     def connect(
-        socket: str | os.PathLike[str] = DEFAULT_SOCKET, *, owner: str = "api", timeout: float | None = 300
+        socket: str | os.PathLike[str] | None = None, *, owner: str = "api", timeout: float | None = 300
     ) -> "Router":
-        """Connects to a running daemon. A call that it leaves unanswered for `timeout` seconds fails."""
-        return Router(Client(os.fspath(socket), timeout), owner=convert("owner", _convert.name, owner))
+        """Connects to a running daemon. A call that it leaves unanswered for `timeout` seconds fails.
+
+        The default `socket` is the command line's: `$ROUTELET_SOCKET`, or else /run/routelet/api.sock.
+        """
+        if socket is None:
+            socket = os.environ.get("ROUTELET_SOCKET") or DEFAULT_SOCKET
+        path, owner = convert("socket", _convert.path, socket), convert("owner", _convert.name, owner)
+        router = Router(Client(path, timeout), owner=owner)
+        router.socket = path
+        return router
 
     @staticmethod
-    def start(config: str | os.PathLike[str], *, owner: str = "api", timeout: float = 60) -> "Router":
-        """Runs a daemon on the file `config`, as a child that `close()` stops, and connects to it."""
-        child = Child(os.fspath(config), timeout)
+    def start(
+        config: str | os.PathLike[str],
+        *,
+        socket: str | os.PathLike[str] | None = None,
+        owner: str = "api",
+        timeout: float = 60,
+    ) -> "Router":
+        """Runs a daemon on the file `config`, as a child that `close()` stops, and connects to it.
+
+        It listens at `socket`, or else at a private one, whatever the file says.
+        """
+        child = Child(
+            convert("config", _convert.path, config),
+            None if socket is None else convert("socket", _convert.path, socket),
+            convert("timeout", _convert.period, timeout),
+        )
         try:
             router = Router.connect(child.socket, owner=owner)
         except BaseException:
@@ -231,6 +253,9 @@ class Router(Displayed):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        return f"<Router at {self.socket}>" if self.socket else "<Router>"
 
     def _sections(self) -> Iterable[Section]:
         return _sections.router(self._backend, getattr(self, "name", "router"))

@@ -1,5 +1,6 @@
 """Converters from what users write to what values hold. Each raises ValueError with a sentence."""
 
+import os
 import re
 from collections.abc import Collection, Iterable
 from ipaddress import (
@@ -29,6 +30,12 @@ def text(value: str) -> str:
     if not isinstance(value, str):
         raise ValueError(f"{value!r} is not text")
     return value
+
+
+def path(value: str | os.PathLike[str]) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError(f"{value!r} is not a file's name")
+    return os.fspath(value)
 
 
 def flag(value: bool) -> bool:
