@@ -118,3 +118,8 @@ def test_the_shells_prompt_completes_names(running):
         screen.write(b"r.tab\t.add('isp', id=7); exit()\n")
         assert shell.wait() == 0
     assert r.tables.find("isp")
+
+
+def test_short_options_may_touch_their_values(cli, router):
+    assert cli.json("ping -nc4 -n -i0.2 -W1 -s100 -Ieth1 2001:db8:1::2")["received"] == 4
+    assert cli.fails("capture -c1 -nni nowhere").startswith("interfaces: there is no interface nowhere")

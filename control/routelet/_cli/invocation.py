@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -12,7 +13,6 @@ from attrs import define, field
 from routelet._iproute.context import Context, rt_tables
 from routelet._iproute.words import Fields, Keywords, Reader, UsageError, Words, refused, sets, takes
 from routelet._protocol import Backend, Change
-from routelet._protocol.wire import DEFAULT_SOCKET
 from routelet.api import Router
 from routelet.model import _convert
 from routelet.model._value import plain
@@ -50,7 +50,7 @@ _OPTIONS: Keywords[Reader] = Keywords(
         "-r[esolve] -a[ll] -t[imestamp] -l[oops] -hu[man] -iec -0 -B -M": refused(),
     }
 )
-_PING_OPTIONS = ("-c", "-i", "-s", "-I", "-W")  # as ping(8) has them
+_PING_OPTIONS = ("-c", "-i", "-s", "-I", "-W", "-n")  # as ping(8) has them
 
 # After `capture` these are tcpdump's, and not ip's. Each has the keyword that it sets, if any.
 CAPTURE_OPTIONS = {
@@ -62,6 +62,12 @@ CAPTURE_OPTIONS = {
     **dict.fromkeys(("-n", "-nn", "-l", "-U"), None),
     "--sample": "sample",
     "--duration": "duration",
+}
+
+# Both tools let a value touch its letter, and letters that take none come before it: -c1, -nni lan.
+_JOINED = {
+    "ping": re.compile(r"-(?=..)n*([cisIW])(.*)"),
+    "capture": re.compile(r"-(?=..)[nlU]*([iQwcs])(.*)"),
 }
 
 
@@ -85,7 +91,7 @@ class Invocation:
 
     @property
     def router(self) -> Router:
-        self._router = self._router or Router.connect(self.socket or DEFAULT_SOCKET, owner=self.owner)
+        self._router = self._router or Router.connect(self.socket, owner=self.owner)
         return self._router
 
     @property
@@ -130,7 +136,10 @@ def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
     while given and command != ["bench"]:
         word = given.take()
         name, equals, value = word.partition("=")
-        if (
+        pattern = _JOINED.get(command[0]) if command and not _OPTIONS.get(name) else None
+        if pattern and not equals and (joined := pattern.fullmatch(word)):
+            command += [f"-{joined[1]}", *filter(None, [joined[2]])]
+        elif (
             not word.startswith("-")
             or word == "-"
             or (command[:1] == ["capture"] and name in CAPTURE_OPTIONS)

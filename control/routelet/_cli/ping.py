@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from routelet._cli.invocation import Invocation
 from routelet._iproute import values
-from routelet._iproute.words import Fields, Grammar, Words, require, takes
+from routelet._iproute.words import Fields, Grammar, Words, require, sets, takes
 from routelet.model import Echo, Ping, _convert
 
 
@@ -25,6 +25,7 @@ _WORDS = Grammar(
         "interval -i": takes("interval"),
         "timeout -W": takes("timeout"),
         "size -s": takes("size"),
+        "-n": sets(),  # it never resolves names
         "-I": _interface_or_source,
     },
     bare=takes("dst", _convert.address),
