@@ -16,6 +16,7 @@ dataplane_library = static_library(
   files(
     'base/eal.c',
     'base/error.c',
+    'base/filter.c',
     'base/headers.c',
     'base/ids.c',
     'base/memory.c',

@@ -2,11 +2,10 @@
 #include "runtime/clients.h"
 
 #include "base/error.h"
+#include "base/filter.h"
 #include "base/memory.h"
 #include "pipeline/capture.h"
 #include "runtime/internal.h"
-
-#include <pcap/pcap.h>
 
 #include <errno.h>
 #include <stdlib.h>
@@ -16,13 +15,12 @@
 static int compile(struct rl_capture *capture, const char *filter)
 {
     pcap_t *pcap = pcap_open_dead(DLT_EN10MB, RL_MAX_FRAME);
-    int error = 0;
 
     capture->filter = rl_allocate(sizeof(*capture->filter), "a filter");
-    if (!pcap || !capture->filter)
-        error = rl_fail_memory("a filter");
-    else if (pcap_compile(pcap, capture->filter, filter, true, PCAP_NETMASK_UNKNOWN))
-        error = rl_fail(EINVAL, "%s", pcap_geterr(pcap));
+
+    const int error = pcap && capture->filter ? rl_filter_compile(pcap, filter, capture->filter)
+                                              : rl_fail_memory("a filter");
+
     if (pcap)
         pcap_close(pcap);
     return error;

@@ -1,12 +1,12 @@
 #include "traffic/replay.h"
 
 #include "base/error.h"
+#include "base/filter.h"
 #include "base/headers.h"
 #include "base/memory.h"
 #include "traffic/sound.h"
 
 #include <errno.h>
-#include <pcap/pcap.h>
 #include <stdlib.h>
 
 #define LONGEST_HEADER (RL_ETHER_SIZE + RL_VLAN_SIZE)
@@ -156,8 +156,9 @@ static int read_file(struct rl_replay *replay, const char *path, const char *exp
         (void)fclose(stream);
         return rl_fail(EINVAL, "not a pcap or pcapng file (%s)", complaint);
     }
-    if (pcap_compile(file, &filter, expression, true, PCAP_NETMASK_UNKNOWN)) {
-        result = rl_fail(EINVAL, "bad filter: %s", pcap_geterr(file));
+    if (rl_filter_compile(file, expression, &filter)) {
+        (void)snprintf(complaint, sizeof(complaint), "%s", rl_error_text());
+        result = rl_fail(EINVAL, "bad filter: %s", complaint);
     } else {
         result = read_packets(replay, file, &filter, mtu);
         pcap_freecode(&filter);

@@ -160,3 +160,17 @@ def test_captures_are_limited_and_closing_one_makes_room(net):
     captures[3] = net.router.capture("lan")
     net.lan.send(V4.udp())
     assert [*map(seen, captures)] == [[("lan", "in", 1000)]] * 16
+
+
+def test_a_filter_that_a_packet_could_keep_running_for_ever_is_refused(net):
+    with pytest.raises(InvalidError, match="filter: protochain is not supported"):
+        net.router.capture(filter="ip protochain 6")
+
+
+def test_the_longest_filter_works_and_a_longer_one_is_refused(net):
+    longest = " or ".join(f"host 10.0.9.{n}" for n in range(100, 220)).ljust(4096)
+    capture = net.router.capture("lan", filter=longest)
+    net.lan.send(V4.udp(), V4.udp("10.0.9.219", sport=7))
+    assert seen(capture) == [("lan", "in", 7)]
+    with pytest.raises(LimitError, match="filter: a filter has at most 4096 characters"):
+        net.router.capture(filter=longest + " ")

@@ -38,6 +38,7 @@ def test_the_manual_states_the_limits_that_the_code_has():
         "Rules, the default ones included": native("RULES"),
         "Hooks": native("HOOKS"),
         "Captures at once": native("CAPTURES"),
+        "Characters in a capture's filter": native("FILTER"),
         "Next hops in a route": native("MEMBERS"),
         "Distinct sets of next hops": native("GROUPS"),
         "Learned neighbours": native("NEIGHBOURS"),
