@@ -24,6 +24,7 @@ dataplane_library = static_library(
     'base/rcu.c',
     'base/ring.c',
     'base/spool.c',
+    'base/thread.c',
     'lookup/classifier.c',
     'lookup/dir24_8.c',
     'lookup/fib.c',

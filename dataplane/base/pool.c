@@ -101,3 +101,12 @@ struct rte_mbuf *rl_packet_copy(const void *frame, uint32_t length)
         memcpy(rl_packet_data(packet), frame, length);
     return packet;
 }
+
+void rl_pools_flush(void)
+{
+    struct rte_mempool *large = rl_acquire(jumbo);
+
+    rte_mempool_cache_flush(NULL, standard);
+    if (large)
+        rte_mempool_cache_flush(NULL, large);
+}

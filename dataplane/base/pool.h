@@ -23,6 +23,9 @@ struct rte_mempool *rl_pool_shared(uint32_t frame_length);
 /* A pool for one device's queues, on its NUMA node. */
 struct rte_mempool *rl_pool_for_device(uint16_t device, uint32_t frame_length, unsigned count, int node);
 
+/* Gives the shared pools what this thread has cached. A few dozen idle threads would otherwise empty them. */
+void rl_pools_flush(void);
+
 /* A packet of `length` uninitialised bytes, or NULL. */
 struct rte_mbuf *rl_packet_create(uint32_t length);
 struct rte_mbuf *rl_packet_copy(const void *frame, uint32_t length);

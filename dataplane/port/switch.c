@@ -4,13 +4,12 @@
 #include "base/error.h"
 #include "base/headers.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 #include <rte_ether.h>
 
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -35,7 +34,7 @@ struct member {
 
 struct rl_switch {
     pthread_mutex_t lock; /* covers everything */
-    pthread_t thread;
+    struct rl_thread thread;
     int alarm; /* an eventfd, if there is a thread */
     bool stopping;
     uint64_t ageing, now;
@@ -207,11 +206,7 @@ static void sleep_until_frames(struct rl_switch *self)
 static void *switch_main(void *argument)
 {
     struct rl_switch *self = argument;
-    sigset_t all;
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, NULL);
-    pthread_setname_np(pthread_self(), "rl-switch");
     while (!rl_acquire(self->stopping))
         if (!rl_switch_step(self, rl_clock_now()))
             sleep_until_frames(self);
@@ -221,12 +216,9 @@ static void *switch_main(void *argument)
 static int start_thread(struct rl_switch *self)
 {
     self->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-
-    const int error = self->alarm < 0 ? errno : pthread_create(&self->thread, NULL, switch_main, self);
-
-    if (error && self->alarm >= 0)
-        close(self->alarm);
-    return error ? rl_fail(ENOSPC, "cannot make a switch: %s", strerror(error)) : 0;
+    if (self->alarm < 0)
+        return rl_fail(ENOSPC, "cannot make a switch: %s", strerror(errno));
+    return rl_thread_start(&self->thread, "rl-switch", NULL, switch_main, self);
 }
 
 struct rl_switch *rl_switch_create(bool real_time, uint64_t ageing)
@@ -239,7 +231,7 @@ struct rl_switch *rl_switch_create(bool real_time, uint64_t ageing)
     self->ageing = ageing;
     self->alarm = RL_NO_DESCRIPTOR;
     if (real_time && start_thread(self)) {
-        rl_unmap(self, sizeof(*self));
+        rl_switch_destroy(self);
         return NULL;
     }
     return self;
@@ -247,12 +239,10 @@ struct rl_switch *rl_switch_create(bool real_time, uint64_t ageing)
 
 void rl_switch_destroy(struct rl_switch *self)
 {
-    if (self->alarm != RL_NO_DESCRIPTOR) {
-        rl_publish(self->stopping, true);
-        eventfd_write(self->alarm, 1);
-        pthread_join(self->thread, NULL);
+    rl_publish(self->stopping, true);
+    rl_thread_join(&self->thread, self->alarm);
+    if (self->alarm != RL_NO_DESCRIPTOR)
         close(self->alarm);
-    }
     for (unsigned number = 0; number < self->limit; number++)
         rl_port_close(self->members[number].port);
     pthread_mutex_destroy(&self->lock);

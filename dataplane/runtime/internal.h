@@ -1,15 +1,9 @@
 /* The router's insides, shared by the files of runtime/. */
 #pragma once
 
+#include "base/thread.h"
 #include "pipeline/core.h"
 #include "runtime/router.h"
-
-#include <pthread.h>
-
-struct rl_thread {
-    pthread_t id;
-    bool started;
-};
 
 struct rl_router {
     struct rl_plane plane;

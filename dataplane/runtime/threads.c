@@ -14,7 +14,6 @@
 #include <errno.h>
 #include <linux/rtnetlink.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -36,7 +35,7 @@ static void announce_sleep(struct rl_core *core)
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
 }
 
-/* The first of `waits` is the core's alarm. A sleeper is offline, so that it holds up no writer. */
+/* The first of `waits` is the core's alarm. A sleeper holds up no writer, and keeps no shared buffers. */
 static void sleep_on(struct rl_core *core, struct pollfd *waits, unsigned count, uint64_t duration)
 {
     const struct timespec timeout = rl_timespec(duration);
@@ -44,6 +43,8 @@ static void sleep_on(struct rl_core *core, struct pollfd *waits, unsigned count,
     eventfd_t ignored;
 
     rte_rcu_qsbr_thread_offline(rcu, core->index);
+    if (duration)
+        rl_pools_flush();
     if (!rl_acquire(router_of(core)->stopping))
         ppoll(waits, count, duration == RL_NEVER ? NULL : &timeout, NULL);
     if (waits[0].revents)
@@ -148,6 +149,7 @@ static void *core_main(void *argument)
     else
         worker_loop(core);
     rte_rcu_qsbr_thread_offline(rcu, core->index);
+    rl_pools_flush();
     rte_thread_unregister();
     return NULL;
 }
@@ -161,29 +163,6 @@ static void *settler_main(void *argument)
     while (eventfd_read(router->unsettled, &ignored) == 0 && !rl_acquire(router->stopping))
         rl_router_settle(router);
     return NULL;
-}
-
-/* `cpus` may be NULL. Signals are left to the control plane's threads. */
-static int thread_start(struct rl_thread *thread, const char *name, const cpu_set_t *cpus,
-                        void *(*main)(void *), void *argument)
-{
-    pthread_attr_t attributes;
-    sigset_t all;
-
-    sigfillset(&all);
-    pthread_attr_init(&attributes);
-    pthread_attr_setsigmask_np(&attributes, &all);
-    if (cpus)
-        pthread_attr_setaffinity_np(&attributes, sizeof(*cpus), cpus);
-
-    const int error = pthread_create(&thread->id, &attributes, main, argument);
-
-    pthread_attr_destroy(&attributes);
-    if (error)
-        return rl_fail(ENODEV, "cannot start the %s thread: %s", name, strerror(error));
-    pthread_setname_np(thread->id, name);
-    thread->started = true;
-    return 0;
 }
 
 static int open_descriptors(struct rl_router *router)
@@ -222,24 +201,16 @@ int rl_threads_start(struct rl_router *router, const int *cpus)
             CPU_SET(cpus[index], &own);
             CPU_CLR(cpus[index], &spare);
         }
-        if (thread_start(&router->workers[index], "rl-worker", cpus ? &own : NULL, core_main,
-                         plane->workers[index]))
+        if (rl_thread_start(&router->workers[index], "rl-worker", cpus ? &own : NULL, core_main,
+                            plane->workers[index]))
             return -ENODEV;
     }
     /* The other two keep off the workers' CPUs, if that leaves them any. */
     const cpu_set_t *others = CPU_COUNT(&spare) ? &spare : NULL;
 
-    if (thread_start(&router->service, "rl-service", others, core_main, plane->service))
+    if (rl_thread_start(&router->service, "rl-service", others, core_main, plane->service))
         return -ENODEV;
-    return thread_start(&router->settler, "rl-settler", others, settler_main, router);
-}
-
-static void thread_join(const struct rl_thread *thread, int alarm)
-{
-    if (thread->started) {
-        eventfd_write(alarm, 1);
-        pthread_join(thread->id, NULL);
-    }
+    return rl_thread_start(&router->settler, "rl-settler", others, settler_main, router);
 }
 
 void rl_threads_stop(struct rl_router *router)
@@ -247,10 +218,10 @@ void rl_threads_stop(struct rl_router *router)
     const struct rl_plane *plane = &router->plane;
 
     rl_publish(router->stopping, true);
-    thread_join(&router->settler, router->unsettled);
+    rl_thread_join(&router->settler, router->unsettled);
     if (plane->service) {
-        thread_join(&router->service, plane->service->alarm);
+        rl_thread_join(&router->service, plane->service->alarm);
         for (unsigned index = 0; index < plane->worker_count; index++)
-            thread_join(&router->workers[index], plane->workers[index]->alarm);
+            rl_thread_join(&router->workers[index], plane->workers[index]->alarm);
     }
 }

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "traffic/tester.h"
-
-#include <pthread.h>
 
 struct rl_endpoint {
     struct rl_port port; /* the host's */
@@ -24,8 +23,8 @@ struct rl_tester {
     bool virtual_time;
     uint64_t now; /* in virtual time */
 
-    pthread_t thread;
-    bool has_thread, spins;
+    struct rl_thread thread;
+    bool spins;
     bool thread_is_working; /* it clears this as it leaves, and must then be joined */
     int alarm;
 

@@ -1,6 +1,7 @@
 /* A tester's life, its step, and the thread that steps it in real time. */
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/pool.h"
 #include "traffic/internal.h"
 
 #include <rte_common.h>
@@ -9,7 +10,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
@@ -137,36 +137,27 @@ static void *thread_main(void *argument)
     }
     tester->thread_is_working = false;
     pthread_mutex_unlock(&tester->lock);
+    rl_pools_flush();
     rte_thread_unregister();
     return NULL;
 }
 
-/* With a CPU of its own, the thread never sleeps. Signals are left to the caller's threads. */
+/* With a CPU of its own, the thread never sleeps. */
 static int start_thread(struct rl_tester *tester, int cpu)
 {
-    pthread_attr_t attributes;
     cpu_set_t cpus;
-    sigset_t all;
 
-    if (tester->has_thread)
-        pthread_join(tester->thread, NULL);
-    sigfillset(&all);
-    pthread_attr_init(&attributes);
-    pthread_attr_setsigmask_np(&attributes, &all);
+    rl_thread_join(&tester->thread, tester->alarm);
     tester->spins = cpu != RL_ANY_CPU;
-    if (tester->spins) {
-        CPU_ZERO(&cpus);
+    CPU_ZERO(&cpus);
+    if (tester->spins)
         CPU_SET(cpu, &cpus);
-        pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
-    }
-    const int error = pthread_create(&tester->thread, &attributes, thread_main, tester);
 
-    pthread_attr_destroy(&attributes);
-    tester->has_thread = tester->thread_is_working = !error;
-    if (error)
-        return rl_fail(ENODEV, "cannot start the generator's thread: %s", strerror(error));
-    pthread_setname_np(tester->thread, "rl-traffic");
-    return 0;
+    const int error =
+        rl_thread_start(&tester->thread, "rl-traffic", tester->spins ? &cpus : NULL, thread_main, tester);
+
+    tester->thread_is_working = !error;
+    return error;
 }
 
 static int start(struct rl_tester *tester, unsigned endpoint, struct rl_run *run, int cpu)
@@ -256,8 +247,7 @@ void rl_tester_release(struct rl_tester *tester)
     rl_tester_unlock(tester);
     if (!last)
         return;
-    if (tester->has_thread)
-        pthread_join(tester->thread, NULL);
+    rl_thread_join(&tester->thread, tester->alarm);
     if (tester->alarm >= 0)
         close(tester->alarm);
     pthread_mutex_destroy(&tester->lock);

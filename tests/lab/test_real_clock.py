@@ -2,11 +2,13 @@
 
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from routelet import InvalidError
+from routelet._engine.dataplane import create_wire
 from routelet._testbed import wait_until
 from routelet.lab import Lab
 from routelet.packet import icmp
@@ -83,3 +85,18 @@ def test_virtual_time_has_one_worker_and_there_is_no_third_clock():
         lab.router("r", workers=2)
     with pytest.raises(InvalidError, match="clock: 'wall' is not one of virtual, real"):
         Lab(clock="wall")
+
+
+def test_idle_routers_keep_no_buffers_from_the_others(lab):
+    """Jumbo frames have the smallest pool, which 16 threads' caches would empty."""
+    hub = lab.router("hub")
+    for n in range(20):
+        r = lab.router(f"r{n}")
+        lab.link(hub.at(f"net{n}", f"10.0.{n}.1/24", mtu=9000), r.at("up", f"10.0.{n}.2/24", mtu=9000))
+        assert r.ping(f"10.0.{n}.1", size=8000, count=1, timeout=60)
+
+    def a_full_wire_can_be_had():
+        with closing(create_wire()) as wire, closing(wire.open(0)) as near, closing(wire.open(1)):
+            return all(near.send(bytes(8000)) for _ in range(1000))
+
+    wait_until(a_full_wire_can_be_had, "the buffers", 30)
