@@ -97,3 +97,34 @@ def test_an_interrupt_ends_the_command_with_whole_lines_and_a_count(r):
         assert capture.stderr.read().decode().endswith(f"\n{len(frames):,} captured, 0 lost\n")
     assert capture.returncode == 0
     assert {(frame["interface"], frame["data"][28:]) for frame in frames} == {("lan", bytes(QUERY).hex())}
+
+
+SCRIPT = """
+from routelet import Route, Router
+
+with Router.connect("/run/routelet/api.sock", owner="blocklist") as r:
+    r.routes.sync([Route(dst="198.51.100.0/24", type="blackhole")])  # this owner now has exactly these
+    print(r.routes.count(owner="fpm"), r.stats().drops)
+
+    with r.transaction(confirm_within=60) as tx:  # reverts unless confirmed
+        tx.rules.add(priority=50, ipproto="udp", dport=53, hook="dns", fallback="resume")
+    r.confirm()
+
+    with r.hooks.attach("dns", timeout=5) as hook:  # runs in this process, until 5 s pass with no packet
+        for batch in hook:
+            for packet in batch:
+                packet.drop() if b"tracker" in packet.payload else packet.resume()
+"""
+
+
+def test_a_script_blocks_confirms_and_filters(r):
+    script = SCRIPT.replace("/run/routelet/api.sock", str(r._child.socket))
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as client:
+        try:
+            wait_until(lambda: (hook := r.stats().hooks.get("dns")) and hook.dropped, "a verdict", 60)
+        finally:
+            r.interfaces.set("lan", up=False)
+        assert client.stdout.read().startswith(b"0 ")
+    assert client.returncode == 0
+    assert (r.status().unconfirmed, r.rules.find(hook="dns").owner) == (None, "blocklist")
+    assert [str(route.dst) for route in r.routes.list(owner="blocklist")] == ["198.51.100.0/24"]
