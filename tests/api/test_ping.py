@@ -121,3 +121,18 @@ def test_a_silent_neighbour_or_a_missing_source_is_a_local_reason(pair):
 def test_a_bad_request_names_its_field(daemon, dst, arguments, error, message):
     with pytest.raises(error, match=message):
         daemon.ping(dst, **arguments)
+
+
+def test_a_fast_ping_to_a_silent_host_runs_to_its_end(lab):
+    r = lab.router("r")
+    link = lab.link(r.at("lan", "10.0.0.1/24"), lab.host("a").at("eth0", "10.0.0.2/24"))
+    r.neighbours.add("10.0.0.2", dev="lan", lladdr="02:00:00:00:00:02")
+    link.set(loss=1)
+    ping = r.ping("10.0.0.2", count=1100, interval=0)
+    assert (ping.sent, ping.received) == (1100, 0)
+
+
+def test_a_request_that_no_buffer_could_hold_is_too_big(lab):
+    r = lab.router("r")
+    lab.link(r.at("lan", "2001:db8::1/64"), lab.host("a").at("eth0", "2001:db8::2/64"))
+    assert r.ping("2001:db8::2", count=1, size=9188).reason == "too_big"

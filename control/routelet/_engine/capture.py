@@ -39,7 +39,13 @@ class CaptureSource(Source):
         with engine.locked() as core:
             self.descriptor = core.router.start_capture(self._capture)
             self._running, self._names = True, InterfaceNames(core)
-            self._cancel = request.duration is not None and engine.time.after(request.duration, self._stop)
+            try:
+                self._cancel = request.duration is not None and engine.time.after(
+                    request.duration, self._stop
+                )
+            except BaseException:
+                self._stop()  # or the workers would go on using it once it was freed
+                raise
         epoch = 0 if isinstance(engine.time, VirtualTime) else time.time_ns() - time.monotonic_ns()
         self._greeting: Any = (epoch, [name for name, _ in _native.DROPS], self._names.news())
 

@@ -57,23 +57,32 @@ class Confirmation:
                 f"a transaction of {waiting.owner} awaits confirmation; confirm or revert it first",
                 "confirm_within",
             )
+        pending = None
         try:
             with core.transaction(owner) as draft:
                 core.edit(draft, changes)
-                steps = undo(draft)
+                pending = self._arm(undo(draft), owner, seconds)  # now, since a timer too can be refused
                 # A port that it lets go stays open, so that the way back cannot be lost with it.
                 core.ports.held = draft.before.port_mtus().keys() - draft.state.port_mtus().keys()
         except BaseException:
+            if pending:
+                pending.cancel()
             core.release_ports()
             raise
-        self.start(core, steps, owner, seconds)
+        self._adopt(core, pending)
         return draft.changed
 
     def start(self, core: Core, steps: Sequence[Change], owner: str, seconds: float) -> None:
         """Has `steps` made in `seconds`, unless `owner` confirms."""
-        pending = self.pending = Pending(steps, owner, seconds, self._time.now() + seconds)
+        self._adopt(core, self._arm(steps, owner, seconds))
+
+    def _arm(self, steps: Sequence[Change], owner: str, seconds: float) -> Pending:
+        pending = Pending(steps, owner, seconds, self._time.now() + seconds)
         pending.cancel = self._time.after(seconds, partial(self._expire, pending))
-        self.warnings = ()
+        return pending
+
+    def _adopt(self, core: Core, pending: Pending) -> None:
+        self.pending, self.warnings = pending, ()
         core.news.announce("transaction", "commit", self._describe(pending))
 
     def conclude(self, core: Core, owner: str, keep: bool) -> Unconfirmed:

@@ -240,7 +240,7 @@ class Engine:
             self._closed = True
             if self.confirmation.pending:
                 self.confirmation.pending.cancel()
-        if self._link_watch:
-            os.eventfd_write(self._router.link_events(), 1)
-            self._link_watch.join()
-        self._router.close()
+            if self._link_watch:
+                os.eventfd_write(self._router.link_events(), 1)
+                self._link_watch.join()
+            self._router.close()  # under the lock: whoever finds it closed may free what its threads used

@@ -89,12 +89,6 @@ class InterfaceNames:
         return None if self._sent == before else [*self._sent.items()]
 
 
-def _deadline(value: float) -> float:
-    if not (seconds := _convert.seconds(value)):
-        raise ValueError("must be more than 0")
-    return seconds
-
-
 class HookSource(Source):
     """A batch is its `rl_hooked` structures, its bytes, and any news of the interfaces.
 
@@ -104,7 +98,7 @@ class HookSource(Source):
     def __init__(self, engine: Engine, arguments: Where, wake: Wake) -> None:
         self._engine = engine
         self._name = convert("name", _convert.name, arguments.get("name"))
-        deadline = convert("deadline", _deadline, arguments.get("deadline"))
+        deadline = convert("deadline", _convert.period, arguments.get("deadline"))
         with engine.locked() as core:
             self.descriptor = core.rules.hooks.attach(self._name, deadline)
             self._number = core.rules.hooks.number(self._name)

@@ -15,7 +15,7 @@ from routelet._engine.core import Core
 from routelet._engine.engine import Engine
 from routelet._engine.routes import COVERING, native_prefix
 from routelet._engine.stream import Source, Wake
-from routelet._engine.timekeeping import SECOND, Cancel
+from routelet._engine.timekeeping import SECOND
 from routelet._protocol import Where
 from routelet.model import Echo, InvalidError, NextHop, _convert
 from routelet.model._convert import IPAddress
@@ -26,6 +26,8 @@ from routelet.packet import icmp
 
 OUTCOME = struct.Struct("<Q16sHBBBBBx")  # struct rl_echo_outcome
 _REPLIES = {4: 0, 6: 129}
+_HEADERS = {4: 28, 6: 48}  # IP's and ICMP's
+_MOST_WAITING = 128  # of the router's RL_MAX_ECHOES, so that a fast ping to a silent host starves no other
 _SLACK = 1e-7  # for times that have been rounded to nanoseconds
 
 _EXPLANATIONS = dict(_native.DROPS) | {"no_source": "the router has no address of this family to send from"}
@@ -53,7 +55,7 @@ def _count(value: int | str) -> int:
 
 
 def _size(value: int | str) -> int:
-    return _convert.integer(value, 0, MAX_MTU - 28)
+    return _convert.integer(value, 0, MAX_MTU - _HEADERS[4])
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
@@ -142,14 +144,13 @@ class Pinger(Source):
 
     def __init__(self, engine: Engine, arguments: Where, wake: Wake) -> None:
         self._request = _Request.from_dict(arguments)
-        self._engine, self._wake = engine, wake
+        self._engine = engine
         with engine.locked() as core:
             _find_way(core, self._request)  # a bad request is refused now
             self._id = next(core.echo_ids) & 0xFFFF
         self._sequence = itertools.count(1)
         self._next: float | None = engine.time.now()  # when a request is due
         self._waiting: dict[int, tuple[int, float]] = {}  # by sequence number: the slot, and the deadline
-        self._cancel: Cancel = lambda: None
         self.descriptor, self._pipe = self._ends = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
 
     def take(self) -> tuple[Echo, ...] | None:
@@ -158,7 +159,7 @@ class Pinger(Source):
         for seq, (_, deadline) in self._waiting.items():
             if deadline <= now:
                 ended.setdefault(seq, Echo(seq=seq, outcome="timeout"))
-        due = self._next is not None and self._next <= now
+        due = (next_request := self._next_request()) is not None and next_request <= now
         if not ended and not due:
             return None
         with self._engine.locked() as core:
@@ -166,15 +167,13 @@ class Pinger(Source):
                 core.router.forget_echo(self._waiting.pop(seq)[0])
             if due and (echo := self._send(core)):
                 ended[echo.seq] = echo
-        self._set_alarm()
-        # Even with nothing to say the wait ends, so that a virtual lab sees the new packet and the new timer.
+        times = (self._next_request(), *(deadline for _, deadline in self._waiting.values()))
+        self.due = min((time for time in times if time is not None), default=None)
+        # Even with nothing to say the wait ends, so that a virtual lab sees the new packet.
         return tuple(ended.values())
 
-    def _set_alarm(self) -> None:
-        self._cancel()
-        times = [deadline for _, deadline in self._waiting.values()]
-        if times := times if self._next is None else [*times, self._next]:
-            self._cancel = self._engine.time.after(max(min(times) - self._engine.time.now(), 0), self._wake)
+    def _next_request(self) -> float | None:
+        return self._next if len(self._waiting) < _MOST_WAITING else None
 
     def _send(self, core: Core) -> Echo | None:
         """Returns the echo if it has ended already."""
@@ -190,6 +189,8 @@ class Pinger(Source):
             return _unsent(
                 seq, "interface_down" if not link.up else "nexthop_down" if link.port else "loopback_route"
             )
+        if _HEADERS[request.dst.version] + request.size > link.mtu:
+            return _unsent(seq, "too_big")
         slot = core.router.start_echo(
             dst=request.dst.packed,
             src=src.packed if src else b"",
@@ -227,7 +228,6 @@ class Pinger(Source):
         )
 
     def close(self) -> None:
-        self._cancel()
         with self._engine.locked() as core:
             for slot, _ in self._waiting.values():
                 core.router.forget_echo(slot)

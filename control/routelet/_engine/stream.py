@@ -18,12 +18,12 @@ class Source:
     """One kind of stream. `sources.py` lists them, each made as `kind(engine, arguments, wake)`.
 
     Its methods never wait, and run one at a time with no lock held. In real time `take` is tried again when
-    `descriptor` is readable (`take` must drain it), when any thread has called `wake`, and every `interval`
-    seconds. In virtual time it is tried whenever the lab is idle.
+    `descriptor` is readable (`take` must drain it), and when any thread has called `wake`. In virtual time
+    it is tried whenever the lab is idle. No wait goes on past `due`, a moment on the engine's clock.
     """
 
     descriptor: int | None = None
-    interval: float | None = None
+    due: float | None = None
 
     def give(self, reply: Any) -> None:
         """Takes what the client sent with its read, unless that was None. It comes unchecked."""
@@ -81,7 +81,10 @@ class EngineStream:
                 if reply is not None:
                     source.give(reply)
                 descriptors = [each for each in (self._alarm, source.descriptor, client) if each is not None]
-                self._time.wait(ready, timeout, descriptors, source.interval)
+                if source.due is not None:
+                    left = max(source.due - self.now(), 0)
+                    timeout = left if timeout is None else min(timeout, left)
+                self._time.wait(ready, timeout, descriptors)
         if batch is None and self._abandoned:
             raise UnreachableError("the router has been closed")
         return batch

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from routelet.model import InvalidError
+from routelet.model import InvalidError, LimitError
 
 NEVER = 1 << 64
 SECOND = 1_000_000_000
@@ -36,26 +36,23 @@ class RealTime:
         """The time to tell users: of now, or of a moment on the data plane's clock."""
         return time.time() + (0 if nanoseconds is None else nanoseconds / SECOND - time.monotonic())
 
-    def wait(
-        self,
-        until: Callable[[], object],
-        timeout: float | None,
-        descriptors: Sequence[int] = (),
-        interval: float | None = None,
-    ) -> None:
-        """Tries `until` at once, whenever one of `descriptors` is readable, and every `interval` seconds."""
+    def wait(self, until: Callable[[], object], timeout: float | None, descriptors: Sequence[int]) -> None:
+        """Tries `until` at once, and whenever one of `descriptors` is readable."""
         end = float("inf") if timeout is None else self.now() + timeout
         poll = select.poll()
         for descriptor in descriptors:
             poll.register(descriptor, select.POLLIN)
         while not until() and (left := end - self.now()) > 0:
-            poll.poll(1000 * min(left, interval or _LONGEST_SLEEP))
+            poll.poll(1000 * min(left, _LONGEST_SLEEP))
 
     def after(self, seconds: float, action: Callable[[], None]) -> Cancel:
         """`action` runs in another thread, and so may have begun when it is cancelled."""
         timer = threading.Timer(seconds, action)
         timer.name, timer.daemon = "timer", True
-        timer.start()
+        try:
+            timer.start()
+        except RuntimeError:
+            raise LimitError("the router has no memory or thread left for a timer") from None
         return timer.cancel
 
 
@@ -71,13 +68,7 @@ class VirtualTime:
     def stamp(self, nanoseconds: int | None = None) -> float:
         return self.now() if nanoseconds is None else nanoseconds / SECOND
 
-    def wait(
-        self,
-        until: Callable[[], object],
-        timeout: float | None,
-        descriptors: Sequence[int] = (),
-        interval: float | None = None,
-    ) -> None:
+    def wait(self, until: Callable[[], object], timeout: float | None, descriptors: Sequence[int]) -> None:
         """Tries `until` whenever the lab has done all that it can at one moment."""
         if self._clock:
             self._clock.run(_VIRTUAL_FOREVER if timeout is None else timeout, until)

@@ -27,10 +27,14 @@ class _Connection:
         self._path = path
         self._timeout = timeout
         self._lock = threading.Lock()
+        self._interrupted = False  # so that the next call would take the last one's reply
+        self._connect()
+
+    def _connect(self) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.settimeout(timeout)
+        self._socket.settimeout(self._timeout)
         try:
-            self._socket.connect(path)
+            self._socket.connect(self._path)
         except OSError as error:
             self._socket.close()
             raise self._unreachable(error) from None
@@ -43,26 +47,45 @@ class _Connection:
         """`wait` is how long the router has been asked to take."""
         request = wire.encode([wire.VERSION, method, arguments])
         with self._lock:
-            if self._socket.fileno() < 0:
-                raise UnreachableError(f"the connection to {self._path} is closed")
+            self._check_open()
             try:
+                if self._interrupted:
+                    self._drain(self._timeout)  # so that calls are still carried out in their order
+                    self._socket.close()
+                    self._connect()
+                    self._interrupted = False
                 self._socket.settimeout(
                     None if wait is None or self._timeout is None else self._timeout + wait
                 )
                 self._socket.sendall(request)
                 reply = wire.receive(self._socket)
-            except BaseException as error:
-                self._hang_up()  # or the next call would take this one's reply
-                if isinstance(error, OSError):
-                    raise self._unreachable(error) from None
+            except OSError as error:
+                self._hang_up()
+                raise self._unreachable(error) from None
+            except BaseException:
+                self._interrupt()
                 raise
         failure, result = wire.decode(reply)
         if failure:
             raise wire.ERRORS.get(failure, RouterError)(*result)
         return result
 
+    def _check_open(self) -> None:
+        if self._socket.fileno() < 0:
+            raise UnreachableError(f"the connection to {self._path} is closed")
+
+    def _drain(self, timeout: float | None) -> None:
+        """Waits for the router to close its end, which it does last."""
+        self._socket.shutdown(socket.SHUT_WR)
+        self._socket.settimeout(timeout)
+        while self._socket.recv(1 << 16):
+            pass
+
     def _hang_up(self) -> None:
         self._socket.close()
+
+    def _interrupt(self) -> None:
+        self._interrupted = True
 
 
 class _RemoteStream(_Connection):
@@ -93,12 +116,11 @@ class _RemoteStream(_Connection):
         return batch
 
     def _hang_up(self) -> None:
-        """Waits for the router to close its end, which it does last."""
         with self._socket, suppress(OSError):
-            self._socket.shutdown(socket.SHUT_WR)
-            self._socket.settimeout(_PARTING_SECONDS)
-            while self._socket.recv(1 << 16):
-                pass
+            self._drain(_PARTING_SECONDS)
+
+    def _interrupt(self) -> None:
+        self._hang_up()  # since a new connection would be a new stream
 
     def abandon(self) -> None:
         """Ends it, as when the router has gone."""
@@ -149,8 +171,7 @@ class Client(_Connection):
         return cast(Stats, self._call("stats"))
 
     def open(self, kind: str, arguments: Where) -> Stream:
-        if self._socket.fileno() < 0:
-            raise UnreachableError(f"the connection to {self._path} is closed")
+        self._check_open()
         stream = _RemoteStream(self._path, self._timeout, kind, arguments)
         self._streams.add(stream)
         return stream
