@@ -6,8 +6,10 @@ import signal
 
 import pytest
 
+from routelet import RouterError
 from routelet._testbed import wait_until
 from support.bird import NEEDS_BIRD, frr_peering, peer
+from support.configured import route
 from support.systemd import MANAGER, Service
 from support.twins import becomes, link
 from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, Uplinks, steady_traffic
@@ -128,3 +130,22 @@ def test_a_stopped_interpreter_leaves_packets_flowing_and_trips_the_watchdog(net
         os.kill(pid, signal.SIGABRT)
         network.await_restart()
         assert "stop_the_interpreter" in service.log()
+
+
+def test_a_reload_applies_the_file_under_traffic_and_a_bad_one_fails_it(network):
+    routed = network.config + route(PREFIXES[0], via=VIA_B[0])
+    network.config = routed
+    with network.running() as service:
+        network.await_exits("b", addresses=SERVICE[:1])
+        with steady_traffic(network, SERVICE[0], pause=0.005) as arrived:
+            service.config.write_text(routed + '[interfaces.guest]\nparent = "lan"\nvlan = 20\n')
+            service.systemctl("reload")
+            becomes(lambda: "guest" in network.router.status().twins, True)
+
+            service.config.write_text(routed + "[dataplane]\nworkers = 2\n")
+            with pytest.raises(RouterError, match=r"Job for routelet\.service failed"):
+                service.systemctl("reload")
+
+        assert arrived.keys() == {"b"}
+        assert network.router.interfaces.find("guest")
+        assert "only a restart can change dataplane.workers" in service.log()

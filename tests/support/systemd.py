@@ -4,6 +4,7 @@ It is a user manager that sees only the test's units, in a network, a mount and 
 """
 
 import contextlib
+import re
 import shlex
 import shutil
 import sys
@@ -39,10 +40,14 @@ class Service:
         shutil.copy(UNIT, home / "units")
         for target in ("default", "basic"):
             (home / f"units/{target}.target").write_text("[Unit]\n")
-        command = shlex.join(map(str, [sys.executable, *launch, "--socket", self.socket, "run", self.config]))
+        program = shlex.join(map(str, [sys.executable, *launch, "--socket", self.socket]))
+        commands = "".join(
+            f"{key}=\n{key}={program} {words}\n"
+            for key, words in re.findall(r"(Exec\w+)=/usr/bin/routelet (.*)", UNIT.read_text())
+        )
+        commands = commands.replace("/etc/routelet", str(home)).replace("/var/lib", str(home))
         (home / "units/routelet.service.d/test.conf").write_text(
-            f"[Service]\nExecStart=\nExecStart={command}\nStandardOutput=append:{self._log}\n"
-            f"LimitCORE=0\n{settings}\n"
+            f"[Service]\n{commands}StandardOutput=append:{self._log}\nLimitCORE=0\n{settings}\n"
         )
         self._variables = [f"{name}={home}" for name in ("HOME", "XDG_RUNTIME_DIR")] + [
             f"SYSTEMD_{name}_PATH={home}/{folder}"

@@ -1,11 +1,18 @@
-"""The commands that need no running router. They import late, so that the others start quickly."""
+"""`run`, `demo` and `config`. They import late, so that the other commands start quickly."""
+
+import json
+from collections.abc import Iterator
 
 from routelet._cli.invocation import Invocation, warn
 from routelet._iproute.words import Keywords, Words
+from routelet.api._configuration import Configuration
+from routelet.model import ConfigChange, ConfigDiff, Neighbour, Route, Rule, _convert
+from routelet.model._text import route_text, rule_text
+from routelet.model._value import Value, convert, plain
 
 
-def _only_file(words: Words, invocation: Invocation) -> str:
-    invocation.allow()
+def _only_file(words: Words, invocation: Invocation, *options: str) -> str:
+    invocation.allow(*options)
     path = words.take("a configuration file")
     words.end()
     return path
@@ -13,9 +20,8 @@ def _only_file(words: Words, invocation: Invocation) -> str:
 
 def run(words: Words, invocation: Invocation) -> None:
     from routelet import _daemon
-    from routelet.config import load
 
-    _daemon.run(load(_only_file(words, invocation)), invocation.socket)
+    _daemon.run(_only_file(words, invocation, "state"), invocation.socket, invocation.state)
 
 
 def demo(words: Words, invocation: Invocation) -> int:
@@ -52,7 +58,127 @@ def _import(words: Words, invocation: Invocation) -> None:
         print(config.to_toml(), end="")
 
 
-_VERBS = Keywords({"check": _check, "import": _import})
+def _begin(words: Words, invocation: Invocation, *options: str) -> Configuration:
+    """The router is asked only once the command is known to be well formed."""
+    invocation.allow(*options)
+    words.end()
+    return Configuration(invocation.backend)
+
+
+def _file(words: Words) -> str | None:
+    return words.take() if words else None
+
+
+def _revision(words: Words) -> int | None:
+    return convert("revision", _convert.u32, words.take()) if words else None
+
+
+def _diff(words: Words, invocation: Invocation) -> None:
+    file = _file(words)
+    _print(_begin(words, invocation, "prune").diff(file, prune=invocation.prune), invocation)
+
+
+def _apply(words: Words, invocation: Invocation) -> None:
+    file, config = _file(words), _begin(words, invocation, "prune", "confirm_within")
+    _print(config.apply(file, prune=invocation.prune, confirm_within=invocation.confirm_within), invocation)
+
+
+def _confirm(words: Words, invocation: Invocation) -> None:
+    _begin(words, invocation).confirm()
+    if invocation.json:
+        invocation.print_json({"confirmed": True})
+
+
+def _rollback(words: Words, invocation: Invocation) -> None:
+    revision, config = _revision(words), _begin(words, invocation, "confirm_within")
+    _print(config.rollback(revision, confirm_within=invocation.confirm_within), invocation)
+
+
+def _show(words: Words, invocation: Invocation) -> None:
+    revision = _revision(words)
+    text = _begin(words, invocation).show(revision)
+    if invocation.json:
+        invocation.print_json({"toml": text})
+    else:
+        print(text, end="")
+
+
+def _save(words: Words, invocation: Invocation) -> None:
+    _print(_begin(words, invocation).save(), invocation)
+
+
+def _history(words: Words, invocation: Invocation) -> None:
+    revisions = _begin(words, invocation).history()
+    if invocation.json:
+        invocation.print_json(revisions)
+        return
+    for each in revisions:
+        trial = f" (to confirm within {each.confirm_within:g} s)" if each.confirm_within else ""
+        line = f"{each.number:>4}  {each.time}  {each.user or '-':<8}  {each.action:<9}  {each.source or ''}"
+        print(line.rstrip() + trial)
+
+
+def _print(diff: ConfigDiff, invocation: Invocation) -> None:
+    if invocation.json:
+        invocation.print_json(diff)
+        return
+    warn(diff.warnings)
+    for change in diff.changes:
+        print(*_lines(change), sep="\n")
+    for key in diff.restart:
+        print(f"! {key} needs a restart")
+    if invocation.confirm_within:
+        print(
+            f"this is reverted in {invocation.confirm_within:g} s, unless you run `routelet config confirm`"
+        )
+
+
+def _lines(change: ConfigChange) -> Iterator[str]:
+    noun = change.section.removesuffix("s")
+    if change.old and change.new and not isinstance(change.old, Route):
+        were, are = (_fields(value) for value in (change.old, change.new))
+        fields = (f"{key} {were[key]} -> {are[key]}" for key in were if were[key] != are[key])
+        yield f"~ {noun} {_name(change.new)}: {', '.join(fields)}"
+        return
+    for sign, value in (("-", change.old), ("+", change.new)):
+        if value:
+            yield f"{sign} {noun} {_text(value)}"
+
+
+def _fields(value: Value) -> dict[str, str]:
+    """As JSON, which keeps a description on one line and its control characters off the terminal."""
+    return {key: json.dumps(field) for key, field in plain(value, complete=True).items()}
+
+
+def _name(value: Value) -> str:
+    if isinstance(value, Neighbour):
+        return f"{value.dst} dev {value.dev}"
+    return str(getattr(value, "name", None) or getattr(value, "id", ""))
+
+
+def _text(value: Value) -> str:
+    if isinstance(value, Route):
+        return route_text(value)
+    if isinstance(value, Rule):
+        return f"{value.priority}: {rule_text(value)}" + (f" ({value.family})" if value.family else "")
+    fields = _fields(value)
+    given = [f"{key} {fields[key]}" for key in value.to_dict() if key not in ("name", "dst", "dev")]
+    return f"{_name(value)}: {', '.join(given)}".removesuffix(": ")
+
+
+_VERBS = Keywords(
+    {
+        "check": _check,
+        "diff": _diff,
+        "apply": _apply,
+        "confirm": _confirm,
+        "rollback": _rollback,
+        "show": _show,
+        "save": _save,
+        "history": _history,
+        "import": _import,
+    }
+)
 
 
 def config(words: Words, invocation: Invocation) -> None:

@@ -43,6 +43,9 @@ _OPTIONS: Keywords[Reader] = Keywords(
         "-c[olor] --color": sets(colour=True),
         "--partial": sets(partial=True),
         "--export": sets(export=True),
+        "--prune": sets(prune=True),
+        "--confirm-within": takes("confirm_within", _convert.period),
+        "--state": takes("state", _path),
         "-V[ersion] --version": sets(version=True),
         "-h[elp] --help": sets(help=True),
         "-n[etns]": refused("choose the router with --socket"),
@@ -85,6 +88,9 @@ class Invocation:
     colour: bool = False
     partial: bool = False
     export: bool = False
+    prune: bool = False
+    confirm_within: float | None = None
+    state: str | None = None
     version: bool = False
     help: bool = False
     _router: Router | None = None
@@ -109,10 +115,10 @@ class Invocation:
             self._router.close()
 
     def allow(self, *options: str) -> None:
-        """Refuses those of the options for reading files that this command would ignore."""
-        for option in ("partial", "export"):
+        """Refuses those of the options for files that this command would ignore."""
+        for option in ("partial", "export", "prune", "confirm_within", "state"):
             if getattr(self, option) and option not in options:
-                raise UsageError(f"--{option} does not apply to this command")
+                raise UsageError(f"--{option.replace('_', '-')} does not apply to this command")
 
     def print_json(self, document: object) -> None:
         print(to_json(document, indent=2 if self.pretty else None))

@@ -5,7 +5,7 @@ from routelet._iproute.words import Keywords
 _OVERVIEW = """\
 usage: routelet [OPTIONS] COMMAND
 
-  run CONFIG                  run the router
+  run CONFIG [--state DIR]    run the router, and keep its history in DIR (default: CONFIG.state)
   demo                        build a small network, and show the router at work in it
   status | stats              its health, and its packet counts
   audit                       compare FRR's routes, the RIB and the lookup tables
@@ -17,7 +17,7 @@ usage: routelet [OPTIONS] COMMAND
   ping DST ...                ping from the router
   monitor [KINDS]             print changes as they happen
   shell                       a Python prompt, with `r` connected
-  config check | import ...   check a configuration, or make one from the output of `ip`
+  config VERB ...             check, apply, save or roll back a configuration; see `routelet config help`
   bench [TABLE]               measure forwarding on one core
 
 options:
@@ -89,7 +89,13 @@ usage: routelet shell [< SCRIPT]
 A Python prompt in which `r` is the router, and Route, Rule, udp and the like are imported.""",
         "config": """\
 usage: routelet config check FILE
+       routelet config diff [FILE|-] [--prune]
+       routelet config apply [FILE|-] [--prune] [--confirm-within SECONDS]
+       routelet config confirm | save | history
+       routelet config rollback [REVISION] [--confirm-within SECONDS]
+       routelet config show [REVISION]
        routelet config import [--partial] FILE|-...
+FILE defaults to the start-up file, which only save writes. --prune also removes unsaved additions.
 For import, save the output of `ip -d addr`, `ip route show table all`, `ip rule` and `ip -6 rule`.""",
     }
 )

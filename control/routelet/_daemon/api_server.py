@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
+from routelet._daemon.api_socket import user_of
 from routelet._daemon.owners import reserving
 from routelet._engine import Engine
 from routelet._protocol import Where, wire
@@ -88,7 +89,10 @@ class ApiServer:
             methods.clear()
             methods["exchange"] = partial(stream.exchange, client=client.fileno())
 
-        methods = self._methods | {"open": open_stream}
+        def configure(verb: str, arguments: Where) -> object:
+            return self._engine.configure(verb, arguments, user_of(client))
+
+        methods = self._methods | {"open": open_stream, "configure": configure}
         try:
             # The stream closes before the socket, whose end tells the client that it has.
             with client, ExitStack() as streams, suppress(OSError, MemoryError):

@@ -2,7 +2,9 @@
 
 import grp
 import os
+import pwd
 import socket
+import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 from routelet.model import InUseError, MachineError
 
 _ELSEWHERE = "name another with --socket"
+_CREDENTIALS = struct.Struct("iII")  # struct ucred
 
 
 @contextmanager
@@ -32,6 +35,16 @@ def listening(name: str, group: str | None) -> Iterator[socket.socket]:
                 f"cannot make the API socket {name}: {error.strerror or error}; {cure}"
             ) from None
         yield listener
+
+
+def user_of(client: socket.socket) -> str:
+    """Who is calling, by the kernel's word and not by its own."""
+    _, uid, _ = _CREDENTIALS.unpack(
+        client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    )
+    with suppress(KeyError):
+        return pwd.getpwuid(uid).pw_name
+    return str(uid)
 
 
 def _gid(group: str | None) -> int:

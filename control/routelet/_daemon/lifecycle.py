@@ -4,12 +4,14 @@ import logging
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from attrs import evolve
 
 from routelet._daemon import systemd
 from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
+from routelet._daemon.configuration import Keeper, Startup
 from routelet._daemon.fpm import FpmServer
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.owners import reserved_owners
@@ -20,12 +22,14 @@ from routelet.model import RouterError, Status
 _log = logging.getLogger(__name__)
 
 
-def run(config: Config, socket: str | None) -> None:
-    """Routes until a signal ends it. `socket` overrides the configuration's."""
+def run(file: str, socket: str | None, state: str | None) -> None:
+    """Routes until a signal ends it. `socket` overrides the configuration's. `state` is a directory."""
     logging.basicConfig(format="routelet: %(message)s")
     logging.getLogger("routelet").setLevel(logging.INFO)
+    startup = Startup(file, state)
+    config = startup.choose()
     path = socket or config.api.socket
-    with _ending_signals_held() as signals, ExitStack() as parts:
+    with closing(startup), _ending_signals_held() as signals, ExitStack() as parts:
         store = systemd.DescriptorStore()
         store.open()
         parts.callback(store.discard_untaken)
@@ -40,7 +44,11 @@ def run(config: Config, socket: str | None) -> None:
         store.discard_untaken()
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         fpm.start()
-        api = ApiServer(listener, engine, lambda: full_status(engine, kernel, fpm), reserved_owners(config))
+        keeper = parts.enter_context(closing(Keeper(engine, config, startup)))
+        keeper.start()
+        engine.keeper = keeper.call
+        status = partial(full_status, engine, kernel, fpm, keeper)
+        api = ApiServer(listener, engine, status, reserved_owners(config))
         parts.enter_context(closing(api))
 
         _log.info("ready, with its API at %s", path)
@@ -73,9 +81,9 @@ def _make_engine(config: Config) -> Engine:
     return Engine(settings)
 
 
-def full_status(engine: Engine, kernel: Kernel, fpm: FpmServer) -> Status:
+def full_status(engine: Engine, kernel: Kernel, fpm: FpmServer, keeper: Keeper | None = None) -> Status:
     status = engine.status()
-    warnings = (*status.warnings, *kernel.warnings(), *fpm.warnings())
+    warnings = (*status.warnings, *kernel.warnings(), *fpm.warnings(), *(keeper.warnings() if keeper else ()))
     return evolve(status, twins=kernel.twins(), fpm=fpm.status(), warnings=warnings)
 
 

@@ -26,6 +26,7 @@ class Pending:
     seconds: float
     deadline: float
     cancel: Cancel = lambda: None
+    ended: Callable[[bool], None] = lambda kept: None
 
 
 class Confirmation:
@@ -85,6 +86,11 @@ class Confirmation:
         self.pending, self.warnings = pending, ()
         core.news.announce("transaction", "commit", self._describe(pending))
 
+    def when_ended(self, callback: Callable[[bool], None]) -> None:
+        """Has `callback` told, under the writer's lock, whether the pending transaction was kept."""
+        assert self.pending
+        self.pending.ended = callback
+
     def conclude(self, core: Core, owner: str, keep: bool) -> Unconfirmed:
         if not self.pending:
             raise NotFoundError(f"no transaction awaits confirmation{self._last}")
@@ -123,6 +129,7 @@ class Confirmation:
         core.release_ports()
         _log.info("the transaction of %s %s", pending.owner, fate)
         core.news.announce("transaction", action, ended := self._describe(pending, skipped))
+        pending.ended(action == "confirm")
         return ended
 
 

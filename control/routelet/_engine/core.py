@@ -47,6 +47,7 @@ class Core:
         self.rules = Rules(router)
         self.counters_at_birth: dict[str, tuple[int, ...]] = {}  # by interface, since ids are used again
         self.twins: set[str] = set()  # the interfaces that have one
+        self.makers: dict[tuple[str, object], str] = {}  # the owner that added each of `State.ownerless`
         self.news = News(self, time)
         self.echo_ids = itertools.count(seed)
         self._seed = seed

@@ -61,6 +61,7 @@ class Engine:
         self._watchers: list[Watcher] = []
         self._link_watch: threading.Thread | None = None
         self._closed = False
+        self.keeper: Callable[[str, Where, str | None], Any] | None = None  # which answers `configure`
         self._streams: set[EngineStream] | None = set()  # None once it is closing
         self.time = VirtualTime(clock) if virtual else RealTime()
         self._started = self.time.now()
@@ -95,12 +96,26 @@ class Engine:
             raise InvalidError("a transaction is a list of changes")
         owner = convert("owner", _convert.name, owner)
         with self.locked() as core:
+            before = core.state
             if confirm_within is None:
                 changed = core.commit(changes, owner)
             else:
                 seconds = convert("confirm_within", _convert.period, confirm_within)
                 changed = self.confirmation.commit(core, changes, owner, seconds)
+            if changed & {"interfaces", "vrfs", "tables"}:
+                core.makers |= dict.fromkeys(core.state.ownerless() - before.ownerless(), owner)
         self._tell(changed)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Inside this, no other thread's call comes between the caller's."""
+        with self._lock:
+            yield
+
+    def configure(self, verb: str, arguments: Where, user: str | None = None) -> Any:
+        if not self.keeper:
+            raise InvalidError("this router keeps no configuration")
+        return self.keeper(verb, arguments, user)
 
     def conclude(self, owner: str, keep: bool) -> Unconfirmed:
         with self.locked() as core:

@@ -52,6 +52,11 @@ class State:
     def copy(self) -> "State":
         return replace(self, **{name: value.copy() for name, value in vars(self).items()})
 
+    def ownerless(self) -> set[tuple[str, object]]:
+        """The kind and key of each object that has no `owner`."""
+        kinds = (("interfaces", self.links), ("vrfs", self.vrfs), ("tables", self.tables))
+        return {(kind, key) for kind, objects in kinds for key in objects}
+
     def link(self, name: str, key: str = "dev") -> Link:
         if name not in self.links:
             hint = "it is a VRF" if name in self.vrfs else f"these exist: {_some(self.links)}"

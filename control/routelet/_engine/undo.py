@@ -24,8 +24,12 @@ Steps = tuple[list[Change], list[Change]]  # what takes the new away, and what p
 
 def undo(draft: Draft) -> list[Change]:
     """For a draft that has had all its changes."""
-    before, after = draft.before, draft.state
-    remade = _remade(before, after)
+    return steps_between(draft.state, draft.before, _routes(draft))
+
+
+def steps_between(after: State, before: State, routes: Steps) -> list[Change]:
+    """From `after` to `before`, with the caller's steps for routes, which a state does not hold."""
+    remade = remade_interfaces(before, after)
     # Each depends on those before it.
     layers = [
         _tables(before, after),
@@ -33,7 +37,7 @@ def undo(draft: Draft) -> list[Change]:
         _interfaces(before, after, remade),
         _addresses(before, after, remade),
         _neighbours(before, after, remade),
-        _routes(draft),
+        routes,
         _rules(before, after),
     ]
     return [*itertools.chain(*(away for away, _ in reversed(layers)), *(back for _, back in layers))]
@@ -59,7 +63,7 @@ def _vrfs(before: State, after: State) -> Steps:
     ]
 
 
-def _remade(before: State, after: State) -> set[str]:
+def remade_interfaces(before: State, after: State) -> set[str]:
     """The interfaces that no `set` can put back, and that are therefore deleted or added whole."""
     remade = set(before.links.keys() ^ after.links.keys())
     kept = [(before.links[name].value, after.links[name].value) for name in before.links.keys() - remade]

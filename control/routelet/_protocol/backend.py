@@ -92,6 +92,9 @@ class Backend(Protocol):
     def page(self, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:
         """Routes in order, from the start or `after` a page; and the next `after`, or None at the end."""
 
+    def configure(self, verb: str, arguments: Where) -> Any:
+        """Carries out one of the methods of `Router.config`."""
+
     def select(self, kind: str, where: Where) -> Sequence[Value] | RouteBatch: ...
 
     def count(self, kind: str, where: Where) -> int: ...

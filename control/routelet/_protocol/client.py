@@ -149,6 +149,9 @@ class Client(_Connection):
     def page(self, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:
         return cast(tuple[RouteBatch, Any], self._call("page", where, limit, after))
 
+    def configure(self, verb: str, arguments: Where) -> Any:
+        return self._call("configure", verb, arguments)
+
     def select(self, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
         return cast(Sequence[Value] | RouteBatch, self._call("select", kind, where))
 

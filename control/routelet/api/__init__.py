@@ -1,8 +1,19 @@
 """The `Router`: one synchronous interface to a lab's router and to a running daemon."""
 
 from routelet.api._capture import Capture, CapturedFrame
+from routelet.api._configuration import Configuration
 from routelet.api._events import Events
 from routelet.api._hooks import Hook, HookBatch, HookPacket
 from routelet.api._router import Router, Transaction
 
-__all__ = ["Capture", "CapturedFrame", "Events", "Hook", "HookBatch", "HookPacket", "Router", "Transaction"]
+__all__ = [
+    "Capture",
+    "CapturedFrame",
+    "Configuration",
+    "Events",
+    "Hook",
+    "HookBatch",
+    "HookPacket",
+    "Router",
+    "Transaction",
+]

@@ -17,14 +17,15 @@ _STOP_SECONDS = 30
 class Child:
     """Starts `routelet run` and waits until it is ready. With no `api_socket`, it has a private one."""
 
-    def __init__(self, config: str, api_socket: str | None, timeout: float) -> None:
+    def __init__(self, config: str, api_socket: str | None, state: str | None, timeout: float) -> None:
         directory = tempfile.TemporaryDirectory(prefix="routelet-")
         self.socket = api_socket or f"{directory.name}/api.sock"
+        options = ["--socket", self.socket, "--state", state or f"{directory.name}/state"]
         self._log = Path(directory.name, "log")
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify, self._log.open("wb") as log:
             notify.bind(f"{directory.name}/notify")
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "routelet", "--socket", self.socket, "run", config],
+                [sys.executable, "-m", "routelet", *options, "run", config],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

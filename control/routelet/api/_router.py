@@ -22,6 +22,7 @@ from routelet.api._collections import (
     RuleChanges,
     Rules,
 )
+from routelet.api._configuration import Configuration
 from routelet.api._events import Events
 from routelet.api._hooks import Hooks
 from routelet.api._ping import ping
@@ -100,6 +101,7 @@ class Router(Displayed):
         self.routes = Routes("routes", self._submit, _backend)
         self.rules = Rules("rules", self._submit, _backend)
         self.hooks = Hooks(_backend)
+        self.config = Configuration(_backend)
 
     @staticmethod
     def connect(
@@ -121,16 +123,19 @@ class Router(Displayed):
         config: str | os.PathLike[str],
         *,
         socket: str | os.PathLike[str] | None = None,
+        state: str | os.PathLike[str] | None = None,
         owner: str = "api",
         timeout: float = 60,
     ) -> "Router":
         """Runs a daemon on the file `config`, as a child that `close()` stops, and connects to it.
 
-        It listens at `socket`, or else at a private one, whatever the file says.
+        It listens at `socket`, or else at a private one, whatever the file says. Its history ends with it,
+        unless `state` names a directory to keep that in.
         """
         child = Child(
             convert("config", _convert.path, config),
             None if socket is None else convert("socket", _convert.path, socket),
+            None if state is None else convert("state", _convert.path, state),
             convert("timeout", _convert.period, timeout),
         )
         try:

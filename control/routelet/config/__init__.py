@@ -1,7 +1,7 @@
 """The TOML configuration file."""
 
 from routelet.config._config import Config
-from routelet.config._read import load
+from routelet.config._read import load, loads
 from routelet.config._sections import Api, Fpm, Kernel
 
-__all__ = ["Api", "Config", "Fpm", "Kernel", "load"]
+__all__ = ["Api", "Config", "Fpm", "Kernel", "load", "loads"]

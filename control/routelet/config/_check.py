@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from attrs import evolve
 
 from routelet.config._config import Config, key_of
+from routelet.config._references import References
 from routelet.config._source import Keys, dotted
 from routelet.model import Interface, NextHop, Route, Rule, _names
-from routelet.model._convert import IPNetwork
 from routelet.model._defaults import DEFAULT_RULES, VRF_RULE
 from routelet.model._link import LEAST_IPV6_MTU
 
@@ -22,25 +22,15 @@ def check(config: Config) -> list[str]:
     return [config._source.describe(keys, message) for keys, message in checker.warnings()]
 
 
-class _Checker:
+class _Checker(References):
     def __init__(self, config: Config) -> None:
+        super().__init__(config)
         self._config = config
         self._interfaces = {interface.name: interface for interface in config.interfaces}
         self._devices = {"lo", *self._interfaces}
         ports = (interface.port.partition(":") for interface in config.interfaces if interface.port)
         self._kernel_devices = {device for kind, _, device in ports if kind in ("af_packet", "af_xdp", "tap")}
-        self._vrfs = {vrf.name: vrf.table for vrf in config.vrfs}
-        self._tables = self._vrfs | {t.name: t.id for t in config.tables if t.name} | _names.TABLES
-        self._homes = {i.name: self._vrfs.get(i.vrf or "", _names.TABLE_MAIN) for i in config.interfaces}
         self._own = {(address.ip, i.name) for i in config.interfaces for address in i.addresses}
-        self._on_link: list[tuple[IPNetwork, str | None, int | None]] = [
-            *(
-                (address.network, i.name, self._homes[i.name])
-                for i in config.interfaces
-                for address in i.addresses
-            ),
-            *((r.dst, r.dev, self._table_id(r)) for r in config.routes if r.dev and not r.via),
-        ]
 
     def errors(self) -> Iterator[Finding]:
         yield from self._name_errors()
@@ -68,7 +58,7 @@ class _Checker:
             *((("vrfs", vrf.name, "table"), "table", vrf.table) for vrf in config.vrfs),
             *([(("kernel", "netns"), "namespace", config.kernel.netns)] if config.kernel.netns else []),
             *((("vrfs", vrf.name, "netns"), "namespace", vrf.netns) for vrf in config.vrfs if vrf.netns),
-            *((("vrfs", name), "name", name) for name in self._vrfs),
+            *((("vrfs", name), "name", name) for name in self.vrfs),
             *((("interfaces", name), "name", name) for name in self._interfaces),
             *((("interfaces", i.name, "port"), "port", i.port) for i in config.interfaces if i.port),
             *(
@@ -78,14 +68,14 @@ class _Checker:
             ),
             *((("neighbours", n), "address", (e.dst, e.dev)) for n, e in enumerate(config.neighbours)),
             *(
-                (("routes", n), "prefix, table and metric", (route.dst, self._table_id(route), route.metric))
+                (("routes", n), "prefix, table and metric", (route.dst, self.table_id(route), route.metric))
                 for n, route in enumerate(config.routes)
             ),
             *(
                 (
                     ("rules", n),
                     "selectors and action",
-                    evolve(r, table=r.table and (self._table_id(r) or r.table)),
+                    evolve(r, table=r.table and (self.table_id(r) or r.table)),
                 )
                 for n, r in enumerate(config.rules)
             ),
@@ -100,12 +90,12 @@ class _Checker:
             fixed = _names.name_of(table.id, _names.TABLES)
             if isinstance(fixed, str) and table.name not in (None, fixed):
                 yield ("tables", key_of(table)), f"table {table.id} is always named {fixed}"
-        if "lo" in self._vrfs:
+        if "lo" in self.vrfs:
             yield ("vrfs", "lo"), "is the loopback's name; choose another"
 
     def _interface_errors(self) -> Iterator[Finding]:
         for name, interface in self._interfaces.items():
-            if interface.vrf and interface.vrf not in self._vrfs:
+            if interface.vrf and interface.vrf not in self.vrfs:
                 yield (
                     ("interfaces", name, "vrf"),
                     f"there is no VRF {interface.vrf}; add [vrfs.{interface.vrf}]",
@@ -142,50 +132,29 @@ class _Checker:
             if firsts.setdefault(address.ip, address) != address:
                 yield "addresses", f"has {address.ip} twice"
 
-    def _table_id(self, value: Route | Rule) -> int | None:
-        if isinstance(value, Route) and value.vrf:
-            return self._vrfs.get(value.vrf)
-        return self._number(value.table or ("local" if value.type in ("local", "broadcast") else "main"))
-
-    def _number(self, table: str | int) -> int | None:
-        return table if isinstance(table, int) else self._tables.get(table)
-
     def _table_errors(self, value: Route | Rule) -> Iterator[Finding]:
-        if isinstance(value.table, str) and value.table not in self._tables:
+        if isinstance(value.table, str) and value.table not in self.tables:
             yield ("table",), f"there is no table {value.table}; add [tables.{value.table}] with an id"
 
     def _route_errors(self, route: Route) -> Iterator[Finding]:
         yield from self._table_errors(route)
-        if route.vrf and route.vrf not in self._vrfs:
+        if route.vrf and route.vrf not in self.vrfs:
             yield ("vrf",), f"there is no VRF {route.vrf}; add [vrfs.{route.vrf}]"
-        elif route.vrf and route.table and self._number(route.table) != self._vrfs[route.vrf]:
-            yield ("table",), f"VRF {route.vrf} has table {self._vrfs[route.vrf]}, not {route.table}"
+        elif route.vrf and route.table and self.number(route.table) != self.vrfs[route.vrf]:
+            yield ("table",), f"VRF {route.vrf} has table {self.vrfs[route.vrf]}, not {route.table}"
         if route.type == "unresolved":
             yield ("type",), "unresolved is reported by the router, and cannot be set"
         for index, hop in enumerate(route.nexthops):
             keys: Keys = ("nexthops", index) if len(route.nexthops) > 1 else ()
             if hop.dev and hop.dev not in self._devices:
                 yield (*keys, "dev"), f"there is no interface {hop.dev}"
-            if problem := self._gateway_problem(hop, self._table_id(route)):
+            if problem := self._gateway_problem(hop, self.table_id(route)):
                 yield (*keys, "via"), problem
         if route.prefsrc and all(route.prefsrc != address for address, _ in self._own):
             yield ("prefsrc",), f"{route.prefsrc} is not one of the router's addresses"
 
-    def _way_to(self, hop: NextHop, table: int | None) -> str | None:
-        """The interface that a next hop leaves by, if its gateway can be reached."""
-        if hop.via is None or hop.onlink or (hop.via.version == 6 and hop.via.is_link_local):
-            return hop.dev
-        in_vrf = table in self._vrfs.values()
-        home = self._homes.get(hop.dev) if hop.dev else table if in_vrf else _names.TABLE_MAIN
-        reaching = (
-            through
-            for network, through, holder in self._on_link
-            if hop.via in network and holder in (table, home) and hop.dev in (None, through)
-        )
-        return next(reaching, None)
-
     def _gateway_problem(self, hop: NextHop, table: int | None) -> str | None:
-        if not (dev := self._way_to(hop, table)):
+        if not (dev := self.way_to(hop, table)):
             return f"{hop.via} is on no connected network; add an address or set onlink"
         return f"{hop.via} is the router's own address" if (hop.via, dev) in self._own else None
 
@@ -194,17 +163,17 @@ class _Checker:
         loopbacks = self._devices - {i.name for i in config.interfaces if i.port or i.parent}
         for index, route in enumerate(config.routes):
             for hop in route.nexthops:
-                if hop.via and (dev := self._way_to(hop, self._table_id(route))) in loopbacks:
+                if hop.via and (dev := self.way_to(hop, self.table_id(route))) in loopbacks:
                     yield ("routes", index), f"{dev} has no port, so nothing can reach {hop.via}"
-        filled = {*_names.TABLES.values(), *self._vrfs.values(), *map(self._table_id, config.routes)}
+        filled = {*_names.TABLES.values(), *self.vrfs.values(), *map(self.table_id, config.routes)}
         filled |= {table.id for table in config.tables}
         priorities = {rule.priority for rule in (*DEFAULT_RULES, VRF_RULE, *config.rules)}
         for index, rule in enumerate(config.rules):
             for key, name in (("iif", rule.iif), ("oif", rule.oif)):
-                if name and name not in self._devices and name not in self._vrfs:
+                if name and name not in self._devices and name not in self.vrfs:
                     effect = "every packet" if rule.invert else "nothing"
                     yield ("rules", index, key), f"there is no interface {name}, so the rule matches {effect}"
-            if rule.table is not None and self._table_id(rule) not in filled:
+            if rule.table is not None and self.table_id(rule) not in filled:
                 yield ("rules", index, "table"), f"table {rule.table} is not declared and has no routes here"
             if rule.goto is not None and rule.goto not in priorities:
                 yield ("rules", index, "goto"), f"no rule has priority {rule.goto}, so this one does nothing"
@@ -222,6 +191,6 @@ class _Checker:
         for interface in self._config.interfaces:
             vrf = interface.vrf
             matches = rule.invert or (rule.oif is None and rule.iif in (None, interface.name, vrf))
-            if vrf and matches and self._table_id(rule) != self._vrfs[vrf]:
+            if vrf and matches and self.table_id(rule) != self.vrfs[vrf]:
                 return vrf
         return None

@@ -18,7 +18,7 @@ NAMED = ("interfaces", "vrfs", "tables")  # written as [interfaces.NAME]
 LISTED = ("neighbours", "routes", "rules")  # written as [[routes]]
 
 
-def key_of(value: Interface | Vrf | Table) -> str:
+def key_of(value: Any) -> str:
     """What follows the dot in the value's heading."""
     return str(value.name or value.id) if isinstance(value, Table) else value.name
 
@@ -45,12 +45,8 @@ class Config:
         for section, cls in SETTINGS.items():
             value = getattr(self, section)
             if value is not None and (value != cls() or section == "fpm"):
-                blocks.append(tomli_w.dumps({section: value.to_dict()}))
-        for kind in NAMED:
-            for value in getattr(self, kind):
-                fields = {key: item for key, item in value.to_dict().items() if key != "name"}
-                blocks.append(tomli_w.dumps({kind: {key_of(value): fields}}))
-        blocks += [_entry(kind, value.to_dict()) for kind in LISTED for value in getattr(self, kind)]
+                blocks.append(dumps({section: value.to_dict()}))
+        blocks += [entry_text(kind, value) for kind in (*NAMED, *LISTED) for value in getattr(self, kind)]
         return "\n".join(blocks)
 
     def _steps(self) -> Iterator[tuple[Keys, Change]]:
@@ -77,10 +73,23 @@ class Config:
                 raise
             keys = [*steps[error.index][0]]
             keys += [error.item] if keys[0] in LISTED and error.item is not None else []
-            keys += error.field.split(".") if error.field else []
-            raise type(error)(self._source.describe(keys, error.message)) from None
+            raise self._located(error, keys) from None
+
+    def _located(self, error: RouterError, keys: Keys) -> RouterError:
+        keys = [*keys, *(error.field.split(".") if error.field else [])]
+        return type(error)(self._source.describe(keys, error.message))
 
 
-def _entry(kind: str, fields: dict[str, Any]) -> str:
+def dumps(document: dict[str, Any]) -> str:
+    # Reading a file takes these two for an editor's accidents, unless they are escaped.
+    return tomli_w.dumps(document).replace("\xa0", "\\u00a0").replace("\ufeff", "\\ufeff")
+
+
+def entry_text(kind: str, value: Any) -> str:
+    """One object under its heading."""
+    fields = value.to_dict()
+    if kind in NAMED:
+        fields.pop("name", None)
+        return dumps({kind: {key_of(value): fields}})
     # Given a whole list, tomli_w would write short entries inline, which is harder to edit and to diff.
-    return f"[[{kind}]]\n" + tomli_w.dumps(fields).replace("[[", f"[[{kind}.")
+    return f"[[{kind}]]\n" + dumps(fields).replace("[[", f"[[{kind}.")

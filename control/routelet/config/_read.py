@@ -16,7 +16,13 @@ _REPORTED = ("carrier", "packets", "bytes", "owner", "state")
 
 def load(path: str | os.PathLike[str]) -> Config:
     """Reads a configuration file. A `ConfigError` gives the line and the key at fault."""
-    source = Source(*read_text(path))
+    name, text = read_text(path)
+    return loads(text, name)
+
+
+def loads(text: str, name: str = "configuration") -> Config:
+    """Reads a configuration from its text. Errors call it `name`."""
+    source = Source(name, text)
     document = source.parse()
     _check_version(source, document)
     _check_keys(source, (), document, ["version", *SETTINGS, *NAMED, *LISTED])

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
 from routelet._engine import Engine
+from routelet._protocol import Where
 from routelet.api import Router
 from routelet.lab._link import Attachment
 from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, UnreachableError
 from routelet.model._convert import IPInterface
 
 if TYPE_CHECKING:
+    from routelet._daemon.configuration import Keeper
     from routelet._engine._native import Port
     from routelet.config import Config
 
@@ -21,6 +24,11 @@ if TYPE_CHECKING:
 def _port_for(interface: str) -> str:
     """A port of this kind that no link is plugged into has no carrier."""
     return f"ring:{interface}"
+
+
+def _with_lab_ports(config: Config) -> Config:
+    interfaces = tuple(evolve(i, port=_port_for(i.name)) if i.port else i for i in config.interfaces)
+    return evolve(config, interfaces=interfaces)
 
 
 class LabRouter(Router):
@@ -33,6 +41,10 @@ class LabRouter(Router):
         self._configured: set[str] = set()  # interfaces that came from the file
         self._linked: set[str] = set()
         self._listed: tuple[object, list[Interface]] = (None, [])  # a state, and its interfaces
+        self._config: Config | None = None
+        self._keeper: Keeper | None = None
+        self._kept = ExitStack()
+        _engine.keeper = self._keep
 
     def at(self, name: str, *addresses: str | IPInterface, **fields: Any) -> Attachment:
         """A new interface, for `Lab.link`, with any other fields of an `Interface` as keywords.
@@ -42,9 +54,34 @@ class LabRouter(Router):
         return Attachment(self, name, {"addresses": addresses, **fields} if addresses else fields)
 
     def _configure(self, config: Config) -> None:
-        interfaces = tuple(evolve(i, port=_port_for(i.name)) if i.port else i for i in config.interfaces)
-        evolve(config, interfaces=interfaces)._apply(self._engine)
-        self._configured = {interface.name for interface in interfaces}
+        _with_lab_ports(config)._apply(self._engine)
+        self._config = config
+        self._configured = {interface.name for interface in config.interfaces}
+
+    def _keep(self, verb: str, arguments: Where, user: str | None) -> Any:
+        """Answers `config`. The history begins with the first call, and the file is never written."""
+        from routelet._daemon.configuration import Keeper, Startup
+        from routelet.config import Config, loads
+        from routelet.config._compare import canonical
+        from routelet.config._rewrite import rewritten
+
+        def adapt(config: Config) -> Config:
+            return rewritten(config, canonical(_with_lab_ports(config)))
+
+        if not self._keeper:
+            state = self._kept.enter_context(TemporaryDirectory(prefix="routelet-"))
+            startup = self._kept.enter_context(closing(Startup(None, state)))
+            config = adapt(self._config or loads(Config().to_toml(), self.name))
+            self._keeper = self._kept.enter_context(closing(Keeper(self._engine, config, startup, adapt)))
+            self._keeper.start()
+        before = {interface.name for interface in self.interfaces}
+        result = self._keeper.call(verb, arguments, user)
+        self._configured |= {interface.name for interface in self.interfaces} - before
+        return result
+
+    def close(self) -> None:
+        self._kept.close()
+        super().close()
 
     def _attach(self, place: Attachment, port: Port, peer: Attachment | None) -> None:
         if place.name in self._configured and self.interfaces.find(place.name):

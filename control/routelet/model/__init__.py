@@ -26,15 +26,16 @@ from routelet.model._report import (
     TableStatus,
     Unconfirmed,
 )
+from routelet.model._revision import ConfigChange, ConfigDiff, Revision
 from routelet.model._route import NextHop, Route, Table, Vrf
 from routelet.model._rule import Rule
 from routelet.model._settings import Dataplane
 from routelet.model._trace import Trace, TraceStep
 
 __all__ = [
-    "Address", "ConfigError", "Dataplane", "Echo", "Event", "ExistsError", "FpmStatus", "HookStats",
-    "InUseError", "Interface", "InterfaceStats", "InvalidError", "LimitError", "Loaded", "MachineError",
-    "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats", "Route", "RouterError", "Rule", "Stats",
-    "Status", "Table", "TableStatus", "TimedOutError", "Trace", "TraceStep", "Unconfirmed",
-    "UnreachableError", "Vrf",
+    "Address", "ConfigChange", "ConfigDiff", "ConfigError", "Dataplane", "Echo", "Event", "ExistsError",
+    "FpmStatus", "HookStats", "InUseError", "Interface", "InterfaceStats", "InvalidError", "LimitError",
+    "Loaded", "MachineError", "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats", "Revision",
+    "Route", "RouterError", "Rule", "Stats", "Status", "Table", "TableStatus", "TimedOutError", "Trace",
+    "TraceStep", "Unconfirmed", "UnreachableError", "Vrf",
 ]  # fmt: skip

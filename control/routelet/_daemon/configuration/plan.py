@@ -1,0 +1,259 @@
+"""The operator's part of a router's state, and the changes that make it equal to a configuration."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from attrs import evolve
+
+from routelet._engine import _native
+from routelet._engine.core import Core
+from routelet._engine.routes import USERS
+from routelet._engine.state import LOOPBACK, Link, State
+from routelet._engine.undo import remade_interfaces, steps_between
+from routelet._protocol import Change, RouteBatch
+from routelet.config import Config
+from routelet.config._compare import canonical, identity
+from routelet.config._references import References
+from routelet.config._source import Keys
+from routelet.model import (
+    Address,
+    ExistsError,
+    Interface,
+    InUseError,
+    LimitError,
+    Route,
+    RouterError,
+    Rule,
+    Table,
+    _names,
+)
+from routelet.model._defaults import DEFAULT_RULES, MIRRORING_OWNERS, VRF_RULE
+
+CONFIG, API = OPERATOR = ("config", "api")
+MAX_UNSAVED_ROUTES = 100_000
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """A router's state, who made the objects that have no owner, and the operator's routes."""
+
+    state: State
+    makers: dict[tuple[str, object], str]
+    routes: Sequence[Route]  # with their tables by number
+
+    @classmethod
+    def of(cls, core: Core) -> "Holdings":
+        if (count := core.router.count_routes(_owned_by(core, API))) > MAX_UNSAVED_ROUTES:
+            raise LimitError(
+                f"{count:,} routes have the owner api, and a configuration takes in at most "
+                f"{MAX_UNSAVED_ROUTES:,}; load so many under an owner of their own"
+            )
+        batches = (core.routes.select(State(), _owned_by(core, owner)) for owner in OPERATOR)
+        return cls(core.state, dict(core.makers), [route for batch in batches for route in batch])
+
+    def maker(self, kind: str, key: object) -> str:
+        return self.makers.get((kind, key), CONFIG)
+
+    def config(self, settings: Config, owners: Collection[str] = OPERATOR) -> Config:
+        """The objects of these owners, and those interfaces, VRFs and tables of others' that they need."""
+        state = self.state
+
+        def owned(values: Any) -> list[Any]:
+            return [evolve(value, owner=None) for value in values if value.owner in owners]
+
+        def made(kind: str, keys: Any) -> set[Any]:
+            return {key for key in keys if self.maker(kind, key) in owners}
+
+        # Where both have a route, it is that of api which forwards, and that comes later.
+        routes = {identity(route): route for route in owned(self.routes)}.values()
+        rules, neighbours = dict.fromkeys(owned(state.rules)), owned(state.neighbours.values())
+        addresses = {name: [each.address for each in owned(held)] for name, held in state.addresses.items()}
+        names = made("interfaces", state.links) | {name for name, held in addresses.items() if held}
+        names |= {hop.dev for route in routes for hop in route.nexthops} | {each.dev for each in neighbours}
+        names |= {state.links[name].value.parent for name in names}
+        links = [link.value for name, link in state.links.items() if name in names]
+        vrfs = made("vrfs", state.vrfs) | {link.vrf for link in links}
+        return canonical(
+            evolve(
+                settings,
+                tables=tuple(state.tables[id] for id in sorted(made("tables", state.tables))),
+                vrfs=tuple(vrf for name, vrf in state.vrfs.items() if name in vrfs),
+                interfaces=tuple(evolve(link, addresses=addresses.get(link.name, ())) for link in links),
+                neighbours=tuple(neighbours),
+                routes=tuple(routes),
+                rules=tuple(rules),
+            )
+        )
+
+    def omissions(self) -> list[str]:
+        """What is true of the router, and no configuration can say."""
+        expected = (*DEFAULT_RULES, *[VRF_RULE] * bool(self.state.vrfs))
+        return [
+            f"the default rule {rule.priority} has been deleted, but a start will bring it back"
+            for rule in expected
+            if rule not in self.state.rules
+        ]
+
+
+def _owned_by(core: Core, owner: str) -> _native.Filter:
+    return _native.Filter(owners=core.routes.only(owner))
+
+
+class Plan:
+    """From `now` to `config`, which has passed its check.
+
+    What `config` names becomes its own. What it does not name goes if it was `config`'s or, with `prune`,
+    `api`'s. Nothing of any other owner's changes.
+    """
+
+    def __init__(self, now: Holdings, config: Config, *, prune: bool) -> None:
+        self._now, self._config = now, config
+        self._replaced = OPERATOR if prune else (CONFIG,)
+        self._references = References(config)
+        self.named: dict[str, dict[Any, Any]] = {
+            "tables": {id: Table(name=name, id=id) for name, id in _names.TABLES.items()},
+            "vrfs": {vrf.name: vrf for vrf in config.vrfs},
+            "interfaces": {each.name: each for each in (Interface(name=LOOPBACK), *config.interfaces)},
+        }
+        spelt = canonical(config)
+        self.named["tables"] |= {table.id: table for table in spelt.tables}
+        self._routes = [self._stored(route, vrf=None) for route in spelt.routes]
+        state = State(
+            tables=self._merged("tables", now.state.tables), vrfs=self._merged("vrfs", now.state.vrfs)
+        )
+        values = self._merged("interfaces", {name: link.value for name, link in now.state.links.items()})
+        state.links = {
+            name: Link(evolve(v, addresses=()), 0, None, None, 0, True) for name, v in values.items()
+        }
+        state.addresses = {name: self._addresses(name) for name in state.links}
+        state.neighbours, state.rules = self._neighbours(), self._rules(state)
+        taken = {*map(identity, self._routes)}
+        spared = [r for r in now.routes if r.owner not in self._replaced and identity(r) not in taken]
+        makers = {(kind, key): CONFIG for kind, values in self.named.items() for key in values}
+        self.outcome = Holdings(state, now.makers | makers, [*self._routes, *spared])
+
+    def _stored(self, value: Any, **fields: Any) -> Any:
+        named = isinstance(value, Route) or value.table is not None
+        return evolve(
+            value, owner=CONFIG, table=self._references.table_id(value) if named else None, **fields
+        )
+
+    def _merged(self, kind: str, held: dict[Any, Any]) -> dict[Any, Any]:
+        kept = {key: value for key, value in held.items() if self._now.maker(kind, key) not in self._replaced}
+        return self.named[kind] | kept | self.named[kind]
+
+    def _yields(self, held: Any, keys: Keys, what: object) -> None:
+        if held.owner not in (*OPERATOR, *MIRRORING_OWNERS):
+            why = f"{what} belongs to {held.owner}; remove it there first"
+            raise ExistsError(self._config._source.describe(keys, why))
+
+    def _addresses(self, name: str) -> tuple[Address, ...]:
+        interface = self.named["interfaces"].get(name)
+        wanted = {
+            a.ip: Address(address=a, dev=name, owner=CONFIG) for a in getattr(interface, "addresses", ())
+        }
+        held = self._now.state.addresses.get(name, ())
+        for each in held:
+            if each.address.ip in wanted:
+                self._yields(each, ("interfaces", name, "addresses"), each.address.ip)
+        slots = [each.owner in self._replaced or each.address.ip in wanted for each in held]
+        return tuple(_filled(held, slots, [*wanted.values()]))
+
+    def _neighbours(self) -> dict[Any, Any]:
+        held = self._now.state.neighbours
+        neighbours = {key: each for key, each in held.items() if each.owner not in self._replaced}
+        for index, each in enumerate(self._config.neighbours):
+            if other := held.get((each.dev, each.dst)):
+                self._yields(other, ("neighbours", index), each.dst)
+            neighbours[each.dev, each.dst] = evolve(each, owner=CONFIG)
+        return neighbours
+
+    def _rules(self, state: State) -> list[Rule]:
+        held, wanted = defaultdict[int, list[Rule]](list), defaultdict[int, list[Rule]](list)
+        for rule in self._now.state.rules:
+            if rule != VRF_RULE or state.vrfs:
+                held[rule.priority].append(rule)
+        if state.vrfs and not self._now.state.vrfs:
+            held[VRF_RULE.priority].insert(0, VRF_RULE)
+        for rule in self._config.rules:
+            wanted[rule.priority].append(self._stored(rule))
+        rules = []
+        for priority in sorted(held | wanted):
+            peers, named = held[priority], {evolve(rule, owner=API) for rule in wanted[priority]}
+            slots = [rule.owner in self._replaced or rule in named for rule in peers]
+            rules += _filled(peers, slots, wanted[priority])
+        return rules
+
+    def changes(self, core: Core) -> list[Change]:
+        """Refuses if they would take another owner's objects with them."""
+        for owner, what, why in self._casualties(core):
+            cure = "prune them" if owner == API else "remove them first"
+            raise InUseError(
+                f"{self._config._source.name}: {why}, but {owner} has {what} there; keep it, or {cure}"
+            )
+        staying = {*self.outcome.routes}
+        gone = RouteBatch.of(route for route in self._now.routes if route not in staying)
+        # All are given as they were written, so that the router checks them as it would at a start.
+        routes = (
+            [Change("withdraw", "routes", gone)],
+            [Change("sync", "routes", RouteBatch.of(self._config.routes))],
+        )
+        return steps_between(self._now.state, self.outcome.state, routes)
+
+    def _casualties(self, core: Core) -> Iterator[tuple[str, str, str]]:
+        now, then = self._now.state, self.outcome.state
+        renewed = remade_interfaces(now, then)
+        for name, link in then.links.items():
+            vrf, parent = link.value.vrf, link.value.parent
+            if name not in self.named["interfaces"] and name in now.links:
+                if parent in renewed:
+                    yield self._now.maker("interfaces", name), "VLANs", f"{parent} would be deleted"
+                if vrf and vrf not in then.vrfs:
+                    yield self._now.maker("interfaces", name), "interfaces", f"VRF {vrf} would be deleted"
+        for name, link in now.links.items():
+            vrf = link.value.vrf
+            if name in renewed:
+                why = f"{name} would be deleted{' and added again' * (name in then.links)}"
+                for each in now.neighbours.values():
+                    if each.dev == name and each.owner not in (*self._replaced, *MIRRORING_OWNERS):
+                        yield str(each.owner), "neighbours", why
+                for address in () if name in then.links else now.addresses.get(name, ()):
+                    if address.owner not in (*self._replaced, *MIRRORING_OWNERS):
+                        yield str(address.owner), "addresses", why
+            elif vrf != then.links[name].value.vrf or (vrf and now.vrfs[vrf].table != then.vrfs[vrf].table):
+                why = f"{name} would change its VRF"
+            else:
+                continue
+            yield from ((owner, "routes", why) for owner in self._others_routing_through(core, name))
+
+    def _others_routing_through(self, core: Core, name: str) -> Iterator[str]:
+        for route in self.outcome.routes[len(self._routes) :]:
+            if any(hop.dev == name for hop in route.nexthops):
+                yield API
+        groups = core.routes.groups
+        if using := [group for group in groups if groups[group].uses(name)]:
+            scripts = (USERS[0], core.routes.only(API)[0] - 1)
+            found = core.routes.select(State(), _native.Filter(owners=scripts, groups=using), 1)
+            yield from (str(route.owner) for route in found)
+
+    def located(self, error: RouterError, change: Change) -> RouterError:
+        """The refusal of one of the changes, with the line that asks for it, as nearly as can be told."""
+        return self._config._located(error, self._place_of(change, error.item))
+
+    def _place_of(self, change: Change, item: int | None) -> Keys:
+        value: Any = next(iter(change.values), None)
+        if change.kind == "routes" and change.verb == "sync" and item is not None:
+            return "routes", item
+        if isinstance(value, Address):
+            return "interfaces", value.dev
+        name = getattr(value, "name", None) or change.where.get("name")
+        return (change.kind, name) if name else (change.kind,)
+
+
+def _filled(held: Sequence[Any], slots: Sequence[bool], wanted: Sequence[Any]) -> list[Any]:
+    """`wanted` take the slots in turn and then follow on, so that the rest of `held` keep their places."""
+    remaining = iter(wanted)
+    filled = [next(remaining, None) if slot else value for value, slot in zip(held, slots, strict=True)]
+    return [*filter(None, filled), *remaining]

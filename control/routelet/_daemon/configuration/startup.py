@@ -1,0 +1,112 @@
+"""What the next start will read: the start-up file, unless that holds a change that nobody confirmed.
+
+`unconfirmed.toml` is written before a timed change is made, and holds what to go back to. If the change is
+reverted while the start-up file may hold it too, that becomes `reverted.toml`, which stands in for the file
+until its content changes. So the operator's file is never written but by a save.
+"""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from routelet._daemon.configuration.store import Store, replace_file
+from routelet._iproute.files import read_text
+from routelet.config import Config, load, loads
+from routelet.model import ConfigError, InvalidError
+
+_UNCONFIRMED, _REVERTED, _LAST_GOOD = "unconfirmed.toml", "reverted.toml", "last-good.toml"
+
+
+def _digest(text: str | None) -> str:
+    return hashlib.sha256((text or "").encode()).hexdigest()
+
+
+class Startup:
+    """Without `state`, the state directory is beside the file."""
+
+    def __init__(self, file: str | None, state: str | None) -> None:
+        self._given = file
+        self._file = Path(file).absolute() if file and _is_regular(file) else None
+        directory = state or (self._file and f"{self._file}.state")
+        self.store = Store(Path(directory).absolute() if directory else None)
+        self.stand_in: str | None = None  # the path of what a start reads in place of the file
+        self.interrupted = False  # whether the last router stopped with a change unconfirmed
+
+    def close(self) -> None:
+        self.store.close()
+
+    def choose(self) -> Config:
+        """The configuration to start with."""
+        self.interrupted = bool(record := self.store.read(_UNCONFIRMED))
+        name = _UNCONFIRMED
+        if not record and (record := self.store.read(name := _REVERTED)):
+            record = record if record.header.get("instead_of") == _digest(self.text()) else None
+        if not record:
+            return load(str(self._given))
+        self.stand_in = self.store.path(name)
+        return loads(record.text, self.stand_in)
+
+    def started(self, config: Config) -> None:
+        if self.interrupted:
+            self.end_trial()
+        elif not self.stand_in:
+            self._trust(config._source.text)
+
+    def path(self) -> Path:
+        if not self._file:
+            raise InvalidError("this router has no start-up file; name a file, or keep what `show` gives")
+        return self._file
+
+    def text(self) -> str | None:
+        with suppress(ConfigError, InvalidError):
+            return read_text(self.path())[1]
+        return None
+
+    def is_edited(self, text: str | None) -> bool:
+        """Whether the file's `text` is other than what last started, was saved or was applied for good."""
+        good = self.store.read(_LAST_GOOD)
+        return not good or good.text != text
+
+    def save(self, text: str) -> None:
+        replace_file(self.path(), text)
+
+    def runs_for_good(self, text: str) -> None:
+        if text == self.text():
+            self._trust(text)
+
+    def _trust(self, text: str) -> None:
+        self.stand_in = None
+        self.store.remove(_REVERTED)
+        if self.is_edited(text):
+            self.store.write(_LAST_GOOD, text)
+
+    def begin_trial(self, way_back: str, tried: str) -> None:
+        self.store.write(_UNCONFIRMED, way_back, in_file=bool(self.stand_in) or tried == self.text())
+
+    def forget_trial(self) -> None:
+        self.store.remove(_UNCONFIRMED)
+
+    def end_trial(self) -> None:
+        """After a revert."""
+        record, text = self.store.read(_UNCONFIRMED), self.text()
+        if record and (record.header.get("in_file") or self.is_edited(text)):
+            self.store.write(_REVERTED, record.text, instead_of=_digest(text))
+            self.stand_in = self.store.path(_REVERTED)
+        else:
+            self.stand_in = None
+        self.forget_trial()
+
+    def warnings(self) -> list[str]:
+        if not self.stand_in or not self._file:
+            return []
+        return [
+            f"{self._file} may hold a change that was never confirmed, so until it is edited, applied or "
+            f"saved a start reads {self.stand_in}"
+        ]
+
+
+def _is_regular(file: str) -> bool:
+    """A pipe can be read only once. A file that is missing may yet be saved."""
+    with suppress(OSError):
+        return file != "-" and (Path(file).is_file() or not Path(file).exists())
+    return False

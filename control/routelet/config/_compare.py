@@ -1,0 +1,113 @@
+"""One spelling for each configuration, and the differences between two."""
+
+import itertools
+from collections.abc import Hashable, Iterator
+from operator import attrgetter
+from typing import Any
+
+from attrs import evolve, fields
+
+from routelet.config._config import SETTINGS, Config
+from routelet.config._references import References, default_table
+from routelet.model import ConfigChange, Interface, Neighbour, Route, Rule, Table, _names
+from routelet.model._revision import Configured
+
+SECTIONS = ("tables", "vrfs", "interfaces", "neighbours", "routes", "rules")
+IMPLIED = {Interface(name="lo"), *(Table(name=name, id=id) for name, id in _names.TABLES.items())}
+
+
+class Speller:
+    """Names tables as one configuration declares them, and finds each gateway's interface in it."""
+
+    def __init__(self, config: Config) -> None:
+        self._references = References(config)
+        self._names = {table.id: table.name for table in config.tables if table.name}
+        self._vrfs = {vrf.table: vrf.name for vrf in config.vrfs}
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, Route):
+            return self._route(value)
+        if isinstance(value, Rule) and value.table and (table := self._references.table_id(value)):
+            return evolve(value, table=self._names.get(table, table))
+        if isinstance(value, Table) and isinstance(name := _names.name_of(value.id, _names.TABLES), str):
+            return evolve(value, name=name)
+        return value
+
+    def _route(self, route: Route) -> Route:
+        if (table := self._references.table_id(route)) is None:
+            return route
+        hops = [evolve(hop, dev=hop.dev or self._references.way_to(hop, table)) for hop in route.nexthops]
+        implied = table in self._vrfs or table == default_table(route)
+        name = None if implied else self._names.get(table, table)
+        return evolve(route, nexthops=hops, table=name, vrf=self._vrfs.get(table))
+
+
+def identity(value: Configured) -> Hashable:
+    """What stays the same when an object is changed and not replaced. A rule is all identity."""
+    match value:
+        case Table():
+            return value.id
+        case Neighbour():
+            return value.dev, value.dst
+        case Route():
+            return value.dst, value.vrf, value.table or default_table(value), value.metric
+        case Rule():
+            return value
+    return value.name
+
+
+def canonical(config: Config) -> Config:
+    """The same router, without what every router has, and with its rules in their order."""
+    spell = Speller(config)
+    sections: dict[str, Any] = {
+        section: tuple(value for value in map(spell, getattr(config, section)) if value not in IMPLIED)
+        for section in SECTIONS
+    }
+    sections["rules"] = tuple(sorted(sections["rules"], key=attrgetter("priority")))
+    return evolve(config, **sections)
+
+
+def by_priority(rules: tuple[Rule, ...]) -> dict[int, list[Rule]]:
+    """`rules` are in their order."""
+    return {key: [*peers] for key, peers in itertools.groupby(rules, attrgetter("priority"))}
+
+
+def differences(old: Config, new: Config) -> tuple[ConfigChange, ...]:
+    """Between the objects of two canonical configurations."""
+    changes = [change for section in SECTIONS[:-1] for change in _keyed(section, old, new)]
+    return (*changes, *_ordered(by_priority(old.rules), by_priority(new.rules)))
+
+
+def _keyed(section: str, old: Config, new: Config) -> Iterator[ConfigChange]:
+    were, are = ({identity(value): value for value in getattr(each, section)} for each in (old, new))
+    for key in were | are:
+        before, after = were.get(key), are.get(key)
+        if before != after:
+            action = "change" if before and after else "delete" if before else "add"
+            yield ConfigChange(action=action, section=section, old=before, new=after)
+
+
+def _ordered(were: dict[int, list[Rule]], are: dict[int, list[Rule]]) -> Iterator[ConfigChange]:
+    """A rule that has moved among those of its priority is deleted and added."""
+    for priority in sorted(were | are):
+        wanted = are.get(priority, [])
+        for rule in were.get(priority, []):
+            if wanted[:1] == [rule]:
+                del wanted[0]
+            else:
+                yield ConfigChange(action="delete", section="rules", old=rule)
+        yield from (ConfigChange(action="add", section="rules", new=rule) for rule in wanted)
+
+
+def changed_settings(old: Config, new: Config) -> tuple[str, ...]:
+    """Keys such as `dataplane.workers`, or a section's name where only one of the two has it."""
+    keys = []
+    for section, cls in SETTINGS.items():
+        were, are = getattr(old, section), getattr(new, section)
+        if were and are:
+            keys += [
+                f"{section}.{f.name}" for f in fields(cls) if getattr(were, f.name) != getattr(are, f.name)
+            ]
+        elif were != are:
+            keys.append(section)
+    return tuple(keys)

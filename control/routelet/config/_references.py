@@ -1,0 +1,51 @@
+"""What a configuration's names and gateways lead to."""
+
+from routelet.config._config import Config
+from routelet.model import NextHop, Route, Rule, _names
+from routelet.model._convert import IPNetwork
+
+
+def default_table(route: Route) -> int:
+    return _names.TABLE_LOCAL if route.type in ("local", "broadcast") else _names.TABLE_MAIN
+
+
+class References:
+    def __init__(self, config: Config) -> None:
+        self.vrfs = {vrf.name: vrf.table for vrf in config.vrfs}
+        self.tables = self.vrfs | {t.name: t.id for t in config.tables if t.name} | _names.TABLES
+        self._homes = {i.name: self.vrfs.get(i.vrf or "", _names.TABLE_MAIN) for i in config.interfaces}
+        # For each table and network, its interfaces, best first.
+        self._on_link: dict[tuple[int | None, IPNetwork], list[str]] = {}
+        for interface in config.interfaces:
+            for network in (a.network for a in interface.addresses if a.network.num_addresses > 1):
+                self._on_link.setdefault((self._homes[interface.name], network), []).append(interface.name)
+        for route in sorted(config.routes, key=lambda route: route.metric):
+            if route.type == "unicast" and route.dev and not route.via:
+                self._on_link.setdefault((self.table_id(route), route.dst), []).append(route.dev)
+        self._ways: dict[tuple[NextHop, int | None], str | None] = {}
+
+    def table_id(self, value: Route | Rule) -> int | None:
+        if isinstance(value, Rule):
+            return self.number(value.table or "main")
+        return self.vrfs.get(value.vrf) if value.vrf else self.number(value.table or default_table(value))
+
+    def number(self, table: str | int) -> int | None:
+        return table if isinstance(table, int) else self.tables.get(table)
+
+    def way_to(self, hop: NextHop, table: int | None) -> str | None:
+        """The interface that a next hop leaves by, if its gateway can be reached."""
+        if hop.via is None or hop.onlink or (hop.via.version == 6 and hop.via.is_link_local):
+            return hop.dev
+        if (hop, table) not in self._ways:
+            in_vrf = table in self.vrfs.values()
+            home = self._homes.get(hop.dev) if hop.dev else table if in_vrf else _names.TABLE_MAIN
+            # As the router chooses: the route's own table first, and there the longest prefix.
+            reaching = (
+                ((holder == table, network.prefixlen), dev)
+                for (holder, network), devices in self._on_link.items()
+                if holder in (table, home) and hop.via in network
+                for dev in devices
+                if hop.dev in (None, dev)
+            )
+            self._ways[hop, table] = max(reaching, key=lambda way: way[0], default=(None, None))[1]
+        return self._ways[hop, table]

@@ -1,0 +1,45 @@
+"""How a configuration differs from the running one, and the history of those that have run."""
+
+from attrs import frozen
+
+from routelet.model._link import Interface, Neighbour
+from routelet.model._route import Route, Table, Vrf
+from routelet.model._rule import Rule
+from routelet.model._value import Value
+
+Configured = Table | Vrf | Interface | Neighbour | Route | Rule
+
+
+@frozen(repr=False, kw_only=True)
+class ConfigChange(Value):
+    """The `add`, `change` or `delete` of one object. `section` is its heading in the file: "routes", say."""
+
+    action: str
+    section: str
+    old: Configured | None = None
+    new: Configured | None = None
+
+
+@frozen(repr=False, kw_only=True)
+class ConfigDiff(Value):
+    """What was changed, or would be. `restart` names the settings that differ, which only a start reads."""
+
+    changes: tuple[ConfigChange, ...] = ()
+    restart: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@frozen(repr=False, kw_only=True)
+class Revision(Value):
+    """An entry of the history. `time` is in UTC, as RFC 3339 writes it.
+
+    `source` is the file or revision that was applied. With `confirm_within` it was only on trial, and the
+    next entry tells its fate.
+    """
+
+    number: int
+    time: str
+    action: str
+    user: str | None = None
+    source: str | None = None
+    confirm_within: float | None = None
