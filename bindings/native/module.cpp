@@ -74,7 +74,6 @@ PYBIND11_MODULE(_native, module)
         "start_dpdk", [](bool hugepages, unsigned mebibytes) { check(rl_eal_start(hugepages, mebibytes)); },
         WithoutGil());
     module.def("has_hugepages", rl_eal_has_hugepages);
-    module.def("buffers_in_use", rl_eal_buffers_in_use);
     module.def("has_avx2", rl_router_can_use_avx2);
     module.def("list_pools", list_pools);
 

@@ -121,17 +121,3 @@ bool rl_eal_has_hugepages(void)
     /* Before it has started, DPDK says yes. */
     return started_by && rte_eal_has_hugepages();
 }
-
-static void add_in_use(struct rte_mempool *pool, void *total)
-{
-    *(unsigned *)total += rte_mempool_in_use_count(pool);
-}
-
-unsigned rl_eal_buffers_in_use(void)
-{
-    unsigned total = 0;
-
-    if (started_by && !failure[0])
-        rte_mempool_walk(add_in_use, &total);
-    return total;
-}

@@ -7,9 +7,6 @@
 int rl_eal_start(bool hugepages, unsigned mebibytes);
 bool rl_eal_has_hugepages(void);
 
-/* How many packet buffers are taken, of all the pools. It is exact only while no packet moves. */
-unsigned rl_eal_buffers_in_use(void);
-
 /* A forked child shares DPDK's memory and ports with its parent, and must leave them alone. */
 bool rl_eal_is_inherited(void);
 

@@ -78,13 +78,17 @@ def check_sent(frame, mtu):
         assert kind == b"\x08\x06"
 
 
+def buffers_in_use():
+    return sum(in_use for *_, in_use in _native.list_pools())
+
+
 class Pipeline:
     def __init__(self, rig, twin):
         self._rig, self._twin = rig, twin
         self._macs = [bytes.fromhex(rig.peers[n].router_mac.replace(":", "")) for n in (0, 1, 2, 1)]
         self._from_twin = set()
         self._reset()
-        self._buffers = _native.buffers_in_use()
+        self._buffers = buffers_in_use()
 
     def _drain(self, seconds=0):
         self._rig.advance(seconds)
@@ -130,7 +134,7 @@ class Pipeline:
         self._reset()
         least, most = (now - then for now, then in zip(self._accounted(), before, strict=True))
         assert least <= received <= most, "every packet is forwarded, delivered or dropped, once"
-        assert _native.buffers_in_use() <= self._buffers, "every buffer comes back"
+        assert buffers_in_use() <= self._buffers, "every buffer comes back"
 
 
 @contextmanager

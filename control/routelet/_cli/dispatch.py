@@ -25,6 +25,18 @@ def _bench(words: Words, invocation: Invocation) -> int:
     return _bench.main(words.rest(), invocation.json)
 
 
+def _top(words: Words, invocation: Invocation) -> None:
+    from routelet._cli.top import top
+
+    top(words, invocation)
+
+
+def _doctor(words: Words, invocation: Invocation) -> int:
+    from routelet._cli.doctor import doctor
+
+    return doctor(words, invocation)
+
+
 _COMMANDS: Keywords[Handler] = Keywords(
     {
         **{
@@ -36,6 +48,8 @@ _COMMANDS: Keywords[Handler] = Keywords(
         "config": configure.config,
         "status": reports.status,
         "stats": reports.stats,
+        "top": _top,
+        "doctor": _doctor,
         "audit": audit.audit,
         "ping": ping.ping,
         "mo[nitor]": monitor.monitor,
@@ -52,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = _dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except RouterError as error:
-        print(f"routelet: {error}", file=sys.stderr)
+        _complain(error)
         return {UsageError: BAD_USAGE, UnreachableError: UNREACHABLE}.get(type(error), REFUSED)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -61,9 +75,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return 128 + signal.SIGPIPE
-        print(f"routelet: {error}", file=sys.stderr)
+        _complain(error)
         return REFUSED
     return status
+
+
+def _complain(error: Exception) -> None:
+    import logging
+
+    from routelet import _logs
+
+    print(f"{_logs.prefix(logging.ERROR, sys.stderr)}{error}", file=sys.stderr)
 
 
 def _dispatch(arguments: Sequence[str]) -> int:

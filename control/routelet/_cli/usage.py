@@ -8,6 +8,8 @@ usage: routelet [OPTIONS] COMMAND
   run CONFIG [--state DIR]    run the router, and keep its history in DIR (default: CONFIG.state)
   demo                        build a small network, and show the router at work in it
   status | stats              its health, and its packet counts
+  top [interval SECONDS]      its rates, live
+  doctor [CONFIG]             check this machine, and say what to change
   audit                       compare FRR's routes, the RIB and the lookup tables
   link | addr | neigh | vrf | route | rule ...
                               as with `ip`; see `routelet route help` and the like
@@ -74,6 +76,12 @@ usage: routelet trace DST [from SRC] [iif NAME] [oif NAME] [vrf NAME] [fwmark N]
         "audit": """\
 usage: routelet audit [vty DIRECTORY] [vrf NAME vty DIRECTORY]...
 DIRECTORY holds zebra.vty, if it is not where vtysh looks. The exit status is 1 if there is a difference.""",
+        "top": """\
+usage: routelet top [interval SECONDS]
+Press q to quit. With --json, or when the output is not a terminal, it prints one sample.""",
+        "doctor": """\
+usage: routelet doctor [CONFIG]
+It needs no router, and changes nothing. The exit status is 1 if it finds an error.""",
         "capture": """\
 usage: routelet capture [-i NAME]... [-Q in|out|inout|drop|all] [--drops] [-w FILE|-]
                         [-c COUNT] [--duration SECONDS] [-s SNAPLEN] [--sample N] [FILTER...]

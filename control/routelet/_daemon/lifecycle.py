@@ -8,9 +8,11 @@ from functools import partial
 
 from attrs import evolve
 
+from routelet import _logs
 from routelet._daemon import systemd
 from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
+from routelet._daemon.carriers import CarrierLog
 from routelet._daemon.configuration import Keeper, Startup
 from routelet._daemon.fpm import FpmServer
 from routelet._daemon.kernel import Kernel
@@ -24,8 +26,7 @@ _log = logging.getLogger(__name__)
 
 def run(file: str, socket: str | None, state: str | None) -> None:
     """Routes until a signal ends it. `socket` overrides the configuration's. `state` is a directory."""
-    logging.basicConfig(format="routelet: %(message)s")
-    logging.getLogger("routelet").setLevel(logging.INFO)
+    _logs.start()
     startup = Startup(file, state)
     config = startup.choose()
     path = socket or config.api.socket
@@ -50,6 +51,11 @@ def run(file: str, socket: str | None, state: str | None) -> None:
         status = partial(full_status, engine, kernel, fpm, keeper)
         api = ApiServer(listener, engine, status, reserved_owners(config))
         parts.enter_context(closing(api))
+        if config.metrics.listen:
+            from routelet._daemon import metrics  # most daemons can spare themselves the library
+
+            parts.enter_context(metrics.serving(config.metrics, engine, status))
+        parts.enter_context(closing(CarrierLog(engine)))
 
         _log.info("ready, with its API at %s", path)
         systemd.notify("READY=1")

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from routelet.model import InvalidError, MachineError
 
-_PCI = Path("/sys/bus/pci/devices")
-_HUGEPAGES = Path("/sys/kernel/mm/hugepages")
-_LEAST_HUGE_MIB = 128
+_ROOT = Path("/")
+PCI = "sys/bus/pci/devices"
+HUGEPAGES = "sys/kernel/mm/hugepages"
+LEAST_HUGE_MIB = 128
 _DPDK_DRIVERS = ("vfio-pci", "uio_pci_generic", "igb_uio", "mlx4_core", "mlx5_core")
 _ON_KERNEL_INTERFACES = ("af_packet", "af_xdp")
-_NETWORK_CLASS = "0x02"
+NETWORK_CLASS = "0x02"
 
 
 def has_cpu(cpu: int) -> bool:
@@ -22,12 +23,16 @@ def has_cpu(cpu: int) -> bool:
         return thread.submit(os.sched_setaffinity, 0, {cpu}).exception() is None
 
 
-def check_hugepages() -> None:
-    free = sum(
-        int((size / "free_hugepages").read_text()) * int(re.sub(r"\D", "", size.name)) >> 10
-        for size in _HUGEPAGES.glob("hugepages-*kB")
+def huge_mebibytes(directory: Path, which: str) -> int:
+    """`which` is "free", or "nr" for all that are reserved."""
+    return sum(
+        int((size / f"{which}_hugepages").read_text()) * int(re.sub(r"\D", "", size.name)) >> 10
+        for size in directory.glob("hugepages-*kB")
     )
-    if free < _LEAST_HUGE_MIB:
+
+
+def check_hugepages(root: Path = _ROOT) -> None:
+    if (free := huge_mebibytes(root / HUGEPAGES, "free")) < LEAST_HUGE_MIB:
         raise MachineError(
             f"a PCI port or dataplane.hugepages needs huge pages, and {free} MiB are free; "
             "reserve some with `sysctl vm.nr_hugepages=512`"
@@ -49,21 +54,26 @@ def kernel_index(port: str) -> int | None:
     return indexes.get(device)
 
 
-def check_port_exists(port: str) -> None:
+def check_port_exists(port: str, root: Path = _ROOT) -> None:
     kind, _, device = port.partition(":")
-    if kind == "pci" and not (_PCI / pci_address(device)).exists():
+    if kind == "pci" and not (root / PCI / pci_address(device)).exists():
         raise MachineError(f"there is no PCI device {pci_address(device)}; `lspci -D` lists them", "port")
     if kind in _ON_KERNEL_INTERFACES and kernel_index(port) is None:
         raise MachineError(f"there is no interface {device}; `ip link` lists them", "port")
 
 
-def check_pci_ready(address: str) -> None:
-    device = _PCI / address
-    if not (device / "class").read_text().startswith(_NETWORK_CLASS):
+def pci_driver(device: Path) -> str | None:
+    return (device / "driver").resolve().name if (device / "driver").exists() else None
+
+
+def check_pci_ready(address: str, root: Path = _ROOT) -> None:
+    device = root / PCI / address
+    if not (device / "class").read_text().startswith(NETWORK_CLASS):
         raise MachineError(f"the PCI device {address} is not a NIC", "port")
-    driver = (device / "driver").resolve().name if (device / "driver").exists() else "no driver"
-    if driver not in _DPDK_DRIVERS:
+    if (driver := pci_driver(device)) not in _DPDK_DRIVERS:
+        # Debian's kernels have no mode in which VFIO does without an IOMMU.
+        wanted = "vfio-pci" if (device / "iommu_group").exists() else "uio_pci_generic"
+        command = f"modprobe {wanted}; dpdk-devbind.py -b {wanted} {address}"
         raise MachineError(
-            f"{address} is bound to {driver}; give it to DPDK with `dpdk-devbind.py -b vfio-pci {address}`",
-            "port",
+            f"{address} is bound to {driver or 'no driver'}; give it to DPDK with `{command}`", "port"
         )

@@ -22,9 +22,9 @@ class Installation(NamedTuple):
         return (self.daemons / daemon).exists()
 
 
-def find_installation() -> Installation | None:
+def find_installation(machine: Path = Path("/")) -> Installation | None:
     """A tree may be packages unpacked by `dpkg -x`, even another release's along with its C library."""
-    root = Path(os.environ.get("ROUTELET_FRR") or "/").resolve()
+    root = Path(os.environ.get("ROUTELET_FRR") or machine).resolve()
     zebra, vtysh = _first(root, _DAEMON_FOLDERS, "zebra"), _first(root, _VTYSH_FOLDERS, "vtysh")
     if not (zebra and vtysh):
         return None

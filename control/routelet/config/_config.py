@@ -7,13 +7,19 @@ import tomli_w
 from attrs import field, frozen
 
 from routelet._protocol import Backend, Change, RouteBatch
-from routelet.config._sections import Api, Fpm, Kernel
+from routelet.config._sections import Api, Fpm, Kernel, Metrics
 from routelet.config._source import Keys, Source
 from routelet.model import Dataplane, Interface, Neighbour, Route, RouterError, Rule, Table, Vrf, _names
 from routelet.model._value import Value
 
 VERSION = 1
-SETTINGS: dict[str, type[Value]] = {"dataplane": Dataplane, "kernel": Kernel, "fpm": Fpm, "api": Api}
+SETTINGS: dict[str, type[Value]] = {
+    "dataplane": Dataplane,
+    "kernel": Kernel,
+    "fpm": Fpm,
+    "api": Api,
+    "metrics": Metrics,
+}
 NAMED = ("interfaces", "vrfs", "tables")  # written as [interfaces.NAME]
 LISTED = ("neighbours", "routes", "rules")  # written as [[routes]]
 
@@ -31,6 +37,7 @@ class Config:
     kernel: Kernel = field(factory=Kernel)
     fpm: Fpm | None = None
     api: Api = field(factory=Api)
+    metrics: Metrics = field(factory=Metrics)
     interfaces: tuple[Interface, ...] = ()
     vrfs: tuple[Vrf, ...] = ()
     tables: tuple[Table, ...] = ()

@@ -1,4 +1,4 @@
-"""The sections that set up the daemon: `[kernel]`, `[fpm]` and `[api]`."""
+"""The sections that set up the daemon: `[kernel]`, `[fpm]`, `[api]` and `[metrics]`."""
 
 import os
 
@@ -6,7 +6,7 @@ from attrs import field, frozen
 from attrs.converters import optional
 
 from routelet._protocol.wire import DEFAULT_SOCKET
-from routelet.model import _convert
+from routelet.model import InvalidError, _convert
 from routelet.model._value import Value, named
 
 _MAX_SOCKET_PATH = 107  # sockaddr_un, less the terminator
@@ -22,15 +22,26 @@ class Kernel(Value):
     export_limit: int = field(default=10_000, converter=_convert.u32)
 
 
-def _listen(value: str) -> str:
+def _listen(value: str, example: int) -> str:
     host, _, port = _convert.text(value).strip().rpartition(":")
     if not host or not port.isdecimal() or (":" in host) != (host[0] + host[-1] == "[]"):
-        raise ValueError(f"{value!r} is not an address and a port, such as 127.0.0.1:2620 or [::1]:2620")
+        examples = f"127.0.0.1:{example} or [::1]:{example}"
+        raise ValueError(f"{value!r} is not an address and a port, such as {examples}")
     address = _convert.address("127.0.0.1" if host == "localhost" else host.strip("[]"))
-    if not address.is_loopback:
-        raise ValueError(f"{address} is not a loopback address, and FPM has no authentication; use 127.0.0.1")
     number = _convert.integer(port, 0, 0xFFFF)
     return f"{address}:{number}" if address.version == 4 else f"[{address}]:{number}"
+
+
+def split_listen(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def _fpm_listen(value: str) -> str:
+    listen = _listen(value, 2620)
+    if not (address := _convert.address(split_listen(listen)[0])).is_loopback:
+        raise ValueError(f"{address} is not a loopback address, and FPM has no authentication; use 127.0.0.1")
+    return listen
 
 
 def _hold_time(value: float) -> float:
@@ -46,17 +57,17 @@ class Fpm(Value):
     With `acknowledge`, zebra is told of each route whether it was installed.
     """
 
-    listen: str = field(default="127.0.0.1:2620", converter=_listen)
+    listen: str = field(default="127.0.0.1:2620", converter=_fpm_listen)
     hold_time: float = field(default=120, converter=_hold_time)
     acknowledge: bool = field(default=False, converter=_convert.flag)
 
     @property
     def host(self) -> str:
-        return self.listen.rpartition(":")[0].strip("[]")
+        return split_listen(self.listen)[0]
 
     @property
     def port(self) -> int:
-        return int(self.listen.rpartition(":")[2])
+        return split_listen(self.listen)[1]
 
 
 def _socket(value: str) -> str:
@@ -71,3 +82,19 @@ class Api(Value):
 
     socket: str = field(default=DEFAULT_SOCKET, converter=_socket)
     group: str | None = field(default=None, converter=optional(_convert.name))
+
+
+def _metrics_listen(value: str) -> str:
+    return _listen(value, 9820)
+
+
+@frozen(field_transformer=named, repr=False, kw_only=True)
+class Metrics(Value):
+    """With `listen`, Prometheus's metrics are served there, in `netns` or else the daemon's own namespace."""
+
+    listen: str | None = field(default=None, converter=optional(_metrics_listen))
+    netns: str | None = field(default=None, converter=optional(_convert.name))
+
+    def __attrs_post_init__(self) -> None:
+        if self.netns and not self.listen:
+            raise InvalidError("is required with a netns", "listen")

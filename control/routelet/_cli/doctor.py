@@ -1,0 +1,22 @@
+"""`doctor`: its words and its report."""
+
+from routelet import _doctor
+from routelet._cli.invocation import Invocation
+from routelet._iproute.words import Words
+from routelet._logs import printable
+from routelet.config import load
+
+
+def doctor(words: Words, invocation: Invocation) -> int:
+    invocation.allow()
+    path = words.take() if words else None
+    words.end()
+    findings = _doctor.examine(_doctor.Machine(), None if path is None else load(path))
+    if invocation.json:
+        invocation.print_json({"findings": [finding._asdict() for finding in findings]})
+    else:
+        for level, topic, text, advice in findings:
+            print(f"{level:8}{topic}: {printable(text)}")
+            if advice:
+                print(f"{'':8}to do: {printable(advice)}")
+    return int(any(finding.level == "error" for finding in findings))

@@ -1,0 +1,131 @@
+"""Each metric's name, meaning and source. The names are public, and docs/monitoring.md lists them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from prometheus_client import Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from routelet._engine import Engine, census
+from routelet.model import Interface, Rule, Stats, Status
+from routelet.model._report import FATES
+from routelet.model._text import rule_text
+
+MOST_RULES = 1000  # that have series of their own
+
+Rows = Iterable[tuple[Any, ...]]  # each has the labels' values, and then the sample's
+
+
+def exposition(engine: Engine, status: Callable[[], Status]) -> bytes:
+    """All the metrics, in the text format."""
+    return generate_latest(_Collector(engine, status))
+
+
+class _Collector:
+    def __init__(self, engine: Engine, status: Callable[[], Status]) -> None:
+        self._engine, self._status = engine, status
+
+    def collect(self) -> Iterator[Metric]:
+        stats, status = self._engine.stats(), self._status()
+        interfaces: Any = self._engine.select("interfaces", {})
+        with self._engine.locked() as core:
+            counts = census.take(core, MOST_RULES)
+        yield from _health(status)
+        yield from _packets(stats)
+        yield from _interfaces(interfaces, stats)
+        yield from _tables(status)
+        yield from _neighbours_and_rules(counts)
+        yield from _hooks(stats)
+        yield from _fpm(status)
+        yield from ProcessCollector(registry=None).collect()
+
+
+def _family(name: str, meaning: str, labels: str, rows: Rows) -> Metric:
+    """A counter's name ends in `_total`. Rows with the same labels are added, since a series is unique."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"routelet_{name}", meaning, labels=labels.split())
+    series = Counter[tuple[str, ...]]()
+    for *values, sample in rows:
+        series[tuple("" if value is None else str(value) for value in values)] += sample
+    for key, sample in series.items():
+        family.add_metric(key, sample)
+    return family
+
+
+def _single(name: str, meaning: str, sample: float) -> Metric:
+    return _family(name, meaning, "", [(sample,)])
+
+
+def _health(status: Status) -> Iterator[Metric]:
+    yield _family("build_info", "Always 1", "version simd", [(status.version, status.simd, 1)])
+    yield _single("warnings", "Warnings that `routelet status` shows", len(status.warnings))
+    yield _single("unconfirmed", "1 while a change awaits confirmation", bool(status.unconfirmed))
+
+
+def _packets(stats: Stats) -> Iterator[Metric]:
+    yield _single("forwarded_packets_total", "Packets forwarded", stats.forwarded)
+    yield _single("delivered_packets_total", "Packets delivered to the router itself", stats.delivered)
+    # A series that appeared only with its first drop would hide that drop from rate().
+    drops = ((reason, stats.drops[reason]) for reason in census.DROP_REASONS)
+    yield _family("dropped_packets_total", "Packets dropped", "reason", drops)
+    yield _family("worker_packets_total", "Frames processed", "worker", enumerate(stats.workers))
+    pools = stats.pools.items()
+    yield _family("pool_buffers", "Packet buffers in all", "pool", ((n, p.size) for n, p in pools))
+    yield _family("pool_used_buffers", "Packet buffers in use", "pool", ((n, p.in_use) for n, p in pools))
+
+
+def _interfaces(interfaces: list[Interface], stats: Stats) -> Iterator[Metric]:
+    details = ((each.name, each.port, each.vrf, each.description, 1) for each in interfaces)
+    yield _family("interface_info", "Always 1", "interface port vrf description", details)
+    for name, meaning, field in (
+        ("up", "1 unless it has been set down", "up"),
+        ("carrier", "1 while it is up and has a link", "carrier"),
+        ("mtu_bytes", "Its MTU", "mtu"),
+    ):
+        states = ((each.name, getattr(each, field) or 0) for each in interfaces)
+        yield _family(f"interface_{name}", meaning, "interface", states)
+    for name, meaning, field in (
+        ("receive_packets", "Frames received", "rx_packets"),
+        ("receive_bytes", "Bytes received", "rx_bytes"),
+        ("transmit_packets", "Frames transmitted", "tx_packets"),
+        ("transmit_bytes", "Bytes transmitted", "tx_bytes"),
+    ):
+        counts = ((interface, getattr(each, field)) for interface, each in stats.interfaces.items())
+        yield _family(f"interface_{name}_total", meaning, "interface", counts)
+
+
+def _tables(status: Status) -> Iterator[Metric]:
+    routes = ((t.table, t.family, *share) for t in status.tables for share in t.owners.items())
+    yield _family("routes", "Routes, including those that stand by", "table family owner", routes)
+    sizes = ((t.table, t.family, t.engine, t.bytes) for t in status.tables)
+    yield _family("table_size_bytes", "Memory of the lookup structure", "table family engine", sizes)
+
+
+def _neighbours_and_rules(counts: census.Census) -> Iterator[Metric]:
+    def labels(rule: Rule) -> tuple[Any, ...]:
+        return rule.priority, rule.family, rule.owner, rule_text(rule)
+
+    neighbours = ((*key, count) for key, count in counts.neighbours.items())
+    yield _family("neighbours", "ARP and ND entries", "interface family state", neighbours)
+    yield _family("rules", "Policy rules", "owner", counts.rules.items())
+    for unit in ("packets", "bytes"):
+        hits = ((*labels(rule), getattr(rule, unit)) for rule in counts.first_rules)
+        meaning = f"{unit.capitalize()} that the rule decided"
+        yield _family(f"rule_{unit}_total", meaning, "priority family owner rule", hits)
+
+
+def _hooks(stats: Stats) -> Iterator[Metric]:
+    hooks = stats.hooks.items()
+    yield _family("hook_attached", "1 while it has a client", "hook", ((n, h.attached) for n, h in hooks))
+    fates = ((name, fate, getattr(hook, fate)) for name, hook in hooks for fate in FATES)
+    yield _family("hook_packets_total", "Packets by what became of them", "hook fate", fates)
+
+
+def _fpm(status: Status) -> Iterator[Metric]:
+    connected = ((each.vrf, each.connected) for each in status.fpm)
+    yield _family("fpm_connected", "1 while zebra is connected", "vrf", connected)
+    messages = ((each.vrf, each.messages) for each in status.fpm)
+    yield _family("fpm_messages_total", "Messages from zebra", "vrf", messages)
+    refused = ((each.vrf, *refusal) for each in status.fpm for refusal in each.refused.items())
+    yield _family("fpm_refused_routes_total", "Routes that were not installed", "vrf reason", refused)
