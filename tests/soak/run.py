@@ -59,16 +59,18 @@ def start_traffic(traffic, network, seconds):
 
 
 def endure(network, runs, ledger, seconds):
-    """Prints a line a minute. Gives the troubles, and a sample from when each kind had been met."""
-    started, early, minutes = time.monotonic(), None, 1
+    """Prints a line a minute. Gives the troubles, and the early sample."""
+    started, minutes, early, was_warm = time.monotonic(), 1, None, False
     with closing(Troubles(network, started + seconds)) as troubles:
         while minutes * 60 <= seconds or time.monotonic() < started + seconds:
             time.sleep(1)
             troubles.check()
             ledger.keep_up()
-            if not early and troubles.warm.is_set() and time.monotonic() > started + min(60, seconds / 2):
-                early = sample(network)
-                print(f"early sample, after a restart of FRR: {describe(early)}")
+            elapsed, warm = time.monotonic() - started, troubles.warm.is_set()
+            # A restart may raise the high-water mark once. If it is slow, the first sample stands.
+            if (warm and not was_warm and elapsed < seconds / 2) if early else elapsed > min(60, seconds / 2):
+                early, was_warm = sample(network), warm
+                print(f"early sample, {'after' if warm else 'during'} FRR's first restart: {describe(early)}")
             if time.monotonic() >= started + minutes * 60:
                 sent, received = (sum(getattr(run, name) for run in runs) for name in ("sent", "received"))
                 counts = f"{sent:,} sent, {received:,} received, {network.routes():,} routes"
