@@ -8,6 +8,8 @@ import pytest
 
 from routelet import ConfigError, InvalidError, LimitError, NextHop, Rule, config
 from routelet._daemon.api_server import MAX_CLIENTS
+from routelet._daemon.configuration.plan import MAX_UNSAVED_ROUTES
+from routelet._daemon.configuration.store import MAX_REVISIONS
 from routelet._iproute import files
 from routelet._protocol.wire import MAX_MESSAGE
 from routelet.model._link import MAX_DESCRIPTION, MAX_MTU
@@ -46,6 +48,8 @@ def test_the_manual_states_the_limits_that_the_code_has():
         "Of those, hosts that have only asked for the router": native("HEARSAY"),
         "Packets waiting for one neighbour": native("HELD_EACH"),
         "Packets waiting for all neighbours": native("HELD"),
+        "Routes of the owner `api`, for the `config` commands": MAX_UNSAVED_ROUTES,
+        "Revisions in the [history](changes.md#the-history)": MAX_REVISIONS,
         "API clients at once": MAX_CLIENTS,
         "MiB in an API message": MAX_MESSAGE >> 20,
         "MiB in a configuration file, or in a line of any file": files.MAX_TEXT >> 20,

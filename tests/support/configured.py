@@ -6,7 +6,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from routelet import Dataplane, Router
-from routelet._daemon.configuration import Keeper, Startup
+from routelet._daemon.configuration.keeper import Keeper
+from routelet._daemon.configuration.startup import Startup
 from routelet._engine import Engine
 
 BASE = """\

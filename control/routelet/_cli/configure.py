@@ -1,6 +1,7 @@
 """`run`, `demo` and `config`. They import late, so that the other commands start quickly."""
 
 import json
+import sys
 from collections.abc import Iterator
 
 from routelet._cli.invocation import Invocation, warn
@@ -100,7 +101,7 @@ def _show(words: Words, invocation: Invocation) -> None:
     if invocation.json:
         invocation.print_json({"toml": text})
     else:
-        print(text, end="")
+        sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the locale
 
 
 def _save(words: Words, invocation: Invocation) -> None:

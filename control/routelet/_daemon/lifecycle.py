@@ -2,9 +2,8 @@
 
 import logging
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 
 from attrs import evolve
 
@@ -13,7 +12,7 @@ from routelet._daemon import systemd
 from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
 from routelet._daemon.carriers import CarrierLog
-from routelet._daemon.configuration import Keeper, Startup
+from routelet._daemon.configuration.startup import Startup
 from routelet._daemon.fpm import FpmServer
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.owners import reserved_owners
@@ -45,10 +44,15 @@ def run(file: str, socket: str | None, state: str | None) -> None:
         store.discard_untaken()
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         fpm.start()
+        from routelet._daemon.configuration.keeper import Keeper  # which loads the data plane
+
         keeper = parts.enter_context(closing(Keeper(engine, config, startup)))
         keeper.start()
         engine.keeper = keeper.call
-        status = partial(full_status, engine, kernel, fpm, keeper)
+
+        def status() -> Status:
+            return full_status(engine, kernel, fpm, keeper.warnings())
+
         api = ApiServer(listener, engine, status, reserved_owners(config))
         parts.enter_context(closing(api))
         if config.metrics.listen:
@@ -87,9 +91,9 @@ def _make_engine(config: Config) -> Engine:
     return Engine(settings)
 
 
-def full_status(engine: Engine, kernel: Kernel, fpm: FpmServer, keeper: Keeper | None = None) -> Status:
+def full_status(engine: Engine, kernel: Kernel, fpm: FpmServer, more: Iterable[str] = ()) -> Status:
     status = engine.status()
-    warnings = (*status.warnings, *kernel.warnings(), *fpm.warnings(), *(keeper.warnings() if keeper else ()))
+    warnings = (*status.warnings, *kernel.warnings(), *fpm.warnings(), *more)
     return evolve(status, twins=kernel.twins(), fpm=fpm.status(), warnings=warnings)
 
 

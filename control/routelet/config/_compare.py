@@ -1,12 +1,13 @@
 """One spelling for each configuration, and the differences between two."""
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
 from attrs import evolve, fields
 
+from routelet._protocol import RouteBatch
 from routelet.config._config import SETTINGS, Config
 from routelet.config._references import References, default_table
 from routelet.model import ConfigChange, Interface, Neighbour, Route, Rule, Table, _names
@@ -24,9 +25,11 @@ class Speller:
         self._names = {table.id: table.name for table in config.tables if table.name}
         self._vrfs = {vrf.table: vrf.name for vrf in config.vrfs}
 
-    def __call__(self, value: Any) -> Any:
-        if isinstance(value, Route):
-            return self._route(value)
+    def __call__(self, config: Config, section: str) -> Iterator[Any]:
+        values = getattr(config, section)
+        return each_route(self._route, values) if section == "routes" else map(self._other, values)
+
+    def _other(self, value: Any) -> Any:
         if isinstance(value, Rule) and value.table and (table := self._references.table_id(value)):
             return evolve(value, table=self._names.get(table, table))
         if isinstance(value, Table) and isinstance(name := _names.name_of(value.id, _names.TABLES), str):
@@ -40,6 +43,12 @@ class Speller:
         implied = table in self._vrfs or table == default_table(route)
         name = None if implied else self._names.get(table, table)
         return evolve(route, nexthops=hops, table=name, vrf=self._vrfs.get(table))
+
+
+def each_route(change: Callable[[Route], Route], routes: Iterable[Route]) -> Iterator[Route]:
+    """As `map`, but routes that differ only in their prefix cost one call between them."""
+    batch = RouteBatch.of(routes)
+    return iter(RouteBatch(tuple(map(change, batch.templates)), batch.records))
 
 
 def identity(value: Configured) -> Hashable:
@@ -60,7 +69,7 @@ def canonical(config: Config) -> Config:
     """The same router, without what every router has, and with its rules in their order."""
     spell = Speller(config)
     sections: dict[str, Any] = {
-        section: tuple(value for value in map(spell, getattr(config, section)) if value not in IMPLIED)
+        section: tuple(value for value in spell(config, section) if value not in IMPLIED)
         for section in SECTIONS
     }
     sections["rules"] = tuple(sorted(sections["rules"], key=attrgetter("priority")))

@@ -88,7 +88,7 @@ def _block(lines: list[str], section: str | None) -> _Block:
 
 def _rewrite_section(blocks: list[_Block], section: str, old: Config, new: Config) -> None:
     spell = Speller(new)
-    written = [*map(spell, getattr(old, section))]
+    written = [*spell(old, section)]
     entries = [block for block in blocks if block.section == section]
     if len(entries) != len(written):  # some are inline, and all get headings if any changes
         if {*written} == {*getattr(new, section)} and (section != "rules" or (*written,) == new.rules):

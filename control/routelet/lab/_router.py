@@ -16,7 +16,7 @@ from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, 
 from routelet.model._convert import IPInterface
 
 if TYPE_CHECKING:
-    from routelet._daemon.configuration import Keeper
+    from routelet._daemon.configuration.keeper import Keeper
     from routelet._engine._native import Port
     from routelet.config import Config
 
@@ -60,7 +60,8 @@ class LabRouter(Router):
 
     def _keep(self, verb: str, arguments: Where, user: str | None) -> Any:
         """Answers `config`. The history begins with the first call, and the file is never written."""
-        from routelet._daemon.configuration import Keeper, Startup
+        from routelet._daemon.configuration.keeper import Keeper
+        from routelet._daemon.configuration.startup import Startup
         from routelet.config import Config, loads
         from routelet.config._compare import canonical
         from routelet.config._rewrite import rewritten

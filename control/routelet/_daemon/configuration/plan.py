@@ -1,7 +1,7 @@
 """The operator's part of a router's state, and the changes that make it equal to a configuration."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from routelet._engine.state import LOOPBACK, Link, State
 from routelet._engine.undo import remade_interfaces, steps_between
 from routelet._protocol import Change, RouteBatch
 from routelet.config import Config
-from routelet.config._compare import canonical, identity
+from routelet.config._compare import canonical, each_route, identity
 from routelet.config._references import References
 from routelet.config._source import Keys
 from routelet.model import (
@@ -27,9 +27,11 @@ from routelet.model import (
     RouterError,
     Rule,
     Table,
+    _convert,
     _names,
 )
 from routelet.model._defaults import DEFAULT_RULES, MIRRORING_OWNERS, VRF_RULE
+from routelet.model._value import convert
 
 CONFIG, API = OPERATOR = ("config", "api")
 MAX_UNSAVED_ROUTES = 100_000
@@ -56,18 +58,19 @@ class Holdings:
     def maker(self, kind: str, key: object) -> str:
         return self.makers.get((kind, key), CONFIG)
 
-    def config(self, settings: Config, owners: Collection[str] = OPERATOR) -> Config:
-        """The objects of these owners, and those interfaces, VRFs and tables of others' that they need."""
+    def config(self, settings: Config) -> Config:
+        """The operator's objects, and those interfaces, VRFs and tables of others that they need."""
         state = self.state
 
         def owned(values: Any) -> list[Any]:
-            return [evolve(value, owner=None) for value in values if value.owner in owners]
+            return [evolve(value, owner=None) for value in values if value.owner in OPERATOR]
 
         def made(kind: str, keys: Any) -> set[Any]:
-            return {key for key in keys if self.maker(kind, key) in owners}
+            return {key for key in keys if self.maker(kind, key) in OPERATOR}
 
         # Where both have a route, it is that of api which forwards, and that comes later.
-        routes = {identity(route): route for route in owned(self.routes)}.values()
+        ownerless = each_route(lambda route: evolve(route, owner=None), self.routes)
+        routes = {identity(route): route for route in ownerless}.values()
         rules, neighbours = dict.fromkeys(owned(state.rules)), owned(state.neighbours.values())
         addresses = {name: [each.address for each in owned(held)] for name, held in state.addresses.items()}
         names = made("interfaces", state.links) | {name for name, held in addresses.items() if held}
@@ -110,7 +113,7 @@ class Plan:
 
     def __init__(self, now: Holdings, config: Config, *, prune: bool) -> None:
         self._now, self._config = now, config
-        self._replaced = OPERATOR if prune else (CONFIG,)
+        self._replaced = OPERATOR if convert("prune", _convert.flag, prune) else (CONFIG,)
         self._references = References(config)
         self.named: dict[str, dict[Any, Any]] = {
             "tables": {id: Table(name=name, id=id) for name, id in _names.TABLES.items()},
@@ -119,7 +122,7 @@ class Plan:
         }
         spelt = canonical(config)
         self.named["tables"] |= {table.id: table for table in spelt.tables}
-        self._routes = [self._stored(route, vrf=None) for route in spelt.routes]
+        self._routes = [*each_route(lambda route: self._stored(route, vrf=None), spelt.routes)]
         state = State(
             tables=self._merged("tables", now.state.tables), vrfs=self._merged("vrfs", now.state.vrfs)
         )

@@ -41,7 +41,7 @@ def replace_file(path: Path, text: str) -> None:
                 old = path.stat()
                 os.fchown(file.fileno(), old.st_uid, old.st_gid)
                 os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            file.write(text.encode())
+            file.write(text.encode(errors="replace"))  # a header may name a path that is not UTF-8
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
