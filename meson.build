@@ -16,4 +16,5 @@ subdir('bindings/fpm')
 if get_option('tests')
   subdir('tests/bench')
   subdir('tests/lookup')
+  subdir('tests/ports')
 endif

@@ -54,6 +54,7 @@ dataplane_library = static_library(
     'pipeline/worker.c',
     'port/device.c',
     'port/faults.c',
+    'port/features.c',
     'port/netdev.c',
     'port/offload.c',
     'port/packet.c',

@@ -3,7 +3,9 @@
 #include "base/census.h"
 #include "base/error.h"
 
+#include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_mbuf_pool_ops.h>
 
 #include <pthread.h>
 #include <stdio.h>
@@ -11,34 +13,84 @@
 #define CACHE_SIZE 256
 #define STANDARD_COUNT 16383
 #define JUMBO_COUNT 4095
+#define SPARE_COUNT 8191 /* in a devices' pool, for buffers that are in rings, held, or on other devices */
+
+/* A pool cannot grow, so it is made for this many devices. Without huge pages the heap cannot grow either. */
+#define SHARERS 8
+#define SHARERS_IN_FIXED_HEAP 4
+
+/* What a pool is for. It is kept in the pool's private area. */
+struct purpose {
+    struct rte_pktmbuf_pool_private buffers;
+    struct rte_mempool *next; /* of the devices' pools */
+    unsigned unclaimed;
+    int node;
+    bool mapped;
+};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct rte_mempool *standard, *jumbo;
+static struct rte_mempool *standard, *jumbo, *device_pools;
 
-static struct rte_mempool *pool_get(const char *owner, uint32_t frame_length, unsigned count, int node)
+static struct purpose *purpose_of(struct rte_mempool *pool)
 {
-    const unsigned room = frame_length <= RTE_MBUF_DEFAULT_DATAROOM ? RTE_MBUF_DEFAULT_DATAROOM
-                                                                    : RTE_ALIGN_CEIL(RL_MAX_FRAME, 1024);
-    char name[RTE_MEMPOOL_NAMESIZE];
+    return rte_mempool_get_priv(pool);
+}
 
-    (void)snprintf(name, sizeof(name), "%s/%u/%u/%d", owner, room, count, node);
-    pthread_mutex_lock(&lock);
-    struct rte_mempool *pool = rte_mempool_lookup(name);
+static uint16_t room_for(uint32_t frame_length)
+{
+    return frame_length <= RTE_MBUF_DEFAULT_DATAROOM
+               ? RTE_MBUF_DEFAULT_BUF_SIZE
+               : RTE_PKTMBUF_HEADROOM + RTE_ALIGN_CEIL(RL_MAX_FRAME, 1024);
+}
 
-    if (!pool)
-        pool = rte_pktmbuf_pool_create(name, count, CACHE_SIZE, RL_PACKET_NOTES, RTE_PKTMBUF_HEADROOM + room,
-                                       node);
-    pthread_mutex_unlock(&lock);
-    if (!pool)
+/*
+ * DPDK lets no buffer cross a page. On small pages that gives each a page of its own, and puts all their
+ * headers in one cache set. The flag that lifts the rule also leaves buffers with no address for DMA, so it
+ * is only for a process without huge pages, which has no NIC.
+ */
+static unsigned flags_for(bool mapped)
+{
+    return mapped || rte_eal_has_hugepages() ? 0 : RTE_MEMPOOL_F_NO_IOVA_CONTIG;
+}
+
+/* The caller holds the lock. */
+static struct rte_mempool *pool_create(const char *name, uint32_t frame_length, unsigned count, int node,
+                                       bool mapped)
+{
+    struct rte_pktmbuf_pool_private buffers = {room_for(frame_length), RL_PACKET_NOTES};
+    const unsigned size = sizeof(struct rte_mbuf) + buffers.mbuf_priv_size + buffers.mbuf_data_room_size;
+    struct rte_mempool *pool = rte_mempool_create_empty(name, count, size, CACHE_SIZE, sizeof(struct purpose),
+                                                        node, flags_for(mapped));
+    int code = pool ? rte_mempool_set_ops_byname(pool, rte_mbuf_best_mempool_ops(), NULL) : -rte_errno;
+
+    if (pool && !code) {
+        rte_pktmbuf_pool_init(pool, &buffers);
+        code = rte_mempool_populate_default(pool);
+    }
+    if (!pool || code < 0) {
+        rte_mempool_free(pool);
         rl_fail(ENOMEM, "no memory for %u packet buffers (%s); raise dataplane.memory, or add huge pages",
-                count, rte_strerror(rte_errno));
+                count, rte_strerror(-code));
+        return NULL;
+    }
+    rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+    *purpose_of(pool) = (struct purpose){buffers, .node = node, .mapped = mapped};
     return pool;
+}
+
+static struct rte_mempool *create_once(struct rte_mempool **pool, const char *name, uint32_t frame_length,
+                                       unsigned count)
+{
+    pthread_mutex_lock(&lock);
+    if (!*pool)
+        rl_publish(*pool, pool_create(name, frame_length, count, SOCKET_ID_ANY, false));
+    pthread_mutex_unlock(&lock);
+    return rl_acquire(*pool);
 }
 
 bool rl_pools_start(void)
 {
-    standard = pool_get("shared", 0, STANDARD_COUNT, SOCKET_ID_ANY);
-    return standard != NULL;
+    return create_once(&standard, "shared", 0, STANDARD_COUNT) != NULL;
 }
 
 struct rte_mempool *rl_pool_shared(uint32_t frame_length)
@@ -46,17 +98,46 @@ struct rte_mempool *rl_pool_shared(uint32_t frame_length)
     if (frame_length <= RTE_MBUF_DEFAULT_DATAROOM)
         return standard;
     /* Most routers never see a jumbo frame, and so never pay for this pool. */
-    if (!rl_acquire(jumbo))
-        rl_publish(jumbo, pool_get("shared", frame_length, JUMBO_COUNT, SOCKET_ID_ANY));
-    return rl_acquire(jumbo);
+    return rl_acquire(jumbo) ? jumbo : create_once(&jumbo, "jumbo", frame_length, JUMBO_COUNT);
 }
 
-struct rte_mempool *rl_pool_for_device(uint16_t device, uint32_t frame_length, unsigned count, int node)
+static bool can_serve(const struct purpose *purpose, uint32_t frame_length, unsigned count, int node,
+                      bool mapped)
 {
-    char owner[8];
+    return purpose->buffers.mbuf_data_room_size == room_for(frame_length) && purpose->unclaimed >= count &&
+           purpose->node == node && purpose->mapped == mapped;
+}
 
-    (void)snprintf(owner, sizeof(owner), "%u", device);
-    return pool_get(owner, frame_length, count, node);
+struct rl_pool_claim rl_pool_claim(uint32_t frame_length, unsigned count, int node, bool mapped)
+{
+    const unsigned sharers = rte_eal_has_hugepages() ? SHARERS : SHARERS_IN_FIXED_HEAP;
+    const unsigned claimable = mapped ? count : count * sharers;
+    struct rte_mempool **place = &device_pools;
+    char name[RTE_MEMPOOL_NAMESIZE];
+    unsigned number = 0;
+
+    pthread_mutex_lock(&lock);
+    for (; *place && !can_serve(purpose_of(*place), frame_length, count, node, mapped); number++)
+        place = &purpose_of(*place)->next;
+    (void)snprintf(name, sizeof(name), "devices%u", number);
+    if (!*place && (*place = pool_create(name, frame_length, claimable + SPARE_COUNT, node, mapped)))
+        purpose_of(*place)->unclaimed = claimable;
+
+    struct rte_mempool *pool = *place;
+
+    if (pool)
+        purpose_of(pool)->unclaimed -= count;
+    pthread_mutex_unlock(&lock);
+    return (struct rl_pool_claim){pool, count};
+}
+
+void rl_pool_release(struct rl_pool_claim *claim)
+{
+    pthread_mutex_lock(&lock);
+    if (claim->pool)
+        purpose_of(claim->pool)->unclaimed += claim->count;
+    pthread_mutex_unlock(&lock);
+    claim->pool = NULL;
 }
 
 struct listing {
@@ -67,11 +148,8 @@ struct listing {
 static void report(struct rte_mempool *pool, void *argument)
 {
     const struct listing *listing = argument;
-    char owner[RTE_MEMPOOL_NAMESIZE];
 
-    (void)snprintf(owner, sizeof(owner), "%.*s", (int)strcspn(pool->name, "/"), pool->name);
-    listing->visitor(listing->context, pool == rl_acquire(jumbo) ? "jumbo" : owner, pool->size,
-                     rte_mempool_in_use_count(pool));
+    listing->visitor(listing->context, pool->name, pool->size, rte_mempool_in_use_count(pool));
 }
 
 void rl_pools_list(rl_pool_visitor *visitor, void *context)

@@ -15,13 +15,27 @@
 
 #define RL_MAX_FRAME (RL_MAX_MTU + 18) /* with an Ethernet header and one VLAN tag */
 
+/* The packet types that show a tunnel. Some NICs name only what is inside one. */
+#define RL_TUNNEL_TYPES (RTE_PTYPE_TUNNEL_MASK | RTE_PTYPE_INNER_L3_MASK)
+
 bool rl_pools_start(void);
 
 /* The shared pool for frames of this length. */
 struct rte_mempool *rl_pool_shared(uint32_t frame_length);
 
-/* A pool for one device's queues, on its NUMA node. */
-struct rte_mempool *rl_pool_for_device(uint16_t device, uint32_t frame_length, unsigned count, int node);
+/* A device's share of a pool. */
+struct rl_pool_claim {
+    struct rte_mempool *pool;
+    unsigned count;
+};
+
+/*
+ * Sets `count` buffers aside on a NUMA node, in a pool that other devices there use too, so that frames pass
+ * between them uncopied. A pool that is to be `mapped` by the kernel is not shared. On failure `pool` is
+ * NULL.
+ */
+struct rl_pool_claim rl_pool_claim(uint32_t frame_length, unsigned count, int node, bool mapped);
+void rl_pool_release(struct rl_pool_claim *claim);
 
 /* Gives the shared pools what this thread has cached. A few dozen idle threads would otherwise empty them. */
 void rl_pools_flush(void);
@@ -45,5 +59,5 @@ RL_INLINE void rl_packet_set_length(struct rte_mbuf *packet, uint32_t length)
 RL_INLINE bool rl_packet_checksum_is_verified(const struct rte_mbuf *packet)
 {
     return (packet->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) == RTE_MBUF_F_RX_IP_CKSUM_GOOD &&
-           RTE_ETH_IS_IPV4_HDR(packet->packet_type) && !(packet->packet_type & RTE_PTYPE_TUNNEL_MASK);
+           RTE_ETH_IS_IPV4_HDR(packet->packet_type) && !(packet->packet_type & RL_TUNNEL_TYPES);
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/headers.h"
 #include "base/memory.h"
+#include "port/features.h"
 #include "port/netdev.h"
 #include "port/offload.h"
 
@@ -17,11 +18,7 @@
 
 #define RX_DESCRIPTORS 1024
 #define TX_DESCRIPTORS 512
-
-/* A NIC frees what it has sent only when it sends more, so each idle queue can keep a ring of our buffers. */
-#define OTHER_NICS 8
-#define BUFFERS_PER_WORKER (RX_DESCRIPTORS + OTHER_NICS * TX_DESCRIPTORS + RTE_MEMPOOL_CACHE_MAX_SIZE)
-#define SPARE_BUFFERS 8191 /* for those that are in rings, or held */
+#define MOST_PACKET_TYPES 128
 
 struct device_port {
     struct rl_port port;
@@ -30,6 +27,9 @@ struct device_port {
     unsigned workers;
     bool probed;
     bool xdp;
+    bool fast_free;
+    bool misleads; /* it gives verdicts on checksums that cannot be trusted */
+    struct rl_pool_claim buffers;
     struct rl_netdev netdev;
     char name[RTE_ETH_NAME_MAX_LEN];
 };
@@ -50,13 +50,39 @@ static unsigned device_receive(struct rl_port *port, unsigned queue, struct rte_
 
     for (unsigned i = 0; self->xdp && i < received; i++)
         rl_offload_guess_checksum(packets[i]);
+    for (unsigned i = 0; self->misleads && i < received; i++)
+        packets[i]->ol_flags &= ~RTE_MBUF_F_RX_IP_CKSUM_MASK;
     return received;
+}
+
+/* Puts a copy from `pool` in place of each packet that is not all that pool's own. Returns how far it got. */
+static unsigned copy_strays(struct rte_mempool *pool, struct rte_mbuf **packets, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        struct rte_mbuf *packet = packets[i];
+
+        if (likely(packet->pool == pool && rte_mbuf_refcnt_read(packet) == 1))
+            continue;
+
+        const bool fits = packet->data_len + RTE_PKTMBUF_HEADROOM <= rte_pktmbuf_data_room_size(pool);
+        struct rte_mbuf *copy = fits ? rte_pktmbuf_copy(packet, pool, 0, UINT32_MAX) : NULL;
+
+        if (!copy)
+            return i;
+        packets[i] = copy;
+        rte_pktmbuf_free(packet);
+    }
+    return count;
 }
 
 static unsigned device_transmit(struct rl_port *port, unsigned queue, struct rte_mbuf **packets,
                                 unsigned count)
 {
-    return rte_eth_tx_burst(device_of(port)->id, queue, packets, count);
+    const struct device_port *self = device_of(port);
+
+    if (self->fast_free)
+        count = copy_strays(self->buffers.pool, packets, count);
+    return rte_eth_tx_burst(self->id, queue, packets, count);
 }
 
 static bool device_has_carrier(struct rl_port *port)
@@ -88,39 +114,37 @@ static int device_fail(const struct device_port *self, const char *action, int c
                    *complaint ? complaint : rte_strerror(-code));
 }
 
-/* A queue for each worker, if the device can spread flows over them; otherwise workers hand off. */
-static struct rte_eth_conf choose_queues(struct device_port *self, const struct rte_eth_dev_info *info)
-{
-    const uint64_t rss = info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP);
-    struct rte_eth_conf conf = {0};
-
-    self->port.rx_queues = rss ? RTE_MIN(self->workers, (unsigned)info->max_rx_queues) : 1;
-    self->port.tx_queues = rss ? RTE_MIN(self->workers, (unsigned)info->max_tx_queues) : 1;
-    if (self->port.rx_queues > 1) {
-        conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-        conf.rx_adv_conf.rss_conf.rss_hf = rss;
-    }
-    return conf;
-}
-
-static int set_up_queues(const struct device_port *self, uint16_t mtu)
+/* Queues and buffers are on the device's own NUMA node. */
+static int set_up_queues(struct device_port *self, uint16_t mtu, bool maps_pool)
 {
     const struct rl_port *port = &self->port;
     const int node = rte_eth_dev_socket_id(self->id);
     uint16_t rx_size = RX_DESCRIPTORS;
     uint16_t tx_size = TX_DESCRIPTORS;
     int code = rte_eth_dev_adjust_nb_rx_tx_desc(self->id, &rx_size, &tx_size);
-    struct rte_mempool *pool =
-        rl_pool_for_device(self->id, mtu + RL_ETHER_SIZE + 2 * RL_VLAN_SIZE + RTE_ETHER_CRC_LEN,
-                           self->workers * BUFFERS_PER_WORKER + SPARE_BUFFERS, node);
+    /* A NIC frees what it has sent only when it sends more, so even an idle queue keeps a ring of buffers. */
+    const unsigned needed =
+        port->rx_queues * rx_size + port->tx_queues * tx_size + self->workers * RTE_MEMPOOL_CACHE_MAX_SIZE;
 
-    if (!pool)
+    rl_pool_release(&self->buffers);
+    self->buffers =
+        rl_pool_claim(mtu + RL_ETHER_SIZE + 2 * RL_VLAN_SIZE + RTE_ETHER_CRC_LEN, needed, node, maps_pool);
+    if (!self->buffers.pool)
         return -ENOMEM;
     for (uint16_t queue = 0; !code && queue < port->rx_queues; queue++)
-        code = rte_eth_rx_queue_setup(self->id, queue, rx_size, node, NULL, pool);
+        code = rte_eth_rx_queue_setup(self->id, queue, rx_size, node, NULL, self->buffers.pool);
     for (uint16_t queue = 0; !code && queue < port->tx_queues; queue++)
         code = rte_eth_tx_queue_setup(self->id, queue, tx_size, node, NULL);
     return code ? device_fail(self, "make queues for", code) : 0;
+}
+
+/* A driver knows its packet types only once it has started, and many give verdicts that nobody asked for. */
+static bool checksum_is_trusted(const struct device_port *self, const struct rte_eth_dev_info *info)
+{
+    uint32_t types[MOST_PACKET_TYPES];
+    const int count = rte_eth_dev_get_supported_ptypes(self->id, RTE_PTYPE_ALL_MASK, types, RTE_DIM(types));
+
+    return count > 0 && rl_features_trust_checksum(info, types, RTE_MIN(count, MOST_PACKET_TYPES));
 }
 
 static int start(struct device_port *self, uint16_t mtu)
@@ -131,13 +155,17 @@ static int start(struct device_port *self, uint16_t mtu)
     if (code)
         return device_fail(self, "examine", code);
 
-    struct rte_eth_conf conf = choose_queues(self, &info);
+    struct rl_features features = rl_features_choose(&info, self->workers);
 
-    conf.rxmode.mtu = mtu;
-    code = rte_eth_dev_configure(self->id, self->port.rx_queues, self->port.tx_queues, &conf);
+    self->port.rx_queues = features.rx_queues;
+    self->port.tx_queues = features.tx_queues;
+    self->fast_free = features.fast_free;
+    features.conf.rxmode.mtu = mtu;
+    code = rte_eth_dev_configure(self->id, features.rx_queues, features.tx_queues, &features.conf);
     if (code)
         return device_fail(self, "configure", code);
-    if (set_up_queues(self, mtu))
+    rte_eth_dev_set_ptypes(self->id, features.packet_types, NULL, 0); /* a hint, which spares it work */
+    if (set_up_queues(self, mtu, features.maps_pool))
         return -rl_error_code();
     code = rte_eth_dev_start(self->id);
     if (code)
@@ -146,6 +174,7 @@ static int start(struct device_port *self, uint16_t mtu)
      */
     rte_eth_promiscuous_enable(self->id);
     rte_eth_allmulticast_enable(self->id);
+    self->misleads = features.checksum && !checksum_is_trusted(self, &info);
     self->mtu = mtu;
     return 0;
 }
@@ -183,6 +212,7 @@ static void device_close(struct rl_port *port)
         rte_dev_remove(info.device);
     }
     pthread_mutex_unlock(&control_lock);
+    rl_pool_release(&self->buffers);
     rl_netdev_release(&self->netdev);
     free(self);
 }

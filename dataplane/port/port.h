@@ -20,7 +20,7 @@ struct rl_port {
 
 struct rl_port_driver {
     unsigned (*receive)(struct rl_port *port, unsigned queue, struct rte_mbuf **packets, unsigned count);
-    /* Returns how many of the first packets it took. The rest are still the caller's. */
+    /* Returns how many of the first packets it took. The rest, or copies put there, are the caller's. */
     unsigned (*transmit)(struct rl_port *port, unsigned queue, struct rte_mbuf **packets, unsigned count);
     bool (*has_carrier)(struct rl_port *port);
     void (*close)(struct rl_port *port);

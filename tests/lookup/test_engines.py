@@ -1,24 +1,14 @@
 """The lookup engines alone, through the C program beside this file."""
 
-import os
-import subprocess
-from pathlib import Path
-
 import pytest
 
-BUILD = Path(os.environ.get("ROUTELET_BUILD", Path(__file__).parents[2] / "build/release"))
+from support.programs import output_of
+
 ENGINES = [("dir24_8", 4), ("trie256", 4), ("trie256", 6), ("trie256_wide", 4), ("trie256_wide", 6)]
 
 
 def answers_compared(*arguments):
-    done = subprocess.run(
-        [BUILD / "tests/lookup/engine_check", *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return int(done.stdout)
+    return int(output_of("lookup/engine_check", *arguments))
 
 
 @pytest.mark.parametrize("seed", [1, 2])

@@ -163,7 +163,7 @@ class Engine:
                 twins=(),
                 fpm=(),
                 unconfirmed=self.confirmation.status(),
-                warnings=(*self._report.warnings(core), *self.confirmation.warnings),
+                warnings=(*self._report.warnings(core, self._settings.cpus), *self.confirmation.warnings),
             )
 
     def open(self, kind: str, arguments: Where) -> EngineStream:

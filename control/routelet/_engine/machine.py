@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,7 @@ _ROOT = Path("/")
 PCI = "sys/bus/pci/devices"
 HUGEPAGES = "sys/kernel/mm/hugepages"
 LEAST_HUGE_MIB = 128
+_CPUS = "sys/devices/system/cpu"
 _DPDK_DRIVERS = ("vfio-pci", "uio_pci_generic", "igb_uio", "mlx4_core", "mlx5_core")
 _ON_KERNEL_INTERFACES = ("af_packet", "af_xdp")
 NETWORK_CLASS = "0x02"
@@ -52,6 +54,21 @@ def kernel_index(port: str) -> int | None:
     kind, _, device = port.partition(":")
     indexes = {name: index for index, name in socket.if_nameindex()} if kind in _ON_KERNEL_INTERFACES else {}
     return indexes.get(device)
+
+
+def numa_warning(port: str, cpus: Iterable[int], root: Path = _ROOT) -> str | None:
+    """If the port is a NIC, and some of these workers' CPUs are on another NUMA node."""
+    kind, _, device = port.partition(":")
+    if kind != "pci" or not (file := root / PCI / pci_address(device) / "numa_node").exists():
+        return None
+    node = int(file.read_text())
+    far = [str(cpu) for cpu in cpus if node >= 0 and not (root / _CPUS / f"cpu{cpu}/node{node}").exists()]
+    if not far:
+        return None
+    return (
+        f"{port} is on NUMA node {node}, but dataplane.cpus has {', '.join(far)} from another, "
+        "which is slower; `lscpu` lists each node's CPUs"
+    )
 
 
 def check_port_exists(port: str, root: Path = _ROOT) -> None:

@@ -1,12 +1,11 @@
 """Answers to questions about a router: listings, lookups, traces and counters."""
 
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from ipaddress import ip_address
 from typing import Any
 
-from routelet._engine import _native, listing
+from routelet._engine import _native, listing, machine
 from routelet._engine.core import Core
 from routelet._engine.routes import route_query
 from routelet._engine.rules import select_rules
@@ -151,13 +150,7 @@ def stats(core: Core, workers: int) -> Stats:
 
 
 def _pools() -> dict[str, PoolStats]:
-    """A device's count as one: it gets another when its MTU outgrows the first."""
-    sizes, in_use = Counter[str](), Counter[str]()
-    for owner, size, taken in _native.list_pools():
-        name = f"device{owner}" if owner.isdigit() else owner
-        sizes[name] += size
-        in_use[name] += taken
-    return {name: PoolStats(size=size, in_use=in_use[name]) for name, size in sizes.items()}
+    return {name: PoolStats(size=size, in_use=in_use) for name, size, in_use in _native.list_pools()}
 
 
 def tables(core: Core) -> tuple[TableStatus, ...]:
@@ -175,12 +168,14 @@ def tables(core: Core) -> tuple[TableStatus, ...]:
     )
 
 
-def warnings(core: Core) -> Iterator[str]:
+def warnings(core: Core, cpus: Sequence[int]) -> Iterator[str]:
     """Of what only the operator can cure."""
     for (name, why), count in zip(_native.DROPS, core.router.counters()[2], strict=True):
         if count and name == "rx_offload":
             yield f"{count} frames were dropped because {why}"
     for name, link in core.state.links.items():
         port = link.value.port
+        if port and (warning := machine.numa_warning(port, cpus)):
+            yield warning
         if port and not core.router.is_running(link.id) and core.ports.has_lost_its_device(port):
             yield f"the device of {port} was deleted; to use a new one, delete {name} and add it again"
