@@ -75,6 +75,22 @@ uint32_t define_group(const Router &router, std::optional<uint32_t> id, int type
     return *id;
 }
 
+// Lets a large table's memory be fetched while the records before this one are staged.
+void expect_route(const Router &router, std::string_view records, size_t index,
+                  const std::vector<Target> &targets)
+{
+    Record record;
+
+    if (index >= records.size() / sizeof(record))
+        return;
+    memcpy(&record, records.data() + index * sizeof(record), sizeof(record));
+    const rl_prefix prefix = {rl_addr_from(record.version == 4 ? RL_IP4 : RL_IP6, record.address),
+                              record.length};
+
+    if (record.target < targets.size())
+        rl_router_expect_route(router.get(), std::get<2>(targets[record.target]), &prefix);
+}
+
 // Returns the index of the record that adds a route which exists, if one does.
 std::optional<size_t> stage_routes(const Router &router, std::string_view records,
                                    const std::vector<Target> &targets)
@@ -82,8 +98,10 @@ std::optional<size_t> stage_routes(const Router &router, std::string_view record
     if (records.size() % sizeof(Record))
         throw Failure{EINVAL, "a batch of routes is cut short"};
     for (size_t i = 0; i < records.size() / sizeof(Record); i++) {
+        constexpr size_t ahead = 8;
         Record record;
 
+        expect_route(router, records, i + ahead, targets);
         memcpy(&record, records.data() + i * sizeof(record), sizeof(record));
         const rl_addr addr = rl_addr_from(record.version == 4 ? RL_IP4 : RL_IP6, record.address);
 

@@ -170,6 +170,11 @@ int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *en
     return 0;
 }
 
+void rl_router_expect_route(const struct rl_router *router, uint32_t table, const struct rl_prefix *prefix)
+{
+    rl_routes_expect(&router->plane.state.routes, table, prefix);
+}
+
 int rl_router_stage_route(struct rl_router *router, enum rl_route_verb verb, const struct rl_route *route)
 {
     return rl_routes_change(&router->plane.state.routes, verb, route);

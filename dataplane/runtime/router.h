@@ -84,6 +84,7 @@ int rl_router_stage_interface(struct rl_router *router, const struct rl_interfac
 int rl_router_stage_interface_removal(struct rl_router *router, uint16_t id);
 int rl_router_stage_rules(struct rl_router *router, const struct rl_rule_spec *specs, unsigned count);
 int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *engine);
+void rl_router_expect_route(const struct rl_router *router, uint32_t table, const struct rl_prefix *prefix);
 int rl_router_stage_route(struct rl_router *router, enum rl_route_verb verb, const struct rl_route *route);
 int64_t rl_router_stage_flush(struct rl_router *router, const struct rl_route_filter *filter);
 void rl_router_mark_routes(struct rl_router *router, const struct rl_route_filter *filter);

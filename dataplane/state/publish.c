@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #define JOURNAL_KEPT 4096 /* a larger one's memory is given back */
+#define STEPS_AHEAD 8     /* whose memory is on its way while one is published */
 
 int rl_routes_reconsider(struct rl_routes *routes)
 {
@@ -120,6 +121,19 @@ static void move_tables(const struct rl_routes *routes, bool early)
     }
 }
 
+static const struct rl_journal_entry *step_ahead_of(const struct rl_routes *routes, size_t index)
+{
+    return &routes->journal[RTE_MIN(index + STEPS_AHEAD, routes->journal_count - 1)];
+}
+
+static void prefetch_step(const struct rl_journal_entry *step)
+{
+    const enum rl_family family = step->prefix.addr.family;
+
+    rl_rib_prefetch(&step->table->ribs[family], &step->prefix);
+    rl_fib_prefetch(rl_fib_root_of(step->table->fibs[family]), step->prefix.addr.bytes);
+}
+
 void rl_routes_publish_additions(struct rl_routes *routes)
 {
     move_tables(routes, true);
@@ -129,6 +143,7 @@ void rl_routes_publish_additions(struct rl_routes *routes)
 
         if (step->table->swapped[family])
             continue;
+        prefetch_step(step_ahead_of(routes, i));
 
         const struct rl_rib_entry *winner =
             rl_routes_winner(routes, &step->table->ribs[family], &step->prefix);
@@ -156,6 +171,24 @@ static uint32_t cover_of(const struct rl_routes *routes, const struct rl_rib *ri
     return 0;
 }
 
+/* The search for a cover visits each shorter length in turn, and would wait for memory at every one. */
+static void prefetch_removal(const struct rl_journal_entry *step)
+{
+    const enum rl_family family = step->prefix.addr.family;
+    const struct rl_rib *rib = &step->table->ribs[family];
+
+    if (step->published || step->table->swapped[family])
+        return;
+    rl_fib_prefetch(rl_fib_root_of(step->table->fibs[family]), step->prefix.addr.bytes);
+    for (unsigned length = step->prefix.length; length--;) {
+        if (rib->count_by_length[length]) {
+            const struct rl_prefix shorter = rl_prefix_of(&step->prefix.addr, length);
+
+            rl_rib_prefetch(rib, &shorter);
+        }
+    }
+}
+
 void rl_routes_publish_deletions(struct rl_routes *routes)
 {
     move_tables(routes, false);
@@ -163,6 +196,7 @@ void rl_routes_publish_deletions(struct rl_routes *routes)
         const struct rl_journal_entry *step = &routes->journal[i];
         const enum rl_family family = step->prefix.addr.family;
 
+        prefetch_removal(step_ahead_of(routes, i));
         if (!step->published && !step->table->swapped[family])
             rl_fib_remove(step->table->fibs[family], &step->prefix,
                           cover_of(routes, &step->table->ribs[family], &step->prefix));

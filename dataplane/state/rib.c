@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+#include <rte_common.h>
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -114,6 +116,17 @@ void rl_rib_shrink(struct rl_rib *rib)
         capacity /= 2;
     if (capacity != rib->capacity)
         resize(rib, capacity);
+}
+
+void rl_rib_prefetch(const struct rl_rib *rib, const struct rl_prefix *prefix)
+{
+    if (!is_large(rib))
+        return;
+
+    const char *home = (const char *)slot_at(rib, home_of(rib, prefix->addr.bytes, prefix->length));
+
+    __builtin_prefetch(home);
+    __builtin_prefetch(home + RTE_CACHE_LINE_SIZE); /* a run often goes on into the next line */
 }
 
 void rl_rib_insert(struct rl_rib *rib, const struct rl_prefix *prefix, struct rl_rib_route route)

@@ -39,6 +39,9 @@ void rl_rib_release(struct rl_rib *rib);
 int rl_rib_reserve(struct rl_rib *rib, uint16_t owner);
 void rl_rib_shrink(struct rl_rib *rib);
 
+/* Starts to fetch the place where a prefix's routes are, for a caller who will soon want them. */
+void rl_rib_prefetch(const struct rl_rib *rib, const struct rl_prefix *prefix);
+
 void rl_rib_insert(struct rl_rib *rib, const struct rl_prefix *prefix, struct rl_rib_route route);
 void rl_rib_erase(struct rl_rib *rib, struct rl_rib_entry *entry);
 

@@ -114,6 +114,14 @@ int rl_routes_change(struct rl_routes *routes, enum rl_route_verb verb, const st
     return record_and_play(routes, table, prefix, new, RL_JOURNAL_INSERTED);
 }
 
+void rl_routes_expect(const struct rl_routes *routes, uint32_t table, const struct rl_prefix *prefix)
+{
+    const struct rl_table *found = rl_table_find(&routes->tables, table);
+
+    if (found)
+        rl_rib_prefetch(&found->ribs[prefix->addr.family], prefix);
+}
+
 void rl_routes_roll_back(struct rl_routes *routes)
 {
     while (routes->journal_count)

@@ -22,6 +22,9 @@ struct rl_routes {
 
 int rl_routes_change(struct rl_routes *routes, enum rl_route_verb verb, const struct rl_route *route);
 
+/* A hint that this prefix will be changed a few changes from now. */
+void rl_routes_expect(const struct rl_routes *routes, uint32_t table, const struct rl_prefix *prefix);
+
 /* Deletes the routes that pass the filter, and returns how many there were. */
 int64_t rl_routes_flush(struct rl_routes *routes, const struct rl_route_filter *filter);
 

@@ -1,5 +1,6 @@
 """Turns zebra's next hops, inline or numbered, into the engine's paths."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from ipaddress import ip_address
@@ -18,6 +19,15 @@ _MAX_RETIRED = 4096
 
 class Refusal(Exception):
     """A route cannot be installed as zebra means it. The argument is the name that it is counted under."""
+
+
+@functools.lru_cache(maxsize=4096)  # each transaction of a table's load names the same few again
+def _checked(hop: Hop, dev: str) -> NextHop:
+    via = ip_address(hop.gateway) if any(hop.gateway) else None
+    try:
+        return NextHop(via=via, dev=dev, weight=hop.weight, onlink=hop.onlink and via is not None)
+    except InvalidError:
+        raise Refusal("bad gateway") from None
 
 
 class NextHops:
@@ -42,11 +52,7 @@ class NextHops:
             raise Refusal(_ENCAPSULATIONS.get(hop.encapsulation, "encapsulation"))
         if not (dev := self._interface_name(hop.ifindex)):
             raise Refusal("unknown interface")
-        via = ip_address(hop.gateway) if any(hop.gateway) else None
-        try:
-            return NextHop(via=via, dev=dev, weight=hop.weight, onlink=hop.onlink and via is not None)
-        except InvalidError:
-            raise Refusal("bad gateway") from None
+        return _checked(hop, dev)
 
     def path(self, id: int) -> Path:
         """What `id` means now. A group has those of its members that have arrived."""

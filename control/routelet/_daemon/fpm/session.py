@@ -1,5 +1,6 @@
 """One connection from zebra: decides what each of its messages does to the router's tables."""
 
+import functools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -43,13 +44,15 @@ class Session:
         self._site = site
         self._reply = reply
         self._acknowledgements = Acknowledgements()
-        self._nexthops = NextHops(site.interface_name)
+        self._interface_name = functools.cache(site.interface_name)  # for one transaction
+        self._nexthops = NextHops(self._interface_name)
         self._shares: defaultdict[int, set[_Share]] = defaultdict(set)
         self._connection = object()
         self._partial_frame = b""
 
     def receive(self, data: bytes) -> tuple[Decoded, Counter[str]]:
         """Commits the frames that `data` completes as one transaction. Gives them, and the refusals."""
+        self._interface_name.cache_clear()
         data = self._partial_frame + data
         decoded = decode(data)
         self._partial_frame = data[decoded.consumed :]
