@@ -1,21 +1,19 @@
 """Routes in bulk. A full table has a million prefixes but few distinct ways to route them."""
 
-import operator
 import struct
 from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Network, IPv6Network
 
-from attrs import fields, frozen
+from attrs import frozen
 
 from routelet.model import InvalidError, Route
 from routelet.model._convert import IPNetwork
+from routelet.model._route import all_but_dst
 from routelet.model._value import Value
 
 # A prefix and what to do with it: address, IP version, length, and an index into a list of targets.
 # An IPv4 address fills the first four bytes. The FPM decoder and the data plane use the same record.
 RECORD = struct.Struct("<16sBBxxI")
-
-_all_but_dst = operator.attrgetter(*(field.name for field in fields(Route) if field.name != "dst"))
 
 
 def pack_prefix(prefix: IPNetwork, target: int = 0) -> bytes:
@@ -41,10 +39,9 @@ class RouteBatch(Value):
         for index, route in enumerate(routes):
             if not isinstance(route, Route):
                 raise InvalidError(f"{route!r} is not a Route", index=index)
-            target, _ = templates.setdefault(
-                (route.dst.version, _all_but_dst(route)), (len(templates), route)
-            )
-            records += pack_prefix(route.dst, target)
+            dst = route.dst
+            target, _ = templates.setdefault((dst.version, all_but_dst(route)), (len(templates), route))
+            records += pack_prefix(dst, target)
         return cls(tuple(route for _, route in templates.values()), bytes(records))
 
     def __len__(self) -> int:

@@ -14,6 +14,7 @@ from ipaddress import (
     ip_interface,
     ip_network,
 )
+from socket import AF_INET, AF_INET6, inet_pton
 from typing import TypeAlias
 
 from routelet.model import _names
@@ -24,6 +25,7 @@ IPInterface: TypeAlias = IPv4Interface | IPv6Interface
 
 FAMILIES = {4: "inet", 6: "inet6"}
 _FAMILY_WORDS = {"inet": "inet", "ipv4": "inet", "4": "inet", "inet6": "inet6", "ipv6": "inet6", "6": "inet6"}
+_LENGTHS = {str(length): length for length in range(129)}
 
 
 def text(value: str) -> str:
@@ -125,7 +127,15 @@ def interface_address(value: str | IPInterface | IPAddress) -> IPInterface:
 
 
 def network(value: str | IPNetwork | IPAddress) -> IPNetwork:
-    if isinstance(value, IPNetwork):
+    if isinstance(value, str):
+        first, _, length = value.partition("/")
+        try:  # the plainest spelling, which the C library reads several times faster
+            if ":" in first:
+                return IPv6Network((int.from_bytes(inet_pton(AF_INET6, first)), _LENGTHS[length]))
+            return IPv4Network((int.from_bytes(inet_pton(AF_INET, first)), _LENGTHS[length]))
+        except (OSError, KeyError, ValueError):
+            pass
+    elif isinstance(value, IPNetwork):
         return value
     written = _address_text(value, "a prefix")
     try:

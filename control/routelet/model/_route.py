@@ -1,9 +1,11 @@
 """Routes, and the tables and VRFs that hold them."""
 
+import functools
+import operator
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from attrs import field, frozen
+from attrs import field, fields, frozen
 from attrs.converters import optional
 
 from routelet.model import _convert, _names
@@ -28,7 +30,7 @@ def _gateway(value: str | IPAddress) -> IPAddress:
     return address
 
 
-@frozen(field_transformer=named, repr=False, kw_only=True)
+@frozen(field_transformer=named, repr=False, kw_only=True, cache_hash=True)
 class NextHop(Value):
     """A gateway, an interface, or both. With no `via`, the destination itself is on the link."""
 
@@ -108,14 +110,27 @@ class Route(Value):
         owner: str | None = None,
         protocol: str | int = "static",
     ) -> None:
-        hops: tuple[NextHop, ...] = convert("nexthops", _nexthops, nexthops)
+        hops: tuple[NextHop, ...] = () if nexthops == () else convert("nexthops", _nexthops, nexthops)
+        given = (type, via, dev, onlink, hops, table, vrf, metric, prefsrc, owner, protocol)
+        try:
+            prefix = _convert.network(dst)
+            checked = _check_once(prefix.version, *given)
+        except (InvalidError, ValueError, TypeError):
+            checked = None  # "default", a field that cannot be hashed, or a mistake to be reported
+        if checked:
+            self._fill(prefix, checked)
+        else:
+            self._check(dst, *given)
+
+    def _check(self, dst: Any, *given: Any) -> None:
+        type, via, dev, onlink, hops, *rest = given
         if via is not None or dev is not None or onlink:
             if hops:
                 raise InvalidError("give nexthops, or via and dev, not both", "nexthops")
             hops = (NextHop(via=via, dev=dev, onlink=onlink),)
         if dst == "default":
             dst = "::/0" if {hop.via.version for hop in hops if hop.via} == {6} else "0.0.0.0/0"
-        self.__attrs_init__(dst, type, hops, table, vrf, metric, prefsrc, owner, protocol)
+        self.__attrs_init__(dst, type, hops, *rest)
 
     def __attrs_post_init__(self) -> None:
         if self.type == "unicast" and not self.nexthops:
@@ -150,10 +165,25 @@ class Route(Value):
     def _at(self, dst: IPNetwork) -> Self:
         """This route for another prefix of its family, without the cost of checking it again."""
         route = object.__new__(type(self))
-        for attribute in self.__attrs_attrs__:
-            object.__setattr__(route, attribute.name, getattr(self, attribute.name))
-        object.__setattr__(route, "dst", dst)
+        route._fill(dst, all_but_dst(self))
         return route
+
+    def _fill(self, dst: IPNetwork, rest: tuple[object, ...]) -> None:
+        _set_dst(self, dst)
+        for store, value in zip(_set_rest, rest, strict=True):
+            store(self, value)
+
+
+_set_dst, *_set_rest = (getattr(Route, each.name).__set__ for each in fields(Route))
+all_but_dst = operator.attrgetter(*(each.name for each in fields(Route)[1:]))
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _check_once(version: int, *given: object) -> tuple[object, ...]:
+    """A table has a million prefixes but few ways to route them, and only its family matters to a check."""
+    route = object.__new__(Route)
+    route._check("0.0.0.0/0" if version == 4 else "::/0", *given)
+    return all_but_dst(route)
 
 
 def _engine(value: str) -> str:
