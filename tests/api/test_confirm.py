@@ -2,13 +2,15 @@
 
 import random
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 
 from routelet import InUseError, InvalidError, NotFoundError, Route, Router, RouterError, Rule
-from routelet._engine import Path, Target
-from routelet._protocol import wire
-from routelet._protocol.batch import pack_prefix
+from routelet._engine import Path, Target, edit_routes
+from routelet._engine.core import Core
+from routelet._protocol import RouteBatch, wire
+from routelet._protocol.batch import RECORD, pack_prefix
 from support.api import as_owner, everything
 
 
@@ -184,3 +186,28 @@ def test_the_encoded_undo_of_any_transaction_puts_everything_back(lab, seed):
     pending.undo = wire.decode(wire.encode(pending.undo)[4:])
     assert r.revert().skipped == ()
     assert unordered(r) == before
+
+
+def test_a_revert_that_finds_no_memory_is_tried_again(lab, monkeypatch):
+    lock_out(r := lab.router("r"), 60)
+    with monkeypatch.context() as patch:
+        patch.setattr(Core, "_stage", Mock(side_effect=MemoryError))
+        lab.advance(60)
+        assert "cannot be reverted yet: the router has no memory" in r.status().warnings[-1]
+    lab.advance(5)
+    assert (r.status().unconfirmed, r.rules.count(priority=5)) == (None, 0)
+
+
+def test_routes_that_do_not_all_fit_are_all_left_out_of_a_revert(lab, monkeypatch):
+    def half(draft, verb, batch, export, stage=edit_routes._undo):
+        stage(draft, verb, RouteBatch(batch.templates, batch.records[: RECORD.size]), export)
+        raise MemoryError
+
+    r = lab.router("r")
+    r.routes.sync(Route(f"198.18.{n}.0/24", type="blackhole") for n in (1, 2))
+    with r.transaction(confirm_within=60) as tx:
+        tx.routes.flush()
+        tx.rules.add(priority=5, type="prohibit")
+    monkeypatch.setattr(edit_routes, "_undo", half)
+    assert "and 1 more: the router has no memory" in r.revert().skipped[0]
+    assert (r.routes.count(), r.rules.count(priority=5)) == (0, 0)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from routelet._engine.core import Core
+from routelet._engine.dataplane import native_errors
 from routelet._engine.timekeeping import Cancel, RealTime, VirtualTime
 from routelet._engine.undo import undo
 from routelet._protocol import Change
-from routelet.model import InUseError, NotFoundError, RouterError, Unconfirmed, UnreachableError
+from routelet.model import InUseError, LimitError, NotFoundError, RouterError, Unconfirmed, UnreachableError
 
 _RETRY_SECONDS = 5
 
@@ -107,8 +108,9 @@ class Confirmation:
             if self.pending is not pending:
                 return
             try:
-                self._revert(core, pending, f"was reverted, since {pending.seconds:g} s had passed")
-            except (RouterError, OSError) as error:
+                with native_errors():
+                    self._revert(core, pending, f"was reverted, since {pending.seconds:g} s had passed")
+            except RouterError as error:
                 self.warnings = (f"the unconfirmed transaction cannot be reverted yet: {error}",)
                 _log.warning("%s", *self.warnings)
                 pending.cancel = self._time.after(_RETRY_SECONDS, partial(self._expire, pending))
@@ -145,7 +147,8 @@ def _try(core: Core, pending: Pending, refusals: dict[int, str]) -> set[str] | N
                 core.edit(draft, [step] * (index not in refusals))
             except RouterError as error:
                 refusals[index] = f"{step.verb} {_subject(step)}: {error}"
-                if step.kind != "routes":  # which are refused before any is staged
+                # Routes are checked before any is staged, but memory may run out after some.
+                if step.kind != "routes" or isinstance(error, LimitError):
                     raise _Spoilt from None
         return draft.changed
     return None
