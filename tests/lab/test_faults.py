@@ -124,7 +124,7 @@ def test_going_down_loses_the_frames_that_were_on_their_way(lab):
         ({"loss": float("nan")}, "loss: nan"),
         ({"delay": "10ms"}, "delay: '10ms' is not a number of seconds"),
         ({"delay": 0.1, "jitter": 0.2}, "jitter: 0.2 is more than the delay"),
-        ({"bandwidth": 0}, "bandwidth: 0 is not a positive"),
+        ({"bandwidth": 0}, "bandwidth: 0 is not a number of bits a second, from 1"),
         ({"los": 1}, "did you mean loss"),
     ],
 )

@@ -3,28 +3,22 @@
 from attrs import field, frozen
 from attrs.converters import optional
 
-from routelet.model import InvalidError
+from routelet.model import InvalidError, _convert
 from routelet.model._value import Value, named
 
 _LONGEST_DELAY = 3600
 
 
-def _number(value: float, low: float, high: float, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
-        raise ValueError(f"{value!r} is not {what}")
-    return value
-
-
 def _chance(value: float) -> float:
-    return _number(value, 0, 1, "a probability between 0 and 1")
+    return _convert.real(value, 0, 1, "a probability")
 
 
 def _delay(value: float) -> float:
-    return _number(value, 0, _LONGEST_DELAY, f"a number of seconds between 0 and {_LONGEST_DELAY}")
+    return _convert.real(value, 0, _LONGEST_DELAY, "a number of seconds")
 
 
 def _bandwidth(value: float) -> float:
-    return _number(value, 1, 1e15, "a positive number of bits a second")
+    return _convert.real(value, 1, 1e15, "a number of bits a second")
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)

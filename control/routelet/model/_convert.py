@@ -58,6 +58,12 @@ def integer(value: int | str, low: int, high: int) -> int:
     return value
 
 
+def real(value: float, low: float, high: float, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+        raise ValueError(f"{value!r} is not {what}, from {low:g} to {high:g}")
+    return value
+
+
 def seconds(value: float | str) -> float:
     try:
         number = float(value)

@@ -21,27 +21,21 @@ _VIRTUAL_TICK = 100e-6  # each instant of virtual time costs a round of the whol
 _BURST = 64
 
 
-def number(value: float, low: float, high: float, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
-        raise ValueError(f"{value!r} is not {what}, from {low:g} to {high:g}")
-    return value
-
-
 def _count(value: float) -> int:
     whole = int(value) if isinstance(value, float) and value.is_integer() else value  # such as 1e6
     return _convert.integer(cast(int, whole), 1, MOST_PACKETS)
 
 
 def _rate(value: float) -> float:
-    return number(value, 0.001, 1e10, "a number of packets a second")
+    return _convert.real(value, 0.001, 1e10, "a number of packets a second")
 
 
 def _seconds(value: float) -> float:
-    return number(value, 1e-6, _LONGEST, "a number of seconds")
+    return _convert.real(value, 1e-6, _LONGEST, "a number of seconds")
 
 
 def _speed(value: float) -> float:
-    return number(value, 0.001, 1e9, "a multiple of the capture's speed")
+    return _convert.real(value, 0.001, 1e9, "a multiple of the capture's speed")
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)

@@ -17,7 +17,7 @@ from routelet.traffic._frames import Flows, Sizes, fitted
 from routelet.traffic._prefixes import Prefixes
 from routelet.traffic._results import Counts, ReplayResult, Result
 from routelet.traffic._run import Run
-from routelet.traffic._schedule import MOST_PACKETS, Schedule, number
+from routelet.traffic._schedule import MOST_PACKETS, Schedule
 from routelet.traffic._sender import Sender
 from routelet.traffic._tester import tester_of
 from routelet.traffic._throughput import FRAME_SIZES, Throughput, search
@@ -168,9 +168,9 @@ class Traffic:
         ends within the share `resolution` of the answer.
         """
         refuse_unknown(options, _Flows.__annotations__)
-        convert("bandwidth", lambda n: number(n, 1e6, 1e12, "a number of bits a second"), bandwidth)
-        convert("loss", lambda n: number(n, 0, 0.5, "a share of the packets"), loss)
-        convert("resolution", lambda n: number(n, 1e-6, 0.5, "a share of the rate"), resolution)
+        convert("bandwidth", lambda n: _convert.real(n, 1e6, 1e12, "a number of bits a second"), bandwidth)
+        convert("loss", lambda n: _convert.real(n, 0, 0.5, "a share of the packets"), loss)
+        convert("resolution", lambda n: _convert.real(n, 1e-6, 0.5, "a share of the rate"), resolution)
         timing = _timing({**options, "duration": duration})
         learning = Schedule(**timing, rate=1)
         source, flows = self._sender(sender, options), self._flows(packet, options)
