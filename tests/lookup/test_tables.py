@@ -99,7 +99,9 @@ def test_wide_prefixes_and_a_default_agree_in_every_order(rig, engine):
     for order in itertools.permutations(expected.values()):
         for dst in order:
             rig.router.routes.add(dst, type="blackhole")
-        assert [str(route.dst) for route in rig.router.routes.lookup_many(expected)] == [*expected.values()]
+        assert [str(route.dst) for route in rig.router.routes.lookup_many([*expected])] == [
+            *expected.values()
+        ]
         rig.router.routes.flush()
 
 
