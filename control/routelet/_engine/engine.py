@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
 import os
 import secrets
@@ -35,6 +36,11 @@ if TYPE_CHECKING:
     from routelet._engine.core import Core
 
 Watcher = Callable[[frozenset[str]], None]
+
+
+@functools.cache
+def _version() -> str:
+    return importlib.metadata.version("routelet")
 
 
 class Engine:
@@ -153,7 +159,7 @@ class Engine:
     def status(self) -> Status:
         with self.locked() as core:
             return Status(
-                version=importlib.metadata.version("routelet"),
+                version=_version(),
                 pid=os.getpid(),
                 uptime=self.time.now() - self._started,
                 workers=self._workers,

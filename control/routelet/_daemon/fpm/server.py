@@ -1,13 +1,17 @@
 """Keeps a listener in each namespace that a zebra may run in, as VRFs come and go."""
 
 import threading
+from typing import TYPE_CHECKING
 
 from routelet._daemon.fpm.listener import Listener
 from routelet._daemon.fpm.site import Site, TwinSite
-from routelet._daemon.kernel import Kernel, Namespace
+from routelet._daemon.kernel import Kernel
 from routelet._engine import Engine
 from routelet.config import Fpm
 from routelet.model import FpmStatus, MachineError
+
+if TYPE_CHECKING:
+    from routelet._daemon.kernel.namespace import Namespace
 
 _FOLLOW_SECONDS = 1.0  # zebra itself tries again every three
 

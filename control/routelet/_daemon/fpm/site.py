@@ -2,12 +2,15 @@
 
 import socket
 from collections.abc import Iterable
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from routelet._daemon.kernel import Kernel, Namespace
+from routelet._daemon.kernel import Kernel
 from routelet._engine import Engine
 from routelet.model import Interface, Route, Vrf
 from routelet.model._names import TABLE_LOCAL, TABLE_MAIN
+
+if TYPE_CHECKING:
+    from routelet._daemon.kernel.namespace import Namespace
 
 
 class Site:
@@ -44,7 +47,7 @@ class Site:
 class TwinSite(Site):
     """A namespace that holds twins: the default VRF's, or one VRF's own."""
 
-    def __init__(self, engine: Engine, kernel: Kernel, namespace: Namespace) -> None:
+    def __init__(self, engine: Engine, kernel: Kernel, namespace: "Namespace") -> None:
         super().__init__(engine)
         self.vrf, self.netns = namespace.vrf, namespace.name
         self._kernel = kernel

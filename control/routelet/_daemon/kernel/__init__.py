@@ -5,6 +5,5 @@ a pass then compares the model with a dump, exports the difference, and imports 
 """
 
 from routelet._daemon.kernel.mirror import Kernel
-from routelet._daemon.kernel.namespace import Namespace
 
-__all__ = ["Kernel", "Namespace"]
+__all__ = ["Kernel"]

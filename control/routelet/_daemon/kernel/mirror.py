@@ -7,15 +7,16 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from routelet import config
-from routelet._daemon.kernel import addresses, neighbours
 from routelet._daemon.kernel.imports import Imports
-from routelet._daemon.kernel.namespace import Namespace
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
 from routelet.model import Interface, RouterError, Vrf
+
+if TYPE_CHECKING:
+    from routelet._daemon.kernel.namespace import Namespace
 
 _log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class Kernel:
         """Returns once the kernel agrees with the model. If it raises, nothing is left behind."""
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         try:
-            self._namespaces = [Namespace(self._engine, self._settings.netns, None, self._store)]
+            self._namespaces = [self._open(self._settings.netns, None)]
             self._engine.watch(self._committed)
             self._reconcile(_EVERYTHING)
             if self._errors:
@@ -91,7 +92,7 @@ class Kernel:
                 os.close(self._wake)
             self._wake = None
 
-    def namespaces(self) -> list[Namespace]:
+    def namespaces(self) -> list["Namespace"]:
         """The main one comes first."""
         return self._namespaces
 
@@ -100,6 +101,12 @@ class Kernel:
 
     def warnings(self) -> tuple[str, ...]:
         return tuple(warning for warnings in self._warnings.values() for warning in warnings)
+
+    def _open(self, name: str | None, vrf: Vrf | None) -> "Namespace":
+        # It brings in pyroute2, which would add half to the time that a router without twins takes to load.
+        from routelet._daemon.kernel.namespace import Namespace
+
+        return Namespace(self._engine, name, vrf, self._store)
 
     def _committed(self, kinds: frozenset[str]) -> None:
         with self._lock:
@@ -172,7 +179,7 @@ class Kernel:
         errors = self._follow([vrf for vrf in vrfs if vrf.netns])
         devices = [vrf for vrf in vrfs if not vrf.netns]
 
-        def share(namespace: Namespace) -> tuple[list[Interface], list[Vrf]]:
+        def share(namespace: "Namespace") -> tuple[list[Interface], list[Vrf]]:
             members = {namespace.vrf.name} if namespace.vrf else {None, *(vrf.name for vrf in devices)}
             return [each for each in interfaces if each.vrf in members], [] if namespace.vrf else devices
 
@@ -202,20 +209,19 @@ class Kernel:
         for vrf in vrfs:
             try:
                 if identity(vrf) not in present:
-                    added = Namespace(self._engine, vrf.netns, vrf, self._store)
-                    self._namespaces = [*self._namespaces, added]
+                    self._namespaces = [*self._namespaces, self._open(vrf.netns, vrf)]
             except RouterError as error:
                 errors.append(error)
         return errors
 
     def _addresses(self, warnings: list[str]) -> None:
         model = [address for address in self._select("addresses") if address.owner != "kernel"]
-        found = [addresses.reconcile(each.netlink, each.links, model, warnings) for each in self._namespaces]
+        found = [namespace.reconcile_addresses(model, warnings) for namespace in self._namespaces]
         self._imports.sync("addresses", found, warnings)
 
     def _neighbours(self, warnings: list[str]) -> None:
         model = [each for each in self._select("neighbours", state="permanent") if each.owner != "kernel"]
-        found = [neighbours.reconcile(each.netlink, each.links, model, warnings) for each in self._namespaces]
+        found = [namespace.reconcile_neighbours(model, warnings) for namespace in self._namespaces]
         self._imports.sync("neighbours", found, warnings)
 
     def _routes(self, warnings: list[str]) -> None:

@@ -14,7 +14,17 @@ from routelet._daemon.kernel.netlink import Netlink
 from routelet._daemon.kernel.notices import Notices
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
-from routelet.model import ExistsError, MachineError, Route, RouterError, Rule, Vrf, _names
+from routelet.model import (
+    Address,
+    ExistsError,
+    MachineError,
+    Neighbour,
+    Route,
+    RouterError,
+    Rule,
+    Vrf,
+    _names,
+)
 
 # Abstract socket names are per namespace, and the kernel frees them when their process dies.
 _CLAIM = "\0routelet-twins"
@@ -79,6 +89,12 @@ class Namespace:
     def distrust_routes(self) -> None:
         self._routes.distrust()
 
+    def reconcile_addresses(self, model: Iterable[Address], warnings: list[str]) -> list[Address]:
+        return addresses.reconcile(self.netlink, self.links, model, warnings)
+
+    def reconcile_neighbours(self, model: Iterable[Neighbour], warnings: list[str]) -> list[Neighbour]:
+        return neighbours.reconcile(self.netlink, self.links, model, warnings)
+
     def reconcile_rules(
         self, model: Iterable[Rule], tables: dict[str, int], warnings: list[str]
     ) -> list[Rule]:
@@ -110,5 +126,5 @@ class Namespace:
             self.links.provide((), (), [])
             self.reconcile_rules((), {}, [])
             self.reconcile_routes((), {}, [])
-            neighbours.reconcile(self.netlink, self.links, (), [])
-            addresses.reconcile(self.netlink, self.links, (), [])
+            self.reconcile_neighbours((), [])
+            self.reconcile_addresses((), [])
