@@ -10,6 +10,7 @@ from routelet._testbed import wait_until
 from routelet._testbed.installation import find_installation
 from support.twins import becomes
 from support.uplinks import FPM_PORT, Uplinks
+from support.zebra import BLACKHOLE, add, delete, frames
 
 pytestmark = [pytest.mark.frr, pytest.mark.usefixtures("impatient")]
 
@@ -62,7 +63,8 @@ def rows(report):
 
 
 def test_routes_of_every_shape_agree_and_each_planted_difference_is_named(testbed, audit):
-    network = Uplinks(testbed, more='[tables.isp]\nid = 1001\n[[routes]]\ndst = "::/0"\ntype = "prohibit"')
+    more = '[tables.isp]\nid = 1001\n[[routes]]\ndst = "::/0"\ntype = "prohibit"'
+    network = Uplinks(testbed, fpm="hold_time = 3600", more=more)
     frr = testbed.frr(network.box, EVERY_SHAPE, fpm=FPM_PORT)
     routes, words = network.router.routes, f"vty {frr.directory}"
     wait_until(lambda: routes.count(owner="fpm", table="all") == 11, "FRR's routes")
@@ -70,12 +72,21 @@ def test_routes_of_every_shape_agree_and_each_planted_difference_is_named(testbe
     status, report = audit(network.daemon, words)
     assert (status, report["frr_routes"], report["warnings"]) == (0, 11, [])
 
-    fed = {"owner": "fpm", "metric": 20}
-    routes.replace("198.18.0.0/24", nexthops=[{"via": "10.0.1.2", "weight": 2}, {"via": "10.0.2.2"}], **fed)
-    routes.replace("198.18.3.0/24", type="blackhole", **fed)
-    routes.add("198.18.9.0/24", via="10.0.2.2", **fed)
-    routes.delete("2001:db8:99::/48", **fed)
-    routes.replace("198.18.7.0/24", via="10.0.1.3", table="isp", **fed)
+    # No client may write as FRR, so the test takes zebra's place on the wire.
+    frr.configure("no fpm address")
+    wait_until(lambda: not network.connected(), "zebra to hang up")
+    wan1, wan2 = (network.box.ip_json(f"link show {name}")[0]["ifindex"] for name in ("wan1", "wan2"))
+    planted = frames(
+        add("198.18.0.0/24", ("10.0.1.2", wan1, 2), ("10.0.2.2", wan2)),
+        add("198.18.3.0/24", type=BLACKHOLE),
+        add("198.18.7.0/24", ("10.0.1.3", wan1), table=1001),
+        delete("2001:db8:99::/48"),
+        add("198.18.9.0/24", ("10.0.2.2", wan2)),
+    )
+    with network.box.socket() as impostor:
+        impostor.connect(("127.0.0.1", FPM_PORT))
+        impostor.sendall(planted)
+        wait_until(lambda: routes.find("198.18.9.0/24"), "the planted routes")
 
     status, report = audit(network.daemon, words)
     shared = "nexthop via 10.0.1.2 dev wan1 weight {} nexthop via 10.0.2.2 dev wan2 weight 1".format

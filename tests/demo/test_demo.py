@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -28,28 +27,31 @@ def demo(*prefix, env=None):
     return result.stdout
 
 
-def demo_namespaces():
-    return set(Path("/run/netns").glob("rl*-isp1"))
+@pytest.fixture
+def apart(tmp_path):
+    """A command prefix under which /run is `tmp_path`, so that no other test's namespaces are there."""
+    tmp_path.chmod(0o755)
+    return ["unshare", "--mount", "sh", "-c", 'mount -n --bind "$0" /run && exec "$@"', tmp_path]
 
 
 @pytest.mark.frr
-def test_as_root_it_shows_bgp_and_tcp_and_leaves_nothing():
-    output = demo()
+def test_as_root_it_shows_bgp_and_tcp_and_leaves_nothing(apart, tmp_path):
+    output = demo(*apart)
     assert output.count("dev wan1 proto bgp") == 2
     assert output.count("arrived intact") == 2
     assert "0 by the kernel" in output
-    assert not demo_namespaces()
+    assert not [*(tmp_path / "netns").iterdir()]
 
 
 @pytest.mark.frr
-def test_ctrl_c_ends_it_quietly_and_leaves_nothing():
-    with subprocess.Popen(DEMO, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+def test_ctrl_c_ends_it_quietly_and_leaves_nothing(apart, tmp_path):
+    with subprocess.Popen(apart + DEMO, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert any("proto bgp" in line for line in process.stdout)
-        assert demo_namespaces()
+        assert [*(tmp_path / "netns").iterdir()]
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode != 0
-    assert not demo_namespaces()
+    assert not [*(tmp_path / "netns").iterdir()]
 
 
 def test_without_root_it_runs_in_a_lab_and_says_what_it_left_out():
