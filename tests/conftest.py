@@ -1,11 +1,23 @@
 """What every suite shares, besides the fixtures and markers of routelet's own plugin."""
 
 import pytest
+from scapy.config import conf
+from scapy.layers.l2 import Neighbor
 
 from routelet._testbed import Testbed
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("support")
+
+
+class NoNeighbours(Neighbor):
+    """Scapy would look for a missing destination by sending on the machine's own interfaces."""
+
+    def resolve(self, frame, payload):
+        pytest.fail("give this Scapy frame a destination address")
+
+
+conf.neighbor = NoNeighbours()
 
 
 @pytest.fixture
