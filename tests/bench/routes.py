@@ -31,7 +31,8 @@ CONFIG = f'version = 1\n[fpm]\n[interfaces.wan]\nport = "tap:wan"\naddresses = [
 FPM_PORT = 2620
 NETLINK_BATCH = 2000  # messages, which fit a socket's default buffer
 BLOCK = MILLION // 16
-TRIALS, PROBE_RATE = 51, 200_000
+TRIALS = 51
+PROBE_RATE = 50_000  # any faster, and a queue that fills for want of a CPU looks like an outage
 
 
 @functools.cache
@@ -224,7 +225,7 @@ class Uplinks:
         return self.outage([self.router.trace(self.probe, iif="lan").oif], PROBE_RATE)
 
     def fall_back(self):
-        return self.outage(["wan1", "wan2"], PROBE_RATE // 4, destinations=self.prefixes)
+        return self.outage(["wan1", "wan2"], PROBE_RATE, destinations=self.prefixes)
 
 
 def failover(_bed, load):
