@@ -8,7 +8,8 @@ import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP
 from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6
 
-from routelet import InvalidError, UnreachableError
+from routelet import ExistsError, Interface, InvalidError, UnreachableError
+from routelet.config import Config
 from routelet.lab import Lab
 from routelet.packet import Packet, icmp, tcp, udp
 from support.families import V4
@@ -94,3 +95,43 @@ def test_a_forked_child_leaves_its_parents_lab_alone(lab):
 def test_packets_are_built_as_scapy_builds_them_and_read_back(ours, scapys):
     assert bytes(ours) == bytes(scapys)
     assert Packet.parse(scapys) == ours
+
+
+def test_a_hosts_ping_has_the_times_and_the_errors(lab, ip):
+    a, _, last = chain(lab, ip)
+    assert a.ping(ip.address(3, 2))
+    last.set(delay=0.01)
+    result = a.ping(ip.address(3, 2), count=3, interval=0.5, size=1400)
+    assert (result.rtts, result.echoes[2].ttl, lab.time) == ((0.02,) * 3, 62, pytest.approx(1.02))
+
+    lab.nodes["r2"].interfaces.set("net3", mtu=1300)
+    (error,) = a.ping(ip.address(3, 2), size=1400).errors
+    assert (str(error.sender), error.icmp) == (ip.address(2, 2), {4: (3, 4), 6: (2, 0)}[ip.version])
+    last.set(loss=1)
+    assert a.ping(ip.address(3, 2), timeout=1).echoes[0].outcome == "timeout"
+
+
+def test_mistakes_that_would_pass_unseen_are_refused(lab, tmp_path):
+    *_, link = chain(lab)
+    with pytest.raises(AttributeError, match=r"link\.set\(loss=1\)"):
+        link.loss = 1
+    with pytest.raises(InvalidError, match="a drawing is SVG"):
+        lab.draw(tmp_path / "lab.png")
+    with pytest.raises(ExistsError, match=r"r1\.net1 has a link already"):
+        lab.link(lab.nodes["r1"].at("net1"), lab.host("c").at("eth0"))
+
+
+def test_a_closed_labs_nodes_and_clock_say_so(either_lab):
+    lab, switch = either_lab, either_lab.switch("s")
+    a, *_ = chain(lab)
+    lab.close()
+    for call in (lambda: a.ping("10.0.3.2"), lambda: lab.advance(1), switch.fdb, switch.drops):
+        with pytest.raises(UnreachableError, match="the lab has been closed"):
+            call()
+
+
+def test_a_router_takes_a_loaded_configuration(lab):
+    config = Config(interfaces=(Interface(name="lan", port="pci:0000:03:00.0"),))
+    assert "lan" in lab.router("r", config=config).interfaces
+    with pytest.raises(InvalidError, match="name, and not its text"):
+        lab.router("other", config=config.to_toml())

@@ -100,3 +100,16 @@ def test_a_router_that_joins_the_switch_later_becomes_the_gateway(lab):
     lab.link(r.at("lan", "10.0.0.1/24"), switch.at())
     r.addresses.add("203.0.113.1/32", dev="lo")
     assert a.ping("203.0.113.1")
+
+
+def test_ping_gives_what_any_hosts_does(lab, pair):
+    a, _ = pair
+    lab.nodes["r"].rules.add(priority=5, dst="203.0.113.0/24", type="prohibit")
+    for address in B:
+        (echo,) = a.ping(address, size=1000, timeout=20).echoes
+        assert (echo.outcome, str(echo.sender), echo.ttl) == ("reply", address, 63)
+        assert a.ping(address, size=2000, timeout=0.1).reason == "too_big"
+    assert str(a.ping("203.0.113.1", timeout=20).errors[0].sender) == "10.0.0.1"
+    assert a.run(["echo", "a b", 1]).stdout == "a b 1\n"
+    with pytest.raises(InvalidError, match="a has a namespace"):
+        lab.trace(a, b"")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from routelet import MachineError, RouterError
+from routelet import InvalidError, MachineError, RouterError
 from support.families import V6
 from support.line import far_packet
 
@@ -70,3 +70,8 @@ def test_without_matplotlib_the_error_names_the_extra(report, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     with pytest.raises(MachineError, match=r"routelet\[plot\]"):
         report.plot()
+
+
+def test_a_misspelt_keyword_is_matched_against_the_searchs_own(lab, traffic):
+    with pytest.raises(InvalidError, match="did you mean sizes"):
+        traffic.throughput(lab.host("a"), far_packet(V6), size=64)

@@ -22,7 +22,7 @@ class InLab:
                 routers[name].routes.add(prefix, via=gateway)
 
     def ping(self, host: str, destination: str) -> bool:
-        return self._hosts[host].ping(destination)
+        return bool(self._hosts[host].ping(destination))
 
     def traceroute(self, host: str, destination: str) -> list[str | None]:
         return [str(hop) if hop else None for hop in self._hosts[host].traceroute(destination)]

@@ -25,22 +25,11 @@ from routelet.model._value import Value, named
 from routelet.packet import icmp
 
 OUTCOME = struct.Struct("<Q16sHBBBBBx")  # struct rl_echo_outcome
-_REPLIES = {4: 0, 6: 129}
 _HEADERS = {4: 28, 6: 48}  # IP's and ICMP's
 _MOST_WAITING = 128  # of the router's RL_MAX_ECHOES, so that a fast ping to a silent host starves no other
 _SLACK = 1e-7  # for times that have been rounded to nanoseconds
 
 _EXPLANATIONS = dict(_native.DROPS) | {"no_source": "the router has no address of this family to send from"}
-# By IP version, type and code, or for any other code None. RFC 792, RFC 1812 5.2.7.1 and RFC 4443 section 3.
-_ERRORS = {
-    (4, 3, 0): "network unreachable", (6, 1, 0): "no route",
-    (4, 3, 1): "host unreachable", (6, 1, 3): "address unreachable",
-    (4, 3, 13): "administratively prohibited", (6, 1, 1): "administratively prohibited",
-    (4, 3, 4): "fragmentation needed", (6, 2, None): "packet too big",
-    (4, 3, None): "destination unreachable", (6, 1, None): "destination unreachable",
-    (4, 11, None): "time exceeded", (6, 3, None): "time exceeded",
-    (4, 12, None): "parameter problem", (6, 4, None): "parameter problem",
-}  # fmt: skip
 
 
 def _unicast(value: str | IPAddress) -> IPAddress:
@@ -218,14 +207,7 @@ class Pinger(Source):
         sender, rtt = ip_address(address[:size]), elapsed / SECOND
         if rtt > self._request.timeout:
             return Echo(seq=seq, outcome="timeout")
-        if type == _REPLIES[sender.version]:
-            return Echo(seq=seq, outcome="reply", sender=sender, rtt=rtt, ttl=ttl)
-        name = _ERRORS.get((sender.version, type, code)) or _ERRORS.get(
-            (sender.version, type, None), "ICMP error"
-        )
-        return Echo(
-            seq=seq, outcome="error", sender=sender, rtt=rtt, ttl=ttl, icmp=(type, code), explanation=name
-        )
+        return Echo._answered(seq, sender, rtt, ttl, type, code)
 
     def close(self) -> None:
         with self._engine.locked() as core:

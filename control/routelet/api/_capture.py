@@ -16,8 +16,8 @@ from attrs import frozen
 from routelet import _pcapng
 from routelet._protocol import Backend
 from routelet._protocol.capture import DIRECTIONS, CaptureRequest
-from routelet.model import InvalidError, UnreachableError
-from routelet.model._value import Value
+from routelet.model import InvalidError, MachineError, UnreachableError, _convert
+from routelet.model._value import Value, convert
 from routelet.packet import Packet
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -82,11 +82,11 @@ class CapturedFrame(Value):
         return f"{self.data[6:12].hex(':')} > {self.data[:6].hex(':')} ethertype 0x{content[:2].hex()}"
 
 
-def _create(path: Path) -> IO[bytes]:
+def create(path: str | os.PathLike[str]) -> IO[bytes]:
     try:
-        return path.open("wb")
+        return Path(convert("file", _convert.path, path)).open("wb")
     except OSError as error:
-        raise InvalidError(f"cannot write {path}: {error.strerror}", "file") from None
+        raise MachineError(f"cannot write {path}: {error.strerror}", "file") from None
 
 
 class Capture:
@@ -108,7 +108,7 @@ class Capture:
             self._epoch, self._reasons, names = self._stream.exchange(None, None)
             self._names: dict[int, str] = dict(names)
             if isinstance(file, str | os.PathLike):
-                file = stack.enter_context(_create(Path(file)))
+                file = stack.enter_context(create(file))
             self._file = file
             if file:
                 self._writer = _pcapng.Writer(file, request.interfaces or self._names.values())

@@ -1,6 +1,6 @@
 """Networks of routers, hosts and switches in one process, with no root, no huge pages and no NIC."""
 
-from routelet.lab._capture import Capture
+from routelet.lab._capture import LinkCapture
 from routelet.lab._drawing import Drawing
 from routelet.lab._errors import CommandError, ConvergenceError
 from routelet.lab._faults import LinkStats
@@ -14,6 +14,7 @@ from routelet.lab._router import LabRouter
 from routelet.lab._switch import FdbEntry, Switch
 
 __all__ = [
-    "Attachment", "Capture", "CommandError", "ConvergenceError", "Drawing", "FdbEntry", "FrrRouter", "Hop",
-    "Host", "Journey", "Lab", "LabRouter", "Link", "LinkStats", "NamespaceHost", "Program", "Switch",
+    "Attachment", "CommandError", "ConvergenceError", "Drawing", "FdbEntry", "FrrRouter", "Hop",
+    "Host", "Journey", "Lab", "LabRouter", "Link", "LinkCapture", "LinkStats", "NamespaceHost", "Program",
+    "Switch",
 ]  # fmt: skip

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self
 
 from routelet._engine.timekeeping import NEVER, SECOND
 from routelet._pcapng import Writer
+from routelet.api._capture import create
 from routelet.lab._clock import Clock
-from routelet.model import InvalidError, MachineError, UnreachableError
+from routelet.model import MachineError, UnreachableError
 
 if TYPE_CHECKING:
     from routelet._engine._native import FrameRow
@@ -19,15 +20,6 @@ if TYPE_CHECKING:
 _COMMENTS = (None, "lost on the link", "duplicated by the link")  # in the order of enum rl_wire_fate
 _INTERVAL = SECOND // 20  # between writes, in real time
 _STEPS = 64  # between writes, in virtual time, which may stand still through any number of frames
-
-
-def _create(path: str | os.PathLike[str]) -> IO[bytes]:
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidError(f"{path!r} is not a file's name", "path")
-    try:
-        return Path(path).open("wb")
-    except OSError as error:
-        raise MachineError(f"cannot write {path}: {error.strerror}", "path") from None
 
 
 def _senders(links: Iterable[Link]) -> list[str]:
@@ -54,24 +46,24 @@ def save_recent(links: Sequence[Link], clock: Clock, path: str | os.PathLike[str
         for side, end in enumerate(link.ends)
         for row in link._wire.recent(bool(side))
     ]
-    with _create(path) as file:
+    with create(path) as file:
         _write(Writer(file, _senders(links)), frames, clock.origin)
     return len(frames)
 
 
-class Capture:
+class LinkCapture:
     """A file that is complete after `close()`, or once its lab has closed.
 
-    It holds `frames` so far, and has `missed` those that came faster than they could be written.
+    It has `captured` so many frames, and `lost` those that came faster than they could be written.
     """
 
     def __init__(self, _captures: Captures, _link: Link | None, _path: str | os.PathLike[str]) -> None:
         self._captures, self._link = _captures, _link
-        self._file = _create(_path)
+        self._file = create(_path)
         self._writer = Writer(self._file, _senders([_link] if _link else _captures.links))
         self._failure: OSError | None = None
         self.path = Path(_path)
-        self.frames = self.missed = 0
+        self.captured = self.lost = 0
 
     def close(self) -> None:
         if not self._captures.remove(self):
@@ -81,7 +73,7 @@ class Capture:
         except OSError as error:
             self._failure = self._failure or error
         if self._failure:
-            raise MachineError(f"cannot write {self.path}: {self._failure.strerror}", "path")
+            raise MachineError(f"cannot write {self.path}: {self._failure.strerror}", "file")
 
     def __enter__(self) -> Self:
         return self
@@ -98,12 +90,12 @@ class Capture:
             try:
                 _write(self._writer, frames, origin)
                 self._file.flush()
-                self.frames += len(frames)
+                self.captured += len(frames)
             except OSError as error:
                 self._failure = error
 
     def __repr__(self) -> str:
-        return f"<Capture {self.path}>"
+        return f"<LinkCapture {self.path}>"
 
 
 class Captures:
@@ -112,22 +104,22 @@ class Captures:
     def __init__(self, clock: Clock, links: Sequence[Link]) -> None:
         self.links = links
         self._clock = clock
-        self._open: list[Capture] = []
+        self._open: list[LinkCapture] = []
         self._closed = False
         self._steps = self._due = 0
 
-    def open(self, link: Link | None, path: str | os.PathLike[str]) -> Capture:
+    def open(self, link: Link | None, path: str | os.PathLike[str]) -> LinkCapture:
         with self._clock.lock:
             if self._closed:
                 raise UnreachableError("the lab has been closed")
             self._deal()
-            capture = Capture(self, link, path)
+            capture = LinkCapture(self, link, path)
             self._open.append(capture)
             self.update()
             self._clock.add(self._step)
         return capture
 
-    def remove(self, capture: Capture) -> bool:
+    def remove(self, capture: LinkCapture) -> bool:
         """Returns whether it was open."""
         with self._clock.lock:
             if capture not in self._open:
@@ -169,5 +161,5 @@ class Captures:
         ]
         for capture in self._open:
             own = [each for each in taken if capture._covers(each[0])]
-            capture.missed += sum(missed for *_, missed in own)
+            capture.lost += sum(missed for *_, missed in own)
             capture._add([(row, sender) for _, sender, rows, _ in own for row in rows], self._clock.origin)

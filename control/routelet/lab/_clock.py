@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from routelet._engine.timekeeping import NEVER, SECOND
+from routelet.model import UnreachableError
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port
@@ -34,6 +35,7 @@ class Clock:
         self.lock = threading.Condition()  # held by steppers and conditions; take it to share their state
         self._steppers: dict[Stepper, Callable[[], Iterable[Port]]] = {}
         self._now = 0
+        self._closed = False
 
     @property
     def now(self) -> int:
@@ -71,7 +73,12 @@ class Clock:
 
     def close(self) -> None:
         with self.lock:
+            self._closed = True
             self._steppers.clear()
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise UnreachableError("the lab has been closed")
 
     def _step_all(self) -> tuple[bool, int]:
         now, worked, deadline = self.now, False, NEVER
@@ -98,7 +105,6 @@ class RealClock(Clock):
         super().__init__()
         self.origin = time.monotonic_ns()
         self._failure: Exception | None = None
-        self._closed = False
         self._alarm = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._thread = threading.Thread(target=self._serve, name="lab", daemon=True)
         self._thread.start()

@@ -6,22 +6,25 @@ import os
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from routelet.lab._capture import _create
+from routelet.api._capture import create
 from routelet.lab._journey import Journey
 from routelet.lab._layout import place
 from routelet.lab._link import Attachment, Link, Node
 from routelet.lab._router import LabRouter
 from routelet.lab._svg import Sheet, text_width
 from routelet.lab._switch import Switch
-from routelet.model import Interface, InvalidError, RouterError
+from routelet.model import Interface, InvalidError, RouterError, _convert
+from routelet.model._value import convert
 
 _INK, _GREY, _RED, _GREEN, _BLUE = "#1f2933", "#616e7c", "#c62828", "#1b7a3d", "#1565c0"
 _FILLS = {"router": "#d6e6fa", "host": "#f5f5f0", "switch": "#fdecc8"}
 _NAME_SIZE, _LABEL_SIZE, _LEADING = 13, 9, 11
 _HALF_HEIGHT = 17
 _SHORTEST_LINK = 170
+_OTHER_FORMATS = (".png", ".jpg", ".jpeg", ".gif", ".pdf", ".dot")
 _LONGEST_NAME, _MOST_LINES = 24, 4
 
 
@@ -34,7 +37,9 @@ class Drawing(str):
         return str(self)
 
     def _save(self, path: str | os.PathLike[str]) -> None:
-        with _create(path) as file:
+        if Path(convert("file", _convert.path, path)).suffix.lower() in _OTHER_FORMATS:
+            raise InvalidError(f"a drawing is SVG, which {path} would not be taken for; name it .svg", "file")
+        with create(path) as file:
             file.write(self.encode())
 
     def __repr__(self) -> str:

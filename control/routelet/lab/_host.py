@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsBytes
 import attrs
 
 from routelet._engine.state import made_up_mac
-from routelet._engine.timekeeping import NEVER
+from routelet._engine.timekeeping import NEVER, SECOND
 from routelet._engine.where import converted, matching
 from routelet.lab._clock import Clock
 from routelet.lab._link import Attachment
 from routelet.lab._nic import Nic
+from routelet.lab._ping import LEAST_SIZE, Pinger
 from routelet.lab._topology import Topology, addresses_near
 from routelet.lab._vlan import tagged, untagged
-from routelet.model import ExistsError, Interface, InvalidError, UnreachableError, _convert
+from routelet.model import Echo, ExistsError, Interface, InvalidError, UnreachableError, _convert
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._link import MAX_MTU, vlan_id
 from routelet.model._value import convert
@@ -44,7 +45,7 @@ class Plan(NamedTuple):
     to: IPAddress | bytes | None
 
 
-class Host:
+class Host(Pinger):
     """It sends by the interface whose network holds the destination, and otherwise through its gateway."""
 
     def __init__(self, _clock: Clock, _name: str, _seed: int, _topology: Topology, _witness: Witness) -> None:
@@ -103,31 +104,33 @@ class Host:
             way = self._witness.retrace({"src": packet.src, "dst": packet.dst, **wanted})
             raise AssertionError(f"{self.name} received {packet!r}{way}")
 
-    def ping(self, dst: str | IPAddress, *, timeout: float = _PATIENCE) -> bool:
-        """Whether `dst` answers one echo request."""
-        answer = self._probe(dst, 64, timeout)
-        return answer is not None and answer.icmp_type in _ECHO_REPLIES.values()
-
     def traceroute(
         self, dst: str | IPAddress, *, max_hops: int = 30, timeout: float = _PATIENCE
     ) -> list[IPAddress | None]:
         """Who answers at each distance, up to the destination or an error. None is a silent hop."""
         hops: list[IPAddress | None] = []
         for ttl in range(1, convert("max_hops", _convert.u8, max_hops) + 1):
-            answer = self._probe(dst, ttl, timeout)
+            answer = self._probe(convert("dst", _convert.address, dst), ttl, LEAST_SIZE, timeout)
             hops.append(answer.src if answer else None)
             if answer and (answer.ipproto, answer.icmp_type) not in _TIME_EXCEEDED:
                 break
         return hops
 
-    def _probe(self, dst: str | IPAddress, ttl: int, timeout: float) -> Packet | None:
-        """An echo request's reply ends with its payload, and so does an error that quotes it."""
-        payload = next(self._probes).to_bytes(4) + self.name.encode()
-        self.send(icmp(dst=convert("dst", _convert.address, dst), ttl=ttl, payload=payload))
+    def _echo(self, seq: int, dst: IPAddress, size: int, timeout: float) -> Echo:
+        start = self._clock.now
+        if not (answer := self._probe(dst, 64, size, timeout)) or not answer.src:
+            return Echo(seq=seq, outcome="timeout")
+        rtt = (self._clock.now - start) / SECOND
+        return Echo._answered(seq, answer.src, rtt, answer.ttl, answer.icmp_type or 0, answer.icmp_code or 0)
+
+    def _probe(self, dst: IPAddress, ttl: int, size: int, timeout: float) -> Packet | None:
+        """An echo request's reply holds the start of its payload, and so does an error that quotes it."""
+        token = next(self._probes).to_bytes(4) + self._seed.to_bytes(8)
+        self.send(icmp(dst=dst, ttl=ttl, df=dst.version == 4, payload=token.ljust(size, b"\0")))
 
         def answers(packet: Packet) -> bool:
             is_request = (packet.ipproto, packet.icmp_type) in _ECHO_REPLIES
-            return packet.icmp_type is not None and not is_request and packet.payload.endswith(payload)
+            return packet.icmp_type is not None and not is_request and token in packet.payload
 
         return self._take(answers, timeout)
 
@@ -147,6 +150,7 @@ class Host:
         if not isinstance(packet, SupportsBytes | bytearray | memoryview):
             raise InvalidError(f"{packet!r} is not a packet; make one with routelet.packet.udp() or the like")
         if not self._nics:
+            self._clock.check_open()
             raise InvalidError(f"{self.name} has no link")
         frame = _as_frame(bytes(packet))
         if not 14 <= len(frame) <= MAX_MTU + 18:

@@ -1,22 +1,24 @@
 """The lab: its nodes, their links, and their shared clock."""
 
+from __future__ import annotations
+
 import os
 import random
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from types import MappingProxyType
-from typing import Literal, Self, SupportsBytes, TypeVar, overload
+from typing import TYPE_CHECKING, Literal, Self, SupportsBytes, TypeVar, overload
 
 from routelet._engine import Engine
 from routelet._engine.timekeeping import NEVER
-from routelet.lab._capture import Capture, Captures, save_recent
+from routelet.lab._capture import Captures, LinkCapture, save_recent
 from routelet.lab._clock import Clock, RealClock
 from routelet.lab._drawing import Drawing, Picture
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._host import Host
 from routelet.lab._journey import Follower, Journey
 from routelet.lab._link import Attachment, Link, Node
-from routelet.lab._namespace_host import NamespaceHost
+from routelet.lab._namespace_host import NamespaceHost, refuse_namespace
 from routelet.lab._router import LabRouter
 from routelet.lab._sandbox import Sandbox
 from routelet.lab._switch import Switch
@@ -25,6 +27,9 @@ from routelet.lab._witness import Witness
 from routelet.model import Dataplane, ExistsError, InvalidError, UnreachableError, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._value import convert
+
+if TYPE_CHECKING:
+    from routelet.config import Config
 
 N = TypeVar("N", bound=Node)
 File = str | os.PathLike[str]
@@ -68,24 +73,30 @@ class Lab:
         return self._clock.seconds
 
     @overload
-    def router(self, name: str, *, config: File | None = ..., frr: File, workers: int = ...) -> FrrRouter: ...
+    def router(
+        self, name: str, *, config: File | Config | None = ..., frr: File, workers: int = ...
+    ) -> FrrRouter: ...
 
     @overload
     def router(
-        self, name: str, *, config: File | None = ..., frr: None = ..., workers: int = ...
+        self, name: str, *, config: File | Config | None = ..., frr: None = ..., workers: int = ...
     ) -> LabRouter: ...
 
     def router(
-        self, name: str, *, config: File | None = None, frr: File | None = None, workers: int = 1
+        self, name: str, *, config: File | Config | None = None, frr: File | None = None, workers: int = 1
     ) -> LabRouter:
-        """With `config`, it has all that the file says, but links in place of its ports.
+        """With `config`, a file or a `Config`, it has all that it says, but links in place of its ports.
 
         With `frr`, the path or the text of an frr.conf, it has an FRR of its own. That needs root.
         """
         from routelet.config import Config, load
 
         seed, virtual = self._seed_for(name), self._clock.virtual
-        loaded = Config() if config is None else load(config)
+        loaded = Config() if config is None else config
+        if not isinstance(loaded, Config):
+            if "\n" in convert("config", _convert.path, loaded):
+                raise InvalidError("takes the file's name, and not its text", "config")
+            loaded = load(loaded)
         rates = {key: rate for key, rate in loaded.dataplane.to_dict().items() if key.endswith("_per_second")}
         settings = Dataplane(workers=workers, **rates)
         if virtual and settings.workers != 1:
@@ -113,7 +124,9 @@ class Lab:
     def host(self, name: str, *, namespace: bool = False) -> Host | NamespaceHost:
         """With `namespace`, it is a network namespace that runs real programs. That needs root."""
         if convert("namespace", _convert.flag, namespace):
-            return self._add(NamespaceHost(self._sandbox, name, self._seed_for(name), self._topology))
+            return self._add(
+                NamespaceHost(self._sandbox, self._clock, name, self._seed_for(name), self._topology)
+            )
         return self._add(Host(self._clock, name, self._seed_for(name), self._topology, self._witness))
 
     def switch(self, name: str, *, ageing_time: float = 300) -> Switch:
@@ -152,20 +165,21 @@ class Lab:
     def trace(self, sender: Host | LabRouter, packet: SupportsBytes | bytes) -> Journey:
         """Where the packet would go if `sender` sent it now. Nothing is sent, resolved or counted."""
         self._check_open()
+        refuse_namespace(sender, "be traced from")
         if not isinstance(sender, Host | LabRouter) or self._nodes.get(sender.name) is not sender:
-            raise InvalidError(f"{sender!r} is not a router or a simple host of this lab", "sender")
+            raise InvalidError(f"{sender!r} is not a router or a host of this lab", "sender")
         return Follower(self._topology).follow(sender, packet)
 
-    def capture(self, path: str | os.PathLike[str]) -> Capture:
+    def capture(self, file: File) -> LinkCapture:
         """Writes the frames that enter any link from now on, later links too, to a pcapng file."""
-        return self._captures.open(None, path)
+        return self._captures.open(None, file)
 
-    def draw(self, path: str | os.PathLike[str] | None = None, *, journey: Journey | None = None) -> Drawing:
-        """The lab as SVG, which is also written to `path`. `journey` is what `trace` gives."""
+    def draw(self, file: File | None = None, *, journey: Journey | None = None) -> Drawing:
+        """The lab as SVG, which is also written to `file`. `journey` is what `trace` gives."""
         self._check_open()
         drawing = Picture(self._nodes, self._links).draw(journey)
-        if path is not None:
-            drawing._save(path)
+        if file is not None:
+            drawing._save(file)
         return drawing
 
     def _repr_svg_(self) -> str | None:
@@ -173,6 +187,7 @@ class Lab:
 
     def advance(self, seconds: float) -> None:
         """Lets time pass, with everything that is due in it. With the real clock, it sleeps."""
+        self._check_open()
         self._clock.run(convert("seconds", _convert.seconds, seconds))
 
     def converge(self, *, timeout: float = 60, quiet: float = 1, ignore: str | Iterable[str] = ()) -> None:
@@ -205,6 +220,10 @@ class Lab:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self._closed else f"of {len(self._nodes)} nodes and {len(self._links)} links"
+        return f"<Lab {state} at {self.time:g} s>"
 
     def _check_open(self) -> None:
         if self._closed:

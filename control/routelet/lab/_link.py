@@ -15,7 +15,7 @@ from routelet.model._value import convert
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port, Wire
-    from routelet.lab._capture import Capture, Captures
+    from routelet.lab._capture import Captures, LinkCapture
     from routelet.model import Interface
 
 
@@ -105,9 +105,9 @@ class Link:
         sent, lost, duplicated, reordered = map(sum, zip(*counters, strict=True))
         return LinkStats(sent=sent, lost=lost, duplicated=duplicated, reordered=reordered)
 
-    def capture(self, path: str | os.PathLike[str]) -> Capture:
+    def capture(self, file: str | os.PathLike[str]) -> LinkCapture:
         """Writes the frames that enter it from now on to a pcapng file."""
-        return self._captures.open(self, path)
+        return self._captures.open(self, file)
 
     @property
     def _wire(self) -> Wire:
@@ -140,5 +140,11 @@ class Link:
                 end.node._follow_links()
         self._clock.settle()
 
+    def __setattr__(self, name: str, value: object) -> None:
+        """A test that wrote `link.loss = 1` would otherwise pass with no loss."""
+        if name in Faults._converters():
+            raise AttributeError(f"a link's faults change by set(): link.set({name}={value!r})")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
-        return f"<Link {self._ends[0]} {self._ends[1]}>"
+        return f"<Link {self._ends[0]} {self._ends[1]}{'' if self._up else ', down'}>"

@@ -16,12 +16,22 @@ from typing import TYPE_CHECKING
 from routelet._engine.state import made_up_mac
 from routelet._testbed import Namespace, Process, TestbedError, wait_until
 from routelet._testbed.process import environment
+from routelet.lab._clock import Clock
 from routelet.lab._errors import CommandError
 from routelet.lab._host import _gateways
 from routelet.lab._link import Attachment
+from routelet.lab._ping import Pinger
 from routelet.lab._sandbox import Sandbox
 from routelet.lab._topology import Leg, Topology
-from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, UnreachableError, _convert
+from routelet.model import (
+    Echo,
+    ExistsError,
+    Interface,
+    InvalidError,
+    NotFoundError,
+    UnreachableError,
+    _convert,
+)
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._value import convert
 
@@ -32,6 +42,8 @@ if TYPE_CHECKING:
 Word = str | int | IPAddress | os.PathLike[str]
 
 _PATIENCE = 5.0
+_REPLY = re.compile(r"bytes from ([\w.:]+)(?:%\S+)?: icmp_seq=1 ttl=(\d+) time=([\d.]+)")
+_ERROR = re.compile(r"^From ([\w.:]+)(?:%\S+)? icmp_seq=1 (.*)", re.M)
 
 
 class Program:
@@ -75,14 +87,14 @@ class Program:
         return f"<Program {self._title}>"
 
 
-class NamespaceHost:
+class NamespaceHost(Pinger):
     """What `Lab.host(name, namespace=True)` gives. It shares the machine's files, and none of its network."""
 
-    def __init__(self, _sandbox: Sandbox, _name: str, _seed: int, _topology: Topology) -> None:
+    def __init__(self, _sandbox: Sandbox, _clock: Clock, _name: str, _seed: int, _topology: Topology) -> None:
         self.name = _name
         self._namespace: Namespace | None = _sandbox.namespace(_name, "namespace")
         self.netns = self._namespace.name
-        self._seed, self._topology = _seed, _topology
+        self._clock, self._seed, self._topology = _clock, _seed, _topology
         self._taps: dict[str, Tap] = {}
         self._defaults: dict[int, tuple[IPAddress, str]] = {}  # the gateway and interface, by IP version
 
@@ -105,7 +117,7 @@ class NamespaceHost:
         return Attachment(self, name, {"interface": interface, "gateways": gateways})
 
     def run(
-        self, *command: Word, input: str = "", check: bool = True, timeout: float = 60
+        self, *command: Word | list[Word], input: str = "", check: bool = True, timeout: float = 60
     ) -> subprocess.CompletedProcess[str]:
         """Runs a program to its end. One string is split as a shell would, but no shell is run."""
         words, title = self._words(command)
@@ -119,7 +131,7 @@ class NamespaceHost:
         result.args = words
         return result
 
-    def start(self, *command: Word) -> Program:
+    def start(self, *command: Word | list[Word]) -> Program:
         """Starts a program in the background."""
         words, title = self._words(command)
         return Program(self._open().spawn(*words), title)
@@ -130,11 +142,6 @@ class NamespaceHost:
         """A socket of this host's, for use in this process."""
         return self._open().socket(family, type, proto)
 
-    def ping(self, dst: str | IPAddress, *, timeout: float = _PATIENCE) -> bool:
-        options = ("-nqc1", "-W", f"{max(convert('timeout', _convert.seconds, timeout), 0.001):f}")
-        address = convert("dst", _convert.address, dst)
-        return not self.run("ping", *options, address, check=False, timeout=timeout + 60).returncode
-
     def traceroute(
         self, dst: str | IPAddress, *, max_hops: int = 30, timeout: float = _PATIENCE
     ) -> list[IPAddress | None]:
@@ -144,16 +151,31 @@ class NamespaceHost:
         output = self.run("traceroute", *options, address, timeout=max_hops * timeout + 60).stdout
         return [None if hop == "*" else ip_address(hop) for hop in re.findall(r"^ *\d+ +(\S+)", output, re.M)]
 
+    def _echo(self, seq: int, dst: IPAddress, size: int, timeout: float) -> Echo:
+        options = ("-nc1", "-Mdo", "-s", size, "-W", f"{max(timeout, 0.001):f}")
+        result = self.run("ping", *options, dst, check=False, timeout=timeout + 60)
+        if reply := _REPLY.search(result.stdout):
+            return Echo(
+                seq=seq, outcome="reply", sender=reply[1], ttl=int(reply[2]), rtt=float(reply[3]) / 1000
+            )
+        if error := _ERROR.search(result.stdout):
+            return Echo(seq=seq, outcome="error", sender=error[1], explanation=error[2])
+        if said := result.stderr.strip().removeprefix("ping: "):
+            reason = "too_big" if "too long" in said else "no_route"
+            return Echo(seq=seq, outcome="unsent", reason=reason, explanation=said)
+        return Echo(seq=seq, outcome="timeout")
+
     def _open(self) -> Namespace:
         if not self._namespace:
             raise UnreachableError("the lab has been closed")
         return self._namespace
 
-    def _words(self, command: tuple[Word, ...]) -> tuple[list[str], str]:
+    def _words(self, command: tuple[Word | list[Word], ...]) -> tuple[list[str], str]:
         """The program's arguments, and its name in errors."""
+        listed = command[0] if len(command) == 1 and isinstance(command[0], list | tuple) else command
         try:
             split = len(command) == 1 and isinstance(command[0], str)
-            words = shlex.split(str(command[0])) if split else [str(word) for word in command]
+            words = shlex.split(str(command[0])) if split else [str(word) for word in listed]
         except ValueError as error:
             raise InvalidError(f"cannot split {command[0]!r}: {str(error).lower()}") from None
         if not words:
@@ -199,3 +221,10 @@ class NamespaceHost:
 
     def __repr__(self) -> str:
         return f"<NamespaceHost {self.name}>"
+
+
+def refuse_namespace(sender: object, purpose: str) -> None:
+    if isinstance(sender, NamespaceHost):
+        raise InvalidError(
+            f"{sender.name} has a namespace, and only a host without one can {purpose}", "sender"
+        )

@@ -85,6 +85,8 @@ class LabRouter(Router):
         super().close()
 
     def _attach(self, place: Attachment, port: Port, peer: Attachment | None) -> None:
+        if place.name in self._linked and self.interfaces.find(place.name):
+            raise ExistsError(f"{place} has a link already", "name")
         if place.name in self._configured and self.interfaces.find(place.name):
             self._check_free(place)
             self._replug(place.name, port)
@@ -107,8 +109,6 @@ class LabRouter(Router):
         if not interface.port:
             hint = f"; link its parent, {interface.parent}" if interface.parent else ""
             raise InvalidError(f"{place} has no port{hint}", "name")
-        if place.name in self._linked:
-            raise ExistsError(f"{place} has a link already", "name")
 
     def _replug(self, interface: str, port: Port) -> None:
         with self._engine.locked() as core:

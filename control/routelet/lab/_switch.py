@@ -83,11 +83,13 @@ class Switch:
 
     def fdb(self) -> list[FdbEntry]:
         """The addresses that it has learnt and not yet forgotten, by VLAN and address."""
+        self._clock.check_open()
         names, rows = [*self._ports], sorted(self._native.stations(self._time()))
         return [FdbEntry(lladdr=mac.hex(":"), vlan=vlan, dev=names[port]) for vlan, mac, port in rows]
 
     def drops(self) -> Counter[str]:
         """Frames of a VLAN that their port lacks (`vlan`), and those that a link refused (`tx_full`)."""
+        self._clock.check_open()
         vlan, full = self._native.drops()
         return +Counter(vlan=vlan, tx_full=full)
 

@@ -1,4 +1,4 @@
-"""What came of a ping from the router."""
+"""What came of a ping."""
 
 from attrs import field, frozen
 from attrs.converters import optional
@@ -6,6 +6,18 @@ from attrs.converters import optional
 from routelet.model import _convert
 from routelet.model._convert import IPAddress
 from routelet.model._value import Value
+
+_REPLIES = {4: 0, 6: 129}
+# By IP version, type and code, or for any other code None. RFC 792, RFC 1812 5.2.7.1 and RFC 4443 section 3.
+_ERRORS = {
+    (4, 3, 0): "network unreachable", (6, 1, 0): "no route",
+    (4, 3, 1): "host unreachable", (6, 1, 3): "address unreachable",
+    (4, 3, 13): "administratively prohibited", (6, 1, 1): "administratively prohibited",
+    (4, 3, 4): "fragmentation needed", (6, 2, None): "packet too big",
+    (4, 3, None): "destination unreachable", (6, 1, None): "destination unreachable",
+    (4, 11, None): "time exceeded", (6, 3, None): "time exceeded",
+    (4, 12, None): "parameter problem", (6, 4, None): "parameter problem",
+}  # fmt: skip
 
 
 @frozen(repr=False, kw_only=True)
@@ -20,6 +32,17 @@ class Echo(Value):
     icmp: tuple[int, int] | None = None  # an error's type and code
     reason: str | None = None  # why it was not sent: a drop's name, or `no_source`
     explanation: str | None = None  # of the error or the reason
+
+    @staticmethod
+    def _answered(seq: int, sender: IPAddress, rtt: float, ttl: int, type: int, code: int) -> "Echo":
+        if type == _REPLIES[sender.version]:
+            return Echo(seq=seq, outcome="reply", sender=sender, rtt=rtt, ttl=ttl)
+        name = _ERRORS.get((sender.version, type, code)) or _ERRORS.get(
+            (sender.version, type, None), "ICMP error"
+        )
+        return Echo(
+            seq=seq, outcome="error", sender=sender, rtt=rtt, ttl=ttl, icmp=(type, code), explanation=name
+        )
 
     def __str__(self) -> str:
         if self.outcome == "reply":
@@ -44,7 +67,7 @@ class Ping(Value):
 
     @property
     def sent(self) -> int:
-        """The requests that left the router."""
+        """The requests that left the sender."""
         return sum(echo.outcome != "unsent" for echo in self.echoes)
 
     @property

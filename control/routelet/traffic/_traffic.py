@@ -9,6 +9,7 @@ from typing import Any, Self, SupportsBytes, TypedDict, TypeVar, Unpack
 
 from routelet._engine import machine
 from routelet.lab import Host, Lab
+from routelet.lab._namespace_host import refuse_namespace
 from routelet.model import Interface, InvalidError, MachineError, RouterError, UnreachableError, _convert
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._value import convert, refuse_unknown
@@ -77,6 +78,7 @@ class Traffic:
         ):
             raise MachineError(f"CPU {cpu} is not available here", "cpu")
         self._lab, self._owns_lab = lab or Lab(clock="real"), lab is None
+        self._lab._check_open()
         self._cpu = cpu
         self._runs: list[Run[Counts]] = []
         self._closed = False
@@ -167,7 +169,9 @@ class Traffic:
         The search starts at the line's `bandwidth` in bits a second, gives each trial `duration` seconds, and
         ends within the share `resolution` of the answer.
         """
-        refuse_unknown(options, _Flows.__annotations__)
+        refuse_unknown(
+            options, ["bandwidth", "sizes", "duration", "loss", "resolution", *_Flows.__annotations__]
+        )
         convert("bandwidth", lambda n: _convert.real(n, 1e6, 1e12, "a number of bits a second"), bandwidth)
         convert("loss", lambda n: _convert.real(n, 0, 0.5, "a share of the packets"), loss)
         convert("resolution", lambda n: _convert.real(n, 1e-6, 0.5, "a share of the rate"), resolution)
@@ -219,6 +223,7 @@ class Traffic:
 
     def _sender(self, host: Host, options: _Common) -> Sender:
         self._check_open()
+        refuse_namespace(host, "send generated traffic")
         if not isinstance(host, Host) or self._lab.nodes.get(host.name) is not host:
             raise InvalidError(
                 f"{host!r} is not a host of this generator's lab, or one of its ports", "sender"
