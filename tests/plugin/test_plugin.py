@@ -38,6 +38,9 @@ def broken(net):
 def test_set_up(broken):
     pass
 
+def test_refused(net):
+    net[0].routes.add("10.9.0.0/16", via="10.7.0.1")
+
 def test_closed_router(net):
     net[1].ping("10.0.2.2")
     net[0].close()
@@ -76,7 +79,7 @@ def report_of(result, test):
 def test_a_failure_shows_traces_and_drops_and_saves_a_capture(pytester, how):
     pytester.makepyfile(NETWORK + FAILURES)
     result = pytester.runpytest_subprocess(*how)
-    result.assert_outcomes(failed=5, errors=1, passed=1, xfailed=1)
+    result.assert_outcomes(failed=6, errors=1, passed=1, xfailed=1)
 
     ping = report_of(result, "test_ping")
     assert re.search(r"a sent .*received by b\nb's reply .*dropped at r2, no_route", ping, re.S)
@@ -92,9 +95,12 @@ def test_a_failure_shows_traces_and_drops_and_saves_a_capture(pytester, how):
     assert re.search(r"in the assertion.*forward out of wan", report_of(result, "test_trace"), re.S)
     assert re.search(r"dropped at r1.*r1 dropped: {'no_route': 50}", report_of(result, "test_load"), re.S)
     assert "dropped at r1, no_route" in report_of(result, "test_set_up")
+    refused = report_of(result, "test_refused")
+    assert "is on no connected network" in refused
+    assert "_engine" not in refused
     assert "r2 dropped" in report_of(result, "test_closed_router")
     assert "- routelet" not in report_of(result, "test_closed_lab")
-    assert len([*pytester.path.rglob("lab.pcapng")]) == 5
+    assert len([*pytester.path.rglob("lab.pcapng")]) == 6
 
 
 def test_markers_give_the_lab_its_clock_and_seed(pytester):

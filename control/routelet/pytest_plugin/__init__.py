@@ -72,6 +72,8 @@ def lab(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
     for marker in reversed([*request.node.iter_markers("lab")]):  # the closest has the last word
         if marker.args:
             pytest.fail("the lab marker takes keywords, as in lab(clock='real', seed=1)", pytrace=False)
+        if unknown := marker.kwargs.keys() - {"clock", "seed"}:
+            pytest.fail(f"the lab marker takes clock and seed, and not {min(unknown)!r}", pytrace=False)
         arguments |= marker.kwargs
     with Lab(**arguments) as made:
         request.node.stash[_LAB] = made, tmp_path_factory
@@ -89,6 +91,10 @@ def traffic(lab: Lab) -> Traffic:
 
 @pytest.hookimpl(hookwrapper=True)  # the old style, which projects on pytest 7 can load too
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    if call.excinfo and _LAB in item.stash and not item.config.getoption("fulltrace"):
+        from routelet.pytest_plugin._report import hide_internals
+
+        hide_internals(call.excinfo.value, call.excinfo.tb)
     report = (yield).get_result()
     if report.failed and call.excinfo and _LAB in item.stash:
         from routelet.pytest_plugin._report import sections

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from types import FrameType
+from types import FrameType, TracebackType
 
 from attrs import evolve
 
@@ -32,6 +32,19 @@ def sections(lab: Lab, frames: Iterable[FrameType], directory: Callable[[], Path
     return [(f"routelet {name}", text) for name, lines in parts.items() if (text := _gather(lines))]
 
 
+def hide_internals(error: BaseException, entry: TracebackType) -> None:
+    """A refusal is about the test's own line, and not about the frames that it came up through."""
+    while isinstance(error, RouterError) and (inner := entry.tb_next):
+        if _is_ours(inner.tb_frame):
+            entry.tb_next = None
+        else:
+            entry = inner
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").partition(".")[0] == "routelet")
+
+
 def _gather(lines: Iterable[str]) -> str:
     gathered: list[str] = []
     try:
@@ -45,7 +58,7 @@ def _held(frames: Iterable[FrameType]) -> Iterator[tuple[str, Trace | Journey]]:
     """The traces in the test's variables, among which pytest keeps the parts of a failed assertion."""
     seen = set()
     for frame in frames:
-        if frame.f_globals.get("__name__", "").partition(".")[0] != "routelet":
+        if not _is_ours(frame):
             for name, value in frame.f_locals.items():
                 if isinstance(value, Trace | Journey) and id(value) not in seen:
                     seen.add(id(value))
