@@ -89,6 +89,8 @@ def test_monitor_prints_each_event_at_once_until_it_is_stopped(running):
             "route add: blackhole 2001:db8::/32 table isp proto static owner api",
             "transaction commit: owner api, 600 s left",
         ]
+        r.interfaces.set("d0", urpf="strict")
+        assert human.stdout.readline().endswith("interface change: d0 UP mtu 1400 urpf strict\n")
         event = json.loads(program.stdout.readline())
         assert (event["kind"], event["action"], event["value"]["dst"]) == ("route", "add", "2001:db8::/32")
         human.send_signal(signal.SIGINT)
@@ -104,7 +106,7 @@ def test_the_shell_runs_piped_input_with_the_router_and_the_names(cli, router, m
     assert router.routes.count(owner="night") == 1
 
 
-def test_the_shells_prompt_completes_names(running):
+def test_the_shells_prompt_completes_names_and_shows_tables(running):
     r, routelet = running
     keyboard, terminal = pty.openpty()
     with (
@@ -115,7 +117,10 @@ def test_the_shells_prompt_completes_names(running):
         shown = b""
         while b">>> " not in shown and b"In [" not in shown:
             shown += screen.read(4096)
-        screen.write(b"r.tab\t.add('isp', id=7); exit()\n")
+        screen.write(b"r.tab\t.add('isp', id=7); r.tables\n")
+        while b"default" not in shown:  # one of the rows
+            shown += screen.read(4096)
+        screen.write(b"exit()\n")
         assert shell.wait() == 0
     assert r.tables.find("isp")
 

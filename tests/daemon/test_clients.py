@@ -118,7 +118,7 @@ with Router.connect("/run/routelet/api.sock", owner="blocklist") as r:
 
 
 def test_a_script_blocks_confirms_and_filters(r):
-    script = SCRIPT.replace("/run/routelet/api.sock", str(r._child.socket))
+    script = SCRIPT.replace("/run/routelet/api.sock", r.socket)
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as client:
         try:
             wait_until(lambda: (hook := r.stats().hooks.get("dns")) and hook.dropped, "a verdict", 60)

@@ -48,13 +48,21 @@ def _line(event: Event, invocation: Invocation) -> str:
     return f"{time} {event.kind} {event.action}: {_text(event, invocation)}"
 
 
+def _other_changes(interface: Interface, previous: object) -> str:
+    """The changed fields that an interface's line does not have anyway."""
+    fields = ("mac", "fwmark", "urpf", "urpf_allow_default", "description")
+    changed = [key for key in fields if previous and getattr(previous, key) != getattr(interface, key)]
+    return "".join(f" {key} {getattr(interface, key)}" for key in changed)
+
+
 def _text(event: Event, invocation: Invocation) -> str:
     match value := event.value:
         case None:
             return f"{event.lost:,} events were lost"
         case Interface():
             state = "DOWN" if not value.up else "UP" if value.carrier else "NO-CARRIER"
-            return f"{value.name} {state} mtu {value.mtu}" + (f" master {value.vrf}" if value.vrf else "")
+            master = f" master {value.vrf}" if value.vrf else ""
+            return f"{value.name} {state} mtu {value.mtu}{master}{_other_changes(value, event.previous)}"
         case Address():
             return f"{value.address} dev {value.dev} owner {value.owner}"
         case Neighbour():

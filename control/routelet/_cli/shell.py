@@ -1,5 +1,6 @@
 """`shell`: a Python prompt that is connected to the router."""
 
+import builtins
 import code
 import importlib
 import importlib.util
@@ -9,8 +10,18 @@ from contextlib import suppress
 from routelet import api, model, packet
 from routelet._cli.invocation import Invocation
 from routelet._iproute.words import Words
+from routelet.model._display import Displayed
 
 _PACKETS = ("Packet", "ip", "udp", "tcp", "icmp")
+
+
+def _show(value: object) -> None:
+    """Gives the standard prompt the tables that IPython shows."""
+    if isinstance(value, Displayed):
+        print(value._text())
+        vars(builtins)["_"] = value
+    else:
+        sys.__displayhook__(value)
 
 
 def shell(words: Words, invocation: Invocation) -> None:
@@ -34,4 +45,5 @@ def shell(words: Words, invocation: Invocation) -> None:
             readline.parse_and_bind(
                 "bind ^I rl_complete" if "libedit" in str(readline.__doc__) else "tab: complete"
             )
+        sys.displayhook = _show
         code.interact(banner, local=names, exitmsg="")
