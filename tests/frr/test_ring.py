@@ -5,8 +5,12 @@ a -- r1 -- r2 -- b
      r4 -- r3
 """
 
-import pytest
+import socket
 
+import pytest
+from scapy.contrib.ospf import OSPF_Hdr, OSPF_Hello
+
+from routelet import _netns
 from routelet._testbed import wait_until
 from routelet.packet import udp
 from routelet.traffic import Traffic
@@ -70,3 +74,16 @@ def test_ospf_reroutes_around_a_cut_link_and_the_generator_reads_the_outage(lab)
     assert result.lost > 0
     assert result.duplicates == 0
     print(result)
+
+
+def test_a_hello_from_before_a_router_read_its_id_does_not_hold_up_convergence(lab):
+    r1, r2 = (lab.router(f"r{n}", frr=OSPF.format(n=n)) for n in (1, 2))
+    lab.link(r1.at("east", "10.0.0.1/30"), r2.at("west", "10.0.0.2/30"))
+    lab.converge(quiet=0)
+
+    hello = OSPF_Hello(mask="255.255.255.252", hellointerval=1, deadinterval=120, options="E")
+    with _netns.entered(r1.netns), socket.socket(socket.AF_INET, socket.SOCK_RAW, 89) as raw:
+        raw.sendto(bytes(OSPF_Hdr(src="10.0.0.1") / hello), ("10.0.0.2", 0))
+    wait_until(lambda: "Init" in r2.vtysh("show ip ospf neighbor"), "the second neighbour")
+    lab.converge(quiet=0)
+    assert "Init" in r2.vtysh("show ip ospf neighbor")

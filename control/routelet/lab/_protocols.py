@@ -88,6 +88,12 @@ def _add_ospf_peer(ospf: Protocol, peer: Peer, *, plain: bool, unacknowledged: i
         ospf.busy.append(f"is flooding to {peer.name} on {peer.dev}")
 
 
+def _forget_former_ids(ospf: Protocol) -> None:
+    """A router may say hello before it has read its id. That neighbour lingers for the dead interval."""
+    adjacent = {(peer.dev, peer.address) for peer in ospf.peers if peer.up}
+    ospf.peers = [peer for peer in ospf.peers if peer.up or (peer.dev, peer.address) not in adjacent]
+
+
 def _ospf(frr: Frr) -> Protocol:
     ospf = Protocol()
     interfaces = _show(frr, "ospfd", "ip ospf interface").get("interfaces", {})
@@ -103,6 +109,7 @@ def _ospf(frr: Frr) -> Protocol:
                 plain=role == "DROther" == interfaces.get(dev, {}).get("state"),
                 unacknowledged=entry["linkStateRetransmissionListCounter"],
             )
+    _forget_former_ids(ospf)
     instance = _show(frr, "ospfd", "ip ospf")
     if "spfTimerDueInMsecs" in instance:
         ospf.busy.append("is about to compute its routes")
@@ -119,8 +126,6 @@ def _ospf6(frr: Frr) -> Protocol:
             ospf.speaks_on.add(dev)
     for key, entry in _show(frr, "ospf6d", "ipv6 ospf6 neighbor detail").items():
         name, _, dev = key.partition("%")
-        if name == "0.0.0.0":  # a router's hello from before it had an id, which lingers until it is dead
-            continue
         own = interfaces.get(dev, {})
         _add_ospf_peer(
             ospf,
@@ -128,6 +133,7 @@ def _ospf6(frr: Frr) -> Protocol:
             plain=own.get("ospf6InterfaceState") == "DROther" and name not in (own["dr"], own["bdr"]),
             unacknowledged=entry["reTransListCount"],
         )
+    _forget_former_ids(ospf)
     if _show(frr, "ospf6d", "ipv6 ospf6").get("spfTimerActive"):
         ospf.busy.append("is about to compute its routes")
     return ospf
