@@ -19,9 +19,17 @@ pytestmark = pytest.mark.frr
 
 RATE = 500
 SPF_DELAY = 0.5  # seconds; no route can change sooner, which gives the outage a known least length
-OSPF = (
-    "".join(
-        f"""
+# The router ID comes first. A hello sent under another would leave a neighbour behind for the dead interval.
+OSPF = f"""
+router ospf
+ ospf router-id 10.255.0.{{n}}
+ timers lsa min-arrival 0
+ timers throttle spf {SPF_DELAY * 1000:.0f} {SPF_DELAY * 1000:.0f} {SPF_DELAY * 1000:.0f}
+interface lan
+ ip ospf area 0
+ ip ospf passive
+""" + "".join(
+    f"""
 interface {name}
  ip ospf area 0
  ip ospf network point-to-point
@@ -29,17 +37,7 @@ interface {name}
  ip ospf dead-interval 120
  ip ospf retransmit-interval 3
 """
-        for name in ("east", "west")
-    )
-    + f"""
-interface lan
- ip ospf area 0
- ip ospf passive
-router ospf
- ospf router-id 10.255.0.{{n}}
- timers lsa min-arrival 0
- timers throttle spf {SPF_DELAY * 1000:.0f} {SPF_DELAY * 1000:.0f} {SPF_DELAY * 1000:.0f}
-"""
+    for name in ("east", "west")
 )
 
 
