@@ -26,6 +26,7 @@ dataplane_library = static_library(
     'base/spool.c',
     'base/thread.c',
     'lookup/classifier.c',
+    'lookup/digest.c',
     'lookup/dir24_8.c',
     'lookup/fib.c',
     'lookup/nodes.c',

@@ -30,23 +30,33 @@ RL_INLINE uint8_t *rl_packet_ip(const struct rte_mbuf *packet)
     return rl_packet_data(packet) + RL_ETHER_SIZE;
 }
 
+/* The two may overlap. */
+RL_INLINE void rl_move_macs(uint8_t *to, const uint8_t *from)
+{
+    const uint64_t front = rl_load64(from);
+    const uint32_t back = rl_load32(from + sizeof(front));
+
+    rl_store64(to, front);
+    rl_store32(to + sizeof(front), back);
+}
+
 RL_INLINE void rl_packet_push_vlan(struct rte_mbuf *packet, uint16_t type, uint16_t tag)
 {
     uint8_t *frame = rl_packet_data(packet) - RL_VLAN_SIZE;
 
-    memmove(frame, frame + RL_VLAN_SIZE, RL_ETHER_TYPE);
-    rl_store_be32(frame + RL_ETHER_TYPE, (uint32_t)type << 16 | tag);
     packet->data_off -= RL_VLAN_SIZE;
     rl_packet_set_length(packet, packet->data_len + RL_VLAN_SIZE);
+    rl_move_macs(frame, frame + RL_VLAN_SIZE);
+    rl_store_be32(frame + RL_ETHER_TYPE, (uint32_t)type << 16 | tag);
 }
 
 RL_INLINE void rl_packet_pop_vlan(struct rte_mbuf *packet)
 {
     uint8_t *frame = rl_packet_data(packet);
 
-    memmove(frame + RL_VLAN_SIZE, frame, RL_ETHER_TYPE);
     packet->data_off += RL_VLAN_SIZE;
     rl_packet_set_length(packet, packet->data_len - RL_VLAN_SIZE);
+    rl_move_macs(frame + RL_VLAN_SIZE, frame);
 }
 
 RL_INLINE enum rl_family rl_ip_family(const uint8_t *ip)

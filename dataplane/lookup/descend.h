@@ -18,7 +18,7 @@ RL_INLINE uint32_t rl_node_slot(uint32_t entry, uint32_t word, unsigned byte)
 }
 
 /* `byte` indexes the first level. With `starts`, each key sits out the levels before its own first byte. */
-RL_INLINE void rl_descend(const uint32_t *nodes, enum rl_family family, const void *keys,
+RL_INLINE void rl_descend(const uint32_t *nodes, enum rl_family family, const union rl_keys *keys,
                           uint32_t *restrict leaves, unsigned count, unsigned byte, const uint32_t *starts)
 {
     uint32_t words[RL_BURST], masks[RL_BURST], slots[RL_BURST];
@@ -31,7 +31,8 @@ RL_INLINE void rl_descend(const uint32_t *nodes, enum rl_family family, const vo
         if (left <= count / RL_STRAGGLERS)
             break;
         if (byte == first || byte % 4 == 0)
-            for (unsigned i = 0; i < count; i++)
+            RL_UNROLL
+            for (size_t i = 0; i < count; i++)
                 words[i] = rl_key_word(family, keys, i, byte);
         for (unsigned i = 0; i < count; i++) {
             masks[i] =

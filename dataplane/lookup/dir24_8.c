@@ -35,10 +35,10 @@ static void dir24_8_release(struct rl_fib *fib)
     rl_unmap(fib->root, sizeof(struct rte_lpm));
 }
 
-static void dir24_8_lookup(const struct rl_fib *fib, const uint32_t *keys, uint32_t *leaves, unsigned count)
+static void dir24_8_lookup(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves, unsigned count)
 {
     if (count)
-        rte_lpm_lookup_bulk((const struct rte_lpm *)fib->root, keys, leaves, count);
+        rte_lpm_lookup_bulk((const struct rte_lpm *)fib->root, keys->ip4, leaves, count);
 }
 
 const struct rl_engine rl_dir24_8 = {
@@ -48,5 +48,5 @@ const struct rl_engine rl_dir24_8 = {
     .release = dir24_8_release,
     .insert = rl_stride_insert,
     .remove = rl_stride_remove,
-    .lookup4 = dir24_8_lookup,
+    .lookup = {[RL_IP4] = dir24_8_lookup},
 };

@@ -2,20 +2,25 @@
 
 #include "base/memory.h"
 #include "lookup/descend.h"
+#include "lookup/digest.h"
 
 #include <stdlib.h>
 
 /* The sizes at which a table moves to a larger root. It moves back at a quarter of them. */
 #define WIDE_ROUTES 512
-#define DIR24_8_ROUTES 20000
+#define VAST_ROUTES 20000
+
+#define DIGEST_NODES 8192 /* the most that are worth reading after each change, at about 0.3 ms a thousand */
 
 const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_family family, size_t routes,
                                       const struct rl_engine *current)
 {
-    if (family == RL_IP4 && choice != RL_ENGINE_TRIE256) {
-        if (choice == RL_ENGINE_DIR24_8 || routes >= DIR24_8_ROUTES / (current == &rl_dir24_8 ? 4 : 1))
-            return &rl_dir24_8;
-    }
+    const bool vast = routes >= VAST_ROUTES / (current && current->root_bits == 24 ? 4 : 1);
+
+    if (family == RL_IP4 && (choice == RL_ENGINE_DIR24_8 || (choice == RL_ENGINE_AUTO && vast)))
+        return &rl_dir24_8;
+    if (family == RL_IP6 && vast)
+        return &rl_trie256_vast;
     return routes >= WIDE_ROUTES / (current == &rl_trie256_wide ? 4 : 1) ? &rl_trie256_wide : &rl_trie256;
 }
 
@@ -36,8 +41,11 @@ struct rl_fib *rl_fib_create(const struct rl_engine *engine, enum rl_family fami
 
 void rl_fib_destroy(struct rl_fib *fib)
 {
-    if (fib)
-        fib->engine->release(fib);
+    if (!fib)
+        return;
+    fib->engine->release(fib);
+    free(fib->digest);
+    free(fib->withdrawn);
     free(fib);
 }
 
@@ -51,6 +59,22 @@ unsigned rl_fib_nodes_needed(const struct rl_fib *fib, unsigned length)
     return length > fib->root_bits ? (length - fib->root_bits + 7) / 8 : 0;
 }
 
+static void withdraw_digest(struct rl_fib *fib)
+{
+    if (fib->digest) {
+        fib->withdrawn = fib->digest;
+        rl_publish(fib->digest, NULL);
+    }
+}
+
+void rl_fib_settle(struct rl_fib *fib, bool among_many)
+{
+    free(fib->withdrawn);
+    fib->withdrawn = NULL;
+    if (among_many && !fib->digest && fib->root_bits < 24 && fib->node_count <= DIGEST_NODES)
+        rl_publish(fib->digest, rl_digest_create(fib->root, fib->root_bits, fib->nodes->entries));
+}
+
 static void set_fallback(struct rl_fib *fib, uint32_t leaf)
 {
     rl_publish(fib->fallback, ((fib->fallback >> 32) + 1) << 32 | leaf);
@@ -58,6 +82,7 @@ static void set_fallback(struct rl_fib *fib, uint32_t leaf)
 
 void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t value)
 {
+    withdraw_digest(fib);
     if (prefix->length)
         fib->engine->insert(fib, prefix, rl_leaf(value, prefix->length));
     else
@@ -66,6 +91,7 @@ void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t 
 
 void rl_fib_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover)
 {
+    withdraw_digest(fib);
     if (prefix->length)
         fib->engine->remove(fib, prefix, rl_leaf_length(cover) ? cover : 0);
     else
@@ -86,7 +112,7 @@ uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr)
 RL_INLINE void lookup_in_each(const struct rl_fib *const *fibs, enum rl_family family,
                               const union rl_keys *keys, uint32_t *restrict leaves, unsigned count)
 {
-    const uint32_t *entries[RL_BURST];
+    const void *places[RL_BURST]; /* a digest's bottom line, or a root's entry */
     uint64_t fallbacks[RL_BURST];
     uint32_t starts[RL_BURST];
     uint64_t changes;
@@ -95,16 +121,27 @@ RL_INLINE void lookup_in_each(const struct rl_fib *const *fibs, enum rl_family f
         uint32_t first = UINT32_MAX;
 
         for (unsigned i = 0; i < count; i++) {
-            const struct rl_fib_root root = rl_fib_root_of(fibs[i]);
+            const struct rl_fib *fib = fibs[i];
+            const uint32_t key = rl_key_word(family, keys, i, 0);
 
-            starts[i] = fibs[i]->root_bits / 8;
-            first = RTE_MIN(first, starts[i]);
-            fallbacks[i] = rl_acquire(fibs[i]->fallback);
-            entries[i] = &root.entries[rl_key_word(family, keys, i, 0) >> root.shift];
-            rte_prefetch0(entries[i]);
+            fallbacks[i] = rl_acquire(fib->fallback);
+
+            const struct rl_digest *digest = rl_acquire(fib->digest);
+
+            if (digest)
+                places[i] = rl_digest_find_line(digest, key);
+            else
+                places[i] = &fib->root[key >> (32 - fib->root_bits)];
+            rte_prefetch1(places[i]);
+            starts[i] = digest ? sizeof(key) : fib->root_bits / 8;
         }
-        for (unsigned i = 0; i < count; i++)
-            leaves[i] = rl_acquire(*entries[i]);
+        for (unsigned i = 0; i < count; i++) {
+            first = RTE_MIN(first, starts[i]);
+            if (starts[i] == sizeof(uint32_t))
+                leaves[i] = rl_digest_find_entry(places[i], rl_key_word(family, keys, i, 0));
+            else
+                leaves[i] = rl_acquire(*(const uint32_t *)places[i]);
+        }
         rl_descend(fibs[0]->nodes->entries, family, keys, leaves, count, first, starts);
         changes = 0;
         for (unsigned i = 0; i < count; i++)

@@ -15,8 +15,8 @@
 
 /* A burst of addresses, each family in the form that is quickest to look up. */
 union rl_keys {
-    uint32_t ip4[RL_BURST];       /* in host order */
-    const uint8_t *ip6[RL_BURST]; /* pointing into the packets */
+    uint32_t ip4[RL_BURST];    /* in host order */
+    uint32_t ip6[RL_BURST][4]; /* as they lie in the packets */
 };
 
 struct rl_fib {
@@ -27,8 +27,10 @@ struct rl_fib {
     /* The default route stays out of the engine, where it would fill every entry. Above its leaf is a
      * count of changes, by which readers know that they saw it and the engine at one moment. */
     uint64_t fallback;
+    struct rl_digest *digest; /* may be NULL */
     struct rl_nodes *nodes;
     size_t node_count;
+    struct rl_digest *withdrawn; /* until no reader can have it */
 };
 
 struct rl_engine {
@@ -38,13 +40,14 @@ struct rl_engine {
     void (*release)(struct rl_fib *fib);
     void (*insert)(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t leaf);
     void (*remove)(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover);
-    void (*lookup4)(const struct rl_fib *fib, const uint32_t *keys, uint32_t *leaves, unsigned count);
-    void (*lookup6)(const struct rl_fib *fib, const uint8_t *const *keys, uint32_t *leaves, unsigned count);
+    void (*lookup[RL_FAMILIES])(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves,
+                                unsigned count);
 };
 
 extern const struct rl_engine rl_dir24_8;
 extern const struct rl_engine rl_trie256;      /* with an 8-bit root */
 extern const struct rl_engine rl_trie256_wide; /* with a 16-bit root */
+extern const struct rl_engine rl_trie256_vast; /* with a 24-bit root, for IPv6 */
 
 enum rl_engine_choice {
     RL_ENGINE_AUTO,
@@ -69,6 +72,9 @@ void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t 
 /* Removes the prefix if it is there. `cover` is the leaf of the longest that contains it, or 0. */
 void rl_fib_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover);
 
+/* A grace period after changes. With `among_many`, a small table gets a digest for rl_fibs_lookup(). */
+void rl_fib_settle(struct rl_fib *fib, bool among_many);
+
 uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr);
 
 RL_INLINE void rl_keys_set(union rl_keys *keys, enum rl_family family, size_t i, const uint8_t *address)
@@ -76,37 +82,28 @@ RL_INLINE void rl_keys_set(union rl_keys *keys, enum rl_family family, size_t i,
     if (family == RL_IP4)
         keys->ip4[i] = rl_load_be32(address);
     else
-        keys->ip6[i] = address;
+        memcpy(keys->ip6[i], address, sizeof(keys->ip6[i]));
 }
 
-/* The 32 bits of a key that hold this byte. `keys` is that family's member of rl_keys. */
-RL_INLINE uint32_t rl_key_word(enum rl_family family, const void *keys, size_t i, unsigned byte)
+/* The 32 bits of a key that hold this byte. */
+RL_INLINE uint32_t rl_key_word(enum rl_family family, const union rl_keys *keys, size_t i, unsigned byte)
 {
-    if (family == RL_IP4)
-        return ((const uint32_t *)keys)[i];
-    return rl_load_be32(((const uint8_t *const *)keys)[i] + byte / 4 * 4);
-}
-
-/* Where a lookup reads first. */
-struct rl_fib_root {
-    const uint32_t *entries;
-    unsigned shift;
-};
-
-#define RL_NO_FIB_ROOT ((struct rl_fib_root){(const uint32_t[2]){0}, 31}) /* only to prefetch in vain */
-
-RL_INLINE struct rl_fib_root rl_fib_root_of(const struct rl_fib *fib)
-{
-    return (struct rl_fib_root){fib->root, 32 - fib->root_bits};
+    return family == RL_IP4 ? keys->ip4[i] : __builtin_bswap32(keys->ip6[i][byte / 4]);
 }
 
 /*
- * Into the second-level cache only. That can wait for a whole burst's lines at once, whereas the first
- * level stalls, or drops the request, at some twenty.
+ * Starts to fetch what lookups of these keys read first, into the second-level cache. That can wait for a
+ * whole burst's lines at once, whereas the first level stalls, or drops the request, at some twenty. The loop
+ * does nothing else, since a prefetch that misses the TLB holds up the processor's window of instructions.
  */
-RL_INLINE void rl_fib_prefetch(struct rl_fib_root root, const uint8_t *address)
+RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, enum rl_family family, const union rl_keys *keys, size_t count)
 {
-    rte_prefetch1(&root.entries[rl_load_be32(address) >> root.shift]);
+    const uint32_t *root = fib->root;
+    const unsigned shift = 32 - fib->root_bits;
+
+    RL_UNROLL
+    for (size_t i = 0; i < count; i++)
+        rte_prefetch1(&root[rl_key_word(family, keys, i, 0) >> shift]);
 }
 
 RL_INLINE void rl_fib_lookup(const struct rl_fib *fib, enum rl_family family, const union rl_keys *keys,
@@ -116,10 +113,7 @@ RL_INLINE void rl_fib_lookup(const struct rl_fib *fib, enum rl_family family, co
 
     do {
         fallback = rl_acquire(fib->fallback);
-        if (family == RL_IP4)
-            fib->engine->lookup4(fib, keys->ip4, leaves, count);
-        else
-            fib->engine->lookup6(fib, keys->ip6, leaves, count);
+        fib->engine->lookup[family](fib, keys, leaves, count);
         __atomic_thread_fence(__ATOMIC_ACQUIRE);
     } while (unlikely(fallback != rl_acquire(fib->fallback)));
 

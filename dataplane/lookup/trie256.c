@@ -6,36 +6,47 @@
 #include <errno.h>
 #include <stdlib.h>
 
+static size_t root_size(const struct rl_fib *fib)
+{
+    return sizeof(*fib->root) << fib->root_bits;
+}
+
+/* Of a mapped root, only the pages that routes fall in are ever touched. */
 static int trie_init(struct rl_fib *fib)
 {
-    fib->root = rl_allocate(sizeof(*fib->root) << fib->root_bits, "a table");
+    const size_t size = root_size(fib);
+
+    fib->root = size < RL_HUGE_PAGE ? rl_allocate(size, "a table") : rl_map(size, 0, "a table");
     return fib->root ? 0 : -ENOMEM;
 }
 
 static void trie_release(struct rl_fib *fib)
 {
     rl_stride_release(fib);
-    free(fib->root);
+    if (root_size(fib) < RL_HUGE_PAGE)
+        free(fib->root);
+    else
+        rl_unmap(fib->root, root_size(fib));
 }
 
-RL_INLINE void trie_lookup(const struct rl_fib *fib, enum rl_family family, const void *keys,
+RL_INLINE void trie_lookup(const struct rl_fib *fib, enum rl_family family, const union rl_keys *keys,
                            uint32_t *restrict leaves, unsigned count)
 {
-    const struct rl_fib_root root = rl_fib_root_of(fib);
+    const uint32_t *root = fib->root;
+    const unsigned shift = 32 - fib->root_bits;
 
     RL_UNROLL
-    for (unsigned i = 0; i < count; i++)
-        leaves[i] = rl_acquire(root.entries[rl_key_word(family, keys, i, 0) >> root.shift]);
+    for (size_t i = 0; i < count; i++)
+        leaves[i] = rl_acquire(root[rl_key_word(family, keys, i, 0) >> shift]);
     rl_descend(fib->nodes->entries, family, keys, leaves, count, fib->root_bits / 8, NULL);
 }
 
-static void trie_lookup4(const struct rl_fib *fib, const uint32_t *keys, uint32_t *leaves, unsigned count)
+static void trie_lookup4(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves, unsigned count)
 {
     trie_lookup(fib, RL_IP4, keys, leaves, count);
 }
 
-static void trie_lookup6(const struct rl_fib *fib, const uint8_t *const *keys, uint32_t *leaves,
-                         unsigned count)
+static void trie_lookup6(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves, unsigned count)
 {
     trie_lookup(fib, RL_IP6, keys, leaves, count);
 }
@@ -43,9 +54,9 @@ static void trie_lookup6(const struct rl_fib *fib, const uint8_t *const *keys, u
 #define TRIE256(bits)                                                                       \
     {                                                                                       \
         .name = "trie256", .root_bits = (bits), .init = trie_init, .release = trie_release, \
-        .insert = rl_stride_insert, .remove = rl_stride_remove, .lookup4 = trie_lookup4,    \
-        .lookup6 = trie_lookup6,                                                            \
+        .insert = rl_stride_insert, .remove = rl_stride_remove, .lookup = {trie_lookup4, trie_lookup6}, \
     }
 
 const struct rl_engine rl_trie256 = TRIE256(8);
 const struct rl_engine rl_trie256_wide = TRIE256(16);
+const struct rl_engine rl_trie256_vast = TRIE256(24);

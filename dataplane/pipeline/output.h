@@ -85,7 +85,7 @@ RL_INLINE void rl_choose_adjacencies(const struct rl_plane *plane, const struct 
     RL_UNROLL
     for (size_t i = 0; i < count; i++)
         all |= (uintptr_t)(adjacencies[i] = rl_acquire(targets[rl_leaf_value(vector->leaves[i])]));
-    for (size_t i = 0; rl_target_is_ecmp((void *)all) && i < count; i++)
+    for (size_t i = 0; all & RL_TARGET_ECMP && i < count; i++)
         adjacencies[i] = rl_target_pick(adjacencies[i], vector->headers[i], family, seed);
 }
 

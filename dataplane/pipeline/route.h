@@ -22,7 +22,7 @@ RL_INLINE rl_packet_set rl_vector_maybe_local(const struct rl_vector *vector, en
 
     for (size_t i = 0; i < count; i++)
         tags[i] = family == RL_IP4 ? __builtin_bswap32(vector->destinations.ip4[i])
-                                   : rl_sieve_tag(family, vector->destinations.ip6[i]);
+                                   : rl_sieve_tag(family, (const uint8_t *)vector->destinations.ip6[i]);
     return rl_sieve_sift(sieve, tags, count);
 }
 

@@ -35,26 +35,28 @@ RL_INLINE uint32_t rl_fold(uint32_t sum)
     return (sum & 0xffff) + (sum >> 16);
 }
 
-/* `dst` is in host order. In ones' complement, swapping the bytes of a sum multiplies it by 256. */
-RL_INLINE bool rl_ip4_checksum_holds(const uint32_t *head, uint32_t dst)
+/*
+ * The tests give 0 or 1, and are joined with & so that they make no branches. `dst` is the destination's
+ * first 32 bits, in host order.
+ */
+RL_INLINE uint32_t rl_ip4_checksum_holds(const uint32_t *head, uint32_t dst)
 {
     const uint32_t sum = rl_fold(head[0]) + rl_fold(head[1]) + rl_fold(head[2]) + rl_fold(head[3]);
 
+    /* In ones' complement, swapping the bytes of a sum multiplies it by 256. */
     return rl_fold(rl_fold(sum + (rl_fold(dst) << 8))) == 0xffff;
 }
 
-RL_INLINE bool rl_is_ordinary_address(uint32_t first_byte, enum rl_family family)
+RL_INLINE uint32_t rl_is_ordinary_address(uint32_t first_byte, enum rl_family family)
 {
     return family == RL_IP4 ? (first_byte - 1 < 223) & (first_byte != 127) : first_byte - 1 < 0xfd;
 }
 
-/* `dst` is the destination's first 32 bits. */
-RL_INLINE bool rl_is_ordinary(const uint32_t *head, uint32_t dst, enum rl_family family)
+RL_INLINE uint32_t rl_is_ordinary(const uint32_t *head, uint32_t dst, enum rl_family family)
 {
     const uint32_t length = rl_head_length(head, family);
     const uint32_t src_byte = rl_head_byte(head, family == RL_IP4 ? RL_IP4(src_addr) : RL_IP6(src_addr));
-    const bool addresses =
-        rl_is_ordinary_address(src_byte, family) & rl_is_ordinary_address(dst >> 24, family);
+    const uint32_t addresses = rl_is_ordinary_address(src_byte, family) & rl_is_ordinary_address(dst >> 24, family);
 
     if (family == RL_IP6)
         return addresses & (rl_head_byte(head, 0) >> 4 == 6) & (length > RL_IP6_SIZE);
@@ -62,22 +64,26 @@ RL_INLINE bool rl_is_ordinary(const uint32_t *head, uint32_t dst, enum rl_family
            rl_ip4_checksum_holds(head, dst);
 }
 
-/* Each frame counts for its interface, sound or not. */
-RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *vector)
+/* Counts each frame, sound or not, for its interface. Returns whether they all have one table. */
+RL_INLINE bool rl_validate_note_origins(struct rl_core *core, struct rl_vector *vector)
 {
     const struct rl_origin *first = vector->origins[0];
     unsigned urpf = first->urpf;
+    uintptr_t difference = 0;
 
     if (rl_vector_has_one_origin(vector)) {
-        rl_tally_add(&core->interfaces[first->iif].rx, vector->count,
-                     rl_vector_bytes(vector, 0, vector->count));
+        rl_tally_add(&core->interfaces[first->iif].rx, vector->count, rl_vector_bytes(vector, 0, vector->count));
     } else {
         for (size_t i = 0; i < vector->count; i++) {
-            rl_tally_add(&core->interfaces[vector->origins[i]->iif].rx, 1, vector->lengths[i]);
-            urpf |= vector->origins[i]->urpf;
+            const struct rl_origin *origin = vector->origins[i];
+
+            urpf |= origin->urpf;
+            difference |= (uintptr_t)origin->table ^ (uintptr_t)first->table;
+            rl_tally_add(&core->interfaces[origin->iif].rx, 1, vector->lengths[i]);
         }
     }
     vector->suspects = urpf != RL_URPF_OFF;
+    return !difference;
 }
 
 RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
@@ -87,7 +93,9 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
     uint32_t odd = 0;
     uint32_t padding = 0;
 
-    rl_validate_note_origins(core, vector);
+    /* A full table misses the cache for most packets, and the checks fill the wait. IPv6's root does not. */
+    if (rl_validate_note_origins(core, vector) && family == RL_IP4)
+        rl_fib_prefetch(rl_acquire(vector->origins[0]->table->fibs[family]), family, &vector->destinations, count);
     for (size_t i = 0; i < count; i++)
         firsts[i] = rl_key_word(family, &vector->destinations, i, 0);
     for (size_t i = 0; i < count; i++) {

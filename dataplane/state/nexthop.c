@@ -119,7 +119,7 @@ static void *target_for(const struct rl_nexthops *nexthops, const struct rl_grou
     ecmp->count = count;
     memcpy(ecmp->members, live, count * sizeof(void *));
     deal_buckets(ecmp, weights, nexthops->adjacencies.seed);
-    return (char *)ecmp + 1;
+    return (char *)ecmp + RL_TARGET_ECMP;
 }
 
 static void group_refresh(struct rl_nexthops *nexthops, uint32_t id, bool changed)

@@ -24,6 +24,7 @@ enum {
 };
 
 #define RL_ECMP_BUCKETS 1024
+#define RL_TARGET_ECMP 1 /* added to the address of an rl_ecmp, to tell it from an adjacency */
 
 /* A group's live members, when there are several. It is replaced, never changed. */
 struct rl_ecmp {
@@ -56,7 +57,7 @@ struct rl_group {
 };
 
 struct rl_nexthops {
-    void **targets; /* by group, for workers: an adjacency, or one past the start of an rl_ecmp */
+    void **targets; /* by group, for workers: an adjacency or an rl_ecmp */
     pthread_mutex_t lock;
     struct rl_group **groups;
     struct rl_ids ids;
@@ -95,13 +96,13 @@ RL_INLINE void *rl_group_target(const struct rl_nexthops *nexthops, uint32_t lea
 
 RL_INLINE bool rl_target_is_ecmp(const void *target)
 {
-    return (uintptr_t)target & 1;
+    return (uintptr_t)target & RL_TARGET_ECMP;
 }
 
 /* The members behind a target, or NULL if it is a single adjacency. */
 RL_INLINE const struct rl_ecmp *rl_target_ecmp(const void *target)
 {
-    return rl_target_is_ecmp(target) ? (const struct rl_ecmp *)((const char *)target - 1) : NULL;
+    return rl_target_is_ecmp(target) ? (const struct rl_ecmp *)((const char *)target - RL_TARGET_ECMP) : NULL;
 }
 
 RL_INLINE struct rl_adjacency *rl_ecmp_pick(const struct rl_ecmp *ecmp, uint64_t flow_hash)

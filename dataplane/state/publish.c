@@ -220,6 +220,7 @@ void rl_routes_finish(struct rl_routes *routes)
 
         table->choice = table->staged_choice;
         RL_FOREACH_FAMILY(family) {
+            rl_fib_settle(table->fibs[family], routes->tables.count > 2); /* main and local */
             rl_fib_destroy(table->spares[family]);
             table->spares[family] = NULL;
             table->swapped[family] = table->erased[family] = false;

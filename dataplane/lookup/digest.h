@@ -1,0 +1,68 @@
+/*
+ * A small table's first 32 bits, flattened to sorted ranges under a search tree of cache lines.
+ *
+ * A sparse trie gives nearly every prefix a page of its own. That is harmless for one table, but traffic
+ * that is spread over hundreds would miss the cache and the TLB at each level. A digest takes about 16 bytes
+ * a prefix. It never changes: the writer withdraws it before changing the trie, and later makes another.
+ */
+#pragma once
+
+#include "lookup/nodes.h"
+
+#include <emmintrin.h>
+
+#define RL_DIGEST_FAN_OUT 16
+#define RL_DIGEST_RANGES 8
+
+/* An end is the last key of a range or of a subtree, biased so that it compares as a signed number. */
+union __attribute__((aligned(64))) rl_digest_line {
+    int32_t ends[RL_DIGEST_FAN_OUT];
+    struct {
+        int32_t ends[RL_DIGEST_RANGES];
+        uint32_t entries[RL_DIGEST_RANGES]; /* leaves, or the trie's pointers to its fifth byte's nodes */
+    } bottom;
+};
+
+/* The children of line n start at 16n + 1. */
+struct rl_digest {
+    unsigned levels; /* above the bottom */
+    union rl_digest_line lines[];
+};
+
+/* Returns NULL if there is no memory. Give it to free(). */
+struct rl_digest *rl_digest_create(const uint32_t *root, unsigned root_bits, uint32_t *nodes);
+
+RL_INLINE int32_t rl_digest_bias(uint32_t key)
+{
+    return (int32_t)(key ^ 0x80000000U);
+}
+
+/* Which of eight ends are below the key, as 16-bit lanes. */
+RL_INLINE __m128i rl_digest_compare(const int32_t *ends, uint32_t key)
+{
+    const __m128i keys = _mm_set1_epi32(rl_digest_bias(key));
+    const __m128i *quarters = (const __m128i *)ends;
+
+    return _mm_packs_epi32(_mm_cmpgt_epi32(keys, quarters[0]), _mm_cmpgt_epi32(keys, quarters[1]));
+}
+
+/* The two halves of a search, so that the bottom line can be prefetched between them. */
+RL_INLINE const union rl_digest_line *rl_digest_find_line(const struct rl_digest *digest, uint32_t key)
+{
+    size_t line = 0;
+
+    for (unsigned level = digest->levels; level; level--) {
+        const int32_t *ends = digest->lines[line].ends;
+        const __m128i below = _mm_packs_epi16(rl_digest_compare(ends, key), rl_digest_compare(ends + 8, key));
+
+        line = line * RL_DIGEST_FAN_OUT + 1 + __builtin_popcount(_mm_movemask_epi8(below));
+    }
+    return &digest->lines[line];
+}
+
+RL_INLINE uint32_t rl_digest_find_entry(const union rl_digest_line *line, uint32_t key)
+{
+    const unsigned below = _mm_movemask_epi8(rl_digest_compare(line->bottom.ends, key));
+
+    return line->bottom.entries[__builtin_popcount(below) / 2];
+}
