@@ -12,49 +12,105 @@
 /* With at most one key in this many still on its way, each goes on by itself. */
 #define RL_STRAGGLERS 16
 
-RL_INLINE uint32_t rl_node_slot(uint32_t entry, uint32_t word, unsigned byte)
+struct rl_descent {
+    const uint32_t *nodes;
+    const union rl_keys *keys;
+    const uint32_t *starts; /* if not NULL, each key sits out the levels before this byte of it */
+    uint32_t *leaves;       /* each key's entry so far */
+    size_t count;
+    unsigned byte; /* that indexes the next level */
+};
+
+RL_INLINE uint32_t rl_descent_slot(const struct rl_descent *descent, enum rl_family family, size_t i, unsigned byte)
 {
-    return entry * RL_NODE_ENTRIES | (word >> (24 - byte % 4 * 8) & 0xff);
+    const uint32_t index = family == RL_IP4 ? descent->keys->ip4[i] >> (24 - 8 * byte)
+                                            : descent->keys->ip6[i][byte / 4] >> byte % 4 * 8;
+
+    return descent->leaves[i] * RL_NODE_ENTRIES | (index & 0xff);
 }
 
-/* `byte` indexes the first level. With `starts`, each key sits out the levels before its own first byte. */
-RL_INLINE void rl_descend(const uint32_t *nodes, enum rl_family family, const union rl_keys *keys,
-                          uint32_t *restrict leaves, unsigned count, unsigned byte, const uint32_t *starts)
+/* All ones if the key goes on to the next level. */
+RL_INLINE uint32_t rl_descent_mask(const struct rl_descent *descent, size_t i)
 {
-    uint32_t words[RL_BURST], masks[RL_BURST], slots[RL_BURST];
+    const uint32_t started = !descent->starts || descent->starts[i] <= descent->byte;
+
+    return -(descent->leaves[i] / RL_LEAF_CHILD & started);
+}
+
+RL_INLINE void rl_descent_aim(const struct rl_descent *descent, enum rl_family family, uint32_t *restrict slots)
+{
+    for (size_t i = 0; i < descent->count; i++)
+        slots[i] = rl_descent_slot(descent, family, i, descent->byte) & rl_descent_mask(descent, i);
+}
+
+/* Reads the entries that were aimed at. */
+RL_INLINE void rl_descent_take(struct rl_descent *descent, uint32_t *restrict slots)
+{
+    const struct rl_descent local = *descent;
+
+    RL_UNROLL
+    for (size_t i = 0; i < local.count; i++)
+        slots[i] = rl_acquire(local.nodes[slots[i]]);
+    for (size_t i = 0; i < local.count; i++)
+        local.leaves[i] ^= (local.leaves[i] ^ slots[i]) & rl_descent_mask(&local, i);
+    descent->byte++;
+}
+
+/* Prefetches leave the processor's pipeline at once, so more of them are under way than loads would be. */
+RL_INLINE void rl_descent_step(struct rl_descent *descent, enum rl_family family)
+{
+    uint32_t slots[RL_BURST];
+
+    rl_descent_aim(descent, family, slots);
+    RL_UNROLL
+    for (size_t i = 0; i < descent->count; i++)
+        rte_prefetch0(&descent->nodes[slots[i]]);
+    rl_descent_take(descent, slots);
+}
+
+/* For a caller that has other work to do before it takes them. See rl_fib_prefetch(). */
+RL_INLINE void rl_descent_aim_ahead(const struct rl_descent *descent, enum rl_family family, uint32_t *restrict slots)
+{
+    rl_descent_aim(descent, family, slots);
+    RL_UNROLL
+    for (size_t i = 0; i < descent->count; i++)
+        rte_prefetch1(&descent->nodes[slots[i]]);
+}
+
+RL_INLINE unsigned rl_descent_left(const struct rl_descent *descent)
+{
+    unsigned left = 0;
+
+    for (size_t i = 0; i < descent->count; i++)
+        left += descent->leaves[i] / RL_LEAF_CHILD & 1;
+    return left;
+}
+
+RL_INLINE void rl_descent_finish(struct rl_descent descent, enum rl_family family)
+{
     unsigned left;
 
-    for (const unsigned first = byte;; byte++) {
-        left = 0;
-        for (unsigned i = 0; i < count; i++)
-            left += (leaves[i] & RL_LEAF_CHILD) / RL_LEAF_CHILD;
-        if (left <= count / RL_STRAGGLERS)
-            break;
-        if (byte == first || byte % 4 == 0)
-            RL_UNROLL
-            for (size_t i = 0; i < count; i++)
-                words[i] = rl_key_word(family, keys, i, byte);
-        for (unsigned i = 0; i < count; i++) {
-            masks[i] =
-                -(uint32_t)((leaves[i] & RL_LEAF_CHILD) != 0) & -(uint32_t)(!starts || starts[i] <= byte);
-            slots[i] = rl_node_slot(leaves[i], words[i], byte) & masks[i];
-        }
-
-        /* Prefetches leave the pipeline at once, so more of them are under way than loads would be. */
-        RL_UNROLL
-        for (size_t i = 0; i < count; i++)
-            rte_prefetch0(&nodes[slots[i]]);
-        RL_UNROLL
-        for (size_t i = 0; i < count; i++)
-            slots[i] = rl_acquire(nodes[slots[i]]);
-        for (unsigned i = 0; i < count; i++)
-            leaves[i] = (slots[i] & masks[i]) | (leaves[i] & ~masks[i]);
-    }
-    for (unsigned i = 0; left; i++) {
-        if (likely(!(leaves[i] & RL_LEAF_CHILD)))
+    while ((left = rl_descent_left(&descent)) > descent.count / RL_STRAGGLERS)
+        rl_descent_step(&descent, family);
+    for (size_t i = 0; left; i++) {
+        if (likely(!(descent.leaves[i] & RL_LEAF_CHILD)))
             continue;
-        for (unsigned at = starts ? RTE_MAX(byte, starts[i]) : byte; leaves[i] & RL_LEAF_CHILD; at++)
-            leaves[i] = rl_acquire(nodes[rl_node_slot(leaves[i], rl_key_word(family, keys, i, at), at)]);
+        for (unsigned byte = descent.starts ? RTE_MAX(descent.byte, descent.starts[i]) : descent.byte;
+             descent.leaves[i] & RL_LEAF_CHILD; byte++)
+            descent.leaves[i] = rl_acquire(descent.nodes[rl_descent_slot(&descent, family, i, byte)]);
         left--;
     }
+}
+
+/* Reads the root's entries. */
+RL_INLINE struct rl_descent rl_descent_begin(const struct rl_fib *fib, enum rl_family family,
+                                             const union rl_keys *keys, uint32_t *restrict leaves, size_t count)
+{
+    const uint32_t *root = fib->root;
+    const unsigned shift = 32 - fib->root_bits;
+
+    RL_UNROLL
+    for (size_t i = 0; i < count; i++)
+        leaves[i] = rl_acquire(root[rl_key_head(family, keys, i) >> shift]);
+    return (struct rl_descent){fib->nodes->entries, keys, NULL, leaves, count, fib->root_bits / 8};
 }

@@ -15,7 +15,7 @@
 const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_family family, size_t routes,
                                       const struct rl_engine *current)
 {
-    const bool vast = routes >= VAST_ROUTES / (current && current->root_bits == 24 ? 4 : 1);
+    const bool vast = routes >= VAST_ROUTES / (current && current->root_bits == RL_VAST_ROOT_BITS ? 4 : 1);
 
     if (family == RL_IP4 && (choice == RL_ENGINE_DIR24_8 || (choice == RL_ENGINE_AUTO && vast)))
         return &rl_dir24_8;
@@ -71,7 +71,7 @@ void rl_fib_settle(struct rl_fib *fib, bool among_many)
 {
     free(fib->withdrawn);
     fib->withdrawn = NULL;
-    if (among_many && !fib->digest && fib->root_bits < 24 && fib->node_count <= DIGEST_NODES)
+    if (among_many && !fib->digest && fib->root_bits < RL_VAST_ROOT_BITS && fib->node_count <= DIGEST_NODES)
         rl_publish(fib->digest, rl_digest_create(fib->root, fib->root_bits, fib->nodes->entries));
 }
 
@@ -122,7 +122,7 @@ RL_INLINE void lookup_in_each(const struct rl_fib *const *fibs, enum rl_family f
 
         for (unsigned i = 0; i < count; i++) {
             const struct rl_fib *fib = fibs[i];
-            const uint32_t key = rl_key_word(family, keys, i, 0);
+            const uint32_t key = rl_key_head(family, keys, i);
 
             fallbacks[i] = rl_acquire(fib->fallback);
 
@@ -138,11 +138,11 @@ RL_INLINE void lookup_in_each(const struct rl_fib *const *fibs, enum rl_family f
         for (unsigned i = 0; i < count; i++) {
             first = RTE_MIN(first, starts[i]);
             if (starts[i] == sizeof(uint32_t))
-                leaves[i] = rl_digest_find_entry(places[i], rl_key_word(family, keys, i, 0));
+                leaves[i] = rl_digest_find_entry(places[i], rl_key_head(family, keys, i));
             else
                 leaves[i] = rl_acquire(*(const uint32_t *)places[i]);
         }
-        rl_descend(fibs[0]->nodes->entries, family, keys, leaves, count, first, starts);
+        rl_descent_finish((struct rl_descent){fibs[0]->nodes->entries, keys, starts, leaves, count, first}, family);
         changes = 0;
         for (unsigned i = 0; i < count; i++)
             changes |= fallbacks[i] ^ rl_acquire(fibs[i]->fallback);

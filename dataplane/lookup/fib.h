@@ -13,6 +13,8 @@
 #include <rte_branch_prediction.h>
 #include <rte_prefetch.h>
 
+#define RL_VAST_ROOT_BITS 24 /* what a table has when it is too large for the caches */
+
 /* A burst of addresses, each family in the form that is quickest to look up. */
 union rl_keys {
     uint32_t ip4[RL_BURST];    /* in host order */
@@ -85,10 +87,10 @@ RL_INLINE void rl_keys_set(union rl_keys *keys, enum rl_family family, size_t i,
         memcpy(keys->ip6[i], address, sizeof(keys->ip6[i]));
 }
 
-/* The 32 bits of a key that hold this byte. */
-RL_INLINE uint32_t rl_key_word(enum rl_family family, const union rl_keys *keys, size_t i, unsigned byte)
+/* A key's first 32 bits. */
+RL_INLINE uint32_t rl_key_head(enum rl_family family, const union rl_keys *keys, size_t i)
 {
-    return family == RL_IP4 ? keys->ip4[i] : __builtin_bswap32(keys->ip6[i][byte / 4]);
+    return family == RL_IP4 ? keys->ip4[i] : __builtin_bswap32(keys->ip6[i][0]);
 }
 
 /*
@@ -103,7 +105,18 @@ RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, enum rl_family family, 
 
     RL_UNROLL
     for (size_t i = 0; i < count; i++)
-        rte_prefetch1(&root[rl_key_word(family, keys, i, 0) >> shift]);
+        rte_prefetch1(&root[rl_key_head(family, keys, i) >> shift]);
+}
+
+/* Gives misses the default route. Returns false if that has changed since `fallback` was read, before them. */
+RL_INLINE bool rl_fib_fall_back(const struct rl_fib *fib, uint64_t fallback, uint32_t *leaves, size_t count)
+{
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    if (unlikely(fallback != rl_acquire(fib->fallback)))
+        return false;
+    for (size_t i = 0; (uint32_t)fallback && i < count; i++)
+        leaves[i] = leaves[i] ? leaves[i] : (uint32_t)fallback;
+    return true;
 }
 
 RL_INLINE void rl_fib_lookup(const struct rl_fib *fib, enum rl_family family, const union rl_keys *keys,
@@ -114,12 +127,7 @@ RL_INLINE void rl_fib_lookup(const struct rl_fib *fib, enum rl_family family, co
     do {
         fallback = rl_acquire(fib->fallback);
         fib->engine->lookup[family](fib, keys, leaves, count);
-        __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    } while (unlikely(fallback != rl_acquire(fib->fallback)));
-
-    if ((uint32_t)fallback)
-        for (unsigned i = 0; i < count; i++)
-            leaves[i] = leaves[i] ? leaves[i] : (uint32_t)fallback;
+    } while (!rl_fib_fall_back(fib, fallback, leaves, count));
 }
 
 /* Looks each key up in a FIB of its own, with the misses of all overlapping. They share one node pool. */

@@ -29,26 +29,14 @@ static void trie_release(struct rl_fib *fib)
         rl_unmap(fib->root, root_size(fib));
 }
 
-RL_INLINE void trie_lookup(const struct rl_fib *fib, enum rl_family family, const union rl_keys *keys,
-                           uint32_t *restrict leaves, unsigned count)
-{
-    const uint32_t *root = fib->root;
-    const unsigned shift = 32 - fib->root_bits;
-
-    RL_UNROLL
-    for (size_t i = 0; i < count; i++)
-        leaves[i] = rl_acquire(root[rl_key_word(family, keys, i, 0) >> shift]);
-    rl_descend(fib->nodes->entries, family, keys, leaves, count, fib->root_bits / 8, NULL);
-}
-
 static void trie_lookup4(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves, unsigned count)
 {
-    trie_lookup(fib, RL_IP4, keys, leaves, count);
+    rl_descent_finish(rl_descent_begin(fib, RL_IP4, keys, leaves, count), RL_IP4);
 }
 
 static void trie_lookup6(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves, unsigned count)
 {
-    trie_lookup(fib, RL_IP6, keys, leaves, count);
+    rl_descent_finish(rl_descent_begin(fib, RL_IP6, keys, leaves, count), RL_IP6);
 }
 
 #define TRIE256(bits)                                                                       \
@@ -59,4 +47,4 @@ static void trie_lookup6(const struct rl_fib *fib, const union rl_keys *keys, ui
 
 const struct rl_engine rl_trie256 = TRIE256(8);
 const struct rl_engine rl_trie256_wide = TRIE256(16);
-const struct rl_engine rl_trie256_vast = TRIE256(24);
+const struct rl_engine rl_trie256_vast = TRIE256(RL_VAST_ROOT_BITS);

@@ -14,6 +14,8 @@
 #include "port/port.h"
 #include "state/state.h"
 
+struct rl_bursts;
+
 struct rl_plane {
     struct rl_state state;
     struct rl_port *ports[RL_MAX_PORTS];      /* published by the writer */
@@ -22,8 +24,9 @@ struct rl_plane {
     struct rte_ring *punts[RL_PUNT_CLASSES];
     struct rl_core *workers[RL_MAX_WORKERS];
     unsigned worker_count;
+    bool handoff; /* a port with fewer queues than there are workers spreads its flows in software */
     struct rl_core *service;
-    void (*forward)(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count);
+    void (*forward)(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets, unsigned count);
     uint64_t seed;
     unsigned capture_limit; /* no capture's slot has reached this, so it is 0 when there is none */
     struct rl_capture *captures[RL_MAX_CAPTURES]; /* published by the writer */

@@ -6,43 +6,70 @@
 #include "pipeline/source.h"
 #include "pipeline/validate.h"
 
-RL_INLINE void forward_family(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+#define AVX2 __attribute__((target("avx2,bmi,bmi2,movbe")))
+
+/* Half of the stages, for a burst's two vectors. */
+typedef void half(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);
+
+RL_INLINE void begin_family(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
+    vector->ahead.fib = NULL;
     if (!vector->count)
         return;
     rl_validate_stage(core, vector, family);
+    rl_route_look_ahead(core, vector, family);
+}
+
+RL_INLINE void finish_family(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    if (!vector->count)
+        return;
     rl_route_stage(core, vector, family, false);
     if (unlikely(vector->suspects))
         rl_source_stage(core, vector, family);
     rl_output_stage(core, vector, family);
 }
 
-RL_INLINE void forward(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
+#define DEFINE_HALF(name, attributes, stages)                                                        \
+    static __rte_noinline attributes void name(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]) \
+    {                                                                                                \
+        stages(core, &vectors[RL_IP4], RL_IP4);                                                      \
+        stages(core, &vectors[RL_IP6], RL_IP6);                                                      \
+    }
+
+DEFINE_HALF(begin_sse4, , begin_family)
+DEFINE_HALF(begin_avx2, AVX2, begin_family)
+DEFINE_HALF(finish_sse4, , finish_family)
+DEFINE_HALF(finish_avx2, AVX2, finish_family)
+
+RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets,
+                       unsigned count, half *begin, half *finish)
 {
-    forward_family(core, &vectors[RL_IP4], RL_IP4);
-    forward_family(core, &vectors[RL_IP6], RL_IP6);
+    struct rl_vector *fresh = bursts->vectors[bursts->turn];
+
+    rl_ether_stage(core, port, packets, count, fresh);
+    begin(core, fresh);
+    if (bursts->waiting)
+        finish(core, bursts->vectors[!bursts->turn]);
+    bursts->waiting = count == RL_BURST;
+    if (bursts->waiting) {
+        rl_lookahead_advance(&fresh[RL_IP6].ahead, RL_IP6);
+        bursts->turn = !bursts->turn;
+    } else {
+        finish(core, fresh);
+    }
 }
 
-static __rte_noinline void forward_sse4(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
+void rl_forward_sse4(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets,
+                     unsigned count)
 {
-    forward(core, vectors);
+    forward(core, bursts, port, packets, count, begin_sse4, finish_sse4);
 }
 
-void rl_forward_sse4(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count)
+AVX2 void rl_forward_avx2(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets,
+                          unsigned count)
 {
-    struct rl_vector vectors[RL_FAMILIES];
-
-    rl_ether_stage(core, port, packets, count, vectors);
-    forward_sse4(core, vectors);
-}
-
-__attribute__((target("avx2,bmi,bmi2,movbe"))) void rl_forward_avx2(struct rl_core *core, uint16_t port,
-                                                                    struct rte_mbuf **packets, unsigned count)
-{
-    struct rl_vector vectors[RL_FAMILIES];
-
-    rl_ether_stage(core, port, packets, count, vectors);
-    forward(core, vectors);
+    forward(core, bursts, port, packets, count, begin_avx2, finish_avx2);
 }
 
 /* Every CPU that has these two has the other two. */
@@ -59,5 +86,6 @@ void rl_forward_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_famil
     RL_FOREACH_FAMILY(each)
         vectors[each].count = each == family;
     rl_vector_receive(&vectors[family], family, 0, packet, rl_packet_ip(packet), origin);
-    forward_sse4(core, vectors);
+    begin_sse4(core, vectors);
+    finish_sse4(core, vectors);
 }

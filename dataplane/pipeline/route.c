@@ -5,6 +5,7 @@ _Static_assert(RL_GROUP_PROHIBIT_RULE - RL_GROUP_BLACKHOLE_RULE == RL_ACTION_PRO
 
 void rl_route(struct rl_core *core, struct rl_vector *vector, enum rl_family family, bool quietly)
 {
+    vector->one_table = false;
     if (family == RL_IP4)
         rl_route_stage(core, vector, RL_IP4, quietly);
     else

@@ -45,6 +45,17 @@ RL_INLINE const struct rl_fib *rl_shortcut_fib(const struct rl_policy *policy, e
     return rl_acquire(rl_rule_table(policy->shortcuts[origin->vrf != 0], origin)->fibs[family]);
 }
 
+/* Begins the shortcut's lookup, some time before the stage itself. */
+RL_INLINE void rl_route_look_ahead(const struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    const struct rl_policy *policy = rl_acquire(core->plane->state.policies[family]);
+
+    vector->ahead_policy = policy;
+    if (vector->count && vector->one_table && policy->shortcuts[false])
+        rl_lookahead_begin(&vector->ahead, rl_shortcut_fib(policy, family, vector->origins[0]), family,
+                           &vector->destinations, vector->leaves, vector->count);
+}
+
 /* Returns the packets that the shortcut does not decide, which include those in `undecided`. */
 RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_family family,
                                           rl_packet_set undecided)
@@ -56,10 +67,14 @@ RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_fa
     rl_packet_set in_vrfs = 0;
 
     undecided |= rl_vector_maybe_local(vector, family, &walk->core->plane->state.sieves[family]);
-    if (rl_vector_has_one_origin(vector)) {
+    if (vector->one_table) {
         in_vrfs = vector->origins[0]->vrf ? all : 0;
-        rl_fib_lookup(rl_shortcut_fib(policy, family, vector->origins[0]), family, &vector->destinations,
-                      vector->leaves, count);
+
+        /* What was read under the old rules may lack the routes that were added for the new. */
+        if (unlikely(vector->ahead_policy != policy))
+            vector->ahead.fib = NULL;
+        rl_lookahead_finish(&vector->ahead, rl_shortcut_fib(policy, family, vector->origins[0]), family,
+                            &vector->destinations, vector->leaves, count);
     } else {
         const struct rl_fib *fibs[RL_BURST];
 

@@ -47,6 +47,7 @@ static void trace_received(struct rl_core *core, struct rte_mbuf *packet,
     uint8_t *frame = rl_packet_data(packet);
     const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
     struct rl_origin marked = interface->origin;
+    struct rl_bursts bursts;
 
     if (!rl_load_mac(frame))
         rl_store_mac(frame, interface->mac);
@@ -58,7 +59,8 @@ static void trace_received(struct rl_core *core, struct rte_mbuf *packet,
     }
     if (interface->vlan && type != RTE_ETHER_TYPE_VLAN)
         rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, interface->vlan);
-    core->plane->forward(core, interface->port, &packet, 1);
+    rl_bursts_init(&bursts);
+    core->plane->forward(core, &bursts, interface->port, &packet, 1);
 }
 
 int rl_trace_run(struct rl_core *core, struct rl_trace *trace, const uint8_t *frame, size_t length)

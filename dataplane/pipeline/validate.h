@@ -64,8 +64,8 @@ RL_INLINE uint32_t rl_is_ordinary(const uint32_t *head, uint32_t dst, enum rl_fa
            rl_ip4_checksum_holds(head, dst);
 }
 
-/* Counts each frame, sound or not, for its interface. Returns whether they all have one table. */
-RL_INLINE bool rl_validate_note_origins(struct rl_core *core, struct rl_vector *vector)
+/* Counts each frame, sound or not, for its interface. */
+RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *vector)
 {
     const struct rl_origin *first = vector->origins[0];
     unsigned urpf = first->urpf;
@@ -83,7 +83,7 @@ RL_INLINE bool rl_validate_note_origins(struct rl_core *core, struct rl_vector *
         }
     }
     vector->suspects = urpf != RL_URPF_OFF;
-    return !difference;
+    vector->one_table = !difference;
 }
 
 RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
@@ -93,11 +93,9 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
     uint32_t odd = 0;
     uint32_t padding = 0;
 
-    /* A full table misses the cache for most packets, and the checks fill the wait. IPv6's root does not. */
-    if (rl_validate_note_origins(core, vector) && family == RL_IP4)
-        rl_fib_prefetch(rl_acquire(vector->origins[0]->table->fibs[family]), family, &vector->destinations, count);
+    rl_validate_note_origins(core, vector);
     for (size_t i = 0; i < count; i++)
-        firsts[i] = rl_key_word(family, &vector->destinations, i, 0);
+        firsts[i] = rl_key_head(family, &vector->destinations, i);
     for (size_t i = 0; i < count; i++) {
         const uint32_t *head = vector->heads[i];
         const uint32_t length = rl_head_length(head, family);

@@ -1,6 +1,7 @@
 #include "pipeline/worker.h"
 
 #include "pipeline/capture.h"
+#include "pipeline/forward.h"
 
 /* The worker for a frame's flow. What is not sound IP stays with the worker that received it. */
 static unsigned worker_for(const struct rl_core *core, const struct rte_mbuf *packet)
@@ -51,7 +52,7 @@ static unsigned hand_off(struct rl_core *core, uint16_t port, struct rte_mbuf **
     return kept;
 }
 
-static unsigned poll_port(struct rl_core *core, uint16_t number)
+static unsigned poll_port(struct rl_core *core, struct rl_bursts *bursts, uint16_t number)
 {
     const struct rl_plane *plane = core->plane;
     struct rl_port *port = rl_acquire(plane->ports[number]);
@@ -66,14 +67,14 @@ static unsigned poll_port(struct rl_core *core, uint16_t number)
     rl_capture_frames(core, number, packets, received, RL_DIRECTION_IN);
 
     const unsigned count =
-        port->rx_queues < plane->worker_count ? hand_off(core, number, packets, received) : received;
+        plane->handoff && port->rx_queues < plane->worker_count ? hand_off(core, number, packets, received) : received;
 
     if (count)
-        plane->forward(core, number, packets, count);
+        plane->forward(core, bursts, number, packets, count);
     return received;
 }
 
-static unsigned forward_handed_off(struct rl_core *core)
+static unsigned forward_handed_off(struct rl_core *core, struct rl_bursts *bursts)
 {
     struct rte_mbuf *packets[RL_BURST];
     const unsigned count = rl_ring_take(core->handed_off, packets, RL_BURST);
@@ -83,7 +84,7 @@ static unsigned forward_handed_off(struct rl_core *core)
 
         while (++end < count && packets[end]->port == port)
             continue;
-        core->plane->forward(core, port, packets + first, end - first);
+        core->plane->forward(core, bursts, port, packets + first, end - first);
     }
     return count;
 }
@@ -98,13 +99,30 @@ static unsigned transmit_for_others(struct rl_core *core)
     return count;
 }
 
-unsigned rl_worker_step(struct rl_core *core)
+static unsigned poll_all(struct rl_core *core, struct rl_bursts *bursts)
 {
     unsigned handled = 0;
 
     /* The rings are emptied as often as a port is polled, or several ports' traffic could outrun them. */
     for (unsigned port = 0, limit = rl_acquire(core->plane->port_limit); port < limit || !port; port++) {
-        handled += poll_port(core, port) + forward_handed_off(core) + transmit_for_others(core);
+        handled += poll_port(core, bursts, port) + forward_handed_off(core, bursts) + transmit_for_others(core);
+        rl_core_flush(core);
+    }
+    return handled;
+}
+
+unsigned rl_worker_step(struct rl_core *core, unsigned rounds)
+{
+    struct rl_bursts bursts;
+    unsigned handled = 0;
+    unsigned latest;
+
+    rl_bursts_init(&bursts);
+    do
+        handled += latest = poll_all(core, &bursts);
+    while (latest >= RL_BURST && --rounds);
+    if (bursts.waiting) {
+        core->plane->forward(core, &bursts, 0, NULL, 0);
         rl_core_flush(core);
     }
     return handled;

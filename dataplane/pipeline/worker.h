@@ -3,8 +3,11 @@
 
 #include "pipeline/core.h"
 
-/* Returns how many packets it handled. The caller is online as reader `core->index`. */
-unsigned rl_worker_step(struct rl_core *core);
+/*
+ * Polls every port once, and up to `rounds` times while they keep it busy. Returns how many packets it
+ * handled. The caller is online as reader `core->index`.
+ */
+unsigned rl_worker_step(struct rl_core *core, unsigned rounds);
 
 /* The worker's receive queue on a port, if it is below the port's number of queues. */
 static inline unsigned rl_worker_queue(const struct rl_core *core, unsigned port)

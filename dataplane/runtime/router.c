@@ -25,6 +25,7 @@ bool rl_router_can_use_avx2(void)
 static int plane_init(struct rl_plane *plane, const struct rl_router_settings *settings)
 {
     plane->worker_count = settings->workers;
+    plane->handoff = settings->handoff;
     plane->forward = settings->avx2 ? rl_forward_avx2 : rl_forward_sse4;
     plane->seed = rl_hash_word(settings->seed, 1);
     if (rl_state_init(&plane->state, settings->workers + 1, rl_hash_word(settings->seed, 2)))
@@ -186,7 +187,7 @@ bool rl_router_step(struct rl_router *router, uint64_t now)
     worked |= rl_router_serve(router) != 0;
     for (unsigned index = 0; index < plane->worker_count; index++) {
         plane->workers[index]->now = now;
-        worked |= rl_worker_step(plane->workers[index]) != 0;
+        worked |= rl_worker_step(plane->workers[index], 1) != 0;
     }
     rl_router_unlock(router);
     return worked;

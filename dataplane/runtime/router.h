@@ -20,6 +20,7 @@ struct rl_router_settings {
     const int *cpus;   /* one for each worker, or NULL to leave them unpinned */
     bool virtual_time; /* no threads: the caller steps the router, and tells it the time */
     bool avx2;
+    bool handoff;
     uint64_t seed;
     const unsigned *punt_rates; /* packets a second, for each rl_punt_class */
 };

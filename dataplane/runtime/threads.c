@@ -22,6 +22,7 @@
 #define LONGEST_NAP RL_MILLISECOND       /* for a port that cannot wake it */
 #define LINK_POLL_TIME (100 * RL_MILLISECOND)
 #define STEPS_PER_CLOCK_READ 16
+#define ROUNDS_PER_STEP 32 /* under full load, which is also how long a writer may have to wait */
 
 static struct rl_router *router_of(const struct rl_core *core)
 {
@@ -85,14 +86,15 @@ static void worker_loop(struct rl_core *core)
         if (drowsy)
             announce_sleep(core);
 
-        const bool busy = rl_worker_step(core) != 0;
+        const unsigned handled = rl_worker_step(core, ROUNDS_PER_STEP);
+        const bool busy = handled != 0;
 
         rte_rcu_qsbr_quiescent(rcu, core->index);
         if (drowsy && !busy)
             worker_sleep(core, core->now - last_busy);
         if (drowsy)
             rl_publish(core->sleeping, false);
-        if (!busy || steps % STEPS_PER_CLOCK_READ == 0)
+        if (!busy || handled >= RL_BURST || steps % STEPS_PER_CLOCK_READ == 0)
             core->now = rl_clock_now();
         if (busy)
             last_busy = core->now;

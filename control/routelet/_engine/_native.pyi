@@ -168,6 +168,7 @@ class Router:
         cpus: Sequence[int],
         virtual_time: bool,
         avx2: bool,
+        handoff: bool,
         seed: int,
         punt_rates: Sequence[int],
     ) -> None: ...

@@ -69,6 +69,7 @@ def create_router(settings: Dataplane, *, workers: int, virtual: bool, seed: int
             cpus=settings.cpus,
             virtual_time=virtual,
             avx2=avx2,
+            handoff=settings.handoff,
             seed=seed % (1 << 64),
             punt_rates=[getattr(settings, f"{name}_per_second") for name in _PUNT_CLASSES],
         )

@@ -1,0 +1,68 @@
+/*
+ * A burst's lookup in three parts, between which the caller does other work while memory answers.
+ *
+ * In a full table, IPv4 misses the cache in the root, and IPv6 in the two levels from /32 to /48.
+ */
+#pragma once
+
+#include "lookup/descend.h"
+
+#define RL_FIRST_COLD_BYTE 4
+
+struct rl_lookahead {
+    uint32_t slots[RL_BURST];
+    struct rl_descent descent;
+    const struct rl_fib *fib; /* NULL unless a descent is under way */
+    uint64_t fallback;
+};
+
+/* The keys and the leaves must stay where they are until it is finished. */
+RL_INLINE void rl_lookahead_begin(struct rl_lookahead *ahead, const struct rl_fib *fib, enum rl_family family,
+                                  const union rl_keys *keys, uint32_t *leaves, size_t count)
+{
+    if (fib->root_bits < RL_VAST_ROOT_BITS)
+        return;
+    if (family == RL_IP4) {
+        rl_fib_prefetch(fib, family, keys, count);
+        return;
+    }
+    ahead->fib = fib;
+    ahead->fallback = rl_acquire(fib->fallback);
+
+    struct rl_descent descent = rl_descent_begin(fib, family, keys, leaves, count);
+
+    while (descent.byte < RL_FIRST_COLD_BYTE)
+        rl_descent_step(&descent, family);
+    rl_descent_aim_ahead(&descent, family, ahead->slots);
+    ahead->descent = descent;
+}
+
+/* This part may be left out. */
+RL_INLINE void rl_lookahead_advance(struct rl_lookahead *ahead, enum rl_family family)
+{
+    if (family == RL_IP4 || !ahead->fib)
+        return;
+
+    struct rl_descent descent = ahead->descent;
+
+    descent.starts = NULL; /* as it was, but now the compiler knows */
+    rl_descent_take(&descent, ahead->slots);
+    rl_descent_aim_ahead(&descent, family, ahead->slots);
+    ahead->descent = descent;
+}
+
+/* Looks the keys up in `fib`, from the start if that is not where they were begun. */
+RL_INLINE void rl_lookahead_finish(struct rl_lookahead *ahead, const struct rl_fib *fib, enum rl_family family,
+                                   const union rl_keys *keys, uint32_t *leaves, size_t count)
+{
+    if (family == RL_IP6 && ahead->fib == fib) {
+        struct rl_descent descent = ahead->descent;
+
+        descent.starts = NULL;
+        rl_descent_take(&descent, ahead->slots);
+        rl_descent_finish(descent, family);
+        if (likely(rl_fib_fall_back(fib, ahead->fallback, leaves, count)))
+            return;
+    }
+    rl_fib_lookup(fib, family, keys, leaves, count);
+}
