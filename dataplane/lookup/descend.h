@@ -72,6 +72,7 @@ RL_INLINE void rl_descent_step(struct rl_descent *descent, enum rl_family family
 RL_INLINE void rl_descent_aim_ahead(const struct rl_descent *descent, enum rl_family family, uint32_t *restrict slots)
 {
     rl_descent_aim(descent, family, slots);
+    for (int pass = 0; pass < 2; pass++)
     RL_UNROLL
     for (size_t i = 0; i < descent->count; i++)
         rte_prefetch1(&descent->nodes[slots[i]]);

@@ -103,6 +103,7 @@ RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, enum rl_family family, 
     const uint32_t *root = fib->root;
     const unsigned shift = 32 - fib->root_bits;
 
+    for (int pass = 0; pass < 2; pass++)
     RL_UNROLL
     for (size_t i = 0; i < count; i++)
         rte_prefetch1(&root[rl_key_head(family, keys, i) >> shift]);

@@ -30,7 +30,7 @@ RL_INLINE void write_frames(const struct rl_load *load, struct rl_load_queue *qu
         const uint8_t *record = load->records + next * record_size;
         uint8_t *frame = rl_packet_data(packet);
 
-        rte_prefetch_non_temporal(record + RECORD_BYTES_AHEAD);
+        rte_prefetch1(record + RECORD_BYTES_AHEAD);
         memcpy(frame, load->frame, RL_LOAD_FRAME_SIZE);
         memcpy(frame + offset, record, patch_size);
         rl_packet_set_length(packet, rl_load16(record + patch_size));
