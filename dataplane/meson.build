@@ -29,6 +29,7 @@ dataplane_library = static_library(
     'lookup/digest.c',
     'lookup/dir24_8.c',
     'lookup/fib.c',
+    'lookup/mixed.c',
     'lookup/nodes.c',
     'lookup/stride.c',
     'lookup/trie256.c',

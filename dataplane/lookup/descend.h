@@ -68,14 +68,11 @@ RL_INLINE void rl_descent_step(struct rl_descent *descent, enum rl_family family
     rl_descent_take(descent, slots);
 }
 
-/* For a caller that has other work to do before it takes them. See rl_fib_prefetch(). */
+/* For a caller that has other work to do before it takes them. */
 RL_INLINE void rl_descent_aim_ahead(const struct rl_descent *descent, enum rl_family family, uint32_t *restrict slots)
 {
     rl_descent_aim(descent, family, slots);
-    for (int pass = 0; pass < 2; pass++)
-    RL_UNROLL
-    for (size_t i = 0; i < descent->count; i++)
-        rte_prefetch1(&descent->nodes[slots[i]]);
+    RL_PREFETCH_ALL(i, descent->count, &descent->nodes[slots[i]]);
 }
 
 RL_INLINE unsigned rl_descent_left(const struct rl_descent *descent)

@@ -1,7 +1,6 @@
 #include "lookup/fib.h"
 
 #include "base/memory.h"
-#include "lookup/descend.h"
 #include "lookup/digest.h"
 
 #include <stdlib.h>
@@ -106,65 +105,4 @@ uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr)
     rl_keys_set(&keys, addr->family, 0, addr->bytes);
     rl_fib_lookup(fib, addr->family, &keys, &leaf, 1);
     return leaf;
-}
-
-/* Every engine's table is a root over 256-way nodes, so one walk serves any mixture of them. */
-RL_INLINE void lookup_in_each(const struct rl_fib *const *fibs, enum rl_family family,
-                              const union rl_keys *keys, uint32_t *restrict leaves, unsigned count)
-{
-    const void *places[RL_BURST]; /* a digest's bottom line, or a root's entry */
-    uint64_t fallbacks[RL_BURST];
-    uint32_t starts[RL_BURST];
-    uint64_t changes;
-
-    do {
-        uint32_t first = UINT32_MAX;
-
-        for (unsigned i = 0; i < count; i++) {
-            const struct rl_fib *fib = fibs[i];
-            const uint32_t key = rl_key_head(family, keys, i);
-
-            fallbacks[i] = rl_acquire(fib->fallback);
-
-            const struct rl_digest *digest = rl_acquire(fib->digest);
-
-            if (digest)
-                places[i] = rl_digest_find_line(digest, key);
-            else
-                places[i] = &fib->root[key >> (32 - fib->root_bits)];
-            rte_prefetch1(places[i]);
-            starts[i] = digest ? sizeof(key) : fib->root_bits / 8;
-        }
-        for (unsigned i = 0; i < count; i++) {
-            first = RTE_MIN(first, starts[i]);
-            if (starts[i] == sizeof(uint32_t))
-                leaves[i] = rl_digest_find_entry(places[i], rl_key_head(family, keys, i));
-            else
-                leaves[i] = rl_acquire(*(const uint32_t *)places[i]);
-        }
-        rl_descent_finish((struct rl_descent){fibs[0]->nodes->entries, keys, starts, leaves, count, first}, family);
-        changes = 0;
-        for (unsigned i = 0; i < count; i++)
-            changes |= fallbacks[i] ^ rl_acquire(fibs[i]->fallback);
-    } while (unlikely(changes));
-
-    for (unsigned i = 0; i < count; i++)
-        leaves[i] = leaves[i] ? leaves[i] : (uint32_t)fallbacks[i];
-}
-
-void rl_fibs_lookup(const struct rl_fib *const *fibs, enum rl_family family, const union rl_keys *keys,
-                    uint32_t *leaves, unsigned count)
-{
-    uintptr_t difference = 0;
-
-    if (!count)
-        return;
-    for (unsigned i = 0; i < count; i++)
-        difference |= (uintptr_t)fibs[i] ^ (uintptr_t)fibs[0];
-    if (!difference)
-        rl_fib_lookup(fibs[0], family, keys, leaves, count);
-    else if (family == RL_IP4)
-        lookup_in_each(fibs, RL_IP4, keys, leaves, count);
-    else
-        lookup_in_each(fibs, RL_IP6, keys, leaves, count);
 }

@@ -74,7 +74,7 @@ void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t 
 /* Removes the prefix if it is there. `cover` is the leaf of the longest that contains it, or 0. */
 void rl_fib_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover);
 
-/* A grace period after changes. With `among_many`, a small table gets a digest for rl_fibs_lookup(). */
+/* A grace period after changes. With `among_many`, a small table gets a digest for lookup/mixed.h. */
 void rl_fib_settle(struct rl_fib *fib, bool among_many);
 
 uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr);
@@ -94,20 +94,16 @@ RL_INLINE uint32_t rl_key_head(enum rl_family family, const union rl_keys *keys,
 }
 
 /*
- * Starts to fetch what lookups of these keys read first, into the second-level cache. That can wait for a
- * whole burst's lines at once, whereas the first level stalls, or drops the request, at some twenty. The loop
- * does nothing else, since a prefetch that misses the TLB holds up the processor's window of instructions.
+ * Starts to fetch `address` for each `i` below `count`, into the second-level cache. That can wait for a whole
+ * burst's lines at once, whereas the first level stalls, or drops the request, at some twenty.
+ *
+ * Requests that miss the TLB are dropped too when the page walkers are busy, and one that is lost costs the
+ * burst a whole trip to memory. So they are made twice, which is nearly free for those that were heard.
  */
-RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, enum rl_family family, const union rl_keys *keys, size_t count)
-{
-    const uint32_t *root = fib->root;
-    const unsigned shift = 32 - fib->root_bits;
-
-    for (int pass = 0; pass < 2; pass++)
-    RL_UNROLL
-    for (size_t i = 0; i < count; i++)
-        rte_prefetch1(&root[rl_key_head(family, keys, i) >> shift]);
-}
+#define RL_PREFETCH_ALL(i, count, address)                  \
+    for (unsigned pass = 0; pass < 2; pass++)               \
+        RL_UNROLL for (size_t i = 0; (i) < (count); (i)++)  \
+            rte_prefetch1(address)
 
 /* Gives misses the default route. Returns false if that has changed since `fallback` was read, before them. */
 RL_INLINE bool rl_fib_fall_back(const struct rl_fib *fib, uint64_t fallback, uint32_t *leaves, size_t count)
@@ -130,7 +126,3 @@ RL_INLINE void rl_fib_lookup(const struct rl_fib *fib, enum rl_family family, co
         fib->engine->lookup[family](fib, keys, leaves, count);
     } while (!rl_fib_fall_back(fib, fallback, leaves, count));
 }
-
-/* Looks each key up in a FIB of its own, with the misses of all overlapping. They share one node pool. */
-void rl_fibs_lookup(const struct rl_fib *const *fibs, enum rl_family family, const union rl_keys *keys,
-                    uint32_t *leaves, unsigned count);

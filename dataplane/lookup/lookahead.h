@@ -23,7 +23,9 @@ RL_INLINE void rl_lookahead_begin(struct rl_lookahead *ahead, const struct rl_fi
     if (fib->root_bits < RL_VAST_ROOT_BITS)
         return;
     if (family == RL_IP4) {
-        rl_fib_prefetch(fib, family, keys, count);
+        const uint32_t *root = fib->root;
+
+        RL_PREFETCH_ALL(i, count, &root[keys->ip4[i] >> (32 - RL_VAST_ROOT_BITS)]);
         return;
     }
     ahead->fib = fib;

@@ -17,7 +17,7 @@ RL_INLINE void begin_family(struct rl_core *core, struct rl_vector *vector, enum
     if (!vector->count)
         return;
     rl_validate_stage(core, vector, family);
-    rl_route_look_ahead(core, vector, family);
+    rl_route_look_ahead(vector, family, rl_acquire(core->plane->state.policies[family]));
 }
 
 RL_INLINE void finish_family(struct rl_core *core, struct rl_vector *vector, enum rl_family family)

@@ -5,11 +5,17 @@ _Static_assert(RL_GROUP_PROHIBIT_RULE - RL_GROUP_BLACKHOLE_RULE == RL_ACTION_PRO
 
 void rl_route(struct rl_core *core, struct rl_vector *vector, enum rl_family family, bool quietly)
 {
-    vector->one_table = false;
+    vector->one_table = vector->count == 1;
+    vector->ahead_policy = NULL;
     if (family == RL_IP4)
         rl_route_stage(core, vector, RL_IP4, quietly);
     else
         rl_route_stage(core, vector, RL_IP6, quietly);
+}
+
+void rl_route_look_anew(struct rl_vector *vector, enum rl_family family, const struct rl_policy *policy)
+{
+    rl_route_look_ahead(vector, family, policy);
 }
 
 uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin *origin, bool quietly)

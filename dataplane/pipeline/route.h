@@ -11,6 +11,9 @@
 /* The stage for callers that are not in a hurry. With `quietly`, no rule counts or traces the packets. */
 void rl_route(struct rl_core *core, struct rl_vector *vector, enum rl_family family, bool quietly);
 
+/* rl_route_look_ahead(), likewise. */
+void rl_route_look_anew(struct rl_vector *vector, enum rl_family family, const struct rl_policy *policy);
+
 /* Routes one packet that need not have a buffer. */
 uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin *origin, bool quietly);
 
@@ -45,15 +48,23 @@ RL_INLINE const struct rl_fib *rl_shortcut_fib(const struct rl_policy *policy, e
     return rl_acquire(rl_rule_table(policy->shortcuts[origin->vrf != 0], origin)->fibs[family]);
 }
 
-/* Begins the shortcut's lookup, some time before the stage itself. */
-RL_INLINE void rl_route_look_ahead(const struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+/* Begins the shortcut's lookup. The stage does that itself, unless it was done some time before. */
+RL_INLINE void rl_route_look_ahead(struct rl_vector *vector, enum rl_family family, const struct rl_policy *policy)
 {
-    const struct rl_policy *policy = rl_acquire(core->plane->state.policies[family]);
+    const size_t count = vector->count;
 
     vector->ahead_policy = policy;
-    if (vector->count && vector->one_table && policy->shortcuts[false])
+    vector->ahead.fib = NULL;
+    if (!count || !policy->shortcuts[false])
+        return;
+    if (vector->one_table) {
         rl_lookahead_begin(&vector->ahead, rl_shortcut_fib(policy, family, vector->origins[0]), family,
-                           &vector->destinations, vector->leaves, vector->count);
+                           &vector->destinations, vector->leaves, count);
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        vector->mixed.fibs[i] = rl_shortcut_fib(policy, family, vector->origins[i]);
+    rl_mixed_begin(&vector->mixed, family, &vector->destinations, count);
 }
 
 /* Returns the packets that the shortcut does not decide, which include those in `undecided`. */
@@ -66,23 +77,18 @@ RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_fa
     const rl_packet_set all = rl_packet_set_of(count);
     rl_packet_set in_vrfs = 0;
 
+    /* What was read under other rules may lack the routes that were added for these. */
+    if (unlikely(vector->ahead_policy != policy))
+        rl_route_look_anew(vector, family, policy);
     undecided |= rl_vector_maybe_local(vector, family, &walk->core->plane->state.sieves[family]);
     if (vector->one_table) {
         in_vrfs = vector->origins[0]->vrf ? all : 0;
-
-        /* What was read under the old rules may lack the routes that were added for the new. */
-        if (unlikely(vector->ahead_policy != policy))
-            vector->ahead.fib = NULL;
         rl_lookahead_finish(&vector->ahead, rl_shortcut_fib(policy, family, vector->origins[0]), family,
                             &vector->destinations, vector->leaves, count);
     } else {
-        const struct rl_fib *fibs[RL_BURST];
-
-        for (unsigned i = 0; i < count; i++) {
-            in_vrfs |= (rl_packet_set)(vector->origins[i]->vrf != 0) << i;
-            fibs[i] = rl_shortcut_fib(policy, family, vector->origins[i]);
-        }
-        rl_fibs_lookup(fibs, family, &vector->destinations, vector->leaves, count);
+        for (size_t i = count; i--;)
+            in_vrfs = 2 * in_vrfs + (vector->origins[i]->vrf != 0);
+        rl_mixed_finish(&vector->mixed, family, &vector->destinations, vector->leaves, count);
     }
     undecided |= rl_vector_misses(vector);
     if (!walk->quietly) {

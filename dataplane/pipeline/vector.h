@@ -7,6 +7,7 @@
 #pragma once
 
 #include "lookup/lookahead.h"
+#include "lookup/mixed.h"
 #include "pipeline/core.h"
 
 #define RL_HEAD_WORDS 4
@@ -24,8 +25,12 @@ struct rl_vector {
     uint32_t heads[RL_BURST][RL_HEAD_WORDS]; /* how the IP header starts; only for validating */
     uint32_t ttl_words[RL_BURST];            /* the header's word that has the TTL, as it is to leave */
     uint32_t leaves[RL_BURST];
+
+    /* The lookup that has been begun, in one table or in several, and the rules that chose them, or NULL. */
     struct rl_lookahead ahead;
-    const struct rl_policy *ahead_policy; /* the rules that chose its table */
+    struct rl_mixed mixed;
+    const struct rl_policy *ahead_policy;
+
     unsigned count;
     bool one_table; /* for certain, all the origins have the same */
     bool suspects; /* some packet's source needs a reverse lookup */

@@ -131,7 +131,7 @@ RL_INLINE rl_packet_set rl_walk_round(struct rl_walk *walk, enum rl_family famil
     struct rl_vector *vector = walk->vector;
     const struct rl_rule *rules[RL_BURST];
     const struct rl_table *tables[RL_BURST];
-    const struct rl_fib *fibs[RL_BURST];
+    struct rl_mixed mixed;
     unsigned places[RL_BURST];
     union rl_keys keys;
     uint32_t leaves[RL_BURST];
@@ -145,11 +145,11 @@ RL_INLINE rl_packet_set rl_walk_round(struct rl_walk *walk, enum rl_family famil
             continue;
         rules[lookups] = rule;
         tables[lookups] = rl_rule_table(rule, vector->origins[i]);
-        fibs[lookups] = rl_acquire(tables[lookups]->fibs[family]);
+        mixed.fibs[lookups] = rl_acquire(tables[lookups]->fibs[family]);
         rl_keys_set(&keys, family, lookups, rl_ip_dst(vector->headers[i], family));
         places[lookups++] = i;
     }
-    rl_fibs_lookup(fibs, family, &keys, leaves, lookups);
+    rl_mixed_lookup(&mixed, family, &keys, leaves, lookups);
     for (unsigned k = 0; k < lookups; k++) {
         const enum rl_outcome outcome = rl_walk_judge(walk->core, rules[k], leaves[k]);
 

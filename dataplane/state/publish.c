@@ -94,17 +94,47 @@ int rl_routes_prepare(struct rl_routes *routes)
     return rl_nodes_reserve(&tables->nodes, nodes);
 }
 
-static void move(const struct rl_routes *routes, struct rl_table *table, enum rl_family family)
+static void insert_if_winner(const struct rl_routes *routes, const struct rl_rib *rib,
+                             const struct rl_rib_entry *entry, struct rl_fib *fib)
 {
-    const struct rl_rib *rib = &table->ribs[family];
-    struct rl_fib *fib = table->spares[family];
+    const struct rl_prefix prefix = rl_rib_prefix(rib, entry);
+
+    if (rl_routes_winner(routes, rib, &prefix) == entry)
+        rl_fib_insert(fib, &prefix, entry->route.group);
+}
+
+static int by_ip6_address(const void *left, const void *right)
+{
+    const struct rl_rib_entry *const *a = left;
+    const struct rl_rib_entry *const *b = right;
+
+    return memcmp((*a)->address, (*b)->address, rl_addr_size(RL_IP6));
+}
+
+/* IPv6 goes in by address if there is memory to sort it, so that a node and its children share a page. */
+static void fill(const struct rl_routes *routes, const struct rl_rib *rib, struct rl_fib *fib)
+{
+    const struct rl_rib_entry **sorted = rib->family == RL_IP6 && rib->count ? calloc(rib->count, sizeof(void *)) : NULL;
+    size_t count = 0;
 
     RL_FOREACH_ROUTE(entry, rib) {
-        const struct rl_prefix prefix = rl_rib_prefix(rib, entry);
-
-        if (rl_routes_winner(routes, rib, &prefix) == entry)
-            rl_fib_insert(fib, &prefix, entry->route.group);
+        if (sorted)
+            sorted[count++] = entry;
+        else
+            insert_if_winner(routes, rib, entry, fib);
     }
+    if (sorted)
+        qsort(sorted, count, sizeof(void *), by_ip6_address);
+    for (size_t i = 0; i < count; i++)
+        insert_if_winner(routes, rib, sorted[i], fib);
+    free(sorted);
+}
+
+static void move(const struct rl_routes *routes, struct rl_table *table, enum rl_family family)
+{
+    struct rl_fib *fib = table->spares[family];
+
+    fill(routes, &table->ribs[family], fib);
     table->spares[family] = table->fibs[family];
     table->swapped[family] = true;
     rl_publish(table->fibs[family], fib);

@@ -1,0 +1,86 @@
+/* Every engine's table is a root over 256-way nodes, so one descent serves any mixture of them. */
+#include "lookup/mixed.h"
+
+#include "lookup/descend.h"
+#include "lookup/digest.h"
+
+#define DIGESTED_BYTES 4
+
+RL_INLINE void begin(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, size_t count)
+{
+    const struct rl_digest *digests[RL_BURST];
+
+    for (size_t i = 0; i < count; i++) {
+        mixed->fallbacks[i] = rl_acquire(mixed->fibs[i]->fallback);
+        digests[i] = rl_acquire(mixed->fibs[i]->digest);
+        rte_prefetch0(digests[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t key = rl_key_head(family, keys, i);
+        const struct rl_fib *fib = mixed->fibs[i];
+
+        if (likely(digests[i])) {
+            mixed->places[i] = rl_digest_find_line(digests[i], key);
+            mixed->starts[i] = DIGESTED_BYTES;
+        } else {
+            mixed->places[i] = &fib->root[key >> (32 - fib->root_bits)];
+            mixed->starts[i] = fib->root_bits / 8;
+        }
+    }
+    RL_PREFETCH_ALL(i, count, mixed->places[i]);
+}
+
+/* Returns false if a default route has changed meanwhile. */
+RL_INLINE bool finish(const struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
+                      uint32_t *restrict leaves, size_t count)
+{
+    uint32_t first = DIGESTED_BYTES;
+    uint64_t changes = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        if (likely(mixed->starts[i] == DIGESTED_BYTES)) {
+            leaves[i] = rl_digest_find_entry(mixed->places[i], rl_key_head(family, keys, i));
+        } else {
+            leaves[i] = rl_acquire(*(const uint32_t *)mixed->places[i]);
+            first = RTE_MIN(first, mixed->starts[i]);
+        }
+    }
+    rl_descent_finish(
+        (struct rl_descent){mixed->fibs[0]->nodes->entries, keys, mixed->starts, leaves, count, first}, family);
+    RL_UNROLL
+    for (size_t i = 0; i < count; i++)
+        changes |= mixed->fallbacks[i] ^ rl_acquire(mixed->fibs[i]->fallback);
+    for (size_t i = 0; i < count; i++)
+        leaves[i] |= leaves[i] ? 0 : (uint32_t)mixed->fallbacks[i];
+    return !changes;
+}
+
+void rl_mixed_begin(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, unsigned count)
+{
+    if (family == RL_IP4)
+        begin(mixed, RL_IP4, keys, count);
+    else
+        begin(mixed, RL_IP6, keys, count);
+}
+
+void rl_mixed_finish(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, uint32_t *leaves,
+                     unsigned count)
+{
+    while (family == RL_IP4 ? !finish(mixed, RL_IP4, keys, leaves, count) : !finish(mixed, RL_IP6, keys, leaves, count))
+        rl_mixed_begin(mixed, family, keys, count);
+}
+
+void rl_mixed_lookup(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, uint32_t *leaves,
+                     unsigned count)
+{
+    uintptr_t difference = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        difference |= (uintptr_t)mixed->fibs[i] ^ (uintptr_t)mixed->fibs[0];
+    if (difference) {
+        rl_mixed_begin(mixed, family, keys, count);
+        rl_mixed_finish(mixed, family, keys, leaves, count);
+    } else if (count) {
+        rl_fib_lookup(mixed->fibs[0], family, keys, leaves, count);
+    }
+}
