@@ -26,7 +26,7 @@ RL_INLINE uint32_t rl_descent_slot(const struct rl_descent *descent, enum rl_fam
     const uint32_t index = family == RL_IP4 ? descent->keys->ip4[i] >> (24 - 8 * byte)
                                             : descent->keys->ip6[i][byte / 4] >> byte % 4 * 8;
 
-    return descent->leaves[i] * RL_NODE_ENTRIES | (index & 0xff);
+    return descent->leaves[i] * RL_NODE_ENTRIES | rl_node_index(descent->leaves[i], index, family);
 }
 
 /* All ones if the key goes on to the next level. */

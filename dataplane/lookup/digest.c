@@ -4,7 +4,7 @@
 
 /* The trie is walked twice: with no `bottom`, only to count its ranges. */
 struct walk {
-    uint32_t *nodes;
+    const struct rl_fib *fib;
     union rl_digest_line *bottom;
     size_t count;   /* of ranges that have ended */
     uint32_t entry; /* of the one that has not */
@@ -21,34 +21,37 @@ static void end_range(struct walk *walk, uint32_t last)
     walk->count++;
 }
 
-/* The entries stand for the keys from `first` on, 2 to the `shift` each. */
-static void walk_entries(struct walk *walk, const uint32_t *entries, size_t count, uint32_t first, unsigned shift)
+/* The entry differs from the one before. It stands for 2 to the `shift` keys, from `first` on. */
+static void walk_entry(struct walk *walk, uint32_t entry, uint32_t first, unsigned shift)
 {
-    for (uint32_t i = 0; i < count; i++) {
-        const uint32_t key = first + (i << shift);
-
-        if (entries[i] == walk->entry)
-            continue;
-        if (entries[i] & RL_LEAF_CHILD && shift) {
-            walk_entries(walk, rl_node_at(walk->nodes, entries[i]), RL_NODE_ENTRIES, key, shift - 8);
-            continue;
-        }
-        if (key)
-            end_range(walk, key - 1);
-        walk->entry = entries[i];
+    if (!(entry & RL_LEAF_CHILD) || !shift) {
+        if (first)
+            end_range(walk, first - 1);
+        walk->entry = entry;
+        return;
     }
+    const uint32_t *node = rl_node_at(walk->fib->nodes->entries, entry);
+    const uint32_t order = rl_node_index(entry, 0, walk->fib->family);
+
+    for (uint32_t byte = 0; byte < RL_NODE_ENTRIES; byte++)
+        if (node[byte ^ order] != walk->entry)
+            walk_entry(walk, node[byte ^ order], first + (byte << (shift - 8)), shift - 8);
 }
 
-static size_t walk_trie(struct walk walk, const uint32_t *root, unsigned root_bits)
+static size_t walk_trie(struct walk walk)
 {
-    walk_entries(&walk, root, (size_t)1 << root_bits, 0, 32 - root_bits);
+    const unsigned shift = 32 - walk.fib->root_bits;
+
+    for (uint32_t i = 0; i < 1U << walk.fib->root_bits; i++)
+        if (walk.fib->root[i] != walk.entry)
+            walk_entry(&walk, walk.fib->root[i], i << shift, shift);
     end_range(&walk, UINT32_MAX);
     return walk.count;
 }
 
-struct rl_digest *rl_digest_create(const uint32_t *root, unsigned root_bits, uint32_t *nodes)
+struct rl_digest *rl_digest_create(const struct rl_fib *fib)
 {
-    const size_t ranges = walk_trie((struct walk){.nodes = nodes}, root, root_bits);
+    const size_t ranges = walk_trie((struct walk){.fib = fib});
     const size_t bottom_count = (ranges + RL_DIGEST_RANGES - 1) / RL_DIGEST_RANGES;
     size_t upper_count = 0;
     unsigned levels = 0;
@@ -65,7 +68,7 @@ struct rl_digest *rl_digest_create(const uint32_t *root, unsigned root_bits, uin
     for (size_t line = 0; line < count; line++)
         for (unsigned i = 0; i < RL_DIGEST_FAN_OUT; i++)
             digest->lines[line].ends[i] = INT32_MAX;
-    walk_trie((struct walk){.nodes = nodes, .bottom = digest->lines + upper_count}, root, root_bits);
+    walk_trie((struct walk){.fib = fib, .bottom = digest->lines + upper_count});
     for (size_t line = count - 1; line; line--) {
         const unsigned last = (line < upper_count ? RL_DIGEST_FAN_OUT : RL_DIGEST_RANGES) - 1;
 

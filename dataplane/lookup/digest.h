@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "lookup/nodes.h"
+#include "lookup/fib.h"
 
 #include <emmintrin.h>
 
@@ -30,7 +30,7 @@ struct rl_digest {
 };
 
 /* Returns NULL if there is no memory. Give it to free(). */
-struct rl_digest *rl_digest_create(const uint32_t *root, unsigned root_bits, uint32_t *nodes);
+struct rl_digest *rl_digest_create(const struct rl_fib *fib);
 
 RL_INLINE int32_t rl_digest_bias(uint32_t key)
 {

@@ -71,7 +71,7 @@ void rl_fib_settle(struct rl_fib *fib, bool among_many)
     free(fib->withdrawn);
     fib->withdrawn = NULL;
     if (among_many && !fib->digest && fib->root_bits < RL_VAST_ROOT_BITS && fib->node_count <= DIGEST_NODES)
-        rl_publish(fib->digest, rl_digest_create(fib->root, fib->root_bits, fib->nodes->entries));
+        rl_publish(fib->digest, rl_digest_create(fib));
 }
 
 static void set_fallback(struct rl_fib *fib, uint32_t leaf)

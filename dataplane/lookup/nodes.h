@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/addr.h"
 #include "base/ids.h"
 #include "lookup/leaf.h"
 
@@ -27,4 +28,13 @@ int rl_nodes_reserve(struct rl_nodes *nodes, size_t count);
 RL_INLINE uint32_t *rl_node_at(uint32_t *entries, uint32_t entry)
 {
     return entries + (size_t)(entry & RL_LEAF_NODE_BITS) * RL_NODE_ENTRIES;
+}
+
+/*
+ * Where in that node a byte's entry is. Most IPv6 prefixes have small numbers in them, so the nodes' first
+ * cache lines would crowd a few of the cache's sets. Each node therefore has its lines in another order.
+ */
+RL_INLINE uint32_t rl_node_index(uint32_t entry, uint32_t byte, enum rl_family family)
+{
+    return (family == RL_IP4 ? byte : byte ^ (entry << 2 & 0xf0)) & 0xff;
 }

@@ -12,6 +12,14 @@ static uint32_t *root_entry(const struct rl_fib *fib, const struct rl_prefix *pr
     return &fib->root[rl_load_be32(prefix->addr.bytes) >> (32 - fib->root_bits)];
 }
 
+/* The first of a node's entries that the prefix covers or passes through. `bits` lead to the node. */
+static uint32_t *entry_below(const struct rl_fib *fib, uint32_t pointer, const struct rl_prefix *prefix, unsigned bits)
+{
+    const unsigned spanned = prefix->length < bits + 8 ? bits + 8 - prefix->length : 0;
+
+    return child_of(fib, pointer) + (rl_node_index(pointer, prefix->addr.bytes[bits / 8], fib->family) >> spanned << spanned);
+}
+
 static void paint(const struct rl_fib *fib, uint32_t *entries, size_t count, unsigned length, uint32_t leaf)
 {
     for (size_t i = 0; i < count; i++) {
@@ -63,7 +71,7 @@ void rl_stride_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32
     for (; bits < prefix->length; bits += 8) {
         if (!(*entry & RL_LEAF_CHILD))
             expand(fib, entry);
-        entry = child_of(fib, *entry) + prefix->addr.bytes[bits / 8];
+        entry = entry_below(fib, *entry, prefix, bits);
     }
     paint(fib, entry, (size_t)1 << (bits - prefix->length), prefix->length, leaf);
 }
@@ -79,7 +87,7 @@ void rl_stride_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32
         if (!(*entry & RL_LEAF_CHILD))
             return;
         path[depth++] = entry;
-        entry = child_of(fib, *entry) + prefix->addr.bytes[bits / 8];
+        entry = entry_below(fib, *entry, prefix, bits);
     }
     paint(fib, entry, (size_t)1 << (bits - prefix->length), prefix->length, cover);
     while (depth && collapse(fib, path[depth - 1], fib->root_bits + 8 * (depth - 1)))
