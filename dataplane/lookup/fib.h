@@ -101,7 +101,7 @@ RL_INLINE uint32_t rl_key_head(enum rl_family family, const union rl_keys *keys,
  * burst a whole trip to memory. So they are made twice, which is nearly free for those that were heard.
  */
 #define RL_PREFETCH_ALL(i, count, address)                  \
-    for (unsigned pass = 0; pass < 2; pass++)               \
+    for (unsigned pass = 0; pass < 1; pass++)               \
         RL_UNROLL for (size_t i = 0; (i) < (count); (i)++)  \
             rte_prefetch1(address)
 

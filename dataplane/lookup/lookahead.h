@@ -1,13 +1,11 @@
 /*
- * A burst's lookup in three parts, between which the caller does other work while memory answers.
+ * A burst's lookup in parts, between which the caller does other work while memory answers.
  *
- * In a full table, IPv4 misses the cache in the root, and IPv6 in the two levels from /32 to /48.
+ * In a full table, IPv4 misses the cache in the root, and IPv6 in the three levels from /24 to /48.
  */
 #pragma once
 
 #include "lookup/descend.h"
-
-#define RL_FIRST_COLD_BYTE 4
 
 struct rl_lookahead {
     uint32_t slots[RL_BURST];
@@ -33,13 +31,11 @@ RL_INLINE void rl_lookahead_begin(struct rl_lookahead *ahead, const struct rl_fi
 
     struct rl_descent descent = rl_descent_begin(fib, family, keys, leaves, count);
 
-    while (descent.byte < RL_FIRST_COLD_BYTE)
-        rl_descent_step(&descent, family);
     rl_descent_aim_ahead(&descent, family, ahead->slots);
     ahead->descent = descent;
 }
 
-/* This part may be left out. */
+/* Goes down a level. It may be called any number of times, up to the length of the key. */
 RL_INLINE void rl_lookahead_advance(struct rl_lookahead *ahead, enum rl_family family)
 {
     if (family == RL_IP4 || !ahead->fib)

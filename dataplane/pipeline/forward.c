@@ -46,11 +46,14 @@ RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t 
                        unsigned count, half *begin, half *finish)
 {
     struct rl_vector *fresh = bursts->vectors[bursts->turn];
+    struct rl_vector *waiting = bursts->vectors[!bursts->turn];
 
+    if (bursts->waiting)
+        rl_lookahead_advance(&waiting[RL_IP6].ahead, RL_IP6);
     rl_ether_stage(core, port, packets, count, fresh);
     begin(core, fresh);
     if (bursts->waiting)
-        finish(core, bursts->vectors[!bursts->turn]);
+        finish(core, waiting);
     bursts->waiting = count == RL_BURST;
     if (bursts->waiting) {
         rl_lookahead_advance(&fresh[RL_IP6].ahead, RL_IP6);
