@@ -96,14 +96,8 @@ RL_INLINE uint32_t rl_key_head(enum rl_family family, const union rl_keys *keys,
 /*
  * Starts to fetch `address` for each `i` below `count`, into the second-level cache. That can wait for a whole
  * burst's lines at once, whereas the first level stalls, or drops the request, at some twenty.
- *
- * Requests that miss the TLB are dropped too when the page walkers are busy, and one that is lost costs the
- * burst a whole trip to memory. So they are made twice, which is nearly free for those that were heard.
  */
-#define RL_PREFETCH_ALL(i, count, address)                  \
-    for (unsigned pass = 0; pass < 1; pass++)               \
-        RL_UNROLL for (size_t i = 0; (i) < (count); (i)++)  \
-            rte_prefetch1(address)
+#define RL_PREFETCH_ALL(i, count, address) RL_UNROLL for (size_t i = 0; (i) < (count); (i)++) rte_prefetch1(address)
 
 /* Gives misses the default route. Returns false if that has changed since `fallback` was read, before them. */
 RL_INLINE bool rl_fib_fall_back(const struct rl_fib *fib, uint64_t fallback, uint32_t *leaves, size_t count)

@@ -17,47 +17,81 @@ RL_INLINE uint64_t rl_mac_to_accept(const struct rl_interface *interface)
     return interface && interface->up ? interface->mac : UINT64_MAX;
 }
 
-/* Returns whether the payload is IP. */
-RL_INLINE bool rl_ether_sort(struct rl_vector vectors[RL_FAMILIES], size_t counts[RL_FAMILIES],
-                             struct rte_mbuf *packet, uint8_t *payload, const struct rl_origin *origin)
+RL_INLINE bool rl_frame_is_for(const uint8_t *frame, uint64_t mac)
 {
-    if (likely(rl_type_precedes(payload, RTE_ETHER_TYPE_IPV4)))
-        rl_vector_receive(&vectors[RL_IP4], RL_IP4, counts[RL_IP4]++, packet, payload, origin);
-    else if (likely(rl_type_precedes(payload, RTE_ETHER_TYPE_IPV6)))
-        rl_vector_receive(&vectors[RL_IP6], RL_IP6, counts[RL_IP6]++, packet, payload, origin);
-    else
-        return false;
-    return true;
+    return (rl_load64(frame) & RL_MAC_BITS) == mac;
+}
+
+/* Takes frames for as long as they are untagged, of this family and for the interface. Returns how many. */
+RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family family, const struct rl_interface *interface,
+                                   struct rte_mbuf *const *packets, size_t count)
+{
+    const uint64_t mac = rl_mac_to_accept(interface);
+    const size_t first = vector->count;
+    size_t i = 0;
+
+    for (; i < count; i++) {
+        uint8_t *ip = rl_packet_ip(packets[i]);
+
+        if (unlikely(!rl_type_precedes(ip, rl_ether_type_of(family))) || unlikely(!rl_frame_is_for(ip - RL_ETHER_SIZE, mac)))
+            break;
+        rl_vector_receive(vector, family, first + i, packets[i], ip, &interface->origin);
+    }
+    vector->count += i;
+    return i;
+}
+
+RL_INLINE bool rl_packet_is_tagged(const struct rte_mbuf *packet)
+{
+    return rl_type_precedes(rl_packet_ip(packet), RTE_ETHER_TYPE_VLAN) && packet->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE;
+}
+
+/* Likewise for tagged frames, whatever they hold. VLAN 0 carries only a priority, and so is the untagged one. */
+RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port, struct rl_vector vectors[RL_FAMILIES],
+                                      struct rte_mbuf *const *packets, size_t count)
+{
+    const struct rl_interface *interfaces[RL_BURST];
+    size_t end = 0;
+
+    /* Traffic on many VLANs misses the first-level cache for each interface. */
+    for (; end < count && rl_packet_is_tagged(packets[end]); end++) {
+        const uint16_t vlan = rl_load_be16(rl_packet_ip(packets[end])) & RL_VLAN_ID_BITS;
+
+        interfaces[end] = rl_interface_on(&core->plane->state.interfaces, port, vlan);
+        rte_prefetch0(interfaces[end]);
+    }
+    for (size_t i = 0; i < end; i++) {
+        struct rte_mbuf *packet = packets[i];
+        uint8_t *ip = rl_packet_ip(packet) + RL_VLAN_SIZE;
+        const bool for_us = rl_frame_is_for(rl_packet_data(packet), rl_mac_to_accept(interfaces[i]));
+
+        rl_packet_pop_vlan(packet);
+        if (likely(for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4)))
+            rl_vector_receive(&vectors[RL_IP4], RL_IP4, vectors[RL_IP4].count++, packet, ip, &interfaces[i]->origin);
+        else if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))
+            rl_vector_receive(&vectors[RL_IP6], RL_IP6, vectors[RL_IP6].count++, packet, ip, &interfaces[i]->origin);
+        else
+            rl_ether_other(core, packet, interfaces[i]);
+    }
+    return end;
 }
 
 /* The frames that go into `vectors` are counted for their interfaces by the next stage. */
 RL_INLINE void rl_ether_stage(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, size_t count,
                               struct rl_vector vectors[RL_FAMILIES])
 {
-    const struct rl_interfaces *interfaces = &core->plane->state.interfaces;
-    const struct rl_interface *untagged = rl_interface_on(interfaces, port, 0);
-    const uint64_t untagged_mac = rl_mac_to_accept(untagged);
-    size_t counts[RL_FAMILIES] = {0};
+    const struct rl_interface *untagged = rl_interface_on(&core->plane->state.interfaces, port, 0);
 
-    for (size_t i = 0; i < count; i++) {
-        struct rte_mbuf *packet = packets[i];
-        const struct rl_interface *interface = untagged;
-        const uint64_t mac = rl_load64(rl_packet_data(packet)) & RL_MAC_BITS;
-        uint8_t *payload = rl_packet_ip(packet);
-
-        if (likely(mac == untagged_mac) && rl_ether_sort(vectors, counts, packet, payload, &untagged->origin))
-            continue;
-        if (rl_type_precedes(payload, RTE_ETHER_TYPE_VLAN) && packet->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE) {
-            /* VLAN 0 carries only a priority, and so is the untagged interface's. */
-            interface = rl_interface_on(interfaces, port, rl_load_be16(payload) & RL_VLAN_ID_BITS);
-            rl_packet_pop_vlan(packet);
-            if (mac == rl_mac_to_accept(interface) &&
-                rl_ether_sort(vectors, counts, packet, payload + RL_VLAN_SIZE, &interface->origin))
-                continue;
-        }
-        rl_ether_other(core, packet, interface);
-    }
     core->counters.processed += count;
     RL_FOREACH_FAMILY(family)
-        vectors[family].count = counts[family];
+        vectors[family].count = 0;
+    for (size_t done = 0; done < count;) {
+        const size_t before = done;
+
+        done += rl_ether_take_run(&vectors[RL_IP4], RL_IP4, untagged, packets + done, count - done);
+        done += rl_ether_take_run(&vectors[RL_IP6], RL_IP6, untagged, packets + done, count - done);
+        done += rl_ether_take_tagged(core, port, vectors, packets + done, count - done);
+        if (done == before)
+            rl_ether_other(core, packets[done++], untagged);
+    }
 }
