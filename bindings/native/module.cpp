@@ -74,7 +74,7 @@ PYBIND11_MODULE(_native, module)
         "start_dpdk", [](bool hugepages, unsigned mebibytes) { check(rl_eal_start(hugepages, mebibytes)); },
         WithoutGil());
     module.def("has_hugepages", rl_eal_has_hugepages);
-    module.def("has_avx2", rl_router_can_use_avx2);
+    module.def("widest_simd", [] { return static_cast<unsigned>(rl_router_widest_simd()); });
     module.def("list_pools", list_pools);
 
     py::class_<Router> router(module, "Router");

@@ -6,14 +6,16 @@
 namespace
 {
 
-Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time, bool avx2, bool handoff, uint64_t seed,
-              const std::array<unsigned, RL_PUNT_CLASSES> &punt_rates)
+Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time, unsigned simd, bool handoff,
+              uint64_t seed, const std::array<unsigned, RL_PUNT_CLASSES> &punt_rates)
 {
     if (!workers || workers > RL_MAX_WORKERS || (!cpus.empty() && cpus.size() != workers))
         throw py::value_error("impossible number of workers");
 
-    const rl_router_settings settings = {
-        workers, cpus.empty() ? nullptr : cpus.data(), virtual_time, avx2, handoff, seed, punt_rates.data()};
+    const rl_router_settings settings = {workers,          cpus.empty() ? nullptr : cpus.data(),
+                                         virtual_time,     static_cast<rl_simd>(simd),
+                                         handoff,          seed,
+                                         punt_rates.data()};
 
     return Router(rl_router_create(&settings));
 }
@@ -180,7 +182,9 @@ template <typename Result, typename... Arguments> auto method(Result (*function)
 void bind_router(py::module_ &module, py::class_<Router> &router)
 {
     bind_trace(module);
-    router.def(py::init(&create), "workers"_a, "cpus"_a, "virtual_time"_a, "avx2"_a, "handoff"_a, "seed"_a, "punt_rates"_a)
+    router
+        .def(py::init(&create), "workers"_a, "cpus"_a, "virtual_time"_a, "simd"_a, "handoff"_a, "seed"_a,
+             "punt_rates"_a)
         .def("close", &Router::close, WithoutGil())
         .def("step", method(rl_router_step))
         .def("deadline", [](const Router &self) { return rl_router_deadline(self.get()); })

@@ -27,6 +27,13 @@
 #define RL_SECOND (1000 * RL_MILLISECOND)
 #define RL_NEVER UINT64_MAX
 
+/* The instruction sets that the stages are built for, each a superset of the one before. */
+enum rl_simd {
+    RL_SIMD_SSE4,
+    RL_SIMD_AVX2,
+    RL_SIMD_AVX512,
+};
+
 /* For stages that take the family as a constant, so that each family gets code of its own. */
 #define RL_INLINE static inline __attribute__((always_inline))
 

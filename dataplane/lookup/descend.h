@@ -21,7 +21,8 @@ struct rl_descent {
     unsigned byte; /* that indexes the next level */
 };
 
-RL_INLINE uint32_t rl_descent_slot(const struct rl_descent *descent, enum rl_family family, size_t i, unsigned byte)
+RL_INLINE uint32_t rl_descent_slot(const struct rl_descent *descent, enum rl_family family, size_t i,
+                                   unsigned byte)
 {
     const uint32_t index = family == RL_IP4 ? descent->keys->ip4[i] >> (24 - 8 * byte)
                                             : descent->keys->ip6[i][byte / 4] >> byte % 4 * 8;
@@ -37,7 +38,8 @@ RL_INLINE uint32_t rl_descent_mask(const struct rl_descent *descent, size_t i)
     return -(descent->leaves[i] / RL_LEAF_CHILD & started);
 }
 
-RL_INLINE void rl_descent_aim(const struct rl_descent *descent, enum rl_family family, uint32_t *restrict slots)
+RL_INLINE void rl_descent_aim(const struct rl_descent *descent, enum rl_family family,
+                              uint32_t *restrict slots)
 {
     for (size_t i = 0; i < descent->count; i++)
         slots[i] = rl_descent_slot(descent, family, i, descent->byte) & rl_descent_mask(descent, i);
@@ -69,7 +71,8 @@ RL_INLINE void rl_descent_step(struct rl_descent *descent, enum rl_family family
 }
 
 /* For a caller that has other work to do before it takes them. */
-RL_INLINE void rl_descent_aim_ahead(const struct rl_descent *descent, enum rl_family family, uint32_t *restrict slots)
+RL_INLINE void rl_descent_aim_ahead(const struct rl_descent *descent, enum rl_family family,
+                                    uint32_t *restrict slots)
 {
     rl_descent_aim(descent, family, slots);
     RL_PREFETCH_ALL(i, descent->count, &descent->nodes[slots[i]]);
@@ -102,7 +105,8 @@ RL_INLINE void rl_descent_finish(struct rl_descent descent, enum rl_family famil
 
 /* Reads the root's entries. */
 RL_INLINE struct rl_descent rl_descent_begin(const struct rl_fib *fib, enum rl_family family,
-                                             const union rl_keys *keys, uint32_t *restrict leaves, size_t count)
+                                             const union rl_keys *keys, uint32_t *restrict leaves,
+                                             size_t count)
 {
     const uint32_t *root = fib->root;
     const unsigned shift = 32 - fib->root_bits;

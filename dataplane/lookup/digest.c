@@ -60,7 +60,8 @@ struct rl_digest *rl_digest_create(const struct rl_fib *fib)
         upper_count += width;
 
     const size_t count = upper_count + bottom_count;
-    struct rl_digest *digest = aligned_alloc(sizeof(*digest), sizeof(*digest) + count * sizeof(*digest->lines));
+    struct rl_digest *digest =
+        aligned_alloc(sizeof(*digest), sizeof(*digest) + count * sizeof(*digest->lines));
 
     if (!digest)
         return NULL;

@@ -35,7 +35,8 @@ static void dir24_8_release(struct rl_fib *fib)
     rl_unmap(fib->root, sizeof(struct rte_lpm));
 }
 
-static void dir24_8_lookup(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves, unsigned count)
+static void dir24_8_lookup(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves,
+                           unsigned count)
 {
     if (count)
         rte_lpm_lookup_bulk((const struct rte_lpm *)fib->root, keys->ip4, leaves, count);

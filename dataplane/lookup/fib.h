@@ -94,12 +94,20 @@ RL_INLINE uint32_t rl_key_head(enum rl_family family, const union rl_keys *keys,
 }
 
 /*
- * Starts to fetch `address` for each `i` below `count`, into the second-level cache. That can wait for a whole
- * burst's lines at once, whereas the first level stalls, or drops the request, at some twenty.
+ * Starts to fetch `address` for each `i` below `count`, into the second-level cache. That can wait for a
+ * whole burst's lines at once, whereas the first level stalls, or drops the request, at some twenty.
  */
-#define RL_PREFETCH_ALL(i, count, address) RL_UNROLL for (size_t i = 0; (i) < (count); (i)++) rte_prefetch1(address)
+#define RL_PREFETCH_ALL(i, count, address) \
+    RL_UNROLL for (size_t i = 0; (i) < (count); (i)++) rte_prefetch1(address)
 
-/* Gives misses the default route. Returns false if that has changed since `fallback` was read, before them. */
+/* Starts to fetch the root's entry for one address. */
+RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, const uint8_t *address)
+{
+    rte_prefetch1(&fib->root[rl_load_be32(address) >> (32 - fib->root_bits)]);
+}
+
+/* Gives misses the default route. Returns false if that has changed since `fallback` was read, before them.
+ */
 RL_INLINE bool rl_fib_fall_back(const struct rl_fib *fib, uint64_t fallback, uint32_t *leaves, size_t count)
 {
     __atomic_thread_fence(__ATOMIC_ACQUIRE);

@@ -20,14 +20,15 @@ RL_INLINE void rl_lookahead_begin(struct rl_lookahead *ahead, const struct rl_fi
 {
     if (fib->root_bits < RL_VAST_ROOT_BITS)
         return;
-    ahead->fib = fib;
-    ahead->fallback = rl_acquire(fib->fallback);
     if (family == RL_IP4) {
         const uint32_t *root = fib->root;
 
         RL_PREFETCH_ALL(i, count, &root[keys->ip4[i] >> (32 - RL_VAST_ROOT_BITS)]);
         return;
     }
+    ahead->fib = fib;
+    ahead->fallback = rl_acquire(fib->fallback);
+
     struct rl_descent descent = rl_descent_begin(fib, family, keys, leaves, count);
 
     rl_descent_aim_ahead(&descent, family, ahead->slots);
@@ -49,15 +50,15 @@ RL_INLINE void rl_lookahead_advance(struct rl_lookahead *ahead, enum rl_family f
 }
 
 /* Looks the keys up in `fib`, from the start if that is not where they were begun. */
-RL_INLINE void rl_lookahead_finish(struct rl_lookahead *ahead, const struct rl_fib *fib, enum rl_family family,
-                                   const union rl_keys *keys, uint32_t *leaves, size_t count)
+RL_INLINE void rl_lookahead_finish(struct rl_lookahead *ahead, const struct rl_fib *fib,
+                                   enum rl_family family, const union rl_keys *keys, uint32_t *leaves,
+                                   size_t count)
 {
-    if (ahead->fib == fib) {
-        struct rl_descent descent = family == RL_IP4 ? rl_descent_begin(fib, family, keys, leaves, count) : ahead->descent;
+    if (family == RL_IP6 && ahead->fib == fib) {
+        struct rl_descent descent = ahead->descent;
 
         descent.starts = NULL;
-        if (family == RL_IP6)
-            rl_descent_take(&descent, ahead->slots);
+        rl_descent_take(&descent, ahead->slots);
         rl_descent_finish(descent, family);
         if (likely(rl_fib_fall_back(fib, ahead->fallback, leaves, count)))
             return;

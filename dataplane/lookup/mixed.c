@@ -46,7 +46,8 @@ RL_INLINE bool finish(const struct rl_mixed *mixed, enum rl_family family, const
         }
     }
     rl_descent_finish(
-        (struct rl_descent){mixed->fibs[0]->nodes->entries, keys, mixed->starts, leaves, count, first}, family);
+        (struct rl_descent){mixed->fibs[0]->nodes->entries, keys, mixed->starts, leaves, count, first},
+        family);
     RL_UNROLL
     for (size_t i = 0; i < count; i++)
         changes |= mixed->fallbacks[i] ^ rl_acquire(mixed->fibs[i]->fallback);
@@ -63,15 +64,16 @@ void rl_mixed_begin(struct rl_mixed *mixed, enum rl_family family, const union r
         begin(mixed, RL_IP6, keys, count);
 }
 
-void rl_mixed_finish(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, uint32_t *leaves,
-                     unsigned count)
+void rl_mixed_finish(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
+                     uint32_t *leaves, unsigned count)
 {
-    while (family == RL_IP4 ? !finish(mixed, RL_IP4, keys, leaves, count) : !finish(mixed, RL_IP6, keys, leaves, count))
+    while (family == RL_IP4 ? !finish(mixed, RL_IP4, keys, leaves, count)
+                            : !finish(mixed, RL_IP6, keys, leaves, count))
         rl_mixed_begin(mixed, family, keys, count);
 }
 
-void rl_mixed_lookup(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, uint32_t *leaves,
-                     unsigned count)
+void rl_mixed_lookup(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
+                     uint32_t *leaves, unsigned count)
 {
     uintptr_t difference = 0;
 

@@ -12,9 +12,9 @@ struct rl_mixed {
 
 /* The caller may do other work between these two, while memory answers. `count` is not 0. */
 void rl_mixed_begin(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, unsigned count);
-void rl_mixed_finish(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, uint32_t *leaves,
-                     unsigned count);
+void rl_mixed_finish(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
+                     uint32_t *leaves, unsigned count);
 
 /* Both at once, or a plain lookup if the FIBs are all one. */
-void rl_mixed_lookup(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, uint32_t *leaves,
-                     unsigned count);
+void rl_mixed_lookup(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
+                     uint32_t *leaves, unsigned count);

@@ -13,11 +13,13 @@ static uint32_t *root_entry(const struct rl_fib *fib, const struct rl_prefix *pr
 }
 
 /* The first of a node's entries that the prefix covers or passes through. `bits` lead to the node. */
-static uint32_t *entry_below(const struct rl_fib *fib, uint32_t pointer, const struct rl_prefix *prefix, unsigned bits)
+static uint32_t *entry_below(const struct rl_fib *fib, uint32_t pointer, const struct rl_prefix *prefix,
+                             unsigned bits)
 {
     const unsigned spanned = prefix->length < bits + 8 ? bits + 8 - prefix->length : 0;
 
-    return child_of(fib, pointer) + (rl_node_index(pointer, prefix->addr.bytes[bits / 8], fib->family) >> spanned << spanned);
+    return child_of(fib, pointer) +
+           (rl_node_index(pointer, prefix->addr.bytes[bits / 8], fib->family) >> spanned << spanned);
 }
 
 static void paint(const struct rl_fib *fib, uint32_t *entries, size_t count, unsigned length, uint32_t leaf)

@@ -29,19 +29,21 @@ static void trie_release(struct rl_fib *fib)
         rl_unmap(fib->root, root_size(fib));
 }
 
-static void trie_lookup4(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves, unsigned count)
+static void trie_lookup4(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves,
+                         unsigned count)
 {
     rl_descent_finish(rl_descent_begin(fib, RL_IP4, keys, leaves, count), RL_IP4);
 }
 
-static void trie_lookup6(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves, unsigned count)
+static void trie_lookup6(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves,
+                         unsigned count)
 {
     rl_descent_finish(rl_descent_begin(fib, RL_IP6, keys, leaves, count), RL_IP6);
 }
 
-#define TRIE256(bits)                                                                       \
-    {                                                                                       \
-        .name = "trie256", .root_bits = (bits), .init = trie_init, .release = trie_release, \
+#define TRIE256(bits)                                                                                   \
+    {                                                                                                   \
+        .name = "trie256", .root_bits = (bits), .init = trie_init, .release = trie_release,             \
         .insert = rl_stride_insert, .remove = rl_stride_remove, .lookup = {trie_lookup4, trie_lookup6}, \
     }
 

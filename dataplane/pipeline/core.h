@@ -15,6 +15,14 @@
 #include "state/state.h"
 
 struct rl_bursts;
+struct rl_core;
+
+/*
+ * Takes the waiting burst through to the core's outboxes, and then this one from `port`, unless it is to wait
+ * in its turn. `count` may be 0.
+ */
+typedef void rl_forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t port,
+                        struct rte_mbuf **packets, unsigned count);
 
 struct rl_plane {
     struct rl_state state;
@@ -26,7 +34,7 @@ struct rl_plane {
     unsigned worker_count;
     bool handoff; /* a port with fewer queues than there are workers spreads its flows in software */
     struct rl_core *service;
-    void (*forward)(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets, unsigned count);
+    rl_forward *forward;
     uint64_t seed;
     unsigned capture_limit; /* no capture's slot has reached this, so it is 0 when there is none */
     struct rl_capture *captures[RL_MAX_CAPTURES]; /* published by the writer */

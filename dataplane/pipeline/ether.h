@@ -23,8 +23,9 @@ RL_INLINE bool rl_frame_is_for(const uint8_t *frame, uint64_t mac)
 }
 
 /* Takes frames for as long as they are untagged, of this family and for the interface. Returns how many. */
-RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family family, const struct rl_interface *interface,
-                                   struct rte_mbuf *const *packets, size_t count)
+RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family family,
+                                   const struct rl_interface *interface, struct rte_mbuf *const *packets,
+                                   size_t count)
 {
     const uint64_t mac = rl_mac_to_accept(interface);
     const size_t first = vector->count;
@@ -33,7 +34,8 @@ RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family fami
     for (; i < count; i++) {
         uint8_t *ip = rl_packet_ip(packets[i]);
 
-        if (unlikely(!rl_type_precedes(ip, rl_ether_type_of(family))) || unlikely(!rl_frame_is_for(ip - RL_ETHER_SIZE, mac)))
+        if (unlikely(!rl_type_precedes(ip, rl_ether_type_of(family))) ||
+            unlikely(!rl_frame_is_for(ip - RL_ETHER_SIZE, mac)))
             break;
         rl_vector_receive(vector, family, first + i, packets[i], ip, &interface->origin);
     }
@@ -43,12 +45,15 @@ RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family fami
 
 RL_INLINE bool rl_packet_is_tagged(const struct rte_mbuf *packet)
 {
-    return rl_type_precedes(rl_packet_ip(packet), RTE_ETHER_TYPE_VLAN) && packet->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE;
+    return rl_type_precedes(rl_packet_ip(packet), RTE_ETHER_TYPE_VLAN) &&
+           packet->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE;
 }
 
-/* Likewise for tagged frames, whatever they hold. VLAN 0 carries only a priority, and so is the untagged one. */
-RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port, struct rl_vector vectors[RL_FAMILIES],
-                                      struct rte_mbuf *const *packets, size_t count)
+/* Likewise for tagged frames, whatever they hold. VLAN 0 carries only a priority, and so is the untagged one.
+ */
+RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port,
+                                      struct rl_vector vectors[RL_FAMILIES], struct rte_mbuf *const *packets,
+                                      size_t count)
 {
     const struct rl_interface *interfaces[RL_BURST];
     size_t end = 0;
@@ -67,9 +72,11 @@ RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port, struc
 
         rl_packet_pop_vlan(packet);
         if (likely(for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4)))
-            rl_vector_receive(&vectors[RL_IP4], RL_IP4, vectors[RL_IP4].count++, packet, ip, &interfaces[i]->origin);
+            rl_vector_receive(&vectors[RL_IP4], RL_IP4, vectors[RL_IP4].count++, packet, ip,
+                              &interfaces[i]->origin);
         else if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))
-            rl_vector_receive(&vectors[RL_IP6], RL_IP6, vectors[RL_IP6].count++, packet, ip, &interfaces[i]->origin);
+            rl_vector_receive(&vectors[RL_IP6], RL_IP6, vectors[RL_IP6].count++, packet, ip,
+                              &interfaces[i]->origin);
         else
             rl_ether_other(core, packet, interfaces[i]);
     }

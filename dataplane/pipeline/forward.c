@@ -6,7 +6,8 @@
 #include "pipeline/source.h"
 #include "pipeline/validate.h"
 
-#define AVX2 __attribute__((target("avx2,bmi,bmi2,movbe")))
+#define AVX2 "avx2,bmi,bmi2,movbe"
+#define AVX512 AVX2 ",avx512f,avx512vl,avx512bw,avx512dq,prefer-vector-width=512"
 
 /* Half of the stages, for a burst's two vectors. */
 typedef void half(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);
@@ -30,20 +31,8 @@ RL_INLINE void finish_family(struct rl_core *core, struct rl_vector *vector, enu
     rl_output_stage(core, vector, family);
 }
 
-#define DEFINE_HALF(name, attributes, stages)                                                        \
-    static __rte_noinline attributes void name(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]) \
-    {                                                                                                \
-        stages(core, &vectors[RL_IP4], RL_IP4);                                                      \
-        stages(core, &vectors[RL_IP6], RL_IP6);                                                      \
-    }
-
-DEFINE_HALF(begin_sse4, , begin_family)
-DEFINE_HALF(begin_avx2, AVX2, begin_family)
-DEFINE_HALF(finish_sse4, , finish_family)
-DEFINE_HALF(finish_avx2, AVX2, finish_family)
-
-RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets,
-                       unsigned count, half *begin, half *finish)
+RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t port,
+                       struct rte_mbuf **packets, unsigned count, half *begin, half *finish)
 {
     struct rl_vector *fresh = bursts->vectors[bursts->turn];
     struct rl_vector *waiting = bursts->vectors[!bursts->turn];
@@ -63,22 +52,43 @@ RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t 
     }
 }
 
-void rl_forward_sse4(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets,
-                     unsigned count)
+#define DEFINE_HALF(name, features, stages)                                                             \
+    static __attribute__((noinline, target(features))) void name(struct rl_core *core,                  \
+                                                                 struct rl_vector vectors[RL_FAMILIES]) \
+    {                                                                                                   \
+        stages(core, &vectors[RL_IP4], RL_IP4);                                                         \
+        stages(core, &vectors[RL_IP6], RL_IP6);                                                         \
+    }
+
+#define DEFINE_FORWARD(set, features)                                                                      \
+    DEFINE_HALF(begin_##set, features, begin_family)                                                       \
+    DEFINE_HALF(finish_##set, features, finish_family)                                                     \
+    static __attribute__((target(features))) void forward_##set(struct rl_core *core,                      \
+                                                                struct rl_bursts *bursts, uint16_t port,   \
+                                                                struct rte_mbuf **packets, unsigned count) \
+    {                                                                                                      \
+        forward(core, bursts, port, packets, count, begin_##set, finish_##set);                            \
+    }
+
+DEFINE_FORWARD(sse4, "sse4.2")
+DEFINE_FORWARD(avx2, AVX2)
+DEFINE_FORWARD(avx512, AVX512)
+
+rl_forward *rl_forward_for(enum rl_simd simd)
 {
-    forward(core, bursts, port, packets, count, begin_sse4, finish_sse4);
+    rl_forward *const builds[] = {
+        [RL_SIMD_SSE4] = forward_sse4, [RL_SIMD_AVX2] = forward_avx2, [RL_SIMD_AVX512] = forward_avx512};
+
+    return builds[simd];
 }
 
-AVX2 void rl_forward_avx2(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets,
-                          unsigned count)
+/* Each pair of features implies the rest. The CPUs that have AVX-512 without VBMI2 slow down to run it. */
+enum rl_simd rl_cpu_simd(void)
 {
-    forward(core, bursts, port, packets, count, begin_avx2, finish_avx2);
-}
-
-/* Every CPU that has these two has the other two. */
-bool rl_cpu_has_avx2(void)
-{
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2"))
+        return RL_SIMD_SSE4;
+    return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vbmi2") ? RL_SIMD_AVX512
+                                                                                       : RL_SIMD_AVX2;
 }
 
 void rl_forward_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,

@@ -19,17 +19,10 @@ RL_INLINE void rl_bursts_init(struct rl_bursts *bursts)
     bursts->waiting = false;
 }
 
-/*
- * Each takes the waiting burst through to the core's outboxes, and then this one from `port`, unless it is
- * to wait in its turn. `count` may be 0.
- */
-void rl_forward_sse4(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets,
-                     unsigned count);
-void rl_forward_avx2(struct rl_core *core, struct rl_bursts *bursts, uint16_t port, struct rte_mbuf **packets,
-                     unsigned count);
+/* The widest that this CPU runs well. */
+enum rl_simd rl_cpu_simd(void);
+rl_forward *rl_forward_for(enum rl_simd simd);
 
-bool rl_cpu_has_avx2(void);
-
-/* The same from the IP stages on, for one packet that is to be seen as coming from `origin`. */
+/* From the IP stages on, for one packet that is to be seen as coming from `origin`. */
 void rl_forward_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
                     const struct rl_origin *origin);

@@ -49,7 +49,8 @@ RL_INLINE const struct rl_fib *rl_shortcut_fib(const struct rl_policy *policy, e
 }
 
 /* Begins the shortcut's lookup. The stage does that itself, unless it was done some time before. */
-RL_INLINE void rl_route_look_ahead(struct rl_vector *vector, enum rl_family family, const struct rl_policy *policy)
+RL_INLINE void rl_route_look_ahead(struct rl_vector *vector, enum rl_family family,
+                                   const struct rl_policy *policy)
 {
     const size_t count = vector->count;
 

@@ -56,7 +56,8 @@ RL_INLINE uint32_t rl_is_ordinary(const uint32_t *head, uint32_t dst, enum rl_fa
 {
     const uint32_t length = rl_head_length(head, family);
     const uint32_t src_byte = rl_head_byte(head, family == RL_IP4 ? RL_IP4(src_addr) : RL_IP6(src_addr));
-    const uint32_t addresses = rl_is_ordinary_address(src_byte, family) & rl_is_ordinary_address(dst >> 24, family);
+    const uint32_t addresses =
+        rl_is_ordinary_address(src_byte, family) & rl_is_ordinary_address(dst >> 24, family);
 
     if (family == RL_IP6)
         return addresses & (rl_head_byte(head, 0) >> 4 == 6) & (length > RL_IP6_SIZE);
@@ -72,7 +73,8 @@ RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *
     uintptr_t difference = 0;
 
     if (rl_vector_has_one_origin(vector)) {
-        rl_tally_add(&core->interfaces[first->iif].rx, vector->count, rl_vector_bytes(vector, 0, vector->count));
+        rl_tally_add(&core->interfaces[first->iif].rx, vector->count,
+                     rl_vector_bytes(vector, 0, vector->count));
     } else {
         for (size_t i = 0; i < vector->count; i++) {
             const struct rl_origin *origin = vector->origins[i];

@@ -33,7 +33,7 @@ struct rl_vector {
 
     unsigned count;
     bool one_table; /* for certain, all the origins have the same */
-    bool suspects; /* some packet's source needs a reverse lookup */
+    bool suspects;  /* some packet's source needs a reverse lookup */
 } __rte_cache_aligned;
 
 RL_INLINE void rl_vector_put(struct rl_vector *vector, enum rl_family family, size_t i,

@@ -66,8 +66,9 @@ static unsigned poll_port(struct rl_core *core, struct rl_bursts *bursts, uint16
 
     rl_capture_frames(core, number, packets, received, RL_DIRECTION_IN);
 
-    const unsigned count =
-        plane->handoff && port->rx_queues < plane->worker_count ? hand_off(core, number, packets, received) : received;
+    const unsigned count = plane->handoff && port->rx_queues < plane->worker_count
+                               ? hand_off(core, number, packets, received)
+                               : received;
 
     if (count)
         plane->forward(core, bursts, number, packets, count);
@@ -105,7 +106,8 @@ static unsigned poll_all(struct rl_core *core, struct rl_bursts *bursts)
 
     /* The rings are emptied as often as a port is polled, or several ports' traffic could outrun them. */
     for (unsigned port = 0, limit = rl_acquire(core->plane->port_limit); port < limit || !port; port++) {
-        handled += poll_port(core, bursts, port) + forward_handed_off(core, bursts) + transmit_for_others(core);
+        handled +=
+            poll_port(core, bursts, port) + forward_handed_off(core, bursts) + transmit_for_others(core);
         rl_core_flush(core);
     }
     return handled;

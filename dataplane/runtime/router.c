@@ -17,16 +17,16 @@
 
 #define TWINS_PER_STEP 16
 
-bool rl_router_can_use_avx2(void)
+enum rl_simd rl_router_widest_simd(void)
 {
-    return rl_cpu_has_avx2();
+    return rl_cpu_simd();
 }
 
 static int plane_init(struct rl_plane *plane, const struct rl_router_settings *settings)
 {
     plane->worker_count = settings->workers;
     plane->handoff = settings->handoff;
-    plane->forward = settings->avx2 ? rl_forward_avx2 : rl_forward_sse4;
+    plane->forward = rl_forward_for(settings->simd);
     plane->seed = rl_hash_word(settings->seed, 1);
     if (rl_state_init(&plane->state, settings->workers + 1, rl_hash_word(settings->seed, 2)))
         return -ENOMEM;

@@ -19,13 +19,13 @@ struct rl_router_settings {
     unsigned workers;
     const int *cpus;   /* one for each worker, or NULL to leave them unpinned */
     bool virtual_time; /* no threads: the caller steps the router, and tells it the time */
-    bool avx2;
+    enum rl_simd simd;
     bool handoff;
     uint64_t seed;
     const unsigned *punt_rates; /* packets a second, for each rl_punt_class */
 };
 
-bool rl_router_can_use_avx2(void);
+enum rl_simd rl_router_widest_simd(void);
 struct rl_router *rl_router_create(const struct rl_router_settings *settings);
 void rl_router_destroy(struct rl_router *router);
 

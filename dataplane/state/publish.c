@@ -114,7 +114,8 @@ static int by_ip6_address(const void *left, const void *right)
 /* IPv6 goes in by address if there is memory to sort it, so that a node and its children share a page. */
 static void fill(const struct rl_routes *routes, const struct rl_rib *rib, struct rl_fib *fib)
 {
-    const struct rl_rib_entry **sorted = rib->family == RL_IP6 && rib->count ? calloc(rib->count, sizeof(void *)) : NULL;
+    const struct rl_rib_entry **sorted =
+        rib->family == RL_IP6 && rib->count ? calloc(rib->count, sizeof(void *)) : NULL;
     size_t count = 0;
 
     RL_FOREACH_ROUTE(entry, rib) {
@@ -161,7 +162,7 @@ static void prefetch_step(const struct rl_journal_entry *step)
     const enum rl_family family = step->prefix.addr.family;
 
     rl_rib_prefetch(&step->table->ribs[family], &step->prefix);
-    rl_fib_prefetch(rl_fib_root_of(step->table->fibs[family]), step->prefix.addr.bytes);
+    rl_fib_prefetch(step->table->fibs[family], step->prefix.addr.bytes);
 }
 
 void rl_routes_publish_additions(struct rl_routes *routes)
@@ -209,7 +210,7 @@ static void prefetch_removal(const struct rl_journal_entry *step)
 
     if (step->published || step->table->swapped[family])
         return;
-    rl_fib_prefetch(rl_fib_root_of(step->table->fibs[family]), step->prefix.addr.bytes);
+    rl_fib_prefetch(step->table->fibs[family], step->prefix.addr.bytes);
     for (unsigned length = step->prefix.length; length--;) {
         if (rib->count_by_length[length]) {
             const struct rl_prefix shorter = rl_prefix_of(&step->prefix.addr, length);

@@ -71,7 +71,7 @@ def ways_taken(network, change, times):
 
 @pytest.fixture
 def network(ip):
-    with Rig(virtual=False, workers=2) as rig:
+    with Rig(virtual=False, workers=2, handoff=True) as rig:
         yield Network(rig, ip)
 
 

@@ -140,6 +140,6 @@ class Pipeline:
 @contextmanager
 def target():
     twin, routers = socket.socketpair(type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-    with twin, routers, build(workers=2, echo_per_second=100, unresolved_per_second=200) as rig:
+    with twin, routers, build(workers=2, handoff=True, echo_per_second=100, unresolved_per_second=200) as rig:
         rig.engine.attach_twin("wan", routers.fileno())
         yield Pipeline(rig, twin)

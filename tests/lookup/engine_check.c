@@ -8,7 +8,8 @@
 #include "base/eal.h"
 #include "base/error.h"
 #include "base/rcu.h"
-#include "lookup/fib.h"
+#include "lookup/lookahead.h"
+#include "lookup/mixed.h"
 
 #include <rte_lpm.h>
 
@@ -27,7 +28,7 @@ static bool present[PREFIXES];
 
 static enum rl_family family;
 static struct rl_nodes nodes;
-static struct rl_fib *fib;
+static struct rl_fib *fib, *empty;
 static struct rte_rcu_qsbr *rcu;
 static uint64_t compared;
 static bool finished;
@@ -110,19 +111,58 @@ static void toggle(unsigned i)
     } else {
         rl_fib_remove(fib, &prefixes[i], reference(&prefixes[i].addr, prefixes[i].length, PREFIXES));
     }
-    if (nodes.ids.retired) {
+    const bool wants_digest = i % 16 == 0;
+
+    if (nodes.ids.retired || fib->withdrawn || wants_digest) {
         rl_rcu_wait(rcu);
+        rl_fib_settle(fib, wants_digest);
         rl_ids_recycle(&nodes.ids);
     }
 }
 
+/* Two lookups that give the same leaves, each with half of its keys in an empty table. */
+static void look_up_mixed(const union rl_keys *keys, uint32_t *leaves, unsigned count)
+{
+    struct rl_mixed mixed;
+    uint32_t found[RL_BURST];
+
+    for (unsigned half = 0; half < 2; half++) {
+        for (unsigned i = 0; i < count; i++)
+            mixed.fibs[i] = i % 2 == half ? fib : empty;
+        rl_mixed_lookup(&mixed, family, keys, found, count);
+        for (unsigned i = 0; i < count; i++) {
+            if (i % 2 == half)
+                leaves[i] = found[i];
+            else
+                require(!found[i], "a leaf from another table");
+        }
+    }
+}
+
+static void look_up_ahead(const union rl_keys *keys, uint32_t *leaves, unsigned count, unsigned advances)
+{
+    struct rl_lookahead ahead = {0};
+
+    rl_lookahead_begin(&ahead, fib, family, keys, leaves, count);
+    while (advances--)
+        rl_lookahead_advance(&ahead, family);
+    rl_lookahead_finish(&ahead, fib, family, keys, leaves, count);
+}
+
+/* In each of the ways by turns. Only one thread calls it. */
 static void look_up(const struct rl_addr *addrs, uint32_t *leaves, unsigned count)
 {
-    union rl_keys keys;
+    static unsigned turn;
+    union rl_keys keys = {0};
 
     for (unsigned i = 0; i < count; i++)
         rl_keys_set(&keys, family, i, addrs[i].bytes);
-    rl_fib_lookup(fib, family, &keys, leaves, count);
+    if (++turn % 3 == 0)
+        rl_fib_lookup(fib, family, &keys, leaves, count);
+    else if (turn % 3 == 1)
+        look_up_mixed(&keys, leaves, count);
+    else
+        look_up_ahead(&keys, leaves, count, turn / 3 % 3);
 }
 
 static void mirror(struct rte_lpm *stock, unsigned i)
@@ -150,7 +190,7 @@ static void compare(uint64_t *state, struct rte_lpm *stock)
 
     for (unsigned change = 0; change < CHANGES; change++) {
         const unsigned changed = draw(state, usable);
-        const unsigned count = 1 + draw(state, change % 16 ? 8 : RL_BURST);
+        const unsigned count = 1 + draw(state, change % 8 ? 8 : RL_BURST);
         struct rl_addr addrs[RL_BURST];
         uint32_t leaves[RL_BURST];
 
@@ -217,6 +257,8 @@ static const struct rl_engine *engine_named(const char *name)
 {
     if (strcmp(name, "dir24_8") == 0)
         return &rl_dir24_8;
+    if (strcmp(name, "trie256_vast") == 0)
+        return &rl_trie256_vast;
     return strcmp(name, "trie256") == 0 ? &rl_trie256 : &rl_trie256_wide;
 }
 
@@ -240,7 +282,8 @@ int main(int argc, char **argv)
     rcu = rl_rcu_create(1);
     require(rcu && rl_nodes_init(&nodes, RL_MAX_NODES) == 0, rl_error_text());
     fib = rl_fib_create(engine_named(argv[2]), family, &nodes);
-    require(fib != NULL, rl_error_text());
+    empty = rl_fib_create(&rl_trie256, family, &nodes);
+    require(fib && empty, rl_error_text());
     make_prefixes(&state);
 
     if (strcmp(argv[1], "concurrent") == 0)

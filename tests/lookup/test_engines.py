@@ -4,7 +4,14 @@ import pytest
 
 from support.programs import output_of
 
-ENGINES = [("dir24_8", 4), ("trie256", 4), ("trie256", 6), ("trie256_wide", 4), ("trie256_wide", 6)]
+ENGINES = [
+    ("dir24_8", 4),
+    ("trie256", 4),
+    ("trie256", 6),
+    ("trie256_wide", 4),
+    ("trie256_wide", 6),
+    ("trie256_vast", 6),
+]
 
 
 def answers_compared(*arguments):

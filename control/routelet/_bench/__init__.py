@@ -11,6 +11,7 @@ from routelet._bench.table import FULL_SIZE, addresses_inside, of_family, synthe
 from routelet._iproute.routefile import read_routes
 from routelet._protocol.batch import RECORD
 from routelet.model import _convert
+from routelet.model._settings import SIMD
 
 _DESTINATIONS = 2_000_000
 _SLICE = 0.3  # seconds
@@ -48,7 +49,7 @@ def main(argv: list[str], json: bool) -> int:
     parser = argparse.ArgumentParser(prog="routelet bench", description="Measures forwarding on one core.")
     parser.add_argument("table", nargs="?", help="a route file; without one, a synthetic full table")
     parser.add_argument("--seconds", type=float, default=3, help="to measure each family for (default: 3)")
-    parser.add_argument("--simd", choices=("auto", "sse4", "avx2"), default="auto")
+    parser.add_argument("--simd", choices=("auto", *SIMD), default="auto")
     parser.add_argument("--json", action="store_true", default=json)
     options = parser.parse_args(argv)
     if not 0 < options.seconds <= 3600:

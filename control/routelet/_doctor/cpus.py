@@ -45,6 +45,8 @@ def _instructions(machine: Machine, settings: Dataplane) -> Finding:
     flags = found[1].split() if found else []
     if "sse4_2" not in flags:
         return Finding("error", "cpus", "routelet needs an x86-64 CPU with SSE4.2", _HOST_CPU)
+    if settings.simd == "avx512" and not {"avx512vl", "avx512_vbmi2"} <= set(flags):
+        return Finding("error", "cpus", "the CPU has no AVX-512", f"remove dataplane.simd, or, {_HOST_CPU}")
     if "avx2" in flags:
         return Finding("ok", "cpus", "the CPU has SSE4.2 and AVX2")
     if settings.simd == "avx2":

@@ -26,7 +26,7 @@ MAX_RULE_COUNTERS: int
 
 def start_dpdk(hugepages: bool, mebibytes: int, /) -> None: ...
 def has_hugepages() -> bool: ...
-def has_avx2() -> bool: ...
+def widest_simd() -> int: ...
 def list_pools() -> list[tuple[str, int, int]]: ...
 
 class Port:
@@ -167,7 +167,7 @@ class Router:
         workers: int,
         cpus: Sequence[int],
         virtual_time: bool,
-        avx2: bool,
+        simd: int,
         handoff: bool,
         seed: int,
         punt_rates: Sequence[int],

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from routelet._engine import _native, machine
 from routelet.model import Dataplane, InUseError, InvalidError, LimitError, MachineError, RouterError
+from routelet.model._settings import SIMD
 
 _ERRORS: dict[int | None, type[RouterError]] = {
     errno.EBUSY: InUseError,
@@ -52,23 +53,24 @@ def create_switch(*, real_time: bool, ageing: int) -> _native.Switch:
 
 
 def choose_simd(settings: Dataplane) -> str:
-    if settings.simd == "avx2" and not _native.has_avx2():
-        raise MachineError("this CPU has no AVX2", "dataplane.simd")
-    return "avx2" if settings.simd != "sse4" and _native.has_avx2() else "sse4"
+    usable = SIMD[: _native.widest_simd() + 1]
+    if settings.simd not in ("auto", *usable):
+        raise MachineError(f"this CPU runs only {' and '.join(usable)}", "dataplane.simd")
+    return usable[-1] if settings.simd == "auto" else settings.simd
 
 
 def create_router(settings: Dataplane, *, workers: int, virtual: bool, seed: int) -> _native.Router:
     if not virtual and (missing := [cpu for cpu in settings.cpus if not machine.has_cpu(cpu)]):
         usable = ", ".join(map(str, sorted(os.sched_getaffinity(0))))
         raise MachineError(f"CPU {missing[0]} is not available here; these are: {usable}", "dataplane.cpus")
-    avx2 = choose_simd(settings) == "avx2"
+    simd = SIMD.index(choose_simd(settings))
     start_dpdk(settings)
     with native_errors():
         return _native.Router(
             workers=workers,
             cpus=settings.cpus,
             virtual_time=virtual,
-            avx2=avx2,
+            simd=simd,
             handoff=settings.handoff,
             seed=seed % (1 << 64),
             punt_rates=[getattr(settings, f"{name}_per_second") for name in _PUNT_CLASSES],

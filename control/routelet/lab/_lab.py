@@ -98,7 +98,7 @@ class Lab:
                 raise InvalidError("takes the file's name, and not its text", "config")
             loaded = load(loaded)
         rates = {key: rate for key, rate in loaded.dataplane.to_dict().items() if key.endswith("_per_second")}
-        settings = Dataplane(workers=workers, **rates)
+        settings = Dataplane(workers=workers, handoff=True, **rates)
         if virtual and settings.workers != 1:
             raise InvalidError('several workers need Lab(clock="real")', "workers")
         engine = Engine(settings, virtual=virtual, seed=seed, clock=self._clock if virtual else None)

@@ -11,6 +11,7 @@ from routelet.model._errors import InvalidError
 from routelet.model._value import Value, named
 
 MAX_WORKERS = 64
+SIMD = ("sse4", "avx2", "avx512")  # in the order of `enum rl_simd`
 
 
 def _cpus(values: Iterable[int]) -> tuple[int, ...]:
@@ -29,7 +30,7 @@ def _mebibytes(value: int) -> int:
 
 
 def _simd(value: str) -> str:
-    return _convert.choice(value, ("auto", "sse4", "avx2"))
+    return _convert.choice(value, ("auto", *SIMD))
 
 
 def _rate(value: int) -> int:
