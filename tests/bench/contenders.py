@@ -23,16 +23,22 @@ PRELOAD = BUILD / "release/tests/bench/libpreload.so"
 L3FWD = BUILD / "l3fwd"
 L3FWD_SOURCE = Path("/usr/share/dpdk/examples/l3fwd")
 CPUS = sorted(os.sched_getaffinity(0), reverse=True)  # workers take the first
-PAIRS, SLICE = 15, 0.3
+PAIRS, SLICE = 21, 0.15
 
 
 def build():
-    """l3fwd is unmodified, and compiled for this very CPU."""
+    """l3fwd is unmodified, and compiled for this very CPU with link-time optimisation."""
     subprocess.run(["ninja", "--quiet", "-C", BUILD / "release", "tests/bench/libpreload.so"], check=True)
     if not L3FWD.exists():
         flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "libdpdk"], text=True).split()
         sources = [path for path in L3FWD_SOURCE.glob("*.c") if not path.name.endswith("_route_parse.c")]
-        tuning = ["-O3", "-march=native", "-DALLOW_EXPERIMENTAL_API", f"-I{L3FWD_SOURCE}/../common"]
+        tuning = [
+            "-O3",
+            "-march=native",
+            "-flto=auto",
+            "-DALLOW_EXPERIMENTAL_API",
+            f"-I{L3FWD_SOURCE}/../common",
+        ]
         subprocess.run(["cc", *sources, *flags, *tuning, "-w", "-o", L3FWD], check=True)
 
 

@@ -51,13 +51,13 @@ int rte_eal_init(int argc, char **argv)
     return result;
 }
 
-/* As on real huge pages. Otherwise each buffer gets a page of its own, and all fall in one cache set. */
+/* Packs buffers as on real huge pages. DPDK believes that these are small, and would give each its own. */
 struct rte_mempool *rte_mempool_create_empty(const char *name, unsigned int n, unsigned int elt_size,
                                              unsigned int cache_size, unsigned int private_data_size,
                                              int socket_id, unsigned int flags)
 {
     return REAL(rte_mempool_create_empty)(name, n, elt_size, cache_size, private_data_size, socket_id,
-                                          flags | RTE_MEMPOOL_F_NO_IOVA_CONTIG);
+                                          flags | (getenv("BENCH_HUGE") ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0));
 }
 
 int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)

@@ -6,7 +6,6 @@ import random
 import re
 import socket
 import statistics
-import struct
 import time
 from pathlib import Path
 
@@ -81,14 +80,8 @@ def index_of(namespace, device):
 
 @functools.cache
 def route_messages(table, ifindex):
-    """What zebra would send. Each is its gateway's message with another length and address."""
-    models = [zebra.add("0.0.0.0/0", (gateway(4, number), ifindex)) for number in range(NEXTHOPS)]
-    parts = [(model[:17], model[18:32], model[36:]) for model in models]
-    layout = struct.Struct(f"17sB14s4s{len(parts[0][2])}s")
-    return [
-        layout.pack(parts[hop][0], length, parts[hop][1], address, parts[hop][2])
-        for address, _, length, hop in RECORD.iter_unpack(table)
-    ]
+    models = zebra.Models(ifindex, [gateway(4, number) for number in range(NEXTHOPS)])
+    return [models.add(address, length, hop) for address, _, length, hop in RECORD.iter_unpack(table)]
 
 
 def feed_routelet(bed, table):

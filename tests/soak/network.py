@@ -31,7 +31,8 @@ def device(link):
 
 def _config():
     # Few ICMP errors, since the host that gets them is written in Python.
-    text = "version = 1\n[dataplane]\nworkers = 2\nhandoff = true\nicmp_errors_per_second = 10\n[kernel]\ntwins = true\n[fpm]\n"
+    text = "version = 1\n[dataplane]\nworkers = 2\nhandoff = true\nicmp_errors_per_second = 10\n"
+    text += "[kernel]\ntwins = true\n[fpm]\n"
     for link in LINKS:
         text += f'[interfaces.{link}]\nport = "af_packet:{device(link)}"\naddresses = {addresses(link, 1)}\n'
     for target, via in zip(TARGETS, ips("wan1", 2), strict=True):

@@ -81,6 +81,24 @@ def answer(route, installed):
     return frame(route[:24] + struct.pack("=I", flags | (0x4000 if installed else 0x2000_0000)) + route[28:])
 
 
+class Models:
+    """Quick messages for many IPv4 prefixes: each is its gateway's with another length and address."""
+
+    def __init__(self, ifindex, gateways):
+        self._adds = [add("0.0.0.0/0", (via, ifindex)) for via in gateways]
+        self._delete = delete("0.0.0.0/0")
+
+    def add(self, address, length, gateway):
+        return self._fill(self._adds[gateway], address, length)
+
+    def delete(self, address, length):
+        return self._fill(self._delete, address, length)
+
+    @staticmethod
+    def _fill(model, address, length):
+        return b"%b%c%b%b%b" % (model[:17], length, model[18:32], address[:4], model[36:])
+
+
 def _nexthop(id, attributes, pid=1, kind=104):
     return message(kind, struct.pack("=4BI", 0, 0, 11, 0, 0) + attribute(1, id) + attributes, pid)
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import random
 
-from contenders import CPUS, L3fwd, Routelet, compare
+from contenders import L3fwd, Routelet, compare
 from figures import Figure
 from workloads import destinations, sample
 
@@ -27,6 +27,7 @@ class Workload:
     def __init__(self, version, table):
         self.version, self.name = version, f"IPv{version}"
         self.table = spread(table, NEXTHOPS)
+        self._simd_bits = None
 
     @functools.cached_property
     def destinations(self):
@@ -45,9 +46,12 @@ class Workload:
     def l3fwd(self, bed, block=None, **options):
         """With the faster of its vector and scalar lookups."""
         start = functools.partial(L3fwd, bed, self.version, self.table, block or self.block, **options)
-        both = [start(simd_bits=512), start(simd_bits=256)]
-        best, other = both if compare(*(each.rate for each in both), pairs=5).median >= 1 else both[::-1]
-        other.close()
+        if self._simd_bits:
+            return start(simd_bits=self._simd_bits)
+        both = {bits: start(simd_bits=bits) for bits in (512, 256)}
+        self._simd_bits = 512 if compare(both[512].rate, both[256].rate, pairs=5).median >= 1 else 256
+        best = both.pop(self._simd_bits)
+        both.popitem()[1].close()
         return best
 
 
@@ -119,8 +123,6 @@ def vrfs(bed, load):
 
 
 def workers(bed, load):
-    if len(CPUS) < 2:
-        return
     yield duel(f"{load.name} two workers over one", load.plain(bed, workers=2), load.plain(bed))
     two, one = load.l3fwd(bed, workers=2), load.l3fwd(bed)
     with contextlib.closing(two), contextlib.closing(one):
@@ -129,8 +131,6 @@ def workers(bed, load):
 
 def handoff(bed, load):
     """One queue, from which the first worker hands half of the flows to the second."""
-    if len(CPUS) < 2:
-        return
     shared = load.plain(bed, workers=2, one_queue=True, more="handoff = true\n")
     with contextlib.closing(shared), contextlib.closing(load.plain(bed)) as alone:
         yield Figure.of_rates(

@@ -1,0 +1,77 @@
+"""`./dev bench`: every figure of docs/performance.md that has a target or a peer. It needs root."""
+
+import argparse
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import churn
+import contenders
+import figures
+import rates
+import routes
+
+from routelet._bench import tables
+from routelet._testbed import Testbed
+
+# Each scenario, and the IP versions that it is run for.
+SCENARIOS = {
+    scenario.__name__: (scenario, versions)
+    for scenario, versions in [
+        (rates.l3fwd, (4, 6)),
+        (rates.ecmp, (4, 6)),
+        (rates.vrfs, (4, 6)),
+        (churn.churn, (4,)),
+        (rates.imix, (4,)),
+        (rates.workers, (4,)),
+        (rates.handoff, (4,)),
+        (routes.fpm, (4,)),
+        (routes.failover, (4,)),
+        (routes.bulk, (4,)),
+        (routes.growth, (4,)),
+        (routes.latency, (4,)),
+    ]
+}
+
+
+@contextlib.contextmanager
+def testbed():
+    with Testbed() as bed:
+        try:
+            yield bed
+        finally:
+            for daemon in bed.daemons:
+                daemon.process.kill()  # one that is stopped would not hear SIGTERM
+
+
+def measure(path, names):
+    loads = {version: rates.Workload(version, table) for version, table in tables(path).items()}
+    for scenario, versions in map(SCENARIOS.get, names):
+        for version in sorted(loads.keys() & versions):
+            with testbed() as bed:
+                for figure in scenario(bed, loads[version]):
+                    print(figure, flush=True)
+                    yield figure
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("tables", nargs="*", default=["synthetic"], help="route files, or `synthetic`")
+    parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=SCENARIOS)
+    parser.add_argument("--plot", metavar="SVG", help="draws the figures that have targets")
+    options = parser.parse_args()
+    if os.geteuid() or len(contenders.CPUS) < 2:
+        parser.error("it needs root, for namespaces, and two CPUs")
+    contenders.build()
+    runs = {}
+    for table in options.tables:
+        print(f"== {table}", flush=True)
+        runs[Path(table).name] = [*measure(None if table == "synthetic" else table, options.only)]
+    if options.plot:
+        figures.plot(runs, options.plot)
+    return any(figure.missed for run in runs.values() for figure in run)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
