@@ -35,7 +35,11 @@ enum rl_simd {
 };
 
 /* For stages that take the family as a constant, so that each family gets code of its own. */
+#ifdef __SANITIZE_ADDRESS__
+#define RL_INLINE static inline /* every copy would be instrumented, which is slow to compile */
+#else
 #define RL_INLINE static inline __attribute__((always_inline))
+#endif
 
 /* For a loop whose body is hardly longer than its own counting. */
 #define RL_UNROLL _Pragma("GCC unroll 4")
