@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from routelet import InUseError, MachineError, NotFoundError
-from routelet._daemon.configuration import store
+from routelet._daemon.configuration import keeper, store
 from routelet.config import load
 from support.configured import BASE, Box, everything, route
 
@@ -170,3 +170,36 @@ def test_a_second_router_on_the_same_file_leaves_the_firsts_trial_alone(box):
     second.close()
     assert "another router is using" in second.keeper.warnings()[0]
     assert (box.state / "unconfirmed.toml").exists()
+
+
+def test_a_trial_that_expires_while_the_next_apply_is_checked_does_not_outlast_it(box, monkeypatch):
+    r = box.start(BASE)
+    box.file.write_text(RISKY)
+    r.config.apply(confirm_within=60)
+
+    def expire(config):
+        box.client("config").revert()
+        return []
+
+    with monkeypatch.context() as meanwhile:
+        meanwhile.setattr(keeper, "check", expire)
+        r.config.apply()
+    box.advance(1)
+
+    assert actions(r) == ["start", "apply", "revert", "apply"]
+    assert gateway(box.restart()) == "192.0.2.3"
+
+
+def test_a_revert_that_could_not_be_written_down_does_not_undo_a_later_save(box):
+    r = box.start(BASE)
+    box.file.write_text(RISKY)
+    r.config.apply(confirm_within=60)
+    (obstacle := box.state / "reverted.toml").mkdir()
+    box.advance(60)
+    obstacle.rmdir()
+
+    r.routes.add("198.51.100.0/24", type="blackhole")
+    r.config.save()
+
+    assert box.restart().routes.count(type="blackhole") == 1
+    assert box.keeper.warnings() == []

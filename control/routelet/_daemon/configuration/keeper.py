@@ -139,6 +139,7 @@ class Keeper:
         return [revision for revision, _ in self._revisions()]
 
     def _save(self) -> ConfigDiff:
+        self._leave_trials_behind()
         path, old_text = self._startup.path(), self._startup.text()
         try:
             old = loads(old_text or "", str(path))
@@ -192,7 +193,7 @@ class Keeper:
         if keys := changed_settings(self._applied, config):
             why = f"only a restart can change {', '.join(keys)}, so nothing was applied"
             raise ConfigError(config._source.describe(keys[0].split("."), why))
-        self._refuse_while_unconfirmed()
+        self._leave_trials_behind()
         before = self._written(self._running())
         with self._on_trial(before, config) if seconds else nullcontext(), self._engine.exclusive():
             self._refuse_while_unconfirmed()
@@ -267,6 +268,12 @@ class Keeper:
             else:
                 self._startup.end_trial()
             self._record("confirm" if trial.kept else "revert", self._written(self._running()))
+
+    def _leave_trials_behind(self) -> None:
+        """One may have expired since the command began. Settled afterwards, it would undo this on disk."""
+        with self._engine.exclusive():
+            self._refuse_while_unconfirmed()
+        self._settle()
 
     def _refuse_while_unconfirmed(self) -> None:
         if pending := self._engine.confirmation.pending:

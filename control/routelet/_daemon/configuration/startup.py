@@ -72,6 +72,7 @@ class Startup:
 
     def runs_for_good(self, text: str) -> None:
         if text == self.text():
+            self.forget_trial()  # which is still there if the disk was full when it ended
             self._trust(text)
 
     def _trust(self, text: str) -> None:
