@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import TextIO
 
 BURST, WINDOW_SECONDS = 10, 30  # how many lines on one subject are written in how long
@@ -61,11 +62,13 @@ class Handler(logging.StreamHandler[TextIO]):
         if self._seen[subject] <= BURST:
             super().emit(record)
             return
+        self._held.pop(subject, None)  # so that they are written in the order of their events
         self._held[subject] = record
         if not self._timer:
             self._timer = threading.Timer(self._window_ends - time.monotonic(), self._on_timer)
             self._timer.daemon = True
-            self._timer.start()
+            with suppress(RuntimeError):  # with no thread to be had, a later line ends the window
+                self._timer.start()
 
     def _on_timer(self) -> None:
         self.acquire()

@@ -5,6 +5,8 @@ import logging
 import os
 import subprocess
 import sys
+import threading
+from unittest import mock
 
 import pytest
 
@@ -69,6 +71,23 @@ def test_repeats_are_held_back_but_not_the_last_nor_other_subjects():
         "lan: 0",
         "wan: 99 (after 89 more like it)",
     ]
+
+
+def test_held_lines_come_in_the_order_of_their_events():
+    log = logger(stream := io.StringIO(), window=3600)
+    for state in ["connected", "disconnected"] * 20 + ["connected"]:
+        log.info(state)
+    log.handlers[0].close()
+    assert stream.getvalue().splitlines()[-1].startswith("routelet: connected")
+
+
+def test_a_flood_does_not_fail_its_logger_when_no_thread_can_start(monkeypatch):
+    log = logger(stream := io.StringIO(), window=3600)
+    monkeypatch.setattr(threading.Thread, "start", mock.Mock(side_effect=RuntimeError))
+    for number in range(20):
+        log.info("%s: %s", "wan", number)
+    log.handlers[0].close()
+    assert "wan: 19" in stream.getvalue()
 
 
 def test_the_last_repeat_comes_by_itself_when_the_window_ends():
