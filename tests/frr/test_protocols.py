@@ -11,6 +11,7 @@ CARRIED = {
     "ospf": ["10.1.0.{n}/32", "2001:db8:1::{n}/128"],
     "isis": ["10.2.0.{n}/32", "2001:db8:2::{n}/128"],
     "bgp": ["10.3.0.{n}/32", "2001:db8:3::{n}/128"],
+    "ospf6": ["2001:db8:4::{n}/128"],
 }
 EVERY_PROTOCOL = """
 bfd
@@ -42,6 +43,9 @@ interface lo
  ipv6 address 2001:db8:1::{n}/128
  ip ospf area 0
  ipv6 ospf6 area 0
+interface ospf6
+ ipv6 ospf6 area 0
+ ipv6 ospf6 passive
 interface isis
  ip router isis lab
  ipv6 router isis lab
@@ -69,7 +73,7 @@ router bgp 6500{n}
 
 
 def carried(n):
-    return {prefix.format(n=n): protocol for protocol, prefixes in CARRIED.items() for prefix in prefixes}
+    return {prefix.format(n=n): name.rstrip("6") for name, prefixes in CARRIED.items() for prefix in prefixes}
 
 
 def learned(router):
@@ -79,7 +83,7 @@ def learned(router):
 def test_ospf_ospfv3_isis_and_unnumbered_bgp_bring_routes_and_bfd_takes_them_away(lab):
     r1, r2 = routers = [lab.router(f"r{n}", frr=EVERY_PROTOCOL.format(n=n)) for n in (1, 2)]
     for n, router in enumerate(routers, 1):
-        for name in ("isis", "bgp"):
+        for name in ("isis", "bgp", "ospf6"):
             router.interfaces.add(name, addresses=[prefix.format(n=n) for prefix in CARRIED[name]])
     core = lab.link(r1.at("core", "10.0.0.1/29"), r2.at("core", "10.0.0.2/29"))
     host = lab.host("a")

@@ -28,6 +28,7 @@ def reconcile(netlink: Netlink, links: Links, model: Iterable[Address], warnings
             elif not address.address.ip.is_loopback:
                 theirs.append(address)
 
+    wanted += _for_loopbacks(links, [*wanted, *theirs])
     kept, present = set(wanted), {*ours, *theirs}
     netlink.send([Request(RTM_DELADDR, _encode(each, links)) for each in ours if each not in kept])
     additions = [
@@ -42,6 +43,14 @@ def reconcile(netlink: Netlink, links: Links, model: Iterable[Address], warnings
     ]
     warnings += refusals(additions, netlink.send(additions))
     return [address for address in theirs if address not in kept]
+
+
+def _for_loopbacks(links: Links, addresses: Iterable[Address]) -> list[Address]:
+    """ospf6d ignores any device but lo that has no link-local address, even if it is passive."""
+    six = [each for each in addresses if each.address.version == 6 and each.dev in links.interfaces]
+    lacking = {each.dev for each in six} - {each.dev for each in six if each.address.is_link_local} - {"lo"}
+    portless = (dev for dev in lacking if not (links.interfaces[dev].port or links.interfaces[dev].parent))
+    return [Address(address=ip_interface("fe80::1/64"), dev=dev) for dev in portless]
 
 
 def _decode(entry: Message, dev: str) -> Address:
