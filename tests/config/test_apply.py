@@ -181,3 +181,19 @@ def test_a_table_loaded_without_an_owner_is_not_taken_for_configuration(box, mon
     r.routes.sync([Route(f"10.9.{n}.0/24", type="blackhole") for n in range(3)])
     with pytest.raises(LimitError, match="under an owner of their own"):
         r.config.save()
+
+
+def test_who_made_an_interface_is_forgotten_with_it_but_not_while_it_may_return(box):
+    r, script = box.start(BASE), box.client("script")
+    for name in ("kept", "gone"):
+        script.interfaces.add(name)
+    script.interfaces.delete("gone")
+    with r.transaction(confirm_within=60) as trial:
+        trial.interfaces.delete("kept")
+    r.revert()
+
+    r.config.apply(prune=True)
+
+    assert "kept" in [each.name for each in r.interfaces.list()]
+    with box._engine.locked() as core:
+        assert ("interfaces", "gone") not in core.makers

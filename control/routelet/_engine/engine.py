@@ -109,7 +109,10 @@ class Engine:
                 seconds = convert("confirm_within", _convert.period, confirm_within)
                 changed = self.confirmation.commit(core, changes, owner, seconds)
             if changed & {"interfaces", "vrfs", "tables"}:
-                core.makers |= dict.fromkeys(core.state.ownerless() - before.ownerless(), owner)
+                present = core.state.ownerless()
+                core.makers |= dict.fromkeys(present - before.ownerless(), owner)
+                if not self.confirmation.pending:  # whose revert may bring back what has gone
+                    core.makers = {key: maker for key, maker in core.makers.items() if key in present}
         self._tell(changed)
 
     @contextmanager
