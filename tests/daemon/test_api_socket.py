@@ -3,6 +3,7 @@
 import contextlib
 import grp
 import os
+import pickle
 import socket
 import stat
 import struct
@@ -101,6 +102,21 @@ def test_a_malformed_request_is_refused_and_the_connection_goes_on(daemons, rout
     assert "API version" in message
     assert router.interfaces.find("lan").carrier
     assert "Traceback" not in daemons.processes[0].log()
+
+
+def test_nothing_that_a_client_sends_is_unpickled_or_evaluated(daemons, router, tmp_path):
+    class Bait:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "proof"),)
+
+    bait, code = pickle.dumps(Bait()), f"__import__('os').mkdir('{tmp_path}/proof')"
+    wheres = [bait, {"dst": bait}, {"dst": msgspec.msgpack.Ext(0, bait)}, {"dst": code}, {"": code}]
+    requests = [msgspec.msgpack.encode([wire.VERSION, "select", ["routes", where]]) for where in wheres]
+    with dial(daemons) as client:
+        for body in [bait, *requests]:
+            client.sendall(framed(body))
+            assert wire.decode(wire.receive(client))[0] in wire.ERRORS
+    assert not (tmp_path / "proof").exists()
 
 
 def test_an_oversized_request_ends_only_its_own_connection(daemons, router):
