@@ -281,13 +281,14 @@ void rl_routes_list_staged(const struct rl_routes *routes,
 bool rl_routes_explain(const struct rl_routes *routes, const struct rl_table *table,
                        const struct rl_addr *addr, uint32_t leaf, struct rl_route *route)
 {
-    const struct rl_prefix prefix = rl_prefix_of(addr, rl_leaf_length(leaf));
-    const struct rl_rib_entry *entry =
-        leaf ? rl_routes_winner(routes, &table->ribs[addr->family], &prefix) : NULL;
-
-    if (!entry)
+    if (!leaf)
         return false;
-    *route = describe(table, &prefix, &entry->route);
+
+    const struct rl_prefix prefix = rl_prefix_of(addr, rl_leaf_length(leaf));
+    const struct rl_rib_entry *entry = rl_routes_winner(routes, &table->ribs[addr->family], &prefix);
+
+    /* Only a bug leaves a leaf without a route. It still forwards, so it must not pass for a miss. */
+    *route = describe(table, &prefix, entry ? &entry->route : &(struct rl_rib_route){0});
     route->group = rl_leaf_value(leaf); /* what packets really get */
     return true;
 }

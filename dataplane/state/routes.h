@@ -38,7 +38,7 @@ void rl_routes_list(const struct rl_routes *routes, const struct rl_route_filter
 void rl_routes_list_staged(const struct rl_routes *routes,
                            void (*visitor)(void *context, const struct rl_route_step *step), void *context);
 
-/* The route behind the leaf that a lookup of `addr` gave. */
+/* The route behind the leaf that a lookup of `addr` gave. If there is none, its owner and protocol are 0. */
 bool rl_routes_explain(const struct rl_routes *routes, const struct rl_table *table,
                        const struct rl_addr *addr, uint32_t leaf, struct rl_route *route);
 

@@ -1,7 +1,7 @@
 """The RIB against the lookup engines. A change that is staged and never published stands in for a bug."""
 
 import json
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 
 import pytest
 
@@ -56,10 +56,26 @@ def test_a_route_that_is_missing_misdirected_or_lingering_is_named(cli, router, 
 
     text = "{} dev {} proto static owner api".format
     assert differences(cli) == [
-        ("lookup", "main", "198.18.77.0", text("198.18.0.0/15", "eth0"), None),
+        (
+            "lookup",
+            "main",
+            "198.18.77.0",
+            text("198.18.0.0/15", "eth0"),
+            "198.18.77.0/24 dev eth0 proto unspec",
+        ),
         ("lookup", "main", "198.19.0.7", text("198.19.0.7", "eth1"), text("198.18.0.0/15", "eth0")),
         ("lookup", "main", "203.0.113.0", text("203.0.113.0/24", "eth1"), text("203.0.113.0/24", "eth0")),
     ]
+
+
+@pytest.mark.parametrize("dst", ["100.64.0.0/10", "3f00::/8"])  # too wide to fall between samples
+def test_a_route_that_lingers_where_no_other_covers_is_named(cli, router, dst):
+    router.routes.add(dst, dev="eth0")
+    change_only_the_rib(router, dst)
+
+    [(kind, table, address, *routes)] = differences(cli)
+    assert (kind, table, routes) == ("lookup", "main", [None, f"{dst} dev eth0 proto unspec"])
+    assert ip_address(address) in ip_network(dst)
 
 
 def test_every_table_and_both_families_are_covered(cli, router):

@@ -47,6 +47,9 @@ class Groups:
     def __getitem__(self, group: int) -> Path:
         return self._paths[group]
 
+    def __contains__(self, group: int) -> bool:
+        return group in self._paths
+
     def __iter__(self) -> Iterator[int]:
         return iter(self._paths)
 

@@ -31,6 +31,7 @@ ALL_OWNERS = (0, 0xFFFF)
 USERS = (2, 0xFFFE)
 USERS_AND_KERNEL = (2, 0xFFFF)
 _NO_OWNERS = (1, 0)
+_LINGERING = (0, 0)  # the owner and protocol of what a lookup gives, if the RIB has no such route
 _RELATIONS = {"dst": EQUAL, "root": WITHIN, "match": COVERING}
 _PATH_KEYS = ("type", "prefsrc", "nexthops", "via", "dev", "onlink")
 
@@ -125,7 +126,7 @@ class Routes:
 
     def _route(self, state: State, vrfs: dict[int, str], row: "RouteRow") -> Route:
         address, length, table, metric, group, owner, protocol = row
-        path = self.groups[group]
+        path = self.groups[group] if group in self.groups else Path()  # a lingering entry's may have gone
         return Route(
             IPv4Network((address, length)) if len(address) == 4 else IPv6Network((address, length)),
             type=type_of(path),
@@ -134,7 +135,7 @@ class Routes:
             vrf=vrfs.get(table),
             metric=metric,
             prefsrc=path.prefsrc,
-            owner=self._owner_names[owner],
+            owner=None if (owner, protocol) == _LINGERING else self._owner_names[owner],
             protocol=protocol,
         )
 
