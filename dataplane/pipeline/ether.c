@@ -33,17 +33,16 @@ void rl_ether_other(struct rl_core *core, struct rte_mbuf *packet, const struct 
 {
     const uint8_t *frame = rl_packet_data(packet);
     const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
+    const bool listens = interface && interface->up;
 
-    if (packet->data_len < RL_ETHER_SIZE + RL_VLAN_SIZE) {
+    /* A runt counts too, as it does when stale bytes beyond its end make it pass for IP. */
+    if (listens)
+        rl_tally_add(&core->interfaces[interface->origin.iif].rx, 1, packet->data_len);
+    if (packet->data_len < RL_ETHER_SIZE + RL_VLAN_SIZE)
         rl_drop(core, packet, RL_DROP_TRUNCATED);
-        return;
-    }
-    if (!interface || !interface->up) {
+    else if (!listens)
         rl_drop(core, packet, interface ? RL_DROP_INTERFACE_DOWN : RL_DROP_NO_INTERFACE);
-        return;
-    }
-    rl_tally_add(&core->interfaces[interface->origin.iif].rx, 1, packet->data_len);
-    if (!(frame[0] & RTE_ETHER_GROUP_ADDR) && rl_load_mac(frame) != interface->mac)
+    else if (!(frame[0] & RTE_ETHER_GROUP_ADDR) && rl_load_mac(frame) != interface->mac)
         rl_drop(core, packet, RL_DROP_OTHER_HOST);
     else if (type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6)
         group_ip(core, packet, interface, type == RTE_ETHER_TYPE_IPV4 ? RL_IP4 : RL_IP6);

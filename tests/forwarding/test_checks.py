@@ -73,6 +73,15 @@ def test_an_unknown_ethertype_is_dropped(net):
     assert_dropped(net, bytes(frame), "unknown_ethertype")
 
 
+def test_a_runt_is_counted_whatever_it_or_its_buffer_holds(net):
+    frames = [net.lan.frame(packet) for packet in (V4.udp(), V6.udp(), ARP(hwsrc=net.lan.mac, psrc=V4.host))]
+    runts = [frame[:length] for frame in frames for length in (17, 14, 12, 1)]
+    net.lan.send(*runts)
+    counters = net.router.stats().interfaces["lan"]
+    assert net.drops() == {"truncated": len(runts)}
+    assert (counters.rx_packets, counters.rx_bytes) == (len(runts), sum(map(len, runts)))
+
+
 def test_an_interface_that_is_down_receives_nothing(net, ip):
     net.router.interfaces.set("lan", up=False)
     assert_dropped(net, net.lan.frame(ip.udp()), "interface_down")
