@@ -9,8 +9,8 @@
 #define WIDE_ROUTES 512
 #define VAST_ROUTES 20000
 
-#define DIGEST_NODES 8192 /* the most that are worth reading after each change, at about 0.3 ms a thousand \
-                           */
+/* The most that are worth reading after each change, at about 0.3 ms a thousand. */
+#define DIGEST_NODES 8192
 
 const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_family family, size_t routes,
                                       const struct rl_engine *current)

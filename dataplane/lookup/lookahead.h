@@ -35,7 +35,7 @@ RL_INLINE void rl_lookahead_begin(struct rl_lookahead *ahead, const struct rl_fi
     ahead->descent = descent;
 }
 
-/* Goes down a level. It may be called any number of times, up to the length of the key. */
+/* Goes down a level, unchecked: a key has bytes enough for 12 calls. */
 RL_INLINE void rl_lookahead_advance(struct rl_lookahead *ahead, enum rl_family family)
 {
     if (family == RL_IP4 || !ahead->fib)

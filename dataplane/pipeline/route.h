@@ -83,7 +83,7 @@ RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_fa
         rl_route_look_anew(vector, family, policy);
     undecided |= rl_vector_maybe_local(vector, family, &walk->core->plane->state.sieves[family]);
     if (vector->one_table) {
-        in_vrfs = vector->origins[0]->vrf ? all : 0;
+        in_vrfs = vector->origins[0]->vrf ? all : 0; /* no VRF has the main table */
         rl_lookahead_finish(&vector->ahead, rl_shortcut_fib(policy, family, vector->origins[0]), family,
                             &vector->destinations, vector->leaves, count);
     } else {
