@@ -39,6 +39,30 @@ def test_a_change_is_seen_tried_confirmed_listed_and_rolled_back(cli, router, ne
     assert router.vrfs.list() == []
 
 
+def test_a_diff_shows_text_as_it_was_typed(cli, router):
+    before = router.config.show()
+    router.interfaces.set("eth0", mtu=1400, description="Büro")
+    Path("before.toml").write_text(before)
+    assert cli("config diff before.toml") == ['~ interface eth0: mtu 1400 -> unset, description "Büro" -> ""']
+
+
+def test_a_refusal_names_the_command_that_helps(cli, router, next_toml):
+    Path("rate.toml").write_text("version = 1\n[dataplane]\necho_per_second = 5\n")
+    assert "`routelet config show`" in cli.fails("config apply rate.toml")
+    cli("config apply next.toml --confirm-within 30")
+    assert "`routelet config confirm` or `routelet config rollback`" in cli.fails("config apply next.toml")
+
+
+@pytest.mark.parametrize(("address", "warnings"), [("192.0.2.1/30", 1), ("192.0.2.2/31", 0)])
+def test_a_gateway_that_is_a_broadcast_address_is_doubted(cli, address, warnings):
+    Path("next.toml").write_text(
+        f"version = 1\n[interfaces.wan]\nport = 'tap:t0'\naddresses = ['{address}']\n"
+        "[[routes]]\ndst = 'default'\nvia = '192.0.2.3'\n"
+    )
+    found = cli.json("config check next.toml")["warnings"]
+    assert ["192.0.2.3 is the broadcast address" in each for each in found] == [True] * warnings
+
+
 def test_json_has_every_field(cli, next_toml):
     diff = cli.json("config apply next.toml")
     assert (diff["restart"], diff["warnings"]) == ([], [])
@@ -68,6 +92,8 @@ def test_json_has_every_field(cli, next_toml):
         ("config apply --confirm-within 0", 1, "more than 0"),
         ("config save --confirm-within 5", 2, "--confirm-within does not apply"),
         ("route add blackhole 10.9.0.0/16 --confirm-within 5", 2, "--confirm-within does not apply"),
+        ("config apply --dry-run next.toml", 2, "`routelet config diff FILE` shows"),
+        ("apply next.toml", 2, "use `routelet config apply`"),
         ("config rollback last", 1, "revision"),
         ("config show 99", 1, "no revision 99"),
     ],

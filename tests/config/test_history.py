@@ -62,6 +62,8 @@ def test_a_restart_during_a_trial_goes_back_to_what_was_running_even_if_unsaved(
 
     assert (gateway(r), r.routes.count(type="blackhole")) == ("192.0.2.2", 1)
     assert (actions(r), box.keeper.warnings()) == (["start", "edit", "apply", "revert"], [])
+    with pytest.raises(NotFoundError, match="was reverted, since the router restarted"):
+        r.config.confirm()
     assert box.restart().routes.count(type="blackhole") == 0
 
 

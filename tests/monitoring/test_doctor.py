@@ -166,6 +166,11 @@ def test_without_a_configuration_what_is_lacking_is_only_noted(findings):
     assert found[2].endswith("unless the machine itself needs eno1")
 
 
+def test_a_nic_whose_interface_is_out_of_sight_is_not_taken_for_unused(findings):
+    (finding,) = (each for each in findings(KERNEL, None) if each.startswith("note drivers"))
+    assert finding.endswith("unless the machine itself needs it in another namespace")
+
+
 def test_on_this_machine_the_exit_status_tells_whether_there_is_an_error(cli, tmp_path):
     assert cli("doctor")[0].split()[1] == "cpus:"
     (tmp_path / "r.toml").write_text('version = 1\n[interfaces.lan]\nport = "af_packet:absent0"\n')

@@ -147,8 +147,11 @@ def _lines(change: ConfigChange) -> Iterator[str]:
 
 
 def _fields(value: Value) -> dict[str, str]:
-    """As JSON, which keeps a description on one line and its control characters off the terminal."""
-    return {key: json.dumps(field) for key, field in plain(value, complete=True).items()}
+    """As JSON, with escapes in text that a terminal would not show as it is."""
+    return {
+        key: "unset" if field is None else json.dumps(field, ensure_ascii=not str(field).isprintable())
+        for key, field in plain(value, complete=True).items()
+    }
 
 
 def _name(value: Value) -> str:

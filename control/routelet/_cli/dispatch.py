@@ -46,6 +46,10 @@ _COMMANDS: Keywords[Handler] = Keywords(
         "run": configure.run,
         "demo": configure.demo,
         "config": configure.config,
+        **{
+            verb: refused(f"use `routelet config {verb}`")
+            for verb in ("check", "diff", "apply", "confirm", "rollback", "save", "history")
+        },
         "status": reports.status,
         "stats": reports.stats,
         "top": _top,

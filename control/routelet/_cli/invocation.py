@@ -49,6 +49,7 @@ _OPTIONS: Keywords[Reader] = Keywords(
         "-V[ersion] --version": sets(version=True),
         "-h[elp] --help": sets(help=True),
         "-n[etns]": refused("choose the router with --socket"),
+        "--dry-run": refused("`routelet config diff FILE` shows what an apply would change"),
         "-force": refused("a batch is applied whole or not at all"),
         "-r[esolve] -a[ll] -t[imestamp] -l[oops] -hu[man] -iec -0 -B -M": refused(),
     }

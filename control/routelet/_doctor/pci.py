@@ -73,8 +73,11 @@ def _nic(machine: Machine, address: str, subject: str, level: Level) -> Iterator
         checks.check_pci_ready(address, machine.root)
     except RouterError as error:
         finding = _refusal(level, "drivers", error, subject)
-        if names := [path.name for path in (*device.glob("net/*"), *device.glob("virtio*/net/*"))]:
-            finding = finding._replace(advice=f"{finding.advice}, unless the machine itself needs {names[0]}")
+        # sysfs lists only this namespace's interfaces, so a NIC that shows none may still be in use.
+        names = [path.name for path in (*device.glob("net/*"), *device.glob("virtio*/net/*"))]
+        if names or (checks.pci_driver(device) and "dpdk-devbind" in error.message):
+            name = names[0] if names else "it in another namespace"
+            finding = finding._replace(advice=f"{finding.advice}, unless the machine itself needs {name}")
         yield finding
         return
     driver = checks.pci_driver(device)

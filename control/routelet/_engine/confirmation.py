@@ -42,7 +42,7 @@ class Confirmation:
         self._locked, self._time, self._tell = locked, time, tell
         self.pending: Pending | None = None
         self.warnings: tuple[str, ...] = ()  # of the last revert
-        self._last = ""  # what became of the last one
+        self._last = ""
 
     def status(self) -> Unconfirmed | None:
         return self._describe(self.pending) if self.pending else None
@@ -92,6 +92,10 @@ class Confirmation:
         assert self.pending
         self.pending.ended = callback
 
+    def remember(self, fate: str) -> None:
+        """What became of the last transaction, for whoever comes too late to confirm it."""
+        self._last = f"; the last one {fate}"
+
     def conclude(self, core: Core, owner: str, keep: bool) -> Unconfirmed:
         if not self.pending:
             raise NotFoundError(f"no transaction awaits confirmation{self._last}")
@@ -127,7 +131,8 @@ class Confirmation:
         self, core: Core, pending: Pending, action: str, fate: str, skipped: Sequence[str] = ()
     ) -> Unconfirmed:
         pending.cancel()
-        self.pending, self._last = None, f"; the last one {fate}"
+        self.pending = None
+        self.remember(fate)
         core.release_ports()
         _log.info("the transaction of %s %s", pending.owner, fate)
         core.news.announce("transaction", action, ended := self._describe(pending, skipped))

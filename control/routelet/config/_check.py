@@ -161,10 +161,15 @@ class _Checker(References):
     def warnings(self) -> Iterator[Finding]:
         config = self._config
         loopbacks = self._devices - {i.name for i in config.interfaces if i.port or i.parent}
+        networks = (a.network for i in config.interfaces for a in i.addresses if a.version == 4)
+        # A /31 has no broadcast address (RFC 3021).
+        broadcasts: dict[object, object] = {n.broadcast_address: n for n in networks if n.num_addresses > 2}
         for index, route in enumerate(config.routes):
             for hop in route.nexthops:
                 if hop.via and (dev := self.way_to(hop, self.table_id(route))) in loopbacks:
                     yield ("routes", index), f"{dev} has no port, so nothing can reach {hop.via}"
+                if network := broadcasts.get(hop.via):
+                    yield ("routes", index), f"{hop.via} is the broadcast address of {network}, not a host"
         filled = {*_names.TABLES.values(), *self.vrfs.values(), *map(self.table_id, config.routes)}
         filled |= {table.id for table in config.tables}
         priorities = {rule.priority for rule in (*DEFAULT_RULES, VRF_RULE, *config.rules)}

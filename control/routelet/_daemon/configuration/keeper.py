@@ -70,6 +70,8 @@ class Keeper:
         with self._lock:
             if self._startup.interrupted:
                 _log.warning("the last change was never confirmed, so this start has reverted it")
+                with self._engine.locked():
+                    self._engine.confirmation.remember("was reverted, since the router restarted")
             with self._keeping_state():
                 self._startup.started(self._applied)
                 action = "revert" if self._startup.interrupted else "start"
@@ -191,7 +193,11 @@ class Keeper:
         )
         warnings = check(config)
         if keys := changed_settings(self._applied, config):
-            why = f"only a restart can change {', '.join(keys)}, so nothing was applied"
+            why = (
+                f"only a restart can change {', '.join(keys)}, so nothing was applied; "
+                "keep the running settings, which `routelet config show` prints, "
+                "or restart with the new ones in the start-up file"
+            )
             raise ConfigError(config._source.describe(keys[0].split("."), why))
         self._leave_trials_behind()
         before = self._written(self._running())
@@ -277,9 +283,12 @@ class Keeper:
 
     def _refuse_while_unconfirmed(self) -> None:
         if pending := self._engine.confirmation.pending:
-            raise InUseError(
-                f"a change by {pending.owner} awaits confirmation; confirm it or roll it back first"
-            )
+            if pending.owner == CONFIG:
+                raise InUseError(
+                    "the last change awaits confirmation; "
+                    "run `routelet config confirm` or `routelet config rollback` first"
+                )
+            raise InUseError(f"a change by {pending.owner} awaits confirmation; confirm or revert it first")
 
     def _report(self, now: Holdings, plan: Plan, config: Config, warnings: list[str]) -> ConfigDiff:
         outcome = plan.outcome.config(config)
