@@ -56,7 +56,8 @@ static struct rl_column *add_column(struct rl_classifier *classifier, size_t mos
 
     column->rows = rl_allocate(most_rows * classifier->words * sizeof(uint64_t), WHAT);
     column->summaries = rl_allocate(most_rows * sizeof(rl_summary), WHAT);
-    return column->rows && column->summaries ? column : NULL;
+    column->sketches = rl_allocate(most_rows * sizeof(*column->sketches), WHAT);
+    return column->rows && column->summaries && column->sketches ? column : NULL;
 }
 
 static void copy_row(const struct rl_classifier *classifier, const struct rl_column *column, size_t to,
@@ -68,8 +69,10 @@ static void copy_row(const struct rl_classifier *classifier, const struct rl_col
 
 static void summarise_rows(const struct rl_classifier *classifier, struct rl_column *column, size_t rows)
 {
-    for (size_t row = 0; row < rows; row++)
+    for (size_t row = 0; row < rows; row++) {
         summarise(&column->summaries[row], row_at(classifier, column, row), classifier->words);
+        column->sketches[row] = rl_sketch_of(&column->summaries[row]);
+    }
 }
 
 /* Address columns. */
@@ -360,6 +363,7 @@ void rl_classifier_release(struct rl_classifier *classifier)
         free(classifier->columns[c].row_of);
         free(classifier->columns[c].rows);
         free(classifier->columns[c].summaries);
+        free(classifier->columns[c].sketches);
     }
     rl_nodes_release(&classifier->nodes);
     free(classifier->positions);

@@ -5,7 +5,8 @@
  * satisfies. The AND of a packet's rows is the set of rules that match. Most of it is never computed:
  * a row's *summary* has a bit for each of its words that is not zero, and only the words that survive
  * the AND of the summaries are read. A word holds rules that use the same fields, so that one rule's
- * wildcard does not keep another's word alive. Rules that match everything have no bit at all.
+ * wildcard does not keep another's word alive. Rules that match everything have no bit at all. A *sketch*
+ * is a summary folded into 32 bits, which is enough to rule out most packets that match nothing.
  *
  * A classifier never changes once it is built.
  */
@@ -22,6 +23,7 @@ typedef uint64_t rl_summary __attribute__((vector_size(RL_SUMMARY_WORDS * 8), al
 
 struct rl_column {
     rl_summary *summaries; /* by row */
+    uint32_t *sketches;    /* likewise */
     uint64_t *rows;
     struct rl_fib *trie; /* for an address: its leaves' values are rows */
     bool source;
@@ -77,6 +79,15 @@ unsigned rl_classifier_search(const struct rl_classifier *classifier, const stru
 void rl_classifier_refine(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
                           uint32_t columns, rl_summary *shared);
 
+RL_INLINE uint32_t rl_sketch_of(const rl_summary *summary)
+{
+    uint64_t any = 0;
+
+    for (unsigned s = 0; s < RL_SUMMARY_WORDS; s++)
+        any |= (*summary)[s];
+    return (uint32_t)(any | any >> 32);
+}
+
 RL_INLINE bool rl_all_equal(const uint32_t *values, unsigned count)
 {
     uint32_t difference = 0;
@@ -108,6 +119,27 @@ RL_INLINE bool rl_column_find_rows(const struct rl_column *column, enum rl_famil
     return false;
 }
 
+/* The packets whose sketches in the `varying` columns have a bit in common with `shared`. */
+RL_INLINE rl_packet_set rl_classifier_sift(const struct rl_classifier *classifier,
+                                           const struct rl_classifier_rows *found, const unsigned *varying,
+                                           unsigned varying_count, uint32_t shared, size_t count)
+{
+    uint32_t sketches[RL_BURST];
+    uint32_t any = 0;
+    rl_packet_set survivors = 0;
+
+    for (size_t i = 0; i < RL_BURST; i++)
+        sketches[i] = shared;
+    for (unsigned v = 0; v < varying_count; v++)
+        for (size_t i = 0; i < count; i++)
+            sketches[i] &= classifier->columns[varying[v]].sketches[found->rows[varying[v]][i]];
+    for (size_t i = 0; i < count; i++)
+        any |= sketches[i];
+    for (size_t i = 0; any && i < count; i++)
+        survivors |= (rl_packet_set)(sketches[i] != 0) << i;
+    return survivors;
+}
+
 /* Returns the packets that some rule with a bit may match. `count` is not 0. */
 RL_INLINE rl_packet_set rl_classifier_classify(const struct rl_classifier *classifier, enum rl_family family,
                                                const struct rl_classifier_input *input,
@@ -129,16 +161,20 @@ RL_INLINE rl_packet_set rl_classifier_classify(const struct rl_classifier *class
     }
     if (agreeing)
         rl_classifier_refine(classifier, found, agreeing, &shared);
-    for (unsigned i = 0; i < count; i++) {
+
+    rl_packet_set rest =
+        rl_sketch_of(&classifier->inverted_summary)
+            ? rl_packet_set_of(count)
+            : rl_classifier_sift(classifier, found, varying, varying_count, rl_sketch_of(&shared), count);
+
+    while (rest) {
+        const unsigned i = rl_packet_set_pop(&rest);
         rl_summary summary = shared;
-        uint64_t any = 0;
 
         for (unsigned v = 0; v < varying_count; v++)
             summary &= classifier->columns[varying[v]].summaries[found->rows[varying[v]][i]];
         found->summaries[i] = summary |= classifier->inverted_summary;
-        for (unsigned s = 0; s < RL_SUMMARY_WORDS; s++)
-            any |= summary[s];
-        candidates |= (rl_packet_set)(any != 0) << i;
+        candidates |= (rl_packet_set)(rl_sketch_of(&summary) != 0) << i;
     }
     return found->candidates = candidates;
 }
