@@ -7,7 +7,12 @@
 #include "pipeline/validate.h"
 
 #define AVX2 "avx2,bmi,bmi2,movbe"
-#define AVX512 AVX2 ",avx512f,avx512vl,avx512bw,avx512dq,prefer-vector-width=512"
+#ifdef __clang__ /* it would ignore the whole attribute for this */
+#define WIDEST ""
+#else
+#define WIDEST ",prefer-vector-width=512"
+#endif
+#define AVX512 AVX2 ",avx512f,avx512vl,avx512bw,avx512dq" WIDEST
 
 /* Half of the stages, for a burst's two vectors. */
 typedef void half(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);

@@ -33,13 +33,13 @@ RL_INLINE void rl_decrement_ttl(uint8_t *ip, enum rl_family family)
 /* Rewrites packets from `first` on, and returns the place of the first that is not ordinary. */
 RL_INLINE size_t rl_rewrite_run(const struct rl_core *core, const struct rl_vector *vector,
                                 enum rl_family family, struct rl_adjacency *const *adjacencies,
-                                union rl_egress *egresses, size_t first)
+                                union rl_egress *egresses, size_t first, size_t count)
 {
-    const size_t count = likely(!core->trace) ? vector->count : 0;
+    const size_t limit = likely(!core->trace) ? count : 0;
     size_t i = first;
 
     RL_UNROLL
-    for (; i < count; i++) {
+    for (; i < limit; i++) {
         uint8_t *ip = vector->headers[i];
         struct rl_adjacency *adjacency = adjacencies[i];
         const uint64_t to = rl_acquire(adjacency->to);
@@ -94,14 +94,15 @@ RL_INLINE void rl_output_stage(struct rl_core *core, const struct rl_vector *vec
 {
     struct rl_adjacency *adjacencies[RL_BURST];
     union rl_egress egresses[RL_BURST];
+    const size_t count = vector->count;
 
     rl_choose_adjacencies(core->plane, vector, family, adjacencies);
-    for (size_t first = 0; first < vector->count;) {
-        const size_t end = rl_rewrite_run(core, vector, family, adjacencies, egresses, first);
+    for (size_t first = 0; first < count;) {
+        const size_t end = rl_rewrite_run(core, vector, family, adjacencies, egresses, first, count);
 
         if (end > first)
             rl_transmit_run(core, vector, egresses, first, end);
-        if (end < vector->count)
+        if (end < count)
             rl_forward_carefully(core, vector->packets[end], vector->origins[end]->iif, adjacencies[end]);
         first = end + 1;
     }

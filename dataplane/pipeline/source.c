@@ -70,10 +70,11 @@ void rl_source_stage(struct rl_core *core, struct rl_vector *vector, enum rl_fam
     uint8_t headers[RL_BURST][REPLY_SIZE];
     struct rl_origin origins[RL_BURST];
     bool checked[RL_BURST];
+    const unsigned count = vector->count;
     unsigned kept = 0;
 
     replies.count = 0;
-    for (unsigned i = 0; i < vector->count; i++) {
+    for (unsigned i = 0; i < count; i++) {
         const struct rl_origin *origin = vector->origins[i];
         const struct rl_adjacency *onward =
             first_member(rl_group_target(&state->nexthops, vector->leaves[i]));
@@ -89,7 +90,7 @@ void rl_source_stage(struct rl_core *core, struct rl_vector *vector, enum rl_fam
     }
     rl_route(core, &replies, family, true);
 
-    for (unsigned i = 0, reply = 0; i < vector->count; i++) {
+    for (unsigned i = 0, reply = 0; i < count; i++) {
         if (checked[i]) {
             const uint32_t leaf = replies.leaves[reply++];
             const enum rl_drop reason =
