@@ -1,5 +1,7 @@
 """What every suite shares, besides the fixtures and markers of routelet's own plugin."""
 
+import signal
+
 import pytest
 from scapy.config import conf
 from scapy.layers.l2 import Neighbor
@@ -18,6 +20,9 @@ class NoNeighbours(Neighbor):
 
 
 conf.neighbor = NoNeighbours()
+
+# A shell's background job ignores SIGINT, and so would the programs to which tests send Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
