@@ -44,10 +44,10 @@ def plot(runs, path):
     )
     for (axis,), figures in zip(axes, rows, strict=True):
         for place, (table, figure) in enumerate(zip(runs, figures, strict=True)):
-            axis.bar_label(axis.barh(-place, figure.value, label=table), fmt="%.3g", padding=3)
+            axis.bar_label(axis.barh(-place, figure.value, label=table), fmt="%.3g", label_type="center")
         first = figures[0]
         axis.axvline(first.must, color="black", label="target")
-        axis.set_xlim(0, 1.15 * max(first.must, *(figure.value for figure in figures)))
+        axis.set_xlim(0, 1.05 * max(first.must, *(figure.value for figure in figures)))
         axis.set(xticks=[], yticks=[], frame_on=False)
         target = f"at {'most' if first.at_most else 'least'} {first.must:g}"
         axis.set_ylabel(f"{first.name}\n{target}", rotation=0, ha="right", va="center")
