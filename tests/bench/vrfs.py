@@ -1,20 +1,17 @@
-"""What VRFs cost: resident memory for 1,000 of them, and the forwarding rate in one among few and among all.
+"""The resident memory that 1,000 small VRFs take.
 
 .venv/bin/python tests/bench/vrfs.py [TABLE]
 """
 
 import random
 import re
-import statistics
 import sys
 import time
 from pathlib import Path
 
 from routelet import Route
 from routelet._bench import tables
-from routelet._bench.frames import frames_to
 from routelet._bench.rig import DEFAULTS, Rig, gateway, gateway_mac, install
-from routelet._bench.table import addresses_inside
 from routelet._protocol.batch import RECORD
 
 VRFS, PREFIXES = 1000, 100
@@ -47,24 +44,15 @@ def add_vrf(rig, number, samples):
 def main(path=None):
     rng, by_version = random.Random(0), tables(path)
     samples = [{version: sample(rng, table) for version, table in by_version.items()} for _ in range(VRFS)]
-    traffic = frames_to(addresses_inside(samples[0][4], 100_000))
-
-    def rate():
-        with rig.load(traffic) as load:
-            return statistics.median(load.measure(0.3) for _ in range(9))
-
     with Rig() as rig:
         before = resident_mib()
-        add_vrf(rig, 0, samples[0])
-        alone = rate()
         start = time.perf_counter()
-        for number in range(1, VRFS):
-            add_vrf(rig, number, samples[number])
+        for number, tables_of_one in enumerate(samples):
+            add_vrf(rig, number, tables_of_one)
         seconds, grown = time.perf_counter() - start, resident_mib() - before
         print(
             f"{VRFS:,} VRFs of {PREFIXES} prefixes in each family: {grown:.0f} MiB, added in {seconds:.1f} s"
         )
-        print(f"forwarding in one of them: {rate() / alone:.0%} of its {alone:.1f} Mpps as the only VRF")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ class Bird:
         return run("birdc", "-s", self._control, *words.split()).stdout
 
     def _write(self, prefixes):
-        with self._config.open("w") as file:
+        draft = self._config.with_suffix(".new")  # BIRD opens its socket before it reads its first file
+        with draft.open("w") as file:
             file.write(f"log stderr all; router id {self._sessions[0][0]}; protocol device {{}}\n")
             for own, neighbour in self._sessions:
                 family = "ipv6" if ":" in own else "ipv4"
@@ -43,6 +44,7 @@ class Bird:
                         {family} {{ import none; export all; }};
                     }}
                 """)
+        draft.replace(self._config)
 
 
 def peer(namespace, addresses, prefixes=()):
