@@ -153,6 +153,7 @@ class Lab:
             other.node._attach(other, ports[1], one)
         except BaseException:
             one.node._detach(one.name)
+            link._announce()
             raise
         self._links.append(link)
         self._topology.add(link)
