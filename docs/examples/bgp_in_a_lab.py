@@ -11,7 +11,6 @@ route-map preferred permit 10
  set local-preference 200
 router bgp 65000
  no bgp ebgp-requires-policy
- no bgp network import-check
  neighbor 192.0.2.2 remote-as 65001
  neighbor 192.0.2.6 remote-as 65002
  address-family ipv4 unicast
@@ -21,7 +20,6 @@ router bgp 65000
 PROVIDER = """
 router bgp {asn}
  no bgp ebgp-requires-policy
- no bgp network import-check
  neighbor {site} remote-as 65000
  address-family ipv4 unicast
   network 203.0.113.0/24

@@ -1,12 +1,15 @@
 """A lab router's own FRR: its configuration, vtysh, and what is said when it cannot be had."""
 
+import ctypes
 import os
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from routelet import ConfigError, InvalidError, MachineError, UnreachableError
+from routelet._testbed import wait_until
 from routelet.lab import CommandError, Lab
 
 DEPLOYED = """
@@ -56,6 +59,30 @@ def test_deployed_files_run_as_they_are_and_vtysh_changes_frr(lab, tmp_path):
     lab.converge()
     with pytest.raises(UnreachableError):
         r.vtysh("show version")
+
+
+@contextmanager
+def main_thread_held(pid):
+    seize, interrupt, detach = 0x4206, 0x4207, 17
+    ptrace = ctypes.CDLL(None).ptrace
+    assert ptrace(seize, pid, None, None) == ptrace(interrupt, pid, None, None) == 0
+    os.waitpid(pid, 0)
+    try:
+        yield
+    finally:
+        ptrace(detach, pid, None, None)
+
+
+@pytest.mark.frr
+def test_a_busy_zebra_gets_the_addresses_of_new_interfaces(lab):
+    r = lab.router("r1", frr="ip route 198.51.100.0/24 10.0.5.2")
+    lab.converge(quiet=0)
+    with main_thread_held(r._frr._frr.processes["zebra"].pid):  # its other thread reads the addresses
+        for n in range(6):
+            lab.link(r.at(f"lan{n}", f"10.0.{n}.1/24"), lab.host(f"h{n}").at("eth0", f"10.0.{n}.2/24"))
+        wait_until(lambda: "10.0.5.1/24" in r._frr.namespace.ip("addr"), "the last twin")
+    lab.converge()
+    assert r.routes.find("198.51.100.0/24").dev == "lan5"
 
 
 @pytest.mark.frr

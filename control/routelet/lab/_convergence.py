@@ -13,7 +13,7 @@ from routelet._testbed import Frr
 from routelet.lab._errors import ConvergenceError
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._link import Node
-from routelet.lab._protocols import Peer, Protocol, read_carrier, read_differences, read_protocols
+from routelet.lab._protocols import Peer, Protocol, read_differences, read_protocols, read_working
 from routelet.lab._topology import Topology
 from routelet.lab._wiring import Wiring
 from routelet.model import _convert
@@ -61,11 +61,14 @@ def _timed_out(timeout: float, pending: list[str]) -> ConvergenceError:
 
 def _unsynchronised(router: FrrRouter, frr: Frr) -> Iterator[str]:
     """What FRR has yet to take in, and what the router has yet to hear from zebra."""
-    status, working = router.status(), read_carrier(frr)
+    status, working = router.status(), read_working(frr)
     for each in router.interfaces:
         if each.name in status.twins and (each.port or each.parent):
             if bool(each.up and each.carrier) != (each.name in working):
                 yield f"zebra has yet to see {each.name} go {'down' if each.name in working else 'up'}"
+            elif each.name in working:
+                unseen = (address for address in each.addresses if address not in working[each.name])
+                yield from (f"zebra has yet to see {address} on {each.name}" for address in unseen)
         elif each.port and not each.vrf:
             yield f"{each.name} has no twin" + "".join(f"; {line}" for line in status.warnings)
     if time.monotonic() < router._own_frr().maps_apply_at:

@@ -4,12 +4,14 @@ import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from ipaddress import ip_interface
 from typing import Any, NamedTuple
 
 from routelet._audit.compare import Difference, against_frr
 from routelet._audit.zebra import Zebra
 from routelet._engine import Engine
 from routelet._testbed import Frr
+from routelet.model._convert import IPInterface
 
 _ISIS_NEIGHBOUR = re.compile(r"^ *(\S+) +(\S+) +([123]) +(\w+) .* ([0-9a-f.]{14}) *$", re.M)
 _OSPF_SILENT = ("Down", "Loopback")
@@ -187,10 +189,13 @@ def read_protocols(frr: Frr) -> dict[str, Protocol]:
     return {name: read(frr) for name, (daemon, read) in _READERS.items() if daemon in frr.processes}
 
 
-def read_carrier(frr: Frr) -> set[str]:
-    """The interfaces that zebra holds to be working."""
-    interfaces = _show(frr, "zebra", "interface")
-    return {name for name, interface in interfaces.items() if interface.get("operationalStatus") == "up"}
+def read_working(frr: Frr) -> dict[str, set[IPInterface]]:
+    """The interfaces that zebra holds to be working, with their addresses."""
+    return {
+        name: {ip_interface(each["address"]) for each in interface.get("ipAddresses", ())}
+        for name, interface in _show(frr, "zebra", "interface").items()
+        if interface.get("operationalStatus") == "up"
+    }
 
 
 class _OwnZebra(Zebra):

@@ -120,16 +120,21 @@ class Kernel:
             known, failed, problems = self.warnings(), bool(problems), []
             kinds = None
             with _surviving(problems, known):
-                kinds = self._wait(_RETRY_SECONDS if failed or self._errors else None)
+                kinds = self._wait(_RETRY_SECONDS if failed or self._errors else self._until_reminder())
             if self._stopping.wait(_RETRY_SECONDS if kinds is None else 0):
                 return
             started = time.monotonic()
             with _surviving(problems, known):
-                self._reconcile(_EVERYTHING if failed or kinds is None else kinds)
+                overdue = failed or self._until_reminder() == 0
+                self._reconcile(_EVERYTHING if overdue or kinds is None else kinds)
             self._report("pass", problems)
             _log_new(self.warnings(), known)
             # Resting as long as the pass took gathers a storm of changes, and leaves others the interpreter.
             self._stopping.wait(max(_PAUSE_SECONDS, time.monotonic() - started))
+
+    def _until_reminder(self) -> float | None:
+        times = [due for namespace in self._namespaces if (due := namespace.reminders.due) is not None]
+        return max(0, min(times) - time.monotonic()) if times else None
 
     def _wait(self, timeout: float | None) -> frozenset[str]:
         """The kinds that have changed in the model or the kernel. After a timeout, all may have."""

@@ -47,6 +47,7 @@ class Namespace:
                 raise self._explain(error) from None
             self._opened = opened.pop_all()
         self._routes = routes.Routes(self.netlink, self.links)
+        self.reminders = addresses.Reminders()
 
     def _explain(self, error: OSError) -> RouterError:
         field = f"vrfs.{self.vrf.name}.netns" if self.vrf else "kernel.netns" if self.name else "kernel.twins"
@@ -90,7 +91,7 @@ class Namespace:
         self._routes.distrust()
 
     def reconcile_addresses(self, model: Iterable[Address], warnings: list[str]) -> list[Address]:
-        return addresses.reconcile(self.netlink, self.links, model, warnings)
+        return addresses.reconcile(self.netlink, self.links, model, self.reminders, warnings)
 
     def reconcile_neighbours(self, model: Iterable[Neighbour], warnings: list[str]) -> list[Neighbour]:
         return neighbours.reconcile(self.netlink, self.links, model, warnings)
