@@ -6,6 +6,8 @@
 #include "base/memory.h"
 #include "traffic/sound.h"
 
+#include <rte_bitops.h>
+
 #include <errno.h>
 #include <stdlib.h>
 

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "traffic/signature.h"
 
+#include <rte_bitops.h>
 #include <rte_common.h>
 
 #include <math.h>
