@@ -7,6 +7,26 @@ project(
 
 python = import('python').find_installation(pure: false)
 
+dpdk = dependency('libdpdk', required: false, include_type: 'system')
+pcap = dependency('libpcap', required: false, include_type: 'system')
+
+# What pip cannot fetch, by the package that brings it. One message names all that is missing.
+missing = []
+foreach package, found : {
+  'pkg-config': find_program('pkg-config', 'pkgconf', required: false).found(),
+  'libdpdk-dev': dpdk.found(),
+  'libpcap-dev': pcap.found(),
+  'python3-dev': python.dependency(required: false).found(),
+}
+  missing += found ? [] : [package]
+endforeach
+if missing.length() > 0
+  error('Headers or tools are missing. On Debian or Ubuntu, run: apt-get install ' + ' '.join(missing))
+endif
+if dpdk.version().version_compare('<22.11')
+  error('DPDK @0@ is too old: routelet needs 22.11 or later, as in Debian 12'.format(dpdk.version()))
+endif
+
 subdir('dataplane')
 subdir('bindings/native')
 install_subdir('control/routelet', install_dir: python.get_install_dir())

@@ -1,13 +1,3 @@
-dpdk = dependency('libdpdk', required: false, include_type: 'system')
-if not dpdk.found()
-  error('DPDK\'s headers are missing. On Debian or Ubuntu: apt-get install libdpdk-dev pkg-config')
-endif
-
-pcap = dependency('libpcap', required: false, include_type: 'system')
-if not pcap.found()
-  error('libpcap\'s headers are missing. On Debian or Ubuntu: apt-get install libpcap-dev')
-endif
-
 dataplane_arguments = ['-D_GNU_SOURCE', '-DALLOW_EXPERIMENTAL_API']
 dataplane_needs = [dpdk, pcap, dependency('threads'), meson.get_compiler('c').find_library('m')]
 
