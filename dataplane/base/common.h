@@ -19,7 +19,7 @@
 #define RL_MAX_HEARSAY 16384
 #define RL_MAX_HELD 2048
 #define RL_MAX_HELD_EACH 128
-#define RL_MAX_MTU 9216
+#define RL_MAX_MTU 9500
 
 /* Time is in nanoseconds, from any origin. */
 #define RL_MICROSECOND UINT64_C(1000)

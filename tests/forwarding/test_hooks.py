@@ -153,7 +153,7 @@ def test_a_rewritten_packet_is_judged_afresh(net, hook, fields, reason):
         (lambda p: p.rewrite(dst=V6.far), "dst: .* not of the packet's family"),
         (lambda p: p.rewrite(dprot=1), "did you mean dport"),
         (lambda p: p.rewrite(icmp_type=1), "icmp_type: this packet has no such field"),
-        (lambda p: p.rewrite(payload=bytes(10_000)), "at most 9216 bytes"),
+        (lambda p: p.rewrite(payload=bytes(10_000)), "at most 9500 bytes"),
         (lambda p: p.rewrite(b"junk"), "is not an IP packet"),
         (lambda p: p.rewrite(bytes(p) + b"x"), "has 29 bytes, but its header says 28"),
         (lambda p: p.mark(-1), "fwmark: -1 is not between"),

@@ -79,8 +79,8 @@ def test_two_workers_both_carry_tcp_from_one_packet_socket(testbed):
 
 @pytest.mark.parametrize("kind", ["af_packet", "tap"])
 def test_jumbo_frames_pass(testbed, kind):
-    net = Network(testbed, kind, mtu=9000)
-    assert net.a.ping(V4.gateway, "-s", "8972", "-M", "do")
+    net = Network(testbed, kind, mtu=9500)
+    assert net.a.ping(V4.gateway, "-s", "9472", "-M", "do")
 
 
 def test_fragments_pass_unassembled_and_udp_super_frames_are_segmented(testbed):

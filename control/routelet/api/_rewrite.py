@@ -5,10 +5,10 @@ from socket import IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_TCP, IPPROTO_UDP
 from typing import Any, NamedTuple, SupportsBytes
 
 from routelet.model import InvalidError
+from routelet.model._link import MAX_MTU
 from routelet.model._value import refuse_unknown
 from routelet.packet import Packet, _checksum
 
-_LONGEST = 9216  # the greatest MTU
 _IP6_OPTIONS, _IP6_FRAGMENT = (0, 43, 60), 44
 _CHECKSUM_AT = {IPPROTO_UDP: 6, IPPROTO_TCP: 16, IPPROTO_ICMP: 2, IPPROTO_ICMPV6: 2}
 _HEADER_SIZES = {IPPROTO_UDP: 8, IPPROTO_TCP: 20, IPPROTO_ICMP: 4, IPPROTO_ICMPV6: 4}
@@ -92,8 +92,8 @@ def _covered(data: bytes | bytearray, layout: _Layout) -> bytes:
 
 def _finish(data: bytearray, layout: _Layout, *, old: bytes | None = None) -> bytes:
     """With the `old` packet, the transport checksum moves by the difference, as it must in a fragment."""
-    if len(data) > _LONGEST:
-        raise InvalidError(f"a packet has at most {_LONGEST} bytes, not {len(data)}")
+    if len(data) > MAX_MTU:
+        raise InvalidError(f"a packet has at most {MAX_MTU} bytes, not {len(data)}")
     if layout.payload > layout.transport and (old or not layout.fragment):
         at = layout.transport + _CHECKSUM_AT[layout.protocol]
         if not (layout.protocol == IPPROTO_UDP and layout.version == 4 and data[at : at + 2] == bytes(2)):

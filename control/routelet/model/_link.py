@@ -13,7 +13,7 @@ from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._errors import InvalidError
 from routelet.model._value import Value, named
 
-MAX_MTU = 9216
+MAX_MTU = 9500  # which containerlab gives its links
 MAX_DESCRIPTION = 255  # as for a kernel device's alias
 LEAST_IPV6_MTU = 1280
 PORT_KINDS = ("pci", "af_packet", "af_xdp", "tap", "memif", "vdev", "ring")
