@@ -2,10 +2,11 @@
 
 import os
 import stat
+import sys
 
 import pytest
 
-from routelet import ConfigError, NextHop
+from routelet import ConfigError, NextHop, Router
 from support.configured import BASE, everything, route
 
 
@@ -155,3 +156,19 @@ def test_a_save_keeps_the_mode_the_owner_and_a_symbolic_link(box, tmp_path):
     status = target.stat()
     assert (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == (12, 34, 0o640)
     assert target.read_text() == BASE + route("203.0.113.0/24")
+
+
+@pytest.mark.root
+def test_a_save_writes_over_a_file_that_is_mounted_by_itself(testbed):
+    box = testbed.namespace("box")
+    outside, inside, socket = (box.directory / name for name in ("outside", "inside", "api.sock"))
+    outside.write_text("version = 1\n" + route("203.0.113.0/24"))
+    inside.touch()
+    routelet = f"{sys.executable} -m routelet --socket {socket}"
+    daemon = box.spawn("sh", "-c", f"mount --bind {outside} {inside} && exec {routelet} run {inside}")
+    daemon.wait_ready(socket.exists, "routelet")
+    with Router.connect(socket) as r:
+        r.config.apply(text="version = 1\n")
+        r.config.save()
+    assert outside.read_text().strip() == "version = 1"
+    assert not [*box.directory.glob(".*")]

@@ -1,5 +1,6 @@
 """The state directory. Each of its files is a configuration, under a header of TOML in comments."""
 
+import errno
 import fcntl
 import logging
 import os
@@ -44,12 +45,26 @@ def replace_file(path: Path, text: str) -> None:
             file.write(text.encode(errors="replace"))  # a header may name a path that is not UTF-8
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        _put_in_place(draft, path)
         _sync(path.parent)
     except OSError as error:
         with suppress(OSError):
             draft.unlink()
         raise _unwritable(path, error) from None
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    try:
+        draft.replace(path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        # The file is a mount point, as a container's often is, and so can only be written over.
+        with path.open("r+b") as file:
+            file.write(draft.read_bytes())
+            file.truncate()
+            os.fsync(file.fileno())
+        draft.unlink()
 
 
 def _sync(directory: Path) -> None:
