@@ -8,6 +8,7 @@
 #include <rte_log.h>
 
 #include <errno.h>
+#include <glob.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -47,6 +48,19 @@ struct request {
     unsigned mebibytes;
 };
 
+/*
+ * A NIC under UIO takes physical addresses. DPDK would see that from its devices, but ours come after it has
+ * started, and with none it chooses virtual addresses wherever there is an IOMMU.
+ */
+static bool has_uio_device(void)
+{
+    glob_t found;
+    const bool any = glob("/sys/bus/pci/drivers/*uio*/*:*", GLOB_NOSORT, NULL, &found) == 0;
+
+    globfree(&found);
+    return any;
+}
+
 /* rte_eal_init() pins its caller, and later threads and children would inherit that: hence this thread. */
 static void *start(void *argument)
 {
@@ -65,6 +79,8 @@ static void *start(void *argument)
     arguments[count++] = "--allow=0000:00:00.0";
     if (request->hugepages) {
         arguments[count++] = "--in-memory";
+        if (geteuid() == 0 && has_uio_device())
+            arguments[count++] = "--iova-mode=pa";
     } else {
         arguments[count++] = "--no-huge";
         arguments[count++] = "--no-shconf";
