@@ -97,6 +97,21 @@ def test_a_reverted_edit_of_the_start_up_file_stays_out_until_the_operator_acts(
     assert load(box.state / "last-good.toml") == load(box.file)
 
 
+@pytest.mark.parametrize("broken", ["version = ", RISKY + "[dataplane]\ncpus = [999]\n"])
+def test_a_start_from_the_last_good_file_leaves_the_broken_one_until_a_save(box, broken):
+    with pytest.raises(NotFoundError, match="no configuration has started yet"):
+        box.start(BASE, last_good=True)
+    box.start(BASE)
+
+    r = box.start(broken, last_good=True)
+
+    assert gateway(r) == "192.0.2.2"
+    assert "last good configuration" in box.keeper.warnings()[0]
+    assert box.file.read_text() == broken
+    r.config.save()
+    assert (box.file.read_text(), box.keeper.warnings()) == (BASE, [])
+
+
 def test_a_rollback_undoes_the_last_change_however_it_was_made(box):
     r = box.start(BASE)
     with pytest.raises(NotFoundError, match="nothing that differs"):

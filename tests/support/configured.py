@@ -55,11 +55,11 @@ class Box:
         self.state = directory / "routelet.toml.state"
         self._parts = ExitStack()
 
-    def start(self, text=None):
+    def start(self, text=None, **options):
         self.close()
         if text is not None:
             self.file.write_text(text)
-        startup = self._parts.enter_context(closing(Startup(str(self.file), None)))
+        startup = self._parts.enter_context(closing(Startup(str(self.file), None, **options)))
         config = startup.choose()
         self._engine = self._parts.enter_context(closing(Engine(Dataplane(), virtual=True, seed=0)))
         self._now = 0

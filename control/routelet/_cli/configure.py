@@ -22,7 +22,8 @@ def _only_file(words: Words, invocation: Invocation, *options: str) -> str:
 def run(words: Words, invocation: Invocation) -> None:
     from routelet import _daemon
 
-    _daemon.run(_only_file(words, invocation, "state"), invocation.socket, invocation.state)
+    file = _only_file(words, invocation, "state", "last_good")
+    _daemon.run(file, invocation.socket, invocation.state, last_good=invocation.last_good)
 
 
 def demo(words: Words, invocation: Invocation) -> int:

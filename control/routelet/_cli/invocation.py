@@ -46,6 +46,7 @@ _OPTIONS: Keywords[Reader] = Keywords(
         "--prune": sets(prune=True),
         "--confirm-within": takes("confirm_within", _convert.period),
         "--state": takes("state", _path),
+        "--last-good": sets(last_good=True),
         "-V[ersion] --version": sets(version=True),
         "-h[elp] --help": sets(help=True),
         "-n[etns]": refused("choose the router with --socket"),
@@ -92,6 +93,7 @@ class Invocation:
     prune: bool = False
     confirm_within: float | None = None
     state: str | None = None
+    last_good: bool = False
     version: bool = False
     help: bool = False
     _router: Router | None = None
@@ -117,7 +119,7 @@ class Invocation:
 
     def allow(self, *options: str) -> None:
         """Refuses those of the options for files that this command would ignore."""
-        for option in ("partial", "export", "prune", "confirm_within", "state"):
+        for option in ("partial", "export", "prune", "confirm_within", "state", "last_good"):
             if getattr(self, option) and option not in options:
                 raise UsageError(f"--{option.replace('_', '-')} does not apply to this command")
 

@@ -6,6 +6,7 @@ _OVERVIEW = """\
 usage: routelet [OPTIONS] COMMAND
 
   run CONFIG [--state DIR]    run the router, and keep its history in DIR (default: CONFIG.state)
+      [--last-good]           from the last configuration that worked, in place of CONFIG
   demo                        build a small network, and show the router at work in it
   status | stats              its health, and its packet counts
   top [interval SECONDS]      its rates, live

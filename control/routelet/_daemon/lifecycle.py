@@ -23,10 +23,17 @@ from routelet.model import RouterError, Status
 _log = logging.getLogger(__name__)
 
 
-def run(file: str, socket: str | None, state: str | None) -> None:
+def run(file: str, socket: str | None, state: str | None, *, last_good: bool = False) -> None:
     """Routes until a signal ends it. `socket` overrides the configuration's. `state` is a directory."""
     _logs.start()
-    startup = Startup(file, state)
+    try:
+        _route(Startup(file, state, last_good=last_good), socket)
+    except RouterError as error:
+        systemd.notify(f"STATUS={' '.join(str(error).splitlines())}")
+        raise
+
+
+def _route(startup: Startup, socket: str | None) -> None:
     config = startup.choose()
     path = socket or config.api.socket
     with closing(startup), _ending_signals_held() as signals, ExitStack() as parts:

@@ -144,7 +144,8 @@ class Keeper:
         self._leave_trials_behind()
         path, old_text = self._startup.path(), self._startup.text()
         try:
-            old = loads(old_text or "", str(path))
+            # The settings of a file that could not start must not become the last good ones.
+            old = self._applied if self._startup.rescued else loads(old_text or "", str(path))
         except ConfigError:
             old = self._applied
         with self._engine.exclusive():

@@ -12,7 +12,7 @@ from pathlib import Path
 from routelet._daemon.configuration.store import Store, replace_file
 from routelet._iproute.files import read_text
 from routelet.config import Config, load, loads
-from routelet.model import ConfigError, InvalidError
+from routelet.model import ConfigError, InvalidError, NotFoundError
 
 _UNCONFIRMED, _REVERTED, _LAST_GOOD = "unconfirmed.toml", "reverted.toml", "last-good.toml"
 
@@ -22,21 +22,27 @@ def _digest(text: str | None) -> str:
 
 
 class Startup:
-    """Without `state`, the state directory is beside the file."""
+    """Without `state`, the state directory is beside the file. `last_good` starts from that instead."""
 
-    def __init__(self, file: str | None, state: str | None) -> None:
+    def __init__(self, file: str | None, state: str | None, *, last_good: bool = False) -> None:
         self._given = file
         self._file = Path(file).absolute() if file and _is_regular(file) else None
         directory = state or (self._file and f"{self._file}.state")
         self.store = Store(Path(directory).absolute() if directory else None)
         self.stand_in: str | None = None  # the path of what a start reads in place of the file
         self.interrupted = False  # whether the last router stopped with a change unconfirmed
+        self.rescued = last_good  # until the file is in force again
 
     def close(self) -> None:
         self.store.close()
 
     def choose(self) -> Config:
         """The configuration to start with."""
+        if self.rescued:
+            self.stand_in = self.store.path(_LAST_GOOD)
+            if not (record := self.store.read(_LAST_GOOD)):
+                raise NotFoundError(f"no configuration has started yet, so there is no {self.stand_in}")
+            return loads(record.text, self.stand_in)
         self.interrupted = bool(record := self.store.read(_UNCONFIRMED))
         name = _UNCONFIRMED
         if not record and (record := self.store.read(name := _REVERTED)):
@@ -76,7 +82,7 @@ class Startup:
             self._trust(text)
 
     def _trust(self, text: str) -> None:
-        self.stand_in = None
+        self.stand_in, self.rescued = None, False
         self.store.remove(_REVERTED)
         if self.is_edited(text):
             self.store.write(_LAST_GOOD, text)
@@ -98,6 +104,11 @@ class Startup:
         self.forget_trial()
 
     def warnings(self) -> list[str]:
+        if self.rescued:
+            return [
+                f"the router started from its last good configuration, not from {self._given}; "
+                "mend that and apply it, or save over it"
+            ]
         if not self.stand_in or not self._file:
             return []
         return [
