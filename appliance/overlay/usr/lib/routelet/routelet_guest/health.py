@@ -1,0 +1,36 @@
+"""Whether the appliance is doing its job. An upgrade is kept only if it is."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from routelet_guest import frr, notices, places, router
+from routelet_guest.system import attempt
+
+_SERVICES = ("routelet-setup", "systemd-networkd", "ssh", "frr")
+
+
+def router_status() -> dict[str, Any] | None:
+    result = attempt("routelet", "--json", "status")
+    return None if result.returncode else dict(json.loads(result.stdout))
+
+
+def faults(status: dict[str, Any] | None) -> list[str]:
+    """Only what is the appliance's own doing: a cable, a peer or a DHCP server may fail at any time."""
+    states = attempt("systemctl", "is-active", *_SERVICES).stdout.split()
+    found = [f"{name} is {state}" for name, state in zip(_SERVICES, states, strict=True) if state != "active"]
+    if not Path("/sys/class/net", places.MANAGEMENT).exists():
+        found.append("there is no management NIC")
+    if not status:
+        found.append("routelet is not running")
+    elif any(not fpm["connected"] for fpm in status["fpm"] if not fpm["vrf"]):
+        found.append("zebra is not connected to routelet")
+    if not status or router.is_refused():
+        found += notices.current(router.TOPIC)
+    return found + notices.current(frr.TOPIC)
+
+
+def check() -> int:
+    found = faults(router_status())
+    print("\n".join(found) or "healthy")
+    return int(bool(found))

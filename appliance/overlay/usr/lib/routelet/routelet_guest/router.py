@@ -1,0 +1,48 @@
+"""Starts routelet: from its file, or from the last good one if that file has just failed.
+
+systemd does the retrying, since DPDK can start only once in a process.
+"""
+
+import os
+
+from routelet_guest import notices, places, router_file
+from routelet_guest.system import attempt, read, write
+
+TOPIC = "router"
+_REFUSED = places.RUN / "refused.toml"  # the text that could not start
+_RESCUING = places.RUN / "rescuing"  # present if the latest start was from the last good file
+
+
+def start() -> None:
+    text = read(places.ROUTER_FILE)
+    if threat := router_file.threat_to_management(text):
+        _refuse(f"{places.ROUTER_FILE}: {threat}")
+    command = ["routelet", "run", str(places.ROUTER_FILE), "--state", str(places.ROUTER_STATE)]
+    if is_refused():
+        command.append("--last-good")
+        write(_RESCUING, "")
+    else:
+        _REFUSED.unlink(missing_ok=True)
+        _RESCUING.unlink(missing_ok=True)
+        notices.post(TOPIC)
+    os.execv("/usr/bin/routelet", command)
+
+
+def is_refused() -> bool:
+    """Whether the file is still the one that could not start."""
+    return _REFUSED.exists() and read(_REFUSED) == read(places.ROUTER_FILE)
+
+
+def _refuse(reason: str) -> None:
+    write(_REFUSED, read(places.ROUTER_FILE))
+    notices.post(TOPIC, f"routelet's configuration was refused: {reason}")
+
+
+def stopped() -> None:
+    """A crash changes nothing. After a clean stop, or if both have failed, the file gets another try."""
+    failed = os.environ.get("SERVICE_RESULT") == "exit-code"
+    if failed and not _RESCUING.exists():
+        if reason := attempt("systemctl", "show", "--value", "-pStatusText", "routelet").stdout.strip():
+            _refuse(reason)
+    elif failed or os.environ.get("SERVICE_RESULT") == "success":
+        _REFUSED.unlink(missing_ok=True)

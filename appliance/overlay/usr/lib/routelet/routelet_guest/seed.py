@@ -1,0 +1,154 @@
+"""Reads a cloud-init NoCloud seed. It changes nothing, so a bad seed is refused whole."""
+
+import base64
+import gzip
+import os
+import re
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import yaml
+
+from routelet_guest import places, seed_network
+from routelet_guest.settings import Management
+from routelet_guest.system import GuestError
+
+_T = TypeVar("_T")
+_ALIASES = {"/etc/routelet": places.ROUTER_FILE.parent, "/etc/frr": places.FRR_FILE.parent}
+_KEY = re.compile(r"(.* )?(ssh|ecdsa|sk)-\S+ AAAA[\w+/=]+( .*)?")
+
+
+class _MetaData(msgspec.Struct, rename="kebab"):
+    instance_id: str | int = "nocloud"
+    local_hostname: str | None = None
+    public_keys: str | list[str] = []
+
+
+class _User(msgspec.Struct):
+    name: str = ""
+    ssh_authorized_keys: list[str] = []
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    path: str
+    content: Any = ""
+    encoding: str = "text/plain"
+    permissions: str | int = 0o644
+    owner: str = ""  # which follows from the path
+    defer: bool = False
+
+
+class _UserData(msgspec.Struct):
+    hostname: str | None = None
+    password: str | None = None
+    ssh_authorized_keys: list[str] = []
+    users: list[str | _User] = []
+    write_files: list[_File] = []
+
+
+class Seed(NamedTuple):
+    instance_id: str
+    hostname: str | None
+    password: str | None
+    keys: list[str]
+    management: Management | None
+    files: dict[Path, tuple[bytes, int]]  # with their modes
+    ignored: list[str]
+
+
+def load(directory: Path) -> Seed:
+    meta = _converted("meta-data", _document(directory / "meta-data"), _MetaData)
+    given = _document(directory / "user-data")
+    user = _converted("user-data", given, _UserData)
+    users = [each for each in user.users if isinstance(each, _User)]
+    keys = [
+        *(meta.public_keys.splitlines() if isinstance(meta.public_keys, str) else meta.public_keys),
+        *user.ssh_authorized_keys,
+        *(key for each in users if each.name == places.USER for key in each.ssh_authorized_keys),
+    ]
+    for key in keys:
+        if not _KEY.fullmatch(key.strip()):
+            raise GuestError(f"ssh_authorized_keys: {key[:30]!r} is not an SSH public key")
+    if user.password and not user.password.isprintable():
+        raise GuestError("password: it must be one line of printable characters")
+    network = directory / "network-config"
+    return Seed(
+        instance_id=str(meta.instance_id),
+        hostname=user.hostname or meta.local_hostname,
+        password=user.password,
+        keys=[key.strip() for key in keys],
+        management=_management(_document(network)) if network.exists() else None,
+        files={_path(file): (_content(file), _mode(file)) for file in user.write_files},
+        ignored=[
+            *(str(key) for key in given if key not in _UserData.__struct_fields__),
+            *(f"the user {each.name}" for each in users if each.name != places.USER),
+        ],
+    )
+
+
+def _document(path: Path) -> Any:
+    try:
+        document = yaml.safe_load(content := path.read_bytes())
+    except OSError as error:
+        raise GuestError(f"{path.name}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise GuestError(f"{path.name}{line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError):
+        raise GuestError(f"{path.name} is not YAML") from None
+    is_cloud_config = content.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"#cloud-config")
+    if document is not None and path.name == "user-data" and not is_cloud_config:
+        raise GuestError("user-data must start with #cloud-config")
+    if not isinstance(document, dict | None):
+        raise GuestError(f"{path.name} is not a YAML mapping")
+    return {key: value for key, value in (document or {}).items() if value is not None}
+
+
+def _converted(name: str, document: object, kind: type[_T]) -> _T:
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        raise GuestError(f"{name}: {str(error).replace('`$.', '`')}") from None
+
+
+def _management(document: dict[str, Any]) -> Management | None:
+    try:
+        return seed_network.management(document)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise GuestError(f"network-config: {str(error).replace('`$.', '`')}") from None
+
+
+def _path(file: _File) -> Path:
+    path = Path(os.path.normpath(file.path))
+    for alias, directory in _ALIASES.items():
+        if path.is_relative_to(alias):
+            path = directory / path.relative_to(alias)
+    if places.DATA not in path.parents:
+        raise GuestError(f"write_files: {file.path} is not under /data, and nothing else is kept")
+    return path
+
+
+def _content(file: _File) -> bytes:
+    if not isinstance(file.content, str | bytes):
+        raise GuestError(f"write_files: the content of {file.path} is not text")
+    content = file.content.encode() if isinstance(file.content, str) else file.content
+    try:
+        for step in reversed(file.encoding.lower().split("+")):
+            if step in ("b64", "base64"):
+                content = base64.b64decode(b"".join(content.split()), validate=True)
+            elif step in ("gz", "gzip"):
+                content = gzip.decompress(content)
+            elif step != "text/plain":
+                raise ValueError(step)
+    except (ValueError, OSError, EOFError, zlib.error):
+        raise GuestError(f"write_files: cannot decode {file.path} as {file.encoding}") from None
+    return content
+
+
+def _mode(file: _File) -> int:
+    octal = f"{file.permissions:o}" if isinstance(file.permissions, int) else file.permissions
+    if not re.fullmatch(r"(0o?)?[0-7]{3}", octal):
+        raise GuestError(f"write_files: the permissions of {file.path} are not such as '0644'")
+    return int(octal, 8)
