@@ -37,6 +37,12 @@ def _doctor(words: Words, invocation: Invocation) -> int:
     return doctor(words, invocation)
 
 
+def _system(words: Words, invocation: Invocation) -> None:
+    from routelet._cli.system import system
+
+    system(words, invocation)
+
+
 _COMMANDS: Keywords[Handler] = Keywords(
     {
         **{
@@ -61,6 +67,7 @@ _COMMANDS: Keywords[Handler] = Keywords(
         "batch": network.batch,
         "capture": capture.capture,
         "bench": _bench,
+        "system": _system,
     }
 )
 

@@ -21,6 +21,7 @@ usage: routelet [OPTIONS] COMMAND
   monitor [KINDS]             print changes as they happen
   shell                       a Python prompt, with `r` connected
   config VERB ...             check, apply, save or roll back a configuration; see `routelet config help`
+  system [VERB]               on the appliance: upgrade, rollback or reset; see `routelet system help`
   bench [TABLE]               measure forwarding on one core
 
 options:
@@ -96,6 +97,13 @@ usage: routelet monitor [all | link | address | neigh | route | rule | table | v
         "shell": """\
 usage: routelet shell [< SCRIPT]
 A Python prompt in which `r` is the router, and Route, Rule, udp and the like are imported.""",
+        "system": """\
+usage: routelet system [status]
+       routelet system upgrade BUNDLE [timeout SECONDS] [noreboot]
+       routelet system rollback [noreboot]
+       routelet system reset [force]
+An upgrade reboots into the other slot, and is kept if the router is healthy within the timeout (600 s).
+A reset erases /data, and reboots.""",
         "config": """\
 usage: routelet config check FILE
        routelet config diff [FILE|-] [--prune]
