@@ -1,0 +1,1 @@
+"""Builds the appliance's images, and boots them under QEMU."""

@@ -1,0 +1,50 @@
+"""The root filesystem: the base, the wheel, the overlays and the hooks, squashed into a slot's image."""
+
+import shutil
+import tomllib
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from recipe.base import Suite, copy_base, read_packages
+from recipe.tools import APPLIANCE, PROJECT, BuildError, run, run_inside
+
+
+def install_wheel(root: Path, suite: Suite, wheel: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(root / suite.site)
+    try:
+        run_inside(root, "python3", "-Bc", "import routelet._engine._native")
+    except BuildError as error:
+        reason = str(error).splitlines()[-1]
+        raise BuildError(f"{wheel} does not load on Debian {suite.name}: {reason}") from None
+
+
+def copy_overlay(root: Path, overlay: Path) -> None:
+    """Directories that exist keep their modes, and links to directories stay links."""
+    run(
+        *("bash", "-o", "pipefail", "-c"),
+        'tar -cC "$0" --owner=0 --group=0 --mode=go-w,a+rX --exclude=__pycache__ . |'
+        'tar -xC "$1" --no-overwrite-dir --keep-directory-symlink',
+        *(overlay, root),
+    )
+
+
+def make_root(root: Path, suite: Suite, wheel: Path, keyring: str, overlays: Iterable[Path]) -> None:
+    requirements = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
+    copy_base(root, suite, read_packages(APPLIANCE.glob("packages/*.txt"), suite), requirements)
+    install_wheel(root, suite, wheel)
+    shutil.copy(PROJECT / "packaging/routelet.service", root / "usr/lib/systemd/system")
+    for overlay in (APPLIANCE / "overlay", *overlays):
+        copy_overlay(root, overlay)
+    (root / "etc/rauc/keyring.pem").write_text(keyring)
+    for hook in sorted(APPLIANCE.glob("hooks/*.sh")):
+        try:
+            run_inside(root, "sh", "-euc", hook.read_text(), hook.name)
+        except BuildError as error:
+            raise BuildError(f"{hook} failed:\n{str(error).rpartition('` failed:')[2].strip()}") from None
+
+
+def squash(root: Path, slot: Path) -> None:
+    # Of the compressors that GRUB reads, LZO is by far the quickest, to build and to boot.
+    run("mksquashfs", root, slot, "-noappend", "-quiet", "-comp", "lzo", "-Xalgorithm", "lzo1x_1")
