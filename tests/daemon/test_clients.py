@@ -40,7 +40,7 @@ def test_verdicts_cross_the_socket(r):
         batch[0].rewrite(dport=5353)
         batch.drop()
         frame = next(capture)
-        assert (frame.interface, frame.packet.payload) == ("wan", QUERY.payload)
+        assert (frame.dev, frame.packet.payload) == ("wan", QUERY.payload)
         assert abs(frame.time_ns / 1e9 - time.time()) < 120
         wait_until(lambda: r.stats().hooks["dns"].dropped == len(batch) - 1, "the drops")
 
@@ -96,7 +96,7 @@ def test_an_interrupt_ends_the_command_with_whole_lines_and_a_count(r):
         frames = [*map(json.loads, [first, *capture.stdout])]
         assert capture.stderr.read().decode().endswith(f"\n{len(frames):,} captured, 0 lost\n")
     assert capture.returncode == 0
-    assert {(frame["interface"], frame["data"][28:]) for frame in frames} == {("lan", bytes(QUERY).hex())}
+    assert {(frame["dev"], frame["data"][28:]) for frame in frames} == {("lan", bytes(QUERY).hex())}
 
 
 SCRIPT = """

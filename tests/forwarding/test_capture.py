@@ -20,7 +20,7 @@ def tcpdump(data):
 
 def seen(capture):
     capture.close()
-    return [(frame.interface, frame.direction, frame.packet and frame.packet.sport) for frame in capture]
+    return [(frame.dev, frame.direction, frame.packet and frame.packet.sport) for frame in capture]
 
 
 def test_tcpdump_reads_each_frame_and_its_time(net, tmp_path):

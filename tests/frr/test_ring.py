@@ -70,7 +70,7 @@ def test_ospf_reroutes_around_a_cut_link_and_the_generator_reads_the_outage(lab)
     assert path() == ["10.1.0.1", "10.0.3.1", "10.0.2.1", "10.0.1.1", "10.2.0.2"]
     assert SPF_DELAY / 2 < result.outage < healed_at - cut_at
     assert result.lost > 0
-    assert result.duplicates == 0
+    assert result.duplicated == 0
     print(result)
 
 

@@ -35,7 +35,7 @@ def test_each_workers_packets_come_once_and_leave_in_order(lab, r):
         client = pool.submit(resume_all)
         result = flood(lab, count=5000).wait()
     client.result()
-    assert (result.received, result.duplicates, result.reordered) == (5000, 0, 0)
+    assert (result.received, result.duplicated, result.reordered) == (5000, 0, 0)
     assert r.stats().hooks["h"].resumed == 5000
     assert min(r.stats().workers) > 100
 
@@ -49,7 +49,7 @@ def test_clients_that_come_and_go_under_traffic_lose_no_packet(lab, r):
                 batch.mark(1)
     run.stop()
     result = run.wait()
-    assert (result.lost, result.duplicates) == (0, 0)
+    assert (result.lost, result.duplicated) == (0, 0)
 
     def accounted():
         return sum(attrs.astuple(r.stats().hooks["h"])) == result.sent

@@ -99,7 +99,7 @@ def soak(network, traffic, seconds):
     troubles, early = endure(network, runs, ledger, seconds)
     results = [run.wait() for run in runs]
     total = SimpleNamespace(
-        **{name: sum(getattr(each, name) for each in results) for name in ("sent", "received", "duplicates")}
+        **{name: sum(getattr(each, name) for each in results) for name in ("sent", "received", "duplicated")}
     )
     fates = ledger.close(total)
     with suppress(TestbedError):  # a packet may wait a few seconds for ARP or ND
@@ -115,7 +115,7 @@ def soak(network, traffic, seconds):
         "the audit is clean": audit(network, troubles.swept_at),
         "FRR's table is whole": network.routes() >= len(network.table) and not network.fpm().refused,
         "every packet is accounted for": not fates["unaccounted"] and min(fates.values()) >= 0,
-        "packets arrive, and none twice": not total.duplicates
+        "packets arrive, and none twice": not total.duplicated
         and all(each.received >= LEAST_RECEIVED * each.sent > 0 for each in results),
         f"memory is within {GROWTH:.0%} of the early sample": bool(early)
         and last.mebibytes <= early.mebibytes * (1 + GROWTH),

@@ -30,7 +30,7 @@ def test_two_uplinks_share_the_load(lab):
 
     result = Traffic(lab).run(a, udp(dst="198.18.0.1"), flows=256, count=100_000)
 
-    assert result.lost == result.reordered == result.duplicates == 0
+    assert result.lost == result.reordered == result.duplicated == 0
     assert set(result.received_by) == {"b", "c"}
     assert 35_000 < result.received_by["b"] == 100_000 - result.received_by["c"] < 65_000
     assert r.stats().forwarded == 100_000
@@ -72,9 +72,9 @@ def test_loss_and_duplicates_are_those_that_the_link_made(line, pace):
     result = line.run(count=5000, flows=7, **pace)
 
     made = line.last.stats(sender=line.r)
-    assert (result.lost, result.duplicates) == (made.lost, made.duplicated)
+    assert (result.lost, result.duplicated) == (made.lost, made.duplicated)
     assert result.lost == pytest.approx(150, rel=0.3)
-    assert result.duplicates == pytest.approx(100, rel=0.3)
+    assert result.duplicated == pytest.approx(100, rel=0.3)
     assert (result.received, result.reordered) == (5000 - made.lost, 0)
 
 
@@ -145,7 +145,7 @@ def test_the_figures_hold_in_real_time(line):
     result = line.run(rate=2000, count=600, drain=1.5)
 
     assert (result.sent, result.lost, result.reordered) == (600, 150, 0)
-    assert result.duplicates == line.last.stats(sender=line.r).duplicated > 0
+    assert result.duplicated == line.last.stats(sender=line.r).duplicated > 0
     assert result.latency.min >= 0.02
     assert result.duration >= 0.3
     assert result.outage == pytest.approx(150 / result.rate)

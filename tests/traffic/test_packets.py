@@ -61,7 +61,7 @@ def test_jumbo_frames_cross_and_a_fragmented_packet_counts_once(lab):
     assert line.run(V6, size=9018, count=50).received == 50
     line.r.interfaces.set("out", mtu=1500)
     result = line.run(V4, size=2000, count=50)
-    assert (result.received, result.duplicates, result.sent_bytes) == (50, 0, 100_000)
+    assert (result.received, result.duplicated, result.sent_bytes) == (50, 0, 100_000)
 
 
 def test_a_scapy_packet_serves_as_the_pattern(sent):
@@ -104,7 +104,7 @@ def test_tagged_packets_cross_a_switch_and_count_only_at_their_addressee(lab):
     result = traffic.run(a, udp(dst="10.0.0.2"), count=200)
     flooded = traffic.run(a, udp(dst="10.0.0.2"), count=200, lladdr="02:00:00:00:00:99")
 
-    assert (result.received_by, result.duplicates) == ({"b": 200}, 0)
+    assert (result.received_by, result.duplicated) == ({"b": 200}, 0)
     assert flooded.lost == 200
 
 

@@ -42,7 +42,7 @@ def test_it_measures_a_linux_router_as_the_kernel_itself_counts(linux, generator
     for family in FAMILIES:
         before = box.forwarded()
         result = generator.run(left, far_packet(family), flows=64, size="imix", count=5000, drain=20)
-        assert (result.received_by, result.lost, result.duplicates) == ({"right": 5000}, 0, 0)
+        assert (result.received_by, result.lost, result.duplicated) == ({"right": 5000}, 0, 0)
         assert box.forwarded() - before == 5000
         assert 0 < result.latency.min <= result.latency.p50 <= result.latency.max
 

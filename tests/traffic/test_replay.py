@@ -48,7 +48,7 @@ def test_loss_and_duplicates_are_counted_and_other_frames_are_skipped(line, file
     result = line.traffic.replay(line.a, file, loops=50)
     assert (result.sent, result.lost, result.skipped) == (300, 7, 1)
     line.last.set(duplicate=1)
-    assert line.traffic.replay(line.a, file).duplicates == 6
+    assert line.traffic.replay(line.a, file).duplicated == 6
 
 
 def test_it_keeps_the_captures_own_time_or_a_rate(line, file):

@@ -78,7 +78,7 @@ def test_a_result_is_frozen_and_reads_well(line):
         "sent       2,000 in 2 s, 1,000 a second",
         "received   1,975 (b 1,975)",
         "lost       25 (1.25%)",
-        "duplicates 0",
+        "duplicated 0",
         "reordered  0",
         "latency    min 2 ms, mean 2 ms, p50 2 ms, p90 2 ms, p99 2 ms, p999 2 ms, max 2 ms",
         "outage     25 ms",

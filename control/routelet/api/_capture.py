@@ -31,13 +31,13 @@ _VLAN, _ARP, _IP = b"\x81\x00", b"\x08\x06", (b"\x08\x00", b"\x86\xdd")
 
 @frozen(repr=False, kw_only=True)
 class CapturedFrame(Value):
-    """`direction` is `in`, `out` or `drop`. A drop has a `reason`, and the interface that it came by.
+    """`direction` is `in`, `out` or `drop`. A drop has a `reason`, and the `dev` that it came by.
 
     `time_ns` counts from 1970, or from a virtual lab's start. `length` is that before `snaplen` cut `data`.
     """
 
     time_ns: int
-    interface: str
+    dev: str
     direction: str
     reason: str | None
     length: int
@@ -61,7 +61,7 @@ class CapturedFrame(Value):
     def __str__(self) -> str:
         moment = datetime.fromtimestamp(self.time_ns // 1_000_000_000, UTC)
         clock = f"{moment:%H:%M:%S}.{self.time_ns // 1000 % 1_000_000:06}"
-        place = f"{self.interface} {self.direction}" + (f" {self.reason}" if self.reason else "")
+        place = f"{self.dev} {self.direction}" + (f" {self.reason}" if self.reason else "")
         tag = f"vlan {int.from_bytes(self.data[14:16]) & 0xFFF} " if self.data[12:14] == _VLAN else ""
         return f"{clock} {place}: {tag}{self._summary()}, {self.length} bytes"
 
@@ -122,7 +122,7 @@ class Capture:
             self.captured += 1
             yield CapturedFrame(
                 time_ns=time + self._epoch,
-                interface=self._names.get(interface, "unknown"),
+                dev=self._names.get(interface, "unknown"),
                 direction=_DIRECTION_NAMES[direction],
                 reason=self._reasons[reason] or None,
                 length=length,
@@ -135,7 +135,7 @@ class Capture:
             self._writer.write(
                 frame.data,
                 time_ns=frame.time_ns,
-                interface=frame.interface,
+                interface=frame.dev,
                 direction=_FLAGS.get(frame.direction),
                 length=frame.length,
                 comment=frame.reason and f"drop: {frame.reason}",

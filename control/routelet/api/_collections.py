@@ -111,7 +111,7 @@ class RouteChanges(Changes[Route]):
 
     def load(
         self,
-        path: str | os.PathLike[str],
+        file: str | os.PathLike[str],
         *,
         partial: bool = False,
         export: bool = False,
@@ -126,8 +126,8 @@ class RouteChanges(Changes[Route]):
         """
         family = family and convert("family", _convert.family, family)
         context = Context(family, lambda kind: self._backend.select(kind, {}))
-        file = read_routes(path, partial=partial, progress=progress, context=context, **fields)
-        return file.submit(self._submit, export=export)
+        routes = read_routes(file, partial=partial, progress=progress, context=context, **fields)
+        return routes.submit(self._submit, export=export)
 
     def _exact(self) -> Sequence[str]:
         return ("metric",)

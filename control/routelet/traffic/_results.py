@@ -31,7 +31,7 @@ class Latency(Value):
 
 @frozen(repr=False, kw_only=True)
 class Counts(Value):
-    """What every run counts. A packet is `received` once, and its further copies are `duplicates`.
+    """What every run counts. A packet is `received` once, and its further copies are `duplicated`.
 
     `received_by` is by host, and lacks those that received nothing. `duration` is the sending's.
     """
@@ -39,7 +39,7 @@ class Counts(Value):
     sent: int
     received: int
     lost: int
-    duplicates: int
+    duplicated: int
     received_by: Counter[str] = field(converter=_counter)
     sent_bytes: int  # as frame sizes count them, with the check sequence
     duration: float
@@ -63,7 +63,7 @@ class Counts(Value):
             "sent": f"{self.sent:,}{pace}",
             "received": f"{self.received:,}" + (f" ({hosts})" if hosts else ""),
             "lost": f"{self.lost:,}" + (f" ({100 * self.loss:.4g}%)" if self.lost else ""),
-            "duplicates": f"{self.duplicates:,}",
+            "duplicated": f"{self.duplicated:,}",
         }
 
     def __str__(self) -> str:

@@ -24,7 +24,7 @@ _A_WHILE = 3600  # seconds
 
 def counts_of(run: _native.Run, tester: Tester) -> dict[str, Any]:
     """The fields of `Counts`."""
-    sent, sent_bytes, received, duplicates, duration, _ = run.counts()
+    sent, sent_bytes, received, duplicated, duration, _ = run.counts()
     received_by: Counter[str] = Counter()
     for endpoint, host in enumerate(tester.hosts):
         received_by[host] += run.received_by(endpoint)
@@ -32,7 +32,7 @@ def counts_of(run: _native.Run, tester: Tester) -> dict[str, Any]:
         "sent": sent,
         "received": received,
         "lost": sent - received,
-        "duplicates": duplicates,
+        "duplicated": duplicated,
         "received_by": +received_by,
         "sent_bytes": sent_bytes + CHECK_SEQUENCE * sent,
         "duration": duration / SECOND,

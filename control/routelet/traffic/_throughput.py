@@ -55,7 +55,8 @@ class ThroughputRow(Value):
 class Throughput(Value):
     """A row for each frame size. `duration` is each trial's, and `loss` the share that one might lose."""
 
-    protocol: str
+    family: str
+    ipproto: str | int
     bandwidth: float
     duration: float
     loss: float
@@ -64,7 +65,8 @@ class Throughput(Value):
     def _title(self) -> str:
         loss = f"at most {100 * self.loss:g}%" if self.loss else "no"
         line = f"a line of {self.bandwidth / 1e6:,g} Mbit/s"
-        return f"Throughput of {self.protocol} with {loss} loss, on {line}, in trials of {self.duration:g} s"
+        packets = f"{str(self.ipproto).upper()} over IPv{4 if self.family == 'inet' else 6}"
+        return f"Throughput of {packets} with {loss} loss, on {line}, in trials of {self.duration:g} s"
 
     def __str__(self) -> str:
         heads = "Size", "Frames/s", "Mbit/s", "Of line", "Latency p50", "p99", "Limit"
@@ -72,8 +74,8 @@ class Throughput(Value):
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         return "\n".join([self._title(), *("  ".join(map(str.rjust, cells, widths)) for cells in table)])
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """The graph that the RFC asks for, saved in the format that `path` ends with. It needs matplotlib."""
+    def plot(self, file: str | os.PathLike[str] | None = None) -> "Figure":
+        """The graph that the RFC asks for, saved in the format that `file` ends with. It needs matplotlib."""
         try:
             from matplotlib.figure import Figure
             from matplotlib.ticker import EngFormatter
@@ -91,8 +93,8 @@ class Throughput(Value):
         axes.yaxis.set_major_formatter(EngFormatter())
         axes.grid(alpha=0.3)
         axes.legend()
-        if path is not None:
-            figure.savefig(path)
+        if file is not None:
+            figure.savefig(file)
         return figure
 
 

@@ -135,22 +135,22 @@ class Traffic:
             self._lab._witness.saw(sender, sender._plan(flows.first).frame)
         return self._keep(source.generate(flows, source.sizes(options.get("size"), flows.first), schedule))
 
-    def replay(self, sender: Host, path: str | os.PathLike[str], **options: Unpack[_Replay]) -> ReplayResult:
+    def replay(self, sender: Host, file: str | os.PathLike[str], **options: Unpack[_Replay]) -> ReplayResult:
         """Sends the IP packets of a pcap or pcapng file to the sender's gateway, `loops` times over.
 
         They go at a `rate`, at a multiple of the capture's own `speed`, or else back-pressured. `filter`
         chooses among them in tcpdump's syntax.
         """
-        return self._finish(self.start_replay(sender, path, **options))
+        return self._finish(self.start_replay(sender, file, **options))
 
     def start_replay(
-        self, sender: Host, path: str | os.PathLike[str], **options: Unpack[_Replay]
+        self, sender: Host, file: str | os.PathLike[str], **options: Unpack[_Replay]
     ) -> Run[ReplayResult]:
         """As `replay`, in the background."""
         refuse_unknown(options, _Replay.__annotations__)
         loops = convert("loops", lambda n: _convert.integer(n, 1, MOST_PACKETS), options.get("loops", 1))
         expression = convert("filter", _convert.text, options.get("filter", ""))
-        return self._keep(self._sender(sender, options).replay(path, expression, loops, **_timing(options)))
+        return self._keep(self._sender(sender, options).replay(file, expression, loops, **_timing(options)))
 
     def throughput(
         self,
@@ -191,8 +191,10 @@ class Traffic:
         if not send(min(sizes), Schedule(count=flows.count, drain=learning.drain)).received:
             raise RouterError(f"nothing that {sender.name} sends to {flows.first.dst} arrives at any host")
         rows = tuple(search(trial, size, bandwidth, loss, resolution) for size in dict.fromkeys(sizes))
-        protocol = f"{str(flows.first.ipproto).upper()} over IPv{flows.first.dst.version}"
-        return Throughput(protocol=protocol, bandwidth=bandwidth, duration=duration, loss=loss, rows=rows)
+        family, ipproto = _convert.FAMILIES[flows.first.dst.version], flows.first.ipproto
+        return Throughput(
+            family=family, ipproto=ipproto, bandwidth=bandwidth, duration=duration, loss=loss, rows=rows
+        )
 
     def stop(self) -> None:
         """Stops every run, as its own `stop` does."""
