@@ -10,15 +10,12 @@ from collections import Counter
 from contextlib import suppress
 from typing import TextIO
 
+from routelet.model._display import printable
+
 BURST, WINDOW_SECONDS = 10, 30  # how many lines on one subject are written in how long
 _MOST_SUBJECTS = 1000  # in a window; past this, lines that share a format count as one subject
 _SYSLOG_PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 _SYSLOG_DEBUG = 7
-
-
-def printable(text: str) -> str:
-    """With escapes for whatever could end a line or steer a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def prefix(level: int, stream: TextIO) -> str:

@@ -77,6 +77,12 @@ def test_an_empty_socket_option_does_not_choose_another_router(cli):
     assert cli.fails("--socket '' --version") == "socket: the path is empty"
 
 
+@pytest.mark.parametrize(("time", "seconds"), [("5m", "300"), ("90s", "90"), ("500ms", "0.5")])
+def test_a_time_with_a_unit_is_refused_with_the_number_to_give(cli, time, seconds):
+    message = cli.fails(f"config apply --confirm-within {time}")
+    assert message == f"confirm_within: '{time}' has a unit; give the seconds alone, as {seconds}"
+
+
 def test_help_and_version_need_no_router(cli):
     assert cli("--version")[0].startswith("routelet 0.")
     assert cli("--help") == cli("help")

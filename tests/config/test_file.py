@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from routelet import ConfigError, Router, RouterError
+from routelet import ConfigError, Router
 from routelet._engine import Engine
 from routelet.config import Config, load
 from routelet.config._check import check
@@ -139,6 +139,12 @@ def test_it_is_applied_in_the_order_of_its_dependencies(engine):
         ("[interfaces.lo]", "[interfaces.lan.5] # here", "interfaces.lan.5: a name with a dot needs quotes"),
         ("[fpm]", '[fpm]\nlisten = "0.0.0.0:2620" # here', "fpm.listen: 0.0.0.0 is not a loopback address"),
         ("[fpm]", '[fpm]\nlisten = "2620" # here', "fpm.listen: '2620' is not an address and a port"),
+        (
+            "[fpm]",
+            "[metrics]\nlisten = 9100 # here",
+            'metrics.listen: 9100 is not an address and a port, such as "127.0.0.1:9100"',
+        ),
+        ('"1000-2000"', '"dns" # here', "rules[0].dport: 'dns' is not a port such as 53, or a range"),
         ("[fpm]", "[fpm]\nhold_time = -1 # here", "fpm.hold_time: -1 is not a number of seconds"),
         ("[fpm]", '[kernel]\nnetns = "r" # here', "kernel.netns: is for twins; set kernel.twins = true"),
         ("table = 10", 'table = 10\nnetns = "r" # here', "vrfs.red.netns: is for twins"),
@@ -226,7 +232,7 @@ def test_check_refuses_what_the_router_refuses_at_the_same_place(engine, old, ne
     config = read(text)
     with pytest.raises(ConfigError, match=f"^{re.escape(place + key)}"):
         check(config)
-    with pytest.raises(RouterError, match=rf"^r\.toml:\d+: {re.escape(key)}"):
+    with pytest.raises(ConfigError, match=rf"^r\.toml:\d+: {re.escape(key)}"):
         config._apply(engine)
     assert [interface.name for interface in Router(engine).interfaces] == ["lo"]
 

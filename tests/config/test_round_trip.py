@@ -10,7 +10,7 @@ from attrs import evolve, fields_dict
 from routelet import InvalidError, NextHop, RouterError, Rule
 from routelet.config import load
 from routelet.config._compare import SECTIONS
-from routelet.config._read import _REPORTED
+from routelet.config._config import REPORTED
 from support.configured import Box, everything
 
 START = "# Kept throughout.\nversion = 1\n"
@@ -173,7 +173,7 @@ def test_saving_applying_reverting_and_rolling_back_all_give_the_router_that_a_s
 
     assert len(used) == len(SECTIONS)
     for cls, keys in used.items():  # a VRF's netns needs twins
-        assert fields_dict(cls).keys() - keys <= {*_REPORTED, "netns"}
+        assert fields_dict(cls).keys() - keys <= {*REPORTED, "netns"}
 
     for (text, _, expected), (_, revision, earlier) in zip(saved[::2], saved[7:] + saved[:1], strict=True):
         before = everything(r)

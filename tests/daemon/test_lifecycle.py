@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from routelet import Router, RouterError
+from routelet import ConfigError, MachineError, Router
 
 UNPRIVILEGED = ("setpriv", "--bounding-set=-all", "--inh-caps=-all")
 TWINS = """
@@ -173,6 +173,17 @@ def test_a_child_router_is_ready_on_return_and_gone_on_close(tmp_path):
         assert router.addresses.find("198.51.100.1/32").owner == "config"
     assert not Path(f"/proc/{pid}").exists()
 
-    config.write_text("version = 1\ncolour = 3")
-    with pytest.raises(RouterError, match=r"did not start: .*colour"):
+
+@pytest.mark.parametrize(
+    ("line", "error", "key"),
+    [
+        ("colour = 3", ConfigError, "colour"),
+        ('routes = [{dst = "default", via = "192.0.2.9"}]', ConfigError, r"routes\[0\].via"),
+        ('interfaces.lan.port = "af_packet:no-such-link"', MachineError, "interfaces.lan.port"),
+    ],
+)
+def test_a_child_that_cannot_start_raises_its_own_error(tmp_path, line, error, key):
+    config = tmp_path / "routelet.toml"
+    config.write_text(f"version = 1\n{line}")
+    with pytest.raises(error, match=f"^{config}:2: {key}: "):
         Router.start(config)

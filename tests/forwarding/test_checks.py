@@ -1,15 +1,12 @@
 """The checks of RFC 1812 and RFC 8200. Each failure has a name, and a trace gives the same one."""
 
 import random
-import re
-from pathlib import Path
 
 import pytest
 from scapy.layers.inet import IPOption_LSRR
 from scapy.layers.inet6 import ICMPv6ND_NS, IPv6ExtHdrFragment, IPv6ExtHdrHopByHop
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 
-from routelet._engine import _native
 from support.families import V4, V6
 
 BAD_PACKETS = {
@@ -116,8 +113,3 @@ def test_every_mangled_frame_is_forwarded_delivered_or_dropped_exactly_once(net)
     own_losses = stats.drops.pop("neighbour_failed", 0)  # these include our errors for unknown senders
     assert 10_000 - own_losses <= stats.forwarded + stats.delivered + stats.drops.total() <= 10_000
     assert min(stats.forwarded, stats.delivered) > 500
-
-
-def test_the_manual_lists_every_drop_as_the_data_plane_words_it():
-    page = (Path(__file__).parents[2] / "docs/drops.md").read_text()
-    assert re.findall(r"^\| `(\w+)` \| (.*) \|$", page, re.MULTILINE) == _native.DROPS[1:]

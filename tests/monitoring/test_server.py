@@ -102,7 +102,7 @@ def test_a_taken_port_or_a_missing_namespace_is_named():
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [
-        ('listen = ":9820"', "not an address and a port, such as 127.0.0.1:9820"),
+        ('listen = ":9820"', 'not an address and a port, such as "127.0.0.1:9820"'),
         ('listen = "::1:9820"', "not an address and a port"),
         ('listen = "127.0.0.1:70000"', "metrics.listen"),
         ("listen = 9820", "metrics.listen"),

@@ -20,7 +20,7 @@ def _read(words: Words) -> Fields:
     options: Fields = {"interfaces": []}
     expression = []
     while words:
-        word = words.take()
+        word = words.take("a filter")
         name, equals, value = word.partition("=")
         if name not in CAPTURE_OPTIONS:
             expression.append(word)
@@ -29,7 +29,7 @@ def _read(words: Words) -> Fields:
         elif key := CAPTURE_OPTIONS[name]:
             if not equals and not words:
                 raise UsageError(f"{name} needs a value")
-            value = value if equals else words.take()
+            value = value if equals else words.take(key)
             options[key] = [*options[key], value] if key == "interfaces" else value
     if "any" in options["interfaces"]:
         options["interfaces"] = []

@@ -51,13 +51,21 @@ def _import(words: Words, invocation: Invocation) -> None:
     from routelet.config._import import from_linux
 
     invocation.allow("partial")
-    paths = [words.take("files that hold the output of `ip`, or -"), *words.rest()]
+    paths = [words.take("files that hold the output of `ip`, or -"), *words.rest("files")]
     config, warnings = from_linux(paths, words.context.table_numbers, partial=invocation.partial)
     if invocation.json:
         invocation.print_json({"toml": config.to_toml(), "warnings": warnings})
     else:
         warn(warnings)
         print(config.to_toml(), end="")
+
+
+def _schema(words: Words, invocation: Invocation) -> None:
+    from routelet.config._schema import schema
+
+    invocation.allow()
+    words.end()
+    print(json.dumps(schema(), indent=2))
 
 
 def _begin(words: Words, invocation: Invocation, *options: str) -> Configuration:
@@ -68,7 +76,7 @@ def _begin(words: Words, invocation: Invocation, *options: str) -> Configuration
 
 
 def _file(words: Words) -> str | None:
-    return words.take() if words else None
+    return words.take("a file") if words else None
 
 
 def _revision(words: Words) -> int | None:
@@ -182,6 +190,7 @@ _VERBS = Keywords(
         "save": _save,
         "history": _history,
         "import": _import,
+        "schema": _schema,
     }
 )
 

@@ -43,7 +43,13 @@ def _system(words: Words, invocation: Invocation) -> None:
     system(words, invocation)
 
 
-_COMMANDS: Keywords[Handler] = Keywords(
+def _completion(words: Words, invocation: Invocation) -> int:
+    from routelet._cli.completion import completion
+
+    return completion(words, invocation)
+
+
+COMMANDS: Keywords[Handler] = Keywords(
     {
         **{
             spellings: command if isinstance(command, refused) else partial(network.execute, command)
@@ -68,6 +74,7 @@ _COMMANDS: Keywords[Handler] = Keywords(
         "capture": capture.capture,
         "bench": _bench,
         "system": _system,
+        "completion": _completion,
     }
 )
 
@@ -113,4 +120,4 @@ def _dispatch(arguments: Sequence[str]) -> int:
         return BAD_USAGE
     words = Words(command, words.context)
     with closing(invocation):
-        return _COMMANDS.take(words, "command")(words, invocation) or DONE
+        return COMMANDS.take(words, "command")(words, invocation) or DONE

@@ -3,13 +3,13 @@
 from routelet import _doctor
 from routelet._cli.invocation import Invocation
 from routelet._iproute.words import Words
-from routelet._logs import printable
 from routelet.config import load
+from routelet.model._display import printable
 
 
 def doctor(words: Words, invocation: Invocation) -> int:
     invocation.allow()
-    path = words.take() if words else None
+    path = words.take("a file") if words else None
     words.end()
     findings = _doctor.examine(_doctor.Machine(), None if path is None else load(path))
     if invocation.json:

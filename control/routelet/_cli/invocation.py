@@ -25,7 +25,7 @@ def _path(word: str) -> str:
     return word
 
 
-_OPTIONS: Keywords[Reader] = Keywords(
+OPTIONS: Keywords[Reader] = Keywords(
     {
         "--socket": takes("socket", _path),
         "--owner": takes("owner"),
@@ -145,7 +145,7 @@ def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
     while given and command != ["bench"]:
         word = given.take()
         name, equals, value = word.partition("=")
-        pattern = _JOINED.get(command[0]) if command and not _OPTIONS.get(name) else None
+        pattern = _JOINED.get(command[0]) if command and not OPTIONS.get(name) else None
         if pattern and not equals and (joined := pattern.fullmatch(word)):
             command += [f"-{joined[1]}", *filter(None, [joined[2]])]
         elif (
@@ -155,13 +155,13 @@ def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
             or (command[:1] == ["ping"] and word in _PING_OPTIONS)
         ):
             command.append(word)
-        elif option := _OPTIONS.get(name):
+        elif option := OPTIONS.get(name):
             attached = Words([value] * bool(equals), given.context)
             attached.last = name
             options |= option(attached if equals else given)
             attached.end()
         else:
-            raise _OPTIONS.unknown(name, "option")
+            raise OPTIONS.unknown(name, "option")
     if "batch" in options:
         command = ["batch", options.pop("batch"), *command]
     invocation = Invocation(**options)

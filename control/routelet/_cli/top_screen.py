@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from routelet._cli.top_view import View
-from routelet._logs import printable
+from routelet.model._display import printable
 
 Row = Sequence[str | Text]
 

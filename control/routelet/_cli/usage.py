@@ -23,6 +23,7 @@ usage: routelet [OPTIONS] COMMAND
   config VERB ...             check, apply, save or roll back a configuration; see `routelet config help`
   system [VERB]               on the appliance: upgrade, rollback or reset; see `routelet system help`
   bench [TABLE]               measure forwarding on one core
+  completion bash             print the script that completes these commands
 
 options:
   --socket PATH               the router's API socket (or $ROUTELET_SOCKET)
@@ -104,6 +105,9 @@ usage: routelet system [status]
        routelet system reset [force]
 An upgrade reboots into the other slot, and is kept if the router is healthy within the timeout (600 s).
 A reset erases /data, and reboots.""",
+        "completion": """\
+usage: routelet completion bash
+To use it, put `source <(routelet completion bash)` in ~/.bashrc.""",
         "config": """\
 usage: routelet config check FILE
        routelet config diff [FILE|-] [--prune]
@@ -112,6 +116,7 @@ usage: routelet config check FILE
        routelet config rollback [REVISION] [--confirm-within SECONDS]
        routelet config show [REVISION]
        routelet config import [--partial] FILE|-...
+       routelet config schema
 FILE defaults to the start-up file, which only save writes. --prune also removes unsaved additions.
 For import, save the output of `ip -d addr`, `ip route show table all`, `ip rule` and `ip -6 rule`.""",
     }

@@ -19,6 +19,7 @@ from routelet._daemon.owners import reserved_owners
 from routelet._engine import Engine
 from routelet.config import Config
 from routelet.model import RouterError, Status
+from routelet.model._display import printable
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def run(file: str, socket: str | None, state: str | None, *, last_good: bool = F
     try:
         _route(Startup(file, state, last_good=last_good), socket)
     except RouterError as error:
-        systemd.notify(f"STATUS={' '.join(str(error).splitlines())}")
+        systemd.notify(f"STATUS={printable(error)}\nX_ROUTELET_ERROR={type(error).__name__}")
         raise
 
 

@@ -11,10 +11,18 @@ from routelet._engine.edit_routes import derive_routes
 from routelet._engine.routes import USERS_AND_KERNEL
 from routelet._engine.state import LOOPBACK, Link, made_up_mac
 from routelet._protocol import Change
-from routelet.model import Address, ExistsError, Interface, InUseError, InvalidError, LimitError, Neighbour
-from routelet.model._convert import IPInterface
+from routelet.model import (
+    Address,
+    ExistsError,
+    Interface,
+    InUseError,
+    InvalidError,
+    LimitError,
+    Neighbour,
+    _fit,
+)
 from routelet.model._defaults import MIRRORING_OWNERS, SYSTEM
-from routelet.model._link import LEAST_IPV6_MTU, MAX_MTU
+from routelet.model._link import MAX_MTU
 
 FIXED_FIELDS = ("port", "parent", "vlan")
 
@@ -61,14 +69,11 @@ def _settle(draft: Draft, value: Interface, id: int) -> None:
         link = Link(
             value, id, parent.port, value.mac or parent.mac, value.mtu or parent.mtu, value.up and parent.up
         )
-        if link.mtu > parent.mtu:
-            raise InvalidError(
-                f"{value.name} cannot have {link.mtu} while {value.parent} has {parent.mtu}", "mtu"
-            )
+        _fit.check_vlan_mtu(value, parent.mtu)
     else:
         link = Link(value, id, None, value.mac, value.mtu or MAX_MTU, value.up)
     for each in state.addresses.get(value.name, ()):
-        _check_mtu(link, each.address, "mtu")
+        _fit.check_address(each.address, link.mtu, "mtu")
     state.links[value.name] = link
     draft.touch(value.name)
     for child in _vlans_of(draft, value.name) if value.port else ():
@@ -77,11 +82,6 @@ def _settle(draft: Draft, value: Interface, id: int) -> None:
 
 def _vlans_of(draft: Draft, name: str) -> list[Link]:
     return [link for link in draft.state.links.values() if link.value.parent == name]
-
-
-def _check_mtu(link: Link, address: IPInterface, key: str) -> None:
-    if address.version == 6 and link.mtu < LEAST_IPV6_MTU:
-        raise InvalidError(f"{address} needs an MTU of at least {LEAST_IPV6_MTU}, not {link.mtu}", key)
 
 
 def _flush_routes_through(draft: Draft, name: str) -> None:
@@ -158,9 +158,7 @@ def edit_interfaces(draft: Draft, change: Change) -> None:
 
 def _put_address(draft: Draft, new: Address, *, exclusive: bool, key: str = "address") -> None:
     state = draft.state
-    _check_mtu(state.link(new.dev), new.address, key)
-    if new.address.ip.is_loopback:
-        raise InvalidError(f"{new.address.ip} is lo's already, and never leaves the machine", key)
+    _fit.check_address(new.address, state.link(new.dev).mtu, key)
     others = [each for each in state.addresses.get(new.dev, ()) if each.address.ip != new.address.ip]
     if exclusive and len(others) != len(state.addresses.get(new.dev, ())):
         raise ExistsError(f"{new.dev} has {new.address.ip} already", key)
@@ -202,12 +200,7 @@ def edit_addresses(draft: Draft, change: Change) -> None:
 def _put_neighbour(draft: Draft, new: Neighbour, *, exclusive: bool) -> None:
     if not draft.state.link(new.dev).port:
         raise InvalidError(f"{new.dev} has no port, and so no neighbours", "dev")
-    if new.lladdr is None:
-        raise InvalidError("is required", "lladdr")
-    if new.state != "permanent":
-        raise InvalidError("only permanent neighbours can be added", "state")
-    if new.dst.is_unspecified or new.dst.is_multicast:
-        raise InvalidError(f"{new.dst} is not a unicast address", "dst")
+    _fit.check_neighbour(new)
     if exclusive and (new.dev, new.dst) in draft.state.neighbours:
         raise ExistsError(f"{new.dev} has a permanent neighbour {new.dst}; use replace", "dst")
     draft.state.neighbours[new.dev, new.dst] = attrs.evolve(new, owner=draft.owner_of(new.owner))

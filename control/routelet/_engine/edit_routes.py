@@ -20,7 +20,7 @@ from routelet._engine.state import LOOPBACK, DerivedRoute, State
 from routelet._engine.where import nothing_matches
 from routelet._protocol import Change, RouteBatch, Where
 from routelet._protocol.batch import RECORD, pack_prefix, unpack_prefixes
-from routelet.model import ExistsError, InvalidError, NextHop, NotFoundError, Route, RouterError
+from routelet.model import ExistsError, InvalidError, NextHop, NotFoundError, Route, RouterError, _fit
 from routelet.model._convert import IPAddress
 from routelet.model._defaults import SYSTEM, VRF_DEFAULT_METRIC
 from routelet.model._names import ROUTE_PROTOCOLS, TABLE_LOCAL, TABLE_MAIN, number_of
@@ -106,8 +106,7 @@ def _resolve(draft: Draft, hop: NextHop, table: int) -> NextHop:
 
 
 def _path(draft: Draft, route: Route, table: int) -> Path:
-    if route.type == "unresolved":
-        raise InvalidError("is only ever reported", "type")
+    _fit.check_route(route)
     owned = (each.address.ip for addresses in draft.state.addresses.values() for each in addresses)
     if route.prefsrc and route.prefsrc not in owned:
         raise InvalidError(f"{route.prefsrc} is not one of the router's addresses", "prefsrc")

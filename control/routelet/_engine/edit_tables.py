@@ -9,7 +9,7 @@ from routelet._engine.edit_routes import derive_routes
 from routelet._engine.edit_rules import insert_rule
 from routelet._engine.routes import USERS_AND_KERNEL
 from routelet._protocol import Change
-from routelet.model import ExistsError, InUseError, InvalidError, LimitError, Table, Vrf
+from routelet.model import ExistsError, InUseError, InvalidError, LimitError, Table, Vrf, _fit
 from routelet.model._defaults import VRF_RULE
 from routelet.model._names import TABLES, name_of
 
@@ -18,9 +18,8 @@ def _put_table(draft: Draft, new: Table, *, exclusive: bool) -> None:
     tables = draft.state.tables
     if exclusive and new.id in tables:
         raise ExistsError(f"table {new.id} is declared already; use replace", "id")
+    _fit.check_table(new)
     if isinstance(fixed := name_of(new.id, TABLES), str):
-        if new.name not in (None, fixed):
-            raise InvalidError(f"table {new.id} is always named {fixed}", "name")
         new = attrs.evolve(new, name=fixed)
     for other in tables.values():
         if new.name and other.name == new.name and other.id != new.id:

@@ -109,9 +109,9 @@ def _flush(words: Words) -> list[Change]:
 
 VERBS: dict[str, Command] = {
     "a[dd]": partial(_put, "add"),
-    "c[hange] chg r[eplace]": partial(_put, "replace"),
+    "r[eplace] c[hange] chg": partial(_put, "replace"),
     "d[elete]": _delete,
-    "l[ist] s[how] ls[t]": lambda words: Show("addresses", {}, _filters(_SHOW, words)),
+    "s[how] l[ist] ls[t]": lambda words: Show("addresses", {}, _filters(_SHOW, words)),
     "f[lush]": _flush,
     "sa[ve] showdump res[tore]": refused(),
 }

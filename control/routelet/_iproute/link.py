@@ -4,6 +4,7 @@ from routelet._iproute.requests import Command, Show, split
 from routelet._iproute.words import (
     Fields,
     Grammar,
+    Keywords,
     Reader,
     UsageError,
     Words,
@@ -37,6 +38,7 @@ _TYPES = {
 
 
 def _type(words: Words) -> Fields:
+    words.offer(Keywords(_TYPES))
     if words.take("a type") not in _TYPES:
         raise UsageError(
             f"'type {words.last}' is not supported; use {', '.join(_TYPES)} or `port KIND:DEVICE`"

@@ -71,7 +71,7 @@ def _flush(words: Words) -> list[Change]:
 
 VERBS: dict[str, Command] = {
     "a[dd]": partial(_put, "add"),
-    "c[hange] chg r[eplace]": partial(_put, "replace"),
+    "r[eplace] c[hange] chg": partial(_put, "replace"),
     "d[elete]": lambda words: [Change("delete", "neighbours", where=_fields(words))],
     "g[et]": _get,
     "s[how] l[ist] ls[t]": _show,

@@ -259,7 +259,7 @@ VERBS: dict[str, Command] = {
     "c[hange] chg": _change,
     "r[eplace]": partial(_put, "replace"),
     "d[elete]": _delete,
-    "l[ist] s[how] ls[t]": _show,
+    "s[how] l[ist] ls[t]": _show,
     "g[et]": trace.get,
     "f[lush]": _flush,
     "lo[ad]": _load,

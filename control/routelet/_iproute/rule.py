@@ -20,7 +20,7 @@ def _type(words: Words) -> Fields:
 
 
 _WORDS: dict[str, Reader] = {
-    "p[reference] o[rder] pri[ority]": takes("priority", _convert.u32),
+    "pri[ority] p[reference] o[rder]": takes("priority", _convert.u32),
     "not": sets(invert=True),
     "from": takes("src", values.masked_prefix),
     "to": takes("dst", values.masked_prefix),
@@ -83,7 +83,7 @@ def _delete(words: Words) -> list[Change]:
 
 
 VERBS: dict[str, Command] = {
-    "l[ist] s[how] ls[t]": lambda words: Show("rules", _fields(words)),
+    "s[how] l[ist] ls[t]": lambda words: Show("rules", _fields(words)),
     "a[dd]": _add,
     "d[elete]": _delete,
     "f[lush]": lambda words: [Change("flush", "rules", where=_fields(words))],

@@ -7,11 +7,12 @@ Where two keywords share an abbreviation the earlier one has it, as in `ip`.
 import difflib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from routelet._iproute.context import Context
 from routelet.model import InvalidError, _convert
-from routelet.model._value import convert
+from routelet.model._value import Converter, convert
 
 T = TypeVar("T")
 Fields: TypeAlias = dict[str, Any]
@@ -20,6 +21,22 @@ Reader: TypeAlias = Callable[["Words"], Fields]
 
 class UsageError(InvalidError):
     """The words are not a command that routelet has."""
+
+
+CURSOR = "(the word that is being completed)"  # known by its identity, so that no argument can be it
+
+
+class Expected(Exception):
+    """A reader has come to the `CURSOR`, where it would take one of `keywords`, or else a value.
+
+    `what` is the value's field, or how a message would describe it. Completion learns the grammar from
+    this, so a command must read all its words before it acts.
+    """
+
+    def __init__(
+        self, keywords: "Keywords[Any] | None" = None, what: str = "", converter: Converter = str
+    ) -> None:
+        self.keywords, self.what, self.converter = keywords, what, converter
 
 
 class Words:
@@ -36,16 +53,24 @@ class Words:
     def peek(self) -> str:
         return self._rest[0] if self._rest else ""
 
+    def offer(self, keywords: "Keywords[Any]") -> None:
+        if self.peek() is CURSOR:
+            raise Expected(keywords)
+
     def take(self, what: str = "a value") -> str:
         if not self._rest:
             raise UsageError(f"{self.last!r} needs {what} after it")
+        if self._rest[0] is CURSOR:
+            raise Expected(what=what)
         self.last = self._rest.popleft()
         return self.last
 
-    def rest(self) -> list[str]:
-        return [self.take() for _ in range(len(self._rest))]
+    def rest(self, what: str = "a value") -> list[str]:
+        return [self.take(what) for _ in range(len(self._rest))]
 
     def end(self) -> None:
+        if self.peek() is CURSOR:
+            raise Expected
         if self._rest:
             raise UsageError(f"unexpected {self.peek()!r} after {self.last!r}")
 
@@ -55,25 +80,29 @@ class Keywords(Generic[T]):
 
     def __init__(self, rows: Mapping[str, T]) -> None:
         self._meanings: dict[str, T] = {}
-        self._whole: list[str] = []
+        self.synonyms: list[list[str]] = []  # each supported keyword's whole spellings
         for spellings, meaning in rows.items():
+            whole = []
             for spelling in spellings.split():
                 stem, _, ending = spelling[1:].partition("[")
                 stem, ending = spelling[0] + stem, ending.removesuffix("]")
-                self._whole += [stem + ending] * (not isinstance(meaning, refused))
+                whole.append(stem + ending)
                 for length in range(len(ending) + 1):
                     self._meanings.setdefault(stem + ending[:length], meaning)
+            if not isinstance(meaning, refused):
+                self.synonyms.append(whole)
 
     def get(self, word: str) -> T | None:
         return self._meanings.get(word)
 
     def take(self, words: Words, what: str) -> T:
+        words.offer(self)
         if (meaning := self.get(words.take(f"a {what}"))) is None:
             raise self.unknown(words.last, what)
         return meaning
 
     def unknown(self, word: str, what: str) -> UsageError:
-        nearest = difflib.get_close_matches(word.lower(), self._whole, n=1)
+        nearest = difflib.get_close_matches(word.lower(), [*chain(*self.synonyms)], n=1)
         hint = f"did you mean {nearest[0]}?" if nearest else "see `routelet help`"
         return UsageError(f"unknown {what} {word!r}; {hint}")
 
@@ -90,6 +119,8 @@ class Grammar(Keywords[Reader]):
         bare = self._bare
         while words and words.peek() != until:
             word = words.peek()
+            if word is CURSOR:
+                self._offer(words, bare)
             if reader := self.get(word):
                 words.take()
             elif bare:
@@ -101,10 +132,22 @@ class Grammar(Keywords[Reader]):
                     raise UsageError(f"{word!r} contradicts an earlier word")
         return fields
 
+    def _offer(self, words: Words, bare: Reader | None) -> None:
+        try:
+            (bare or Words.end)(words)
+        except Expected as value:
+            raise Expected(self, value.what, value.converter) from None
 
-def takes(key: str, converter: Callable[[str], Any] = str) -> Reader:
+
+def takes(key: str, converter: Converter = str) -> Reader:
     """The next word is the value of `key`."""
-    return lambda words: {key: convert(key, converter, words.take())}
+
+    def read(words: Words) -> Fields:
+        if words.peek() is CURSOR:
+            raise Expected(what=key, converter=converter)
+        return {key: convert(key, converter, words.take())}
+
+    return read
 
 
 def sets(**fields: object) -> Reader:

@@ -9,6 +9,7 @@ import time
 import weakref
 from pathlib import Path
 
+from routelet._protocol.wire import ERRORS
 from routelet.model import RouterError, UnreachableError
 
 _STOP_SECONDS = 30
@@ -40,17 +41,24 @@ class Child:
 
     def _await_ready(self, notify: socket.socket, deadline: float) -> None:
         notify.settimeout(0.05)
-        while self.process.poll() is None:
-            if time.monotonic() > deadline:
-                raise UnreachableError("the router did not start in time")
+        while time.monotonic() < deadline:
+            ended = self.process.poll() is not None
             try:
-                if b"READY=1" in notify.recv(4096):
-                    return
+                lines = notify.recv(1 << 16).decode(errors="replace").splitlines()
             except TimeoutError:
+                if ended:
+                    raise RouterError(f"the router did not start: {self._last_words()}") from None
                 continue
+            told = dict(line.split("=", 1) for line in lines)
+            if "READY" in told:
+                return
+            if "X_ROUTELET_ERROR" in told:
+                raise ERRORS.get(told["X_ROUTELET_ERROR"], RouterError)(told["STATUS"])
+        raise UnreachableError("the router did not start in time")
+
+    def _last_words(self) -> str:
         lines = self._log.read_text(errors="replace").splitlines()
-        reason = lines[-1].removeprefix("routelet: ") if lines else f"exit status {self.process.returncode}"
-        raise RouterError(f"the router did not start: {reason}")
+        return lines[-1].removeprefix("routelet: ") if lines else f"exit status {self.process.returncode}"
 
 
 def _stop(process: subprocess.Popen[bytes], directory: tempfile.TemporaryDirectory[str]) -> None:

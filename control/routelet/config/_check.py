@@ -1,15 +1,20 @@
-"""What can be told about a configuration without a router: names that lead nowhere, and doubtful rules."""
+"""What can be told about a configuration without a router: names that lead nowhere, and doubtful rules.
 
-from collections.abc import Iterator
+A router finds such names through its tables, which need DPDK. tests/config/test_agreement.py holds the two
+to the same verdicts.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from attrs import evolve
 
 from routelet.config._config import Config, key_of
 from routelet.config._references import References
 from routelet.config._source import Keys, dotted
-from routelet.model import Interface, NextHop, Route, Rule, _names
+from routelet.model import Interface, InvalidError, NextHop, Route, Rule, _fit, _names
 from routelet.model._defaults import DEFAULT_RULES, VRF_RULE
-from routelet.model._link import LEAST_IPV6_MTU
+from routelet.model._link import MAX_MTU
 
 Finding = tuple[Keys, str]
 
@@ -20,6 +25,13 @@ def check(config: Config) -> list[str]:
     for keys, message in checker.errors():
         raise config._source.error(keys, message)
     return [config._source.describe(keys, message) for keys, message in checker.warnings()]
+
+
+def _unfit(keys: Keys, demand: Callable[..., None], *arguments: Any) -> Iterator[Finding]:
+    try:
+        demand(*arguments)
+    except InvalidError as error:
+        yield (*keys, str(error.field)), error.message
 
 
 class _Checker(References):
@@ -37,15 +49,12 @@ class _Checker(References):
         yield from self._repeats()
         yield from self._interface_errors()
         for interface in self._config.interfaces:
-            yield from ((("interfaces", interface.name, key), why) for key, why in self._misfits(interface))
+            yield from self._misfits(interface)
         for index, neighbour in enumerate(self._config.neighbours):
             link = self._interfaces.get(neighbour.dev)
             if not (link and (link.port or link.parent)):
                 yield ("neighbours", index, "dev"), f"there is no Ethernet interface {neighbour.dev}"
-            if neighbour.lladdr is None:
-                yield ("neighbours", index, "lladdr"), "is required"
-            if neighbour.dst.is_unspecified or neighbour.dst.is_multicast:
-                yield ("neighbours", index, "dst"), f"{neighbour.dst} is not a unicast address"
+            yield from _unfit(("neighbours", index), _fit.check_neighbour, neighbour)
         for index, route in enumerate(self._config.routes):
             yield from ((("routes", index, *keys), message) for keys, message in self._route_errors(route))
         for index, rule in enumerate(self._config.rules):
@@ -87,9 +96,7 @@ class _Checker(References):
 
     def _name_errors(self) -> Iterator[Finding]:
         for table in self._config.tables:
-            fixed = _names.name_of(table.id, _names.TABLES)
-            if isinstance(fixed, str) and table.name not in (None, fixed):
-                yield ("tables", key_of(table)), f"table {table.id} is always named {fixed}"
+            yield from _unfit(("tables", key_of(table)), _fit.check_table, table)
         if "lo" in self.vrfs:
             yield ("vrfs", "lo"), "is the loopback's name; choose another"
 
@@ -116,21 +123,16 @@ class _Checker(References):
         kernel = self._config.kernel
         return kernel.twins and not kernel.netns and not interface.vrf
 
-    def _misfits(self, interface: Interface) -> Iterator[tuple[str, str]]:
+    def _misfits(self, interface: Interface) -> Iterator[Finding]:
         """What is wrong with its MTU and addresses. An MTU that is left to a port cannot be known here."""
         parent = self._interfaces.get(interface.parent or "")
-        inherited = parent.mtu if parent else None
-        mtu = interface.mtu or inherited
-        if mtu and inherited and mtu > inherited:
-            yield "mtu", f"{interface.name} cannot have {mtu} while {interface.parent} has {inherited}"
+        keys, inherited = ("interfaces", interface.name), (parent and parent.mtu) or MAX_MTU
+        yield from _unfit(keys, _fit.check_vlan_mtu, interface, inherited)
         firsts: dict[object, object] = {}
         for address in interface.addresses:
-            if address.version == 6 and mtu and mtu < LEAST_IPV6_MTU:
-                yield "addresses", f"{address} needs an MTU of at least {LEAST_IPV6_MTU}, not {mtu}"
-            if address.ip.is_loopback:
-                yield "addresses", f"{address.ip} is lo's already, and never leaves the machine"
+            yield from _unfit(keys, _fit.check_address, address, interface.mtu or inherited, "addresses")
             if firsts.setdefault(address.ip, address) != address:
-                yield "addresses", f"has {address.ip} twice"
+                yield (*keys, "addresses"), f"has {address.ip} twice"
 
     def _table_errors(self, value: Route | Rule) -> Iterator[Finding]:
         if isinstance(value.table, str) and value.table not in self.tables:
@@ -142,8 +144,7 @@ class _Checker(References):
             yield ("vrf",), f"there is no VRF {route.vrf}; add [vrfs.{route.vrf}]"
         elif route.vrf and route.table and self.number(route.table) != self.vrfs[route.vrf]:
             yield ("table",), f"VRF {route.vrf} has table {self.vrfs[route.vrf]}, not {route.table}"
-        if route.type == "unresolved":
-            yield ("type",), "unresolved is reported by the router, and cannot be set"
+        yield from _unfit((), _fit.check_route, route)
         for index, hop in enumerate(route.nexthops):
             keys: Keys = ("nexthops", index) if len(route.nexthops) > 1 else ()
             if hop.dev and hop.dev not in self._devices:

@@ -9,8 +9,21 @@ from attrs import field, frozen
 from routelet._protocol import Backend, Change, RouteBatch
 from routelet.config._sections import Api, Fpm, Kernel, Metrics
 from routelet.config._source import Keys, Source
-from routelet.model import Dataplane, Interface, Neighbour, Route, RouterError, Rule, Table, Vrf, _names
-from routelet.model._value import Value
+from routelet.model import (
+    ConfigError,
+    Dataplane,
+    Interface,
+    LimitError,
+    MachineError,
+    Neighbour,
+    Route,
+    RouterError,
+    Rule,
+    Table,
+    Vrf,
+    _names,
+)
+from routelet.model._value import Converter, Value
 
 VERSION = 1
 SETTINGS: dict[str, type[Value]] = {
@@ -22,6 +35,12 @@ SETTINGS: dict[str, type[Value]] = {
 }
 NAMED = ("interfaces", "vrfs", "tables")  # written as [interfaces.NAME]
 LISTED = ("neighbours", "routes", "rules")  # written as [[routes]]
+REPORTED = ("carrier", "packets", "bytes", "owner", "state")
+
+
+def keys_of(cls: type[Value]) -> dict[str, Converter]:
+    """The keys that a file may give such a value."""
+    return {key: converter for key, converter in cls._converters().items() if key not in REPORTED}
 
 
 def key_of(value: Any) -> str:
@@ -71,7 +90,7 @@ class Config:
         yield ("rules",), Change("add", "rules", self.rules)
 
     def _apply(self, backend: Backend) -> None:
-        """Commits everything as one transaction. A refusal keeps its class and gains its line."""
+        """Commits everything as one transaction. A refusal gains its line."""
         steps = [*self._steps()]
         try:
             backend.commit([change for _, change in steps], "config")
@@ -80,7 +99,10 @@ class Config:
                 raise
             keys = [*steps[error.index][0]]
             keys += [error.item] if keys[0] in LISTED and error.item is not None else []
-            raise self._located(error, keys) from None
+            located = self._located(error, keys)
+            raise (
+                located if isinstance(error, MachineError | LimitError) else ConfigError(located.message)
+            ) from None
 
     def _located(self, error: RouterError, keys: Keys) -> RouterError:
         keys = [*keys, *(error.field.split(".") if error.field else [])]

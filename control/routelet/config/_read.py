@@ -6,17 +6,15 @@ from typing import Any
 
 from routelet._iproute.files import read_text
 from routelet._protocol import KINDS
-from routelet.config._config import LISTED, NAMED, SETTINGS, VERSION, Config
+from routelet.config._config import LISTED, NAMED, REPORTED, SETTINGS, VERSION, Config, keys_of
 from routelet.config._source import Keys, Source
 from routelet.model import InvalidError, NextHop, _names
 from routelet.model._value import Value, refuse_unknown
 
-_REPORTED = ("carrier", "packets", "bytes", "owner", "state")
 
-
-def load(path: str | os.PathLike[str]) -> Config:
+def load(file: str | os.PathLike[str]) -> Config:
     """Reads a configuration file. A `ConfigError` gives the line and the key at fault."""
-    name, text = read_text(path)
+    name, text = read_text(file)
     return loads(text, name)
 
 
@@ -98,11 +96,10 @@ def _listed(source: Source, kind: str, body: object) -> tuple[Value, ...]:
 def _value(source: Source, keys: Keys, cls: type[Value], fields: object) -> Value:
     if not isinstance(fields, dict):
         raise source.error(keys, f"{fields!r} is not a table of keys")
-    known = cls._converters()
     for key in fields:
-        if key in _REPORTED and key in known:
+        if key in REPORTED and key in cls._converters():
             raise source.error([*keys, key], "is reported by the router, and cannot be set; remove it")
-    _check_keys(source, keys, fields, [key for key in known if key not in _REPORTED])
+    _check_keys(source, keys, fields, keys_of(cls))
     if isinstance(hops := fields.get("nexthops"), list):
         hops = [_value(source, [*keys, "nexthops", index], NextHop, hop) for index, hop in enumerate(hops)]
         fields = fields | {"nexthops": hops}

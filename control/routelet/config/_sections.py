@@ -1,6 +1,7 @@
 """The sections that set up the daemon: `[kernel]`, `[fpm]`, `[api]` and `[metrics]`."""
 
 import os
+import re
 
 from attrs import field, frozen
 from attrs.converters import optional
@@ -11,6 +12,7 @@ from routelet.model._value import Value, named
 
 _MAX_SOCKET_PATH = 107  # sockaddr_un, less the terminator
 _MAX_HOLD_TIME = 86_400
+_LISTEN = r"([^:]+|\[.*:.*\]):[0-9]+"
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
@@ -23,10 +25,11 @@ class Kernel(Value):
 
 
 def _listen(value: str, example: int) -> str:
-    host, _, port = _convert.text(value).strip().rpartition(":")
-    if not host or not port.isdecimal() or (":" in host) != (host[0] + host[-1] == "[]"):
-        examples = f"127.0.0.1:{example} or [::1]:{example}"
-        raise ValueError(f"{value!r} is not an address and a port, such as {examples}")
+    if lone_port := re.fullmatch(":?([0-9]{1,5})", str(value)):
+        example = int(lone_port[1])
+    what = f'an address and a port, such as "127.0.0.1:{example}" or "[::1]:{example}"'
+    written = _convert.matching(value.strip() if isinstance(value, str) else value, _LISTEN, what)
+    host, _, port = written.rpartition(":")
     address = _convert.address("127.0.0.1" if host == "localhost" else host.strip("[]"))
     number = _convert.integer(port, 0, 0xFFFF)
     return f"{address}:{number}" if address.version == 4 else f"[{address}]:{number}"
@@ -45,9 +48,7 @@ def _fpm_listen(value: str) -> str:
 
 
 def _hold_time(value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= _MAX_HOLD_TIME:
-        raise ValueError(f"{value!r} is not a number of seconds between 0 and {_MAX_HOLD_TIME}")
-    return value
+    return _convert.real(value, 0, _MAX_HOLD_TIME, "a number of seconds")
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from ipaddress import (
     IPv4Address,
     IPv4Interface,
@@ -15,7 +15,7 @@ from ipaddress import (
     ip_network,
 )
 from socket import AF_INET, AF_INET6, inet_pton
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from routelet.model import _names
 
@@ -26,45 +26,81 @@ IPInterface: TypeAlias = IPv4Interface | IPv6Interface
 FAMILIES = {4: "inet", 6: "inet6"}
 _FAMILY_WORDS = {"inet": "inet", "ipv4": "inet", "4": "inet", "inet6": "inet6", "ipv6": "inet6", "6": "inet6"}
 _LENGTHS = {str(length): length for length in range(129)}
+_NUMBER = "-?[0-9]+|0[xX][0-9a-fA-F]+"
+_MAC = "([0-9a-fA-F]{1,2}[:-]){5}[0-9a-fA-F]{1,2}"
+_NUMERIC = ["integer", "string"]
+_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+
+
+class Refusal(ValueError):
+    """Besides its sentence, it has what was `wanted`, in JSON Schema's words."""
+
+    def __init__(self, message: str, **wanted: object) -> None:
+        super().__init__(message)
+        self.wanted = wanted
+
+
+def wanted(converter: Callable[[Any], object]) -> dict[str, Any]:
+    """What a converter takes, as its refusals tell. So the schema and completion repeat no limit or name."""
+    found: dict[str, Any] = {}
+    for nonsense in (-1, "?"):
+        try:
+            converter(nonsense)
+        except ValueError as error:
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, Refusal):
+                cause = cause.__context__
+            found = (cause.wanted if isinstance(cause, Refusal) else {}) | found
+    return found
+
+
+def matching(value: str, pattern: str, what: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(pattern, value):
+        raise Refusal(f"{value!r} is not {what}", type="string", pattern=f"^({pattern})$")
+    return value
 
 
 def text(value: str) -> str:
     if not isinstance(value, str):
-        raise ValueError(f"{value!r} is not text")
+        raise Refusal(f"{value!r} is not text", type="string")
     return value
 
 
 def path(value: str | os.PathLike[str]) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise ValueError(f"{value!r} is not a file's name")
+        raise Refusal(f"{value!r} is not a file's name", type="string")
     return os.fspath(value)
 
 
 def flag(value: bool) -> bool:
     if not isinstance(value, bool):
-        raise ValueError(f"{value!r} is neither true nor false")
+        raise Refusal(f"{value!r} is neither true nor false", type="boolean")
     return value
 
 
 def integer(value: int | str, low: int, high: int) -> int:
     if isinstance(value, str) and re.fullmatch(r"0[0-9]+", value.strip()):
         raise ValueError(f"{value} is ambiguous, since to `ip` a leading zero means octal; leave it out")
-    if isinstance(value, str) and re.fullmatch(r"-?[0-9]+|0[xX][0-9a-fA-F]+", value.strip()):
+    if isinstance(value, str) and re.fullmatch(_NUMBER, value.strip()):
         value = int(value, 16 if "x" in value.lower() else 10)
     if isinstance(value, bool) or not isinstance(value, int):
-        raise ValueError(f"{value!r} is not a whole number")
+        raise Refusal(f"{value!r} is not a whole number", pattern=f"^({_NUMBER})$")
     if not low <= value <= high:
-        raise ValueError(f"{value} is not between {low} and {high}")
+        raise Refusal(f"{value} is not between {low} and {high}", type=_NUMERIC, minimum=low, maximum=high)
     return value
 
 
 def real(value: float, low: float, high: float, what: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
-        raise ValueError(f"{value!r} is not {what}, from {low:g} to {high:g}")
+        message = f"{value!r} is not {what}, from {low:g} to {high:g}"
+        raise Refusal(message, type="number", minimum=low, maximum=high)
     return value
 
 
 def seconds(value: float | str) -> float:
+    if isinstance(value, str) and (given := re.fullmatch(f"([0-9]{{1,5}}) ?({'|'.join(_UNITS)})", value)):
+        meant = int(given[1]) * _UNITS[given[2]]
+        raise ValueError(f"{value!r} has a unit; give the seconds alone, as {meant:.10g}")
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -90,21 +126,21 @@ def u32(value: int | str) -> int:
 
 def choice(value: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{value!r} is not one of {', '.join(choices)}")
+        raise Refusal(f"{value!r} is not one of {', '.join(choices)}", enum=[*choices])
     return value
 
 
 def several(values: Iterable[object]) -> Iterable[object]:
     """Refuses a lone string where a list belongs, since it would be read letter by letter."""
     if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
-        raise ValueError(f"{values!r} is not a list")
+        raise Refusal(f"{values!r} is not a list", type="array")
     return values
 
 
 def named_number(value: str | int, names: dict[str, int], high: int) -> int:
     if isinstance(value, str) and not value.strip()[:1].isdigit():
         if value.strip().lower() not in names:
-            raise ValueError(f"{value!r} is neither a number nor one of {', '.join(names)}")
+            raise Refusal(f"{value!r} is neither a number nor one of {', '.join(names)}", examples=[*names])
         return names[value.strip().lower()]
     return integer(value, 0, high)
 
@@ -112,7 +148,7 @@ def named_number(value: str | int, names: dict[str, int], high: int) -> int:
 def _address_text(value: object, what: str) -> str:
     # ipaddress also reads integers, bytes and zones, which here are always mistakes.
     if not isinstance(value, str | IPAddress | IPNetwork) or "%" in str(value):
-        raise ValueError(f"{value!r} is not {what}")
+        raise Refusal(f"{value!r} is not {what}", type="string")
     return str(value).strip()
 
 
@@ -157,15 +193,14 @@ def network(value: str | IPNetwork | IPAddress) -> IPNetwork:
 
 def family(value: str | int) -> str:
     if str(value).lower() not in _FAMILY_WORDS:
-        raise ValueError(f"{value!r} is neither inet nor inet6")
+        message = f"{value!r} is neither inet nor inet6"
+        raise Refusal(message, type=_NUMERIC, minimum=4, maximum=6, examples=[*FAMILIES.values()])
     return _FAMILY_WORDS[str(value).lower()]
 
 
 def mac(value: str) -> str:
-    octets = re.split("[:-]", text(value).strip())
-    if len(octets) != 6 or not all(re.fullmatch("[0-9a-fA-F]{1,2}", octet) for octet in octets):
-        raise ValueError(f"{value!r} is not a MAC address such as 02:00:00:00:00:01")
-    return ":".join(octet.lower().zfill(2) for octet in octets)
+    written = matching(text(value).strip(), _MAC, "a MAC address such as 02:00:00:00:00:01")
+    return ":".join(octet.lower().zfill(2) for octet in re.split("[:-]", written))
 
 
 def mac_bytes(value: str | None) -> bytes:
@@ -175,15 +210,16 @@ def mac_bytes(value: str | None) -> bytes:
 
 def device_name(value: str) -> str:
     """Interfaces and VRFs may become kernel devices, so their names obey the kernel's limit."""
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,14}", text(value)):
-        raise ValueError(f"{value!r} is not a name of 1 to 15 letters, digits and _ . + -")
-    return value
+    return _name(value, 15)
 
 
 def name(value: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,63}", text(value)):
-        raise ValueError(f"{value!r} is not a name of 1 to 64 letters, digits and _ . + -")
-    return value
+    return _name(value, 64)
+
+
+def _name(value: str, longest: int) -> str:
+    pattern = f"[A-Za-z0-9_][A-Za-z0-9_.+-]{{0,{longest - 1}}}"
+    return matching(text(value), pattern, f"a name of 1 to {longest} letters, digits and _ . + -")
 
 
 def table_id(value: int | str) -> int:
@@ -192,7 +228,7 @@ def table_id(value: int | str) -> int:
 
 def table(value: str | int) -> str | int:
     """A table's name, or its number where it has no fixed name."""
-    if isinstance(value, str) and not re.fullmatch(r"-?[0-9]+|0[xX][0-9a-fA-F]+", value):
+    if isinstance(value, str) and not re.fullmatch(_NUMBER, value):
         return name(value)
     return _names.name_of(table_id(value), _names.TABLES)
 

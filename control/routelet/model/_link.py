@@ -30,7 +30,8 @@ def eui64_link_local(mac: str) -> IPv6Interface:
 def _port(value: str) -> str:
     kind, _, device = _convert.text(value).strip().partition(":")
     if kind not in PORT_KINDS or not device or not device.isprintable():
-        raise ValueError(f"{value!r} is not KIND:DEVICE, where KIND is one of {', '.join(PORT_KINDS)}")
+        message = f"{value!r} is not KIND:DEVICE, where KIND is one of {', '.join(PORT_KINDS)}"
+        raise _convert.Refusal(message, pattern=f"^({'|'.join(PORT_KINDS)}):.")
     return f"{kind}:{device}"
 
 

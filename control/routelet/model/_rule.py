@@ -14,6 +14,7 @@ RULE_TYPES = ("nop", "blackhole", "unreachable", "prohibit")
 FALLBACKS = ("resume", "drop")
 FULL_MARK = 0xFFFF_FFFF
 FULL_FLOWLABEL = 0xF_FFFF
+_PORTS = "[0-9][0-9a-fA-FxX]*( *- *[0-9][0-9a-fA-FxX]*)?"
 
 
 def port_range(ports: int | str) -> tuple[int, int]:
@@ -27,6 +28,8 @@ def port_range(ports: int | str) -> tuple[int, int]:
 
 
 def _ports(value: int | str) -> int | str:
+    if isinstance(value, str):
+        _convert.matching(value.strip(), _PORTS, "a port such as 53, or a range such as 1000-2000")
     low, high = port_range(value)
     return low if low == high else f"{low}-{high}"
 

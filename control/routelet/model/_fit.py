@@ -1,0 +1,40 @@
+"""What a well-formed value must also meet to be installed. A router and `config check` both ask."""
+
+from routelet.model import _names
+from routelet.model._convert import IPInterface
+from routelet.model._errors import InvalidError
+from routelet.model._link import LEAST_IPV6_MTU, Interface, Neighbour
+from routelet.model._route import Route, Table
+
+
+def check_table(table: Table) -> None:
+    fixed = _names.name_of(table.id, _names.TABLES)
+    if isinstance(fixed, str) and table.name not in (None, fixed):
+        raise InvalidError(f"table {table.id} is always named {fixed}", "name")
+
+
+def check_vlan_mtu(vlan: Interface, parents: int) -> None:
+    if vlan.mtu and vlan.mtu > parents:
+        raise InvalidError(f"{vlan.name} cannot have {vlan.mtu} while {vlan.parent} has {parents}", "mtu")
+
+
+def check_address(address: IPInterface, mtu: int, key: str) -> None:
+    """`key` is the field to blame."""
+    if address.version == 6 and mtu < LEAST_IPV6_MTU:
+        raise InvalidError(f"{address} needs an MTU of at least {LEAST_IPV6_MTU}, not {mtu}", key)
+    if address.ip.is_loopback:
+        raise InvalidError(f"{address.ip} is lo's already, and never leaves the machine", key)
+
+
+def check_neighbour(neighbour: Neighbour) -> None:
+    if neighbour.lladdr is None:
+        raise InvalidError("is required", "lladdr")
+    if neighbour.state != "permanent":
+        raise InvalidError("only permanent neighbours can be added", "state")
+    if neighbour.dst.is_unspecified or neighbour.dst.is_multicast:
+        raise InvalidError(f"{neighbour.dst} is not a unicast address", "dst")
+
+
+def check_route(route: Route) -> None:
+    if route.type == "unresolved":
+        raise InvalidError("unresolved is only ever reported, and cannot be set", "type")

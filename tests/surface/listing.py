@@ -1,0 +1,271 @@
+"""Finds the public names in the code, as rows of the reference."""
+
+import ast
+import dataclasses
+import inspect
+import json
+import re
+import textwrap
+import typing
+from pathlib import Path
+from typing import NamedTuple
+
+import attrs
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import routelet
+from routelet import config, lab, packet, pytest_plugin, traffic
+from routelet._audit import Difference
+from routelet._cli import invocation
+from routelet._cli.completion import expected
+from routelet._daemon.metrics.families import exposition
+from routelet._doctor import Finding
+from routelet._engine.census import DROP_REASONS
+from routelet._iproute.words import Grammar
+from routelet._protocol.capture import DIRECTIONS
+from routelet.config._config import NAMED
+from routelet.config._schema import schema
+from routelet.lab._faults import Faults
+from routelet.model import _event, _link, _names, _trace
+from routelet.model._value import Value
+
+
+class Row(NamedTuple):
+    name: str
+    members: list[str]
+    summary: str = ""
+    repeated: bool = False  # an inherited method, which the page gives only once
+
+
+# Python.
+
+MODULES = (routelet, packet, config, lab, traffic)
+# The classes that users call. The others come from a method, and their constructors are private.
+_CALLED = {
+    "Address", "Api", "Dataplane", "Fpm", "Interface", "Kernel", "Lab", "Metrics", "Neighbour", "NextHop",
+    "Packet", "Route", "Rule", "Table", "Traffic", "Vrf",
+}  # fmt: skip
+_PROTOCOLS = ("__bool__", "__bytes__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__")
+
+
+def _summary(thing):
+    return " ".join((thing.__doc__ or "").split("\n\n")[0].split())
+
+
+def _parameters(function):
+    """As `def` would list them, with the keywords that a `**` stands for where it has fixed ones."""
+    words = []
+    for each in inspect.signature(function).parameters.values():
+        if each.name == "self":
+            continue
+        if each.kind is each.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
+            words.append("*")
+        if typing.get_origin(each.annotation) is typing.Unpack:
+            words += ["*"] * ("*" not in words)
+            words += [f"{key}=..." for key in typing.get_args(each.annotation)[0].__annotations__]
+        elif each.kind is each.VAR_KEYWORD and each.name == "faults":
+            words += ["*"] * ("*" not in words) + [f"{key}=..." for key in attrs.fields_dict(Faults)]
+        elif each.kind is each.POSITIONAL_ONLY:
+            words = [*words[:-1], _parameter(each), "/"]
+        else:
+            words.append(_parameter(each))
+    return words
+
+
+def _parameter(parameter):
+    word = str(parameter.replace(annotation=parameter.empty, default=parameter.empty))
+    default = parameter.default
+    return word if default is parameter.empty else f"{word}={getattr(default, 'name', repr(default))}"
+
+
+def _assigned(cls):
+    """The attributes that its own `__init__` gives an instance."""
+    if attrs.has(cls) or dataclasses.is_dataclass(cls):
+        return [*inspect.get_annotations(cls)]
+    if "__init__" not in vars(cls):
+        return []
+    nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(cls.__init__))))
+    stores = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+    return [node.attr for node in stores if ast.unparse(node.value) == "self"]
+
+
+def _class(name, cls, seen):
+    own = [base for base in cls.__mro__ if base.__module__.startswith("routelet.")]
+    found = dict.fromkeys(member for base in own for member in (*_assigned(base), *vars(base)))
+    members = [member for member in found if not member.startswith("_") or member in _PROTOCOLS]
+    yield Row(name, members, _summary(cls))
+    exported = {getattr(module, each) for module in MODULES for each in module.__all__}
+    bases = [base for base in cls.__mro__[1:-1] if base in exported or base.__module__ == "builtins"]
+    if bases := [base.__name__ for base in bases if base not in (Exception, BaseException)]:
+        yield Row(f"{name}.__mro__", bases)
+    if name in _CALLED:
+        yield Row(f"{name}()", _parameters(cls.__init__))
+    for member in members:
+        if inspect.isroutine(method := getattr(cls, member, None)) and member not in _PROTOCOLS:
+            function = getattr(method, "__func__", method)
+            yield Row(f"{name}.{member}()", _parameters(method), _summary(method), function in seen)
+            seen.add(function)
+
+
+def python(module, router, seen):
+    """`seen` has the functions that earlier modules gave."""
+    holders = {"Router": routelet.Router(router._backend), "Transaction": router.transaction()}
+    for name in module.__all__:
+        thing = getattr(module, name)
+        if not inspect.isclass(thing):
+            yield Row(f"{name}()", _parameters(thing), _summary(thing))
+            continue
+        yield from _class(name, thing, seen)
+        for attribute, held in vars(holders[name]).items() if name in holders else ():
+            cls = type(held)
+            unnamed = cls.__module__.startswith("routelet.") and cls.__name__ not in module.__all__
+            if unnamed and not attribute.startswith("_"):
+                yield from _class(f"{name}.{attribute}", cls, seen)
+
+
+def plugin():
+    class Parser(list):
+        def getgroup(self, _):
+            return self
+
+        def addoption(self, name, *_, **__):
+            self.append(name)
+
+        addini = addoption
+
+    pytest_plugin.pytest_addoption(options := Parser())
+    fixture = type(pytest.fixture(plugin))
+    yield Row("fixtures", [name for name, thing in vars(pytest_plugin).items() if type(thing) is fixture])
+    yield Row("markers", [re.match(r"\w+", marker)[0] for marker in pytest_plugin._MARKERS])
+    yield Row("options", options)
+
+
+# The configuration.
+
+
+def tables():
+    """Each heading of the file, with its part of the schema."""
+    for section, part in schema()["properties"].items():
+        if section in NAMED:
+            yield f"[{section}.NAME]", part["additionalProperties"]
+        elif "items" in part:
+            yield f"[[{section}]]", part["items"]
+            if hops := part["items"]["properties"].get("nexthops"):
+                yield f"[[{section}.nexthops]]", hops["items"]
+        elif "properties" in part:
+            yield f"[{section}]", part
+
+
+def configuration():
+    for heading, part in tables():
+        keys = {key: each for key, each in part["properties"].items() if key != "name"}
+        defaults = {
+            key: json.dumps(each.get("default", "...")).replace('"..."', "...") for key, each in keys.items()
+        }
+        yield Row(heading, [key if key in part["required"] else f"{key}={defaults[key]}" for key in keys])
+
+
+def values():
+    for heading, part in tables():
+        for key, each in part["properties"].items():
+            if "enum" in each:
+                yield Row(f"{heading.strip('[]')}.{key}", each["enum"])
+    yield Row("Interface.port", [f"{kind}:" for kind in _link.PORT_KINDS if kind != "ring"])
+    yield Row("Neighbour.state", [*_link.NEIGHBOUR_STATES])
+    yield Row("Route.protocol", [*_names.ROUTE_PROTOCOLS])
+    yield Row("Rule.ipproto", [*_names.IP_PROTOCOLS])
+    yield Row("Rule.dscp", [*_names.DSCP])
+    yield Row("Event.kind", [*_event.EVENT_KINDS])
+    yield Row("Event.action", [*_event.ACTIONS])
+    yield Row("TraceStep.outcome", [*_trace.OUTCOMES])
+    yield Row("Router.capture(direction)", [*DIRECTIONS])
+    yield Row("Stats.drops", [*DROP_REASONS])
+
+
+# The command line.
+
+
+def _spellings(keywords):
+    """Each keyword with the abbreviations that reach it, of which an earlier keyword may have taken some."""
+    for synonyms in keywords.synonyms:
+        for word in synonyms:
+            least = len(word)
+            while keywords.get(word[: least - 1]) is keywords.get(word):
+                least -= 1
+            yield word if least == len(word) else f"{word[:least]}[{word[least:]}]"
+
+
+def grammars(path=(), above=()):
+    """Each place in a command where a new set of keywords begins."""
+    next_word = expected(path)
+    if (keywords := next_word.keywords) is None:
+        if next_word.what and path[-1] != "VALUE":
+            yield from grammars((*path, "VALUE"), above)
+    elif keywords.synonyms and keywords.synonyms not in above:
+        yield path, keywords
+        for word, *_ in keywords.synonyms:
+            if not isinstance(keywords, Grammar) or expected([*path, word]).keywords:
+                yield from grammars((*path, word), (*above, keywords.synonyms))
+
+
+def command_line():
+    yield Row("options", [*_spellings(invocation.OPTIONS)])
+    for path, keywords in grammars():
+        yield Row(" ".join(["routelet", *path]), [*_spellings(keywords)])
+    yield Row("routelet capture", [*invocation.CAPTURE_OPTIONS])
+
+
+_REPORTS = (
+    "status", "stats", "top interval 0.05", "doctor", "audit", "link", "addr", "neigh", "vrf", "route",
+    "rule", "route get 10.0.0.2", "route load list", "trace 10.0.0.2", "ping 10.0.0.2 count 1",
+    "config check r.toml", "config diff r.toml", "config show", "config history", "config import list",
+)  # fmt: skip
+_RARE = {  # what a sound router on a sound machine does not print
+    "audit": [f".differences[].{each}" for each in Difference._fields],
+    "doctor": [f".findings[].{each}" for each in Finding._fields],
+}
+_BY_NAME = ("interfaces", "drops", "hooks", "pools")  # objects whose keys are data
+_VALUES = {
+    name: [*attrs.fields_dict(cls), *cls._DERIVED]
+    for name in routelet.__all__
+    if issubclass(cls := getattr(routelet, name), Value)
+}
+
+
+def _fields(item, path):
+    """The way to each field, as jq writes it. Those of one of the API's values go by its name."""
+    if isinstance(item, list) and item:
+        yield from (field for each in item for field in _fields(each, f"{path or '.'}[]"))
+    elif not isinstance(item, dict) or not item:
+        yield path
+    elif path.endswith(_BY_NAME):
+        yield from (field for each in item.values() for field in _fields(each, f"{path}.NAME"))
+    else:
+        fitting = (name for name, fields in _VALUES.items() if item.keys() >= {*fields})
+        if name := max(fitting, key=lambda name: len(_VALUES[name]), default=None):
+            yield f"{path or '.'}: {name}"
+        for key in (key for key in item if key not in _VALUES.get(name, ())):
+            yield from _fields(item[key], f"{path}.{key}")
+
+
+def json_output(cli, router):
+    """It runs the commands, in the `cli` fixture's directory."""
+    Path("r.toml").write_text(router.config.show())
+    Path("list").write_text("blackhole 198.18.0.0/15\n")
+    cli("vrf add red table 10", "neigh add 10.0.0.9 dev eth0 lladdr 02:00:00:00:00:09")
+    for command in _REPORTS:
+        name = re.match(r"(route|config) [a-z]+|[a-z]+", command)[0]
+        fields = _fields(json.loads(cli.run(f"--json {command}").out), "")
+        yield Row(name, [*dict.fromkeys([*fields, *_RARE.get(name, ())])])
+    yield from (Row(name, fields) for name, fields in _VALUES.items())
+
+
+def metrics(router):
+    router.rules.add(priority=1, iif="none", hook="h")
+    fpm = routelet.FpmStatus(listen="", vrf=None, connected=True, messages=0, refused={"any": 1})
+    text = exposition(router._engine, lambda: attrs.evolve(router.status(), fpm=(fpm,)))
+    for family in text_string_to_metric_families(text.decode()):
+        if family.name.startswith("routelet_"):
+            name = family.name + "_total" * (family.type == "counter")
+            yield Row(name, [*family.samples[0].labels] if family.samples else [])
