@@ -299,10 +299,17 @@ py::list list_tables(const Router &router)
 
         for (unsigned i = 0; i < table.share_count; i++)
             shares[py::int_(table.shares[i].owner)] = table.shares[i].routes;
-        described.append(py::make_tuple(table.table, table.family == RL_IP4 ? 4 : 6, table.engine,
-                                        table.routes, table.bytes, shares));
+        described.append(
+            py::make_tuple(table.table, table.family == RL_IP4 ? 4 : 6, table.engine, table.routes, shares));
     }
     return described;
+}
+
+std::tuple<size_t, double, unsigned, size_t> measure_table(const Router &router, uint32_t table, int version)
+{
+    const rl_table_shape shape = rl_router_measure_table(router.get(), table, version == 4 ? RL_IP4 : RL_IP6);
+
+    return {shape.nodes, shape.mean_depth, shape.max_depth, shape.bytes};
 }
 
 #define FIELD_ENTRY(id, name, bits, ranged) {name, RL_FIELD_##id},
@@ -383,5 +390,6 @@ void bind_routes(py::module_ &module, py::class_<Router> &router)
         .def("count_routes", count_routes, WithoutGil())
         .def("lookup", lookup)
         .def("audit", audit)
+        .def("measure_table", measure_table, WithoutGil())
         .def("list_tables", list_tables);
 }

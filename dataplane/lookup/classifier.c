@@ -102,7 +102,7 @@ static int fill_address_column(const struct builder *builder, enum rl_family fam
         return -ENOMEM;
     column->source = source;
     column->trie = rl_fib_create(&rl_trie256_wide, family, &classifier->nodes);
-    if (!column->trie || rl_nodes_reserve(&classifier->nodes, (size_t)selective * IPV6_LEVELS))
+    if (!column->trie || rl_nodes_reserve(&classifier->nodes, selective * RL_NODE_BYTES * IPV6_LEVELS))
         return -ENOMEM;
     for (unsigned i = 0; i < builder->count; i++) {
         const struct rl_prefix *prefix = &prefixes[i].prefix;

@@ -60,12 +60,13 @@ struct rl_digest *rl_digest_create(const struct rl_fib *fib)
         upper_count += width;
 
     const size_t count = upper_count + bottom_count;
-    struct rl_digest *digest =
-        aligned_alloc(sizeof(*digest), sizeof(*digest) + count * sizeof(*digest->lines));
+    const size_t bytes = sizeof(struct rl_digest) + count * sizeof(union rl_digest_line);
+    struct rl_digest *digest = aligned_alloc(sizeof(*digest), bytes);
 
     if (!digest)
         return NULL;
     digest->levels = levels;
+    digest->bytes = bytes;
     for (size_t line = 0; line < count; line++)
         for (unsigned i = 0; i < RL_DIGEST_FAN_OUT; i++)
             digest->lines[line].ends[i] = INT32_MAX;

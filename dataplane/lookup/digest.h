@@ -26,6 +26,7 @@ union __attribute__((aligned(64))) rl_digest_line {
 /* The children of line n start at 16n + 1. */
 struct rl_digest {
     unsigned levels; /* above the bottom */
+    size_t bytes;    /* of it all */
     union rl_digest_line lines[];
 };
 

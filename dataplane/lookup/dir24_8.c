@@ -47,7 +47,9 @@ const struct rl_engine rl_dir24_8 = {
     .root_bits = 24,
     .init = dir24_8_init,
     .release = dir24_8_release,
+    .bytes_needed = rl_stride_bytes_needed,
     .insert = rl_stride_insert,
     .remove = rl_stride_remove,
     .lookup = {[RL_IP4] = dir24_8_lookup},
+    .measure = rl_stride_measure,
 };

@@ -12,6 +12,19 @@
 /* The most that are worth reading after each change, at about 0.3 ms a thousand. */
 #define DIGEST_NODES 8192
 
+enum rl_engine_choice rl_engine_choice_named(const char *name)
+{
+    static const char *const names[] = {
+        [RL_ENGINE_AUTO] = "auto", [RL_ENGINE_DIR24_8] = "dir24_8", [RL_ENGINE_TRIE256] = "trie256",
+        [RL_ENGINE_LPC] = "lpc",   [RL_ENGINE_GPU] = "gpu",
+    };
+
+    for (unsigned choice = 0; choice < RTE_DIM(names); choice++)
+        if (strcmp(name, names[choice]) == 0)
+            return choice;
+    return RL_ENGINE_AUTO;
+}
+
 const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_family family, size_t routes,
                                       const struct rl_engine *current)
 {
@@ -49,14 +62,17 @@ void rl_fib_destroy(struct rl_fib *fib)
     free(fib);
 }
 
-size_t rl_fib_bytes(const struct rl_fib *fib)
+struct rl_fib_stats rl_fib_measure(const struct rl_fib *fib, const uint32_t *count_by_length)
 {
-    return (sizeof(*fib->root) << fib->root_bits) + fib->node_count * RL_NODE_BYTES;
+    struct rl_fib_stats stats = {.bytes = fib->digest ? fib->digest->bytes : 0};
+
+    fib->engine->measure(fib, count_by_length, &stats);
+    return stats;
 }
 
-unsigned rl_fib_nodes_needed(const struct rl_fib *fib, unsigned length)
+size_t rl_fib_bytes_needed(const struct rl_fib *fib, unsigned length)
 {
-    return length > fib->root_bits ? (length - fib->root_bits + 7) / 8 : 0;
+    return fib->engine->bytes_needed(fib, length);
 }
 
 static void withdraw_digest(struct rl_fib *fib)
@@ -71,7 +87,10 @@ void rl_fib_settle(struct rl_fib *fib, bool among_many)
 {
     free(fib->withdrawn);
     fib->withdrawn = NULL;
-    if (among_many && !fib->digest && fib->root_bits < RL_VAST_ROOT_BITS && fib->node_count <= DIGEST_NODES)
+    if (fib->engine->settle)
+        fib->engine->settle(fib);
+    if (among_many && !fib->digest && fib->root && fib->root_bits < RL_VAST_ROOT_BITS &&
+        fib->node_count <= DIGEST_NODES)
         rl_publish(fib->digest, rl_digest_create(fib));
 }
 

@@ -4,6 +4,9 @@
  * One writer changes it while any number of readers look up, with no locks: each address gives its
  * old or its new leaf. Nodes that the writer gives up are retired, and it is the writer's job to
  * recycle them after a grace period.
+ *
+ * An engine that is a root over 256-way nodes shows that root, so that lookahead.h, mixed.h and digest.h
+ * can walk it by themselves. Any other keeps its structure in `state`, and is reached only by its functions.
  */
 #pragma once
 
@@ -23,7 +26,7 @@ union rl_keys {
 
 struct rl_fib {
     const struct rl_engine *engine;
-    uint32_t *root; /* indexed by the address's first root_bits */
+    uint32_t *root; /* indexed by the address's first root_bits; NULL, and they 0, if there is none */
     unsigned root_bits;
     enum rl_family family;
     /* The default route stays out of the engine, where it would fill every entry. Above its leaf is a
@@ -33,6 +36,14 @@ struct rl_fib {
     struct rl_nodes *nodes;
     size_t node_count;
     struct rl_digest *withdrawn; /* until no reader can have it */
+    void *state;                 /* the engine's own */
+};
+
+/* A route's depth is how many nodes a lookup reads to reach it, the root included. A default has none. */
+struct rl_fib_stats {
+    size_t nodes, bytes;
+    size_t routes, total_depth; /* the one over the other is the mean depth */
+    unsigned max_depth;
 };
 
 struct rl_engine {
@@ -40,10 +51,19 @@ struct rl_engine {
     unsigned root_bits;
     int (*init)(struct rl_fib *fib);
     void (*release)(struct rl_fib *fib);
+    size_t (*bytes_needed)(const struct rl_fib *fib, unsigned length);
     void (*insert)(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t leaf);
     void (*remove)(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover);
     void (*lookup[RL_FAMILIES])(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves,
                                 unsigned count);
+    void (*measure)(const struct rl_fib *fib, const uint32_t *count_by_length, struct rl_fib_stats *stats);
+
+    /* Optional: called by rl_fib_settle(). */
+    void (*settle)(struct rl_fib *fib);
+
+    /* Only without a root: looks up some of the keys, each in a FIB of its own that has this engine. */
+    void (*lookup_each[RL_FAMILIES])(const struct rl_fib *const *fibs, const union rl_keys *keys,
+                                     uint32_t *leaves, rl_packet_set which);
 };
 
 extern const struct rl_engine rl_dir24_8;
@@ -55,7 +75,12 @@ enum rl_engine_choice {
     RL_ENGINE_AUTO,
     RL_ENGINE_DIR24_8,
     RL_ENGINE_TRIE256,
+    RL_ENGINE_LPC,
+    RL_ENGINE_GPU,
 };
+
+/* By the name that users write. Any other is `auto`. */
+enum rl_engine_choice rl_engine_choice_named(const char *name);
 
 /* The engine for a table of this size. It keeps `current`, which may be NULL, until it is well outgrown. */
 const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_family family, size_t routes,
@@ -63,10 +88,13 @@ const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_fami
 
 struct rl_fib *rl_fib_create(const struct rl_engine *engine, enum rl_family family, struct rl_nodes *nodes);
 void rl_fib_destroy(struct rl_fib *fib);
-size_t rl_fib_bytes(const struct rl_fib *fib);
 
-/* The most nodes that inserting a prefix of this length can take. Reserve them first. */
-unsigned rl_fib_nodes_needed(const struct rl_fib *fib, unsigned length);
+/* For the writer. `count_by_length` says how many routes there are of each length, up to the family's last.
+ */
+struct rl_fib_stats rl_fib_measure(const struct rl_fib *fib, const uint32_t *count_by_length);
+
+/* The most of `nodes` that adding a prefix of this length can take. Give it to rl_nodes_reserve() first. */
+size_t rl_fib_bytes_needed(const struct rl_fib *fib, unsigned length);
 
 /* Adds the prefix, or changes its value, which is not 0. */
 void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t value);
@@ -78,6 +106,14 @@ void rl_fib_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t 
 void rl_fib_settle(struct rl_fib *fib, bool among_many);
 
 uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr);
+
+static inline void rl_fib_stats_add(struct rl_fib_stats *stats, size_t routes, unsigned depth)
+{
+    stats->routes += routes;
+    stats->total_depth += routes * depth;
+    if (routes && depth > stats->max_depth)
+        stats->max_depth = depth;
+}
 
 RL_INLINE void rl_keys_set(union rl_keys *keys, enum rl_family family, size_t i, const uint8_t *address)
 {
@@ -103,7 +139,8 @@ RL_INLINE uint32_t rl_key_head(enum rl_family family, const union rl_keys *keys,
 /* Starts to fetch the root's entry for one address. */
 RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, const uint8_t *address)
 {
-    rte_prefetch1(&fib->root[rl_load_be32(address) >> (32 - fib->root_bits)]);
+    if (fib->root)
+        rte_prefetch1(&fib->root[rl_load_be32(address) >> (32 - fib->root_bits)]);
 }
 
 /* Gives misses the default route. Returns false if that has changed since `fallback` was read, before them.

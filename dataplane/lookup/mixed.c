@@ -1,4 +1,4 @@
-/* Every engine's table is a root over 256-way nodes, so one descent serves any mixture of them. */
+/* One descent serves every table that is a root over 256-way nodes. Other engines answer for themselves. */
 #include "lookup/mixed.h"
 
 #include "lookup/descend.h"
@@ -6,10 +6,13 @@
 
 #define DIGESTED_BYTES 4
 
+static const uint32_t miss; /* where a rootless key sits out the descent */
+
 RL_INLINE void begin(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, size_t count)
 {
     const struct rl_digest *digests[RL_BURST];
 
+    mixed->rootless = 0;
     for (size_t i = 0; i < count; i++) {
         mixed->fallbacks[i] = rl_acquire(mixed->fibs[i]->fallback);
         digests[i] = rl_acquire(mixed->fibs[i]->digest);
@@ -22,12 +25,32 @@ RL_INLINE void begin(struct rl_mixed *mixed, enum rl_family family, const union 
         if (likely(digests[i])) {
             mixed->places[i] = rl_digest_find_line(digests[i], key);
             mixed->starts[i] = DIGESTED_BYTES;
+        } else if (!fib->root) {
+            mixed->places[i] = &miss;
+            mixed->starts[i] = DIGESTED_BYTES + 1;
+            mixed->rootless |= (rl_packet_set)1 << i;
         } else {
             mixed->places[i] = &fib->root[key >> (32 - fib->root_bits)];
             mixed->starts[i] = fib->root_bits / 8;
         }
     }
     RL_PREFETCH_ALL(i, count, mixed->places[i]);
+}
+
+static void look_up_rootless(const struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
+                             uint32_t *leaves)
+{
+    for (rl_packet_set left = mixed->rootless, same; left; left &= ~same) {
+        const struct rl_engine *engine = mixed->fibs[__builtin_ctzll(left)]->engine;
+
+        same = 0;
+        for (rl_packet_set rest = left; rest;) {
+            const unsigned i = rl_packet_set_pop(&rest);
+
+            same |= (rl_packet_set)(mixed->fibs[i]->engine == engine) << i;
+        }
+        engine->lookup_each[family](mixed->fibs, keys, leaves, same);
+    }
 }
 
 /* Returns false if a default route has changed meanwhile. */
@@ -48,6 +71,8 @@ RL_INLINE bool finish(const struct rl_mixed *mixed, enum rl_family family, const
     rl_descent_finish(
         (struct rl_descent){mixed->fibs[0]->nodes->entries, keys, mixed->starts, leaves, count, first},
         family);
+    if (unlikely(mixed->rootless))
+        look_up_rootless(mixed, family, keys, leaves);
     RL_UNROLL
     for (size_t i = 0; i < count; i++)
         changes |= mixed->fallbacks[i] ^ rl_acquire(mixed->fibs[i]->fallback);

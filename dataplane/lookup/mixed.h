@@ -8,6 +8,7 @@ struct rl_mixed {
     const void *places[RL_BURST];        /* a digest's bottom line, or a root's entry */
     uint64_t fallbacks[RL_BURST];
     uint32_t starts[RL_BURST]; /* the byte of the key that is left after its place */
+    rl_packet_set rootless;    /* the keys that are left to their engines */
 };
 
 /* The caller may do other work between these two, while memory answers. `count` is not 0. */

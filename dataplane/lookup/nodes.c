@@ -22,9 +22,9 @@ void rl_nodes_release(struct rl_nodes *nodes)
     rl_ids_release(&nodes->ids);
 }
 
-int rl_nodes_reserve(struct rl_nodes *nodes, size_t count)
+int rl_nodes_reserve(struct rl_nodes *nodes, size_t bytes)
 {
-    const size_t needed = 1 + nodes->ids.busy + count;
+    const size_t needed = 1 + nodes->ids.busy + (bytes + RL_NODE_BYTES - 1) / RL_NODE_BYTES;
 
     if (needed <= nodes->enabled)
         return 0;

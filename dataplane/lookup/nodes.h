@@ -21,8 +21,8 @@ struct rl_nodes {
 int rl_nodes_init(struct rl_nodes *nodes, uint32_t capacity);
 void rl_nodes_release(struct rl_nodes *nodes);
 
-/* After this, the next `count` calls of rl_ids_take() on `ids` cannot fail. */
-int rl_nodes_reserve(struct rl_nodes *nodes, size_t count);
+/* After this, taking nodes from `ids` cannot fail until they add up to `bytes`. */
+int rl_nodes_reserve(struct rl_nodes *nodes, size_t bytes);
 
 /* The node that the pointer `entry` leads to. */
 RL_INLINE uint32_t *rl_node_at(uint32_t *entries, uint32_t entry)

@@ -65,6 +65,17 @@ static bool collapse(struct rl_fib *fib, uint32_t *entry, unsigned bits)
     return true;
 }
 
+/* How many nodes lie between the root and a prefix of this length. */
+static unsigned levels_to(const struct rl_fib *fib, unsigned length)
+{
+    return length > fib->root_bits ? (length - fib->root_bits + 7) / 8 : 0;
+}
+
+size_t rl_stride_bytes_needed(const struct rl_fib *fib, unsigned length)
+{
+    return levels_to(fib, length) * RL_NODE_BYTES;
+}
+
 void rl_stride_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t leaf)
 {
     uint32_t *entry = root_entry(fib, prefix);
@@ -94,6 +105,14 @@ void rl_stride_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32
     paint(fib, entry, (size_t)1 << (bits - prefix->length), prefix->length, cover);
     while (depth && collapse(fib, path[depth - 1], fib->root_bits + 8 * (depth - 1)))
         depth--;
+}
+
+void rl_stride_measure(const struct rl_fib *fib, const uint32_t *count_by_length, struct rl_fib_stats *stats)
+{
+    stats->nodes = 1 + fib->node_count;
+    stats->bytes += (sizeof(*fib->root) << fib->root_bits) + fib->node_count * RL_NODE_BYTES;
+    for (unsigned length = 1; length <= 8 * rl_addr_size(fib->family); length++)
+        rl_fib_stats_add(stats, count_by_length[length], 1 + levels_to(fib, length));
 }
 
 static void retire_below(struct rl_fib *fib, const uint32_t *entries, size_t count)

@@ -44,7 +44,8 @@ static void trie_lookup6(const struct rl_fib *fib, const union rl_keys *keys, ui
 #define TRIE256(bits)                                                                                   \
     {                                                                                                   \
         .name = "trie256", .root_bits = (bits), .init = trie_init, .release = trie_release,             \
-        .insert = rl_stride_insert, .remove = rl_stride_remove, .lookup = {trie_lookup4, trie_lookup6}, \
+        .bytes_needed = rl_stride_bytes_needed, .insert = rl_stride_insert, .remove = rl_stride_remove, \
+        .lookup = {trie_lookup4, trie_lookup6}, .measure = rl_stride_measure,                           \
     }
 
 const struct rl_engine rl_trie256 = TRIE256(8);

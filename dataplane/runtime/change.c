@@ -163,10 +163,7 @@ int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *en
 
     if (!table)
         return -rl_error_code();
-    if (strcmp(engine, rl_dir24_8.name) == 0)
-        table->staged_choice = RL_ENGINE_DIR24_8;
-    else
-        table->staged_choice = strcmp(engine, rl_trie256.name) == 0 ? RL_ENGINE_TRIE256 : RL_ENGINE_AUTO;
+    table->staged_choice = rl_engine_choice_named(engine);
     return 0;
 }
 

@@ -45,9 +45,19 @@ void rl_router_list_tables(struct rl_router *router,
             const struct rl_fib *fib = table->fibs[family];
 
             visitor(context, &(struct rl_table_status){table->id, family, fib->engine->name, rib->count,
-                                                       rl_fib_bytes(fib), rib->shares, rib->share_count});
+                                                       rib->shares, rib->share_count});
         }
     }
+}
+
+struct rl_table_shape rl_router_measure_table(struct rl_router *router, uint32_t id, enum rl_family family)
+{
+    const struct rl_table *table = rl_table_find(&router->plane.state.routes.tables, id);
+    const struct rl_fib_stats stats =
+        rl_fib_measure(table->fibs[family], table->ribs[family].count_by_length);
+    const double mean_depth = stats.routes ? (double)stats.total_depth / (double)stats.routes : 0;
+
+    return (struct rl_table_shape){stats.nodes, stats.bytes, mean_depth, stats.max_depth};
 }
 
 bool rl_router_lookup(struct rl_router *router, uint32_t id, const struct rl_addr *addr,

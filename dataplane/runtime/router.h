@@ -107,7 +107,7 @@ struct rl_table_status {
     uint32_t table;
     enum rl_family family;
     const char *engine;
-    size_t routes, bytes;
+    size_t routes;
     const struct rl_share *shares; /* good until the next change */
     unsigned share_count;
 };
@@ -115,6 +115,15 @@ struct rl_table_status {
 void rl_router_list_tables(struct rl_router *router,
                            void (*visitor)(void *context, const struct rl_table_status *status),
                            void *context);
+
+struct rl_table_shape {
+    size_t nodes, bytes;
+    double mean_depth;
+    unsigned max_depth;
+};
+
+/* The table must exist. This may walk all of it. */
+struct rl_table_shape rl_router_measure_table(struct rl_router *router, uint32_t id, enum rl_family family);
 bool rl_router_lookup(struct rl_router *router, uint32_t table, const struct rl_addr *addr,
                       struct rl_route *route);
 int rl_router_trace(struct rl_router *router, struct rl_trace *trace, const uint8_t *frame, size_t length);

@@ -43,13 +43,13 @@ int rl_routes_reconsider(struct rl_routes *routes)
     return 0;
 }
 
-static size_t nodes_for_all(const struct rl_fib *fib, const struct rl_rib *rib)
+static size_t bytes_for_all(const struct rl_fib *fib, const struct rl_rib *rib)
 {
-    size_t count = 0;
+    size_t bytes = 0;
 
     for (unsigned length = 0; length < RTE_DIM(rib->count_by_length); length++)
-        count += (size_t)rib->count_by_length[length] * rl_fib_nodes_needed(fib, length);
-    return count;
+        bytes += rib->count_by_length[length] * rl_fib_bytes_needed(fib, length);
+    return bytes;
 }
 
 /*
@@ -64,7 +64,7 @@ static bool moves_early(const struct rl_table *table, enum rl_family family)
 int rl_routes_prepare(struct rl_routes *routes)
 {
     struct rl_tables *tables = &routes->tables;
-    size_t nodes = 0;
+    size_t bytes = 0;
 
     for (unsigned i = 0; i < tables->count; i++) {
         struct rl_table *table = tables->all[i];
@@ -80,7 +80,7 @@ int rl_routes_prepare(struct rl_routes *routes)
             table->spares[family] = rl_fib_create(engine, family, &tables->nodes);
             if (!table->spares[family])
                 return -ENOMEM;
-            nodes += nodes_for_all(table->spares[family], &table->ribs[family]);
+            bytes += bytes_for_all(table->spares[family], &table->ribs[family]);
         }
     }
     for (size_t i = 0; i < routes->journal_count; i++) {
@@ -89,9 +89,9 @@ int rl_routes_prepare(struct rl_routes *routes)
 
         /* The route that succeeds an erased one finds its nodes in place. */
         if (step->event != RL_JOURNAL_ERASED && !moves_early(step->table, family))
-            nodes += rl_fib_nodes_needed(step->table->fibs[family], step->prefix.length);
+            bytes += rl_fib_bytes_needed(step->table->fibs[family], step->prefix.length);
     }
-    return rl_nodes_reserve(&tables->nodes, nodes);
+    return rl_nodes_reserve(&tables->nodes, bytes);
 }
 
 static void insert_if_winner(const struct rl_routes *routes, const struct rl_rib *rib,

@@ -106,7 +106,7 @@ static void toggle(unsigned i)
 {
     present[i] = !present[i];
     if (present[i]) {
-        require(rl_nodes_reserve(&nodes, rl_fib_nodes_needed(fib, prefixes[i].length)) == 0, rl_error_text());
+        require(rl_nodes_reserve(&nodes, rl_fib_bytes_needed(fib, prefixes[i].length)) == 0, rl_error_text());
         rl_fib_insert(fib, &prefixes[i], i + 1);
     } else {
         rl_fib_remove(fib, &prefixes[i], reference(&prefixes[i].addr, prefixes[i].length, PREFIXES));

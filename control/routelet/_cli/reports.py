@@ -26,8 +26,11 @@ def status(words: Words, invocation: Invocation) -> None:
     if waiting := report.unconfirmed:
         print(f"a transaction of {waiting.owner} is reverted in {waiting.remaining:.0f} s, unless confirmed")
     _print_table(
-        ("table", "family", "engine", "routes", "KiB"),
-        [(str(t.table), t.family, t.engine, t.routes, t.bytes >> 10) for t in report.tables],
+        ("table", "family", "engine", "routes", "nodes", "mean depth", "max depth", "KiB"),
+        [
+            (str(t.table), t.family, t.engine, t.routes, t.nodes, t.mean_depth, t.max_depth, t.bytes >> 10)
+            for t in report.tables
+        ],
     )
     for warning in report.warnings:
         print(f"warning: {warning}")
@@ -59,12 +62,16 @@ def stats(words: Words, invocation: Invocation) -> None:
     _print_table(("worker", "frames"), [(str(worker), count) for worker, count in enumerate(report.workers)])
 
 
-def _print_table(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
+def _cell(value: str | float) -> str:
+    return value if isinstance(value, str) else format(value, "," if isinstance(value, int) else ".2f")
+
+
+def _print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]]) -> None:
     if not rows:
         return
-    cells = [headings, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)]
+    cells = [headings, *([_cell(value) for value in row] for row in rows)]
     formats = [
-        f"{'>' if isinstance(sample, int) else '<'}{max(map(len, column))}"
+        f"{'<' if isinstance(sample, str) else '>'}{max(map(len, column))}"
         for sample, column in zip(rows[0], zip(*cells, strict=True), strict=True)
     ]
     print()

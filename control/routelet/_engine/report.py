@@ -160,11 +160,15 @@ def tables(core: Core) -> tuple[TableStatus, ...]:
             family=_convert.FAMILIES[version],
             engine=engine,
             routes=routes,
+            nodes=nodes,
+            mean_depth=round(mean_depth, 2),
+            max_depth=max_depth,
             bytes=size,
             owners={core.routes.owner_name(owner): share for owner, share in shares.items() if share},
         )
-        for id, version, engine, routes, size, shares in core.router.list_tables()
+        for id, version, engine, routes, shares in core.router.list_tables()
         if routes
+        for nodes, mean_depth, max_depth, size in [core.router.measure_table(id, version)]
     )
 
 

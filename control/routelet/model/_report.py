@@ -73,12 +73,18 @@ class Loaded(Value):
 
 @frozen(repr=False, kw_only=True)
 class TableStatus(Value):
-    """One family of one table that holds routes."""
+    """One family of one table that holds routes.
+
+    A route's depth is how many nodes a lookup reads to reach it. The default route is not counted.
+    """
 
     table: str | int
     family: str
     engine: str
     routes: int
+    nodes: int
+    mean_depth: float
+    max_depth: int
     bytes: int  # of the lookup structure
     owners: Counter[str] = field(factory=dict, converter=_counter, hash=False)  # how many routes each has
 

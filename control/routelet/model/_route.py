@@ -15,7 +15,7 @@ from routelet.model._value import Converter, Value, convert, named
 
 # "unresolved" is only ever reported: the route names a next hop that FRR has not defined.
 ROUTE_TYPES = ("unicast", "local", "broadcast", "blackhole", "unreachable", "prohibit", "throw", "unresolved")
-ENGINES = ("auto", "dir24_8", "trie256")
+ENGINES = ("auto", "dir24_8", "trie256", "lpc", "gpu")
 MAX_NEXTHOPS = 256
 
 
