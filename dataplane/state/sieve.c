@@ -3,11 +3,25 @@
 /* A local route of up to this many host bits is entered address by address. A larger fills the sieve. */
 #define MAX_HOST_BITS 8
 
+static void add_to_list(struct rl_sieve_list *list, uint32_t tag)
+{
+    if (list->count > RL_SIEVE_FEW)
+        return;
+    for (unsigned i = 0; i < list->count; i++)
+        if (list->tags[i] == tag)
+            return;
+    if (list->count < RL_SIEVE_FEW)
+        list->tags[list->count] = tag;
+    list->count++;
+}
+
 static void add(struct rl_sieve *sieve, const struct rl_addr *addr)
 {
-    const uint32_t bit = rl_sieve_bit(rl_sieve_tag(addr->family, addr->bytes));
+    const uint32_t tag = rl_sieve_tag(addr->family, addr->bytes);
+    const uint32_t bit = rl_sieve_bit(tag);
 
     sieve->words[bit / 32] |= 1U << bit % 32;
+    add_to_list(&sieve->lists[sieve->turn], tag);
 }
 
 static void add_prefix(struct rl_sieve *sieve, struct rl_prefix prefix)
@@ -16,7 +30,8 @@ static void add_prefix(struct rl_sieve *sieve, struct rl_prefix prefix)
     const unsigned host_bits = 8 * size - prefix.length;
 
     if (host_bits > MAX_HOST_BITS) {
-        memset(sieve, 0xff, sizeof(*sieve));
+        memset(sieve->words, 0xff, sizeof(sieve->words));
+        sieve->lists[sieve->turn].count = RL_SIEVE_FEW + 1;
         return;
     }
     for (unsigned host = 0; host < 1U << host_bits; host++, prefix.addr.bytes[size - 1]++)
@@ -26,7 +41,7 @@ static void add_prefix(struct rl_sieve *sieve, struct rl_prefix prefix)
 void rl_sieve_update(struct rl_sieve *sieve, const struct rl_interfaces *interfaces,
                      const struct rl_rib *local, bool exact)
 {
-    struct rl_sieve wanted = exact ? (struct rl_sieve){{0}} : *sieve;
+    struct rl_sieve wanted = exact ? (struct rl_sieve){0} : *sieve;
     struct rl_addr broadcast;
 
     RL_FOREACH_ROUTE(entry, local)
@@ -44,4 +59,6 @@ void rl_sieve_update(struct rl_sieve *sieve, const struct rl_interfaces *interfa
     }
     for (unsigned word = 0; word < RL_SIEVE_WORDS; word++)
         rl_publish(sieve->words[word], wanted.words[word]);
+    sieve->lists[!sieve->turn] = wanted.lists[wanted.turn];
+    rl_publish(sieve->turn, !sieve->turn);
 }
