@@ -91,7 +91,7 @@ RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *
 RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
     const size_t count = vector->count;
-    uint32_t firsts[RL_BURST], sources[RL_BURST], oddities[RL_BURST];
+    uint32_t firsts[RL_BURST], oddities[RL_BURST];
     uint32_t odd = 0;
     uint32_t padding = 0;
 
@@ -99,7 +99,9 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
     for (size_t i = 0; i < count; i++)
         firsts[i] = rl_key_head(family, &vector->destinations, i);
     for (size_t i = 0; i < count; i++) {
-        const uint32_t *head = vector->heads[i];
+        /* Unless every word is read at once, the compiler leaves the last packets to scalar code. */
+        const uint32_t head[] = {vector->heads[i][0], vector->heads[i][1], vector->heads[i][2],
+                                 vector->sources[i] = vector->heads[i][3]};
         const uint32_t length = rl_head_length(head, family);
         const int32_t spare = (int32_t)(vector->lengths[i] - RL_ETHER_SIZE - length);
         const uint32_t ttl_word = head[rl_ip_ttl_offset(family) / 4];
@@ -108,12 +110,11 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
         oddities[i] = (spare < 0) | !rl_is_ordinary(head, firsts[i], family);
         odd |= oddities[i];
         padding |= spare;
-        sources[i] = head[RL_HEAD_WORDS - 1];
         vector->lengths[i] = length | (expires ? RL_LENGTH_CAREFUL : 0);
         vector->ttl_words[i] = rl_ttl_word_decrement(ttl_word, family);
     }
     if (family == RL_IP4)
-        vector->suspects |= rl_sieve_sift(&core->plane->state.sieves[family], sources, count) != 0;
+        vector->suspects |= rl_sieve_sift(&core->plane->state.sieves[family], vector->sources, count) != 0;
     if (unlikely(odd))
         rl_validate_odd_ones(core, vector, family, oddities);
     for (size_t i = 0; padding && i < vector->count; i++)

@@ -23,6 +23,7 @@ struct rl_vector {
     union rl_keys destinations;
     uint32_t lengths[RL_BURST];              /* of the frame, and once it is validated of the IP packet */
     uint32_t heads[RL_BURST][RL_HEAD_WORDS]; /* how the IP header starts; only for validating */
+    uint32_t sources[RL_BURST];              /* likewise: the head's last word, in IPv4 the source */
     uint32_t ttl_words[RL_BURST];            /* the header's word that has the TTL, as it is to leave */
     uint32_t leaves[RL_BURST];
 
