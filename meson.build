@@ -35,6 +35,7 @@ subdir('bindings/fpm')
 
 if get_option('tests')
   subdir('tests/bench')
+  subdir('tests/gpu')
   subdir('tests/lookup')
   subdir('tests/ports')
 endif

@@ -260,12 +260,44 @@ size_t count_routes(const Router &router, const Filter &filter)
     return count;
 }
 
-py::object lookup(const Router &router, uint32_t table, const std::string &address)
+py::list lookup(const Router &router, uint32_t table, const std::vector<std::string> &addresses)
 {
-    const rl_addr addr = to_addr(address);
-    rl_route route;
+    using Found = std::vector<std::optional<rl_route>>;
+    Found found;
+    {
+        const py::gil_scoped_release released;
+        std::vector<rl_addr> addrs(addresses.size());
 
-    return rl_router_lookup(router.get(), table, &addr, &route) ? py::object(from_route(route)) : py::none();
+        std::transform(addresses.begin(), addresses.end(), addrs.begin(), to_addr);
+        found.reserve(addrs.size());
+        check(rl_router_lookup_many(
+            router.get(), table, addrs.data(), addrs.size(),
+            [](void *list, const rl_route *route) {
+                static_cast<Found *>(list)->push_back(route ? std::optional(*route) : std::nullopt);
+            },
+            &found));
+    }
+    py::list described;
+
+    for (const auto &route : found)
+        described.append(route ? py::object(from_route(*route)) : py::none());
+    return described;
+}
+
+py::object describe_gpu(const Router &router)
+{
+    rl_gpu_status gpu;
+
+    if (!rl_router_describe_gpu(router.get(), &gpu))
+        return py::none();
+
+    // A driver's words may be in any encoding.
+    const auto text = [](const char *words) {
+        return words ? py::bytes(words).attr("decode")("utf-8", "replace") : py::none();
+    };
+
+    return py::make_tuple(text(gpu.device), gpu.is_gpu, text(gpu.error), gpu.counters.batches,
+                          gpu.counters.lookups, gpu.counters.uploaded);
 }
 
 py::list audit(const Router &router, const Filter &usable, size_t limit)
@@ -377,10 +409,12 @@ void bind_routes(py::module_ &module, py::class_<Router> &router)
                 check(rl_router_stage_rules(self.get(), rules.data(), rules.size()));
             },
             WithoutGil())
-        .def("stage_engine",
-             [](const Router &self, uint32_t table, const char *engine) {
-                 check(rl_router_stage_engine(self.get(), table, engine));
-             })
+        .def(
+            "stage_engine",
+            [](const Router &self, uint32_t table, const char *engine) {
+                check(rl_router_stage_engine(self.get(), table, engine));
+            },
+            WithoutGil())
         .def("prune_tables",
              [](const Router &self, const std::vector<uint32_t> &keep) {
                  rl_router_prune_tables(self.get(), keep.data(), keep.size());
@@ -389,6 +423,7 @@ void bind_routes(py::module_ &module, py::class_<Router> &router)
         .def("staged_routes", staged_routes)
         .def("count_routes", count_routes, WithoutGil())
         .def("lookup", lookup)
+        .def("describe_gpu", describe_gpu)
         .def("audit", audit)
         .def("measure_table", measure_table, WithoutGil())
         .def("list_tables", list_tables);

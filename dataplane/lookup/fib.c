@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "lookup/digest.h"
+#include "lookup/gpu/gpu.h"
 
 #include <stdlib.h>
 
@@ -30,6 +31,8 @@ const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_fami
 {
     const bool vast = routes >= VAST_ROUTES / (current && current->root_bits == RL_VAST_ROOT_BITS ? 4 : 1);
 
+    if (choice == RL_ENGINE_GPU)
+        return &rl_gpu_engine;
     if (family == RL_IP4 && (choice == RL_ENGINE_DIR24_8 || (choice == RL_ENGINE_AUTO && vast)))
         return &rl_dir24_8;
     if (family == RL_IP6 && vast)

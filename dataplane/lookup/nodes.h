@@ -16,6 +16,7 @@ struct rl_nodes {
     uint32_t *entries;
     size_t enabled; /* how many nodes the memory is ready for */
     struct rl_ids ids;
+    struct rl_gpu *gpu; /* where the `gpu` engine mirrors them, or NULL */
 };
 
 int rl_nodes_init(struct rl_nodes *nodes, uint32_t capacity);

@@ -34,7 +34,8 @@ struct rl_plane {
     unsigned worker_count;
     bool handoff; /* a port with fewer queues than there are workers spreads its flows in software */
     struct rl_core *service;
-    rl_forward *forward;
+    rl_forward *forward; /* `stages`, or pipeline/offload.h's queue before them; published by the writer */
+    rl_forward *stages;
     uint64_t seed;
     unsigned capture_limit; /* no capture's slot has reached this, so it is 0 when there is none */
     struct rl_capture *captures[RL_MAX_CAPTURES]; /* published by the writer */
@@ -63,7 +64,8 @@ struct rl_core {
     struct rl_plane *plane;
     unsigned index; /* as a worker and a reader; the service's follows the last worker's */
     uint64_t now;
-    struct rl_trace *trace; /* if set, nothing that this core does is seen outside it */
+    struct rl_trace *trace;     /* if set, nothing that this core does is seen outside it */
+    struct rl_offload *offload; /* NULL without a `gpu` table; published by the writer */
     struct rl_counters counters;
     bool punted;
 

@@ -63,6 +63,7 @@ RL_INLINE void rl_route_look_ahead(struct rl_vector *vector, enum rl_family fami
                            &vector->destinations, vector->leaves, count);
         return;
     }
+    vector->answered = false;
     for (size_t i = 0; i < count; i++)
         vector->mixed.fibs[i] = rl_shortcut_fib(policy, family, vector->origins[i]);
     rl_mixed_begin(&vector->mixed, family, &vector->destinations, count);
@@ -89,7 +90,8 @@ RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_fa
     } else {
         for (size_t i = count; i--;)
             in_vrfs = 2 * in_vrfs + (vector->origins[i]->vrf != 0);
-        rl_mixed_finish(&vector->mixed, family, &vector->destinations, vector->leaves, count);
+        if (likely(!vector->answered))
+            rl_mixed_finish(&vector->mixed, family, &vector->destinations, vector->leaves, count);
     }
     undecided |= rl_vector_misses(vector);
     if (!walk->quietly) {

@@ -60,7 +60,7 @@ static void trace_received(struct rl_core *core, struct rte_mbuf *packet,
     if (interface->vlan && type != RTE_ETHER_TYPE_VLAN)
         rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, interface->vlan);
     rl_bursts_init(&bursts);
-    core->plane->forward(core, &bursts, interface->port, &packet, 1);
+    core->plane->stages(core, &bursts, interface->port, &packet, 1);
 }
 
 int rl_trace_run(struct rl_core *core, struct rl_trace *trace, const uint8_t *frame, size_t length)

@@ -34,6 +34,7 @@ struct rl_vector {
 
     unsigned count;
     bool one_table; /* for certain, all the origins have the same */
+    bool answered;  /* unless `one_table`: the leaves are there already, from a GPU */
     bool suspects;  /* some packet's source needs a reverse lookup */
 } __rte_cache_aligned;
 

@@ -2,6 +2,7 @@
 
 #include "pipeline/capture.h"
 #include "pipeline/forward.h"
+#include "pipeline/offload.h"
 
 /* The worker for a frame's flow. What is not sound IP stays with the worker that received it. */
 static unsigned worker_for(const struct rl_core *core, const struct rte_mbuf *packet)
@@ -71,7 +72,7 @@ static unsigned poll_port(struct rl_core *core, struct rl_bursts *bursts, uint16
                                : received;
 
     if (count)
-        plane->forward(core, bursts, number, packets, count);
+        rl_acquire(plane->forward)(core, bursts, number, packets, count);
     return received;
 }
 
@@ -85,7 +86,7 @@ static unsigned forward_handed_off(struct rl_core *core, struct rl_bursts *burst
 
         while (++end < count && packets[end]->port == port)
             continue;
-        core->plane->forward(core, bursts, port, packets + first, end - first);
+        rl_acquire(core->plane->forward)(core, bursts, port, packets + first, end - first);
     }
     return count;
 }
@@ -123,8 +124,10 @@ unsigned rl_worker_step(struct rl_core *core, unsigned rounds)
     do
         handled += latest = poll_all(core, &bursts);
     while (latest >= RL_BURST && --rounds);
+    if (unlikely(rl_acquire(core->offload)))
+        handled += rl_offload_step(core, &bursts);
     if (bursts.waiting) {
-        core->plane->forward(core, &bursts, 0, NULL, 0);
+        core->plane->stages(core, &bursts, 0, NULL, 0);
         rl_core_flush(core);
     }
     return handled;

@@ -164,7 +164,7 @@ int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *en
     if (!table)
         return -rl_error_code();
     table->staged_choice = rl_engine_choice_named(engine);
-    return 0;
+    return table->staged_choice == RL_ENGINE_GPU ? rl_router_open_gpu(router) : 0;
 }
 
 void rl_router_expect_route(const struct rl_router *router, uint32_t table, const struct rl_prefix *prefix)
@@ -199,6 +199,7 @@ void rl_router_publish(struct rl_router *router)
 
     rl_state_publish(state);
     rl_state_settle(state);
+    rl_router_review_gpu(router);
     if (interfaces_changed)
         rl_router_check_links(router);
     else if (rl_acquire(state->nexthops.adjacencies.deadline) == 0)
@@ -209,4 +210,5 @@ void rl_router_roll_back(struct rl_router *router)
 {
     rl_state_roll_back(&router->plane.state);
     rl_state_settle(&router->plane.state); /* a redefined group is not rolled back */
+    rl_router_review_gpu(router);
 }

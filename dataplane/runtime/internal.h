@@ -9,6 +9,7 @@ struct rl_router {
     struct rl_plane plane;
     pthread_mutex_t writer;
     struct rl_core *tracer;
+    struct rl_gpu_stream *queries; /* the writer's, while there is a device */
     uint64_t closed_port_drops[RL_DROP_COUNT];
 
     int twin_poll; /* an epoll of the twins, by interface */
@@ -36,3 +37,12 @@ void rl_router_check_links(struct rl_router *router);
 
 /* After a change that sleeping threads must see. */
 void rl_router_wake_all(struct rl_router *router);
+
+/* Opens the OpenCL device, unless it is open. To have none is no error, but a failed device. */
+int rl_router_open_gpu(struct rl_router *router);
+
+/* After a transaction: closes it if no table asks for it any more. */
+void rl_router_review_gpu(struct rl_router *router);
+
+/* Frees every batch, and any packets that wait for one. */
+void rl_router_stop_offload(struct rl_router *router);

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "lookup/gpu/gpu.h"
 #include "pipeline/forward.h"
 #include "pipeline/local.h"
 #include "pipeline/neighbour.h"
@@ -26,7 +27,7 @@ static int plane_init(struct rl_plane *plane, const struct rl_router_settings *s
 {
     plane->worker_count = settings->workers;
     plane->handoff = settings->handoff;
-    plane->forward = rl_forward_for(settings->simd);
+    plane->forward = plane->stages = rl_forward_for(settings->simd);
     plane->seed = rl_hash_word(settings->seed, 1);
     if (rl_state_init(&plane->state, settings->workers + 1, rl_hash_word(settings->seed, 2)))
         return -ENOMEM;
@@ -94,8 +95,10 @@ void rl_router_destroy(struct rl_router *router)
                                router->unsettled};
 
     rl_threads_stop(router);
+    rl_router_stop_offload(router);
     rl_core_destroy(router->tracer);
     plane_release(&router->plane);
+    rl_gpu_close(router->plane.state.routes.tables.nodes.gpu);
     for (unsigned i = 0; i < RTE_DIM(descriptors); i++)
         if (descriptors[i] >= 0)
             close(descriptors[i]);

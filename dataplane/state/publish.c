@@ -2,6 +2,7 @@
 #include "state/journal.h"
 
 #include "base/error.h"
+#include "lookup/gpu/gpu.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -68,12 +69,13 @@ int rl_routes_prepare(struct rl_routes *routes)
 
     for (unsigned i = 0; i < tables->count; i++) {
         struct rl_table *table = tables->all[i];
+        const bool fallen_back = table->staged_choice == RL_ENGINE_GPU && !rl_gpu_works(tables->nodes.gpu);
 
         RL_FOREACH_FAMILY(family) {
             const struct rl_engine *current = table->fibs[family]->engine;
-            const struct rl_engine *engine =
-                rl_engine_for(table->staged_choice, family, table->ribs[family].count,
-                              table->staged_choice == table->choice ? current : NULL);
+            const struct rl_engine *engine = rl_engine_for(
+                fallen_back ? RL_ENGINE_AUTO : table->staged_choice, family, table->ribs[family].count,
+                table->staged_choice == table->choice ? current : NULL);
 
             if (engine == current)
                 continue;

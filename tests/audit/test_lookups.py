@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("impatient")
 def change_only_the_rib(router, dst, like=None, table=254):
     """Gives `dst` the next hop of the main table's route for the address `like`, or deletes it."""
     with router._backend.locked() as core:
-        group = core.router.lookup(254, ip_network(like)[0].packed)[4] if like else 0
+        group = core.router.lookup(254, [ip_network(like)[0].packed])[0][4] if like else 0
         target = (REPLACE if like else DELETE, 0, table, 0, group, core.routes.owner_number("api"), 4, False)
         core.router.stage_routes(pack_prefix(ip_network(dst)), [target])
 

@@ -1,9 +1,6 @@
 """Real threads: hand-off between workers, and changes under traffic."""
 
-import itertools
-import threading
 from collections import defaultdict
-from contextlib import contextmanager
 from ipaddress import ip_network
 
 import pytest
@@ -15,6 +12,7 @@ from routelet._protocol import Change, RouteBatch
 from routelet._testbed import wait_until
 from support.families import V4
 from support.rig import Rig
+from support.threads import meanwhile
 
 WINDOW = 500  # packets in flight, which every ring can hold
 
@@ -41,24 +39,6 @@ class Network:
 
         wait_until(collect, "every packet")
         return out
-
-
-@contextmanager
-def meanwhile(change):
-    """Makes a change over and over on another thread, and gives the list that counts them."""
-    done, stop = [], threading.Event()
-
-    def repeat():
-        for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
-            done.append(change(number))
-
-    thread = threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield done
-    finally:
-        stop.set()
-        thread.join()
 
 
 def ways_taken(network, change, times):

@@ -8,6 +8,7 @@
 #include "base/eal.h"
 #include "base/error.h"
 #include "base/rcu.h"
+#include "lookup/gpu/gpu.h"
 #include "lookup/lookahead.h"
 #include "lookup/mixed.h"
 
@@ -16,6 +17,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define PREFIXES 600
 #define CHANGES 4000
@@ -30,6 +32,8 @@ static enum rl_family family;
 static struct rl_nodes nodes;
 static struct rl_fib *fib, *empty;
 static struct rte_rcu_qsbr *rcu;
+static struct rl_gpu_stream *device; /* only for the gpu engine */
+static unsigned device_period;       /* it is asked in one turn of this many */
 static uint64_t compared;
 static bool finished;
 
@@ -113,7 +117,7 @@ static void toggle(unsigned i)
     }
     const bool wants_digest = i % 16 == 0;
 
-    if (nodes.ids.retired || fib->withdrawn || wants_digest) {
+    if (nodes.ids.retired || fib->withdrawn || wants_digest || device) {
         rl_rcu_wait(rcu);
         rl_fib_settle(fib, wants_digest);
         rl_ids_recycle(&nodes.ids);
@@ -157,7 +161,10 @@ static void look_up(const struct rl_addr *addrs, uint32_t *leaves, unsigned coun
 
     for (unsigned i = 0; i < count; i++)
         rl_keys_set(&keys, family, i, addrs[i].bytes);
-    if (++turn % 3 == 0)
+    turn++;
+    if (device && turn % device_period == 1 && rl_gpu_stream_lookup(device, fib, &keys, leaves, count))
+        return;
+    if (turn % 3 == 0)
         rl_fib_lookup(fib, family, &keys, leaves, count);
     else if (turn % 3 == 1)
         look_up_mixed(&keys, leaves, count);
@@ -239,6 +246,15 @@ static void *read_meanwhile(void *seed)
     return NULL;
 }
 
+/* A device's answers are good only if no change comes between, so they need a pause now and then. */
+static void await_device(void)
+{
+    const uint64_t before = rl_gpu_describe(nodes.gpu).counters.lookups;
+
+    while (rl_gpu_works(nodes.gpu) && rl_gpu_describe(nodes.gpu).counters.lookups == before)
+        usleep(100);
+}
+
 static void churn_under_a_reader(uint64_t *state)
 {
     uint64_t reader_state = ~*state;
@@ -247,14 +263,19 @@ static void churn_under_a_reader(uint64_t *state)
     for (unsigned i = 0; i < STABLE; i++)
         toggle(i);
     require(pthread_create(&reader, NULL, read_meanwhile, &reader_state) == 0, "no thread");
-    for (unsigned change = 0; change < CHANGES / 2 || rl_acquire(compared) < READS_WANTED; change++)
+    for (unsigned change = 0; change < CHANGES / 2 || rl_acquire(compared) < READS_WANTED; change++) {
         toggle(STABLE + draw(state, PREFIXES - STABLE));
+        if (device && change % 8 == 0)
+            await_device();
+    }
     rl_publish(finished, true);
     pthread_join(reader, NULL);
 }
 
 static const struct rl_engine *engine_named(const char *name)
 {
+    if (strcmp(name, "gpu") == 0)
+        return &rl_gpu_engine;
     if (strcmp(name, "dir24_8") == 0)
         return &rl_dir24_8;
     if (strcmp(name, "trie256_vast") == 0)
@@ -273,6 +294,22 @@ static struct rte_lpm *create_stock(void)
     return stock;
 }
 
+static void check_device(void)
+{
+    require(nodes.gpu, rl_error_text());
+    require(rl_gpu_works(nodes.gpu), rl_gpu_describe(nodes.gpu).error);
+}
+
+/* Its batches are small, so that a burst takes two. */
+static void open_device(unsigned period)
+{
+    nodes.gpu = rl_gpu_open();
+    check_device();
+    device = rl_gpu_stream_create(nodes.gpu, RL_BURST / 2, 2);
+    device_period = period;
+    check_device();
+}
+
 int main(int argc, char **argv)
 {
     require(argc == 5, "usage: engine_check reference|stock|concurrent ENGINE 4|6 SEED");
@@ -281,6 +318,8 @@ int main(int argc, char **argv)
     family = argv[3][0] == '4' ? RL_IP4 : RL_IP6;
     rcu = rl_rcu_create(1);
     require(rcu && rl_nodes_init(&nodes, RL_MAX_NODES) == 0, rl_error_text());
+    if (engine_named(argv[2]) == &rl_gpu_engine)
+        open_device(strcmp(argv[1], "concurrent") == 0 ? 64 : 2);
     fib = rl_fib_create(engine_named(argv[2]), family, &nodes);
     empty = rl_fib_create(&rl_trie256, family, &nodes);
     require(fib && empty, rl_error_text());
@@ -295,6 +334,10 @@ int main(int argc, char **argv)
         if (present[i])
             toggle(i);
     require(fib->node_count == 0 && nodes.ids.busy == 0, "an empty table still has nodes");
+    if (device) {
+        check_device();
+        require(rl_gpu_describe(nodes.gpu).counters.lookups > 10000, "the device hardly answered");
+    }
     printf("%lu\n", compared);
     return 0;
 }

@@ -11,6 +11,8 @@ ENGINES = [
     ("trie256_wide", 4),
     ("trie256_wide", 6),
     ("trie256_vast", 6),
+    ("gpu", 4),
+    ("gpu", 6),
 ]
 
 

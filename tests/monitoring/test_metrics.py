@@ -7,7 +7,7 @@ import pytest
 from attrs import evolve
 from prometheus_client.parser import text_string_to_metric_families
 
-from routelet import FpmStatus, Route, Rule
+from routelet import FpmStatus, GpuStatus, Route, Rule
 from routelet._daemon.metrics import families
 from routelet.packet import udp
 
@@ -96,7 +96,8 @@ def test_the_manual_lists_each_metric_with_its_labels(network):
     assert a.ping("10.0.0.1")
     r.rules.add(priority=10, hook="dns")
     fpm = FpmStatus(listen="127.0.0.1:2620", vrf=None, connected=False, messages=0, refused={"mpls": 1})
-    ours = [family for family in parsed(r, fpm=(fpm,)) if not family.name.startswith("process_")]
+    gpu = GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
+    ours = [family for family in parsed(r, fpm=(fpm,), gpu=gpu) if not family.name.startswith("process_")]
 
     page = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \|([^|]*)\|", page[: page.index("## The log")], re.M)

@@ -32,10 +32,10 @@ def frames_of(link, action, path):
 class Line:
     """Network 1 joins `a` to the first router, and the `last` link joins the last router to `b`."""
 
-    def __init__(self, lab, routers=1, **fields):
+    def __init__(self, lab, routers=1, workers=1, **fields):
         self.lab, self.traffic = lab, Traffic(lab)
         self.a, self.b = lab.host("a"), lab.host("b")
-        self.routers = [lab.router(f"r{n}") for n in range(1, routers + 1)]
+        self.routers = [lab.router(f"r{n}", workers=workers) for n in range(1, routers + 1)]
         self.r = self.routers[0]
         self.first = self.last = lab.link(
             self.a.at("eth0", *addresses(1, 2)), self.r.at("in", *addresses(1, 1), **fields)

@@ -264,7 +264,8 @@ def json_output(cli, router):
 def metrics(router):
     router.rules.add(priority=1, iif="none", hook="h")
     fpm = routelet.FpmStatus(listen="", vrf=None, connected=True, messages=0, refused={"any": 1})
-    text = exposition(router._engine, lambda: attrs.evolve(router.status(), fpm=(fpm,)))
+    gpu = routelet.GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
+    text = exposition(router._engine, lambda: attrs.evolve(router.status(), fpm=(fpm,), gpu=gpu))
     for family in text_string_to_metric_families(text.decode()):
         if family.name.startswith("routelet_"):
             name = family.name + "_total" * (family.type == "counter")

@@ -18,6 +18,8 @@ def status(words: Words, invocation: Invocation) -> None:
     print(f"routelet {report.version}, pid {report.pid}, up {timedelta(seconds=int(report.uptime))}")
     print(f"workers: {report.workers} ({report.simd}), huge pages: {'yes' if report.hugepages else 'no'}")
     print(f"kernel twins: {', '.join(report.twins) or 'none'}")
+    if (gpu := report.gpu) and not gpu.error:
+        print(f"gpu engine on {gpu.device}: {gpu.lookups:,} lookups, {gpu.batches:,} batches")
     for fpm in report.fpm:
         place = fpm.listen + (f" for VRF {fpm.vrf}" if fpm.vrf else "")
         state = "zebra is connected" if fpm.connected else "waiting for zebra"

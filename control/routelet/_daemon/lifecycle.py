@@ -14,6 +14,7 @@ from routelet._daemon.api_socket import listening
 from routelet._daemon.carriers import CarrierLog
 from routelet._daemon.configuration.startup import Startup
 from routelet._daemon.fpm import FpmServer
+from routelet._daemon.gpu import GpuLog
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.owners import reserved_owners
 from routelet._engine import Engine
@@ -68,6 +69,7 @@ def _route(startup: Startup, socket: str | None) -> None:
 
             parts.enter_context(metrics.serving(config.metrics, engine, status))
         parts.enter_context(closing(CarrierLog(engine)))
+        parts.enter_context(closing(GpuLog(engine)))
 
         _log.info("ready, with its API at %s", path)
         systemd.notify("READY=1")

@@ -160,6 +160,8 @@ class Engine:
             return self._report.stats(core, self._workers)
 
     def status(self) -> Status:
+        from routelet._engine import gpu
+
         with self.locked() as core:
             return Status(
                 version=_version(),
@@ -169,6 +171,7 @@ class Engine:
                 simd=self._dataplane.choose_simd(self._settings),
                 hugepages=self._dataplane.has_hugepages(),
                 tables=self._report.tables(core),
+                gpu=gpu.status(core),
                 twins=(),
                 fpm=(),
                 unconfirmed=self.confirmation.status(),

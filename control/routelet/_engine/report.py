@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ipaddress import ip_address
 from typing import Any
 
-from routelet._engine import _native, listing, machine
+from routelet._engine import _native, gpu, listing, machine
 from routelet._engine.core import Core
 from routelet._engine.routes import route_query
 from routelet._engine.rules import select_rules
@@ -64,9 +64,9 @@ def count(core: Core, kind: str, where: Where) -> int:
 def lookup(core: Core, addresses: Sequence[Any], where: Where) -> list[Route | None]:
     wanted = converted(Route, where)
     table = core.state.table_id(wanted.get("table"), wanted.get("vrf"))
-    rows = [
-        core.router.lookup(table, convert("address", _convert.address, each).packed) for each in addresses
-    ]
+    rows = core.router.lookup(
+        table, [convert("address", _convert.address, each).packed for each in addresses]
+    )
     distinct = [row for row in dict.fromkeys(rows) if row]
     routes = dict(zip(distinct, core.routes.describe(core.state, distinct), strict=True))
     return [routes[row] if row else None for row in rows]
@@ -174,6 +174,7 @@ def tables(core: Core) -> tuple[TableStatus, ...]:
 
 def warnings(core: Core, cpus: Sequence[int]) -> Iterator[str]:
     """Of what only the operator can cure."""
+    yield from gpu.warnings(gpu.status(core))
     for (name, why), count in zip(_native.DROPS, core.router.counters()[2], strict=True):
         if count and name == "rx_offload":
             yield f"{count} frames were dropped because {why}"

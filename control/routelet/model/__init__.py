@@ -17,6 +17,7 @@ from routelet.model._link import Address, Interface, Neighbour
 from routelet.model._ping import Echo, Ping
 from routelet.model._report import (
     FpmStatus,
+    GpuStatus,
     HookStats,
     InterfaceStats,
     Loaded,
@@ -34,8 +35,8 @@ from routelet.model._trace import Trace, TraceStep
 
 __all__ = [
     "Address", "ConfigChange", "ConfigDiff", "ConfigError", "Dataplane", "Echo", "Event", "ExistsError",
-    "FpmStatus", "HookStats", "InUseError", "Interface", "InterfaceStats", "InvalidError", "LimitError",
-    "Loaded", "MachineError", "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats", "Revision",
-    "Route", "RouterError", "Rule", "Stats", "Status", "Table", "TableStatus", "TimedOutError", "Trace",
-    "TraceStep", "Unconfirmed", "UnreachableError", "Vrf",
+    "FpmStatus", "GpuStatus", "HookStats", "InUseError", "Interface", "InterfaceStats", "InvalidError",
+    "LimitError", "Loaded", "MachineError", "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats",
+    "Revision", "Route", "RouterError", "Rule", "Stats", "Status", "Table", "TableStatus", "TimedOutError",
+    "Trace", "TraceStep", "Unconfirmed", "UnreachableError", "Vrf",
 ]  # fmt: skip

@@ -90,6 +90,18 @@ class TableStatus(Value):
 
 
 @frozen(repr=False, kw_only=True)
+class GpuStatus(Value):
+    """The OpenCL device of the tables whose engine is `gpu`. With an `error`, the CPU has taken over."""
+
+    device: str | None
+    is_gpu: bool
+    error: str | None
+    batches: int
+    lookups: int  # that the device answered in time to be used
+    uploaded_bytes: int
+
+
+@frozen(repr=False, kw_only=True)
 class FpmStatus(Value):
     """One FPM listener. `refused` counts, by reason, the routes that could not be installed."""
 
@@ -124,6 +136,7 @@ class Status(Value):
     simd: str
     hugepages: bool
     tables: tuple[TableStatus, ...]
+    gpu: GpuStatus | None = None
     twins: tuple[str, ...]  # the interfaces that have one
     fpm: tuple[FpmStatus, ...]
     unconfirmed: Unconfirmed | None = None

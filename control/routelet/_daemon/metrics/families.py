@@ -35,6 +35,7 @@ class _Collector:
         yield from _packets(stats)
         yield from _interfaces(interfaces, stats)
         yield from _tables(status)
+        yield from _gpu(status)
         yield from _neighbours_and_rules(counts)
         yield from _hooks(stats)
         yield from _fpm(status)
@@ -100,6 +101,19 @@ def _tables(status: Status) -> Iterator[Metric]:
     yield _family("routes", "Routes, including those that stand by", "table family owner", routes)
     sizes = ((t.table, t.family, t.engine, t.bytes) for t in status.tables)
     yield _family("table_size_bytes", "Memory of the lookup structure", "table family engine", sizes)
+
+
+def _gpu(status: Status) -> Iterator[Metric]:
+    gpus = [status.gpu] if status.gpu else []
+    yield _family(
+        "gpu_up", "0 once the CPU has taken over", "device", ((g.device, not g.error) for g in gpus)
+    )
+    for field, meaning in (
+        ("batches", "Batches sent to the device"),
+        ("lookups", "Addresses that it answered in time to be used"),
+        ("uploaded_bytes", "Bytes of tables sent to it"),
+    ):
+        yield _family(f"gpu_{field}_total", meaning, "device", ((g.device, getattr(g, field)) for g in gpus))
 
 
 def _neighbours_and_rules(counts: census.Census) -> Iterator[Metric]:
