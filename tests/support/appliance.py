@@ -53,8 +53,8 @@ class Guest:
         (self._home / "seed.iso").unlink(missing_ok=True)
         qemu.make_seed(self._home / "seed.iso", files | (seed or {}))
 
-    def start(self, **hardware):
-        """Switches the machine on. It may have other hardware than before `stop`, but has the same disk."""
+    def start(self, media=None, **hardware):
+        """Switches the machine on, with the same disk as before `stop`. `media` is a second, read-only."""
         taps = [f"tap{number}" for number in range(len(self.nics))]
         nics = [("virtio", f"user,restrict=on,hostfwd=tcp:127.0.0.1:{_SSH_PORT}-:22")]
         nics += [(nic.model, qemu.tap(tap)) for nic, tap in zip(self.nics, taps, strict=True)]
@@ -64,6 +64,7 @@ class Guest:
             *qemu.command(f"file={self.disk},cache=unsafe", nics, seed=self._home / "seed.iso", **hardware),
             *(*qemu.EMULATOR, "-qmp", f"unix:{monitor},server=on,wait=off"),
             *("-serial", f"unix:{self._home}/console,server=on,wait=off,logfile=/dev/stdout,logappend=on"),
+            *(["-drive", f"if=virtio,format=raw,readonly=on,file={media}"] if media else []),
             label="console",
         )
         self._seen = 0
@@ -133,6 +134,9 @@ class Guest:
     def reboot(self):
         self._seen = len(self.console())
         self.run("systemctl reboot", check=False)
+        self.wait_for_reboot()
+
+    def wait_for_reboot(self):
         self.expect("reboot: Restarting system")
         self.wait()
 
