@@ -8,7 +8,9 @@ from routelet._testbed import wait_until
 from support.appliance import DIST, PATIENCE, Guest
 from support.bundles import Bundles, slots, unpack, upgrade
 
-CONFIGURE = """
+BOOTED = "systemctl is-system-running --wait"
+CONFIGURE = f"""
+    {BOOTED}
     routelet route add blackhole 198.51.100.0/24
     routelet config save
     vtysh -c configure -c 'ip route 203.0.113.0/24 blackhole' -c end -c write
@@ -29,7 +31,7 @@ def make_media(directory):
 
 
 def saved_routes(guest):
-    ours = guest.run("routelet route show").stdout
+    ours = guest.run(f"{BOOTED}; routelet route show").stdout
     frrs = guest.run("vtysh -c 'show running-config'").stdout
     return ["198.51.100.0/24" in ours, "203.0.113.0/24" in frrs]
 
@@ -95,6 +97,6 @@ def test_it_routes_and_says_why_when_its_data_is_destroyed(testbed):
     run("qemu-io", "-c", f"write -z {disk.DATA.start * MIB} {disk.DATA.size * MIB}", guest.disk)
     guest.start(firmware="uefi", bus="sata")
 
-    guest.wait().run("routelet status")
+    guest.wait().run(f"{BOOTED}; routelet status")
 
     assert "/data is damaged beyond repair" in guest.run("routelet system").stderr
