@@ -29,6 +29,7 @@ SUITES = {suite.name: suite for suite in (Suite("bookworm", "3.11", 23), Suite("
 
 # So that an image does not miss Debian's security updates for long.
 _CACHE_SECONDS = 24 * 3600
+_CACHED = re.compile(rf"({'|'.join(SUITES)})-[0-9a-f]{{12}}(\.partial)?")
 # How this machine reaches its mirrors.
 _APT_SETTINGS = re.compile(r'Acquire::(https?::|Check-|Retries).* ".+";')
 _DPKG_SETTINGS = (
@@ -67,7 +68,7 @@ def copy_base(root: Path, suite: Suite, packages: Sequence[str], requirements: S
     base = cache / f"{suite.name}-{hashlib.sha256(inputs.encode()).hexdigest()[:12]}"
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for old in cache.glob("*-*"):
+        for old in (path for path in cache.iterdir() if _CACHED.fullmatch(path.name)):
             if old.suffix == ".partial" or time.time() - old.stat().st_mtime > _CACHE_SECONDS:
                 run("rm", "-rf", "--one-file-system", old)
         if not base.exists():

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from recipe import bundle
-from recipe.base import SUITES
+from recipe.base import SUITES, Suite
 from recipe.disk import SLOT_A, make_disk
 from recipe.root import make_root, squash
 from recipe.tools import MIB, PROJECT, BuildError, existing, hand_back, main, run
@@ -57,7 +57,9 @@ def build() -> None:
     os.umask(0o022)
     signer = bundle.Signer(options.key, options.certificate) if options.key else bundle.development_signer()
     keyring = bundle.keyring([signer.certificate, *options.trust])
-    version = options.version or _default_version(options.wheel)
+    suite = SUITES[options.suite]
+    release = _release(options.wheel, suite)
+    version = options.version or f"{release}+{time.strftime('%Y%m%d.%H%M%S', time.gmtime())}"
     if not options.output.exists():
         options.output.mkdir(parents=True)
         hand_back(options.output)
@@ -67,7 +69,7 @@ def build() -> None:
         root, slot = scratch / "root", scratch / "slot"
         raw, qcow2, upgrade = (scratch / f"routelet.{kind}" for kind in ("img", "qcow2", "raucb"))
         bundle.check_signer(signer, keyring, scratch)
-        make_root(root, SUITES[options.suite], options.wheel, keyring, options.overlay)
+        make_root(root, suite, options.wheel, keyring, options.overlay)
         squash(root, slot)
         if (size := slot.stat().st_size) > SLOT_A.size * MIB:
             raise BuildError(f"the root filesystem takes {size // MIB} MiB, and a slot holds {SLOT_A.size}")
@@ -82,10 +84,12 @@ def build() -> None:
             print(f"  {os.path.relpath(path):32}{path.stat().st_size // MIB:5} MiB")
 
 
-def _default_version(wheel: Path) -> str:
-    if not (name := re.fullmatch(r"routelet-([^-]+)-.+\.whl", wheel.name)):
-        raise BuildError(f"{wheel} is not named as routelet's wheels are")
-    return f"{name[1]}+{time.strftime('%Y%m%d.%H%M%S', time.gmtime())}"
+def _release(wheel: Path, suite: Suite) -> str:
+    if not (name := re.fullmatch(rf"routelet-([^-]+)-cp{suite.python.replace('.', '')}-.+\.whl", wheel.name)):
+        raise BuildError(
+            f"{wheel.name} is not routelet for Debian {suite.name}: build a wheel there, for --wheel"
+        )
+    return name[1]
 
 
 if __name__ == "__main__":

@@ -20,13 +20,13 @@ def install_wheel(root: Path, suite: Suite, wheel: Path) -> None:
         raise BuildError(f"{wheel} does not load on Debian {suite.name}: {reason}") from None
 
 
-def copy_overlay(root: Path, overlay: Path) -> None:
-    """Directories that exist keep their modes, and links to directories stay links."""
+def copy_overlay(root: Path, overlay: Path, mode: str = "go-w,a+rX") -> None:
+    """Directories that exist keep their modes, and links to them stay links. `mode` is chmod's."""
     run(
         *("bash", "-o", "pipefail", "-c"),
-        'tar -cC "$0" --owner=0 --group=0 --mode=go-w,a+rX --exclude=__pycache__ . |'
+        'tar -cC "$0" --owner=0 --group=0 --mode="$2" --exclude=__pycache__ . |'
         'tar -xC "$1" --no-overwrite-dir --keep-directory-symlink',
-        *(overlay, root),
+        *(overlay, root, mode),
     )
 
 
@@ -35,8 +35,9 @@ def make_root(root: Path, suite: Suite, wheel: Path, keyring: str, overlays: Ite
     copy_base(root, suite, read_packages(APPLIANCE.glob("packages/*.txt"), suite), requirements)
     install_wheel(root, suite, wheel)
     shutil.copy(PROJECT / "packaging/routelet.service", root / "usr/lib/systemd/system")
-    for overlay in (APPLIANCE / "overlay", *overlays):
-        copy_overlay(root, overlay)
+    copy_overlay(root, APPLIANCE / "overlay")
+    for overlay in overlays:
+        copy_overlay(root, overlay, mode="go-w")  # a private file stays private
     (root / "etc/rauc/keyring.pem").write_text(keyring)
     for hook in sorted(APPLIANCE.glob("hooks/*.sh")):
         try:

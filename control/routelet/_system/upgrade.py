@@ -12,6 +12,7 @@ from routelet._system import bootenv
 from routelet.model import RouterError
 
 _DAMAGE = bootenv.STATE / "damage"
+_RAUC_SETTINGS = Path("/etc/rauc/system.conf")
 
 
 @contextlib.contextmanager
@@ -49,6 +50,9 @@ def verify(bundle: Path) -> str:
         raise RouterError(f"{bundle} is not a file")
     command = ("rauc", "info", "--output-format=json", bundle.absolute())
     manifest = json.loads(_run(f"{bundle} is not a bundle that this router trusts", *command))
+    # RAUC would look at this only after `before_writing`.
+    if f"compatible={manifest['compatible']}" not in _RAUC_SETTINGS.read_text().splitlines():
+        raise RouterError(f"{bundle} is for another kind of machine: {manifest['compatible']}")
     return str(manifest["version"] or "unknown")[:48]
 
 
