@@ -38,13 +38,23 @@ static void walk_entry(struct walk *walk, uint32_t entry, uint32_t first, unsign
             walk_entry(walk, node[byte ^ order], first + (byte << (shift - 8)), shift - 8);
 }
 
+static void walk_range(void *walk, uint32_t first, uint32_t leaf)
+{
+    if (leaf != ((struct walk *)walk)->entry)
+        walk_entry(walk, leaf, first, 0);
+}
+
 static size_t walk_trie(struct walk walk)
 {
     const unsigned shift = 32 - walk.fib->root_bits;
 
-    for (uint32_t i = 0; i < 1U << walk.fib->root_bits; i++)
-        if (walk.fib->root[i] != walk.entry)
-            walk_entry(&walk, walk.fib->root[i], i << shift, shift);
+    if (walk.fib->root) {
+        for (uint32_t i = 0; i < 1U << walk.fib->root_bits; i++)
+            if (walk.fib->root[i] != walk.entry)
+                walk_entry(&walk, walk.fib->root[i], i << shift, shift);
+    } else {
+        walk.fib->engine->list_ranges(walk.fib, walk_range, &walk);
+    }
     end_range(&walk, UINT32_MAX);
     return walk.count;
 }

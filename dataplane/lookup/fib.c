@@ -10,6 +10,12 @@
 #define WIDE_ROUTES 512
 #define VAST_ROUTES 20000
 
+/*
+ * A small table takes twenty times the memory in 256-way nodes that it does in an LPC-trie, but is quicker.
+ * With more tables than this, the memory matters more.
+ */
+#define MANY_TABLES 128
+
 /* The most that are worth reading after each change, at about 0.3 ms a thousand. */
 #define DIGEST_NODES 8192
 
@@ -33,11 +39,21 @@ const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_fami
 
     if (choice == RL_ENGINE_GPU)
         return &rl_gpu_engine;
+    if (choice == RL_ENGINE_LPC)
+        return &rl_lpc;
     if (family == RL_IP4 && (choice == RL_ENGINE_DIR24_8 || (choice == RL_ENGINE_AUTO && vast)))
         return &rl_dir24_8;
     if (family == RL_IP6 && vast)
         return &rl_trie256_vast;
     return routes >= WIDE_ROUTES / (current == &rl_trie256_wide ? 4 : 1) ? &rl_trie256_wide : &rl_trie256;
+}
+
+enum rl_engine_choice rl_engine_choice_among(size_t tables, size_t routes, const struct rl_engine *current)
+{
+    const bool many = tables > MANY_TABLES / (current == &rl_lpc ? 4 : 1);
+
+    return many && rl_engine_for(RL_ENGINE_TRIE256, RL_IP6, routes, current) == &rl_trie256 ? RL_ENGINE_LPC
+                                                                                            : RL_ENGINE_AUTO;
 }
 
 struct rl_fib *rl_fib_create(const struct rl_engine *engine, enum rl_family family, struct rl_nodes *nodes)
@@ -86,14 +102,20 @@ static void withdraw_digest(struct rl_fib *fib)
     }
 }
 
+/* An IPv6 digest leads on into 256-way nodes. */
+static bool is_digestible(const struct rl_fib *fib)
+{
+    return fib->node_count <= DIGEST_NODES &&
+           (fib->root ? fib->root_bits < RL_VAST_ROOT_BITS : fib->family == RL_IP4);
+}
+
 void rl_fib_settle(struct rl_fib *fib, bool among_many)
 {
     free(fib->withdrawn);
     fib->withdrawn = NULL;
     if (fib->engine->settle)
         fib->engine->settle(fib);
-    if (among_many && !fib->digest && fib->root && fib->root_bits < RL_VAST_ROOT_BITS &&
-        fib->node_count <= DIGEST_NODES)
+    if (among_many && !fib->digest && is_digestible(fib))
         rl_publish(fib->digest, rl_digest_create(fib));
 }
 

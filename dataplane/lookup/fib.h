@@ -34,7 +34,7 @@ struct rl_fib {
     uint64_t fallback;
     struct rl_digest *digest; /* may be NULL */
     struct rl_nodes *nodes;
-    size_t node_count;
+    size_t node_count;           /* of 256-way nodes, or as many as would take as long to digest */
     struct rl_digest *withdrawn; /* until no reader can have it */
     void *state;                 /* the engine's own */
 };
@@ -45,6 +45,9 @@ struct rl_fib_stats {
     size_t routes, total_depth; /* the one over the other is the mean depth */
     unsigned max_depth;
 };
+
+/* `leaf` is the answer from the address `first` on, until the next call's. */
+typedef void rl_range_visitor(void *context, uint32_t first, uint32_t leaf);
 
 struct rl_engine {
     const char *name;
@@ -64,9 +67,13 @@ struct rl_engine {
     /* Only without a root: looks up some of the keys, each in a FIB of its own that has this engine. */
     void (*lookup_each[RL_FAMILIES])(const struct rl_fib *const *fibs, const union rl_keys *keys,
                                      uint32_t *leaves, rl_packet_set which);
+
+    /* Likewise: lists an IPv4 table's ranges in order, for its digest. */
+    void (*list_ranges)(const struct rl_fib *fib, rl_range_visitor *visitor, void *context);
 };
 
 extern const struct rl_engine rl_dir24_8;
+extern const struct rl_engine rl_lpc;
 extern const struct rl_engine rl_trie256;      /* with an 8-bit root */
 extern const struct rl_engine rl_trie256_wide; /* with a 16-bit root */
 extern const struct rl_engine rl_trie256_vast; /* with a 24-bit root, for IPv6 */
@@ -86,11 +93,13 @@ enum rl_engine_choice rl_engine_choice_named(const char *name);
 const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_family family, size_t routes,
                                       const struct rl_engine *current);
 
+/* What `auto` means for a table of this size, among so many others. */
+enum rl_engine_choice rl_engine_choice_among(size_t tables, size_t routes, const struct rl_engine *current);
+
 struct rl_fib *rl_fib_create(const struct rl_engine *engine, enum rl_family family, struct rl_nodes *nodes);
 void rl_fib_destroy(struct rl_fib *fib);
 
-/* For the writer. `count_by_length` says how many routes there are of each length, up to the family's last.
- */
+/* For the writer. `count_by_length` has how many routes there are of each length. */
 struct rl_fib_stats rl_fib_measure(const struct rl_fib *fib, const uint32_t *count_by_length);
 
 /* The most of `nodes` that adding a prefix of this length can take. Give it to rl_nodes_reserve() first. */

@@ -38,3 +38,24 @@ int rl_nodes_reserve(struct rl_nodes *nodes, size_t bytes)
     nodes->enabled = needed;
     return 0;
 }
+
+void *rl_nodes_take_cell(struct rl_nodes *nodes)
+{
+    void *cell = nodes->free_cells;
+
+    if (cell) {
+        memcpy(&nodes->free_cells, cell, sizeof(cell));
+        return cell;
+    }
+    char *node = (char *)rl_node_at(nodes->entries, rl_ids_take(&nodes->ids));
+
+    for (size_t offset = RL_NODE_BYTES; (offset -= RL_CELL_BYTES);)
+        rl_nodes_give_cell(nodes, node + offset);
+    return node;
+}
+
+void rl_nodes_give_cell(struct rl_nodes *nodes, void *cell)
+{
+    memcpy(cell, &nodes->free_cells, sizeof(cell));
+    nodes->free_cells = cell;
+}

@@ -10,6 +10,7 @@
 
 #define RL_NODE_ENTRIES 256
 #define RL_NODE_BYTES (RL_NODE_ENTRIES * sizeof(uint32_t))
+#define RL_CELL_BYTES ((size_t)64)
 #define RL_MAX_NODES (RL_LEAF_NODE_BITS + 1)
 
 struct rl_nodes {
@@ -17,13 +18,18 @@ struct rl_nodes {
     size_t enabled; /* how many nodes the memory is ready for */
     struct rl_ids ids;
     struct rl_gpu *gpu; /* where the `gpu` engine mirrors them, or NULL */
+    void *free_cells;   /* each starts with the address of the next */
 };
 
 int rl_nodes_init(struct rl_nodes *nodes, uint32_t capacity);
 void rl_nodes_release(struct rl_nodes *nodes);
 
-/* After this, taking nodes from `ids` cannot fail until they add up to `bytes`. */
+/* After this, taking cells, and nodes from `ids`, cannot fail until they add up to `bytes`. */
 int rl_nodes_reserve(struct rl_nodes *nodes, size_t bytes);
+
+/* Cache lines that are cut from nodes, and stay cells for good. Give one back only when no reader has it. */
+void *rl_nodes_take_cell(struct rl_nodes *nodes);
+void rl_nodes_give_cell(struct rl_nodes *nodes, void *cell);
 
 /* The node that the pointer `entry` leads to. */
 RL_INLINE uint32_t *rl_node_at(uint32_t *entries, uint32_t entry)

@@ -62,6 +62,22 @@ static bool moves_early(const struct rl_table *table, enum rl_family family)
     return table->spares[family] && !table->erased[family];
 }
 
+static const struct rl_engine *engine_due(const struct rl_tables *tables, const struct rl_table *table,
+                                          enum rl_family family)
+{
+    const struct rl_engine *current =
+        table->staged_choice == table->choice ? table->fibs[family]->engine : NULL;
+    const size_t routes = table->ribs[family].count;
+    enum rl_engine_choice choice = table->staged_choice;
+
+    if (choice == RL_ENGINE_GPU && !rl_gpu_works(tables->nodes.gpu))
+        choice = RL_ENGINE_AUTO;
+    /* These two may see every packet, and there are no more of them however many VRFs there are. */
+    if (choice == RL_ENGINE_AUTO && table->id != RL_TABLE_MAIN && table->id != RL_TABLE_LOCAL)
+        choice = rl_engine_choice_among(tables->count, routes, current);
+    return rl_engine_for(choice, family, routes, current);
+}
+
 int rl_routes_prepare(struct rl_routes *routes)
 {
     struct rl_tables *tables = &routes->tables;
@@ -69,15 +85,11 @@ int rl_routes_prepare(struct rl_routes *routes)
 
     for (unsigned i = 0; i < tables->count; i++) {
         struct rl_table *table = tables->all[i];
-        const bool fallen_back = table->staged_choice == RL_ENGINE_GPU && !rl_gpu_works(tables->nodes.gpu);
 
         RL_FOREACH_FAMILY(family) {
-            const struct rl_engine *current = table->fibs[family]->engine;
-            const struct rl_engine *engine = rl_engine_for(
-                fallen_back ? RL_ENGINE_AUTO : table->staged_choice, family, table->ribs[family].count,
-                table->staged_choice == table->choice ? current : NULL);
+            const struct rl_engine *engine = engine_due(tables, table, family);
 
-            if (engine == current)
+            if (engine == table->fibs[family]->engine)
                 continue;
             table->spares[family] = rl_fib_create(engine, family, &tables->nodes);
             if (!table->spares[family])

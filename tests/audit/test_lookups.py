@@ -43,7 +43,7 @@ def test_a_sound_router_has_no_difference_and_needs_no_frr(cli, router):
     }
 
 
-@pytest.mark.parametrize("engine", ["dir24_8", "trie256"])
+@pytest.mark.parametrize("engine", ["dir24_8", "trie256", "lpc"])
 def test_a_route_that_is_missing_misdirected_or_lingering_is_named(cli, router, engine):
     router.tables.replace("main", id=254, engine=engine)
     for dst in ("198.18.0.0/15", "198.18.77.0/24", "203.0.113.0/24"):

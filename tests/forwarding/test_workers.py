@@ -1,5 +1,6 @@
 """Real threads: hand-off between workers, and changes under traffic."""
 
+import itertools
 from collections import defaultdict
 from ipaddress import ip_network
 
@@ -104,6 +105,48 @@ def test_a_table_churns_and_changes_engine_under_traffic_without_loss(network, i
 
     assert ways_taken(network, reload, 6) == {2}
     assert engines == {"dir24_8", "trie256"}
+
+
+def engine_of(router, table, ip):
+    return next(
+        each.engine for each in router.status().tables if (each.table, each.family) == (table, ip.name)
+    )
+
+
+def test_a_table_moves_between_every_pair_of_engines_under_traffic_without_loss(network, ip):
+    router, seen = network.router, []
+    engines = [name for name in ("trie256", "lpc", "gpu", "dir24_8") if name != "dir24_8" or ip is V4]
+    tour = [name for pair in itertools.permutations(engines, 2) for name in pair]
+    template = Route("0.0.0.0/0" if ip is V4 else "::/0", via=ip.address(3, 2))
+    tables = [RouteBatch((template,), synthetic_table(ip.version, count)) for count in (2_000, 10)]
+    router.routes.add(ip.far, via=ip.address(2, 2), owner="steady")
+
+    def move_and_churn(number):
+        router.tables.replace("main", id=254, engine=tour[number % len(tour)])
+        seen.append(engine_of(router, "main", ip))
+        for table in tables:
+            router._backend.commit([Change("sync", "routes", table)], "churn")
+
+    assert ways_taken(network, move_and_churn, len(tour)) == {2}
+    assert seen[: len(tour)] == tour
+
+
+def test_auto_moves_a_table_to_lpc_and_from_it_under_traffic_without_loss(network, ip):
+    router, seen = network.router, []
+    template = Route("0.0.0.0/0" if ip is V4 else "::/0", via=ip.address(3, 2), table=100)
+    tables = [RouteBatch((template,), synthetic_table(ip.version, n)) for n in (10, 2_000, 10, 30_000)]
+    router.routes.add(ip.far, via=ip.address(2, 2), table=100, owner="steady")
+    router.rules.add(priority=100, table=100)
+    with router.transaction() as tx:
+        for table in range(1000, 1130):
+            tx.tables.add(id=table)
+
+    def reload(number):
+        router._backend.commit([Change("sync", "routes", tables[number % 4])], "churn")
+        seen.append(engine_of(router, 100, ip))
+
+    assert ways_taken(network, reload, 5) == {2}
+    assert seen[:5] == ["lpc", "trie256", "lpc", "dir24_8" if ip is V4 else "trie256", "lpc"]
 
 
 def slow_additions(tx):

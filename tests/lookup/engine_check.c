@@ -1,9 +1,10 @@
 /*
  * Checks a lookup engine under seeded random changes. test_engines.py runs it:
  *
- *     engine_check reference|stock|concurrent ENGINE 4|6 SEED
+ *     engine_check reference|stock|starved|concurrent ENGINE 4|6 SEED
  *
- * It prints how many answers it compared, or exits with 1 at the first wrong one.
+ * With an even seed most prefixes crowd one small subnet. `starved` is `reference` with a malloc() that often
+ * fails. It prints how many answers it compared, or exits with 1 at the first wrong one.
  */
 #include "base/eal.h"
 #include "base/error.h"
@@ -35,7 +36,7 @@ static struct rte_rcu_qsbr *rcu;
 static struct rl_gpu_stream *device; /* only for the gpu engine */
 static unsigned device_period;       /* it is asked in one turn of this many */
 static uint64_t compared;
-static bool finished;
+static bool finished, starved;
 
 static void require(bool condition, const char *what)
 {
@@ -49,6 +50,15 @@ static uint32_t draw(uint64_t *state, uint32_t bound)
 {
     *state += 1;
     return rl_hash_word(rl_hash_word(*state, 1), 2) % bound;
+}
+
+/* The linker sends every malloc() here. */
+void *__real_malloc(size_t bytes); // NOLINT(bugprone-reserved-identifier)
+void *__wrap_malloc(size_t bytes)  // NOLINT(bugprone-reserved-identifier)
+{
+    static uint64_t state;
+
+    return starved && !draw(&state, 8) ? NULL : __real_malloc(bytes);
 }
 
 /* An address that agrees with `base` in its first `bits`. */
@@ -78,7 +88,7 @@ static bool is_listed(const struct rl_prefix *prefix, unsigned count)
 }
 
 /* Deeply nested, of every length. Few are short, since each of those repaints much of a 24-bit root. */
-static void make_prefixes(uint64_t *state)
+static void make_prefixes(uint64_t *state, bool crowded)
 {
     const unsigned bits = 8 * rl_addr_size(family);
 
@@ -88,6 +98,11 @@ static void make_prefixes(uint64_t *state)
         const unsigned shortest = draw(state, 20) ? 12 : 1;
 
         prefixes[count] = rl_prefix_of(&addr, shortest + draw(state, bits - shortest + 1));
+        if (crowded && count > PREFIXES / 10) {
+            const struct rl_addr host = near(state, &prefixes[1].addr, bits - 10);
+
+            prefixes[count] = rl_prefix_of(&host, bits - draw(state, 4));
+        }
         count += !is_listed(&prefixes[count], count);
     }
     prefixes[0] = prefixes[PREFIXES - 1];
@@ -117,11 +132,22 @@ static void toggle(unsigned i)
     }
     const bool wants_digest = i % 16 == 0;
 
-    if (nodes.ids.retired || fib->withdrawn || wants_digest || device) {
+    if (nodes.ids.retired || fib->withdrawn || wants_digest || device || i % 8 == 1) {
         rl_rcu_wait(rcu);
         rl_fib_settle(fib, wants_digest);
         rl_ids_recycle(&nodes.ids);
     }
+}
+
+/* A commit reserves nothing for a prefix that is there already. */
+static void renew(unsigned i)
+{
+    const uint32_t busy = nodes.ids.busy;
+    const void *free_cell = nodes.free_cells;
+
+    if (present[i])
+        rl_fib_insert(fib, &prefixes[i], i + 1);
+    require(nodes.ids.busy == busy && nodes.free_cells == free_cell, "a prefix that was there took memory");
 }
 
 /* Two lookups that give the same leaves, each with half of its keys in an empty table. */
@@ -202,6 +228,8 @@ static void compare(uint64_t *state, struct rte_lpm *stock)
         uint32_t leaves[RL_BURST];
 
         toggle(changed);
+        if (change % 4 == 0)
+            renew(draw(state, usable));
         if (stock)
             mirror(stock, changed);
         addrs[0] = near(state, &prefixes[changed].addr, prefixes[changed].length);
@@ -278,6 +306,8 @@ static const struct rl_engine *engine_named(const char *name)
         return &rl_gpu_engine;
     if (strcmp(name, "dir24_8") == 0)
         return &rl_dir24_8;
+    if (strcmp(name, "lpc") == 0)
+        return &rl_lpc;
     if (strcmp(name, "trie256_vast") == 0)
         return &rl_trie256_vast;
     return strcmp(name, "trie256") == 0 ? &rl_trie256 : &rl_trie256_wide;
@@ -310,9 +340,18 @@ static void open_device(unsigned period)
     check_device();
 }
 
+static size_t free_cells(void)
+{
+    size_t count = 0;
+
+    for (void *const *cell = nodes.free_cells; cell; cell = *cell)
+        count++;
+    return count;
+}
+
 int main(int argc, char **argv)
 {
-    require(argc == 5, "usage: engine_check reference|stock|concurrent ENGINE 4|6 SEED");
+    require(argc == 5, "usage: engine_check reference|stock|starved|concurrent ENGINE 4|6 SEED");
     uint64_t state = strtoull(argv[4], NULL, 10) << 32;
 
     family = argv[3][0] == '4' ? RL_IP4 : RL_IP6;
@@ -323,7 +362,8 @@ int main(int argc, char **argv)
     fib = rl_fib_create(engine_named(argv[2]), family, &nodes);
     empty = rl_fib_create(&rl_trie256, family, &nodes);
     require(fib && empty, rl_error_text());
-    make_prefixes(&state);
+    make_prefixes(&state, (state >> 32) % 2 == 0);
+    starved = strcmp(argv[1], "starved") == 0;
 
     if (strcmp(argv[1], "concurrent") == 0)
         churn_under_a_reader(&state);
@@ -333,11 +373,19 @@ int main(int argc, char **argv)
     for (unsigned i = 0; i < PREFIXES; i++)
         if (present[i])
             toggle(i);
-    require(fib->node_count == 0 && nodes.ids.busy == 0, "an empty table still has nodes");
+    if (starved) { /* what was put off is done when a change next comes by */
+        starved = false;
+        rl_fib_settle(fib, false);
+        for (unsigned i = 0; i < 2 * PREFIXES; i++)
+            toggle(i / 2);
+    }
     if (device) {
         check_device();
         require(rl_gpu_describe(nodes.gpu).counters.lookups > 10000, "the device hardly answered");
     }
+    require(rl_fib_measure(fib, (uint32_t[129]){0}).nodes <= 1, "an empty table still has nodes");
+    rl_fib_settle(fib, false);
+    require(nodes.ids.busy * RL_NODE_BYTES == free_cells() * RL_CELL_BYTES, "the pool has lost memory");
     printf("%lu\n", compared);
     return 0;
 }

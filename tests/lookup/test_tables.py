@@ -11,6 +11,7 @@ from routelet._bench.table import FULL_SIZE, synthetic_table
 from routelet._protocol import Change, RouteBatch
 from support.rig import Rig
 
+ENGINES = ["dir24_8", "trie256", "lpc"]
 OWNERS = ["fpm", "script", "api", "config", "kernel"]  # best first
 
 
@@ -47,7 +48,8 @@ def best(routes, address, down):
 
 
 @pytest.mark.parametrize(
-    ("engine", "base"), [("dir24_8", "10.0.0.0/14"), ("trie256", "10.0.0.0/14"), ("auto", "2001:db8::/32")]
+    ("engine", "base"),
+    [*((engine, "10.0.0.0/14") for engine in ENGINES), ("auto", "2001:db8::/32"), ("lpc", "2001:db8::/32")],
 )
 def test_random_transactions_and_link_changes_leave_the_best_live_route(rig, engine, base):
     rng, router = random.Random(engine), rig.router
@@ -87,7 +89,7 @@ def test_random_transactions_and_link_changes_leave_the_best_live_route(rig, eng
     assert set(router.routes.list()) == set(held.values())
 
 
-@pytest.mark.parametrize("engine", ["dir24_8", "trie256"])
+@pytest.mark.parametrize("engine", ENGINES)
 def test_wide_prefixes_and_a_default_agree_in_every_order(rig, engine):
     rig.router.tables.replace("main", id=254, engine=engine)
     expected = {
@@ -131,6 +133,59 @@ def test_auto_moves_a_table_to_dir24_8_as_it_grows_and_back_as_it_shrinks(rig):
             covering = (ip_network((prefix[0], length), strict=False) for length in range(32, 0, -1))
             assert rig.router.routes.lookup(prefix[0]).dst == next(p for p in covering if p in known)
         assert rig.engine.audit() == []
+
+
+def shape(router, family="inet"):
+    table = main_table(router, family)
+    return table.nodes, table.mean_depth, table.max_depth
+
+
+@pytest.mark.parametrize(
+    ("engine", "expected"), [("dir24_8", (2, 1.25, 2)), ("trie256", (4, 2.5, 4)), ("lpc", (4, 3.25, 4))]
+)
+def test_status_counts_nodes_and_the_depth_of_each_route_but_the_default(rig, engine, expected):
+    rig.router.tables.replace("main", id=254, engine=engine)
+    for dst in ("0.0.0.0/0", "10.0.0.0/8", "10.1.0.0/16", "10.1.1.0/24", "10.1.1.1/32"):
+        rig.router.routes.add(dst, dev="a")
+    assert shape(rig.router) == expected
+
+
+def test_a_tables_bytes_include_its_digest(rig):
+    load(rig.router, 4, 300)
+    rig.router.routes.add("10.0.0.0/8", dev="a", table=7)
+    table = main_table(rig.router, "inet")
+    assert 300 * 8 < table.bytes - table.nodes * 1024 < 300 * 32
+
+
+@pytest.mark.parametrize(("family", "subnet"), [("inet", "10.0.0.0/24"), ("inet6", "2001:db8::/120")])
+def test_an_lpc_node_doubles_over_half_full_and_halves_under_a_quarter(rig, family, subnet):
+    """In the order of reversed bits, any first few hosts are spread evenly over the subnet."""
+    hosts = [ip_network(subnet)[int(f"{n:08b}"[::-1], 2)] for n in range(256)]
+    rig.router.tables.replace("main", id=254, engine="lpc")
+
+    def nodes_with(count):
+        rig.router.routes.sync([Route(ip_network(host), dev="a") for host in hosts[:count]])
+        return shape(rig.router, family)[0]
+
+    assert [nodes_with(count) for count in (128, 129, 256, 64, 63)] == [1 + 128, 1, 1, 1, 1 + 63]
+
+
+def test_auto_gives_small_tables_to_lpc_while_there_are_many(rig):
+    def engines_with(tables, routes_in_first=1):
+        first = [Route(f"10.{n // 256}.{n % 256}.0/24", dev="a", table=1000) for n in range(routes_in_first)]
+        others = [Route("10.0.0.0/24", dev="a", table=table) for table in [254, *range(1001, 1000 + tables)]]
+        rig.router.routes.sync(first + others)
+        assert rig.engine.audit() == []
+        engines = {table.table: table.engine for table in rig.router.status().tables}
+        return engines["main"], engines[1000], engines[1001]
+
+    assert engines_with(100) == ("trie256", "trie256", "trie256")
+    assert engines_with(130) == ("trie256", "lpc", "lpc")
+    assert engines_with(130, routes_in_first=512) == ("trie256", "trie256", "lpc")
+    assert engines_with(40, routes_in_first=200) == ("trie256", "trie256", "lpc")
+    engines_with(2)
+    rig.router.tables.add(id=7)  # after which the emptied tables are forgotten
+    assert engines_with(3) == ("trie256", "trie256", "trie256")
 
 
 def test_a_named_engine_serves_the_families_that_it_can(rig):
