@@ -22,7 +22,7 @@ def show() -> None:
     faults = health.faults(status)
     others = [line for line in notices.current() if line not in faults + notices.current(router.TOPIC)]
     warnings = [*faults, *others, *(status["warnings"] if status else ()), *_failing_scripts()]
-    print(f"\n{socket.gethostname()}: {'NOT HEALTHY' if faults else 'healthy'}")
+    print(f"\n{socket.gethostname()}: {_verdict(faults)}")
     print(f"  management  {', '.join(_management_addresses()) or 'no address'}")
     if status:
         routes = sum(table["routes"] for table in status["tables"])
@@ -30,6 +30,16 @@ def show() -> None:
         print(f"  interfaces  {', '.join(status['twins']) or 'none'}")
     print("".join(f"! {warning}\n" for warning in warnings))
     print(_NEXT)
+
+
+def _verdict(faults: list[str]) -> str:
+    if not faults:
+        return "healthy"
+    return (
+        "still starting"
+        if attempt("systemctl", "is-system-running").stdout == "starting\n"
+        else "NOT HEALTHY"
+    )
 
 
 def _json(*words: str) -> Any:

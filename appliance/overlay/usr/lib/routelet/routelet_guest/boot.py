@@ -46,7 +46,7 @@ def boot() -> None:
     seeded = places.SEEDED_ROUTER_FILE.exists()
     text = read(places.SEEDED_ROUTER_FILE if seeded else places.ROUTER_FILE)
     # If the file is broken, it is the last good one that will need its ports.
-    used = router_file.ports(text) or router_file.ports(read(places.ROUTER_STATE / "last-good.toml"))
+    used = router_file.ports(text) or router_file.ports(read(places.LAST_GOOD_ROUTER_FILE))
     found = nics.survey(_ROOT, json.loads(read(places.DPDK_DEVICES)))
     with _step("management", "there is no management NIC"):
         found.remove(own := _management_nic(found, chosen.management, used))

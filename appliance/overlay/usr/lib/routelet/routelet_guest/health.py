@@ -22,10 +22,10 @@ def faults(status: dict[str, Any] | None) -> list[str]:
     if not Path("/sys/class/net", places.MANAGEMENT).exists():
         found.append("there is no management NIC")
     if not status:
-        found.append("routelet is not running, or is still starting")
+        found.append("routelet is not running")
     elif any(not fpm["connected"] for fpm in status["fpm"] if not fpm["vrf"]):
         found.append("zebra is not connected to routelet")
-    if not status or router.is_refused():
+    if not status or router.is_rescued():
         found += notices.current(router.TOPIC)
     return found + notices.current(frr.TOPIC)
 

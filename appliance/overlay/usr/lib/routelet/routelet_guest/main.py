@@ -9,6 +9,7 @@ _COMMANDS = {
     "reload": "boot.reload",
     "start-router": "router.start",
     "router-stopped": "router.stopped",
+    "router-saved": "router.saved",
     "prepare-frr": "frr.prepare",
     "remember-frr": "frr.remember",
     "remember-password": "access.remember_password",

@@ -13,6 +13,7 @@ AUTHORIZED_KEYS = HOME / ".ssh/authorized_keys"
 
 STATE = DATA / "state"  # what programs write, and people need not
 ROUTER_STATE = STATE / "routelet"
+LAST_GOOD_ROUTER_FILE = ROUTER_STATE / "last-good.toml"
 SCRIPT_STATE = STATE / "scripts"
 LAST_GOOD_SETTINGS = STATE / "last-good/appliance.toml"
 LAST_GOOD_FRR = STATE / "last-good/frr.conf"

@@ -13,12 +13,15 @@ _REFUSED = places.RUN / "refused.toml"  # the text that could not start
 _RESCUING = places.RUN / "rescuing"  # present if the latest start was from the last good file
 
 
-def start() -> None:
+def start() -> str:
     text = read(places.ROUTER_FILE)
     if threat := router_file.threat_to_management(text):
         _refuse(f"{places.ROUTER_FILE}: {threat}")
     command = ["routelet", "run", str(places.ROUTER_FILE), "--state", str(places.ROUTER_STATE)]
-    if is_refused():
+    if _REFUSED.exists() and read(_REFUSED) == text:
+        # A save keeps the file's settings without trying them.
+        if threat := router_file.threat_to_management(read(places.LAST_GOOD_ROUTER_FILE)):
+            return f"{places.LAST_GOOD_ROUTER_FILE}: {threat}"
         command.append("--last-good")
         write(_RESCUING, "")
     else:
@@ -28,9 +31,17 @@ def start() -> None:
     os.execv("/usr/bin/routelet", command)
 
 
-def is_refused() -> bool:
-    """Whether the file is still the one that could not start."""
-    return _REFUSED.exists() and read(_REFUSED) == read(places.ROUTER_FILE)
+def is_rescued() -> bool:
+    """Until an apply or a save, which makes the file the last good one, under a header."""
+    text = read(places.ROUTER_FILE)
+    return _RESCUING.exists() and read(places.LAST_GOOD_ROUTER_FILE).partition("# ///\n")[2] != text
+
+
+def saved() -> None:
+    if _RESCUING.exists() and not is_rescued():
+        _RESCUING.unlink()
+        _REFUSED.unlink(missing_ok=True)
+        notices.post(TOPIC)
 
 
 def _refuse(reason: str) -> None:
