@@ -33,13 +33,9 @@ def show() -> None:
 
 
 def _verdict(faults: list[str]) -> str:
-    if not faults:
-        return "healthy"
-    return (
-        "still starting"
-        if attempt("systemctl", "is-system-running").stdout == "starting\n"
-        else "NOT HEALTHY"
-    )
+    if faults and attempt("systemctl", "is-system-running").stdout == "starting\n":
+        return "still starting"
+    return "NOT HEALTHY" if faults else "healthy"
 
 
 def _json(*words: str) -> Any:

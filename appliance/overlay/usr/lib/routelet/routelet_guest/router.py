@@ -13,7 +13,7 @@ _REFUSED = places.RUN / "refused.toml"  # the text that could not start
 _RESCUING = places.RUN / "rescuing"  # present if the latest start was from the last good file
 
 
-def start() -> str:
+def start() -> None:
     text = read(places.ROUTER_FILE)
     if threat := router_file.threat_to_management(text):
         _refuse(f"{places.ROUTER_FILE}: {threat}")
@@ -21,7 +21,7 @@ def start() -> str:
     if _REFUSED.exists() and read(_REFUSED) == text:
         # A save keeps the file's settings without trying them.
         if threat := router_file.threat_to_management(read(places.LAST_GOOD_ROUTER_FILE)):
-            return f"{places.LAST_GOOD_ROUTER_FILE}: {threat}"
+            raise SystemExit(f"{places.LAST_GOOD_ROUTER_FILE}: {threat}")
         command.append("--last-good")
         write(_RESCUING, "")
     else:
