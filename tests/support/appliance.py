@@ -17,6 +17,8 @@ from routelet._testbed.process import run
 DIST = Path(os.environ.get("ROUTELET_IMAGES", Path(__file__).parents[2] / "dist"))
 PATIENCE = 900  # seconds: an emulated machine on a busy host is very slow
 _SSH_PORT = 2222  # in the guest's own namespace
+# The emulator translates a library again for each address that it is mapped at.
+_NO_ASLR = "type=11,value=io.systemd.credential:sysctl.extra=kernel.randomize_va_space=0"
 
 
 class Nic:
@@ -62,7 +64,7 @@ class Guest:
         monitor.unlink(missing_ok=True)
         self._process = self.namespace.spawn(
             *qemu.command(f"file={self.disk},cache=unsafe", nics, seed=self._home / "seed.iso", **hardware),
-            *(*qemu.EMULATOR, "-qmp", f"unix:{monitor},server=on,wait=off"),
+            *(*qemu.EMULATOR, "-smbios", _NO_ASLR, "-qmp", f"unix:{monitor},server=on,wait=off"),
             *("-serial", f"unix:{self._home}/console,server=on,wait=off,logfile=/dev/stdout,logappend=on"),
             *(["-drive", f"if=virtio,format=raw,readonly=on,file={media}"] if media else []),
             label="console",
