@@ -4,10 +4,14 @@
 #include "base/memory.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdlib.h>
 
 /* So many slots take about as long to digest as one 256-way node. */
 #define SLOTS_PER_NODE 16
+
+/* After freeing this many slots at once, it is worth the time to give their pages back. */
+#define SLOTS_TO_TRIM (1U << 20)
 
 _Static_assert(sizeof(struct rl_lpc_node) + 2 * sizeof(rl_lpc_entry) <= RL_CELL_BYTES, "a fork fits a cell");
 
@@ -37,13 +41,17 @@ static void free_node(struct rl_fib *fib, struct rl_lpc_node *node)
 static void lpc_settle(struct rl_fib *fib)
 {
     struct rl_lpc *trie = fib->state;
+    size_t freed = 0;
 
     while (trie->retired) {
         struct rl_lpc_node *node = trie->retired;
 
         trie->retired = node->next;
+        freed += rl_lpc_size(node);
         free_node(fib, node);
     }
+    if (freed >= SLOTS_TO_TRIM)
+        malloc_trim(0);
     trie->starved = false;
     fib->node_count = trie->slots / SLOTS_PER_NODE;
 }

@@ -26,8 +26,11 @@ typedef uint64_t rl_lpc_entry;
 
 struct rl_lpc_node {
     /* The writer's own. */
-    struct rl_lpc_node *next; /* on a list of retired or of unfinished nodes */
-    uint32_t filled;          /* slots */
+    union {
+        struct rl_lpc_node *next; /* on a list of retired or of unfinished nodes */
+        uint64_t draft;           /* otherwise: which one made it, or 0 */
+    };
+    uint32_t filled; /* slots */
     uint32_t filled_if_doubled;
     uint32_t children;
     uint32_t exact; /* leaves whose prefixes end with the node's last bit */
@@ -44,7 +47,8 @@ struct rl_lpc {
     struct rl_lpc_node *retired;    /* until no reader can have them */
     struct rl_lpc_node *unfinished; /* what the resize under way has made */
     size_t slots;                   /* of the nodes that are not retired */
-    bool starved; /* a resize has found no memory, so none is tried until the changes are settled */
+    uint64_t draft; /* counts the reshapings. No reader has seen what the present one has made. */
+    bool starved;   /* a resize has found no memory, so none is tried until the changes are settled */
 };
 
 RL_INLINE rl_lpc_key rl_lpc_key_of(const void *bytes)

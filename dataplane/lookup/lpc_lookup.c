@@ -78,9 +78,8 @@ RL_INLINE void lookup(const struct rl_fib *fib, enum rl_family family, const uni
                       uint32_t *leaves, unsigned count)
 {
     const rl_lpc_entry root = root_of(fib);
-    struct burst burst;
+    struct burst burst = {0};
 
-    burst.count = 0;
     for (unsigned place = 0; place < count; place++)
         arrive(&burst, place, root, leaves);
     descend(&burst, &fib, 0, family, keys, leaves);
@@ -89,9 +88,8 @@ RL_INLINE void lookup(const struct rl_fib *fib, enum rl_family family, const uni
 RL_INLINE void lookup_each(const struct rl_fib *const *fibs, enum rl_family family, const union rl_keys *keys,
                            uint32_t *leaves, rl_packet_set which)
 {
-    struct burst burst;
+    struct burst burst = {0};
 
-    burst.count = 0;
     while (which) {
         const unsigned place = rl_packet_set_pop(&which);
 

@@ -46,9 +46,13 @@ void rl_lpc_count(struct rl_lpc_node *node, size_t index, int sign)
 
 static void retire(struct rl_lpc *trie, struct rl_lpc_node *node)
 {
+    trie->slots -= rl_lpc_size(node);
+    if (node->draft == trie->draft) {
+        free(node);
+        return;
+    }
     node->next = trie->retired;
     trie->retired = node;
-    trie->slots -= rl_lpc_size(node);
 }
 
 /* The node's slots are the caller's to fill. */
@@ -191,18 +195,23 @@ static struct rl_lpc_node *halved(struct rl_lpc *trie, const struct rl_lpc_node 
     return node;
 }
 
+static void reshape(struct rl_lpc *trie, rl_lpc_entry *slot, unsigned depth);
+
 /* Puts a resized node, unless it is NULL, in the place of the one in `slot`. */
 static void swap_in(struct rl_lpc *trie, rl_lpc_entry *slot, struct rl_lpc_node *node)
 {
     if (!node)
         return;
-    trie->unfinished = NULL;
+    for (struct rl_lpc_node *made; (made = trie->unfinished);) {
+        trie->unfinished = made->next;
+        made->draft = trie->draft;
+    }
     for (size_t i = 0; i < rl_lpc_size(node); i++) {
-        rl_lpc_reshape(trie, &node->slots[i], rl_lpc_depth(node));
+        reshape(trie, &node->slots[i], rl_lpc_depth(node));
         rl_lpc_count(node, i, 1);
     }
     retire(trie, rl_lpc_child(*slot));
-    rl_publish(*slot, rl_lpc_entry_of(node));
+    *slot = rl_lpc_entry_of(node);
 }
 
 /* With no child, there is no lookup to shorten. */
@@ -227,11 +236,12 @@ static void cut_out(struct rl_lpc *trie, rl_lpc_entry *slot, unsigned depth)
 
     if (node->bits || (skips && !stretches(only, node->position, node->outside)))
         return;
-    rl_publish(*slot, skips ? stretch(only, node->outside) : only);
+    *slot = skips ? stretch(only, node->outside) : only;
     retire(trie, node);
 }
 
-void rl_lpc_reshape(struct rl_lpc *trie, rl_lpc_entry *slot, unsigned depth)
+/* No reader can reach the slot. */
+static void reshape(struct rl_lpc *trie, rl_lpc_entry *slot, unsigned depth)
 {
     if (!(*slot & RL_LPC_CHILD))
         return;
@@ -240,4 +250,15 @@ void rl_lpc_reshape(struct rl_lpc *trie, rl_lpc_entry *slot, unsigned depth)
     cut_out(trie, slot, depth);
     while (!trie->starved && *slot & RL_LPC_CHILD && is_crowded(rl_lpc_child(*slot)))
         swap_in(trie, slot, doubled(trie, rl_lpc_child(*slot)));
+}
+
+/* Routes that come in order can double a node many times in a row, and only the last is shown to readers. */
+void rl_lpc_reshape(struct rl_lpc *trie, rl_lpc_entry *slot, unsigned depth)
+{
+    rl_lpc_entry entry = *slot;
+
+    trie->draft++;
+    reshape(trie, &entry, depth);
+    if (entry != *slot)
+        rl_publish(*slot, entry);
 }
