@@ -24,11 +24,13 @@ def test_the_benchmark_compares_each_batch_size_with_the_cpu():
 
 def test_the_kit_needs_nothing_of_the_machine_but_glibc_and_the_device_part_nothing_of_dpdk(tmp_path):
     make_kit(tmp_path, {4: 10, 6: 10})
-    alone = {"PATH": os.defpath}
-    borrowed = libraries_of(tmp_path / "engine_check", alone | {"LD_LIBRARY_PATH": str(tmp_path / "lib")})
-    assert {Path(path).parent for path in borrowed.values()} == {tmp_path / "lib"}
-    for program in ("gpu_check", "gpu_bench"):
-        assert not [name for name in libraries_of(tmp_path / program, alone) if not TOOLCHAIN.match(name)]
+
+    def folders(program, **variables):
+        found = libraries_of(tmp_path / program, {"PATH": os.defpath, **variables})
+        return {Path(path).parent for name, path in found.items() if not TOOLCHAIN.match(name)}
+
+    assert folders("engine_check", LD_LIBRARY_PATH=tmp_path / "lib") == {tmp_path / "lib"}
+    assert folders("gpu_check") == folders("gpu_bench") == set()
 
 
 def test_our_declarations_agree_with_the_standard_headers():

@@ -28,11 +28,11 @@ class Trains(Line):
     def send(self, **options):
         """Sends a train, which must arrive whole and in order."""
         options = options or {"destinations": [FAR[self.ip.version]]}
-        result = self.run(self.ip, count=TRAIN, rate=1e8, burst=TRAIN, **options)
+        result = self.run(self.ip, count=TRAIN, rate=1e8, burst=TRAIN, drain=30, **options)
         assert (result.received, result.reordered, self.r.stats().drops) == (TRAIN, 0, {})
 
-    def until(self, condition):
-        wait_until(lambda: self.send() or condition(), "enough trains", timeout=60)
+    def until(self, condition, **options):
+        wait_until(lambda: self.send(**options) or condition(), "enough trains", timeout=60)
 
 
 @pytest.fixture
@@ -79,17 +79,20 @@ def test_a_table_moves_to_and_from_the_device_under_traffic(trains, ip):
             finished = True
 
 
-@pytest.mark.parametrize(
-    ("fault", "error"),
-    [("clEnqueueReadBuffer", "clEnqueueReadBuffer failed"), ("stall", "the device stopped answering")],
-)
-def test_a_device_that_fails_or_hangs_under_traffic_costs_no_packet(spoil, trains, fault, error):
+def test_a_device_that_fails_under_traffic_costs_no_packet(spoil, trains):
     line = trains()
     line.until(lambda: line.gpu.lookups)
-    spoil(fault)
+    spoil("clEnqueueReadBuffer")
     line.until(lambda: line.gpu.error)
-    assert line.gpu.error.startswith(error)
+    assert line.gpu.error.startswith("clEnqueueReadBuffer failed")
     line.send()
+
+
+def test_a_device_that_hangs_overflows_the_queue_in_order_and_is_given_up(spoil, trains):
+    line = trains(workers=8)  # of which each holds less than a train
+    spoil("stall")
+    line.until(lambda: line.gpu.error, destinations=["198.18.0.1/32"])
+    assert (line.gpu.error, line.gpu.lookups) == ("the device stopped answering", 0)
 
 
 def test_each_worker_has_batches_of_its_own(trains):
