@@ -33,23 +33,48 @@ static void *allocate(size_t count, size_t size)
     return memory;
 }
 
+static bool parse(char *word, struct rl_prefix *prefix)
+{
+    struct rl_addr addr = {.family = strchr(word, ':') ? RL_IP6 : RL_IP4};
+    char *slash = strchr(word, '/');
+    char *end = NULL;
+
+    if (!slash)
+        return false;
+    *slash = 0;
+
+    const unsigned long length = strtoul(slash + 1, &end, 10);
+
+    if (end == slash + 1 || *end || length > 8 * rl_addr_size(addr.family) ||
+        inet_pton(addr.family == RL_IP4 ? AF_INET : AF_INET6, word, addr.bytes) != 1)
+        return false;
+    *prefix = rl_prefix_of(&addr, length);
+    return true;
+}
+
+/* Takes each line's first word, unless it starts a comment. */
 static void read_prefixes(struct workload loads[RL_FAMILIES])
 {
-    char text[64], digits[4];
+    char *line = NULL;
+    size_t room = 0;
 
-    while (scanf(" %63[^/]/%3[0-9]", text, digits) == 2) {
-        struct rl_addr addr = {.family = strchr(text, ':') ? RL_IP6 : RL_IP4};
-        struct workload *load = &loads[addr.family];
-        const unsigned length = strtoul(digits, NULL, 10);
+    for (size_t number = 1; getline(&line, &room, stdin) > 0; number++) {
+        char *word = strtok(line, " \t\r\n");
+        struct rl_prefix prefix;
 
-        if (inet_pton(addr.family == RL_IP4 ? AF_INET : AF_INET6, text, addr.bytes) != 1 ||
-            length > 8 * rl_addr_size(addr.family))
-            require(false, "each line must be a prefix");
+        if (!word || *word == '#')
+            continue;
+        if (!parse(word, &prefix)) {
+            printf("line %zu does not start with a prefix, such as 192.0.2.0/24\n", number);
+            exit(1);
+        }
+        struct workload *load = &loads[prefix.addr.family];
+
         require(load->prefix_count < MOST_PREFIXES, "too many prefixes");
-        load->prefixes[load->prefix_count++] = rl_prefix_of(&addr, length);
+        load->prefixes[load->prefix_count++] = prefix;
     }
-    require(feof(stdin) && loads[RL_IP4].prefix_count + loads[RL_IP6].prefix_count,
-            "each line must be a prefix");
+    free(line);
+    require(loads[RL_IP4].prefix_count + loads[RL_IP6].prefix_count, "there are no prefixes");
 }
 
 static void fill(struct rl_fib *fib, const struct workload *load)

@@ -11,7 +11,7 @@ from routelet._bench.table import FULL_SIZE, synthetic_table
 from routelet._protocol import Change, RouteBatch
 from support.rig import Rig
 
-ENGINES = ["dir24_8", "trie256", "lpc"]
+ENGINES = ["dir24_8", "trie256", "lpc", "gpu"]
 OWNERS = ["fpm", "script", "api", "config", "kernel"]  # best first
 
 
