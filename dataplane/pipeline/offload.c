@@ -200,8 +200,7 @@ static void answer(struct rl_vector *vector, enum rl_family family, const struct
     }
 }
 
-/* Sends the oldest burst through the stages, with whatever answers it has. Returns how many packets it had.
- */
+/* Sends the oldest burst through the stages, with any answers that it has. Returns its size. */
 static unsigned release(struct rl_core *core, struct rl_offload *offload, struct rl_bursts *bursts)
 {
     struct held_burst *burst = held_at(offload, 0);

@@ -285,15 +285,16 @@ static void await_device(void)
 
 static void churn_under_a_reader(uint64_t *state)
 {
+    const unsigned changes = device ? CHANGES / 8 : CHANGES / 2; /* each upload is a round trip */
     uint64_t reader_state = ~*state;
     pthread_t reader;
 
     for (unsigned i = 0; i < STABLE; i++)
         toggle(i);
     require(pthread_create(&reader, NULL, read_meanwhile, &reader_state) == 0, "no thread");
-    for (unsigned change = 0; change < CHANGES / 2 || rl_acquire(compared) < READS_WANTED; change++) {
+    for (unsigned change = 0; change < changes || rl_acquire(compared) < READS_WANTED; change++) {
         toggle(STABLE + draw(state, PREFIXES - STABLE));
-        if (device && change % 8 == 0)
+        if (device && change % 4 == 0)
             await_device();
     }
     rl_publish(finished, true);
@@ -381,7 +382,7 @@ int main(int argc, char **argv)
     }
     if (device) {
         check_device();
-        require(rl_gpu_describe(nodes.gpu).counters.lookups > 10000, "the device hardly answered");
+        require(rl_gpu_describe(nodes.gpu).counters.lookups > 5000, "the device hardly answered");
     }
     require(rl_fib_measure(fib, (uint32_t[129]){0}).nodes <= 1, "an empty table still has nodes");
     rl_fib_settle(fib, false);

@@ -4,7 +4,6 @@
 #include "base/memory.h"
 
 #include <dlfcn.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,7 +11,7 @@
 #include <unistd.h>
 
 #define MOST_LISTED 16 /* platforms, and devices of each */
-#define YIELDS 1000    /* before a wait turns to naps */
+#define SPINS 20000    /* polls, before a wait turns to naps */
 #define NAP (100 * RL_MICROSECOND)
 
 #define TEXT(...) #__VA_ARGS__
@@ -87,15 +86,18 @@ bool rl_gpu_poll(struct rl_gpu *gpu, struct rl_gpu_work *work)
     return rl_gpu_works(gpu);
 }
 
-/* OpenCL's own waits have no limit. This counts naps, so that a step in virtual time reads no clock. */
+/*
+ * OpenCL's own waits have no limit. This counts naps, so that a step in virtual time reads no clock. A GPU
+ * usually answers in less than a nap, whereas any other device needs the CPU that polling would take.
+ */
 bool rl_gpu_await(struct rl_gpu *gpu, struct rl_gpu_work *work, uint64_t timeout)
 {
+    const unsigned spins = gpu->is_gpu ? SPINS : 0;
+
     for (uint64_t tries = 0; !rl_gpu_poll(gpu, work); tries++) {
-        if (!rl_gpu_works(gpu) || tries > YIELDS + timeout / NAP)
+        if (!rl_gpu_works(gpu) || tries > spins + timeout / NAP)
             return rl_gpu_time_out(gpu);
-        if (tries < YIELDS)
-            sched_yield();
-        else
+        if (tries >= spins)
             usleep(NAP / RL_MICROSECOND);
     }
     return true;
