@@ -32,6 +32,7 @@ struct device_port {
     struct rl_pool_claim buffers;
     struct rl_netdev netdev;
     char name[RTE_ETH_NAME_MAX_LEN];
+    char *arguments;
 };
 
 /* DPDK's control calls are not thread-safe, and one process may hold many routers. */
@@ -179,6 +180,46 @@ static int start(struct device_port *self, uint16_t mtu)
     return 0;
 }
 
+static int probe(struct device_port *self)
+{
+    const int code = rte_dev_probe(self->arguments);
+
+    if (code)
+        return device_fail(self, "open", code);
+    if (rte_eth_dev_get_port_by_name(self->name, &self->id))
+        return rl_fail(ENODEV, "%s is not an Ethernet device with one port", self->name);
+    self->probed = true;
+    return 0;
+}
+
+static void unprobe(struct device_port *self)
+{
+    struct rte_eth_dev_info info;
+
+    if (self->probed && rte_eth_dev_info_get(self->id, &info) == 0) {
+        rte_eth_promiscuous_disable(self->id);
+        rte_eth_dev_stop(self->id);
+        rte_eth_dev_close(self->id);
+        rte_dev_remove(info.device);
+    }
+    self->probed = false;
+}
+
+/* A virtio NIC that is only stopped keeps its receive buffers, and would spread a long frame over several. */
+static int restart(struct device_port *self, uint16_t mtu)
+{
+    struct rte_eth_dev_info info;
+
+    if (self->probed && rte_eth_dev_info_get(self->id, &info) == 0 &&
+        strcmp(info.driver_name, "net_virtio") == 0)
+        unprobe(self);
+    if (self->probed)
+        rte_eth_dev_stop(self->id);
+    else if (probe(self))
+        return -rl_error_code();
+    return start(self, mtu);
+}
+
 static int device_set_mtu(struct rl_port *port, uint16_t mtu)
 {
     struct device_port *self = device_of(port);
@@ -190,11 +231,10 @@ static int device_set_mtu(struct rl_port *port, uint16_t mtu)
 
     pthread_mutex_lock(&control_lock);
     rl_eal_take_complaint();
-    rte_eth_dev_stop(self->id);
-    const int result = start(self, mtu);
+    const int result = restart(self, mtu);
 
     if (result)
-        start(self, self->mtu);
+        restart(self, self->mtu);
     pthread_mutex_unlock(&control_lock);
     return result;
 }
@@ -202,18 +242,13 @@ static int device_set_mtu(struct rl_port *port, uint16_t mtu)
 static void device_close(struct rl_port *port)
 {
     struct device_port *self = device_of(port);
-    struct rte_eth_dev_info info;
 
     pthread_mutex_lock(&control_lock);
-    if (self->probed && rte_eth_dev_info_get(self->id, &info) == 0) {
-        rte_eth_promiscuous_disable(self->id);
-        rte_eth_dev_stop(self->id);
-        rte_eth_dev_close(self->id);
-        rte_dev_remove(info.device);
-    }
+    unprobe(self);
     pthread_mutex_unlock(&control_lock);
     rl_pool_release(&self->buffers);
     rl_netdev_release(&self->netdev);
+    free(self->arguments);
     free(self);
 }
 
@@ -226,7 +261,7 @@ static const struct rl_port_driver device_driver = {
     .update_drops = device_update_drops,
 };
 
-static int probe(struct device_port *self, const char *arguments)
+static int open_device(struct device_port *self, const char *arguments)
 {
     struct rte_ether_addr mac;
 
@@ -234,14 +269,11 @@ static int probe(struct device_port *self, const char *arguments)
     rl_eal_take_complaint();
     if (rte_eth_dev_get_port_by_name(self->name, &self->id) == 0)
         return rl_fail(ENODEV, "another port in this process is using %s", self->name);
-
-    const int code = rte_dev_probe(arguments);
-
-    if (code)
-        return device_fail(self, "open", code);
-    if (rte_eth_dev_get_port_by_name(self->name, &self->id))
-        return rl_fail(ENODEV, "%s is not an Ethernet device with one port", self->name);
-    self->probed = true;
+    self->arguments = strdup(arguments);
+    if (!self->arguments)
+        return rl_fail_memory("a port");
+    if (probe(self))
+        return -rl_error_code();
     if (rte_eth_macaddr_get(self->id, &mac) == 0)
         memcpy(self->port.mac, mac.addr_bytes, sizeof(self->port.mac));
     self->port.mtu = RTE_MIN(self->port.mtu, RTE_ETHER_MTU);
@@ -263,7 +295,7 @@ static struct device_port *create(unsigned workers)
 static struct rl_port *open_or_close(struct device_port *self, const char *arguments)
 {
     pthread_mutex_lock(&control_lock);
-    const int result = probe(self, arguments);
+    const int result = open_device(self, arguments);
 
     pthread_mutex_unlock(&control_lock);
     if (!result)

@@ -37,7 +37,7 @@ def test_the_seed_gave_management_its_addresses_and_its_default_route_stays_ther
 
 def test_a_pulled_cable_reaches_frr(edge):
     edge.guest.monitor("set_link", name="nic2", up=False)
-    edge.await_success("vtysh -c 'show interface brief' | grep 'eth2 *down'")
+    edge.await_success("vtysh -c 'show interface eth2' | grep 'line protocol is down'")
 
     assert edge.json("route show table all proto bgp") == []
     edge.guest.monitor("set_link", name="nic2", up=True)
@@ -45,10 +45,7 @@ def test_a_pulled_cable_reaches_frr(edge):
 
 
 def test_jumbo_frames_cross(edge):
-    edge.run("routelet link set eth2 mtu 9000")
-    edge.peer.ip("link set eth0 mtu 9000")
-
-    edge.await_success("routelet ping -c1 -s 8000 10.0.0.2")
+    assert edge.carries_jumbo_frames()
     edge.await_forwarding()
 
 

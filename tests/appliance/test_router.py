@@ -69,6 +69,11 @@ def test_killing_routelet_leaves_the_peering_up_and_forwarding_returns(edge):
     assert {state for state, _ in before} == {"Established"}
 
 
+def test_jumbo_frames_cross(edge):
+    assert edge.carries_jumbo_frames()
+    edge.await_forwarding()
+
+
 VRFS = """\
 link add red type vrf table 10
 link add blue type vrf table 20

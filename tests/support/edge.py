@@ -97,6 +97,13 @@ class Edge:
         for address in RIGHT:
             wait_until(lambda to=address: self.left.ping(to, count=1, timeout=3).received, address, PATIENCE)
 
+    def carries_jumbo_frames(self):
+        """Whether the very first one crosses to the peer and back."""
+        self.run("routelet link set eth2 mtu 9000")
+        self.peer.ip("link set eth0 mtu 9000")
+        self.await_success("routelet ping -c1 10.0.0.2")
+        return self.succeeds("routelet ping -c1 -W60 -s8000 10.0.0.2")
+
     def deliveries(self, sender, dst, **options):
         """Where 1,000 packets arrive. The generator waits for them, so a slow machine loses none."""
         return self.traffic.run(sender, udp(dst=dst), flows=16, count=1000, drain=60, **options).received_by
