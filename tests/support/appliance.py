@@ -6,6 +6,7 @@ The first NIC, for management, is on QEMU's own network: it offers DHCP, and let
 import json
 import os
 import shlex
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -19,6 +20,9 @@ PATIENCE = 900  # seconds: an emulated machine on a busy host is very slow
 _SSH_PORT = 2222  # in the guest's own namespace
 # The emulator translates a library again for each address that it is mapped at.
 _NO_ASLR = "type=11,value=io.systemd.credential:sysctl.extra=kernel.randomize_va_space=0"
+# QEMU 7.2 keeps its translations over a reset, and can take minutes to reuse the memory that they came from.
+# So each boot has a QEMU of its own, unless there are TAPs, which would not outlast it.
+_COLD_REBOOTS = ("sh", "-c", 'while "$@" -no-reboot; do :; done', "qemu")
 
 
 class Nic:
@@ -63,6 +67,7 @@ class Guest:
         monitor = self._home / "monitor"
         monitor.unlink(missing_ok=True)
         self._process = self.namespace.spawn(
+            *(() if self.nics else _COLD_REBOOTS),
             *qemu.command(f"file={self.disk},cache=unsafe", nics, seed=self._home / "seed.iso", **hardware),
             *(*qemu.EMULATOR, "-smbios", _NO_ASLR, "-qmp", f"unix:{monitor},server=on,wait=off"),
             *("-serial", f"unix:{self._home}/console,server=on,wait=off,logfile=/dev/stdout,logappend=on"),
@@ -80,8 +85,9 @@ class Guest:
     def stop(self):
         """Pulls the plug."""
         self._hang_up()
-        self._process.kill()
+        os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+        wait_until(lambda: not run("qemu-img", "info", self.disk, check=False).returncode, "QEMU to end")
 
     def monitor(self, command, **arguments):
         """Runs a QMP command, such as monitor("set_link", name="nic1", up=False). nic0 is management's."""
