@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 #define WHAT "the rules"
-#define MASKED_COLUMN_BITS 8
 #define IPV6_LEVELS 16
 
 #define FIELD_LAYOUT(id, name, bits, ranged) {bits, ranged},
@@ -210,8 +209,8 @@ static int fill_field_column(struct rl_classifier *classifier, const struct rl_c
 /* A range needs its field whole. A mask can be tested a byte at a time, which keeps the tables small. */
 static int build_field_columns(const struct builder *builder, enum rl_field field)
 {
-    const unsigned width = layouts[field].ranged ? layouts[field].bits : MASKED_COLUMN_BITS;
-    const size_t edges_per_rule = layouts[field].ranged ? 2 : 1U << MASKED_COLUMN_BITS;
+    const unsigned width = layouts[field].ranged ? layouts[field].bits : RL_MASKED_COLUMN_BITS;
+    const size_t edges_per_rule = layouts[field].ranged ? 2 : 1U << RL_MASKED_COLUMN_BITS;
     uint32_t *edges = malloc(builder->count * edges_per_rule * sizeof(*edges));
     int result = edges ? 0 : rl_fail_memory(WHAT);
 

@@ -15,11 +15,16 @@
 #include "lookup/fib.h"
 #include "lookup/match.h"
 
-#define RL_MAX_COLUMNS 16
+#define RL_MASKED_COLUMN_BITS 8
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a term of a sum */
+#define RL_COLUMNS_OF(id, name, bits, ranged) +((ranged) ? 1 : ((bits)-1) / RL_MASKED_COLUMN_BITS + 1)
+#define RL_MAX_COLUMNS (2 RL_FIELDS(RL_COLUMNS_OF)) /* the addresses', and the fields' */
 #define RL_MAX_WORDS (RL_MAX_RULES / 64)
 #define RL_SUMMARY_WORDS (RL_MAX_WORDS / 64)
 
 typedef uint64_t rl_summary __attribute__((vector_size(RL_SUMMARY_WORDS * 8), aligned(8)));
+
+_Static_assert(RL_MAX_COLUMNS <= 32, "a set of columns is a uint32_t");
 
 struct rl_column {
     rl_summary *summaries; /* by row */
@@ -41,7 +46,7 @@ struct rl_classifier {
     struct rl_column columns[RL_MAX_COLUMNS];
     uint64_t occupied[RL_MAX_WORDS]; /* a row of all the rules */
     uint64_t inverted[RL_MAX_WORDS]; /* a row of those whose result is to be flipped */
-    uint16_t readers[RL_MAX_WORDS];  /* by word: the columns that its rules care about */
+    uint32_t readers[RL_MAX_WORDS];  /* by word: the columns that its rules care about */
     rl_summary inverted_summary;
     rl_summary sliced;       /* the words whose rules use a field that has several columns */
     uint16_t *positions;     /* in the list, by bit; ascending within each word */

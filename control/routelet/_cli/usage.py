@@ -1,6 +1,17 @@
 """What `routelet help` and `--version` print."""
 
+import textwrap
+
 from routelet._iproute.words import Keywords
+from routelet.model._rule import SELECTORS
+
+_CHOICES = [f"[{each.key}\0{each.syntax}{'[/MASK]' * bool(each.mask)}]" for each in SELECTORS]
+_SELECTORS = textwrap.fill(
+    " ".join(["SELECTORS: [from PREFIX] [to PREFIX]", *_CHOICES]),
+    width=105,
+    subsequent_indent=" " * 11,
+    break_on_hyphens=False,
+).replace("\0", " ")  # which kept each word on the line of its value
 
 _OVERVIEW = """\
 usage: routelet [OPTIONS] COMMAND
@@ -49,10 +60,9 @@ usage: routelet route add|replace|change|del [TYPE] PREFIX|default [FIELDS] [HOP
 TYPE:   unicast | local | broadcast | blackhole | unreachable | prohibit | throw
 FIELDS: [table TABLE|all] [vrf NAME] [metric N] [src ADDRESS] [proto NAME] [owner NAME]
 HOP:    [via [inet6] ADDRESS] [dev NAME] [onlink]""",
-        "ru[le]": """\
+        "ru[le]": f"""\
 usage: routelet rule add|del|show|flush [priority N] [not] [SELECTORS] [ACTION] [owner NAME]
-SELECTORS: [from PREFIX] [to PREFIX] [iif NAME] [oif NAME] [fwmark MARK[/MASK]] [tos TOS] [dscp DSCP]
-           [ipproto NAME] [sport N[-N]] [dport N[-N]] [flowlabel LABEL[/MASK]]
+{_SELECTORS}
 ACTION:    table TABLE [suppress_prefixlength N] | l3mdev | goto N | nop |
            blackhole | unreachable | prohibit | hook NAME [fallback resume|drop]""",
         "n[eighbour] neighbor": """\

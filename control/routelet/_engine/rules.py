@@ -9,14 +9,11 @@ from routelet._engine.state import LOOPBACK, State
 from routelet._engine.where import converted, matching
 from routelet._protocol import Where
 from routelet.model import LimitError, Rule, _convert
-from routelet.model._names import IP_PROTOCOLS, number_of
-from routelet.model._rule import FULL_FLOWLABEL, FULL_MARK, port_range
+from routelet.model._rule import FULL_MARK, SELECTORS
 
 Selectors = dict[str, tuple[int, int]]
 
 _ACTIONS = ("table", "l3mdev", "goto", "nop", "blackhole", "unreachable", "prohibit", "resume", "drop")
-_TOS_MASKS = {"inet": 0x1C, "inet6": 0xFC}
-_DSCP_MASK = 0xFC
 _OWN_PACKETS = (0, 0)
 _NEVER: Selectors = {"iif": (_native.MAX_INTERFACES,) * 2}
 
@@ -42,29 +39,16 @@ def _place_selectors(state: State, rule: Rule) -> Selectors:
 
 
 def _packet_selectors(rule: Rule, family: str) -> Selectors:
-    selectors: Selectors = {}
-    if rule.fwmark is not None:
-        selectors["mark"] = (rule.fwmark, FULL_MARK if rule.fwmask is None else rule.fwmask)
-    if rule.tos is not None:
-        selectors["dsfield"] = (rule.tos, _TOS_MASKS[family])
-    if rule.dscp is not None:
-        selectors["dsfield"] = (rule.dscp << 2, _DSCP_MASK)
-    if rule.flowlabel is not None:
-        selectors["flowlabel"] = (
-            rule.flowlabel,
-            FULL_FLOWLABEL if rule.flowlabel_mask is None else rule.flowlabel_mask,
-        )
-    if rule.ipproto is not None:
-        selectors["protocol"] = (number_of(rule.ipproto, IP_PROTOCOLS),) * 2
-    for key, ports in (("sport", rule.sport), ("dport", rule.dport)):
-        if ports is not None:
-            selectors[key] = port_range(ports)
-    return selectors
+    return {
+        each.field: each.operands(rule, family)
+        for each in SELECTORS
+        if each.field and each.operands and getattr(rule, each.key) is not None
+    }
 
 
 def _compile(state: State, rule: Rule, places: Selectors, counter: int, hooks: Hooks) -> list[_native.Rule]:
     """One rule, or one for each family where they differ."""
-    families = [rule.family] if rule.family else [*_TOS_MASKS]
+    families = [rule.family] if rule.family else [*_convert.FAMILIES.values()]
     action = (
         rule.type or rule.fallback or ("l3mdev" if rule.l3mdev else "table" if rule.goto is None else "goto")
     )

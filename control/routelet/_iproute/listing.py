@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from routelet._iproute.devices import HEADING
 from routelet._iproute.files import DamagedError
+from routelet.model._rule import MASKS
 
 Entry: TypeAlias = tuple[int, str]  # its line, or its position in a JSON array, and its words
 
@@ -19,8 +20,8 @@ _RENAMED = {
 }  # fmt: skip
 _UNNAMED = ("type", "dst", "action", "flags", "metrics")
 _JOINED = {
-    "srclen": ("src", "/"), "dstlen": ("dst", "/"), "fwmask": ("fwmark", "/"),
-    "flowlabel_mask": ("flowlabel", "/"), "sport_end": ("sport", "-"), "dport_end": ("dport", "-"),
+    "srclen": ("src", "/"), "dstlen": ("dst", "/"), "sport_end": ("sport", "-"), "dport_end": ("dport", "-"),
+    **{mask: (key, "/") for mask, key in MASKS.items()},
 }  # fmt: skip
 _REMARKS = ("iif_detached", "oif_detached", "unresolved")
 

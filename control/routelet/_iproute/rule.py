@@ -5,7 +5,7 @@ from routelet._iproute.requests import Command, Show
 from routelet._iproute.words import Fields, Grammar, Reader, UsageError, Words, refused, sets, skips, takes
 from routelet._protocol import Change
 from routelet.model import Rule, _convert
-from routelet.model._rule import FULL_MARK, RULE_TYPES
+from routelet.model._rule import FULL_MARK, RULE_TYPES, SELECTORS
 
 
 def _lookup(words: Words) -> Fields:
@@ -25,14 +25,12 @@ _WORDS: dict[str, Reader] = {
     "from": takes("src", values.masked_prefix),
     "to": takes("dst", values.masked_prefix),
     "iif dev": takes("iif"),
-    "oif": takes("oif"),
-    "fwmark": values.masked("fwmark", "fwmask"),
     "tos ds[field]": takes("tos", values.tos),
-    "dscp": takes("dscp"),
-    "ipproto": takes("ipproto"),
-    "sport": takes("sport"),
-    "dport": takes("dport"),
-    "flowlabel": values.masked("flowlabel", "flowlabel_mask"),
+    **{
+        each.key: values.masked(each.key, each.mask) if each.mask else takes(each.key)
+        for each in SELECTORS
+        if each.key not in ("iif", "tos")
+    },
     "l3mdev": sets(l3mdev=True),
     "t[able] lookup": _lookup,
     "su[ppress_prefixlength] sup_pl": takes("suppress_prefixlength"),

@@ -1,19 +1,22 @@
 """Policy rules, as `ip rule` has them."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 from attrs import field, frozen
 from attrs.converters import optional
 
-from routelet.model import _convert, _names
+from routelet.model import _convert
 from routelet.model._convert import IPAddress, IPNetwork
 from routelet.model._errors import InvalidError
+from routelet.model._names import DSCP, IP_PROTOCOLS, number_of
 from routelet.model._value import Value, named
 
 RULE_TYPES = ("nop", "blackhole", "unreachable", "prohibit")
 FALLBACKS = ("resume", "drop")
 FULL_MARK = 0xFFFF_FFFF
 FULL_FLOWLABEL = 0xF_FFFF
+TOS_MASKS = {"inet": 0x1C, "inet6": 0xFC}
 _PORTS = "[0-9][0-9a-fA-FxX]*( *- *[0-9][0-9a-fA-FxX]*)?"
 
 
@@ -27,6 +30,49 @@ def port_range(ports: int | str) -> tuple[int, int]:
     return low, high
 
 
+class Selector(NamedTuple):
+    """A field of `Rule` besides the addresses that packets must match. Its word in a command is its `key`.
+
+    `operands` takes the rule and a family, and gives what the classifier's `field` is compared with: a first
+    and a last value, or a value and a mask, as dataplane/lookup/match.h says of that field.
+    """
+
+    key: str
+    syntax: str  # for `help`
+    field: str | None = None  # None for a name, which only a router can resolve
+    operands: Callable[[Any, str], tuple[int, int]] | None = None
+    mask: str | None = None  # the key of its mask
+
+
+def _under(value: int, mask: int | None, full: int) -> tuple[int, int]:
+    return value, full if mask is None else mask
+
+
+def _just(value: int) -> tuple[int, int]:
+    return value, value
+
+
+# In the order that `ip` prints them. Commands, help, listings and the classifier's input derive from this.
+SELECTORS = (
+    Selector("tos", "TOS", "dsfield", lambda r, family: (r.tos, TOS_MASKS[family])),
+    Selector("dscp", "DSCP", "dsfield", lambda r, _: (r.dscp << 2, 0xFC)),
+    Selector("fwmark", "MARK", "mark", lambda r, _: _under(r.fwmark, r.fwmask, FULL_MARK), "fwmask"),
+    Selector("iif", "NAME"),
+    Selector("oif", "NAME"),
+    Selector("ipproto", "NAME", "protocol", lambda r, _: _just(number_of(r.ipproto, IP_PROTOCOLS))),
+    Selector("sport", "N[-N]", "sport", lambda r, _: port_range(r.sport)),
+    Selector("dport", "N[-N]", "dport", lambda r, _: port_range(r.dport)),
+    Selector(
+        "flowlabel",
+        "LABEL",
+        "flowlabel",
+        lambda r, _: _under(r.flowlabel, r.flowlabel_mask, FULL_FLOWLABEL),
+        "flowlabel_mask",
+    ),
+)
+MASKS = {each.mask: each.key for each in SELECTORS if each.mask}
+
+
 def _ports(value: int | str) -> int | str:
     if isinstance(value, str):
         _convert.matching(value.strip(), _PORTS, "a port such as 53, or a range such as 1000-2000")
@@ -34,7 +80,7 @@ def _ports(value: int | str) -> int | str:
     return low if low == high else f"{low}-{high}"
 
 
-def _selector(value: str | IPNetwork | IPAddress | None) -> IPNetwork | None:
+def _prefix(value: str | IPNetwork | IPAddress | None) -> IPNetwork | None:
     return None if value is None or value == "all" else _convert.network(value)
 
 
@@ -46,7 +92,7 @@ def _tos(value: int | str | None) -> int | None:
 
 
 def _dscp(value: int | str) -> int:
-    return _convert.named_number(value, _names.DSCP, 63)
+    return _convert.named_number(value, DSCP, 63)
 
 
 def _ipproto(value: int | str | None) -> int | str | None:
@@ -80,8 +126,8 @@ class Rule(Value):
     priority: int = field(converter=_convert.u32)
     family: str | None = field(default=None, converter=optional(_convert.family))
     invert: bool = field(default=False, converter=_convert.flag)
-    src: IPNetwork | None = field(default=None, converter=_selector)
-    dst: IPNetwork | None = field(default=None, converter=_selector)
+    src: IPNetwork | None = field(default=None, converter=_prefix)
+    dst: IPNetwork | None = field(default=None, converter=_prefix)
     iif: str | None = field(default=None, converter=optional(_convert.device_name))
     oif: str | None = field(default=None, converter=optional(_convert.device_name))
     fwmark: int | None = field(default=None, converter=optional(_convert.u32))
@@ -139,12 +185,12 @@ class Rule(Value):
             object.__setattr__(self, "family", family)
 
     def _check_selectors(self) -> None:
-        for mask, value in (("fwmask", "fwmark"), ("flowlabel_mask", "flowlabel")):
+        for mask, value in MASKS.items():
             if getattr(self, mask) is not None and getattr(self, value) is None:
                 raise InvalidError(f"needs {value}", mask)
         if self.tos is not None and self.dscp is not None:
             raise InvalidError("a rule has tos or dscp, not both", "dscp")
-        if self.tos is not None and self.family != "inet6" and self.tos & ~0x1C:
+        if self.tos is not None and self.family != "inet6" and self.tos & ~TOS_MASKS["inet"]:
             raise InvalidError(f"IPv4 compares only bits 0x1c; use dscp {self.tos >> 2}", "tos")
         if self.l3mdev and self.invert:
             raise InvalidError("cannot be inverted, since only a VRF supplies a table", "l3mdev")

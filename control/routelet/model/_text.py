@@ -1,16 +1,18 @@
 """Routes and rules in the words of `ip`."""
 
 from routelet.model._route import NextHop, Route
-from routelet.model._rule import Rule
+from routelet.model._rule import SELECTORS, Rule, Selector
 
 
 def _pairs(**words: object) -> list[str]:
     return [f"{word} {value}" for word, value in words.items() if value is not None]
 
 
-def _masked(value: int | None, mask: int | None) -> str | None:
-    if value is None:
-        return None
+def _selected(rule: Rule, selector: Selector) -> object:
+    """As in `ip`, bits are in hexadecimal."""
+    value, mask = getattr(rule, selector.key), selector.mask and getattr(rule, selector.mask)
+    if value is None or not (selector.mask or selector.key == "tos"):
+        return value
     return f"{value:#x}" if mask is None else f"{value:#x}/{mask:#x}"
 
 
@@ -45,15 +47,7 @@ def rule_text(rule: Rule) -> str:
     words = ["not"] * rule.invert + [f"from {rule.src or 'all'}"]
     words += _pairs(
         to=rule.dst,
-        tos=_masked(rule.tos, None),
-        dscp=rule.dscp,
-        fwmark=_masked(rule.fwmark, rule.fwmask),
-        iif=rule.iif,
-        oif=rule.oif,
-        ipproto=rule.ipproto,
-        sport=rule.sport,
-        dport=rule.dport,
-        flowlabel=_masked(rule.flowlabel, rule.flowlabel_mask),
+        **{each.key: _selected(rule, each) for each in SELECTORS},
         lookup="[l3mdev-table]" if rule.l3mdev else rule.table,
         suppress_prefixlength=rule.suppress_prefixlength,
         goto=rule.goto,
