@@ -30,8 +30,13 @@ def blackholes(count):
 
 @pytest.mark.parametrize(
     "saved",
-    [SCRIPT.encode(), SCRIPT.replace("\n", "\r\n").encode("utf-8-sig"), SCRIPT.encode("utf-16")],
-    ids=["plain", "bom-crlf", "utf-16"],
+    [
+        SCRIPT.encode(),
+        SCRIPT.replace("\n", "\r\n").encode("utf-8-sig"),
+        SCRIPT.encode("utf-16"),
+        f" {SCRIPT}".replace("\n", " \t\n \xa0").replace(" add ", "  add\t").encode(),
+    ],
+    ids=["plain", "bom-crlf", "utf-16", "stray-spaces"],
 )
 def test_later_lines_see_the_earlier_ones(cli, router, saved):
     Path("script").write_bytes(saved)

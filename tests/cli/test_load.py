@@ -67,6 +67,7 @@ FORMS = {
     "comments": ("# caf\xe9\n; two\n" + LIST.replace("\n", " ; SBL1 # x\n")).encode("latin-1"),
     "origins": "198.18.0.0/15\t64496\n203.0.113.7/32,AS64497\n2001:db8:ab00::/40 {64498,64499}\n",
     "quoted": '"198.18.0.0/15","64496"\n"203.0.113.7/32"\n2001:db8:ab00::/40\n',
+    "empty-cells": "198.18.0.0/15,,\n,,\n203.0.113.7/32,64497,\n2001:db8:ab00::/40,\n",
     "coloured": "".join(f"\x1b[1;35m{line}\x1b[0m\n" for line in LIST.split()),
     "repeats": LIST * 2,
     "json": '["198.18.0.0/15", "203.0.113.7", "2001:db8:ab00::/40"]',

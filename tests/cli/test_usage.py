@@ -104,6 +104,13 @@ def test_a_client_command_loads_no_native_code(cli, router):
     assert "librte" not in output
 
 
+def test_text_that_the_locale_lacks_is_escaped(cli, router):
+    router.interfaces.set("eth0", description="café")
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    result = subprocess.run([*ROUTELET, "link", "show", "eth0"], capture_output=True, env=ascii_only)
+    assert (result.returncode, result.stdout.split()[-1]) == (0, rb"caf\xe9")
+
+
 def test_a_closed_pipe_is_quiet(cli, router):
     reader, writer = os.pipe()
     os.close(reader)

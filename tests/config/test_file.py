@@ -102,6 +102,13 @@ def test_a_file_saved_on_windows_reads_the_same(encoding):
     assert read(EXAMPLE.replace("\n", "\r\n").encode(encoding)) == read(EXAMPLE)
 
 
+def test_stray_spaces_change_nothing_or_are_shown_in_the_error():
+    assert read(EXAMPLE.replace("\n", " \t\n \xa0").replace(" = ", "\t=  ")) == read(EXAMPLE)
+    assert read(EXAMPLE.replace('"10.0.0.254"', '" 10.0.0.254 "')) == read(EXAMPLE)
+    with pytest.raises(ConfigError, match=r"rules\[0\]\.iif: 'lan ' is not a name"):
+        read(EXAMPLE.replace('iif = "lan"', 'iif = "lan "'))
+
+
 def test_a_configuration_survives_being_written():
     config = read(
         EXAMPLE + '[interfaces."lan.5"]\nparent = "lan"\nvlan = 5\n[tables.7]\nengine = "dir24_8"\n'

@@ -57,7 +57,11 @@ def _import(words: Words, invocation: Invocation) -> None:
         invocation.print_json({"toml": config.to_toml(), "warnings": warnings})
     else:
         warn(warnings)
-        print(config.to_toml(), end="")
+        _print_toml(config.to_toml())
+
+
+def _print_toml(text: str) -> None:
+    sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the locale
 
 
 def _schema(words: Words, invocation: Invocation) -> None:
@@ -110,7 +114,7 @@ def _show(words: Words, invocation: Invocation) -> None:
     if invocation.json:
         invocation.print_json({"toml": text})
     else:
-        sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the locale
+        _print_toml(text)
 
 
 def _save(words: Words, invocation: Invocation) -> None:

@@ -1,5 +1,6 @@
 """Finds the command, runs it, and turns its failure into one line and an exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -80,6 +81,8 @@ COMMANDS: Keywords[Handler] = Keywords(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a description may be beyond the locale
     try:
         status = _dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()

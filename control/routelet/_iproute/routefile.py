@@ -20,8 +20,8 @@ from routelet.model import ConfigError, InvalidError, Loaded, Route, RouterError
 from routelet.model._convert import IPNetwork
 from routelet.model._value import convert, refuse_unknown
 
-# A prefix, perhaps with its origin AS, and perhaps quoted by a spreadsheet.
-_LIST_ROW = re.compile(r'"?(\S+/[0-9]+)"?(?:[\s,|]+"?(?:AS)?[0-9{][0-9,_{} ]*"?)?')
+# A prefix, perhaps with its origin AS, and perhaps with the quotes and empty cells of a spreadsheet.
+_LIST_ROW = re.compile(r'"?(\S+/[0-9]+)"?(?:[\s,|]+"?(?:AS)?[0-9{][0-9,_{} ]*"?)?[\s,|]*')
 _WHOLE_PATH = {"type", "via", "nexthops"}  # any of these replaces all of a line's path
 _PREFIX_AND_TARGET = struct.Struct("<20sI")
 _PARTIAL = "nothing was loaded; ask for a partial load to take the rest"
@@ -111,6 +111,8 @@ def _entries(name: str, content: Iterator[bytes]) -> Iterator[listing.Entry]:
 
 def _take(fold: Fold, number: int, line: str, given: Fields, context: Context, expiring: list[int]) -> None:
     """Adds a line whose shape is new, and notes its number if its route was to expire."""
+    if not line.strip(",| "):
+        return
     if row := _LIST_ROW.fullmatch(line):
         line = row[1]
         if fold.repeat(number, line):
