@@ -25,10 +25,6 @@ def _u16(value: int | str) -> int:
     return _convert.integer(value, 0, 0xFFFF)
 
 
-def _flowlabel(value: int | str) -> int:
-    return _convert.integer(value, 0, 0xF_FFFF)
-
-
 def _payload(value: bytes | SupportsBytes) -> bytes:
     if not isinstance(value, bytearray | memoryview | SupportsBytes) or len(bytes(value)) > 65_000:
         raise ValueError("must be bytes, 65,000 at most")
@@ -56,7 +52,7 @@ class Packet(Value):
     icmp_code: int | None = field(default=None, converter=optional(_convert.u8))
     ttl: int = field(default=64, converter=_convert.u8)
     tos: int = field(default=0, converter=_convert.u8)
-    flowlabel: int = field(default=0, converter=_flowlabel)
+    flowlabel: int = field(default=0, converter=_convert.flowlabel)
     df: bool = field(default=False, converter=_convert.flag)
     payload: bytes = field(default=b"", converter=_payload)
 
@@ -102,7 +98,7 @@ class Packet(Value):
         elif version == 6 and len(data) >= _IP6.size:
             first, length, protocol, ttl, src, dst = _IP6.unpack_from(data)
             body, starts = data[_IP6.size :][:length], True
-            fields = {"tos": first >> 20 & 0xFF, "flowlabel": first & 0xF_FFFF}
+            fields = {"tos": first >> 20 & 0xFF, "flowlabel": first & _convert.FULL_FLOWLABEL}
         else:
             raise InvalidError("not an IP packet")
         ipproto = _convert.ip_protocol(protocol)

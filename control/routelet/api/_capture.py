@@ -17,6 +17,7 @@ from routelet import _pcapng
 from routelet._protocol import Backend
 from routelet._protocol.capture import DIRECTIONS, CaptureRequest
 from routelet.model import InvalidError, MachineError, UnreachableError, _convert
+from routelet.model._closing import Closing
 from routelet.model._value import Value, convert
 from routelet.packet import Packet
 
@@ -89,7 +90,7 @@ def create(path: str | os.PathLike[str]) -> IO[bytes]:
         raise MachineError(f"cannot write {path}: {error.strerror}", "file") from None
 
 
-class Capture:
+class Capture(Closing):
     """Get one from `Router.capture`. Iterating yields each frame as it comes, until a limit is reached.
 
     Frames wait in the router until they are read. `captured` counts those that have been, and `lost` those
@@ -190,9 +191,3 @@ class Capture:
         with self._reading, self._resources, suppress(UnreachableError):
             while frames := self._fetch(0):
                 self._frames += [] if self._file else frames
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

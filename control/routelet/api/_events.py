@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, Self
+from typing import Any
 
 from routelet._protocol import Backend, RouteBatch
 from routelet.model import Event, InvalidError, LimitError, Route, TimedOutError, _convert
+from routelet.model._closing import Closing
 from routelet.model._defaults import SYSTEM
 from routelet.model._event import ACTIONS, EVENT_KINDS
 from routelet.model._value import convert, refuse_unknown
@@ -14,7 +15,7 @@ from routelet.model._value import convert, refuse_unknown
 _SHOWN = 5  # of the events that a failed wait passed over
 
 
-class Events:
+class Events(Closing):
     """What has happened in a router since `Router.events` returned this, in order.
 
     Iterating ends when `timeout` passes with no event, or when any thread calls `close`.
@@ -100,12 +101,6 @@ class Events:
 
     def close(self) -> None:
         self._stream.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _seconds(timeout: float | None) -> float | None:

@@ -8,6 +8,7 @@ from typing import Any, Self, SupportsBytes, overload
 from routelet._protocol import Backend
 from routelet.api._packet_view import WORDS, PacketView
 from routelet.model import InvalidError, NotFoundError, UnreachableError, _convert
+from routelet.model._closing import Closing
 from routelet.model._convert import IPAddress
 from routelet.model._report import FATES
 from routelet.model._value import convert
@@ -148,7 +149,7 @@ class HookBatch(Sequence[HookPacket]):
             self._submit((bytes(self._fates), self._amendments))
 
 
-class Hook:
+class Hook(Closing):
     """An attached hook. Iterating yields batches, until its `timeout` passes with no packet."""
 
     def __init__(self, backend: Backend, name: str, timeout: float | None, deadline: float) -> None:
@@ -189,12 +190,6 @@ class Hook:
         finally:
             self._stream.close()
             self._ahead = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class Hooks:

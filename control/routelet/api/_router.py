@@ -40,6 +40,7 @@ from routelet.model import (
     Vrf,
     _convert,
 )
+from routelet.model._closing import Closing
 from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Section
 from routelet.model._value import convert
@@ -82,7 +83,7 @@ class Transaction:
             self._commit(changes)
 
 
-class Router(Displayed):
+class Router(Closing, Displayed):
     """A router. Get one from `Router.connect`, `Router.start` or `Lab.router`.
 
     What it adds belongs to `owner`, unless the value names another. `socket` is the path of a daemon's.
@@ -252,12 +253,6 @@ class Router(Displayed):
         self._backend.close()
         if self._child:
             self._child.stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Router at {self.socket}>" if self.socket else "<Router>"

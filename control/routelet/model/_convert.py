@@ -24,6 +24,7 @@ IPNetwork: TypeAlias = IPv4Network | IPv6Network
 IPInterface: TypeAlias = IPv4Interface | IPv6Interface
 
 FAMILIES = {4: "inet", 6: "inet6"}
+FULL_FLOWLABEL = 0xF_FFFF
 _FAMILY_WORDS = {"inet": "inet", "ipv4": "inet", "4": "inet", "inet6": "inet6", "ipv6": "inet6", "6": "inet6"}
 _LENGTHS = {str(length): length for length in range(129)}
 _NUMBER = "-?[0-9]+|0[xX][0-9a-fA-F]+"
@@ -122,6 +123,14 @@ def u8(value: int | str) -> int:
 
 def u32(value: int | str) -> int:
     return integer(value, 0, 0xFFFF_FFFF)
+
+
+def cpu(value: int | str) -> int:
+    return integer(value, 0, 1023)
+
+
+def flowlabel(value: int | str) -> int:
+    return integer(value, 0, FULL_FLOWLABEL)
 
 
 def choice(value: str, choices: Collection[str]) -> str:

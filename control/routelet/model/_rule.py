@@ -7,7 +7,7 @@ from attrs import field, frozen
 from attrs.converters import optional
 
 from routelet.model import _convert
-from routelet.model._convert import IPAddress, IPNetwork
+from routelet.model._convert import FULL_FLOWLABEL, IPAddress, IPNetwork
 from routelet.model._errors import InvalidError
 from routelet.model._names import DSCP, IP_PROTOCOLS, number_of
 from routelet.model._value import Value, named
@@ -15,7 +15,6 @@ from routelet.model._value import Value, named
 RULE_TYPES = ("nop", "blackhole", "unreachable", "prohibit")
 FALLBACKS = ("resume", "drop")
 FULL_MARK = 0xFFFF_FFFF
-FULL_FLOWLABEL = 0xF_FFFF
 TOS_MASKS = {"inet": 0x1C, "inet6": 0xFC}
 _PORTS = "[0-9][0-9a-fA-FxX]*( *- *[0-9][0-9a-fA-FxX]*)?"
 
@@ -99,10 +98,6 @@ def _ipproto(value: int | str | None) -> int | str | None:
     return None if value is None else _convert.ip_protocol(value) or None
 
 
-def _flowlabel(value: int | str) -> int:
-    return _convert.integer(value, 0, FULL_FLOWLABEL)
-
-
 def _length(value: int | str) -> int:
     return _convert.integer(value, 0, 128)
 
@@ -137,8 +132,8 @@ class Rule(Value):
     ipproto: str | int | None = field(default=None, converter=_ipproto)
     sport: int | str | None = field(default=None, converter=optional(_ports))
     dport: int | str | None = field(default=None, converter=optional(_ports))
-    flowlabel: int | None = field(default=None, converter=optional(_flowlabel))
-    flowlabel_mask: int | None = field(default=None, converter=optional(_flowlabel))
+    flowlabel: int | None = field(default=None, converter=optional(_convert.flowlabel))
+    flowlabel_mask: int | None = field(default=None, converter=optional(_convert.flowlabel))
     l3mdev: bool = field(default=False, converter=_convert.flag)
     table: str | int | None = field(default=None, converter=optional(_convert.table))
     suppress_prefixlength: int | None = field(default=None, converter=optional(_length))

@@ -15,7 +15,7 @@ SIMD = ("sse4", "avx2", "avx512")  # in the order of `enum rl_simd`
 
 
 def _cpus(values: Iterable[int]) -> tuple[int, ...]:
-    cpus = tuple(_convert.integer(cast(Any, cpu), 0, 1023) for cpu in _convert.several(values))
+    cpus = tuple(_convert.cpu(cast(Any, cpu)) for cpu in _convert.several(values))
     if len(set(cpus)) != len(cpus) or len(cpus) > MAX_WORKERS:
         raise ValueError(f"list at most {MAX_WORKERS} CPUs, each once")
     return cpus

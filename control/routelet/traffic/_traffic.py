@@ -5,12 +5,13 @@ import random
 import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from typing import Any, Self, SupportsBytes, TypedDict, TypeVar, Unpack
+from typing import Any, SupportsBytes, TypedDict, TypeVar, Unpack
 
 from routelet._engine import machine
 from routelet.lab import Host, Lab
 from routelet.lab._namespace_host import refuse_namespace
 from routelet.model import Interface, InvalidError, MachineError, RouterError, UnreachableError, _convert
+from routelet.model._closing import Closing
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._value import convert, refuse_unknown
 from routelet.packet import Packet, _as_frame
@@ -63,7 +64,7 @@ def _timing(options: Any) -> dict[str, Any]:
     return _only(options, Schedule._converters())
 
 
-class Traffic:
+class Traffic(Closing):
     """Sends packets from a lab's hosts or from real ports, and counts them wherever among those they arrive.
 
     Without a `lab`, it has only the ports that `port` opens. With `cpu`, its thread runs there and never
@@ -73,9 +74,7 @@ class Traffic:
     def __init__(self, lab: Lab | None = None, *, cpu: int | None = None) -> None:
         if lab is not None and not isinstance(lab, Lab):
             raise InvalidError(f"{lab!r} is not a Lab", "lab")
-        if cpu is not None and not machine.has_cpu(
-            convert("cpu", lambda n: _convert.integer(n, 0, 1023), cpu)
-        ):
+        if cpu is not None and not machine.has_cpu(convert("cpu", _convert.cpu, cpu)):
             raise MachineError(f"CPU {cpu} is not available here", "cpu")
         self._lab, self._owns_lab = lab or Lab(clock="real"), lab is None
         self._lab._check_open()
@@ -206,12 +205,6 @@ class Traffic:
         self._end()
         if self._owns_lab:
             self._lab.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _end(self) -> None:
         self._closed = True

@@ -16,7 +16,8 @@ from pyroute2.netlink.rtnl.fibmsg import FR_ACT_GOTO, FR_ACT_TO_TBL, fibmsg
 from routelet._daemon.kernel.links import Links
 from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, message, refusals
 from routelet.model import InvalidError, Rule, _names
-from routelet.model._rule import FULL_FLOWLABEL, port_range
+from routelet.model._convert import FULL_FLOWLABEL
+from routelet.model._rule import port_range
 from routelet.model._text import rule_text
 
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
