@@ -13,6 +13,7 @@ MAY_INCLUDE = {
     "port": {"base"},
     "lookup": {"base"},
     "traffic": {"port", "base"},
+    "bench": {"state", "lookup", "base"},
     "base": set(),
 }
 

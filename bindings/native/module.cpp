@@ -83,5 +83,6 @@ PYBIND11_MODULE(_native, module)
     bind_routes(module, router);
     bind_router(module, router);
     bind_traffic(module);
+    bind_bench(module);
     bind_clients(module, router);
 }

@@ -76,12 +76,30 @@ rl_prefix to_prefix(const Prefix &prefix);
 py::bytes from_addr(const rl_addr &addr);
 py::tuple from_route(const rl_route &route);
 
+// RECORD in routelet/_protocol/batch.py.
+struct Record {
+    uint8_t address[16];
+    uint8_t version, length, padding[2];
+    uint32_t target;
+
+    rl_prefix prefix() const { return {rl_addr_from(version == 4 ? RL_IP4 : RL_IP6, address), length}; }
+};
+
+inline Record record_at(std::string_view records, size_t index)
+{
+    Record record;
+
+    memcpy(&record, records.data() + index * sizeof(record), sizeof(record));
+    return record;
+}
+
 // A C visitor that appends to a vector.
 template <typename T> void append(void *list, const T *item)
 {
     static_cast<std::vector<T> *>(list)->push_back(*item);
 }
 
+void bind_bench(py::module_ &module);
 void bind_clients(py::module_ &module, py::class_<Router> &router);
 void bind_ports(py::module_ &module, py::class_<Router> &router);
 void bind_router(py::module_ &module, py::class_<Router> &router);

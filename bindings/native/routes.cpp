@@ -10,13 +10,6 @@
 namespace
 {
 
-// RECORD in routelet/_protocol/batch.py.
-struct Record {
-    uint8_t address[16];
-    uint8_t version, length, padding[2];
-    uint32_t target;
-};
-
 // What to do with a record: verb, IP version or 0 for either, table, metric, group, owner, protocol, export.
 using Target = std::tuple<int, uint8_t, uint32_t, uint32_t, uint32_t, uint16_t, uint8_t, bool>;
 using Member = std::tuple<uint16_t, std::string, uint32_t>;
@@ -79,13 +72,11 @@ uint32_t define_group(const Router &router, std::optional<uint32_t> id, int type
 void expect_route(const Router &router, std::string_view records, size_t index,
                   const std::vector<Target> &targets)
 {
-    Record record;
-
-    if (index >= records.size() / sizeof(record))
+    if (index >= records.size() / sizeof(Record))
         return;
-    memcpy(&record, records.data() + index * sizeof(record), sizeof(record));
-    const rl_prefix prefix = {rl_addr_from(record.version == 4 ? RL_IP4 : RL_IP6, record.address),
-                              record.length};
+
+    const Record record = record_at(records, index);
+    const rl_prefix prefix = record.prefix();
 
     if (record.target < targets.size())
         rl_router_expect_route(router.get(), std::get<2>(targets[record.target]), &prefix);
@@ -99,11 +90,11 @@ std::optional<size_t> stage_routes(const Router &router, std::string_view record
         throw Failure{EINVAL, "a batch of routes is cut short"};
     for (size_t i = 0; i < records.size() / sizeof(Record); i++) {
         constexpr size_t ahead = 8;
-        Record record;
 
         expect_route(router, records, i + ahead, targets);
-        memcpy(&record, records.data() + i * sizeof(record), sizeof(record));
-        const rl_addr addr = rl_addr_from(record.version == 4 ? RL_IP4 : RL_IP6, record.address);
+
+        const Record record = record_at(records, i);
+        const rl_addr addr = record.prefix().addr;
 
         if (record.target >= targets.size() || record.length > 8 * rl_addr_size(addr.family))
             throw Failure{EINVAL, "a batch of routes has a malformed record"};

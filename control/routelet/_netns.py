@@ -1,19 +1,45 @@
-"""Entering a named network namespace, on the calling thread only."""
+"""Entering a network namespace, on the calling thread only."""
 
 import contextlib
 import ctypes
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 DIRECTORY = Path("/run/netns")
+_PRESENT = Path("/proc/thread-self/ns/net")
 _CLONE_NEWNET = 0x4000_0000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _setns(descriptor: int) -> None:
-    if _libc.setns(descriptor, _CLONE_NEWNET):
+def _check(result: int) -> None:
+    if result:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+@contextlib.contextmanager
+def _coming_back() -> Iterator[None]:
+    with _PRESENT.open("rb") as home:
+        try:
+            yield
+        finally:
+            if not os.path.samestat(os.fstat(home.fileno()), _PRESENT.stat()):
+                _check(_libc.setns(home.fileno(), _CLONE_NEWNET))
+
+
+def create() -> BinaryIO:
+    """A namespace with no name, which goes when this file and its sockets are closed."""
+    with _coming_back():
+        _check(_libc.unshare(_CLONE_NEWNET))
+        return _PRESENT.open("rb")
+
+
+@contextlib.contextmanager
+def inside(namespace: BinaryIO) -> Iterator[None]:
+    with _coming_back():
+        _check(_libc.setns(namespace.fileno(), _CLONE_NEWNET))
+        yield
 
 
 @contextlib.contextmanager
@@ -22,9 +48,5 @@ def entered(name: str | None) -> Iterator[None]:
     if name is None:
         yield
         return
-    with Path("/proc/thread-self/ns/net").open("rb") as home, (DIRECTORY / name).open("rb") as target:
-        _setns(target.fileno())
-        try:
-            yield
-        finally:
-            _setns(home.fileno())
+    with (DIRECTORY / name).open("rb") as namespace, inside(namespace):
+        yield

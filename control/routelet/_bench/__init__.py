@@ -46,7 +46,15 @@ def _run(rig: Rig, version: int, table: bytes, seconds: float) -> dict[str, Any]
 
 
 def main(argv: list[str], json: bool) -> int:
-    parser = argparse.ArgumentParser(prog="routelet bench", description="Measures forwarding on one core.")
+    if argv[:1] == ["lookup"]:
+        from routelet._bench import lookup
+
+        return lookup.main(argv[1:], json)
+    parser = argparse.ArgumentParser(
+        prog="routelet bench",
+        description="Measures forwarding on one core.",
+        epilog="`routelet bench lookup` compares the lookup engines.",
+    )
     parser.add_argument("table", nargs="?", help="a route file; without one, a synthetic full table")
     parser.add_argument("--seconds", type=float, default=3, help="to measure each family for (default: 3)")
     parser.add_argument("--simd", choices=("auto", *SIMD), default="auto")

@@ -34,6 +34,7 @@ usage: routelet [OPTIONS] COMMAND
   config VERB ...             check, apply, save or roll back a configuration; see `routelet config help`
   system [VERB]               on the appliance: upgrade, rollback or reset; see `routelet system help`
   bench [TABLE]               measure forwarding on one core
+  bench lookup [TABLE]        compare the lookup engines, DPDK's and the kernel's
   completion bash             print the script that completes these commands
 
 options:
