@@ -8,7 +8,7 @@ from scapy.layers.l2 import Neighbor
 
 from routelet._testbed import Testbed
 
-collect_ignore = ["appliance"]  # unless it is named: it needs the image, and takes many minutes
+collect_ignore = ["appliance", "install"]  # unless named: they need images, and take many minutes
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("support")
 

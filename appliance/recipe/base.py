@@ -74,7 +74,8 @@ def copy_base(root: Path, suite: Suite, packages: Sequence[str], requirements: S
         if not base.exists():
             print(f"image: installing Debian {suite.name}, which takes a few minutes", flush=True)
             partial = base.with_suffix(".partial")
-            _bootstrap(partial, suite, packages)
+            bootstrap(partial, suite, packages)
+            run("rm", "-rf", *(path for pattern in _FORGOTTEN for path in partial.glob(pattern)))
             _install_requirements(partial, suite, requirements)
             partial.rename(base).touch()
         run("cp", "--archive", "--reflink=auto", base, root)
@@ -93,7 +94,7 @@ def _sources(suite: Suite) -> str:
     return "".join(sorted(mirrors))
 
 
-def _bootstrap(root: Path, suite: Suite, packages: Sequence[str]) -> None:
+def bootstrap(root: Path, suite: Suite, packages: Sequence[str]) -> None:
     apt = filter(_APT_SETTINGS.fullmatch, run("apt-config", "dump").splitlines())
     run(
         # What mmdebstrap mounts must go with it, however it ends.
@@ -105,7 +106,6 @@ def _bootstrap(root: Path, suite: Suite, packages: Sequence[str]) -> None:
         *(suite.name, root, "-"),
         stdin=_sources(suite),
     )
-    run("rm", "-rf", *(path for pattern in _FORGOTTEN for path in root.glob(pattern)))
 
 
 def _install_requirements(root: Path, suite: Suite, requirements: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from recipe import bundle
 from recipe.base import SUITES, Suite
 from recipe.disk import SLOT_A, make_disk
+from recipe.gns3 import write_appliance_file
 from recipe.root import make_root, squash
 from recipe.tools import MIB, PROJECT, BuildError, existing, hand_back, main, run
 
@@ -76,9 +77,10 @@ def build() -> None:
         bundle.make_bundle(upgrade, slot, version, signer)
         make_disk(raw, slot, version, scratch)
         run("qemu-img", "convert", "-f", "raw", "-O", "qcow2", raw, qcow2)
+        write_appliance_file(gns3 := scratch / "routelet.gns3a", qcow2, version)
 
         print(f"image: routelet {version}, signed with {signer.key}")
-        for made in (qcow2, raw, upgrade):
+        for made in (qcow2, raw, upgrade, gns3):
             path = made.replace(options.output / made.name)
             hand_back(path)
             print(f"  {os.path.relpath(path):32}{path.stat().st_size // MIB:5} MiB")

@@ -10,6 +10,10 @@ from recipe.base import Suite, copy_base, read_packages
 from recipe.tools import APPLIANCE, PROJECT, BuildError, run, run_inside
 
 
+def requirements() -> list[str]:
+    return [*tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]]
+
+
 def install_wheel(root: Path, suite: Suite, wheel: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(root / suite.site)
@@ -30,9 +34,15 @@ def copy_overlay(root: Path, overlay: Path, mode: str = "go-w,a+rX") -> None:
     )
 
 
+def run_hook(root: Path, hook: Path) -> None:
+    try:
+        run_inside(root, "sh", "-euc", hook.read_text(), hook.name)
+    except BuildError as error:
+        raise BuildError(f"{hook} failed:\n{str(error).rpartition('` failed:')[2].strip()}") from None
+
+
 def make_root(root: Path, suite: Suite, wheel: Path, keyring: str, overlays: Iterable[Path]) -> None:
-    requirements = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
-    copy_base(root, suite, read_packages(APPLIANCE.glob("packages/*.txt"), suite), requirements)
+    copy_base(root, suite, read_packages(APPLIANCE.glob("packages/*.txt"), suite), requirements())
     install_wheel(root, suite, wheel)
     shutil.copy(PROJECT / "packaging/routelet.service", root / "usr/lib/systemd/system")
     copy_overlay(root, APPLIANCE / "overlay")
@@ -40,10 +50,7 @@ def make_root(root: Path, suite: Suite, wheel: Path, keyring: str, overlays: Ite
         copy_overlay(root, overlay, mode="go-w")  # a private file stays private
     (root / "etc/rauc/keyring.pem").write_text(keyring)
     for hook in sorted(APPLIANCE.glob("hooks/*.sh")):
-        try:
-            run_inside(root, "sh", "-euc", hook.read_text(), hook.name)
-        except BuildError as error:
-            raise BuildError(f"{hook} failed:\n{str(error).rpartition('` failed:')[2].strip()}") from None
+        run_hook(root, hook)
 
 
 def squash(root: Path, slot: Path) -> None:

@@ -24,9 +24,19 @@ _MOUNTS = """
 """
 
 
-def _own_cgroup():
+@contextlib.contextmanager
+def new_cgroup(name):
+    """A cgroup inside our own, which is emptied and removed afterwards."""
     mount = run("findmnt", "--noheadings", "--first-only", "--types=cgroup2", "--output=TARGET").stdout
-    return Path(mount.strip() + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip())
+    cgroup = Path(mount.strip() + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip(), name)
+    cgroup.mkdir()
+    try:
+        yield cgroup
+    finally:
+        (cgroup / "cgroup.kill").write_text("1")
+        wait_until(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), "systemd to end")
+        for group in sorted(cgroup.glob("**"), reverse=True):
+            group.rmdir()
 
 
 class Service:
@@ -54,15 +64,13 @@ class Service:
             for name, folder in (("UNIT", "units"), ("GENERATOR", "none"), ("ENVIRONMENT_GENERATOR", "none"))
         ]
         self._namespace = namespace
-        self._cgroup = _own_cgroup() / namespace.name
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
-            self._cgroup.mkdir()
-            stack.callback(self._remove_cgroup)
+            cgroup = stack.enter_context(new_cgroup(self._namespace.name))
             manager = Process(
                 [
-                    *("sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', self._cgroup),
+                    *("sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup),
                     *("ip", "netns", "exec", self._namespace.name, "unshare", "--cgroup", "--mount"),
                     *("sh", "-c", _MOUNTS, "sh", "env", *self._variables),
                     *(MANAGER, "--user", "--log-target=console"),
@@ -78,12 +86,6 @@ class Service:
 
     def __exit__(self, *_):
         self._stack.close()
-
-    def _remove_cgroup(self):
-        (self._cgroup / "cgroup.kill").write_text("1")
-        wait_until(lambda: "populated 0" in (self._cgroup / "cgroup.events").read_text(), "systemd to end")
-        for group in sorted(self._cgroup.glob("**"), reverse=True):
-            group.rmdir()
 
     def systemctl(self, *words):
         return run("env", *self._variables, "systemctl", "--user", *words, UNIT.name).stdout.strip()
