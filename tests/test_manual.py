@@ -1,4 +1,4 @@
-"""The manual's first examples run, and its links lead somewhere."""
+"""The manual's examples and tutorials run, and its links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -18,8 +22,22 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     ],
 )
 def test_the_first_python_example_runs(page, last_line, capsys):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1], {})
+    exec(examples(page)[0], {})
     assert capsys.readouterr().out.splitlines()[-1] == last_line
+
+
+def test_the_scripting_tutorial_runs(pytester):
+    script = pytester.makepyfile("".join(examples("docs/tutorials/scripting.md")))
+    result = pytester.runpython(script)
+    assert result.ret == 0
+    assert "10.1.0.1 10.0.13.3 10.3.0.2" in result.outlines
+    assert (pytester.path / "triangle.svg").exists()
+
+
+@pytest.mark.parametrize(("page", "tests"), [("docs/tutorials/pytest.md", 3), ("docs/pytest.md", 11)])
+def test_the_tests_of_a_page_pass(pytester, page, tests):
+    pytester.makepyfile(test_page="import pytest\n" + "".join(examples(page)))
+    pytester.runpytest_subprocess().assert_outcomes(passed=tests)
 
 
 def anchors(page):
