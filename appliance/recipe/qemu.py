@@ -23,6 +23,10 @@ def tap(name: str) -> str:
     return f"tap,ifname={name},script=no,downscript=no"
 
 
+def cable(near: Path, far: Path) -> str:
+    return f"dgram,local.type=unix,local.path={escaped(near)},remote.type=unix,remote.path={escaped(far)}"
+
+
 def escaped(path: Path) -> str:
     return str(path).replace(",", ",,")
 
@@ -48,8 +52,12 @@ def command(
     bus: str = "virtio",
     cpus: int = 2,
     iommu: bool = False,
+    number: int = 0,
 ) -> list[str]:
-    """`disk` is the options of a -drive. Each NIC is a model and those of a -netdev, in PCI order."""
+    """`disk` is the options of a -drive. Each NIC is a model and those of a -netdev, in PCI order.
+
+    The machine's `number`, of 16 bits, goes into its MAC addresses.
+    """
     if bus == "ide" and iommu:
         raise BuildError("QEMU has no machine with both IDE and an IOMMU")
     # The chipset decides whether an ide-hd is on IDE or on SATA.
@@ -62,13 +70,10 @@ def command(
     words += ["-device", f"{BUSES[bus]},drive=disk,bootindex=0"]
     if seed:
         words += ["-drive", f"if=ide,index=2,media=cdrom,format=raw,file={escaped(seed)}"]
-    for number, (model, backend) in enumerate(nics):
-        device = f"{NIC_MODELS[model]},id=nic{number},netdev=net{number},addr={0x10 + number:x},romfile="
+    for nic, (model, backend) in enumerate(nics):
+        mac = bytes([0x52, 0x54, 0, *number.to_bytes(2), nic]).hex(":")
+        device = f"{NIC_MODELS[model]},id=nic{nic},netdev=net{nic},addr={0x10 + nic:x},mac={mac},romfile="
         if iommu and model == "virtio":
             device += ",disable-legacy=on,iommu_platform=on"
-        words += ["-netdev", f"{backend},id=net{number}", "-device", f"{device},mac={mac(number)}"]
+        words += ["-netdev", f"{backend},id=net{nic}", "-device", device]
     return words
-
-
-def mac(number: int) -> str:
-    return f"52:54:00:12:34:{number:02x}"

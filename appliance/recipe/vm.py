@@ -1,6 +1,7 @@
 """Boots the appliance under QEMU, with its serial console on this terminal. Ctrl-A X switches it off."""
 
 import argparse
+import fcntl
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ from recipe.tools import PROJECT, BuildError, existing, main, run
 
 # Without TAPs, each of these is QEMU's own, with a host at .2 that answers pings.
 _NETWORKS = ("198.51.100.0/24", "203.0.113.0/24")
+_CABLES = PROJECT / "build/cables"
 
 
 def _options() -> argparse.Namespace:
@@ -24,6 +26,13 @@ def _options() -> argparse.Namespace:
     add("--ssh-port", type=int, default=2222, metavar="PORT", help="on 127.0.0.1; default: 2222")
     add("--online", action="store_true", help="let management reach this machine's network")
     add("--tap", action="append", default=[], metavar="NAME", help="a NIC on this TAP; may be repeated")
+    add(
+        "--cable",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="one more NIC, joined to the other machine that names it; may be repeated",
+    )
     add("--nic", choices=qemu.NIC_MODELS, default="virtio")
     add("--bus", choices=qemu.BUSES, default="virtio")
     add("--firmware", choices=qemu.FIRMWARES, default="bios")
@@ -42,6 +51,24 @@ def _own_seed(state: Path) -> Path:
         config = json.dumps({"ssh_authorized_keys": [(state / "key.pub").read_text().strip()]})
         qemu.make_seed(seed, {"meta-data": "instance-id: vm\n", "user-data": f"#cloud-config\n{config}\n"})
     return seed
+
+
+def _plug(cable: str) -> str:
+    """Takes a free end of the cable, by a lock that QEMU inherits."""
+    if not cable.isalnum():
+        raise BuildError(f"--cable {cable}: use letters and digits")
+    _CABLES.mkdir(parents=True, exist_ok=True)
+    # Relative, since a socket's path is limited to 108 bytes.
+    ends = [Path(os.path.relpath(_CABLES), f"{cable}.{end}") for end in "ab"]
+    for near, far in (ends, ends[::-1]):
+        lock = os.open(f"{near}.lock", os.O_CREAT | os.O_RDWR, 0o644)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            continue
+        os.set_inheritable(lock, True)
+        return qemu.cable(near, far)
+    raise BuildError(f"--cable {cable}: both its ends are in use")
 
 
 def _require_port(port: int) -> None:
@@ -63,7 +90,8 @@ def boot() -> None:
     links = [qemu.tap(name) for name in options.tap] or [f"user,restrict=on,net={net}" for net in _NETWORKS]
     command = qemu.command(
         f"file={qemu.escaped(disk)}",
-        [(options.nic, backend) for backend in (management, *links)],
+        [(options.nic, backend) for backend in (management, *links, *map(_plug, options.cable))],
+        number=options.ssh_port,  # which no other running machine has
         seed=options.seed or _own_seed(state),
         **{name: getattr(options, name) for name in ("firmware", "bus", "cpus", "iommu")},
     )
