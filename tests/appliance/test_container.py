@@ -130,6 +130,6 @@ def test_a_file_that_cannot_start_is_explained_and_may_be_mended_in_place(lab, t
     file.write_text(R1.replace('netns = "router"', "").replace("interfaces.eth", "interfaces.net"))
     r.await_log('set kernel.netns = "router"')
     file.write_text(R1.replace("af_packet:eth2", "af_packet:eth0"))
-    r.await_log("eth2 would take eth0, which is for management")
+    r.await_log("eth0 is for management")
     file.write_bytes(R1.replace("\n", "\r\n").encode("utf-8-sig"))
     r.await_success("routelet addr show eth2 | grep 10.0.1.1")

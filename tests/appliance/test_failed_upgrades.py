@@ -73,6 +73,7 @@ def test_a_slot_that_hangs_is_reset_by_the_watchdog(guest):
 def test_a_pending_upgrade_can_be_cancelled(guest):
     guest.run(f"{MOUNT}; install --owner=admin /mnt/hangs.raucb ~admin")  # as if it had come by scp
     assert "use sudo" in guest.run("routelet system upgrade hangs.raucb", root=False, check=False).stderr
+    assert "Rejected" in guest.run("rauc install hangs.raucb 2>&1", root=False, check=False).stdout
     guest.run("routelet system upgrade hangs.raucb noreboot")
     assert [slot["next"] for slot in slots(guest)] == [False, True]
 

@@ -45,6 +45,7 @@ def test_management_and_the_router_know_nothing_of_each_other(edge):
     assert "blackhole" not in edge.run("ip route")
     assert "10.0.2.15" in edge.run("ip address show mgmt")
     assert "mgmt" not in edge.run("vtysh -c 'show interface brief' -c 'show ip route'")
+    assert "is for management" in edge.run("! routelet link add x port af_packet:mgmt 2>&1")
     assert "routelet_" in edge.run("curl --silent http://10.0.2.15:9820/metrics")
     for port in (22, 9820):
         with edge.peer.socket() as client, pytest.raises(ConnectionRefusedError):
@@ -67,6 +68,15 @@ def test_killing_routelet_leaves_the_peering_up_and_forwarding_returns(edge):
     assert all(edge.deliveries(edge.left, address) == {"right": 1000} for address in RIGHT)
     assert sessions() == before
     assert {state for state, _ in before} == {"Established"}
+
+
+def test_a_routing_daemon_that_cannot_run_is_a_fault(edge):
+    edge.run("sudo chmod -x /usr/lib/frr/pbrd && sudo kill -KILL $(cat /run/frr/pbrd.pid)")
+    edge.await_success("/usr/lib/routelet/health | grep 'pbrd is'")
+    edge.run(
+        "sudo chmod +x /usr/lib/frr/pbrd && sudo ip netns exec router /usr/lib/frr/watchfrr.sh restart pbrd"
+    )
+    edge.await_success("/usr/lib/routelet/health")
 
 
 def test_jumbo_frames_cross(edge):

@@ -67,6 +67,12 @@ def test_a_rollback_can_itself_be_rolled_back(cli, appliance):
     assert (bootenv.read().slot, appliance.reboots) == ("a", 1)
 
 
+def test_a_rollback_keeps_the_slot_that_was_chosen_from_the_boot_menu(cli, appliance):
+    appliance.holds(slot="b", version_a="1.0", version_b="2.0")
+    cli("system rollback")
+    assert (bootenv.read().slot, appliance.reboots) == ("a", 0)
+
+
 def test_a_slot_on_trial_can_only_be_left(cli, appliance):
     appliance.running = "b"
     appliance.holds(slot="a", version_a="1.0", tried="b", trial_version="2.0")

@@ -112,6 +112,20 @@ def test_a_start_from_the_last_good_file_leaves_the_broken_one_until_a_save(box,
     assert (box.file.read_text(), box.keeper.warnings()) == (BASE, [])
 
 
+def test_a_save_does_not_make_untried_settings_the_last_good_ones(box):
+    r = box.start(BASE)
+    box.file.write_text(BASE + "[dataplane]\ncpus = [999]\n")
+    r.routes.add("198.51.100.0/24", type="blackhole")
+    r.config.save()
+    r.config.save()
+    assert actions(r).count("overwrite") == 1
+
+    r = box.start(box.file.read_text(), last_good=True)
+
+    assert r.routes.count(type="blackhole") == 1
+    assert "999" not in r.config.show()
+
+
 def test_a_rollback_undoes_the_last_change_however_it_was_made(box):
     r = box.start(BASE)
     with pytest.raises(NotFoundError, match="nothing that differs"):

@@ -169,7 +169,7 @@ def test_a_provisioned_file_gains_only_what_it_leaves_unsaid():
 
 
 @pytest.mark.parametrize(
-    "given", ["# nothing", "interfaces = {}", "kernel.export_limit = 5", "\ufeff[fpm]\r\n"]
+    "given", ["# nothing", "interfaces = {}", "kernel.export_limit = 5", "[fpm]\r\n"]
 )
 def test_any_form_of_toml_is_completed(given):
     config = loads(router_file.completed(given, PORTS, []))
@@ -183,9 +183,10 @@ def test_a_broken_file_is_left_for_routelet_to_explain(broken):
     assert router_file.threat_to_management(broken) is None
 
 
-@pytest.mark.parametrize("text", ["kernel.twins = true", 'interfaces.a.port = "af_packet:mgmt"'])
-def test_a_file_that_would_reach_into_management_is_noticed(text):
-    assert "management" in router_file.threat_to_management(text)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_that_would_put_twins_in_management_is_noticed(tmp_path, encoding):
+    (file := tmp_path / "routelet.toml").write_text("kernel.twins\xa0= true\r\n", encoding)
+    assert "management" in router_file.threat_to_management(router_file.read(file))
 
 
 def test_a_script_starts_once_its_file_has_stopped_changing(tmp_path):

@@ -54,6 +54,14 @@ def test_user_data_gives_the_name_the_keys_and_the_files(load):
     assert loaded.ignored == ["package_upgrade", "the user visitor"]
 
 
+def test_keys_that_do_nothing_are_named(load):
+    network = "{version: 2, ethernets: {eth0: {adresses: [], dhcp4: no}}}"
+    assert load("users: [{name: admin, passwd: x}]", network=network).ignored == [
+        "admin's passwd",
+        "the NIC's adresses",
+    ]
+
+
 def test_empty_user_data_leaves_what_meta_data_says(load):
     loaded = load(header="", meta=f"local-hostname: given\npublic-keys: {KEY}")
 
@@ -103,6 +111,7 @@ def test_either_version_of_network_config_sets_management(load, network):
         ({"user": "write_files: [{path: /data/a, encoding: b64, content: '!'}]"}, "cannot decode /data/a"),
         ({"user": "write_files: [{path: /data/a, permissions: rw}]"}, "the permissions of /data/a"),
         ({"network": "version: 2\nethernets: {a: {addresses: [192.0.2.1]}}"}, "with a prefix length"),
+        ({"user": "password: 123456"}, "at `password`; put it in quotes"),
         ({"network": "version: 3"}, "network-config: .*version"),
     ],
 )

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from routelet import Dataplane, InUseError, MachineError, Router
+from routelet import Dataplane, InUseError, InvalidError, MachineError, Router
 from routelet._engine import Engine
 from routelet._testbed import wait_until
 from support.families import V4
@@ -55,3 +55,10 @@ def test_bench_forwards_all_its_traffic_over_a_table_from_a_file(tmp_path):
     results = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert [(each["family"], each["routes"]) for each in results] == [("inet", 2), ("inet6", 1)]
     assert all(each["forwarded_share"] > 0.99 for each in results)
+
+
+@pytest.mark.parametrize("port", ["af_packet:absent0", "af_xdp:absent0", "vdev:net_af_packet0,iface=absent0"])
+def test_the_management_interface_cannot_be_a_port(lab, monkeypatch, port):
+    monkeypatch.setenv("ROUTELET_MANAGEMENT", "absent0")
+    with pytest.raises(InvalidError, match="absent0 is for management"):
+        lab.router("r").interfaces.add("x", port=port)

@@ -79,6 +79,14 @@ def check_port_exists(port: str, root: Path = _ROOT) -> None:
         raise MachineError(f"there is no interface {device}; `ip link` lists them", "port")
 
 
+def check_not_management(port: str) -> None:
+    """A kernel interface that is a port hears nothing itself."""
+    kind, _, device = port.partition(":")
+    taken = [device] if kind in _ON_KERNEL_INTERFACES else re.findall(r",(?:iface|remote)=([^,]+)", device)
+    if (management := os.environ.get("ROUTELET_MANAGEMENT")) in taken:
+        raise InvalidError(f"{management} is for management, so it cannot be a port", "port")
+
+
 def pci_driver(device: Path) -> str | None:
     return (device / "driver").resolve().name if (device / "driver").exists() else None
 

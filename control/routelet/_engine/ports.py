@@ -23,6 +23,7 @@ class OpenPort:
 
 def create_port(port: str, workers: int) -> _native.Port:
     kind, _, device = port.partition(":")
+    machine.check_not_management(port)
     machine.check_port_exists(port)
     match kind:
         case "af_packet":

@@ -88,7 +88,7 @@ def before_writing() -> None:
 
 
 def rollback() -> str:
-    """The slot that boots next. It is the running one if there was only a pending upgrade to cancel."""
+    """The slot that boots next. It is the running one if the next boot was to leave it."""
     running = bootenv.running()
     other = bootenv.other(running)
     with bootenv.changing() as env:
@@ -96,6 +96,8 @@ def rollback() -> str:
             env.forget_trial()
         elif env.tried == running:
             env.reason = "it was rolled back by hand"
+        elif env.slot != running:  # it was chosen from GRUB's menu, or a rollback is pending
+            env.slot = running
         elif env.version(other):
             env.slot = other
         else:

@@ -166,7 +166,7 @@ class Keeper:
         self._applied = self._written(running) if restart else new
         self._adopt(now)
         with self._keeping_state():
-            self._startup.runs_for_good(new._source.text)
+            self._startup.runs_for_good(new._source.text, self._applied._source.text if restart else None)
             self._record("save", self._applied, source=str(path))
         warnings = (*now.omissions(), *self.warnings())
         return ConfigDiff(changes=differences(canonical(old), running), restart=restart, warnings=warnings)

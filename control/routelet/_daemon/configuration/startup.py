@@ -71,20 +71,24 @@ class Startup:
     def is_edited(self, text: str | None) -> bool:
         """Whether the file's `text` is other than what last started, was saved or was applied for good."""
         good = self.store.read(_LAST_GOOD)
-        return not good or good.text != text
+        return not good or good.header.get("saved_as", _digest(good.text)) != _digest(text)
 
     def save(self, text: str) -> None:
         replace_file(self.path(), text)
 
-    def runs_for_good(self, text: str) -> None:
+    def runs_for_good(self, text: str, proven: str | None = None) -> None:
+        """If `text` has settings that await a restart, `proven` is the same with the running ones."""
         if text == self.text():
             self.forget_trial()  # which is still there if the disk was full when it ended
-            self._trust(text)
+            self._trust(text, proven)
 
-    def _trust(self, text: str) -> None:
+    def _trust(self, text: str, proven: str | None = None) -> None:
         self.stand_in, self.rescued = None, False
         self.store.remove(_REVERTED)
-        if self.is_edited(text):
+        good = self.store.read(_LAST_GOOD)
+        if proven:
+            self.store.write(_LAST_GOOD, proven, saved_as=_digest(text))
+        elif not good or good.text != text or "saved_as" in good.header:
             self.store.write(_LAST_GOOD, text)
 
     def begin_trial(self, way_back: str, tried: str) -> None:

@@ -83,9 +83,6 @@ def objection() -> str | None:
         config = load(ROUTER_FILE)
     except ConfigError:
         return None  # routelet says what is wrong, or starts from what it had before a trial
-    for interface in config.interfaces:
-        if (interface.port or "").partition(",")[0] in (f"af_packet:{MANAGEMENT}", f"af_xdp:{MANAGEMENT}"):
-            return f"{ROUTER_FILE}: {interface.name} would take {MANAGEMENT}, which is for management"
     if config.kernel.twins and config.kernel.netns != NAMESPACE:
         return f'{ROUTER_FILE}: set kernel.netns = "{NAMESPACE}", where FRR runs, apart from management'
     if not (config.kernel.twins and config.fpm):
@@ -136,6 +133,7 @@ def main() -> None:
     links = await_links()
     if not ROUTER_FILE.exists():
         write_default(links)
+    os.environ["ROUTELET_MANAGEMENT"] = MANAGEMENT
     router = Service(
         "routelet", "routelet", "run", str(ROUTER_FILE), "--state", "/var/lib/routelet", objection=objection
     )

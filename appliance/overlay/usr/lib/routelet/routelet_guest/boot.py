@@ -11,11 +11,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from routelet_guest import access, binding, frr, management, nics, notices, places, router_file, settings
+from routelet_guest import (
+    access,
+    binding,
+    frr,
+    health,
+    management,
+    nics,
+    notices,
+    places,
+    router_file,
+    settings,
+)
 from routelet_guest.nics import Nic
 from routelet_guest.provision import provision
 from routelet_guest.settings import Management, Settings
-from routelet_guest.sizing import size
+from routelet_guest.sizing import memory, size
 from routelet_guest.system import GuestError, attempt, read, run, update, write
 
 _ROOT = Path("/")
@@ -34,17 +45,17 @@ def _step(topic: str, failure: str) -> Iterator[None]:
 
 def boot() -> None:
     notices.post("data", *read(places.DATA_PROBLEM).splitlines())
-    with _step("access", "cannot prepare logins"):
+    with _step(health.LOGINS, "cannot prepare logins"):
         access.prepare()
     attempt("udevadm", "settle")  # for the NICs' drivers, and the seed's label
     with _step("seed", "the cloud-init seed was not applied"):
         provision()
     chosen = _settings()
-    with _step("management", "cannot configure management"):
+    with _step(health.NETWORK, "cannot configure management"):
         management.apply(chosen)
 
     seeded = places.SEEDED_ROUTER_FILE.exists()
-    text = read(places.SEEDED_ROUTER_FILE if seeded else places.ROUTER_FILE)
+    text = router_file.read(places.SEEDED_ROUTER_FILE if seeded else places.ROUTER_FILE)
     # If the file is broken, it is the last good one that will need its ports.
     used = router_file.ports(text) or router_file.ports(read(places.LAST_GOOD_ROUTER_FILE))
     found = nics.survey(_ROOT, json.loads(read(places.DPDK_DEVICES)))
@@ -57,7 +68,7 @@ def boot() -> None:
 
     sized = size(_ROOT, found)
     with _step("hugepages", "cannot reserve huge pages"):
-        _HUGE_PAGES.write_text(str((chosen.hugepages or sized.hugepages) // 2))
+        _HUGE_PAGES.write_text(str(_hugepages(chosen.hugepages, sized.hugepages) // 2))
     with _step("files", "cannot write the first configuration"):
         frr.install_defaults()
         if seeded or not places.ROUTER_FILE.exists():
@@ -75,15 +86,24 @@ def reload() -> str | None:
     run("networkctl", "reload")
     update(places.LAST_GOOD_SETTINGS, text)
     notices.post("settings")
+    notices.post(health.NETWORK)
     return None
 
 
 def _settings() -> Settings:
     with _step("settings", f"{places.SETTINGS} was refused, so the last good one is in force"):
         return settings.parse(read(places.SETTINGS))
-    with _step("settings", "so was that, which leaves the defaults"):
+    with _step(health.NETWORK, "the last good settings were refused too, which leaves the defaults"):
         return settings.parse(read(places.LAST_GOOD_SETTINGS))
     return Settings()
+
+
+def _hugepages(chosen: int | None, sized: int) -> int:
+    """With no memory left to log in with, nobody could mend the setting."""
+    if chosen and chosen > (most := memory(_ROOT) * 3 // 4):
+        notices.post("hugepages", f"hugepages is {chosen} MiB, but at most {most} fit; {sized} are reserved")
+        return sized
+    return chosen or sized
 
 
 def _keep_settings(wanted: Management, own: Nic) -> None:

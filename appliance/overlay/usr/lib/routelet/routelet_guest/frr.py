@@ -33,11 +33,12 @@ def prepare() -> None:
         update(places.LAST_GOOD_FRR, read(places.FRR_FILE), 0o600)
         notices.post(TOPIC)
     elif _fault(good):
+        update(places.FRR_FILE, joined(read(places.FRR_FILE)), 0o640)
         notices.post(TOPIC, f"FRR skipped part of {places.FRR_FILE}: {fault}")
     else:
         write(_REFUSED, read(places.FRR_FILE), 0o640)
         update(places.LAST_GOOD_FRR, read(good), 0o600)
-        write(places.FRR_FILE, read(good), 0o640)
+        write(places.FRR_FILE, joined(read(good)), 0o640)
         notices.post(TOPIC, f"FRR has its last good configuration. {_REFUSED} was refused: {fault}")
     # Another release may number these differently.
     run("chown", "-R", "frr:frrvty", places.FRR_FILE.parent)

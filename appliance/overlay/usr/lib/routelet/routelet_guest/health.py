@@ -1,12 +1,14 @@
 """Whether the appliance is doing its job. An upgrade is kept only if it is."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from routelet_guest import frr, notices, places, router
 from routelet_guest.system import attempt
 
+LOGINS, NETWORK = "logins", "network"  # the topics of notices that may mean that nobody can get in
 _SERVICES = ("routelet-setup", "systemd-networkd", "ssh", "frr")
 
 
@@ -21,13 +23,18 @@ def faults(status: dict[str, Any] | None) -> list[str]:
     found = [f"{name} is {state}" for name, state in zip(_SERVICES, states, strict=True) if state != "active"]
     if not Path("/sys/class/net", places.MANAGEMENT).exists():
         found.append("there is no management NIC")
+    # The service is only watchfrr, which stays up while a daemon keeps crashing.
+    daemons = re.findall(
+        r"^  (\w+) +(\w+)", attempt("vtysh", "-d", "watchfrr", "-c", "show watchfrr").stdout, re.M
+    )
+    found += [f"{name} is {state.lower()}" for name, state in daemons if state != "Up"]
     if not status:
         found.append("routelet is not running")
     elif any(not fpm["connected"] for fpm in status["fpm"] if not fpm["vrf"]):
         found.append("zebra is not connected to routelet")
     if not status or router.is_rescued():
         found += notices.current(router.TOPIC)
-    return found + notices.current(frr.TOPIC)
+    return found + [line for topic in (LOGINS, NETWORK, frr.TOPIC) for line in notices.current(topic)]
 
 
 def check() -> int:

@@ -24,7 +24,7 @@ def network_file(management: Management) -> str:
         "[Match]",
         f"Name={places.MANAGEMENT}",
         "[DHCPv4]",
-        "ClientIdentifier=mac",  # the default comes from the machine's id, which is new at each boot
+        "ClientIdentifier=mac",  # the default comes from the machine's id, which a reset changes
         "UseHostname=no",
         "[Network]",
         f"DHCP={'no' if has_ipv4 else 'ipv4'}",

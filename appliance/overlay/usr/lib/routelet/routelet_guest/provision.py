@@ -40,8 +40,13 @@ def provision() -> None:
         settings.parse(text := settings.amended(text, seed.hostname, seed.management))
     except GuestError as error:
         raise GuestError(f"{places.SETTINGS.name}: {error}") from None
+    for path in files:
+        if path.is_dir() or any(folder.is_file() or folder in files for folder in path.parents):
+            raise GuestError(f"write_files: {path} cannot be a file: it is a folder, or is inside a file")
 
     write(places.SETTINGS, text)
+    if places.FRR_FILE in files and (old := read(places.FRR_FILE)):
+        write(places.FRR_FILE.with_suffix(".conf.replaced"), old, 0o640)  # FRR keeps no history
     if places.ROUTER_FILE in files:
         write(places.SEEDED_ROUTER_FILE, files.pop(places.ROUTER_FILE)[0])
     for path, (content, mode) in files.items():

@@ -14,14 +14,11 @@ _RESCUING = places.RUN / "rescuing"  # present if the latest start was from the 
 
 
 def start() -> None:
-    text = read(places.ROUTER_FILE)
+    text = router_file.read(places.ROUTER_FILE)
     if threat := router_file.threat_to_management(text):
         _refuse(f"{places.ROUTER_FILE}: {threat}")
     command = ["routelet", "run", str(places.ROUTER_FILE), "--state", str(places.ROUTER_STATE)]
     if _REFUSED.exists() and read(_REFUSED) == text:
-        # A save keeps the file's settings without trying them.
-        if threat := router_file.threat_to_management(read(places.LAST_GOOD_ROUTER_FILE)):
-            raise SystemExit(f"{places.LAST_GOOD_ROUTER_FILE}: {threat}")
         command.append("--last-good")
         write(_RESCUING, "")
     else:
@@ -33,7 +30,7 @@ def start() -> None:
 
 def is_rescued() -> bool:
     """Until an apply or a save, which makes the file the last good one, under a header."""
-    text = read(places.ROUTER_FILE)
+    text = router_file.read(places.ROUTER_FILE)
     return _RESCUING.exists() and read(places.LAST_GOOD_ROUTER_FILE).partition("# ///\n")[2] != text
 
 
@@ -45,7 +42,7 @@ def saved() -> None:
 
 
 def _refuse(reason: str) -> None:
-    write(_REFUSED, read(places.ROUTER_FILE))
+    write(_REFUSED, router_file.read(places.ROUTER_FILE))
     notices.post(TOPIC, f"routelet's configuration was refused: {reason}")
 
 

@@ -2,9 +2,12 @@
 
 import tomllib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from routelet_guest import places
+from routelet._iproute.files import read_text
+from routelet.model import ConfigError
+from routelet_guest import places, system
 
 _HEADING = """\
 # Edit this and run `routelet config apply`, or use the command line and then `routelet config save`.
@@ -12,10 +15,18 @@ version = 1
 """
 
 
+def read(path: Path) -> str:
+    """As routelet will, whatever the encoding."""
+    try:
+        return read_text(path)[1]
+    except ConfigError:
+        return system.read(path)
+
+
 def _parsed(text: str) -> dict[str, Any] | None:
     """What is wrong with a file is for routelet to say."""
     try:
-        return tomllib.loads(text.removeprefix("\ufeff"))
+        return tomllib.loads(text)
     except ValueError:
         return None
 
@@ -43,8 +54,6 @@ def threat_to_management(text: str) -> str | None:
     kernel = _section(text, "kernel")
     if kernel.get("twins") is True and kernel.get("netns") != places.NAMESPACE:
         return f'kernel.netns must be "{places.NAMESPACE}", which keeps routes away from management'
-    if taken := ports(text) & {f"{kind}:{places.MANAGEMENT}" for kind in ("af_packet", "af_xdp")}:
-        return f"the port {min(taken)} is the management NIC"
     return None
 
 
@@ -72,7 +81,7 @@ def completed(text: str, machine_ports: Sequence[str], cpus: Sequence[int]) -> s
             given.get("interfaces", {}).get(f"eth{number}")
         ):
             defaults["interfaces"][f"eth{number}"] = {"port": port}
-    document = tomlkit.parse(text.removeprefix("\ufeff"))
+    document = tomlkit.parse(text)
     _fill(document, defaults)
     return tomlkit.dumps(document)
 

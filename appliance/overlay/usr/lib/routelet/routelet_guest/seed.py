@@ -73,17 +73,24 @@ def load(directory: Path) -> Seed:
             raise GuestError(f"ssh_authorized_keys: {key[:30]!r} is not an SSH public key")
     if user.password and not user.password.isprintable():
         raise GuestError("password: it must be one line of printable characters")
-    network = directory / "network-config"
+    network = _document(file) if (file := directory / "network-config").exists() else {}
     return Seed(
         instance_id=str(meta.instance_id),
         hostname=user.hostname or meta.local_hostname,
         password=user.password,
         keys=[key.strip() for key in keys],
-        management=_management(_document(network)) if network.exists() else None,
-        files={_path(file): (_content(file), _mode(file)) for file in user.write_files},
+        management=_management(network),
+        files={_path(each): (_content(each), _mode(each)) for each in user.write_files},
         ignored=[
             *(str(key) for key in given if key not in _UserData.__struct_fields__),
             *(f"the user {each.name}" for each in users if each.name != places.USER),
+            *(
+                f"{places.USER}'s {key}"
+                for each in given.get("users", ())
+                if isinstance(each, dict) and each.get("name") == places.USER
+                for key in each.keys() - _User.__struct_fields__
+            ),
+            *seed_network.ignored(network),
         ],
     )
 
@@ -106,18 +113,24 @@ def _document(path: Path) -> Any:
     return {key: value for key, value in (document or {}).items() if value is not None}
 
 
+def _refusal(name: str, error: Exception) -> GuestError:
+    """YAML takes even 52:54:00:12:34:00 for a number."""
+    hint = "; put it in quotes" if re.match(r"Expected `str.*got `(int|float|bool)`", str(error)) else ""
+    return GuestError(f"{name}: {str(error).replace('`$.', '`')}{hint}")
+
+
 def _converted(name: str, document: object, kind: type[_T]) -> _T:
     try:
         return msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
-        raise GuestError(f"{name}: {str(error).replace('`$.', '`')}") from None
+        raise _refusal(name, error) from None
 
 
 def _management(document: dict[str, Any]) -> Management | None:
     try:
         return seed_network.management(document)
     except (ValueError, msgspec.ValidationError) as error:
-        raise GuestError(f"network-config: {str(error).replace('`$.', '`')}") from None
+        raise _refusal("network-config", error) from None
 
 
 def _path(file: _File) -> Path:

@@ -62,6 +62,14 @@ def management(document: dict[str, Any]) -> Management | None:
     return next(map(_from_ethernet, network.ethernets.values()), None)
 
 
+def ignored(document: dict[str, Any]) -> list[str]:
+    """The keys of a version 2 device that do nothing here, which may be misspelt ones."""
+    device: dict[str, Any] = next(iter(document.get("network", document).get("ethernets", {}).values()), {})
+    return [
+        f"the NIC's {key}" for key in device if key not in (*_Ethernet.__struct_fields__, "dhcp4", "dhcp6")
+    ]
+
+
 def _from_entries(entries: list[_Entry]) -> Management | None:
     if not (first := next((entry for entry in entries if entry.type == "physical"), None)):
         return None

@@ -21,10 +21,15 @@ class Size(NamedTuple):
     hugepages: int  # in MiB
 
 
+def memory(root: Path) -> int:
+    """In MiB."""
+    found = re.search(r"MemTotal: *(\d+) kB", read(root / "proc/meminfo"))
+    return int(found[1] if found else 0) // 1024
+
+
 def size(root: Path, nics: Sequence[Nic]) -> Size:
     """Huge pages take at most a quarter of the memory, and FRR keeps a quarter of the cores."""
-    found = re.search(r"MemTotal: *(\d+) kB", read(root / "proc/meminfo"))
-    budget = int(found[1] if found else 0) // 1024 // 4
+    budget = memory(root) // 4
     nodes = max(1, len([*root.glob("sys/devices/system/node/node[0-9]*")]))
     pools = max(1, -(-len(nics) // _PORTS_PER_POOL))
 
