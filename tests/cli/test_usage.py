@@ -106,7 +106,7 @@ def test_a_client_command_loads_no_native_code(cli, router):
 
 def test_text_that_the_locale_lacks_is_escaped(cli, router):
     router.interfaces.set("eth0", description="café")
-    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     result = subprocess.run([*ROUTELET, "link", "show", "eth0"], capture_output=True, env=ascii_only)
     assert (result.returncode, result.stdout.split()[-1]) == (0, rb"caf\xe9")
 

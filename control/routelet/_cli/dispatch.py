@@ -81,7 +81,7 @@ COMMANDS: Keywords[Handler] = Keywords(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a description may be beyond the locale
     try:
         status = _dispatch(sys.argv[1:] if arguments is None else arguments)
