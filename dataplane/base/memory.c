@@ -21,6 +21,15 @@ static size_t whole_pages(size_t bytes)
     return RTE_ALIGN_CEIL(bytes, RL_HUGE_PAGE);
 }
 
+void rl_advise_huge(void *memory, size_t bytes)
+{
+    char *first = RTE_PTR_ALIGN_CEIL((char *)memory, RL_HUGE_PAGE);
+    char *end = RTE_PTR_ALIGN_FLOOR((char *)memory + bytes, RL_HUGE_PAGE);
+
+    if (first < end)
+        madvise(first, end - first, MADV_HUGEPAGE);
+}
+
 void *rl_map_reserve(size_t bytes, size_t small_bytes, const char *what)
 {
     const size_t length = whole_pages(bytes);

@@ -11,6 +11,9 @@
 /* Zeroed memory. On failure these record "out of memory for `what`" and return NULL. */
 void *rl_allocate(size_t bytes, const char *what);
 
+/* Asks for transparent huge pages under as much of an allocation as they can cover. */
+void rl_advise_huge(void *memory, size_t bytes);
+
 /* Zeroed pages that are aligned for, and from `small_bytes` on ask for, transparent huge pages. */
 void *rl_map(size_t bytes, size_t small_bytes, const char *what);
 

@@ -1,6 +1,7 @@
 #include "bench/contender.h"
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -15,6 +16,11 @@ int64_t rl_thread_time(void)
 
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
     return now.tv_sec * (int64_t)RL_SECOND + now.tv_nsec;
+}
+
+static int64_t time_of(const struct rl_contender *contender)
+{
+    return contender->waits ? (int64_t)rl_clock_now() : rl_thread_time();
 }
 
 void rl_contender_destroy(struct rl_contender *contender)
@@ -61,10 +67,11 @@ int64_t rl_contender_time(struct rl_contender *contender, struct rl_key_list key
 
     if (!results)
         return -rl_error_code();
-    __asm__("" : "+r"(nothing)); /* so that the compiler keeps the dependency */
+    memset(results, 1, batch * sizeof(*results)); /* so that no page fault is timed */
+    __asm__("" : "+r"(nothing));                  /* so that the compiler keeps the dependency */
 
     size_t next = first % keys.count / batch * batch;
-    const int64_t start = rl_thread_time();
+    const int64_t start = time_of(contender);
 
     for (size_t done = 0; done < count; done += batch) {
         contender->kind->lookup(contender, keys.bytes + next * size, results, batch);
@@ -72,7 +79,7 @@ int64_t rl_contender_time(struct rl_contender *contender, struct rl_key_list key
         if (batch == 1)
             next += rl_load32(results) & nothing;
     }
-    const int64_t time = rl_thread_time() - start;
+    const int64_t time = time_of(contender) - start;
 
     free(results);
     return time;

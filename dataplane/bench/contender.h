@@ -17,6 +17,7 @@ struct rl_contender {
     const struct rl_contender_kind *kind;
     enum rl_family family;
     int64_t owed; /* the time that making the empty table took, which the first insertion reports */
+    bool waits;   /* for a device, so its lookups are timed by the clock */
 };
 
 struct rl_contender_kind {

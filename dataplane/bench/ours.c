@@ -17,7 +17,7 @@
 struct ours {
     struct rl_contender contender;
     struct rl_fib *fib;
-    struct rl_classifier *rules; /* may be NULL */
+    struct rl_classifier *rules;  /* may be NULL */
     struct rl_gpu_stream *stream; /* likewise */
     size_t batch;
     unsigned depth;
@@ -150,6 +150,7 @@ int rl_contender_use_device(struct rl_contender *contender, size_t batch, unsign
         ours->stream = rl_gpu_stream_create(ours->nodes.gpu, batch, depth);
         ours->batch = batch;
         ours->depth = depth;
+        contender->waits = true;
     }
     *status = rl_gpu_describe(ours->nodes.gpu);
     return check_device(ours);
@@ -159,6 +160,7 @@ struct rl_contender *rl_contender_of_ours(const struct rl_workload *workload, co
 {
     const enum rl_engine_choice choice = rl_engine_choice_named(engine);
     const enum rl_family family = workload->family;
+    const int64_t start = rl_thread_time();
     struct ours *ours = rl_allocate(sizeof(*ours), "a table");
 
     if (!ours)
@@ -166,6 +168,7 @@ struct rl_contender *rl_contender_of_ours(const struct rl_workload *workload, co
     *ours = (struct ours){.contender = {&kind, family}, .rib.family = family};
     if (rl_nodes_init(&ours->nodes, RL_MAX_NODES) == 0 && prepare_device(ours, choice) == 0)
         ours->fib = rl_fib_create(rl_engine_for(choice, family, workload->count, NULL), family, &ours->nodes);
+    ours->contender.owed = rl_thread_time() - start;
     if (ours->fib)
         return &ours->contender;
     ours_destroy(&ours->contender);

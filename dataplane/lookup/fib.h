@@ -2,7 +2,8 @@
  * Longest-prefix match behind one interface. A FIB maps one family's prefixes to leaves.
  *
  * One writer changes it while any number of readers look up, with no locks: each address gives its
- * old or its new leaf. Nodes that the writer gives up are retired, and it is the writer's job to
+ * old or its new leaf, provided that a grace period lies between additions and the removals that they make
+ * up for. Nodes that the writer gives up are retired, and it is the writer's job to
  * recycle them after a grace period.
  *
  * An engine that is a root over 256-way nodes shows that root, so that lookahead.h, mixed.h and digest.h

@@ -4,6 +4,8 @@
  */
 #include "lookup/lpc.h"
 
+#include "base/memory.h"
+
 #include <stdlib.h>
 
 /* A prefix fills at most this many of the slots that it spans, or a short one would justify any size. */
@@ -62,6 +64,7 @@ static struct rl_lpc_node *make(struct rl_lpc *trie, rl_lpc_key key, unsigned po
     struct rl_lpc_node *node = malloc(rl_lpc_bytes(bits));
 
     if (node) {
+        rl_advise_huge(node, rl_lpc_bytes(bits));
         *node = (struct rl_lpc_node){
             .next = trie->unfinished, .position = position, .bits = bits, .outside = outside, .key = key};
         trie->unfinished = node;

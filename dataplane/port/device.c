@@ -265,13 +265,13 @@ static int open_device(struct device_port *self, const char *arguments)
 {
     struct rte_ether_addr mac;
 
-    (void)snprintf(self->name, sizeof(self->name), "%.*s", (int)strcspn(arguments, ","), arguments);
-    rl_eal_take_complaint();
-    if (rte_eth_dev_get_port_by_name(self->name, &self->id) == 0)
-        return rl_fail(ENODEV, "another port in this process is using %s", self->name);
     self->arguments = strdup(arguments);
     if (!self->arguments)
         return rl_fail_memory("a port");
+    memcpy(self->name, arguments, RTE_MIN(strcspn(arguments, ","), sizeof(self->name) - 1));
+    rl_eal_take_complaint();
+    if (rte_eth_dev_get_port_by_name(self->name, &self->id) == 0)
+        return rl_fail(ENODEV, "another port in this process is using %s", self->name);
     if (probe(self))
         return -rl_error_code();
     if (rte_eth_macaddr_get(self->id, &mac) == 0)

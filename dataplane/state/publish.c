@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #define JOURNAL_KEPT 4096 /* a larger one's memory is given back */
+#define SCRAP_STEPS 4096  /* between two collections of what a rootless engine has outgrown */
 #define STEPS_AHEAD 8     /* whose memory is on its way while one is published */
 
 int rl_routes_reconsider(struct rl_routes *routes)
@@ -108,13 +109,22 @@ int rl_routes_prepare(struct rl_routes *routes)
     return rl_nodes_reserve(&tables->nodes, bytes);
 }
 
+/* An LPC-trie retires most of the nodes that it makes as it grows, and should not hold them all. */
+static bool has_scrap(const struct rl_fib *fib, size_t steps)
+{
+    return steps % SCRAP_STEPS == 0 && !fib->root;
+}
+
+/* The FIB has no readers yet. */
 static void insert_if_winner(const struct rl_routes *routes, const struct rl_rib *rib,
-                             const struct rl_rib_entry *entry, struct rl_fib *fib)
+                             const struct rl_rib_entry *entry, struct rl_fib *fib, size_t steps)
 {
     const struct rl_prefix prefix = rl_rib_prefix(rib, entry);
 
     if (rl_routes_winner(routes, rib, &prefix) == entry)
         rl_fib_insert(fib, &prefix, entry->route.group);
+    if (has_scrap(fib, steps))
+        rl_fib_settle(fib, false);
 }
 
 static int by_ip6_address(const void *left, const void *right)
@@ -136,12 +146,12 @@ static void fill(const struct rl_routes *routes, const struct rl_rib *rib, struc
         if (sorted)
             sorted[count++] = entry;
         else
-            insert_if_winner(routes, rib, entry, fib);
+            insert_if_winner(routes, rib, entry, fib, ++count);
     }
     if (sorted)
         qsort(sorted, count, sizeof(void *), by_ip6_address);
-    for (size_t i = 0; i < count; i++)
-        insert_if_winner(routes, rib, sorted[i], fib);
+    for (size_t i = 0; sorted && i < count; i++)
+        insert_if_winner(routes, rib, sorted[i], fib, i + 1);
     free(sorted);
 }
 
@@ -179,7 +189,7 @@ static void prefetch_step(const struct rl_journal_entry *step)
     rl_fib_prefetch(step->table->fibs[family], step->prefix.addr.bytes);
 }
 
-void rl_routes_publish_additions(struct rl_routes *routes)
+void rl_routes_publish_additions(struct rl_routes *routes, struct rte_rcu_qsbr *rcu)
 {
     move_tables(routes, true);
     for (size_t i = 0; i < routes->journal_count; i++) {
@@ -196,6 +206,10 @@ void rl_routes_publish_additions(struct rl_routes *routes)
         if (winner)
             rl_fib_insert(step->table->fibs[family], &step->prefix, winner->route.group);
         step->published = winner != NULL;
+        if (has_scrap(step->table->fibs[family], i + 1)) {
+            rl_rcu_wait(rcu);
+            rl_fib_settle(step->table->fibs[family], false);
+        }
     }
 }
 

@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "base/rcu.h"
 #include "state/nexthop.h"
 
 struct rl_routes {
@@ -46,7 +47,7 @@ bool rl_routes_explain(const struct rl_routes *routes, const struct rl_table *ta
 int rl_routes_reconsider(struct rl_routes *routes);
 
 int rl_routes_prepare(struct rl_routes *routes);
-void rl_routes_publish_additions(struct rl_routes *routes);
+void rl_routes_publish_additions(struct rl_routes *routes, struct rte_rcu_qsbr *rcu);
 void rl_routes_publish_deletions(struct rl_routes *routes);
 void rl_routes_finish(struct rl_routes *routes);
 void rl_routes_roll_back(struct rl_routes *routes);

@@ -86,12 +86,15 @@ void rl_state_publish(struct rl_state *state)
     publish_interfaces(state, rl_interfaces_publish_early);
     rl_groups_admit(&state->nexthops);
     update_sieves(state, false);
-    rl_routes_publish_additions(&state->routes);
+    rl_routes_publish_additions(&state->routes, state->rcu);
     if (state->staged_policies[RL_IP4])
         swap_policies(state);
     publish_interfaces(state, rl_interfaces_publish_late);
 
-    /* A packet that missed one table before the additions must not miss the next after the deletions. */
+    /*
+     * A packet that missed one table before the additions must not miss the next after the deletions. The
+     * engines ask for this pause too.
+     */
     rl_rcu_wait(state->rcu);
     rl_routes_publish_deletions(&state->routes);
     update_sieves(state, true);

@@ -7,6 +7,7 @@
  */
 #include "base/clock.h"
 #include "device_test.h"
+#include "lookup/lookahead.h"
 
 #include <arpa/inet.h>
 
@@ -101,9 +102,14 @@ static double cpu_rate(const struct workload *load, enum rl_family family)
     for (unsigned pass = 0; pass < PASSES; pass++) {
         const uint64_t start = rl_clock_now();
 
-        for (size_t i = 0; i < load->count; i += RL_BURST)
-            rl_fib_lookup(load->cpu, family, (const union rl_keys *)(load->keys + i * rl_addr_size(family)),
-                          load->expected + i, RL_BURST);
+        for (size_t i = 0; i < load->count; i += RL_BURST) {
+            const union rl_keys *keys = (const union rl_keys *)(load->keys + i * rl_addr_size(family));
+            struct rl_lookahead ahead;
+
+            if (family == RL_IP4) /* as a worker does */
+                rl_lookahead_begin(&ahead, load->cpu, RL_IP4, keys, load->expected + i, RL_BURST);
+            rl_fib_lookup(load->cpu, family, keys, load->expected + i, RL_BURST);
+        }
         best = RTE_MAX(best, (double)load->count / microseconds_since(start));
     }
     return best;

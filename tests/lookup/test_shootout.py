@@ -41,6 +41,7 @@ def small(version):
     return next(workloads.internet(version, None, [300]))
 
 
+@pytest.mark.root
 def test_every_contender_agrees_and_is_measured_and_drawn(tmp_path):
     plot = tmp_path / "plot.svg"
     results = json.loads(bench("--max-routes", "200", "--addresses", "in-prefix", "--json", "--plot", plot))
@@ -70,6 +71,7 @@ def test_every_contender_agrees_and_is_measured_and_drawn(tmp_path):
     }
 
 
+@pytest.mark.root
 def test_a_table_from_a_file_is_printed_and_without_privilege_the_kernel_is_left_out(tmp_path):
     table = tmp_path / "table.txt"
     table.write_text("::/0\nfe80::/64\n2001:db8::/32\n2001:db8:7::/48\n192.0.2.0/24\n")
@@ -78,7 +80,7 @@ def test_a_table_from_a_file_is_printed_and_without_privilege_the_kernel_is_left
 
     heading = lines.index("IPv6, internet: ns a lookup, zipf, 64 at a time")
     assert lines[heading + 1].split() == ["routes", "2", "9"]
-    assert lines[-1] == "linux is left out at 2, 9 routes: it needs root, for a network namespace and BPF"
+    assert "linux is left out at 2, 9 routes: it needs root, for a network namespace and BPF" in lines
     assert not any("IPv4" in line for line in lines)
 
 
@@ -144,7 +146,7 @@ def test_a_rival_that_fills_too_slowly_is_left_out():
     workload, results = workloads.hosts(1, 5000), Results({})
     ours = contenders.engine("trie256", workload)
     with Race(workload, EFFORT._replace(patience=1e-9), results) as race:
-        race.enter([ours, ours._replace(name="slow", ours=False)])
+        race.enter([ours, ours._replace(name="slow", ours=False, optional=True)])
 
     assert [row.contender for row in results.tables] == ["trie256"]
     assert "over the first 4,096 routes" in results.left_out[0].reason

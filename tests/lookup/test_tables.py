@@ -49,7 +49,10 @@ def best(routes, address, down):
 
 @pytest.mark.parametrize(
     ("engine", "base"),
-    [*((engine, "10.0.0.0/14") for engine in ENGINES), ("auto", "2001:db8::/32"), ("lpc", "2001:db8::/32")],
+    [
+        *((engine, "10.0.0.0/14") for engine in ENGINES),
+        *((engine, "2001:db8::/32") for engine in ("auto", "lpc", "gpu")),
+    ],
 )
 def test_random_transactions_and_link_changes_leave_the_best_live_route(rig, engine, base):
     rng, router = random.Random(engine), rig.router
@@ -57,6 +60,7 @@ def test_random_transactions_and_link_changes_leave_the_best_live_route(rig, eng
     prefixes = nested_prefixes(rng, base)
     addresses = [prefix[rng.randrange(prefix.num_addresses)] for prefix in prefixes]
     held, down = {}, set()
+    copies = 256 // len(addresses) + 1 if engine == "gpu" else 1  # enough to go to the device
 
     def change(tx, routes):
         for _ in range(rng.randrange(1, 12)):
@@ -84,9 +88,26 @@ def test_random_transactions_and_link_changes_leave_the_best_live_route(rig, eng
         else:
             with router.transaction() as tx:
                 change(tx, held)
-        assert router.routes.lookup_many(addresses) == [best(held.values(), a, down) for a in addresses]
+        expected = [best(held.values(), a, down) for a in addresses]
+        assert router.routes.lookup_many(addresses * copies) == expected * copies
         assert rig.engine.audit() == []
     assert set(router.routes.list()) == set(held.values())
+    assert engine != "gpu" or router.status().gpu.lookups > 0
+
+
+@pytest.mark.parametrize("engine_first", [True, False])
+def test_lpc_holds_a_large_table_shallow_and_small(rig, engine_first):
+    steps = [
+        lambda: rig.router.tables.replace("main", id=254, engine="lpc"),
+        lambda: load(rig.router, 4, 200_000),
+    ]
+    for step in steps[:: 1 if engine_first else -1]:
+        step()
+
+    table = main_table(rig.router, "inet")
+    assert (table.engine, rig.engine.audit()) == ("lpc", [])
+    assert table.mean_depth < 3
+    assert table.bytes < table.routes * 128
 
 
 @pytest.mark.parametrize("engine", ENGINES)

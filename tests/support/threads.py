@@ -8,11 +8,15 @@ from contextlib import contextmanager
 @contextmanager
 def meanwhile(change):
     """Makes a change over and over on another thread, and gives the list that counts them."""
-    done, stop = [], threading.Event()
+    done, errors, stop = [], [], threading.Event()
 
     def repeat():
         for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
-            done.append(change(number))
+            try:
+                done.append(change(number))
+            except Exception as error:
+                errors.append(error)
+                done.append(None)  # or the test would wait for ever
 
     thread = threading.Thread(target=repeat)
     thread.start()
@@ -21,3 +25,5 @@ def meanwhile(change):
     finally:
         stop.set()
         thread.join()
+        if errors:
+            raise errors[0]

@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -38,11 +37,12 @@ class Entrant(NamedTuple):
     create: Callable[[], Table]
     variants: Mapping[str, int] = {"": 0}  # its lookup functions; the first is for single addresses too
     ours: bool = False
+    optional: bool = True  # if it cannot be built, it is left out
     in_kernel: bool = False  # so it takes no batches, and its memory is not this process's
 
 
 def engine(name: str, workload: Workload) -> Entrant:
-    return Entrant(name, partial(Contender.ours, workload.records, name), ours=True)
+    return Entrant(name, partial(Contender.ours, workload.records, name), ours=True, optional=False)
 
 
 def engines(workload: Workload) -> Iterator[Entrant]:
@@ -74,9 +74,7 @@ class DeviceTable:
         call = batch * (1 if self._depth == 1 else BATCHES_OVERLAPPED)
         done = -(-count // call) * call
         self._native.use_device(batch, self._depth)
-        start = time.perf_counter_ns()
-        self._native.time(keys, first, done, call)
-        ns = time.perf_counter_ns() - start
+        ns = self._native.time(keys, first, done, call)
         self._native.use_device(batch, self._depth)  # which raises if it failed meanwhile
         return ns * count // done
 
@@ -93,7 +91,7 @@ class DeviceTable:
 
 def device(workload: Workload, machine: dict[str, str]) -> Entrant:
     """Notes the device's name in `machine`."""
-    return Entrant("gpu", partial(DeviceTable, workload, machine), {"": 1, "overlapped": 3})
+    return Entrant("gpu", partial(DeviceTable, workload, machine), {"": 1, "overlapped": 3}, ours=True)
 
 
 def linux(workload: Workload) -> Entrant:

@@ -17,6 +17,7 @@ BURST = 64  # as a worker takes them
 _CHUNK = 4096 * RECORD.size
 _CHECKED = 1 << 16  # addresses
 _FIRST_COUNT = 256
+_MOST_WARMING = 10  # slices
 
 
 class Effort(NamedTuple):
@@ -75,7 +76,7 @@ class Race:
             try:
                 self._tables.append((entrant, self._build(entrant)))
             except OSError as error:
-                if entrant.ours:
+                if not entrant.optional:
                     raise
                 self.leave_out(entrant.name, error.strerror or str(error))
 
@@ -130,6 +131,7 @@ class Race:
         runners = self._agreeing(
             runners, keys[: KEY_SIZE[self._workload.version] << checked.bit_length() - 1]
         )
+        warming = 2 * self._workload.routes
         times: list[list[float]] = [[] for _ in runners]
         turns = [*zip(runners, times, strict=True)]
         for runner in runners:
@@ -137,7 +139,9 @@ class Race:
             runner.slice(keys, self._effort.slice)
         for _ in range(self._effort.rounds):
             for runner, slices in turns:
-                runner.slice(keys, self._effort.slice)  # to win the caches back from the one before
+                # To win the caches back from the one before, which takes a slow one longer.
+                runner.count = max(runner.count, min(warming, _MOST_WARMING * runner.count))
+                runner.slice(keys, self._effort.slice)
                 slices.append(runner.slice(keys, self._effort.slice))
             turns.reverse()
         self._results.lookups += [
