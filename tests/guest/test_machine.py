@@ -168,9 +168,7 @@ def test_a_provisioned_file_gains_only_what_it_leaves_unsaid():
     assert "# is plenty" in text
 
 
-@pytest.mark.parametrize(
-    "given", ["# nothing", "interfaces = {}", "kernel.export_limit = 5", "[fpm]\r\n"]
-)
+@pytest.mark.parametrize("given", ["# nothing", "interfaces = {}", "kernel.export_limit = 5", "[fpm]\r\n"])
 def test_any_form_of_toml_is_completed(given):
     config = loads(router_file.completed(given, PORTS, []))
 

@@ -86,6 +86,24 @@ def test_a_busy_zebra_gets_the_addresses_of_new_interfaces(lab):
 
 
 @pytest.mark.frr
+def test_addresses_in_frrs_file_reach_interfaces_that_come_later(lab):
+    """zebra sets them the moment that it sees a twin, which is then still being set up."""
+    wanted = {f"late{n}": f"2001:db8:{n}::1/64" for n in range(1, 17)}
+    r = lab.router(
+        "r", frr="".join(f"interface {dev}\n ipv6 address {each}\n" for dev, each in wanted.items())
+    )
+    lab.converge(quiet=0)
+
+    for dev in wanted:
+        r.interfaces.add(dev, port=f"ring:{dev}")
+
+    def imported():
+        return {each.dev: str(each.address) for each in r.addresses.list(owner="kernel")}
+
+    wait_until(lambda: imported() == wanted, "every address")
+
+
+@pytest.mark.frr
 def test_a_bad_line_is_named_and_leaves_no_router(lab, tmp_path):
     (tmp_path / "r1.conf").write_text("router ospf\n netwrk 10.0.0.0/8 area 0\n")
     with pytest.raises(ConfigError, match=r"r1\.conf:2: `netwrk 10\.0\.0\.0/8 area 0`: Unknown command"):

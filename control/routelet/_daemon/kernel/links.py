@@ -166,6 +166,8 @@ class Links:
         flags, mask = IFF_UP * interface.up | IFF_NOARP * (not has_port), IFF_UP | IFF_NOARP
         # Below IPv6's least MTU a device forgets its IPv6 settings. It stays down until it has them again.
         unset = not link or ("IFLA_MTU" in wrong and link.get_attr("IFLA_MTU") < LEAST_IPV6_MTU)
+        if not link:  # zebra may have given it addresses already, which must outlast its going down
+            self._write_settings(interface.name, [])
         if unset or any(value is not None for value in wrong.values()):
             self._netlink.require(_change(tap.ifindex, wrong, change=IFF_UP * unset))
         self._write_settings(interface.name, warnings)
