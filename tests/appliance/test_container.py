@@ -94,7 +94,7 @@ def test_a_stop_tells_the_peer_and_a_restart_has_what_was_saved(bgp, tmp_path):
 
     assert r1.stop() == 0
     assert "stopping on SIGTERM" in r1.process.log()
-    r2.await_log("NOTIFICATION: received from neighbor 10.0.0.1")
+    r2.await_log("10.0.0.1(r1) in vrf default Down Peer closed the session")
 
     r1.boot()
     await_crossing(h1)
