@@ -83,9 +83,10 @@ class Startup:
             self._trust(text, proven)
 
     def _trust(self, text: str, proven: str | None = None) -> None:
+        # The end of a rescue rewrites the file in any case, since the appliance watches it for that.
+        good = None if self.rescued else self.store.read(_LAST_GOOD)
         self.stand_in, self.rescued = None, False
         self.store.remove(_REVERTED)
-        good = self.store.read(_LAST_GOOD)
         if proven:
             self.store.write(_LAST_GOOD, proven, saved_as=_digest(text))
         elif not good or good.text != text or "saved_as" in good.header:

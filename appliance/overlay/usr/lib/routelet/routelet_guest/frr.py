@@ -39,6 +39,7 @@ def prepare() -> None:
         write(_REFUSED, read(places.FRR_FILE), 0o640)
         update(places.LAST_GOOD_FRR, read(good), 0o600)
         write(places.FRR_FILE, joined(read(good)), 0o640)
+        _REFUSED.touch()  # so that `remember` does not take that for the operator's doing
         notices.post(TOPIC, f"FRR has its last good configuration. {_REFUSED} was refused: {fault}")
     # Another release may number these differently.
     run("chown", "-R", "frr:frrvty", places.FRR_FILE.parent)
@@ -47,9 +48,14 @@ def prepare() -> None:
 def remember() -> None:
     """Whenever the file has been written."""
     text = read(places.FRR_FILE)
-    if text != read(places.LAST_GOOD_FRR) and not _fault(places.FRR_FILE) and text == read(places.FRR_FILE):
-        write(places.LAST_GOOD_FRR, text, 0o600)
+    restored = text == read(places.LAST_GOOD_FRR) and _changed(places.FRR_FILE) <= _changed(_REFUSED)
+    if not restored and not _fault(places.FRR_FILE) and text == read(places.FRR_FILE):
+        update(places.LAST_GOOD_FRR, text, 0o600)
         notices.post(TOPIC)
+
+
+def _changed(path: Path) -> int:
+    return path.stat().st_mtime_ns if path.exists() else 0
 
 
 def _fault(path: Path) -> str | None:
