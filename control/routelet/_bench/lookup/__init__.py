@@ -15,9 +15,10 @@ from routelet._bench.lookup import charts
 from routelet._bench.lookup.parts import Plan
 from routelet._bench.lookup.race import Effort
 from routelet._bench.lookup.results import Results
-from routelet._bench.lookup.workloads import ADDRESSES, Workload
+from routelet._bench.lookup.workloads import ADDRESSES, Workload, usable_size
 from routelet._engine.contenders import native_errors, start_dpdk
-from routelet.model import ConfigError, Dataplane, MachineError, _convert
+from routelet.model import ConfigError, MachineError, _convert
+from routelet.model._settings import Dataplane
 
 PARTS = ("internet", "hosts", "rules", "batches")
 _MOST_ROUTES = 2_000_000
@@ -65,7 +66,13 @@ def _parser(json: bool) -> argparse.ArgumentParser:
     )
     for version in _convert.FAMILIES:
         add(f"-{version}", dest="versions", action="append_const", const=version, help=f"only IPv{version}")
-    add("--sizes", type=sizes, default=(), metavar="N,...", help="in place of the usual numbers of routes")
+    add(
+        "--sizes",
+        type=sizes,
+        default=(),
+        metavar="N,...",
+        help="other numbers of routes, for internet and hosts",
+    )
     add(
         "--max-routes",
         type=routes,
@@ -112,11 +119,20 @@ def _given(path: str | None, versions: Sequence[int]) -> dict[int, bytes | None]
     if path is None:
         return dict.fromkeys(versions)
     found: dict[int, bytes | None] = {
-        version: table for version, table in tables(path).items() if version in versions
+        version: table
+        for version, table in tables(path).items()
+        if version in versions and usable_size(table)
     }
     if not found:
-        raise ConfigError(f"{path} has no {' or '.join(f'IPv{version}' for version in versions)} route")
+        raise ConfigError(
+            f"{path} has no {' or '.join(f'IPv{version}' for version in versions)} route but defaults"
+        )
     return found
+
+
+def _source(path: str | None, given: dict[int, bytes | None]) -> str:
+    counts = " and ".join(f"{usable_size(table):,} IPv{version}" for version, table in given.items() if table)
+    return f"{Path(path).name}, {counts} routes, and synthetic beyond" if path else "synthetic"
 
 
 def _announce(workload: Workload | None) -> None:
@@ -142,11 +158,11 @@ def main(argv: list[str], json: bool) -> int:
     if not all_series:
         parser.error("the host routes are IPv4")
 
-    results = Results(_machine(_choose_pages(options.pages)))
+    results = Results(_machine(_choose_pages(options.pages)) | {"table": _source(options.table, given)})
     start_dpdk(Dataplane())
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # each core has caches of its own
     if not options.json:
-        print("{cpu}, Linux {linux}, {pages} pages".format_map(results.machine), flush=True)
+        print("{cpu}, Linux {linux}, {pages} pages. Table: {table}.".format_map(results.machine), flush=True)
     for series in all_series:
         with native_errors():
             series(found := Results(results.machine))
@@ -154,8 +170,7 @@ def main(argv: list[str], json: bool) -> int:
         results.extend(found)
         if not options.json:
             print(*charts.text(found), sep="\n", flush=True)
-    if options.json:
-        print(json_module.dumps(asdict(results)))
+    print(*[json_module.dumps(asdict(results))] if options.json else charts.omissions(results), sep="\n")
     if figure:
-        charts.plot(figure, charts.charts_of(results), options.plot)
+        charts.plot(figure, results, options.plot)
     return 0

@@ -30,17 +30,17 @@ class Chart:
     def text(self) -> Iterator[str]:
         steps = sorted({step for line in self.lines.values() for step in line})
         yield f"{self.subject}: {self.quantity}"
-        yield f"  {self.against:20}" + "".join(f"{step:11,}" for step in steps)
+        yield f"  {self.against:20}" + "".join(f"{step:12,}" for step in steps)
         for name, line in self.lines.items():
-            yield f"  {name:20}" + "".join(_cell(line.get(step)).rjust(11) for step in steps)
+            yield f"  {name:20}" + "".join(_cell(line.get(step)).rjust(12) for step in steps)
 
 
 def _cell(value: float | None) -> str:
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"
+    return "-" if value is None else f"{value:,.{0 if isinstance(value, int) or value >= 1000 else 2}f}"
 
 
 def _subject(row: Row) -> str:
-    kind = f"{row.routes:,} routes" if row.workload in ("rules", "batches") else row.workload
+    kind = f"{row.workload}, {row.routes:,} routes" if row.workload in ("rules", "batches") else row.workload
     return f"{_IP[row.family]}, {kind}"
 
 
@@ -76,13 +76,17 @@ def text(results: Results) -> Iterator[str]:
         yield from ["", *chart.text()]
     if any(row.contender == "gpu" for row in results.lookups):
         yield f"The OpenCL device is {results.machine['opencl']}."
+
+
+def omissions(results: Results) -> Iterator[str]:
     reasons: dict[tuple[str, str], list[Row]] = {}
     for row in results.left_out:
         reasons.setdefault((row.contender, row.reason), []).append(row)
     if reasons:
         yield ""
     for (name, reason), rows in reasons.items():
-        yield f"{name} is left out at {', '.join(f'{row.routes:,}' for row in rows)} routes: {reason}"
+        sizes = ", ".join(f"{size:,}" for size in sorted({row.routes for row in rows}))
+        yield f"{name} is left out at {sizes} routes: {reason}"
 
 
 def new_figure() -> "Figure":
@@ -103,18 +107,27 @@ def _fastest(chart: Chart) -> dict[str, dict[int, float]]:
     return lines
 
 
-def plot(figure: "Figure", charts: Sequence[Chart], path: str) -> None:
+def _layout(charts: Sequence[Chart]) -> list[list[Chart]]:
+    """Each table that is drawn against its size starts a row, and the other charts share rows."""
+    columns = 3 if len(charts) <= 18 else 5
+    groups = itertools.groupby(charts, lambda chart: chart.against == "routes" and chart.subject)
+    runs = ([*group] for _, group in groups)
+    return [run[at : at + columns] for run in runs for at in range(0, len(run), columns)]
+
+
+def plot(figure: "Figure", results: Results, path: str) -> None:
     import matplotlib
     from matplotlib.ticker import EngFormatter, LogLocator
 
-    columns = min(len(charts), 3 if len(charts) <= 18 else 5)
-    rows = -(-len(charts) // columns)
-    figure.set_size_inches(max(3.4 * columns, 7), 2.5 * rows + 0.4)
+    rows = _layout(charts_of(results))
+    columns = max(map(len, rows))
+    places = {y * columns + x: chart for y, row in enumerate(rows) for x, chart in enumerate(row, 1)}
+    figure.set_size_inches(max(3.4 * columns, 7), 2.5 * len(rows) + 0.7)
     colours: dict[str, str] = {}
     legend = {}
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "routelet", "font.size": 8}):
-        for number, chart in enumerate(charts, 1):
-            axes = figure.add_subplot(rows, columns, number)
+        for place, chart in places.items():
+            axes = figure.add_subplot(len(rows), columns, place)
             for name, line in _fastest(chart).items():
                 style = "--" if name.startswith(("rte_", "linux")) else "-"
                 colour = colours.setdefault(name, f"C{len(colours)}")
@@ -130,8 +143,10 @@ def plot(figure: "Figure", charts: Sequence[Chart], path: str) -> None:
                 low, high = axes.get_ylim()
                 axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
                 axes.yaxis.set_major_formatter("{x:,g}")
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.set_xticks(sorted({step for line in chart.lines.values() for step in line}))
+            axes.xaxis.set_major_formatter(EngFormatter(sep="", places=0))
             axes.minorticks_off()
             axes.grid(alpha=0.3)
         figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend), frameon=False)
+        figure.supxlabel("; ".join(f"{key}: {value}" for key, value in results.machine.items()), size=8)
         figure.savefig(path)
