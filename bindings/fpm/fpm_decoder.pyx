@@ -190,10 +190,10 @@ cdef inline str inexpressible(const rtmsg *header):
     if header.rtm_family == AF_MPLS:
         return "mpls"
     if header.rtm_family != AF_INET and header.rtm_family != AF_INET6:
-        return "address family"
+        return "address_family"
     if header.rtm_src_len:
-        return "source route"
-    return "tos route" if header.rtm_tos else None
+        return "source_specific"
+    return "tos_specific" if header.rtm_tos else None
 
 
 cdef inline int set_prefix(Record *record, const rtmsg *header, Span destination) except -1:
@@ -311,7 +311,7 @@ cdef class Reader:
         elif header.nlmsg_type == RTM_NEWNEIGH:
             self.skipped["evpn"] += 1
         elif header.nlmsg_type != RTM_DELNEIGH:
-            self.skipped["message type"] += 1
+            self.skipped["message_type"] += 1
         self.messages += 1
         self.pid = header.nlmsg_pid
         return 0

@@ -1,6 +1,7 @@
 python.extension_module(
   '_native',
-  files('bench.cpp', 'clients.cpp', 'module.cpp', 'ports.cpp', 'router.cpp', 'routes.cpp', 'traffic.cpp'),
+  files('bench.cpp', 'clients.cpp', 'module.cpp', 'ports.cpp', 'router.cpp', 'routes.cpp', 'rules.cpp',
+        'tables.cpp', 'traffic.cpp'),
   dependencies: [dataplane, dependency('pybind11', include_type: 'system')],
   # pybind11 is most of the cost of each file, so they compile as one, and share their unnamed namespaces.
   # They only convert values, which more optimisation takes far longer to compile and hardly speeds up.

@@ -81,6 +81,8 @@ PYBIND11_MODULE(_native, module)
 
     bind_ports(module, router);
     bind_routes(module, router);
+    bind_rules(module, router);
+    bind_tables(router);
     bind_router(module, router);
     bind_traffic(module);
     bind_bench(module);

@@ -104,4 +104,6 @@ void bind_clients(py::module_ &module, py::class_<Router> &router);
 void bind_ports(py::module_ &module, py::class_<Router> &router);
 void bind_router(py::module_ &module, py::class_<Router> &router);
 void bind_routes(py::module_ &module, py::class_<Router> &router);
+void bind_rules(py::module_ &module, py::class_<Router> &router);
+void bind_tables(py::class_<Router> &router);
 void bind_traffic(py::module_ &module);

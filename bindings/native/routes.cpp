@@ -1,4 +1,4 @@
-// Groups, routes in packed batches, tables and rules.
+// Groups, and routes in packed batches.
 #include "native.hpp"
 
 #include <algorithm>
@@ -275,22 +275,6 @@ py::list lookup(const Router &router, uint32_t table, const std::vector<std::str
     return described;
 }
 
-py::object describe_gpu(const Router &router)
-{
-    rl_gpu_status gpu;
-
-    if (!rl_router_describe_gpu(router.get(), &gpu))
-        return py::none();
-
-    // A driver's words may be in any encoding.
-    const auto text = [](const char *words) {
-        return words ? py::bytes(words).attr("decode")("utf-8", "replace") : py::none();
-    };
-
-    return py::make_tuple(text(gpu.device), gpu.is_gpu, text(gpu.error), gpu.counters.batches,
-                          gpu.counters.lookups, gpu.counters.uploaded);
-}
-
 py::list audit(const Router &router, const Filter &usable, size_t limit)
 {
     std::vector<rl_mismatch> mismatches;
@@ -311,56 +295,6 @@ py::list audit(const Router &router, const Filter &usable, size_t limit)
     return described;
 }
 
-py::list list_tables(const Router &router)
-{
-    std::vector<rl_table_status> tables;
-    py::list described;
-
-    rl_router_list_tables(router.get(), append<rl_table_status>, &tables);
-    for (const rl_table_status &table : tables) {
-        py::dict shares;
-
-        for (unsigned i = 0; i < table.share_count; i++)
-            shares[py::int_(table.shares[i].owner)] = table.shares[i].routes;
-        described.append(
-            py::make_tuple(table.table, table.family == RL_IP4 ? 4 : 6, table.engine, table.routes, shares));
-    }
-    return described;
-}
-
-std::tuple<size_t, double, unsigned, size_t> measure_table(const Router &router, uint32_t table, int version)
-{
-    const rl_table_shape shape = rl_router_measure_table(router.get(), table, version == 4 ? RL_IP4 : RL_IP6);
-
-    return {shape.nodes, shape.mean_depth, shape.max_depth, shape.bytes};
-}
-
-#define FIELD_ENTRY(id, name, bits, ranged) {name, RL_FIELD_##id},
-
-// A selector is a first and last value, or a value and a mask.
-rl_rule_spec make_rule(uint32_t priority, bool ip4, bool ip6, bool invert, const Prefix &src,
-                       const Prefix &dst,
-                       const std::map<std::string, std::pair<uint32_t, uint32_t>> &selectors, int action,
-                       uint32_t argument, int suppress, uint32_t counter)
-{
-    static const std::map<std::string, rl_field> fields = {RL_FIELDS(FIELD_ENTRY)};
-    rl_rule_spec rule = {{to_prefix(src), to_prefix(dst), 0, {}, invert},
-                         priority,
-                         {ip4, ip6},
-                         static_cast<rl_action>(action),
-                         argument,
-                         suppress,
-                         counter};
-
-    for (const auto &[name, values] : selectors) {
-        const rl_field field = fields.at(name);
-
-        rule.match.fields |= 1U << field;
-        rule.match.selectors[field] = {values.first, {values.second}};
-    }
-    return rule;
-}
-
 } // namespace
 
 void bind_routes(py::module_ &module, py::class_<Router> &router)
@@ -370,10 +304,6 @@ void bind_routes(py::module_ &module, py::class_<Router> &router)
              "metric"_a = py::none(), "protocol"_a = py::none(), "relation"_a = 0, "prefix"_a = Prefix(),
              "owners"_a = std::pair<uint16_t, uint16_t>(0, UINT16_MAX), "stale"_a = false,
              "exported"_a = false, "groups"_a = py::none());
-
-    py::class_<rl_rule_spec>(module, "Rule")
-        .def(py::init(&make_rule), "priority"_a, "ip4"_a, "ip6"_a, "invert"_a, "src"_a, "dst"_a,
-             "selectors"_a, "action"_a, "argument"_a, "suppress"_a, "counter"_a);
 
     router.def("define_group", define_group)
         .def("collect_group", [](const Router &self) { return rl_router_collect_group(self.get()); })
@@ -394,28 +324,9 @@ void bind_routes(py::module_ &module, py::class_<Router> &router)
                 rl_router_mark_routes(self.get(), &fields);
             },
             WithoutGil())
-        .def(
-            "stage_rules",
-            [](const Router &self, const std::vector<rl_rule_spec> &rules) {
-                check(rl_router_stage_rules(self.get(), rules.data(), rules.size()));
-            },
-            WithoutGil())
-        .def(
-            "stage_engine",
-            [](const Router &self, uint32_t table, const char *engine) {
-                check(rl_router_stage_engine(self.get(), table, engine));
-            },
-            WithoutGil())
-        .def("prune_tables",
-             [](const Router &self, const std::vector<uint32_t> &keep) {
-                 rl_router_prune_tables(self.get(), keep.data(), keep.size());
-             })
         .def("list_routes", list_routes, "filter"_a, "limit"_a = py::none(), "after"_a = py::none())
         .def("staged_routes", staged_routes)
         .def("count_routes", count_routes, WithoutGil())
         .def("lookup", lookup)
-        .def("describe_gpu", describe_gpu)
-        .def("audit", audit)
-        .def("measure_table", measure_table, WithoutGil())
-        .def("list_tables", list_tables);
+        .def("audit", audit);
 }

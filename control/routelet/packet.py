@@ -18,6 +18,7 @@ _IP6 = struct.Struct("!IHBB16s16s")
 _ICMP = ("icmp", "ipv6-icmp")
 _CHECKSUM_AT = {"udp": 6, "tcp": 16, "icmp": 2, "ipv6-icmp": 2}
 _ETHERTYPES = (b"\x08\x00", b"\x86\xdd", b"\x08\x06", b"\x81\x00")
+_ECHO_REPLIES = {("icmp", 8): 0, ("ipv6-icmp", 128): 129}
 _DONT_FRAGMENT, _FRAGMENT_OFFSET, _TCP_SYN = 0x4000, 0x1FFF, 0x02
 
 

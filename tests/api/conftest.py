@@ -3,8 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from routelet import Dataplane, Router
+from routelet import Router
 from routelet._engine import Engine
+from routelet.config import Dataplane
 from routelet.lab import Lab
 from support.api import serving
 

@@ -6,8 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from routelet import Dataplane, LimitError, Router
+from routelet import LimitError, Router
 from routelet._engine import Engine
+from routelet.config import Dataplane
 from support.api import serving
 
 

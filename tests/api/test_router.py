@@ -277,7 +277,12 @@ def test_a_sync_does_not_move_its_unchanged_rules_among_others_of_their_priority
 def test_statistics_count_each_interfaces_frames_and_the_drops(net):
     def counts():
         stats = net.r.stats()
-        return stats.delivered, stats.drops["no_route"], stats.interfaces["wan2"].rx_bytes, sum(stats.workers)
+        return (
+            stats.delivered,
+            stats.drops["no_route"],
+            stats.interfaces["wan2"].rx_bytes,
+            sum(stats.worker_packets),
+        )
 
     net.r.routes.flush(family="inet")
     net.far.routes.add("198.18.0.0/15", via="10.0.2.1")

@@ -9,10 +9,11 @@ from contextlib import closing
 
 import pytest
 
-from routelet import Dataplane, InvalidError, Router, UnreachableError
+from routelet import InvalidError, Router, UnreachableError
 from routelet._engine import Engine
 from routelet._engine.sources import SOURCES
 from routelet._engine.stream import Source
+from routelet.config import Dataplane
 from support.api import serving
 
 

@@ -122,9 +122,9 @@ def test_routes_in_flight_are_not_reported_but_a_refused_one_is(testbed, audit, 
 
     assert status == 1
     assert out.splitlines()[:-1] == [
-        "refused: 203.0.113.0/24: FRR has via 10.9.0.2 dev mgmt (unknown interface), and the RIB has no route"
+        "refused: 203.0.113.0/24: FRR has via 10.9.0.2 dev mgmt (unknown_interface), and the RIB has no route"
     ]
-    assert " refused (unknown interface)" in "".join(cli(f"--socket {network.daemon.socket} status"))
+    assert " refused (unknown_interface)" in "".join(cli(f"--socket {network.daemon.socket} status"))
 
 
 def test_each_vrf_is_compared_with_its_own_zebra_and_one_that_cannot_be_asked_is_named(testbed, audit):
@@ -159,5 +159,5 @@ def test_each_vrf_is_compared_with_its_own_zebra_and_one_that_cannot_be_asked_is
     wait_until(lambda: daemon.router.status().fpm[1].refused, "the refusal")
     assert rows(audit(daemon, words)[1]) == [
         ("missing", 10, "red", "198.18.1.0/24", "via 10.0.0.2 dev guest", None),
-        ("refused", 200, "red", "198.18.2.0/24", "blackhole (foreign table)", None),
+        ("refused", 200, "red", "198.18.2.0/24", "blackhole (foreign_table)", None),
     ]

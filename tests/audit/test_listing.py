@@ -39,7 +39,7 @@ S>* 2001:db8:9::/48 from 2001:db8::/64 [1/0] is directly connected, eth0, weight
         ("refused", None, "198.18.0.0/24", f"{VIA} (mpls)"),
         ("different", None, "198.18.1.0/24", f"{VIA} (mpls)"),
         ("refused", None, "2001:db8:8::/48", "dev eth0 (srv6)"),
-        ("refused", None, "2001:db8:9::/48 from 2001:db8::/64", "dev eth0 (source route)"),
+        ("refused", None, "2001:db8:9::/48 from 2001:db8::/64", "dev eth0 (source_specific)"),
     ]
 
 

@@ -19,11 +19,6 @@ class Figure(NamedTuple):
         )
 
     @property
-    def margin(self):
-        """How many times better than it must be."""
-        return self.must / self.value if self.at_most else self.value / self.must
-
-    @property
     def missed(self):
         return self.must is not None and (self.value > self.must if self.at_most else self.value < self.must)
 

@@ -16,6 +16,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from resident import mebibytes
+
 from routelet._testbed import Testbed, wait_until
 from support.bird import Bird, frr_peering
 
@@ -36,11 +38,6 @@ DIFFERENCES_SHOWN = 100
 def read_prefixes(path):
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
         return {ip_network(words[0]) for line in file if (words := line.split()) and words[0][0] not in "#;"}
-
-
-def mebibytes(pid, field):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) >> 10 for line in lines if line.startswith(f"{field}:"))
 
 
 def cpu_seconds(pid):
@@ -112,12 +109,12 @@ def main():
         daemon = bed.routelet(box, CONFIG)
         frr = bed.frr(box, frr_peering(*(own for own, _ in SESSIONS)), fpm=2620)
         wait_until(lambda: daemon.router.status().fpm[0].connected, "zebra")
-        print(f"routelet with no routes: {mebibytes(daemon.process.pid, 'VmRSS')} MiB resident")
+        print(f"routelet with no routes: {mebibytes(daemon.process.pid, 'VmRSS'):.0f} MiB resident")
 
         Bird(peer, SESSIONS, [str(prefix) for prefix in announced])
         print(f"first route to last: {await_table(daemon.router, len(announced)):.0f} s")
         for name, process in {"routelet": daemon.process, **frr.processes}.items():
-            now, peak = (mebibytes(process.pid, field) for field in ("VmRSS", "VmHWM"))
+            now, peak = (round(mebibytes(process.pid, field)) for field in ("VmRSS", "VmHWM"))
             print(f"{name}: {cpu_seconds(process.pid):.1f} CPU s, {now} MiB resident, {peak} MiB at most")
         matched = compare(announced, frr, daemon.router)
 

@@ -3,20 +3,16 @@
 import argparse
 import gc
 import itertools
-import re
 import statistics
 import sys
 import time
 from pathlib import Path
 
 from figures import Figure
+from resident import status
 
 ROUTERS = 50
 WARM_UP = 50  # labs, after which the allocators have grown to their size
-
-
-def status(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def usage():

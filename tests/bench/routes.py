@@ -3,14 +3,13 @@
 import contextlib
 import functools
 import random
-import re
 import socket
 import statistics
 import time
-from pathlib import Path
 
 from contenders import CPUS, compare
 from figures import Figure
+from resident import mebibytes
 
 from routelet import NextHop, Route
 from routelet._bench.rig import DEFAULTS, NEXTHOPS, gateway, gateway_mac, install, one_gateway_each
@@ -58,11 +57,6 @@ def fresh_daemon(bed):
         daemon.stop()
 
 
-def resident_mib(daemon):
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
-
-
 def seconds_of(action, *arguments):
     start = time.perf_counter()
     action(*arguments)
@@ -92,11 +86,11 @@ def feed_routelet(bed, table):
         stream = header + header.join(messages)
         connection.connect(("127.0.0.1", FPM_PORT))
         wait_until(lambda: daemon.router.status().fpm[0].connected, "the connection")
-        before, start = resident_mib(daemon), time.perf_counter()
+        before, start = mebibytes(daemon.process.pid), time.perf_counter()
         connection.sendall(stream)
         while daemon.router.status().fpm[0].messages < MILLION and time.perf_counter() < start + 60:
             time.sleep(0.005)
-        result = time.perf_counter() - start, resident_mib(daemon) - before
+        result = time.perf_counter() - start, mebibytes(daemon.process.pid) - before
         require(daemon.router.routes.count(owner="fpm"), MILLION, "routes from FPM")
         return result
 
@@ -166,9 +160,9 @@ def scattered_blocks(count):
 def cost_of(bed, count):
     """The nanoseconds and the bytes for each route."""
     with fresh_daemon(bed) as daemon:
-        before, templates = resident_mib(daemon), one_gateway_each(4)
+        before, templates = mebibytes(daemon.process.pid), one_gateway_each(4)
         seconds = sum(install(daemon.router, templates, block) for block in scattered_blocks(count))
-        grown = resident_mib(daemon) - before
+        grown = mebibytes(daemon.process.pid) - before
         require(daemon.router.routes.count(owner="api"), count, "routes")
         return seconds * 1e9 / count, grown * MIB / count
 

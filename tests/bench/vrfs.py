@@ -3,27 +3,17 @@
 .venv/bin/python tests/bench/vrfs.py [TABLE]
 """
 
-import random
-import re
 import sys
 import time
-from pathlib import Path
+
+from resident import mebibytes
+from workloads import sample
 
 from routelet import Route
 from routelet._bench import tables
 from routelet._bench.rig import DEFAULTS, Rig, gateway, gateway_mac, install
-from routelet._protocol.batch import RECORD
 
 VRFS, PREFIXES = 1000, 100
-
-
-def resident_mib():
-    return int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-
-def sample(rng, table):
-    places = rng.sample(range(0, len(table), RECORD.size), PREFIXES)
-    return b"".join(table[place : place + RECORD.size] for place in places)
 
 
 def add_vrf(rig, number, samples):
@@ -42,14 +32,17 @@ def add_vrf(rig, number, samples):
 
 
 def main(path=None):
-    rng, by_version = random.Random(0), tables(path)
-    samples = [{version: sample(rng, table) for version, table in by_version.items()} for _ in range(VRFS)]
+    by_version = tables(path)
+    samples = [
+        {version: sample(table, PREFIXES, seed) for version, table in by_version.items()}
+        for seed in range(VRFS)
+    ]
     with Rig() as rig:
-        before = resident_mib()
+        before = mebibytes()
         start = time.perf_counter()
         for number, tables_of_one in enumerate(samples):
             add_vrf(rig, number, tables_of_one)
-        seconds, grown = time.perf_counter() - start, resident_mib() - before
+        seconds, grown = time.perf_counter() - start, mebibytes() - before
         print(
             f"{VRFS:,} VRFs of {PREFIXES} prefixes in each family: {grown:.0f} MiB, added in {seconds:.1f} s"
         )

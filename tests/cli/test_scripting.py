@@ -11,10 +11,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from routelet import Dataplane, Router
+from routelet import Router
 from routelet._engine import Engine
 from routelet._protocol import backend
 from routelet._testbed import wait_until
+from routelet.config import Dataplane
 from support.api import serving
 
 

@@ -10,9 +10,9 @@ import pytest
 from attrs import evolve
 from jsonschema import Draft7Validator
 
-from routelet import ConfigError, Dataplane
+from routelet import ConfigError
 from routelet._engine import Engine
-from routelet.config import load, loads
+from routelet.config import Dataplane, load, loads
 from routelet.config._check import check
 from routelet.config._config import SETTINGS, dumps
 from routelet.config._schema import schema
@@ -62,7 +62,7 @@ def test_the_version_1_file_still_means_the_same(lab):
     config = load(FILE)
     assert check(config) == []
     assert loads(config.to_toml()) == config
-    assert (config.dataplane.cpus, config.fpm.port, config.metrics.netns) == ((0, 1), 2621, "management")
+    assert (config.dataplane.cpus, config.fpm._port, config.metrics.netns) == ((0, 1), 2621, "management")
 
     r = lab.router("r", config=FILE)
     lab.link(r.at("lan"), lab.host("a").at("eth0", "10.0.0.2/24"))

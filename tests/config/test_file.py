@@ -93,8 +93,8 @@ def test_every_section_has_a_default():
 
 def test_an_empty_fpm_section_listens_where_zebra_connects():
     fpm = read(EXAMPLE).fpm
-    assert (fpm.host, fpm.port, fpm.hold_time) == ("127.0.0.1", 2620, 120)
-    assert read('version = 1\nfpm.listen = "[::1]:2621"').fpm.host == "::1"
+    assert (fpm._host, fpm._port, fpm.hold_time) == ("127.0.0.1", 2620, 120)
+    assert read('version = 1\nfpm.listen = "[::1]:2621"').fpm._host == "::1"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])

@@ -63,7 +63,7 @@ def test_two_workers_share_a_one_queue_port_and_no_flow_is_reordered(network, ip
         for _, flow, number in network.exchange(flows=100, first=first):
             flows[flow].append(number)
     assert [numbers == sorted(numbers) and len(numbers) == 500 for numbers in flows.values()] == [True] * 100
-    assert min(network.router.stats().workers) > 10_000
+    assert min(network.router.stats().worker_packets) > 10_000
 
 
 def test_a_route_that_flips_never_loses_a_packet_or_lets_the_default_have_it(network, ip):

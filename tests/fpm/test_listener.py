@@ -56,7 +56,7 @@ def test_status_counts_messages_and_refusals(network, serve, listen):
     server.connect(BOTH + frames(add("198.18.0.0/24", (None, 77)), add("198.18.1.0/24", (None, 77))))
 
     status = server.listener.status()
-    assert (status.connected, status.messages, status.refused) == (True, 4, {"unknown interface": 2})
+    assert (status.connected, status.messages, status.refused) == (True, 4, {"unknown_interface": 2})
     assert network.routes().keys() == {KEPT, LOST}
 
 
@@ -110,8 +110,11 @@ def test_each_reason_for_refusing_is_logged_once(serve, caplog):
     server = serve()
     server.hang_up(server.connect(frames(*routes)))
     server.hang_up(server.connect(frames(*routes)))
-    assert server.listener.status().refused == {"mpls": 2, "source route": 2}
-    assert [caplog.text.count(f"refused a route: {reason};") for reason in ("mpls", "source route")] == [1, 1]
+    assert server.listener.status().refused == {"mpls": 2, "source_specific": 2}
+    assert [caplog.text.count(f"refused a route: {reason};") for reason in ("mpls", "source_specific")] == [
+        1,
+        1,
+    ]
 
 
 def test_a_slow_replay_outlasts_the_hold_time_and_none_of_its_routes_stops(network, serve, monkeypatch):

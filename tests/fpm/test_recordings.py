@@ -113,7 +113,7 @@ def test_it_decodes_to_the_kernels_tables(recording, seed):
     kept = [(prefix, m) for (_, prefix), m in latest.items() if not m.delete]
     tables = comparable(route(prefix, m) for prefix, m in kept if str(prefix) not in recording.ignored)
     assert tables == recording.expected
-    assert (rest, skipped) == (b"", Counter({"source route": recording.source_routes}))
+    assert (rest, skipped) == (b"", Counter({"source_specific": recording.source_routes}))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -124,7 +124,7 @@ def test_the_router_installs_frrs_own_routes_and_no_others(recording, router, se
 
     expected = {key: value for key, value in recording.expected.items() if value[0] != "kernel"}
     assert comparable(router.routes.list(table="all", owner="fpm")) == expected
-    assert refused == Counter({"source route": recording.source_routes})
+    assert refused == Counter({"source_specific": recording.source_routes})
 
 
 def test_a_mutated_stream_leaves_only_valid_routes(recording, router):

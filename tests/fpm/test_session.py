@@ -206,14 +206,14 @@ def tunnel(kind, type_attribute=zebra.RTA_ENCAP_TYPE):
         ("srv6", [add(V6.prefix, V6.c, extra=tunnel(5))]),
         ("encapsulation", [add(V6.prefix, V6.b, V6.c, extra=tunnel(100))]),
         ("mpls", [nexthop(1, *V6.c, extra=tunnel(1, zebra.NHA_ENCAP_TYPE)), add(V6.prefix, id=1)]),
-        ("unknown interface", [add(V6.prefix, V6.c, ("fe80::1", 77))]),
-        ("unknown interface", [nexthop(1, "fe80::1", 77), group(9, {1: 1}), add(V6.prefix, id=9)]),
-        ("bad gateway", [add(V6.prefix, ("ff02::1", 2))]),
-        ("bad gateway", [nexthop(1, *V4.c), add(V6.prefix, id=1)]),
-        ("bad source address", [add(V6.prefix, V6.c, extra=attribute(zebra.RTA_PREFSRC, bytes(4)))]),
-        ("route type", [add(V6.prefix, V6.c, type=5)]),
-        ("no next hop", [add(V6.prefix)]),
-        ("too many next hops", [add(V6.prefix, *((f"fe80::{n}", 2) for n in range(1, 258)))]),
+        ("unknown_interface", [add(V6.prefix, V6.c, ("fe80::1", 77))]),
+        ("unknown_interface", [nexthop(1, "fe80::1", 77), group(9, {1: 1}), add(V6.prefix, id=9)]),
+        ("bad_gateway", [add(V6.prefix, ("ff02::1", 2))]),
+        ("bad_gateway", [nexthop(1, *V4.c), add(V6.prefix, id=1)]),
+        ("bad_source_address", [add(V6.prefix, V6.c, extra=attribute(zebra.RTA_PREFSRC, bytes(4)))]),
+        ("route_type", [add(V6.prefix, V6.c, type=5)]),
+        ("no_nexthop", [add(V6.prefix)]),
+        ("too_many_nexthops", [add(V6.prefix, *((f"fe80::{n}", 2) for n in range(1, 258)))]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -227,7 +227,7 @@ def test_a_refused_replacement_is_counted_and_takes_the_old_route_away(network, 
 @pytest.mark.parametrize("id", [1, 9], ids=["single", "group"])
 def test_routes_refused_for_their_id_forward_once_it_is_redefined(network, send, family, id):
     unusable = nexthop(1, family.b[0], 77), group(9, {1: 1})
-    assert send(frames(*unusable, add(family.prefix, id=id))) == {"unknown interface": 1}
+    assert send(frames(*unusable, add(family.prefix, id=id))) == {"unknown_interface": 1}
     assert network.routes()[family.prefix].type == "unresolved"
     assert not send(frame(nexthop(1, *family.b)))
     assert network.exits(family.host) == {"wan1"}
@@ -242,12 +242,12 @@ def test_an_id_redefined_as_a_tunnel_stops_forwarding(network, send):
 def test_a_source_route_never_touches_the_plain_route_for_its_prefix(network, send):
     source = {"src_len": 48, "extra": attribute(zebra.RTA_SRC, bytes(16))}
     refused = send(frames(add(V6.prefix, V6.b), add(V6.prefix, V6.c, **source), delete(V6.prefix, **source)))
-    assert refused == {"source route": 1}
+    assert refused == {"source_specific": 1}
     assert network.exits(V6.host) == {"wan1"}
 
 
 def test_the_local_table_is_not_zebras_to_write(network, send):
-    assert send(frames(add(V4.prefix, V4.b, table=255), add(V6.prefix, V6.b))) == {"foreign table": 1}
+    assert send(frames(add(V4.prefix, V4.b, table=255), add(V6.prefix, V6.b))) == {"foreign_table": 1}
     assert [*network.routes(table="all")] == [V6.prefix]
 
 

@@ -37,7 +37,7 @@ def test_each_vrf_namespace_has_its_own_zebra(testbed):
     assert fed(router) == {(None, "lan"), ("red", "guest")}
 
     inner.configure(f"ip route {PREFIX} blackhole table 200")
-    wait_until(lambda: "foreign table" in router.status().fpm[1].refused, "the refusal")
+    wait_until(lambda: "foreign_table" in router.status().fpm[1].refused, "the refusal")
 
     with router.transaction() as tx:
         tx.interfaces.delete("guest")
@@ -86,4 +86,4 @@ def test_without_twins_a_kernel_device_stands_for_the_interface_of_its_name(test
         ("unresolved", None),  # until zebra gives its next hop another interface
     }
     assert router.routes.lookup("203.0.113.1") is None
-    assert router.status().fpm[0].refused.keys() == {"unknown interface"}
+    assert router.status().fpm[0].refused.keys() == {"unknown_interface"}

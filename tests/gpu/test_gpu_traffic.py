@@ -100,10 +100,10 @@ def test_each_worker_has_batches_of_its_own(trains):
     hosts, served = itertools.cycle(range(1, 50)), set()
 
     def send_one_flow():
-        frames, lookups = line.r.stats().workers[0], line.gpu.lookups
+        frames, lookups = line.r.stats().worker_packets[0], line.gpu.lookups
         line.send(destinations=[f"198.18.0.{next(hosts)}/32"])
         if line.gpu.lookups > lookups:
-            served.add(line.r.stats().workers[0] - frames >= TRAIN)
+            served.add(line.r.stats().worker_packets[0] - frames >= TRAIN)
         return len(served) == 2
 
     wait_until(send_one_flow, "answers for both workers", timeout=60)

@@ -37,7 +37,7 @@ def test_each_workers_packets_come_once_and_leave_in_order(lab, r):
     client.result()
     assert (result.received, result.duplicated, result.reordered) == (5000, 0, 0)
     assert r.stats().hooks["h"].resumed == 5000
-    assert min(r.stats().workers) > 100
+    assert min(r.stats().worker_packets) > 100
 
 
 def test_clients_that_come_and_go_under_traffic_lose_no_packet(lab, r):

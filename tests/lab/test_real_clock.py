@@ -52,7 +52,7 @@ def test_several_workers_share_the_flows(lab, ip):
     assert a.ping(ip.gateway)
     send_numbered(a, 64, ip.gateway)
     assert sorted(numbers(b, 64)) == [*range(64)]
-    assert min(r.stats().workers) > 10
+    assert min(r.stats().worker_packets) > 10
 
 
 def test_advancing_sleeps(lab):

@@ -6,7 +6,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from routelet import NotFoundError, Route, Router
+from routelet import InvalidError, NotFoundError, Route, Router, Table
 from routelet._bench.table import FULL_SIZE, synthetic_table
 from routelet._protocol import Change, RouteBatch
 from support.rig import Rig
@@ -56,7 +56,7 @@ def best(routes, address, down):
 )
 def test_random_transactions_and_link_changes_leave_the_best_live_route(rig, engine, base):
     rng, router = random.Random(engine), rig.router
-    router.tables.replace("main", id=254, engine=engine)
+    router.tables.set("main", engine=engine)
     prefixes = nested_prefixes(rng, base)
     addresses = [prefix[rng.randrange(prefix.num_addresses)] for prefix in prefixes]
     held, down = {}, set()
@@ -98,7 +98,7 @@ def test_random_transactions_and_link_changes_leave_the_best_live_route(rig, eng
 @pytest.mark.parametrize("engine_first", [True, False])
 def test_lpc_holds_a_large_table_shallow_and_small(rig, engine_first):
     steps = [
-        lambda: rig.router.tables.replace("main", id=254, engine="lpc"),
+        lambda: rig.router.tables.set("main", engine="lpc"),
         lambda: load(rig.router, 4, 200_000),
     ]
     for step in steps[:: 1 if engine_first else -1]:
@@ -112,7 +112,7 @@ def test_lpc_holds_a_large_table_shallow_and_small(rig, engine_first):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_wide_prefixes_and_a_default_agree_in_every_order(rig, engine):
-    rig.router.tables.replace("main", id=254, engine=engine)
+    rig.router.tables.set("main", engine=engine)
     expected = {
         "10.1.1.1": "10.0.0.0/8",
         "230.0.0.1": "224.0.0.0/4",
@@ -130,7 +130,7 @@ def test_wide_prefixes_and_a_default_agree_in_every_order(rig, engine):
 
 def test_a_host_route_installs_after_a_half_network_with_its_parents_next_hop_came_and_went(rig):
     routes = rig.router.routes
-    rig.router.tables.replace("main", id=254, engine="dir24_8")
+    rig.router.tables.set("main", engine="dir24_8")
     routes.add("10.0.0.0/24", dev="a")
     routes.add("10.0.0.0/25", dev="a")
     routes.delete("10.0.0.0/25")
@@ -165,7 +165,7 @@ def shape(router, family="inet"):
     ("engine", "expected"), [("dir24_8", (2, 1.25, 2)), ("trie256", (4, 2.5, 4)), ("lpc", (4, 3.25, 4))]
 )
 def test_status_counts_nodes_and_the_depth_of_each_route_but_the_default(rig, engine, expected):
-    rig.router.tables.replace("main", id=254, engine=engine)
+    rig.router.tables.set("main", engine=engine)
     for dst in ("0.0.0.0/0", "10.0.0.0/8", "10.1.0.0/16", "10.1.1.0/24", "10.1.1.1/32"):
         rig.router.routes.add(dst, dev="a")
     assert shape(rig.router) == expected
@@ -182,7 +182,7 @@ def test_a_tables_bytes_include_its_digest(rig):
 def test_an_lpc_node_doubles_over_half_full_and_halves_under_a_quarter(rig, family, subnet):
     """In the order of reversed bits, any first few hosts are spread evenly over the subnet."""
     hosts = [ip_network(subnet)[int(f"{n:08b}"[::-1], 2)] for n in range(256)]
-    rig.router.tables.replace("main", id=254, engine="lpc")
+    rig.router.tables.set("main", engine="lpc")
 
     def nodes_with(count):
         rig.router.routes.sync([Route(ip_network(host), dev="a") for host in hosts[:count]])
@@ -210,7 +210,7 @@ def test_auto_gives_small_tables_to_lpc_while_there_are_many(rig):
 
 
 def test_a_named_engine_serves_the_families_that_it_can(rig):
-    rig.router.tables.replace("main", id=254, engine="dir24_8")
+    rig.router.tables.set("main", engine="dir24_8")
     for dst in ("10.0.0.0/8", "2001:db8::/32"):
         rig.router.routes.add(dst, dev="a")
     assert [main_table(rig.router, family).engine for family in ("inet", "inet6")] == ["dir24_8", "trie256"]
@@ -227,3 +227,14 @@ def test_loading_and_flushing_a_full_ipv6_table_ten_times_installs_every_route_a
         rig.router.routes.sync([])
         assert main_table(rig.router, "inet6") == start
     assert rig.router.routes.lookup(ip_address("2001:db8::1")).dev == "b"
+
+
+def test_setting_an_engine_keeps_the_name_and_refuses_what_is_not_there(rig):
+    tables = rig.router.tables
+    tables.add("isp", id=9, engine="lpc")
+    tables.set(9, engine="trie256")
+    assert tables.find(id=9) == Table(name="isp", id=9, engine="trie256")
+    with pytest.raises(NotFoundError, match="absent"):
+        tables.set("absent", engine="lpc")
+    with pytest.raises(InvalidError, match="renumbered"):
+        tables.set("isp", id=10)

@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from routelet import Dataplane, InUseError, InvalidError, MachineError, Router
+from routelet import InUseError, InvalidError, MachineError, Router
 from routelet._engine import Engine
 from routelet._testbed import wait_until
+from routelet.config import Dataplane
 from support.families import V4
 from support.rig import Rig
 

@@ -71,10 +71,10 @@ def test_a_linux_peer_that_solicits_the_router_marks_it_a_reachable_router(testb
 
 def test_two_workers_both_carry_tcp_from_one_packet_socket(testbed):
     net = Network(testbed, "af_packet", dataplane="workers = 2\nhandoff = true")
-    before = net.router.stats().workers
+    before = net.router.stats().worker_packets
     for _ in range(24):  # each is a new flow, so that all fall to one worker once in 2^23 runs
         assert transfer(net.a, net.b, V4.gateway, DATA[:300_000]) == DATA[:300_000]
-    assert all(now - then >= 200 for now, then in zip(net.router.stats().workers, before, strict=True))
+    assert all(now - then >= 200 for now, then in zip(net.router.stats().worker_packets, before, strict=True))
 
 
 @pytest.mark.parametrize("kind", ["af_packet", "tap"])

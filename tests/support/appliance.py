@@ -148,12 +148,6 @@ class Guest:
         self.expect("reboot: Restarting system")
         self.wait()
 
-    def power_cut(self):
-        """The guest loses all that it has not written to its disk, and boots again."""
-        self.monitor("system_reset")
-        self._seen = len(self.console())
-        self.wait()
-
     def _ssh(self, *more):
         # One connection serves all commands, as an emulated key exchange takes seconds.
         options = (

@@ -5,10 +5,11 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from routelet import Dataplane, Router
+from routelet import Router
 from routelet._daemon.configuration.keeper import Keeper
 from routelet._daemon.configuration.startup import Startup
 from routelet._engine import Engine
+from routelet.config import Dataplane
 
 BASE = """\
 # The edge router.

@@ -3,9 +3,10 @@
 from scapy.layers.inet6 import ICMPv6ND_NS
 from scapy.layers.l2 import ARP, Ether
 
-from routelet import Dataplane, Router
+from routelet import Router
 from routelet._engine import Engine
 from routelet._engine.dataplane import create_wire
+from routelet.config import Dataplane
 from routelet.lab._clock import Clock
 
 

@@ -29,6 +29,9 @@ from routelet.config._schema import schema
 from routelet.lab._faults import Faults
 from routelet.model import _event, _link, _names, _trace
 from routelet.model._value import Value
+from routelet_guest.settings import Management, Settings
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 class Row(NamedTuple):
@@ -94,6 +97,10 @@ def _class(name, cls, seen):
     own = [base for base in cls.__mro__ if base.__module__.startswith("routelet.")]
     found = dict.fromkeys(member for base in own for member in (*_assigned(base), *vars(base)))
     members = [member for member in found if not member.startswith("_") or member in _PROTOCOLS]
+    if name not in _CALLED or name == "Packet":  # a report, or a payload, does not come back from JSON
+        members = [member for member in members if member != "from_dict"]
+    if issubclass(cls, routelet.Router) and cls is not routelet.Router:
+        members = [member for member in members if member not in ("connect", "start")]
     yield Row(name, members, _summary(cls))
     exported = {getattr(module, each) for module in MODULES for each in module.__all__}
     bases = [base for base in cls.__mro__[1:-1] if base in exported or base.__module__ == "builtins"]
@@ -171,7 +178,7 @@ def values():
         for key, each in part["properties"].items():
             if "enum" in each:
                 yield Row(f"{heading.strip('[]')}.{key}", each["enum"])
-    yield Row("Interface.port", [f"{kind}:" for kind in _link.PORT_KINDS if kind != "ring"])
+    yield Row("Interface.port", [f"{kind}:" for kind in _link.PORT_KINDS])
     yield Row("Neighbour.state", [*_link.NEIGHBOUR_STATES])
     yield Row("Route.protocol", [*_names.ROUTE_PROTOCOLS])
     yield Row("Rule.ipproto", [*_names.IP_PROTOCOLS])
@@ -181,6 +188,27 @@ def values():
     yield Row("TraceStep.outcome", [*_trace.OUTCOMES])
     yield Row("Router.capture(direction)", [*DIRECTIONS])
     yield Row("Stats.drops", [*DROP_REASONS])
+    yield Row("FpmStatus.refused", _first_column("frr.md", "| Name | Cause |"))
+    yield Row("Echo.outcome", _first_column("api.md", "| `outcome` |"))
+
+
+def _first_column(page, heading):
+    """For names that the code keeps no list of. Other tests hold it to the manual."""
+    table = (DOCS / page).read_text().partition(heading)[2].partition("\n\n")[0]
+    return re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.M)))
+
+
+def machine():
+    yield Row("routelet.toml", ["version"])
+    yield Row("appliance.toml", [*Settings.__struct_fields__])
+    yield Row("appliance.toml [management]", [*Management.__struct_fields__])
+    source = "".join(
+        path.read_text()
+        for folder in ("control", "dataplane")
+        for path in (DOCS.parent / folder).rglob("*.*")
+        if path.suffix in (".py", ".c")
+    )
+    yield Row("environment", sorted({*re.findall(r'"(ROUTELET_[A-Z_]+)"', source)}))
 
 
 # The command line.

@@ -38,6 +38,7 @@ def test_the_code_keeps_every_name_that_is_recorded(cli, router):
         "pytest": [*listing.plugin()],
         "Configuration": [*listing.configuration()],
         "Values": [*listing.values()],
+        "Other settings": [*listing.machine()],
         "Command line": [*listing.command_line()],
         "JSON": [*listing.json_output(cli, router)],
         "Metrics and their labels": [*listing.metrics(router)],

@@ -61,7 +61,7 @@ def against_frr(backend: Backend, zebra: Zebra) -> list[Difference]:
         vrf = vrfs[table].name if table in vrfs else None
         differences += _named(_names.name_of(table, numbers), vrf, expected, ours[table])
     for table, foreign in sorted(theirs.items()):
-        refused = {key: action._replace(refusal="foreign table") for key, action in foreign.items()}
+        refused = {key: action._replace(refusal="foreign_table") for key, action in foreign.items()}
         differences += _named(table, zebra.vrf.name if zebra.vrf else None, refused, {})
     return differences
 

@@ -104,7 +104,7 @@ def _selected(
     for flag, address, length, source, lines in map(re.Match.groups, _SELECTED.finditer(text)):
         key = inet_pton(family, address) + endings[length]
         if source:
-            yield key + source.encode(), action(flag, lines)._replace(refusal="source route")
+            yield key + source.encode(), action(flag, lines)._replace(refusal="source_specific")
         else:
             yield key, action(flag, lines)
 
@@ -126,5 +126,5 @@ def _action(text: str, interfaces: Collection[str], down: Collection[str]) -> Ac
         types = (type for words, type in _REJECTS.items() if any(words in line for line in lines))
         return Action(next(types, "unresolved"))
     refusals = [name for name, mark in _TUNNELS.items() if any(map(mark.search, lines))]
-    refusals += ["unknown interface"] * any(hop.dev not in interfaces for hop in hops)
+    refusals += ["unknown_interface"] * any(hop.dev not in interfaces for hop in hops)
     return Action.unicast(hops, down)._replace(refusal=next(iter(refusals), ""))

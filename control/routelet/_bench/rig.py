@@ -13,7 +13,8 @@ from routelet._bench.table import spread
 from routelet._engine import Engine
 from routelet._protocol import Change, RouteBatch
 from routelet.api import Router
-from routelet.model import Dataplane, Route
+from routelet.model import Route
+from routelet.model._settings import Dataplane
 
 NEXTHOPS = 64
 PORT = "vdev:net_null0"

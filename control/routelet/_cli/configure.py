@@ -1,4 +1,4 @@
-"""`run`, `demo` and `config`. They import late, so that the other commands start quickly."""
+"""`config`. It imports late, so that the other commands start quickly."""
 
 import json
 import sys
@@ -12,33 +12,18 @@ from routelet.model._text import route_text, rule_text
 from routelet.model._value import Value, convert, plain
 
 
-def _only_file(words: Words, invocation: Invocation, *options: str) -> str:
+def only_file(words: Words, invocation: Invocation, *options: str) -> str:
     invocation.allow(*options)
     path = words.take("a configuration file")
     words.end()
     return path
 
 
-def run(words: Words, invocation: Invocation) -> None:
-    from routelet import _daemon
-
-    file = _only_file(words, invocation, "state", "last_good")
-    _daemon.run(file, invocation.socket, invocation.state, last_good=invocation.last_good)
-
-
-def demo(words: Words, invocation: Invocation) -> int:
-    from routelet import _demo
-
-    invocation.allow()
-    words.end()
-    return _demo.run()
-
-
 def _check(words: Words, invocation: Invocation) -> None:
     from routelet.config import load
     from routelet.config._check import check
 
-    path = _only_file(words, invocation)
+    path = only_file(words, invocation)
     warnings = check(load(path))
     if invocation.json:
         invocation.print_json({"warnings": warnings})

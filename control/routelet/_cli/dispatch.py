@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from typing import TypeAlias
 
-from routelet._cli import audit, capture, configure, monitor, network, ping, reports, shell, usage
+from routelet._cli import audit, capture, configure, monitor, network, ping, reports, run, shell, usage
 from routelet._cli.invocation import Invocation, parse
 from routelet._iproute.commands import OBJECTS
 from routelet._iproute.words import Keywords, UsageError, Words, refused
@@ -56,8 +56,8 @@ COMMANDS: Keywords[Handler] = Keywords(
             spellings: command if isinstance(command, refused) else partial(network.execute, command)
             for spellings, command in OBJECTS.items()
         },
-        "run": configure.run,
-        "demo": configure.demo,
+        "run": run.run,
+        "demo": run.demo,
         "config": configure.config,
         **{
             verb: refused(f"use `routelet config {verb}`")

@@ -61,7 +61,9 @@ def stats(words: Words, invocation: Invocation) -> None:
     _print_table(
         ("pool", "buffers", "in use"), [(name, p.size, p.in_use) for name, p in report.pools.items()]
     )
-    _print_table(("worker", "frames"), [(str(worker), count) for worker, count in enumerate(report.workers)])
+    _print_table(
+        ("worker", "frames"), [(str(worker), count) for worker, count in enumerate(report.worker_packets)]
+    )
 
 
 def _cell(value: str | float) -> str:

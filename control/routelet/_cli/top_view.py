@@ -46,7 +46,8 @@ def view(before: Sample, now: Sample) -> View:
             for each in now.interfaces
         },
         "workers": [
-            {"packets_per_second": rate(*pair)} for pair in zip(old.workers, new.workers, strict=True)
+            {"packets_per_second": rate(*pair)}
+            for pair in zip(old.worker_packets, new.worker_packets, strict=True)
         ],
         "drops": {
             reason: {"packets": count, "packets_per_second": rate(old.drops[reason], count)}

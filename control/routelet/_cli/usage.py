@@ -87,6 +87,10 @@ usage: routelet vrf add NAME table N [fallthrough] [netns NAME]
         "trace": """\
 usage: routelet trace DST [from SRC] [iif NAME] [oif NAME] [vrf NAME] [fwmark N] [tos TOS | dscp DSCP]
                           [ipproto NAME] [sport N] [dport N] [flowlabel N] [ttl N] [size BYTES] [df]""",
+        "bench": """\
+usage: routelet bench [TABLE] [--seconds S] [--simd NAME]
+       routelet bench lookup [TABLE] [OPTIONS]
+TABLE is a route file. After either, --help lists the options.""",
         "audit": """\
 usage: routelet audit [vty DIRECTORY] [vrf NAME vty DIRECTORY]...
 DIRECTORY holds zebra.vty, if it is not where vtysh looks. The exit status is 1 if there is a difference.""",

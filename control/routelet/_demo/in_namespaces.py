@@ -48,7 +48,7 @@ class InNamespaces:
         fpm = Fpm()
         config = Config(kernel=Kernel(twins=True), fpm=fpm, interfaces=tuple(interfaces))
         self.router = testbed.routelet(self._nodes[ROUTER], config.to_toml()).router
-        testbed.frr(self._nodes[ROUTER], _ROUTER_BGP, fpm=fpm.port)
+        testbed.frr(self._nodes[ROUTER], _ROUTER_BGP, fpm=fpm._port)
         testbed.frr(self._nodes["isp1"], _ISP1_BGP)
         wait_until(lambda: all(self.router.routes.find(prefix) for prefix in OFFERED), "BGP's routes", 60)
 

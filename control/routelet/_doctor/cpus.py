@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from routelet._doctor.facts import Finding, Machine, nic_nodes, ports
 from routelet.config import Config
-from routelet.model import Dataplane
+from routelet.model._settings import Dataplane
 
 _CPUS = "sys/devices/system/cpu"
 _HOST_CPU = "in a virtual machine, pass the host's CPU through, as with QEMU's `-cpu host`"

@@ -86,8 +86,8 @@ def _address(machine: Machine, settings: Fpm, level: Level) -> Iterator[Finding]
         yield _unread("etc/frr/frr.conf")
         return
     lines = re.findall(r"^\s*fpm address (\S+)(?: port (\d+))?", "\n".join(filter(None, texts)), re.M)
-    if any((host, int(port or Fpm().port)) == (settings.host, settings.port) for host, port in lines):
+    if any((host, int(port or Fpm()._port)) == (settings._host, settings._port) for host, port in lines):
         yield Finding("ok", "frr", f"zebra connects to {settings.listen}")
     else:
-        advice = f"put `fpm address {settings.host} port {settings.port}` in /etc/frr/frr.conf"
+        advice = f"put `fpm address {settings._host} port {settings._port}` in /etc/frr/frr.conf"
         yield Finding(level, "frr", f"zebra is not told to connect to {settings.listen}", advice)

@@ -28,7 +28,7 @@ _EDITORS: dict[str, tuple[Callable[[Draft, Change], None], tuple[str, ...]]] = {
     "interfaces": (edit_interfaces, (*_VERBS, "set")),
     "addresses": (edit_addresses, (*_VERBS, "sync")),
     "neighbours": (edit_neighbours, (*_VERBS, "sync")),
-    "tables": (edit_tables, (*_VERBS, "withdraw")),
+    "tables": (edit_tables, (*_VERBS, "set", "withdraw")),
     "vrfs": (edit_vrfs, (*_VERBS, "withdraw")),
     "routes": (edit_routes, (*_VERBS, "sync", "withdraw", "restore")),
     "rules": (edit_rules, (*_VERBS, "sync", "withdraw", "restore")),

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from routelet._engine import _native, machine
-from routelet.model import Dataplane, InUseError, InvalidError, LimitError, MachineError, RouterError
-from routelet.model._settings import SIMD
+from routelet.model import InUseError, InvalidError, LimitError, MachineError, RouterError
+from routelet.model._settings import SIMD, Dataplane
 
 _ERRORS: dict[int | None, type[RouterError]] = {
     errno.EBUSY: InUseError,

@@ -9,9 +9,10 @@ from routelet._engine.edit_routes import derive_routes
 from routelet._engine.edit_rules import insert_rule
 from routelet._engine.routes import USERS_AND_KERNEL
 from routelet._protocol import Change
-from routelet.model import ExistsError, InUseError, InvalidError, LimitError, Table, Vrf, _fit
+from routelet.model import ExistsError, InUseError, InvalidError, LimitError, Table, Vrf, _convert, _fit
 from routelet.model._defaults import VRF_RULE
 from routelet.model._names import TABLES, name_of
+from routelet.model._value import convert
 
 
 def _put_table(draft: Draft, new: Table, *, exclusive: bool) -> None:
@@ -26,6 +27,14 @@ def _put_table(draft: Draft, new: Table, *, exclusive: bool) -> None:
             raise ExistsError(f"table {other.id} is named {new.name}", "name")
     tables[new.id] = new
     draft.router.stage_engine(new.id, new.engine)
+
+
+def _set_table(draft: Draft, change: Change) -> None:
+    id = draft.state.table_id(convert("table", _convert.table, change.where.get("table")), None)
+    new = Table.from_dict(draft.state.tables.get(id, Table(id=id))._given() | dict(change.update))
+    if new.id != id:
+        raise InvalidError("a table cannot be renumbered", "id")
+    _put_table(draft, new, exclusive=False)
 
 
 def _remove_table(draft: Draft, old: Table) -> None:
@@ -54,6 +63,9 @@ def edit_tables(draft: Draft, change: Change) -> None:
         return
     if change.verb == "withdraw":
         draft.for_each(change, Table, lambda old: _undeclare(draft, old))
+        return
+    if change.verb == "set":
+        _set_table(draft, change)
         return
     derive_routes(draft)
     for old in listing.doomed(change, listing.tables(draft.router, draft.state, change.where), "table"):

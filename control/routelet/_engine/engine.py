@@ -17,18 +17,9 @@ from routelet._engine.stream import EngineStream
 from routelet._engine.timekeeping import NEVER, LabClock, RealTime, VirtualTime
 from routelet._protocol import Change, RouteBatch, Where
 from routelet._protocol.backend import Mismatch
-from routelet.model import (
-    Dataplane,
-    InvalidError,
-    Route,
-    Stats,
-    Status,
-    Trace,
-    Unconfirmed,
-    UnreachableError,
-    _convert,
-)
+from routelet.model import InvalidError, Route, Stats, Status, Trace, Unconfirmed, UnreachableError, _convert
 from routelet.model._defaults import FRR_METRIC
+from routelet.model._settings import Dataplane
 from routelet.model._value import Value, convert
 
 if TYPE_CHECKING:
@@ -58,9 +49,9 @@ class Engine:
         seed: int | None = None,
         clock: LabClock | None = None,
     ) -> None:
-        from routelet._engine import confirmation, core, dataplane, report
+        from routelet._engine import confirmation, core, dataplane, report, status
 
-        self._dataplane, self._report = dataplane, report
+        self._dataplane, self._report, self._status = dataplane, report, status
         self._settings = settings
         self._workers = settings.workers or len(settings.cpus) or 1
         self._lock = threading.RLock()
@@ -157,7 +148,7 @@ class Engine:
 
     def stats(self) -> Stats:
         with self.locked() as core:
-            return self._report.stats(core, self._workers)
+            return self._status.stats(core, self._workers)
 
     def status(self) -> Status:
         from routelet._engine import gpu
@@ -170,12 +161,12 @@ class Engine:
                 workers=self._workers,
                 simd=self._dataplane.choose_simd(self._settings),
                 hugepages=self._dataplane.has_hugepages(),
-                tables=self._report.tables(core),
+                tables=self._status.tables(core),
                 gpu=gpu.status(core),
                 twins=(),
                 fpm=(),
                 unconfirmed=self.confirmation.status(),
-                warnings=(*self._report.warnings(core, self._settings.cpus), *self.confirmation.warnings),
+                warnings=(*self._status.warnings(core, self._settings.cpus), *self.confirmation.warnings),
             )
 
     def open(self, kind: str, arguments: Where) -> EngineStream:

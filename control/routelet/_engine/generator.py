@@ -6,7 +6,8 @@ from routelet import _netns
 from routelet._engine import _native, machine
 from routelet._engine.dataplane import native_errors, start_dpdk
 from routelet._engine.ports import create_port
-from routelet.model import ConfigError, Dataplane, InvalidError, NotFoundError
+from routelet.model import ConfigError, InvalidError, NotFoundError
+from routelet.model._settings import Dataplane
 
 
 def create_tester(*, virtual: bool) -> _native.Tester:

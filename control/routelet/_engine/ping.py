@@ -32,13 +32,6 @@ _SLACK = 1e-7  # for times that have been rounded to nanoseconds
 _EXPLANATIONS = dict(_native.DROPS) | {"no_source": "the router has no address of this family to send from"}
 
 
-def _unicast(value: str | IPAddress) -> IPAddress:
-    address = _convert.address(value)
-    if address.is_multicast or address.is_unspecified or str(address) == "255.255.255.255":
-        raise ValueError(f"{address} is not a unicast address")
-    return address
-
-
 def _count(value: int | str) -> int:
     return _convert.integer(value, 1, 0xFFFF)
 
@@ -49,9 +42,9 @@ def _size(value: int | str) -> int:
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
 class _Request(Value):
-    dst: IPAddress = field(converter=_unicast)
-    src: IPAddress | None = field(converter=optional(_unicast))
-    via: IPAddress | None = field(converter=optional(_unicast))
+    dst: IPAddress = field(converter=_convert.unicast)
+    src: IPAddress | None = field(converter=optional(_convert.unicast))
+    via: IPAddress | None = field(converter=optional(_convert.unicast))
     dev: str | None = field(converter=optional(_convert.device_name))
     vrf: str | None = field(converter=optional(_convert.device_name))
     count: int = field(converter=_count)

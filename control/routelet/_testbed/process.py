@@ -8,12 +8,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from routelet.api import _child
 from routelet.model import RouterError
 
 T = TypeVar("T")
 Word = str | int | Path
-
-_STOP_SECONDS = 30
 
 
 class TestbedError(RouterError):
@@ -86,10 +85,4 @@ class Process(subprocess.Popen[bytes]):
             raise TestbedError(f"{name} ended with status {self.returncode}: {self.log().strip()}")
 
     def stop(self) -> int:
-        """Sends SIGTERM, or SIGKILL if that is not enough, and gives the exit status."""
-        self.terminate()
-        try:
-            return self.wait(_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            self.kill()
-            return self.wait()
+        return _child.stop(self)

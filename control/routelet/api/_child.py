@@ -61,11 +61,16 @@ class Child:
         return lines[-1].removeprefix("routelet: ") if lines else f"exit status {self.process.returncode}"
 
 
-def _stop(process: subprocess.Popen[bytes], directory: tempfile.TemporaryDirectory[str]) -> None:
+def stop(process: subprocess.Popen[bytes]) -> int:
+    """Sends SIGTERM, or SIGKILL if that is not enough, and gives the exit status."""
     process.terminate()
     try:
-        process.wait(_STOP_SECONDS)
+        return process.wait(_STOP_SECONDS)
     except subprocess.TimeoutExpired:
         process.kill()
-        process.wait()
+        return process.wait()
+
+
+def _stop(process: subprocess.Popen[bytes], directory: tempfile.TemporaryDirectory[str]) -> None:
+    stop(process)
     directory.cleanup()

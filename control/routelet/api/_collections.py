@@ -12,7 +12,7 @@ from routelet._iproute.context import Context
 from routelet._iproute.routefile import read_routes
 from routelet._protocol import KINDS, Backend, Change, RouteBatch, route_pages
 from routelet.api import _sections
-from routelet.model import Interface, InvalidError, Loaded, Route, Rule, _convert
+from routelet.model import Interface, InvalidError, Loaded, Route, Rule, Table, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Section
 from routelet.model._value import Value, convert
@@ -92,6 +92,12 @@ class InterfaceChanges(Changes[Interface]):
         self._submit(Change("set", self._kind, where={"name": name}, update=fields))
 
 
+class TableChanges(Changes[Table]):
+    def set(self, table: str | int, /, **fields: Any) -> None:
+        """Changes the `engine` or the `name` of a table, given by its name or number."""
+        self._submit(Change("set", self._kind, where={"table": table}, update=fields))
+
+
 class RuleChanges(Changes[Rule]):
     def sync(self, rules: Iterable[Rule]) -> None:
         """Leaves this owner with exactly these rules."""
@@ -162,11 +168,18 @@ class Collection(Changes[V], Displayed):
     def __len__(self) -> int:
         return self.count()
 
+    def __str__(self) -> str:
+        return self._text()
+
     def _sections(self) -> Iterable[Section]:
         return [_sections.collection(self._backend, self._kind)]
 
 
 class Interfaces(Collection[Interface], InterfaceChanges):
+    pass
+
+
+class Tables(Collection[Table], TableChanges):
     pass
 
 

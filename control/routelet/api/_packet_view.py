@@ -10,12 +10,10 @@ from routelet.api import _rewrite
 from routelet.model import InvalidError, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._value import plain
-from routelet.packet import Packet
+from routelet.packet import _ECHO_REPLIES, Packet
 
 # The words of the data plane's struct rl_hooked.
 _START, _TRANSPORT, _PAYLOAD, _END, _PROTOCOL, _IIF, _MARK, _FRAGMENT, WORDS = range(9)
-
-_ECHO_REPLIES = {("icmp", 8): 0, ("ipv6-icmp", 128): 129}
 
 
 class PacketView:

@@ -21,6 +21,8 @@ from routelet.api._collections import (
     Routes,
     RuleChanges,
     Rules,
+    TableChanges,
+    Tables,
 )
 from routelet.api._configuration import Configuration
 from routelet.api._events import Events
@@ -34,7 +36,6 @@ from routelet.model import (
     Ping,
     Stats,
     Status,
-    Table,
     Trace,
     Unconfirmed,
     Vrf,
@@ -59,7 +60,7 @@ class Transaction:
         self.interfaces = InterfaceChanges("interfaces", self._buffer, backend)
         self.addresses = Changes[Address]("addresses", self._buffer, backend)
         self.neighbours = Changes[Neighbour]("neighbours", self._buffer, backend)
-        self.tables = Changes[Table]("tables", self._buffer, backend)
+        self.tables = TableChanges("tables", self._buffer, backend)
         self.vrfs = Changes[Vrf]("vrfs", self._buffer, backend)
         self.routes = RouteChanges("routes", self._buffer, backend)
         self.rules = RuleChanges("rules", self._buffer, backend)
@@ -97,7 +98,7 @@ class Router(Closing, Displayed):
         self.interfaces = Interfaces("interfaces", self._submit, _backend)
         self.addresses = Collection[Address]("addresses", self._submit, _backend)
         self.neighbours = Collection[Neighbour]("neighbours", self._submit, _backend)
-        self.tables = Collection[Table]("tables", self._submit, _backend)
+        self.tables = Tables("tables", self._submit, _backend)
         self.vrfs = Collection[Vrf]("vrfs", self._submit, _backend)
         self.routes = Routes("routes", self._submit, _backend)
         self.rules = Rules("rules", self._submit, _backend)

@@ -11,7 +11,6 @@ from routelet.config._sections import Api, Fpm, Kernel, Metrics
 from routelet.config._source import Keys, Source
 from routelet.model import (
     ConfigError,
-    Dataplane,
     Interface,
     LimitError,
     MachineError,
@@ -23,6 +22,7 @@ from routelet.model import (
     Vrf,
     _names,
 )
+from routelet.model._settings import Dataplane
 from routelet.model._value import Converter, Value
 
 VERSION = 1

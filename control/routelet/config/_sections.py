@@ -63,11 +63,11 @@ class Fpm(Value):
     acknowledge: bool = field(default=False, converter=_convert.flag)
 
     @property
-    def host(self) -> str:
+    def _host(self) -> str:
         return split_listen(self.listen)[0]
 
     @property
-    def port(self) -> int:
+    def _port(self) -> int:
         return split_listen(self.listen)[1]
 
 

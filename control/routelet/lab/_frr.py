@@ -56,7 +56,7 @@ class RouterFrr:
             for part in (self._kernel, self._fpm):
                 parts.callback(part.close)
                 part.start()
-            self._frr = Frr(self.namespace, _for_the_lab(text), settings.port, source=source, hostname=name)
+            self._frr = Frr(self.namespace, _for_the_lab(text), settings._port, source=source, hostname=name)
             parts.callback(self.namespace.kill)
             self._started = parts.enter_context(ThreadPoolExecutor(1)).submit(self._start, text)
             self._frr.check()

@@ -24,13 +24,12 @@ from routelet.model import Echo, ExistsError, Interface, InvalidError, Unreachab
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._link import MAX_MTU, vlan_id
 from routelet.model._value import convert
-from routelet.packet import Packet, _as_frame, icmp
+from routelet.packet import _ECHO_REPLIES, Packet, _as_frame, icmp
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port
     from routelet.lab._witness import Witness
 
-_ECHO_REPLIES = {("icmp", 8): 0, ("ipv6-icmp", 128): 129}
 _TIME_EXCEEDED = {("icmp", 11), ("ipv6-icmp", 3)}
 _DESTINATIONS = {b"\x08\x00": slice(30, 34), b"\x86\xdd": slice(38, 54)}  # in a frame, by its type
 _PATIENCE = 5.0  # seconds; longer than a router takes to give up on a neighbour

@@ -24,8 +24,9 @@ from routelet.lab._sandbox import Sandbox
 from routelet.lab._switch import Switch
 from routelet.lab._topology import Topology, addresses_near
 from routelet.lab._witness import Witness
-from routelet.model import Dataplane, ExistsError, InvalidError, UnreachableError, _convert
+from routelet.model import ExistsError, InvalidError, UnreachableError, _convert
 from routelet.model._convert import IPAddress
+from routelet.model._settings import Dataplane
 from routelet.model._value import convert
 
 if TYPE_CHECKING:

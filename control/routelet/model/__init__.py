@@ -30,11 +30,10 @@ from routelet.model._report import (
 from routelet.model._revision import ConfigChange, ConfigDiff, Revision
 from routelet.model._route import NextHop, Route, Table, Vrf
 from routelet.model._rule import Rule
-from routelet.model._settings import Dataplane
 from routelet.model._trace import Trace, TraceStep
 
 __all__ = [
-    "Address", "ConfigChange", "ConfigDiff", "ConfigError", "Dataplane", "Echo", "Event", "ExistsError",
+    "Address", "ConfigChange", "ConfigDiff", "ConfigError", "Echo", "Event", "ExistsError",
     "FpmStatus", "GpuStatus", "HookStats", "InUseError", "Interface", "InterfaceStats", "InvalidError",
     "LimitError", "Loaded", "MachineError", "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats",
     "Revision", "Route", "RouterError", "Rule", "Stats", "Status", "Table", "TableStatus", "TimedOutError",

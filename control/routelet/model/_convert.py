@@ -170,6 +170,13 @@ def address(value: str | IPAddress) -> IPAddress:
         raise ValueError(f"{str(value)!r} is not an IP address") from None
 
 
+def unicast(value: str | IPAddress) -> IPAddress:
+    given = address(value)
+    if given.is_multicast or given.is_unspecified or str(given) == "255.255.255.255":
+        raise ValueError(f"{given} is not a unicast address")
+    return given
+
+
 def interface_address(value: str | IPInterface | IPAddress) -> IPInterface:
     try:
         return ip_interface(_address_text(value, "an address"))

@@ -60,8 +60,7 @@ def _unicast_mac(value: str) -> str:
 
 def _own_address(value: str | IPInterface | IPAddress) -> IPInterface:
     address = _convert.interface_address(value)
-    if address.ip.is_multicast or address.ip.is_unspecified or str(address.ip) == "255.255.255.255":
-        raise ValueError(f"{address} is not a unicast address")
+    _convert.unicast(address.ip)
     return address
 
 

@@ -63,7 +63,7 @@ class Ping(Value):
     dst: IPAddress = field(converter=_convert.address)
     echoes: tuple[Echo, ...]
 
-    _DERIVED = ("sent", "received", "loss", "rtts", "reason")
+    _DERIVED = ("sent", "received", "loss", "rtts", "errors", "reason")
 
     @property
     def sent(self) -> int:

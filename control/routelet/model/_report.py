@@ -57,7 +57,7 @@ class Stats(Value):
     delivered: int  # to the router itself
     drops: Counter[str] = field(converter=_counter)
     interfaces: Mapping[str, InterfaceStats]
-    workers: tuple[int, ...]  # the frames that each worker has processed
+    worker_packets: tuple[int, ...]  # the frames that each worker has processed
     hooks: Mapping[str, HookStats] = field(factory=dict)
     pools: Mapping[str, PoolStats] = field(factory=dict, eq=False)  # a process's routers share them
 

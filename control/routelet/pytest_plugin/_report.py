@@ -10,9 +10,8 @@ from types import FrameType, TracebackType
 from attrs import evolve
 
 from routelet.lab import Host, Journey, Lab, LabRouter
-from routelet.lab._host import _ECHO_REPLIES
 from routelet.model import RouterError, Trace
-from routelet.packet import Packet, icmp
+from routelet.packet import _ECHO_REPLIES, Packet, icmp
 
 _PACKETS = 3  # of those that were sent last, how many are traced
 

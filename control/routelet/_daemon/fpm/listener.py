@@ -173,10 +173,10 @@ class Listener:
 
 
 def _listen(settings: Fpm, netns: str | None) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    family = socket.AF_INET6 if ":" in settings._host else socket.AF_INET
     try:
         with _netns.entered(netns):
-            return socket.create_server((settings.host, settings.port), family=family)
+            return socket.create_server((settings._host, settings._port), family=family)
     except OSError as error:
         number = error.errno or 0
         place = f"{settings.listen} in the namespace {netns}" if netns else settings.listen

@@ -27,7 +27,7 @@ def _checked(hop: Hop, dev: str) -> NextHop:
     try:
         return NextHop(via=via, dev=dev, weight=hop.weight, onlink=hop.onlink and via is not None)
     except InvalidError:
-        raise Refusal("bad gateway") from None
+        raise Refusal("bad_gateway") from None
 
 
 class NextHops:
@@ -51,7 +51,7 @@ class NextHops:
         if hop.encapsulation is not None:
             raise Refusal(_ENCAPSULATIONS.get(hop.encapsulation, "encapsulation"))
         if not (dev := self._interface_name(hop.ifindex)):
-            raise Refusal("unknown interface")
+            raise Refusal("unknown_interface")
         return _checked(hop, dev)
 
     def path(self, id: int) -> Path:

@@ -105,7 +105,7 @@ class Session:
     def _target(self, route: RouteMessage, uses: int, refused: Counter[str]) -> Target:
         table = self._site.table(route.table)
         if table is None:
-            refused["foreign table"] += uses * route.installs
+            refused["foreign_table"] += uses * route.installs
             return _NOWHERE
         if route.installs:
             try:
@@ -122,16 +122,16 @@ class Session:
         if route.type in _TYPES_WITHOUT_NEXTHOP:
             return Path(_TYPES_WITHOUT_NEXTHOP[route.type]), None
         if route.type != _UNICAST:
-            raise Refusal("route type")
+            raise Refusal("route_type")
         source = ip_address(route.prefsrc) if route.prefsrc else None
         if source and source.version != route.version:
-            raise Refusal("bad source address")
+            raise Refusal("bad_source_address")
         if route.nexthop_id:
             share = _Share(self._connection, route.nexthop_id, route.version, source)
             self._shares[share.id].add(share)
             return self._shared_path(share, uses, refused), share
         if not route.hops:
-            raise Refusal("no next hop")
+            raise Refusal("no_nexthop")
         return _fitted(self._nexthops.inline(route.hops), route.version, source), None
 
 
@@ -142,9 +142,9 @@ def _table_of(route: Route) -> int:
 def _fitted(path: Path, version: int, prefsrc: IPAddress | None) -> Path:
     """`path` for routes of one IP version."""
     if any(hop.via and hop.via.version < version for hop in path.nexthops):
-        raise Refusal("bad gateway")
+        raise Refusal("bad_gateway")
     if len(path.nexthops) > MAX_NEXTHOPS:
-        raise Refusal("too many next hops")
+        raise Refusal("too_many_nexthops")
     return path._replace(prefsrc=prefsrc)
 
 

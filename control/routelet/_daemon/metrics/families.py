@@ -70,7 +70,7 @@ def _packets(stats: Stats) -> Iterator[Metric]:
     # A series that appeared only with its first drop would hide that drop from rate().
     drops = ((reason, stats.drops[reason]) for reason in census.DROP_REASONS)
     yield _family("dropped_packets_total", "Packets dropped", "reason", drops)
-    yield _family("worker_packets_total", "Frames processed", "worker", enumerate(stats.workers))
+    yield _family("worker_packets_total", "Frames processed", "worker", enumerate(stats.worker_packets))
     pools = stats.pools.items()
     yield _family("pool_buffers", "Packet buffers in all", "pool", ((n, p.size) for n, p in pools))
     yield _family("pool_used_buffers", "Packet buffers in use", "pool", ((n, p.in_use) for n, p in pools))

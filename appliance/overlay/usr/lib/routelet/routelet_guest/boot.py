@@ -68,7 +68,7 @@ def boot() -> None:
 
     sized = size(_ROOT, found)
     with _step("hugepages", "cannot reserve huge pages"):
-        _HUGE_PAGES.write_text(str(_hugepages(chosen.hugepages, sized.hugepages) // 2))
+        _HUGE_PAGES.write_text(str(_hugepages(chosen.hugepages_mib, sized.hugepages) // 2))
     with _step("files", "cannot write the first configuration"):
         frr.install_defaults()
         if seeded or not places.ROUTER_FILE.exists():
@@ -101,7 +101,7 @@ def _settings() -> Settings:
 def _hugepages(chosen: int | None, sized: int) -> int:
     """With no memory left to log in with, nobody could mend the setting."""
     if chosen and chosen > (most := memory(_ROOT) * 3 // 4):
-        notices.post("hugepages", f"hugepages is {chosen} MiB, but at most {most} fit; {sized} are reserved")
+        notices.post("hugepages", f"hugepages_mib is {chosen}, but at most {most} fit; {sized} are reserved")
         return sized
     return chosen or sized
 

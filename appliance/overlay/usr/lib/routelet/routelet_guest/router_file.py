@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from routelet import ConfigError
 from routelet._iproute.files import read_text
-from routelet.model import ConfigError
 from routelet_guest import places, system
 
 _HEADING = """\

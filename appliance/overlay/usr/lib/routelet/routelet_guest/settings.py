@@ -19,7 +19,7 @@ TEMPLATE = """\
 # addresses; the rest takes a reboot.
 version = 1
 # hostname = "edge1"
-# hugepages = 1024                # in MiB
+# hugepages_mib = 1024
 
 [management]
 # addresses = ["192.0.2.10/24"]   # in place of DHCP
@@ -45,7 +45,7 @@ class Management(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: Literal[1] = 1
     hostname: str = "routelet"
-    hugepages: Annotated[int, msgspec.Meta(ge=128)] | None = None
+    hugepages_mib: Annotated[int, msgspec.Meta(ge=128)] | None = None
     management: Management = msgspec.field(default_factory=Management)
 
     def __post_init__(self) -> None:
