@@ -11,6 +11,7 @@ from routelet._daemon.fpm import listener, resync
 from routelet._daemon.fpm.listener import Listener
 from routelet._testbed import wait_until
 from routelet.config import Fpm
+from routelet.config._sections import split_listen
 from support.zebra import RTA_ENCAP, RTA_ENCAP_TYPE, NumberedSite, add, answer, attribute, frame, frames
 
 KEPT, LOST = "198.51.100.0/24", "2001:db8:99::/48"
@@ -26,7 +27,7 @@ class Server:
         stack.callback(self.listener.close)
 
     def dial(self):
-        return self.stack.enter_context(socket.create_connection((self.address.host, self.address.port), 30))
+        return self.stack.enter_context(socket.create_connection(split_listen(self.address.listen), 30))
 
     def connect(self, data):
         return self.send(self.dial(), data)

@@ -3,12 +3,14 @@
 The first NIC, for management, is on QEMU's own network: it offers DHCP, and lets only our SSH through.
 """
 
+import fcntl
 import json
 import os
 import shlex
 import signal
 import socket
 import subprocess
+import termios
 from pathlib import Path
 
 from recipe import qemu
@@ -120,7 +122,8 @@ class Guest:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(self._home / "console"))
             connection.sendall(text.encode())
-            connection.recv(1)  # the echo: QEMU drops what is unread when we hang up
+            # QEMU drops what is unread when we hang up.
+            wait_until(lambda: not any(fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4))), "QEMU", PATIENCE)
 
     def wait(self):
         """Waits for the next login prompt, and then for SSH."""
