@@ -5,6 +5,7 @@
 #include <rte_common.h>
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 void *rl_allocate(size_t bytes, const char *what)
@@ -14,6 +15,16 @@ void *rl_allocate(size_t bytes, const char *what)
     if (!memory)
         rl_fail_memory(what);
     return memory;
+}
+
+void *rl_allocate_aligned(size_t bytes, const char *what)
+{
+    void *memory = aligned_alloc(RTE_CACHE_LINE_SIZE, RTE_CACHE_LINE_ROUNDUP(bytes));
+
+    if (memory)
+        return memset(memory, 0, bytes);
+    rl_fail_memory(what);
+    return NULL;
 }
 
 static size_t whole_pages(size_t bytes)

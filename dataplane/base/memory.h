@@ -14,6 +14,9 @@ void *rl_allocate(size_t bytes, const char *what);
 /* Asks for transparent huge pages under as much of an allocation as they can cover. */
 void rl_advise_huge(void *memory, size_t bytes);
 
+/* Like rl_allocate(), from the start of a cache line, for what is read for each packet. */
+void *rl_allocate_aligned(size_t bytes, const char *what);
+
 /* Zeroed pages that are aligned for, and from `small_bytes` on ask for, transparent huge pages. */
 void *rl_map(size_t bytes, size_t small_bytes, const char *what);
 

@@ -66,7 +66,7 @@ struct rl_digest *rl_digest_create(const struct rl_fib *fib)
     size_t upper_count = 0;
     unsigned levels = 0;
 
-    for (size_t width = 1; width < bottom_count; width *= RL_DIGEST_FAN_OUT, levels++)
+    for (size_t width = 1; width < bottom_count || !levels; width *= RL_DIGEST_FAN_OUT, levels++)
         upper_count += width;
 
     const size_t count = upper_count + bottom_count;
@@ -75,7 +75,6 @@ struct rl_digest *rl_digest_create(const struct rl_fib *fib)
 
     if (!digest)
         return NULL;
-    digest->levels = levels;
     digest->bytes = bytes;
     for (size_t line = 0; line < count; line++)
         for (unsigned i = 0; i < RL_DIGEST_FAN_OUT; i++)
@@ -87,5 +86,6 @@ struct rl_digest *rl_digest_create(const struct rl_fib *fib)
         digest->lines[(line - 1) / RL_DIGEST_FAN_OUT].ends[(line - 1) % RL_DIGEST_FAN_OUT] =
             digest->lines[line].ends[last];
     }
+    digest->lines[0].top.levels = levels;
     return digest;
 }

@@ -18,6 +18,10 @@
 union __attribute__((aligned(64))) rl_digest_line {
     int32_t ends[RL_DIGEST_FAN_OUT];
     struct {
+        int32_t ends[RL_DIGEST_FAN_OUT - 1]; /* no key is beyond a line's last, so that place is spare */
+        uint32_t levels;                     /* above the bottom; at least one */
+    } top;
+    struct {
         int32_t ends[RL_DIGEST_RANGES];
         uint32_t entries[RL_DIGEST_RANGES]; /* leaves, or the trie's pointers to its fifth byte's nodes */
     } bottom;
@@ -25,8 +29,7 @@ union __attribute__((aligned(64))) rl_digest_line {
 
 /* The children of line n start at 16n + 1. */
 struct rl_digest {
-    unsigned levels; /* above the bottom */
-    size_t bytes;    /* of it all */
+    size_t bytes; /* of it all */
     union rl_digest_line lines[];
 };
 
@@ -47,16 +50,23 @@ RL_INLINE __m128i rl_digest_compare(const int32_t *ends, uint32_t key)
     return _mm_packs_epi32(_mm_cmpgt_epi32(keys, quarters[0]), _mm_cmpgt_epi32(keys, quarters[1]));
 }
 
+/* `digest` may be NULL. */
+RL_INLINE void rl_digest_prefetch(const struct rl_digest *digest)
+{
+    rte_prefetch0(
+        (const void *)((uintptr_t)digest + offsetof(struct rl_digest, lines))); // NOLINT(*-int-to-ptr)
+}
+
 /* The two halves of a search, so that the bottom line can be prefetched between them. */
 RL_INLINE const union rl_digest_line *rl_digest_find_line(const struct rl_digest *digest, uint32_t key)
 {
     size_t line = 0;
 
-    for (unsigned level = digest->levels; level; level--) {
+    for (unsigned level = digest->lines[0].top.levels; level; level--) {
         const int32_t *ends = digest->lines[line].ends;
         const __m128i below = _mm_packs_epi16(rl_digest_compare(ends, key), rl_digest_compare(ends + 8, key));
 
-        line = line * RL_DIGEST_FAN_OUT + 1 + __builtin_popcount(_mm_movemask_epi8(below));
+        line = line * RL_DIGEST_FAN_OUT + 1 + __builtin_popcount(_mm_movemask_epi8(below) & INT16_MAX);
     }
     return &digest->lines[line];
 }

@@ -58,7 +58,7 @@ enum rl_engine_choice rl_engine_choice_among(size_t tables, size_t routes, const
 
 struct rl_fib *rl_fib_create(const struct rl_engine *engine, enum rl_family family, struct rl_nodes *nodes)
 {
-    struct rl_fib *fib = rl_allocate(sizeof(*fib), "a table");
+    struct rl_fib *fib = rl_allocate_aligned(sizeof(*fib), "a table");
 
     if (!fib)
         return NULL;

@@ -16,7 +16,7 @@ RL_INLINE void begin(struct rl_mixed *mixed, enum rl_family family, const union 
     for (size_t i = 0; i < count; i++) {
         mixed->fallbacks[i] = rl_acquire(mixed->fibs[i]->fallback);
         digests[i] = rl_acquire(mixed->fibs[i]->digest);
-        rte_prefetch0(digests[i]);
+        rl_digest_prefetch(digests[i]);
     }
     for (size_t i = 0; i < count; i++) {
         const uint32_t key = rl_key_head(family, keys, i);
@@ -53,12 +53,25 @@ static void look_up_rootless(const struct rl_mixed *mixed, enum rl_family family
     }
 }
 
-/* Returns false if a default route has changed meanwhile. */
+/* Gives misses their default routes. Returns false if one of those has changed meanwhile. */
+RL_INLINE bool fall_back(const struct rl_mixed *mixed, uint32_t *restrict leaves, size_t count)
+{
+    uint32_t least = UINT32_MAX;
+    uint64_t changes = 0;
+
+    for (size_t i = 0; i < count; i++)
+        least = RTE_MIN(least, leaves[i]);
+    for (size_t i = 0; !least && i < count; i++) {
+        changes |= mixed->fallbacks[i] ^ rl_acquire(mixed->fibs[i]->fallback);
+        leaves[i] |= (uint32_t)mixed->fallbacks[i] & -(uint32_t)!leaves[i];
+    }
+    return !changes;
+}
+
 RL_INLINE bool finish(const struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
                       uint32_t *restrict leaves, size_t count)
 {
     uint32_t first = DIGESTED_BYTES;
-    uint64_t changes = 0;
 
     for (size_t i = 0; i < count; i++) {
         if (likely(mixed->starts[i] == DIGESTED_BYTES)) {
@@ -73,12 +86,7 @@ RL_INLINE bool finish(const struct rl_mixed *mixed, enum rl_family family, const
         family);
     if (unlikely(mixed->rootless))
         look_up_rootless(mixed, family, keys, leaves);
-    RL_UNROLL
-    for (size_t i = 0; i < count; i++)
-        changes |= mixed->fallbacks[i] ^ rl_acquire(mixed->fibs[i]->fallback);
-    for (size_t i = 0; i < count; i++)
-        leaves[i] |= leaves[i] ? 0 : (uint32_t)mixed->fallbacks[i];
-    return !changes;
+    return fall_back(mixed, leaves, count);
 }
 
 void rl_mixed_begin(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, unsigned count)

@@ -137,12 +137,18 @@ RL_INLINE void rl_transmit(struct rl_core *core, struct rte_mbuf *packet, uint16
     outbox->packets[outbox->count++] = packet;
 }
 
-/* Queues a frame whose Ethernet header is written, but for the tag. */
-RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, union rl_egress egress)
+/* Counts and finishes a frame whose Ethernet header is written, but for the tag. */
+RL_INLINE void rl_leave_interface(struct rl_core *core, struct rte_mbuf *packet, union rl_egress egress)
 {
     rl_tally_add(&core->interfaces[egress.interface].tx, 1, packet->data_len);
     if (egress.vlan)
         rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, egress.vlan);
+}
+
+/* The same, and queues it. */
+RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, union rl_egress egress)
+{
+    rl_leave_interface(core, packet, egress);
     rl_transmit(core, packet, egress.port);
 }
 

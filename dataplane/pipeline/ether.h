@@ -56,6 +56,7 @@ RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port,
                                       size_t count)
 {
     const struct rl_interface *interfaces[RL_BURST];
+    size_t counts[] = {[RL_IP4] = vectors[RL_IP4].count, [RL_IP6] = vectors[RL_IP6].count};
     size_t end = 0;
 
     /* Traffic on many VLANs misses the first-level cache for each interface. */
@@ -72,14 +73,14 @@ RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port,
 
         rl_packet_pop_vlan(packet);
         if (likely(for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4)))
-            rl_vector_receive(&vectors[RL_IP4], RL_IP4, vectors[RL_IP4].count++, packet, ip,
-                              &interfaces[i]->origin);
+            rl_vector_receive(&vectors[RL_IP4], RL_IP4, counts[RL_IP4]++, packet, ip, &interfaces[i]->origin);
         else if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))
-            rl_vector_receive(&vectors[RL_IP6], RL_IP6, vectors[RL_IP6].count++, packet, ip,
-                              &interfaces[i]->origin);
+            rl_vector_receive(&vectors[RL_IP6], RL_IP6, counts[RL_IP6]++, packet, ip, &interfaces[i]->origin);
         else
             rl_ether_other(core, packet, interfaces[i]);
     }
+    RL_FOREACH_FAMILY(family)
+        vectors[family].count = counts[family];
     return end;
 }
 

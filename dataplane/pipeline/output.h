@@ -53,25 +53,28 @@ RL_INLINE size_t rl_rewrite_run(const struct rl_core *core, const struct rl_vect
     return i;
 }
 
-/* Most runs leave by one interface, and are then counted and queued at once. */
+/* Most runs leave by one port, and are then queued at once; by one interface, they are counted so too. */
 RL_INLINE void rl_transmit_run(struct rl_core *core, const struct rl_vector *vector,
                                const union rl_egress *egresses, size_t first, size_t end)
 {
     const unsigned count = end - first;
     const union rl_egress egress = egresses[first];
-    uint64_t difference = egress.vlan;
+    union rl_egress difference = {.word = 0};
 
     core->counters.forwarded += count;
     for (size_t i = first; i < end; i++)
-        difference |= egresses[i].word ^ egress.word;
-    if (difference) {
+        difference.word |= egresses[i].word ^ egress.word;
+    if (difference.word || egress.vlan) {
         for (size_t i = first; i < end; i++)
-            rl_transmit_on(core, vector->packets[i], egresses[i]);
+            rl_leave_interface(core, vector->packets[i], egresses[i]);
     } else {
         rl_tally_add(&core->interfaces[egress.interface].tx, count,
                      rl_vector_bytes(vector, first, end) + count * RL_ETHER_SIZE);
-        rl_transmit_many(core, vector->packets + first, count, egress.port);
     }
+    if (!difference.port)
+        rl_transmit_many(core, vector->packets + first, count, egress.port);
+    for (size_t i = first; difference.port && i < end; i++)
+        rl_transmit(core, vector->packets[i], egresses[i].port);
 }
 
 RL_INLINE void rl_choose_adjacencies(const struct rl_plane *plane, const struct rl_vector *vector,

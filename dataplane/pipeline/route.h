@@ -88,8 +88,9 @@ RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_fa
         rl_lookahead_finish(&vector->ahead, rl_shortcut_fib(policy, family, vector->origins[0]), family,
                             &vector->destinations, vector->leaves, count);
     } else {
-        for (size_t i = count; i--;)
-            in_vrfs = 2 * in_vrfs + (vector->origins[i]->vrf != 0);
+        in_vrfs = vector->all_in_vrfs ? all : 0;
+        for (size_t i = 0; in_vrfs != all && i < count; i++)
+            in_vrfs |= (rl_packet_set)(vector->origins[i]->vrf != 0) << i;
         if (likely(!vector->answered))
             rl_mixed_finish(&vector->mixed, family, &vector->destinations, vector->leaves, count);
     }

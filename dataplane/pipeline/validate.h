@@ -71,6 +71,7 @@ RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *
     const struct rl_origin *first = vector->origins[0];
     unsigned urpf = first->urpf;
     uintptr_t difference = 0;
+    unsigned outside_vrfs = !first->vrf;
 
     if (rl_vector_has_one_origin(vector)) {
         rl_tally_add(&core->interfaces[first->iif].rx, vector->count,
@@ -80,11 +81,13 @@ RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *
             const struct rl_origin *origin = vector->origins[i];
 
             urpf |= origin->urpf;
+            outside_vrfs |= !origin->vrf;
             difference |= (uintptr_t)origin->table ^ (uintptr_t)first->table;
             rl_tally_add(&core->interfaces[origin->iif].rx, 1, vector->lengths[i]);
         }
     }
     vector->suspects = urpf != RL_URPF_OFF;
+    vector->all_in_vrfs = !outside_vrfs;
     vector->one_table = !difference;
 }
 

@@ -33,9 +33,10 @@ struct rl_vector {
     const struct rl_policy *ahead_policy;
 
     unsigned count;
-    bool one_table; /* for certain, all the origins have the same */
-    bool answered;  /* unless `one_table`: the leaves are there already, from a GPU */
-    bool suspects;  /* some packet's source needs a reverse lookup */
+    bool one_table;   /* for certain, all the origins have the same */
+    bool all_in_vrfs; /* for certain, too */
+    bool answered;    /* unless `one_table`: the leaves are there already, from a GPU */
+    bool suspects;    /* some packet's source needs a reverse lookup */
 } __rte_cache_aligned;
 
 RL_INLINE void rl_vector_put(struct rl_vector *vector, enum rl_family family, size_t i,

@@ -28,7 +28,7 @@ struct rl_adjacency *rl_adjacency_get(struct rl_adjacencies *adjacencies,
 
     if (adjacency)
         return adjacency;
-    adjacency = rl_allocate(sizeof(*adjacency), "a neighbour");
+    adjacency = rl_allocate_aligned(sizeof(*adjacency), "a neighbour");
     if (!adjacency)
         return NULL;
 

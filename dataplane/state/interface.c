@@ -28,8 +28,8 @@ int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interf
         if (!interfaces->by_vlan[spec->port])
             return -ENOMEM;
     }
-    struct rl_interface *interface =
-        rl_allocate(sizeof(*interface) + spec->address_count * sizeof(*spec->addresses), "an interface");
+    struct rl_interface *interface = rl_allocate_aligned(
+        sizeof(*interface) + spec->address_count * sizeof(*spec->addresses), "an interface");
 
     if (!interface)
         return -ENOMEM;
