@@ -1,7 +1,6 @@
 /* One descent serves every table that is a root over 256-way nodes. Other engines answer for themselves. */
 #include "lookup/mixed.h"
 
-#include "lookup/descend.h"
 #include "lookup/digest.h"
 
 #define DIGESTED_BYTES 4
@@ -68,41 +67,62 @@ RL_INLINE bool fall_back(const struct rl_mixed *mixed, uint32_t *restrict leaves
     return !changes;
 }
 
-RL_INLINE bool finish(const struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
-                      uint32_t *restrict leaves, size_t count)
+/* Reads what was fetched last: at first the places, and then a level of nodes. */
+RL_INLINE struct rl_descent take(struct rl_mixed *mixed, enum rl_family family)
 {
-    uint32_t first = DIGESTED_BYTES;
+    struct rl_descent descent = mixed->descent;
+    uint32_t *restrict leaves = descent.leaves;
 
-    for (size_t i = 0; i < count; i++) {
+    descent.starts = mixed->starts; /* as it was, but now the compiler knows */
+    if (descent.byte) {
+        rl_descent_take(&descent, mixed->slots);
+        return descent;
+    }
+    descent.byte = DIGESTED_BYTES;
+    for (size_t i = 0; i < descent.count; i++) {
         if (likely(mixed->starts[i] == DIGESTED_BYTES)) {
-            leaves[i] = rl_digest_find_entry(mixed->places[i], rl_key_head(family, keys, i));
+            leaves[i] = rl_digest_find_entry(mixed->places[i], rl_key_head(family, descent.keys, i));
         } else {
             leaves[i] = rl_acquire(*(const uint32_t *)mixed->places[i]);
-            first = RTE_MIN(first, mixed->starts[i]);
+            descent.byte = RTE_MIN(descent.byte, mixed->starts[i]);
         }
     }
-    rl_descent_finish(
-        (struct rl_descent){mixed->fibs[0]->nodes->entries, keys, mixed->starts, leaves, count, first},
-        family);
-    if (unlikely(mixed->rootless))
-        look_up_rootless(mixed, family, keys, leaves);
-    return fall_back(mixed, leaves, count);
+    return descent;
 }
 
-void rl_mixed_begin(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, unsigned count)
+RL_INLINE bool finish(struct rl_mixed *mixed, enum rl_family family)
 {
+    const struct rl_descent descent = take(mixed, family);
+
+    rl_descent_finish(descent, family);
+    if (unlikely(mixed->rootless))
+        look_up_rootless(mixed, family, descent.keys, descent.leaves);
+    return fall_back(mixed, descent.leaves, descent.count);
+}
+
+void rl_mixed_begin(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
+                    uint32_t *leaves, unsigned count)
+{
+    mixed->descent =
+        (struct rl_descent){mixed->fibs[0]->nodes->entries, keys, mixed->starts, leaves, count, 0};
     if (family == RL_IP4)
         begin(mixed, RL_IP4, keys, count);
     else
         begin(mixed, RL_IP6, keys, count);
 }
 
-void rl_mixed_finish(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
-                     uint32_t *leaves, unsigned count)
+void rl_mixed_advance(struct rl_mixed *mixed)
 {
-    while (family == RL_IP4 ? !finish(mixed, RL_IP4, keys, leaves, count)
-                            : !finish(mixed, RL_IP6, keys, leaves, count))
-        rl_mixed_begin(mixed, family, keys, count);
+    const struct rl_descent descent = take(mixed, RL_IP6);
+
+    rl_descent_aim_ahead(&descent, RL_IP6, mixed->slots);
+    mixed->descent = descent;
+}
+
+void rl_mixed_finish(struct rl_mixed *mixed, enum rl_family family)
+{
+    while (family == RL_IP4 ? !finish(mixed, RL_IP4) : !finish(mixed, RL_IP6))
+        rl_mixed_begin(mixed, family, mixed->descent.keys, mixed->descent.leaves, mixed->descent.count);
 }
 
 void rl_mixed_lookup(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,
@@ -113,8 +133,8 @@ void rl_mixed_lookup(struct rl_mixed *mixed, enum rl_family family, const union 
     for (unsigned i = 0; i < count; i++)
         difference |= (uintptr_t)mixed->fibs[i] ^ (uintptr_t)mixed->fibs[0];
     if (difference) {
-        rl_mixed_begin(mixed, family, keys, count);
-        rl_mixed_finish(mixed, family, keys, leaves, count);
+        rl_mixed_begin(mixed, family, keys, leaves, count);
+        rl_mixed_finish(mixed, family);
     } else if (count) {
         rl_fib_lookup(mixed->fibs[0], family, keys, leaves, count);
     }

@@ -19,7 +19,7 @@ typedef void half(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);
 
 RL_INLINE void begin_family(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    vector->ahead.fib = NULL;
+    rl_route_look_nowhere(vector);
     if (!vector->count)
         return;
     rl_validate_stage(core, vector, family);
@@ -43,14 +43,14 @@ RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t 
     struct rl_vector *waiting = bursts->vectors[!bursts->turn];
 
     if (bursts->waiting)
-        rl_lookahead_advance(&waiting[RL_IP6].ahead, RL_IP6);
+        rl_route_look_further(&waiting[RL_IP6]);
     rl_ether_stage(core, port, packets, count, fresh);
     begin(core, fresh);
     if (bursts->waiting)
         finish(core, waiting);
     bursts->waiting = count == RL_BURST;
     if (bursts->waiting) {
-        rl_lookahead_advance(&fresh[RL_IP6].ahead, RL_IP6);
+        rl_route_look_further(&fresh[RL_IP6]);
         bursts->turn = !bursts->turn;
     } else {
         finish(core, fresh);

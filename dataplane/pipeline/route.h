@@ -48,6 +48,12 @@ RL_INLINE const struct rl_fib *rl_shortcut_fib(const struct rl_policy *policy, e
     return rl_acquire(rl_rule_table(policy->shortcuts[origin->vrf != 0], origin)->fibs[family]);
 }
 
+RL_INLINE void rl_route_look_nowhere(struct rl_vector *vector)
+{
+    vector->ahead.fib = NULL;
+    vector->mixed.descent.count = 0;
+}
+
 /* Begins the shortcut's lookup. The stage does that itself, unless it was done some time before. */
 RL_INLINE void rl_route_look_ahead(struct rl_vector *vector, enum rl_family family,
                                    const struct rl_policy *policy)
@@ -55,7 +61,7 @@ RL_INLINE void rl_route_look_ahead(struct rl_vector *vector, enum rl_family fami
     const size_t count = vector->count;
 
     vector->ahead_policy = policy;
-    vector->ahead.fib = NULL;
+    rl_route_look_nowhere(vector);
     if (!count || !policy->shortcuts[false])
         return;
     if (vector->one_table) {
@@ -66,7 +72,15 @@ RL_INLINE void rl_route_look_ahead(struct rl_vector *vector, enum rl_family fami
     vector->answered = false;
     for (size_t i = 0; i < count; i++)
         vector->mixed.fibs[i] = rl_shortcut_fib(policy, family, vector->origins[i]);
-    rl_mixed_begin(&vector->mixed, family, &vector->destinations, count);
+    rl_mixed_begin(&vector->mixed, family, &vector->destinations, vector->leaves, count);
+}
+
+/* Takes an IPv6 vector's lookup down a level, if one has been begun. IPv4 seldom has a second. */
+RL_INLINE void rl_route_look_further(struct rl_vector *vector)
+{
+    rl_lookahead_advance(&vector->ahead, RL_IP6);
+    if (vector->mixed.descent.count)
+        rl_mixed_advance(&vector->mixed);
 }
 
 /* Returns the packets that the shortcut does not decide, which include those in `undecided`. */
@@ -92,7 +106,7 @@ RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_fa
         for (size_t i = 0; in_vrfs != all && i < count; i++)
             in_vrfs |= (rl_packet_set)(vector->origins[i]->vrf != 0) << i;
         if (likely(!vector->answered))
-            rl_mixed_finish(&vector->mixed, family, &vector->destinations, vector->leaves, count);
+            rl_mixed_finish(&vector->mixed, family);
     }
     undecided |= rl_vector_misses(vector);
     if (!walk->quietly) {
