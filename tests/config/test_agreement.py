@@ -133,6 +133,13 @@ def test_the_schema_and_the_loader_both_refuse(line):
     assert (VALIDATOR.is_valid(tomllib.loads(text)), accepts(loads, text)) == (False, False)
 
 
+@pytest.mark.parametrize(
+    "line", ["routes = [{dst = 'default', type = 'unresolved'}]", "neighbours = [{dst = '::2', dev = 'lo'}]"]
+)
+def test_the_schema_refuses_what_is_only_ever_reported(line):
+    assert not VALIDATOR.is_valid(tomllib.loads(f"version = 1\n{line}"))
+
+
 def mix_ups():
     """The objects of the file, with one left out, given twice, or with a value that belongs to another."""
     objects = {section: part for section, part in DOCUMENT.items() if section not in SETTINGS}

@@ -85,6 +85,8 @@ class Changes(Generic[V]):
 
 
 class InterfaceChanges(Changes[Interface]):
+    """The changes that interfaces take."""
+
     def set(self, name: str, /, **fields: Any) -> None:
         """Changes some fields of an interface, and keeps the others."""
         if "carrier" in fields:
@@ -93,12 +95,16 @@ class InterfaceChanges(Changes[Interface]):
 
 
 class TableChanges(Changes[Table]):
+    """The changes that tables take."""
+
     def set(self, table: str | int, /, **fields: Any) -> None:
         """Changes the `engine` or the `name` of a table, given by its name or number."""
         self._submit(Change("set", self._kind, where={"table": table}, update=fields))
 
 
 class RuleChanges(Changes[Rule]):
+    """The changes that rules take."""
+
     def sync(self, rules: Iterable[Rule]) -> None:
         """Leaves this owner with exactly these rules."""
         self._submit(Change("sync", self._kind, self._pack(_several("rules", rules))))
@@ -108,6 +114,8 @@ class RuleChanges(Changes[Rule]):
 
 
 class RouteChanges(Changes[Route]):
+    """The changes that routes take."""
+
     def sync(self, routes: Iterable[Route], *, export: bool = False) -> None:
         """Leaves this owner with exactly these routes, in all tables.
 
@@ -176,15 +184,15 @@ class Collection(Changes[V], Displayed):
 
 
 class Interfaces(Collection[Interface], InterfaceChanges):
-    pass
+    """Ports, VLANs and loopbacks, by name."""
 
 
 class Tables(Collection[Table], TableChanges):
-    pass
+    """The tables' names and lookup engines."""
 
 
 class Rules(Collection[Rule], RuleChanges):
-    pass
+    """The policy rules of both families."""
 
 
 class Routes(Collection[Route], RouteChanges):

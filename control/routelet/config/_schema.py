@@ -7,7 +7,7 @@ import attrs
 
 from routelet._protocol import KINDS
 from routelet.config._config import LISTED, NAMED, SETTINGS, VERSION, keys_of
-from routelet.model import NextHop, _convert, _names
+from routelet.model import Neighbour, NextHop, Route, _convert, _names
 from routelet.model._value import Converter, Value, plain
 
 Schema = dict[str, Any]
@@ -51,6 +51,11 @@ def _object(cls: type[Value], implied: str | None = None) -> Schema:
             required += [field.name] * (field.name != implied)
         elif field.name in properties and field.default not in (None, ()):
             properties[field.name]["default"] = plain(field.default)
+    # A router reports these two in states that a file cannot ask for.
+    if cls is Neighbour:
+        required.append("lladdr")
+    elif cls is Route:
+        properties["type"]["enum"] = [kind for kind in properties["type"]["enum"] if kind != "unresolved"]
     return {
         "description": inspect.getdoc(cls),
         "type": "object",
