@@ -193,6 +193,8 @@ class Hook(Closing):
 
 
 class Hooks:
+    """Where a client takes the packets that rules hand over."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
