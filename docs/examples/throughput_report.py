@@ -29,7 +29,7 @@ with Lab() as lab:
     )
 
 print(report)
-if find_spec("matplotlib"):  # pip install 'routelet[plot]'
+if find_spec("matplotlib"):
     report.plot("throughput.svg")
 
 for row in report.rows:

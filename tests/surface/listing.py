@@ -208,7 +208,7 @@ def machine():
         for path in (DOCS.parent / folder).rglob("*.*")
         if path.suffix in (".py", ".c")
     )
-    yield Row("environment", sorted({*re.findall(r'"(ROUTELET_[A-Z_]+)"', source)}))
+    yield Row("environment", sorted({*re.findall(r'"(ROUTELET_[A-Z0-9_]+)"', source)}))
 
 
 # The command line.

@@ -80,7 +80,7 @@ class Throughput(Value):
             from matplotlib.figure import Figure
             from matplotlib.ticker import EngFormatter
         except ImportError:
-            raise MachineError("a plot needs matplotlib; run `pip install 'routelet[plot]'`") from None
+            raise MachineError("a plot needs matplotlib; run `pip install matplotlib`") from None
 
         rows = sorted(self.rows, key=lambda row: row.size)
         sizes = [row.size for row in rows]

@@ -93,7 +93,7 @@ def new_figure() -> "Figure":
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise MachineError("a plot needs matplotlib; run `pip install 'routelet[plot]'`") from None
+        raise MachineError("a plot needs matplotlib; run `pip install matplotlib`") from None
     return Figure(layout="constrained")
 
 
