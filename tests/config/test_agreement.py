@@ -100,7 +100,8 @@ def test_the_schema_takes_all_that_the_loader_takes_and_refuses_the_same_types()
             changed = edited(document, keys, new)
             loaded, valid = accepts(loads, dumps(changed)), VALIDATOR.is_valid(changed)
             taken += loaded
-            assert valid or not loaded, (place, new)
+            refused_later = place[-1] == "lladdr" and new is ABSENT  # by `check`
+            assert valid or not loaded or refused_later, (place, new)
             if new is not ABSENT and type(new) is not type(old) and new not in (4, "8", "UDP", "no such"):
                 assert valid == loaded, (place, new)
     assert taken > 200
