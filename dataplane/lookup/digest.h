@@ -57,17 +57,30 @@ RL_INLINE void rl_digest_prefetch(const struct rl_digest *digest)
         (const void *)((uintptr_t)digest + offsetof(struct rl_digest, lines))); // NOLINT(*-int-to-ptr)
 }
 
-/* The two halves of a search, so that the bottom line can be prefetched between them. */
-RL_INLINE const union rl_digest_line *rl_digest_find_line(const struct rl_digest *digest, uint32_t key)
+RL_INLINE size_t rl_digest_child(const struct rl_digest *digest, size_t line, uint32_t key)
 {
-    size_t line = 0;
+    const int32_t *ends = digest->lines[line].ends;
+    const __m128i below = _mm_packs_epi16(rl_digest_compare(ends, key), rl_digest_compare(ends + 8, key));
 
-    for (unsigned level = digest->lines[0].top.levels; level; level--) {
-        const int32_t *ends = digest->lines[line].ends;
-        const __m128i below = _mm_packs_epi16(rl_digest_compare(ends, key), rl_digest_compare(ends + 8, key));
+    return line * RL_DIGEST_FAN_OUT + 1 + __builtin_popcount(_mm_movemask_epi8(below) & INT16_MAX);
+}
 
-        line = line * RL_DIGEST_FAN_OUT + 1 + __builtin_popcount(_mm_movemask_epi8(below) & INT16_MAX);
-    }
+/* A search has three parts, so that a line can be prefetched between them. This one reads the top line. */
+RL_INLINE size_t rl_digest_find_branch(const struct rl_digest *digest, uint32_t key)
+{
+    const size_t branch = rl_digest_child(digest, 0, key);
+
+    rte_prefetch0(&digest->lines[branch]);
+    return branch;
+}
+
+RL_INLINE const union rl_digest_line *rl_digest_find_line(const struct rl_digest *digest, size_t branch,
+                                                          uint32_t key)
+{
+    size_t line = branch;
+
+    for (unsigned level = 1; level < digest->lines[0].top.levels; level++)
+        line = rl_digest_child(digest, line, key);
     return &digest->lines[line];
 }
 

@@ -10,6 +10,7 @@ static const uint32_t miss; /* where a rootless key sits out the descent */
 RL_INLINE void begin(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, size_t count)
 {
     const struct rl_digest *digests[RL_BURST];
+    size_t branches[RL_BURST];
 
     mixed->rootless = 0;
     for (size_t i = 0; i < count; i++) {
@@ -17,12 +18,15 @@ RL_INLINE void begin(struct rl_mixed *mixed, enum rl_family family, const union 
         digests[i] = rl_acquire(mixed->fibs[i]->digest);
         rl_digest_prefetch(digests[i]);
     }
+    for (size_t i = 0; i < count; i++)
+        branches[i] =
+            likely(digests[i]) ? rl_digest_find_branch(digests[i], rl_key_head(family, keys, i)) : 0;
     for (size_t i = 0; i < count; i++) {
         const uint32_t key = rl_key_head(family, keys, i);
         const struct rl_fib *fib = mixed->fibs[i];
 
         if (likely(digests[i])) {
-            mixed->places[i] = rl_digest_find_line(digests[i], key);
+            mixed->places[i] = rl_digest_find_line(digests[i], branches[i], key);
             mixed->starts[i] = DIGESTED_BYTES;
         } else if (!fib->root) {
             mixed->places[i] = &miss;
@@ -32,8 +36,8 @@ RL_INLINE void begin(struct rl_mixed *mixed, enum rl_family family, const union 
             mixed->places[i] = &fib->root[key >> (32 - fib->root_bits)];
             mixed->starts[i] = fib->root_bits / 8;
         }
+        rte_prefetch1(mixed->places[i]);
     }
-    RL_PREFETCH_ALL(i, count, mixed->places[i]);
 }
 
 static void look_up_rootless(const struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys,

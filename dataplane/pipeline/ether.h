@@ -17,17 +17,30 @@ RL_INLINE uint64_t rl_mac_to_accept(const struct rl_interface *interface)
     return interface && interface->up ? interface->mac : UINT64_MAX;
 }
 
+RL_INLINE const uint32_t *rl_vast_root_for(const struct rl_interface *interface)
+{
+    const struct rl_fib *fib = interface ? rl_acquire(interface->origin.table->fibs[RL_IP4]) : NULL;
+
+    return fib && fib->root_bits == RL_VAST_ROOT_BITS ? fib->root : NULL;
+}
+
 RL_INLINE bool rl_frame_is_for(const uint8_t *frame, uint64_t mac)
 {
     return (rl_load64(frame) & RL_MAC_BITS) == mac;
 }
 
-/* Takes frames for as long as they are untagged, of this family and for the interface. Returns how many. */
+/*
+ * Takes frames for as long as they are untagged, of this family and for the interface. Returns how many.
+ *
+ * The interface's own table nearly always routes them. IPv4's one cache miss there is begun now, where each
+ * has a frame's work to hide behind: side by side, they wait for one another's page walks.
+ */
 RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family family,
                                    const struct rl_interface *interface, struct rte_mbuf *const *packets,
                                    size_t count)
 {
     const uint64_t mac = rl_mac_to_accept(interface);
+    const uint32_t *root = family == RL_IP4 ? rl_vast_root_for(interface) : NULL;
     const size_t first = vector->count;
     size_t i = 0;
 
@@ -37,6 +50,8 @@ RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family fami
         if (unlikely(!rl_type_precedes(ip, rl_ether_type_of(family))) ||
             unlikely(!rl_frame_is_for(ip - RL_ETHER_SIZE, mac)))
             break;
+        if (root)
+            rte_prefetch1(&root[rl_load_be32(rl_ip_dst(ip, family)) >> (32 - RL_VAST_ROOT_BITS)]);
         rl_vector_receive(vector, family, first + i, packets[i], ip, &interface->origin);
     }
     vector->count += i;

@@ -77,8 +77,9 @@ RL_INLINE void rl_transmit_run(struct rl_core *core, const struct rl_vector *vec
         rl_transmit(core, vector->packets[i], egresses[i].port);
 }
 
-RL_INLINE void rl_choose_adjacencies(const struct rl_plane *plane, const struct rl_vector *vector,
-                                     enum rl_family family, struct rl_adjacency **adjacencies)
+/* Returns how many there are. */
+RL_INLINE size_t rl_choose_adjacencies(const struct rl_plane *plane, const struct rl_vector *vector,
+                                       enum rl_family family, struct rl_adjacency **adjacencies)
 {
     void *const *targets = plane->state.nexthops.targets;
     const uint64_t seed = plane->seed;
@@ -90,6 +91,7 @@ RL_INLINE void rl_choose_adjacencies(const struct rl_plane *plane, const struct 
         all |= (uintptr_t)(adjacencies[i] = rl_acquire(targets[rl_leaf_value(vector->leaves[i])]));
     for (size_t i = 0; all & RL_TARGET_ECMP && i < count; i++)
         adjacencies[i] = rl_target_pick(adjacencies[i], vector->headers[i], family, seed);
+    return count;
 }
 
 /* A run is queued before the packet that ends it, so that no flow is reordered. */
@@ -97,9 +99,8 @@ RL_INLINE void rl_output_stage(struct rl_core *core, const struct rl_vector *vec
 {
     struct rl_adjacency *adjacencies[RL_BURST];
     union rl_egress egresses[RL_BURST];
-    const size_t count = vector->count;
+    const size_t count = rl_choose_adjacencies(core->plane, vector, family, adjacencies);
 
-    rl_choose_adjacencies(core->plane, vector, family, adjacencies);
     for (size_t first = 0; first < count;) {
         const size_t end = rl_rewrite_run(core, vector, family, adjacencies, egresses, first, count);
 
