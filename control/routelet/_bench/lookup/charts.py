@@ -145,6 +145,7 @@ def plot(figure: "Figure", results: Results, path: str) -> None:
                 axes.yaxis.set_major_formatter("{x:,g}")
             axes.set_xticks(sorted({step for line in chart.lines.values() for step in line}))
             axes.xaxis.set_major_formatter(EngFormatter(sep="", places=0))
+            axes.tick_params("x", labelrotation=60)  # the table's own size may be close to another
             axes.minorticks_off()
             axes.grid(alpha=0.3)
         figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend), frameon=False)
