@@ -4,6 +4,7 @@ import argparse
 import fcntl
 import json
 import os
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -20,7 +21,9 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev vm", description=__doc__)
     add = parser.add_argument
     add("--image", type=existing, default=PROJECT / "dist/routelet.qcow2", metavar="FILE")
-    add("--state", type=Path, default=PROJECT / "build/vm", metavar="DIR", help="keeps its disk and SSH key")
+    add(
+        "--state", type=Path, default=PROJECT / "build/vm", metavar="DIR", help="keeps its disk, and names it"
+    )
     add("--fresh", action="store_true", help="discard that disk, and start from the image")
     add("--seed", type=existing, metavar="FILE", help="your own NoCloud volume")
     add("--ssh-port", type=int, default=2222, metavar="PORT", help="on 127.0.0.1; default: 2222")
@@ -43,12 +46,14 @@ def _options() -> argparse.Namespace:
 
 
 def _own_seed(state: Path) -> Path:
-    """A volume that lets in a key made for this machine."""
+    """A volume that names this machine after its folder, and lets in a key made for it."""
     key, seed = state / "key", state / "seed.iso"
     if not seed.exists():
         key.unlink(missing_ok=True)
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
-        config = json.dumps({"ssh_authorized_keys": [(state / "key.pub").read_text().strip()]})
+        name = re.sub("[^a-z0-9]+", "-", state.name.lower())[:63].strip("-") or "routelet"
+        keys = [(state / "key.pub").read_text().strip()]
+        config = json.dumps({"hostname": name, "ssh_authorized_keys": keys})
         qemu.make_seed(seed, {"meta-data": "instance-id: vm\n", "user-data": f"#cloud-config\n{config}\n"})
     return seed
 

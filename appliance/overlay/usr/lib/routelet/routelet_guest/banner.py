@@ -8,6 +8,7 @@ from routelet_guest import health, notices, places, router, scripts
 from routelet_guest.system import attempt
 
 _NEXT = """\
+  /usr/lib/routelet/health                   check the health again
   routelet -br addr                          the ports
   routelet addr add 192.0.2.1/24 dev eth1    address one; `routelet help` has the rest
   vtysh                                      FRR, for BGP, OSPF and IS-IS
@@ -18,6 +19,7 @@ _NEXT = """\
 
 
 def show() -> None:
+    print("Checking the router...", flush=True)  # slow while it starts
     status = health.router_status()
     faults = health.faults(status)
     others = [line for line in notices.current() if line not in faults + notices.current(router.TOPIC)]

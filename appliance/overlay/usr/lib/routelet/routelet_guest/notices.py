@@ -30,7 +30,7 @@ def update_console() -> None:
     hint = "" if read(places.PASSWORD).strip() else ", with no password"
     lines = [
         "",
-        r"routelet appliance \n",
+        r"This routelet appliance is named \n.",
         rf"Management address: \4{{{places.MANAGEMENT}}}",
         *("! " + line.replace("\\", "\\\\") for line in current()),
         f"Log in as {places.USER}{hint}.",
