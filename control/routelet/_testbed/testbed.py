@@ -30,7 +30,7 @@ def lacking(*, frr: bool) -> str | None:
     path = environment()["PATH"]
     if frr and not find_installation():
         return "FRR"
-    for tool in ("ip", "unshare", "ping", "traceroute"):
+    for tool in ("ip", "mount", "unshare", "ping", "traceroute"):
         if not shutil.which(tool, path=path):
             return f"the program {tool}"
     if run("unshare", "--net", "--mount", "ip", "link", check=False).returncode:
