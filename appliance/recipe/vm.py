@@ -21,9 +21,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev vm", description=__doc__)
     add = parser.add_argument
     add("--image", type=existing, default=PROJECT / "dist/routelet.qcow2", metavar="FILE")
-    add(
-        "--state", type=Path, default=PROJECT / "build/vm", metavar="DIR", help="keeps its disk, and names it"
-    )
+    add("--state", type=Path, default=PROJECT / "build/vm", metavar="DIR", help="keeps its disk and names it")
     add("--fresh", action="store_true", help="discard that disk, and start from the image")
     add("--seed", type=existing, metavar="FILE", help="your own NoCloud volume")
     add("--ssh-port", type=int, default=2222, metavar="PORT", help="on 127.0.0.1; default: 2222")

@@ -12,6 +12,7 @@ from routelet._daemon.configuration.plan import MAX_UNSAVED_ROUTES
 from routelet._daemon.configuration.store import MAX_REVISIONS
 from routelet._iproute import files
 from routelet._protocol.wire import MAX_MESSAGE
+from routelet.model._convert import MAX_DEVICE_NAME, MAX_NAME
 from routelet.model._link import MAX_DESCRIPTION, MAX_MTU
 from routelet.model._route import MAX_NEXTHOPS
 from routelet.model._settings import MAX_WORKERS
@@ -34,6 +35,8 @@ def test_the_manual_states_the_limits_that_the_code_has():
         "Ports": native("PORTS"),
         "Interfaces, VLANs included": native("INTERFACES"),
         "MTU": native("MTU"),
+        "Characters in an interface's or VRF's name": MAX_DEVICE_NAME,
+        "Characters in another name": MAX_NAME,
         "Characters in a description": MAX_DESCRIPTION,
         "VRFs": native("VRFS"),
         "Tables in use": native("TABLES"),

@@ -66,9 +66,9 @@ def test_the_plot_has_the_measured_and_the_theoretical_rates(report, tmp_path):
     assert "<svg" in (tmp_path / "plot.svg").read_text()
 
 
-def test_without_matplotlib_the_error_names_the_extra(report, monkeypatch):
+def test_without_matplotlib_the_error_says_what_to_install(report, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    with pytest.raises(MachineError, match=r"routelet\[plot\]"):
+    with pytest.raises(MachineError, match="pip install matplotlib"):
         report.plot()
 
 

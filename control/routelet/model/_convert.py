@@ -25,6 +25,7 @@ IPInterface: TypeAlias = IPv4Interface | IPv6Interface
 
 FAMILIES = {4: "inet", 6: "inet6"}
 FULL_FLOWLABEL = 0xF_FFFF
+MAX_DEVICE_NAME, MAX_NAME = 15, 64
 _FAMILY_WORDS = {"inet": "inet", "ipv4": "inet", "4": "inet", "inet6": "inet6", "ipv6": "inet6", "6": "inet6"}
 _LENGTHS = {str(length): length for length in range(129)}
 _NUMBER = "-?[0-9]+|0[xX][0-9a-fA-F]+"
@@ -226,11 +227,11 @@ def mac_bytes(value: str | None) -> bytes:
 
 def device_name(value: str) -> str:
     """Interfaces and VRFs may become kernel devices, so their names obey the kernel's limit."""
-    return _name(value, 15)
+    return _name(value, MAX_DEVICE_NAME)
 
 
 def name(value: str) -> str:
-    return _name(value, 64)
+    return _name(value, MAX_NAME)
 
 
 def _name(value: str, longest: int) -> str:
