@@ -151,7 +151,7 @@ static void renew(unsigned i)
 }
 
 /* Two lookups that give the same leaves, each with half of its keys in an empty table. */
-static void look_up_mixed(const union rl_keys *keys, uint32_t *leaves, unsigned count)
+static void look_up_mixed(const union rl_keys *keys, uint32_t *leaves, unsigned count, unsigned advances)
 {
     struct rl_mixed mixed;
     uint32_t found[RL_BURST];
@@ -159,7 +159,14 @@ static void look_up_mixed(const union rl_keys *keys, uint32_t *leaves, unsigned 
     for (unsigned half = 0; half < 2; half++) {
         for (unsigned i = 0; i < count; i++)
             mixed.fibs[i] = i % 2 == half ? fib : empty;
-        rl_mixed_lookup(&mixed, family, keys, found, count);
+        if (advances && count && family == RL_IP6) {
+            rl_mixed_begin(&mixed, family, keys, found, count);
+            for (unsigned i = 0; i < advances; i++)
+                rl_mixed_advance(&mixed);
+            rl_mixed_finish(&mixed, family);
+        } else {
+            rl_mixed_lookup(&mixed, family, keys, found, count);
+        }
         for (unsigned i = 0; i < count; i++) {
             if (i % 2 == half)
                 leaves[i] = found[i];
@@ -193,7 +200,7 @@ static void look_up(const struct rl_addr *addrs, uint32_t *leaves, unsigned coun
     if (turn % 3 == 0)
         rl_fib_lookup(fib, family, &keys, leaves, count);
     else if (turn % 3 == 1)
-        look_up_mixed(&keys, leaves, count);
+        look_up_mixed(&keys, leaves, count, turn / 3 % 3);
     else
         look_up_ahead(&keys, leaves, count, turn / 3 % 3);
 }
