@@ -20,7 +20,8 @@ def test_each_request_is_answered_and_reported_as_it_ends(net):
         result = net.r.ping(far, count=3, interval=0.001, timeout=60, size=1400, progress=seen.append)
         assert result
         assert (result.sent, result.received, result.loss, len(result.rtts)) == (3, 3, 0, 3)
-        assert [(echo.seq, echo.sender, echo.ttl) for echo in seen] == [
+        # Requests that are due together leave in any order, and so may end in any.
+        assert sorted((echo.seq, echo.sender, echo.ttl) for echo in seen) == [
             (n, ip_address(far), 64) for n in (1, 2, 3)
         ]
 
