@@ -85,7 +85,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     guest.wait_for_reboot()
     assert saved_routes(guest) == [False, False]
     assert not set(guest.run(IDENTITY).stdout.splitlines()) & set(identity.splitlines())
-    assert guest.run("cat /data/format").stdout == "1\n"
+    assert guest.run("cat /data/format; routelet system >/dev/null").stdout == "1\n"
     assert "reset=1" not in guest.run("cat /boot/efi/grub/grubenv").stdout
 
 
