@@ -88,12 +88,12 @@ unsigned rl_ping_send(struct rl_core *core)
     struct rl_echoes *echoes = &core->plane->echoes;
     unsigned count = 0;
 
-    if (!rl_acquire(echoes->wanted) || !__atomic_exchange_n(&echoes->wanted, false, __ATOMIC_ACQ_REL))
-        return 0;
-    for (unsigned slot = 0, limit = rl_acquire(echoes->limit); slot < limit; slot++) {
-        if (move(&echoes->slots[slot], RL_ECHO_WANTED, RL_ECHO_SENT)) {
-            echoes->slots[slot].sent = core->now;
-            send_request(core, &echoes->slots[slot]);
+    for (const uint64_t filled = rl_acquire(echoes->filled); echoes->sent < filled;) {
+        struct rl_echo *echo = &echoes->slots[echoes->sent++ % RL_MAX_ECHOES];
+
+        if (move(echo, RL_ECHO_WANTED, RL_ECHO_SENT)) {
+            echo->sent = core->now;
+            send_request(core, echo);
             count++;
         }
     }
@@ -106,8 +106,8 @@ static struct rl_echo *find(struct rl_core *core, const uint8_t *icmp, unsigned 
     struct rl_echoes *echoes = &core->plane->echoes;
     const size_t comparable = RTE_MIN(length - RL_ICMP_SIZE, sizeof(pattern));
 
-    for (unsigned slot = 0, limit = rl_acquire(echoes->limit); slot < limit; slot++) {
-        struct rl_echo *echo = &echoes->slots[slot];
+    for (uint64_t age = 1; age <= RTE_MIN(echoes->sent, (uint64_t)RL_MAX_ECHOES); age++) {
+        struct rl_echo *echo = &echoes->slots[(echoes->sent - age) % RL_MAX_ECHOES];
         const struct rl_echo_spec *spec = &echo->spec;
 
         if (rl_acquire(echo->state) == RL_ECHO_SENT && spec->id == rl_load_be16(icmp + ECHO_ID) &&

@@ -40,9 +40,10 @@ struct rl_echo {
     struct rl_echo_spec spec;
 };
 
+/* Both threads go round the slots, the writer ahead, so requests leave in the order in which they came. */
 struct rl_echoes {
-    bool wanted;    /* some slot may be */
-    unsigned limit; /* no slot in use has reached this; published by the writer */
+    uint64_t filled; /* how far the writer has gone */
+    uint64_t sent;   /* and the service thread */
     struct rl_echo slots[RL_MAX_ECHOES];
 };
 

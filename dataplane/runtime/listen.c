@@ -28,18 +28,19 @@ void rl_router_follow_carriers(struct rl_router *router)
 int rl_router_start_echo(struct rl_router *router, const struct rl_echo_spec *spec)
 {
     struct rl_echoes *echoes = &router->plane.echoes;
-    unsigned slot = 0;
 
-    while (slot < RL_MAX_ECHOES && rl_acquire(echoes->slots[slot].state) != RL_ECHO_FREE)
-        slot++;
-    if (slot == RL_MAX_ECHOES)
-        return rl_fail(ENOSPC, "at most %u pings can await their replies at once", RL_MAX_ECHOES);
-    echoes->slots[slot].spec = *spec;
-    rl_publish(echoes->slots[slot].state, RL_ECHO_WANTED);
-    rl_publish(echoes->limit, RTE_MAX(echoes->limit, slot + 1));
-    rl_publish(echoes->wanted, true);
-    rl_core_wake(router->plane.service);
-    return (int)slot;
+    for (uint64_t place = echoes->filled; place < echoes->filled + RL_MAX_ECHOES; place++) {
+        struct rl_echo *echo = &echoes->slots[place % RL_MAX_ECHOES];
+
+        if (rl_acquire(echo->state) != RL_ECHO_FREE)
+            continue;
+        echo->spec = *spec;
+        rl_publish(echo->state, RL_ECHO_WANTED);
+        rl_publish(echoes->filled, place + 1);
+        rl_core_wake(router->plane.service);
+        return (int)(echo - echoes->slots);
+    }
+    return rl_fail(ENOSPC, "at most %u pings can await their replies at once", RL_MAX_ECHOES);
 }
 
 void rl_router_forget_echo(struct rl_router *router, unsigned slot)

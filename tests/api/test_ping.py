@@ -20,8 +20,7 @@ def test_each_request_is_answered_and_reported_as_it_ends(net):
         result = net.r.ping(far, count=3, interval=0.001, timeout=60, size=1400, progress=seen.append)
         assert result
         assert (result.sent, result.received, result.loss, len(result.rtts)) == (3, 3, 0, 3)
-        # Requests that are due together leave in any order, and so may end in any.
-        assert sorted((echo.seq, echo.sender, echo.ttl) for echo in seen) == [
+        assert [(echo.seq, echo.sender, echo.ttl) for echo in seen] == [
             (n, ip_address(far), 64) for n in (1, 2, 3)
         ]
 
@@ -131,6 +130,11 @@ def test_a_fast_ping_to_a_silent_host_runs_to_its_end(lab):
     link.set(loss=1)
     ping = r.ping("10.0.0.2", count=1100, interval=0)
     assert (ping.sent, ping.received) == (1100, 0)
+
+
+def test_replies_are_still_known_when_every_slot_has_been_used(pair):
+    r, _ = pair
+    assert r.ping("10.0.0.2", count=1100, interval=0.01).received == 1100
 
 
 def test_a_request_that_no_buffer_could_hold_is_too_big(lab):
