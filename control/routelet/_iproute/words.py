@@ -7,6 +7,7 @@ Where two keywords share an abbreviation the earlier one has it, as in `ip`.
 import difflib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -101,9 +102,9 @@ class Keywords(Generic[T]):
             raise self.unknown(words.last, what)
         return meaning
 
-    def unknown(self, word: str, what: str) -> UsageError:
+    def unknown(self, word: str, what: str, advice: str = "") -> UsageError:
         nearest = difflib.get_close_matches(word.lower(), [*chain(*self.synonyms)], n=1)
-        hint = f"did you mean {nearest[0]}?" if nearest else "see `routelet help`"
+        hint = f"did you mean {nearest[0]}?" if nearest else advice or "see `routelet help`"
         return UsageError(f"unknown {what} {word!r}; {hint}")
 
 
@@ -126,11 +127,23 @@ class Grammar(Keywords[Reader]):
             elif bare:
                 reader, bare = bare, None
             else:
-                raise self.unknown(word, "word")
+                raise self.unknown(word, "word", self._missing_keyword(word, fields))
             for key, value in reader(words).items():
                 if fields.setdefault(key, value) != value:
                     raise UsageError(f"{word!r} contradicts an earlier word")
         return fields
+
+    def _missing_keyword(self, word: str, fields: Fields) -> str:
+        """Advice for those who leave `dev` or `via` out."""
+        for keyword, what, converter in (
+            ("via", "a gateway", _convert.unicast),
+            ("dev", "an interface", _convert.device_name),
+        ):
+            with suppress(ValueError):
+                converter(word)
+                wanted = self.get(keyword) and keyword not in fields
+                return f"for {what}, write `{keyword} {word}`" if wanted else ""
+        return ""
 
     def _offer(self, words: Words, bare: Reader | None) -> None:
         try:
