@@ -50,8 +50,8 @@
     X(POLICED_LOCAL, "policed_local", "other packets for the router came faster than `dataplane.local_per_second`") \
     X(POLICED_UNRESOLVED, "policed_unresolved", "packets for unresolved neighbours came faster than `dataplane.unresolved_per_second`") \
     X(PUNT_FULL, "punt_full", "the service thread has fallen behind") \
-    X(PORT_CLOSED, "port_closed", "TCP or UDP came for the router, and the interface has no kernel twin") \
-    X(NO_LISTENER, "no_listener", "another protocol, a fragment or an extension header came for the router, and the interface has no kernel twin") \
+    X(PORT_UNREACHABLE, "port_unreachable", "TCP or UDP came for the router, and the interface has no kernel twin") \
+    X(NO_TWIN, "no_twin", "another protocol, a fragment or an extension header came for the router, and the interface has no kernel twin") \
     X(TWIN_FULL, "twin_full", "the kernel twin is down or its queue is full") \
     X(TX_FULL, "tx_full", "the port's transmit queue was full, or its link is down")
 /* clang-format on */

@@ -69,7 +69,7 @@ static struct rte_mempool *pool_create(const char *name, uint32_t frame_length, 
     }
     if (!pool || code < 0) {
         rte_mempool_free(pool);
-        rl_fail(ENOMEM, "no memory for %u packet buffers (%s); raise dataplane.memory, or add huge pages",
+        rl_fail(ENOMEM, "no memory for %u packet buffers (%s); raise dataplane.buffers_mib, or add huge pages",
                 count, rte_strerror(-code));
         return NULL;
     }

@@ -24,7 +24,7 @@ static const struct {
                                 {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_ADMIN}},
     [RL_DROP_NEIGHBOUR_FAILED] = {{ICMP_DEST_UNREACH, ICMP_HOST_UNREACH},
                                   {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_ADDR}},
-    [RL_DROP_PORT_CLOSED] = {{ICMP_DEST_UNREACH, ICMP_PORT_UNREACH},
+    [RL_DROP_PORT_UNREACHABLE] = {{ICMP_DEST_UNREACH, ICMP_PORT_UNREACH},
                              {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_NOPORT}},
     [RL_DROP_TTL_EXPIRED] = {{ICMP_TIME_EXCEEDED, ICMP_EXC_TTL},
                              {ICMP6_TIME_EXCEEDED, ICMP6_TIME_EXCEED_TRANSIT}},
@@ -240,7 +240,7 @@ void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
     const unsigned quoted =
         RTE_MIN(rl_ip_length(ip, family), longest_error[family] - rl_ip_base_size(family) - RL_ICMP_SIZE);
     const uint8_t dsfield = family == RL_IP4 ? INTERNETWORK_CONTROL | (rl_ip_dsfield(ip, family) & 0x1c) : 0;
-    struct rte_mbuf *error = interface ? create_answer(core, ip, notes->reason == RL_DROP_PORT_CLOSED,
+    struct rte_mbuf *error = interface ? create_answer(core, ip, notes->reason == RL_DROP_PORT_UNREACHABLE,
                                                        RL_ICMP_SIZE + quoted, dsfield)
                                        : NULL;
 

@@ -91,9 +91,9 @@ static void ip_input(struct rl_core *core, struct rte_mbuf *packet, const struct
         deliver(core, packet, twin);
     else if (plain && (transport.protocol == IPPROTO_UDP || transport.protocol == IPPROTO_TCP) &&
              !rl_interface_has_broadcast(interface, &dst))
-        rl_reject(core, packet, interface->origin.iif, RL_DROP_PORT_CLOSED, 0);
+        rl_reject(core, packet, interface->origin.iif, RL_DROP_PORT_UNREACHABLE, 0);
     else
-        rl_drop(core, packet, RL_DROP_NO_LISTENER);
+        rl_drop(core, packet, RL_DROP_NO_TWIN);
 }
 
 void rl_local_input(struct rl_core *core, struct rte_mbuf *packet)
@@ -112,7 +112,7 @@ void rl_local_input(struct rl_core *core, struct rte_mbuf *packet)
 
         conclude(core, packet, interface, reason, for_twin);
     } else {
-        conclude(core, packet, interface, twin_of(core, interface) ? RL_DROP_NONE : RL_DROP_NO_LISTENER,
+        conclude(core, packet, interface, twin_of(core, interface) ? RL_DROP_NONE : RL_DROP_NO_TWIN,
                  true);
     }
 }

@@ -23,7 +23,7 @@ def test_a_diff_changes_nothing_and_an_apply_makes_what_it_told(box):
     diff = r.config.diff(text=text)
 
     assert summary(diff) == [("add", "interfaces"), ("change", "routes"), ("add", "rules")]
-    assert diff.changes[1].new == Route("default", via="192.0.2.3", dev="wan")
+    assert diff.changes[1].value == Route("default", via="192.0.2.3", dev="wan")
     assert everything(r) == before
     assert r.config.apply(text=text) == diff
     assert r.config.diff(text=text).changes == ()
@@ -171,8 +171,8 @@ def test_a_failed_apply_changes_nothing(box, more, error, message, confirm_withi
 
 
 def test_a_diff_names_the_settings_that_need_a_restart(box):
-    diff = box.start(BASE).config.diff(text=BASE + "[dataplane]\nmemory = 256\n[kernel]\ntwins = true\n")
-    assert (diff.changes, diff.restart) == ((), ("dataplane.memory", "kernel.twins"))
+    diff = box.start(BASE).config.diff(text=BASE + "[dataplane]\nbuffers_mib = 256\n[kernel]\ntwins = true\n")
+    assert (diff.changes, diff.restart) == ((), ("dataplane.buffers_mib", "kernel.twins"))
 
 
 def test_a_table_loaded_without_an_owner_is_not_taken_for_configuration(box, monkeypatch):

@@ -69,8 +69,8 @@ def test_json_has_every_field(cli, next_toml):
     assert diff["changes"][0] == {
         "action": "add",
         "section": "vrfs",
-        "old": None,
-        "new": {"name": "red", "table": 10, "fallthrough": False, "netns": None},
+        "previous": None,
+        "value": {"name": "red", "table": 10, "fallthrough": False, "netns": None},
     }
     assert cli.json("config history")[0].keys() == {
         "number",

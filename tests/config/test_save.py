@@ -126,12 +126,12 @@ def test_a_save_tells_that_a_deleted_default_rule_will_return(box):
 
 def test_settings_that_await_a_restart_stay_and_overwritten_edits_go_to_the_history(box):
     r = box.start(BASE)
-    edited = BASE + route("203.0.113.0/24") + "\n[dataplane]\nmemory = 256\n"
+    edited = BASE + route("203.0.113.0/24") + "\n[dataplane]\nbuffers_mib = 256\n"
     box.file.write_text(edited)
 
-    assert r.config.save().restart == ("dataplane.memory",)
+    assert r.config.save().restart == ("dataplane.buffers_mib",)
 
-    assert box.file.read_text() == BASE + "\n[dataplane]\nmemory = 256\n"
+    assert box.file.read_text() == BASE + "\n[dataplane]\nbuffers_mib = 256\n"
     overwritten = r.config.history()[1]
     assert (overwritten.action, r.config.show(overwritten.number)) == ("overwrite", edited)
 

@@ -139,7 +139,7 @@ def test_whole_bytes_get_their_checksums_and_may_change_family(net, hook, ip):
         ({"src": "127.0.0.1"}, "martian_source"),
         ({"src": V4.router}, "martian_source"),
         ({"ttl": 1}, "ttl_expired"),
-        ({"dst": V4.router}, "port_closed"),
+        ({"dst": V4.router}, "port_unreachable"),
     ],
 )
 def test_a_rewritten_packet_is_judged_afresh(net, hook, fields, reason):

@@ -122,7 +122,7 @@ def test_echo_to_a_link_local_address_or_all_nodes_is_answered_on_its_link(net):
 def test_echo_with_a_bad_checksum_or_to_a_broadcast_is_not_answered(net):
     broadcast = Ether(src=net.lan.mac, dst="ff:ff:ff:ff:ff:ff") / V4.echo(V4.address(1, 255))
     net.lan.send(V4.header(V4.router) / ICMP(chksum=1), broadcast)
-    assert (net.lan.raw(), net.drops()) == ([], {"bad_checksum": 1, "no_listener": 1})
+    assert (net.lan.raw(), net.drops()) == ([], {"bad_checksum": 1, "no_twin": 1})
 
 
 def test_without_a_twin_every_port_is_closed(net, ip):
@@ -138,4 +138,4 @@ def test_a_flood_of_other_errors_does_not_stop_too_big(net):
 
 def test_echo_behind_an_extension_header_is_not_ours_to_answer(net):
     net.lan.send(V6.header(V6.router) / IPv6ExtHdrRouting(addresses=[V6.far]) / ICMPv6EchoRequest())
-    assert (net.lan.raw(), net.drops()) == ([], {"no_listener": 1})
+    assert (net.lan.raw(), net.drops()) == ([], {"no_twin": 1})

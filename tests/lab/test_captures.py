@@ -22,7 +22,7 @@ def test_a_link_capture_has_whole_frames_from_its_start_to_its_close(either_lab,
         a.send(udp(dst="10.0.1.2", sport=2, payload=b"x" * 1400))
         b.send(udp(dst="10.0.1.1", sport=3))
     a.send(udp(dst="10.0.1.2", sport=4))
-    frames = read(capture.path)
+    frames = read(capture.file)
     assert [(f.sport, len(f), f.sniffed_on) for f in frames] == [(2, 1442, "a.eth0"), (3, 42, "b.eth0")]
     assert (capture.captured, capture.lost) == (2, 0)
     assert 0 <= frames[0].time <= frames[1].time <= either_lab.time
@@ -61,7 +61,7 @@ def test_two_virtual_runs_with_one_seed_give_identical_captures(tmp_path, ip):
             a.traceroute(ip.address(3, 9), max_hops=4)
             lab.advance(60)
         assert capture.captured > 120
-        return capture.path.read_bytes()
+        return capture.file.read_bytes()
 
     assert run(7) == run(7) != run(8)
 

@@ -48,8 +48,8 @@ def test_packets_are_counted_by_fate_interface_worker_and_rule(network):
     assert scraped("dropped_packets_total", reason="blackhole_rule") == [1]
     assert scraped("dropped_packets_total", reason="no_buffer") == [0]
     assert scraped("rule_packets_total", priority="10", rule="from all ipproto udp dport 53 blackhole") == [1]
-    assert scraped("interface_receive_packets_total", interface="lan") == [stats.interfaces["lan"].rx_packets]
-    assert scraped("interface_transmit_bytes_total", interface="wan") == [stats.interfaces["wan"].tx_bytes]
+    assert scraped("interface_rx_packets_total", interface="lan") == [stats.interfaces["lan"].rx_packets]
+    assert scraped("interface_tx_bytes_total", interface="wan") == [stats.interfaces["wan"].tx_bytes]
     assert scraped("worker_packets_total", worker="0") == [*stats.worker_packets]
     assert scraped("pool_buffers", pool="shared") == [stats.pools["shared"].size]
 

@@ -76,7 +76,7 @@ def check_trace(trace, sent, outcome, drops):
         # An error that is due may have no way back.
         assert [each.icmp for each in outcome] in ([], [trace.icmp])
     elif trace.verdict == "local":
-        assert drops["delivered"] + drops["port_closed"] == 1
+        assert drops["delivered"] + drops["port_unreachable"] == 1
 
 
 def counters(router):

@@ -134,14 +134,14 @@ def _print(diff: ConfigDiff, invocation: Invocation) -> None:
 
 def _lines(change: ConfigChange) -> Iterator[str]:
     noun = change.section.removesuffix("s")
-    if change.old and change.new and not isinstance(change.old, Route):
-        were, are = (_fields(value) for value in (change.old, change.new))
+    if change.previous and not isinstance(change.previous, Route):
+        were, are = _fields(change.previous), _fields(change.value)
         fields = (f"{key} {were[key]} -> {are[key]}" for key in were if were[key] != are[key])
-        yield f"~ {noun} {_name(change.new)}: {', '.join(fields)}"
+        yield f"~ {noun} {_name(change.value)}: {', '.join(fields)}"
         return
-    for sign, value in (("-", change.old), ("+", change.new)):
-        if value:
-            yield f"{sign} {noun} {_text(value)}"
+    if change.previous:
+        yield f"- {noun} {_text(change.previous)}"
+    yield f"{'-' if change.action == 'delete' else '+'} {noun} {_text(change.value)}"
 
 
 def _fields(value: Value) -> dict[str, str]:

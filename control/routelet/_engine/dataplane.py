@@ -37,7 +37,7 @@ def start_dpdk(settings: Dataplane) -> None:
     if settings.hugepages and not has_hugepages():
         machine.check_hugepages()
     with native_errors():
-        _native.start_dpdk(bool(settings.hugepages), settings.memory)
+        _native.start_dpdk(bool(settings.hugepages), settings.buffers_mib)
 
 
 def create_wire(*, real_time: bool = False, seed: int = 0) -> _native.Wire:

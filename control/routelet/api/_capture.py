@@ -18,7 +18,7 @@ from routelet._protocol import Backend
 from routelet._protocol.capture import DIRECTIONS, CaptureRequest
 from routelet.model import InvalidError, MachineError, UnreachableError, _convert
 from routelet.model._closing import Closing
-from routelet.model._value import Value, convert
+from routelet.model._value import Report, convert
 from routelet.packet import Packet
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -31,7 +31,7 @@ _VLAN, _ARP, _IP = b"\x81\x00", b"\x08\x06", (b"\x08\x00", b"\x86\xdd")
 
 
 @frozen(repr=False, kw_only=True)
-class CapturedFrame(Value):
+class CapturedFrame(Report):
     """`direction` is `in`, `out` or `drop`. A drop has a `reason`, and the `dev` that it came by.
 
     `time_ns` counts from 1970, or from a virtual lab's start. `length` is that before `snaplen` cut `data`.

@@ -44,7 +44,7 @@ class HookPacket(PacketView):
         self._batch._decide(self._at, _RESUMED, (convert("fwmark", _convert.u32, fwmark), 0, b"", b""))
 
     def rewrite(
-        self, packet: SupportsBytes | bytes | None = None, /, *, fwmark: int | None = None, **fields: Any
+        self, packet: SupportsBytes | bytes | None = None, *, fwmark: int | None = None, **fields: Any
     ) -> None:
         """Resumes it with these fields changed, or another IP packet in its place, with correct checksums."""
         mark = self.fwmark if fwmark is None else convert("fwmark", _convert.u32, fwmark)
@@ -54,7 +54,6 @@ class HookPacket(PacketView):
         self,
         dev: str,
         packet: SupportsBytes | bytes | None = None,
-        /,
         *,
         via: str | IPAddress | None = None,
         **fields: Any,
@@ -64,13 +63,13 @@ class HookPacket(PacketView):
         oif = self._batch._id_of(dev)
         self._batch._decide(self._at, _SENT, (self.fwmark, oif, gateway, self._rewritten(packet, fields)))
 
-    def reply(self, payload: SupportsBytes | bytes | None = None, /, **fields: Any) -> None:
+    def reply(self, payload: SupportsBytes | bytes | None = None, *, packet: SupportsBytes | bytes | None = None, **fields: Any) -> None:
         """Answers the sender in the name of the destination. The packet itself goes no further.
 
         The answer has the addresses and ports swapped, this `payload`, and any other fields that are given.
         In place of a payload it takes a whole `Packet`, or `packet=` anything that `bytes()` accepts.
         """
-        self._batch._decide(self._at, _REPLIED, (0, 0, b"", self._answer(payload, fields)))
+        self._batch._decide(self._at, _REPLIED, (0, 0, b"", self._answer(payload, packet, fields)))
 
 
 class HookBatch(Sequence[HookPacket]):
@@ -116,7 +115,7 @@ class HookBatch(Sequence[HookPacket]):
         for packet in self._waiting():
             packet.mark(fwmark)
 
-    def send(self, dev: str, /, *, via: str | IPAddress | None = None) -> None:
+    def send(self, dev: str, *, via: str | IPAddress | None = None) -> None:
         for packet in self._waiting():
             packet.send(dev, via=via)
 

@@ -115,8 +115,9 @@ class PacketView:
             packet = attrs.evolve(packet, src=self.src)
         return _rewrite.with_fields(_rewrite.with_checksums(packet), fields)
 
-    def _answer(self, payload: SupportsBytes | bytes | None, fields: dict[str, Any]) -> bytes:
-        whole = fields.pop("packet", payload if isinstance(payload, Packet) else None)
+    def _answer(self, payload: SupportsBytes | bytes | None, whole: SupportsBytes | bytes | None, fields: dict[str, Any]) -> bytes:
+        if whole is None and isinstance(payload, Packet):
+            whole = payload
         if whole is not None:
             sourceless = isinstance(whole, Packet) and whole.src is None
             return self._rewritten(attrs.evolve(whole, src=self.dst) if sourceless else whole, fields)

@@ -93,7 +93,7 @@ def _keyed(section: str, old: Config, new: Config) -> Iterator[ConfigChange]:
         before, after = were.get(key), are.get(key)
         if before != after:
             action = "change" if before and after else "delete" if before else "add"
-            yield ConfigChange(action=action, section=section, old=before, new=after)
+            yield ConfigChange(action=action, section=section, value=after or were[key], previous=after and before)
 
 
 def _ordered(were: dict[int, list[Rule]], are: dict[int, list[Rule]]) -> Iterator[ConfigChange]:
@@ -104,8 +104,8 @@ def _ordered(were: dict[int, list[Rule]], are: dict[int, list[Rule]]) -> Iterato
             if wanted[:1] == [rule]:
                 del wanted[0]
             else:
-                yield ConfigChange(action="delete", section="rules", old=rule)
-        yield from (ConfigChange(action="add", section="rules", new=rule) for rule in wanted)
+                yield ConfigChange(action="delete", section="rules", value=rule)
+        yield from (ConfigChange(action="add", section="rules", value=rule) for rule in wanted)
 
 
 def changed_settings(old: Config, new: Config) -> tuple[str, ...]:

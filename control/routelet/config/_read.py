@@ -15,10 +15,10 @@ from routelet.model._value import Value, refuse_unknown
 def load(file: str | os.PathLike[str]) -> Config:
     """Reads a configuration file. A `ConfigError` gives the line and the key at fault."""
     name, text = read_text(file)
-    return loads(text, name)
+    return loads(text, name=name)
 
 
-def loads(text: str, name: str = "configuration") -> Config:
+def loads(text: str, *, name: str = "configuration") -> Config:
     """Reads a configuration from its text. Errors call it `name`."""
     source = Source(name, text)
     document = source.parse()

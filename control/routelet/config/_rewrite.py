@@ -44,11 +44,11 @@ def rewritten(old: Config, new: Config) -> Config:
         for section in filter(sections.__contains__, SECTIONS):
             _rewrite_section(blocks, section, old, new)
         text = "".join(block.text + block.gap for block in blocks).rstrip("\n") + "\n"
-        result = loads(text, old._source.name)
+        result = loads(text, name=old._source.name)
         if not differences(canonical(result), new):
             return result
     plain = evolve(old, **{section: getattr(new, section) for section in SECTIONS})
-    return loads(plain.to_toml(), old._source.name)
+    return loads(plain.to_toml(), name=old._source.name)
 
 
 def _blocks(text: str) -> Iterator[_Block]:

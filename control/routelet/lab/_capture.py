@@ -59,21 +59,21 @@ class LinkCapture:
 
     def __init__(self, _captures: Captures, _link: Link | None, _path: str | os.PathLike[str]) -> None:
         self._captures, self._link = _captures, _link
-        self._file = create(_path)
-        self._writer = Writer(self._file, _senders([_link] if _link else _captures.links))
+        self._stream = create(_path)
+        self._writer = Writer(self._stream, _senders([_link] if _link else _captures.links))
         self._failure: OSError | None = None
-        self.path = Path(_path)
+        self.file = Path(_path)
         self.captured = self.lost = 0
 
     def close(self) -> None:
         if not self._captures.remove(self):
             return
         try:
-            self._file.close()
+            self._stream.close()
         except OSError as error:
             self._failure = self._failure or error
         if self._failure:
-            raise MachineError(f"cannot write {self.path}: {self._failure.strerror}", "file")
+            raise MachineError(f"cannot write {self.file}: {self._failure.strerror}", "file")
 
     def __enter__(self) -> Self:
         return self
@@ -89,13 +89,13 @@ class LinkCapture:
         if frames and not self._failure:
             try:
                 _write(self._writer, frames, origin)
-                self._file.flush()
+                self._stream.flush()
                 self.captured += len(frames)
             except OSError as error:
                 self._failure = error
 
     def __repr__(self) -> str:
-        return f"<LinkCapture {self.path}>"
+        return f"<LinkCapture {self.file}>"
 
 
 class Captures:

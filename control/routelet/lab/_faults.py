@@ -4,7 +4,7 @@ from attrs import field, frozen
 from attrs.converters import optional
 
 from routelet.model import InvalidError, _convert
-from routelet.model._value import Value, named
+from routelet.model._value import Report, Value, named
 
 _LONGEST_DELAY = 3600
 
@@ -38,7 +38,7 @@ class Faults(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class LinkStats(Value):
+class LinkStats(Report):
     """Frames that a link was `sent`, and what it did to them. ARP and ND count as any other."""
 
     sent: int

@@ -72,7 +72,7 @@ class LabRouter(Router):
         if not self._keeper:
             state = self._kept.enter_context(TemporaryDirectory(prefix="routelet-"))
             startup = self._kept.enter_context(closing(Startup(None, state)))
-            config = adapt(self._config or loads(Config().to_toml(), self.name))
+            config = adapt(self._config or loads(Config().to_toml(), name=self.name))
             self._keeper = self._kept.enter_context(closing(Keeper(self._engine, config, startup, adapt)))
             self._keeper.start()
         before = {interface.name for interface in self.interfaces}

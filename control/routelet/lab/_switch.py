@@ -14,7 +14,7 @@ from routelet.lab._clock import Clock
 from routelet.lab._link import Attachment
 from routelet.model import ExistsError, Interface, InvalidError, LimitError, _convert
 from routelet.model._link import vlan_id
-from routelet.model._value import Value, convert
+from routelet.model._value import Report, convert
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port
@@ -26,7 +26,7 @@ _MOST_PORTS = 256
 
 
 @frozen(repr=False, kw_only=True)
-class FdbEntry(Value):
+class FdbEntry(Report):
     """A MAC address that a switch has heard, on its port `dev`."""
 
     lladdr: str

@@ -8,7 +8,7 @@ from routelet.model._link import Address, Interface, Neighbour
 from routelet.model._report import Unconfirmed
 from routelet.model._route import Route, Table, Vrf
 from routelet.model._rule import Rule
-from routelet.model._value import Value
+from routelet.model._value import Report, Value
 
 EVENT_KINDS: dict[str, type[Value]] = {
     "interface": Interface,
@@ -24,7 +24,7 @@ ACTIONS = ("add", "change", "delete", "commit", "confirm", "revert", "overflow")
 
 
 @frozen(repr=False, kw_only=True)
-class Event(Value):
+class Event(Report):
     """An object's `add`, `change` or `delete`, or a timed transaction's `commit`, `confirm` or `revert`.
 
     An `overflow` has no value, and stands in for events of its kind that were `lost`.

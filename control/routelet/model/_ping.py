@@ -5,7 +5,7 @@ from attrs.converters import optional
 
 from routelet.model import _convert
 from routelet.model._convert import IPAddress
-from routelet.model._value import Value
+from routelet.model._value import Report
 
 _REPLIES = {4: 0, 6: 129}
 # By IP version, type and code, or for any other code None. RFC 792, RFC 1812 5.2.7.1 and RFC 4443 section 3.
@@ -21,7 +21,7 @@ _ERRORS = {
 
 
 @frozen(repr=False, kw_only=True)
-class Echo(Value):
+class Echo(Report):
     """One echo request. Its `outcome` is `reply`, `error` (by ICMP), `timeout` or `unsent`."""
 
     seq: int
@@ -57,7 +57,7 @@ class Echo(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class Ping(Value):
+class Ping(Report):
     """A ping's `echoes`, in order, and their sums. It is true if any was replied to."""
 
     dst: IPAddress = field(converter=_convert.address)

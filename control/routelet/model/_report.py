@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
-from routelet.model._value import Value
+from routelet.model._value import Report
 
 
 def _counter(counts: Mapping[str, int]) -> Counter[str]:
@@ -13,7 +13,7 @@ def _counter(counts: Mapping[str, int]) -> Counter[str]:
 
 
 @frozen(repr=False, kw_only=True)
-class InterfaceStats(Value):
+class InterfaceStats(Report):
     """Frames and their bytes, without VLAN tags or frame check sequences."""
 
     rx_packets: int
@@ -27,7 +27,7 @@ FATES = ("undecided", "dropped", "resumed", "sent", "replied", "absent", "full",
 
 
 @frozen(repr=False, kw_only=True)
-class HookStats(Value):
+class HookStats(Report):
     """What became of a hook's packets. Four counts are its clients' verdicts, and four got the fallback."""
 
     attached: bool
@@ -42,7 +42,7 @@ class HookStats(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class PoolStats(Value):
+class PoolStats(Report):
     """How many packet buffers a pool has. Those `in_use` hold a packet, or wait in a NIC's receive queue."""
 
     size: int
@@ -50,7 +50,7 @@ class PoolStats(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class Stats(Value):
+class Stats(Report):
     """Packet counts since the router started. A reason that `drops` lacks reads as 0."""
 
     forwarded: int
@@ -63,7 +63,7 @@ class Stats(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class Loaded(Value):
+class Loaded(Report):
     """How many routes a file gave. In sentences, what a partial load `skipped`, and other `warnings`."""
 
     routes: int
@@ -72,7 +72,7 @@ class Loaded(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class TableStatus(Value):
+class TableStatus(Report):
     """One family of one table that holds routes.
 
     A route's depth is how many nodes a lookup reads to reach it. The default route is not counted.
@@ -90,7 +90,7 @@ class TableStatus(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class GpuStatus(Value):
+class GpuStatus(Report):
     """The OpenCL device of the tables whose engine is `gpu`. With an `error`, the CPU has taken over."""
 
     device: str | None
@@ -102,7 +102,7 @@ class GpuStatus(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class FpmStatus(Value):
+class FpmStatus(Report):
     """One FPM listener. `refused` counts, by reason, the routes that could not be installed."""
 
     listen: str
@@ -113,7 +113,7 @@ class FpmStatus(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class Unconfirmed(Value):
+class Unconfirmed(Report):
     """A transaction that is reverted in `remaining` seconds, unless its `owner` confirms it.
 
     After a revert, `skipped` has a sentence for each step that others' changes had made impossible.
@@ -126,7 +126,7 @@ class Unconfirmed(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class Status(Value):
+class Status(Report):
     """A router's make-up and health. Each of `warnings` is a sentence for the operator."""
 
     version: str

@@ -5,23 +5,23 @@ from attrs import frozen
 from routelet.model._link import Interface, Neighbour
 from routelet.model._route import Route, Table, Vrf
 from routelet.model._rule import Rule
-from routelet.model._value import Value
+from routelet.model._value import Report
 
 Configured = Table | Vrf | Interface | Neighbour | Route | Rule
 
 
 @frozen(repr=False, kw_only=True)
-class ConfigChange(Value):
+class ConfigChange(Report):
     """The `add`, `change` or `delete` of one object. `section` is its heading in the file: "routes", say."""
 
     action: str
     section: str
-    old: Configured | None = None
-    new: Configured | None = None
+    value: Configured  # as it will be, or as it was if it is deleted
+    previous: Configured | None = None  # before a change
 
 
 @frozen(repr=False, kw_only=True)
-class ConfigDiff(Value):
+class ConfigDiff(Report):
     """What was changed, or would be. `restart` names the settings that differ, which only a start reads."""
 
     changes: tuple[ConfigChange, ...] = ()
@@ -30,7 +30,7 @@ class ConfigDiff(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class Revision(Value):
+class Revision(Report):
     """An entry of the history. `time` is in UTC, as RFC 3339 writes it.
 
     `source` is the file or revision that was applied. With `confirm_within` it was only on trial, and the

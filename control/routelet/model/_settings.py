@@ -42,15 +42,14 @@ class Dataplane(Value):
     """`cpus` pins one worker to each; `workers` starts that many unpinned. The default is one, unpinned.
 
     With `handoff`, a port that has fewer queues than there are workers spreads its flows over them all.
-    `hugepages` defaults to whether a port is a PCI device. `memory` is the MiB set aside for packet
-    buffers; routing tables are not counted in it. The rates limit the packets that need more than
-    forwarding, by class.
+    `hugepages` defaults to whether a port is a PCI device. `buffers_mib` is the memory set aside for packet
+    buffers. The rates limit the packets that need more than forwarding, by class.
     """
 
     cpus: tuple[int, ...] = field(default=(), converter=_cpus)
     workers: int | None = field(default=None, converter=optional(_workers))
     hugepages: bool | None = field(default=None, converter=optional(_convert.flag))
-    memory: int = field(default=512, converter=_mebibytes)
+    buffers_mib: int = field(default=512, converter=_mebibytes)
     simd: str = field(default="auto", converter=_simd)
     handoff: bool = field(default=False, converter=_convert.flag)
     routing_per_second: int = field(default=500_000, converter=_rate)

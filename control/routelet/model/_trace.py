@@ -7,7 +7,7 @@ from routelet.model._link import Neighbour
 from routelet.model._route import NextHop, Route
 from routelet.model._rule import Rule
 from routelet.model._text import nexthop_text, route_text, rule_text
-from routelet.model._value import Value, plain
+from routelet.model._value import Report
 
 # In the order of the data plane's enum rl_outcome.
 OUTCOMES = {
@@ -24,7 +24,7 @@ OUTCOMES = {
 
 
 @frozen(repr=False, kw_only=True)
-class TraceStep(Value):
+class TraceStep(Report):
     """A rule that matched, and what came of it.
 
     `outcome` is `found`, `reject` or `hook` for the rule that decided. Before it come `miss`, `throw`,
@@ -45,7 +45,7 @@ class TraceStep(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class Trace(Value, Displayed):
+class Trace(Report, Displayed):
     """`verdict` is `forward`, `local`, `hook` or `drop`, and `reason` names a drop. `print()` tells why."""
 
     verdict: str
@@ -75,10 +75,6 @@ class Trace(Value, Displayed):
     def oif(self) -> str | None:
         """The interface that the packet leaves by."""
         return self.nexthop.dev if self.nexthop and self.verdict == "forward" else None
-
-    def to_dict(self) -> dict[str, object]:
-        derived = {key: plain(value) for key in self._DERIVED if (value := getattr(self, key))}
-        return Value.to_dict(self) | derived
 
     def __str__(self) -> str:
         lines = [f"in on {self.iif}", *map(str, self.steps)]

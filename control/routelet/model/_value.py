@@ -97,3 +97,13 @@ class Value:
             return repr(value if isinstance(value, Value | bytes) else plain(value))
 
         return f"{type(self).__name__}({', '.join(f'{k}={show(v)}' for k, v in self._given().items())})"
+
+
+class Report(Value):
+    """A value that routelet gives and never takes."""
+
+    __slots__ = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, the derived ones too, as `--json` prints it."""
+        return {key: plain(value, complete=True) for key, value in self._complete().items()}

@@ -5,7 +5,7 @@ from collections import Counter
 from attrs import asdict, field, frozen
 
 from routelet.model._report import _counter
-from routelet.model._value import Value
+from routelet.model._value import Report
 
 
 def show_time(seconds: float) -> str:
@@ -14,7 +14,7 @@ def show_time(seconds: float) -> str:
 
 
 @frozen(repr=False, kw_only=True)
-class Latency(Value):
+class Latency(Report):
     """One-way delays. Each percentile is a delay that occurred, at most 1% above the true one."""
 
     min: float
@@ -30,7 +30,7 @@ class Latency(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class Counts(Value):
+class Counts(Report):
     """What every run counts. A packet is `received` once, and its further copies are `duplicated`.
 
     `received_by` is by host, and lacks those that received nothing. `duration` is the sending's.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from attrs import frozen
 
 from routelet.model import MachineError
-from routelet.model._value import Value
+from routelet.model._value import Report
 from routelet.traffic._results import Latency, Result, show_time
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def _bits(size: int) -> int:
 
 
 @frozen(repr=False, kw_only=True)
-class ThroughputRow(Value):
+class ThroughputRow(Report):
     """One frame size. `rate` is the highest that passed, and `line_rate` the medium's, in frames a second.
 
     `limit` says what ended the search: `"loss"`, the `"line"`, or a `"sender"` that could go no faster.
@@ -52,7 +52,7 @@ class ThroughputRow(Value):
 
 
 @frozen(repr=False, kw_only=True)
-class Throughput(Value):
+class Throughput(Report):
     """A row for each frame size. `duration` is each trial's, and `loss` the share that one might lose."""
 
     family: str

@@ -127,7 +127,7 @@ class Keeper:
             else (e.number for e in self._history() if not e.confirm_within)
         )
         for number in numbers:
-            config = loads(self._show(number), f"revision {number}")
+            config = loads(self._show(number), name=f"revision {number}")
             if revision is not None or differences(running, canonical(config)):
                 return self._change(config, "rollback", True, confirm_within)
         raise NotFoundError("the history has nothing that differs from the running configuration")
@@ -145,7 +145,7 @@ class Keeper:
         path, old_text = self._startup.path(), self._startup.text()
         try:
             # The settings of a file that could not start must not become the last good ones.
-            old = self._applied if self._startup.rescued else loads(old_text or "", str(path))
+            old = self._applied if self._startup.rescued else loads(old_text or "", name=str(path))
         except ConfigError:
             old = self._applied
         with self._engine.exclusive():
@@ -186,7 +186,7 @@ class Keeper:
         if text is None:
             return load(self._startup.path())
         printable = "".join(filter(str.isprintable, str(name)[:_MAX_NAME]))
-        return self._adapt(loads(convert("text", _convert.text, text), printable))
+        return self._adapt(loads(convert("text", _convert.text, text), name=printable))
 
     def _change(self, config: Config, action: str, prune: bool, confirm_within: Any) -> ConfigDiff:
         seconds = (

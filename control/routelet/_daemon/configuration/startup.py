@@ -42,7 +42,7 @@ class Startup:
             self.stand_in = self.store.path(_LAST_GOOD)
             if not (record := self.store.read(_LAST_GOOD)):
                 raise NotFoundError(f"no configuration has started yet, so there is no {self.stand_in}")
-            return loads(record.text, self.stand_in)
+            return loads(record.text, name=self.stand_in)
         self.interrupted = bool(record := self.store.read(_UNCONFIRMED))
         name = _UNCONFIRMED
         if not record and (record := self.store.read(name := _REVERTED)):
@@ -50,7 +50,7 @@ class Startup:
         if not record:
             return load(str(self._given))
         self.stand_in = self.store.path(name)
-        return loads(record.text, self.stand_in)
+        return loads(record.text, name=self.stand_in)
 
     def started(self, config: Config) -> None:
         if self.interrupted:

@@ -73,7 +73,7 @@ def _packets(stats: Stats) -> Iterator[Metric]:
     yield _family("worker_packets_total", "Frames processed", "worker", enumerate(stats.worker_packets))
     pools = stats.pools.items()
     yield _family("pool_buffers", "Packet buffers in all", "pool", ((n, p.size) for n, p in pools))
-    yield _family("pool_used_buffers", "Packet buffers in use", "pool", ((n, p.in_use) for n, p in pools))
+    yield _family("pool_buffers_in_use", "Packet buffers in use", "pool", ((n, p.in_use) for n, p in pools))
 
 
 def _interfaces(interfaces: list[Interface], stats: Stats) -> Iterator[Metric]:
@@ -86,13 +86,13 @@ def _interfaces(interfaces: list[Interface], stats: Stats) -> Iterator[Metric]:
     ):
         states = ((each.name, getattr(each, field) or 0) for each in interfaces)
         yield _family(f"interface_{name}", meaning, "interface", states)
-    for name, meaning, field in (
-        ("receive_packets", "Frames received", "rx_packets"),
-        ("receive_bytes", "Bytes received", "rx_bytes"),
-        ("transmit_packets", "Frames transmitted", "tx_packets"),
-        ("transmit_bytes", "Bytes transmitted", "tx_bytes"),
+    for name, meaning in (
+        ("rx_packets", "Frames received"),
+        ("rx_bytes", "Bytes received"),
+        ("tx_packets", "Frames transmitted"),
+        ("tx_bytes", "Bytes transmitted"),
     ):
-        counts = ((interface, getattr(each, field)) for interface, each in stats.interfaces.items())
+        counts = ((interface, getattr(each, name)) for interface, each in stats.interfaces.items())
         yield _family(f"interface_{name}_total", meaning, "interface", counts)
 
 
