@@ -37,7 +37,7 @@
     X(LOOPBACK_ROUTE, "loopback_route", "the route leads to a loopback interface that lacks the address") \
     X(BEYOND_SCOPE, "beyond_scope", "a link-local source cannot leave its link") \
     X(TTL_EXPIRED, "ttl_expired", "the TTL or hop limit ran out") \
-    X(TOO_BIG, "too_big", "the packet exceeds the MTU and may not be fragmented") \
+    X(TOO_BIG, "too_big", "the packet exceeds the MTU and cannot be fragmented, or its device refused it") \
     X(HOLD_QUEUE_FULL, "hold_queue_full", "too many packets are waiting for ARP or ND") \
     X(NEIGHBOUR_TABLE_FULL, "neighbour_table_full", "there is no room for another neighbour") \
     X(NEIGHBOUR_FAILED, "neighbour_failed", "the neighbour did not answer ARP or ND") \

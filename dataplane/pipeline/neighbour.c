@@ -85,6 +85,8 @@ static void forget_oldest(struct rl_core *core, enum rl_doubt doubt)
         return;
     while (neighbour->held_first)
         rl_drop(core, take_held(core, neighbour), RL_DROP_HOLD_QUEUE_FULL);
+    neighbour->state = RL_NEIGHBOUR_NONE;
+    tell(core, neighbour);
     rl_adjacency_remove(&nexthops->adjacencies, neighbour, &nexthops->limbo);
 }
 
@@ -282,6 +284,9 @@ void rl_neighbours_tick(struct rl_core *core)
         return;
     pthread_mutex_lock(&nexthops->lock);
     RL_FOREACH_NEIGHBOUR(neighbour, adjacencies) {
+        if (neighbour->lapsed)
+            tell(core, neighbour);
+        neighbour->lapsed = false;
         if (neighbour->deadline <= core->now)
             expire(core, neighbour);
         if (neighbour->state != RL_NEIGHBOUR_INCOMPLETE)

@@ -25,6 +25,7 @@ static bool fragment(struct rl_core *core, struct rte_mbuf *packet, struct rl_ad
         pool ? rte_ipv4_fragment_copy_nonseg_packet(packet, fragments, MAX_FRAGMENTS, mtu, pool) : -ENOMEM;
 
     if (count < 0) {
+        rte_pktmbuf_prepend(packet, RL_ETHER_SIZE); /* for captures */
         rl_drop(core, packet, count == -ENOMEM ? RL_DROP_NO_BUFFER : RL_DROP_TOO_BIG);
         return false;
     }

@@ -29,6 +29,9 @@ struct device_port {
     bool xdp;
     bool fast_free;
     bool misleads; /* it gives verdicts on checksums that cannot be trusted */
+    struct {
+        uint64_t overruns, no_buffers;
+    } earlier; /* from before it was last probed, which zeroes its own counters */
     struct rl_pool_claim buffers;
     struct rl_netdev netdev;
     char name[RTE_ETH_NAME_MAX_LEN];
@@ -101,9 +104,9 @@ static void device_update_drops(struct rl_port *port)
     const struct device_port *self = device_of(port);
     struct rte_eth_stats stats;
 
-    if (rte_eth_stats_get(self->id, &stats) == 0) {
-        port->drops[RL_DROP_RX_OVERRUN] = stats.imissed;
-        port->drops[RL_DROP_NO_BUFFER] = stats.rx_nombuf;
+    if (self->probed && rte_eth_stats_get(self->id, &stats) == 0) {
+        port->drops[RL_DROP_RX_OVERRUN] = self->earlier.overruns + stats.imissed;
+        port->drops[RL_DROP_NO_BUFFER] = self->earlier.no_buffers + stats.rx_nombuf;
     }
 }
 
@@ -211,8 +214,12 @@ static int restart(struct device_port *self, uint16_t mtu)
     struct rte_eth_dev_info info;
 
     if (self->probed && rte_eth_dev_info_get(self->id, &info) == 0 &&
-        strcmp(info.driver_name, "net_virtio") == 0)
+        strcmp(info.driver_name, "net_virtio") == 0) {
+        device_update_drops(&self->port);
+        self->earlier.overruns = self->port.drops[RL_DROP_RX_OVERRUN];
+        self->earlier.no_buffers = self->port.drops[RL_DROP_NO_BUFFER];
         unprobe(self);
+    }
     if (self->probed)
         rte_eth_dev_stop(self->id);
     else if (probe(self))

@@ -118,12 +118,22 @@ static unsigned packet_transmit(struct rl_port *port, unsigned queue __rte_unuse
         parts[i][1] = (struct iovec){rl_packet_data(packets[i]), packets[i]->data_len};
         headers[i].msg_hdr = (struct msghdr){.msg_iov = parts[i], .msg_iovlen = RTE_DIM(parts[i])};
     }
-    const int sent = sendmmsg(port->descriptor, headers, count, MSG_DONTWAIT);
+    unsigned done = 0;
 
-    if (sent <= 0)
-        return 0;
-    rte_pktmbuf_free_bulk(packets, sent);
-    return sent;
+    while (done < count) {
+        const int sent = sendmmsg(port->descriptor, headers + done, count - done, MSG_DONTWAIT);
+
+        if (sent > 0) {
+            done += sent;
+        } else if (errno == EMSGSIZE) { /* the device's MTU has been lowered, and shorter frames still fit */
+            rl_port_count_drops(port, RL_DROP_TOO_BIG, 1);
+            done++;
+        } else {
+            break;
+        }
+    }
+    rte_pktmbuf_free_bulk(packets, done);
+    return done;
 }
 
 static bool packet_has_carrier(struct rl_port *port)

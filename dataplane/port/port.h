@@ -15,7 +15,7 @@ struct rl_port {
     bool gone;      /* the device has been deleted, so its descriptor is not worth waiting on */
     uint16_t mtu;   /* the device's when it was opened */
     uint8_t mac[6]; /* all zero if the device has none of its own */
-    uint64_t drops[RL_DROP_COUNT]; /* of frames that never reached the router */
+    uint64_t drops[RL_DROP_COUNT]; /* of frames that never reached the router, or were too long to leave */
 };
 
 struct rl_port_driver {

@@ -66,8 +66,10 @@ void rl_adjacency_refresh(struct rl_adjacency *adjacency, const struct rl_interf
 
     if (running != adjacency->running) {
         /* After a link has been down, anything may be at its other end. */
-        if (adjacency->state != RL_NEIGHBOUR_PERMANENT)
+        if (adjacency->state != RL_NEIGHBOUR_PERMANENT && adjacency->state != RL_NEIGHBOUR_NONE) {
             adjacency->state = RL_NEIGHBOUR_NONE;
+            adjacency->lapsed = true;
+        }
         adjacency->wanted = running && adjacency->references;
         adjacency->running = running;
     }

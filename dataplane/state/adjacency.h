@@ -70,6 +70,7 @@ struct rl_adjacency {
     struct rl_adjacency *older, *newer; /* with the same doubt */
     bool wanted;                        /* resolve it without waiting for a packet */
     bool running;                       /* its interface, when last looked at */
+    bool lapsed;                        /* with its link, which listeners have yet to be told */
     unsigned held_count;
     struct rte_mbuf *held_first, *held_last;
     struct rl_retired retired;

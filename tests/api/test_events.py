@@ -143,6 +143,15 @@ def test_a_neighbour_that_never_answers_fails_and_is_forgotten_in_virtual_time(l
         ]
 
 
+def test_a_neighbour_is_told_to_have_gone_with_its_link(lab):
+    r = lab.router("r")
+    link = lab.link(r.at("lan", "10.0.0.1/24"), lab.host("a").at("eth0", "10.0.0.2/24"))
+    assert r.ping("10.0.0.2", count=1)
+    with r.events("neighbour", timeout=1) as events:
+        link.down()
+        assert [(event.action, str(event.value.dst)) for event in events] == [("delete", "10.0.0.2")]
+
+
 def test_frrs_routes_are_told_and_so_are_those_whose_shared_group_changes(lab):
     r = lab.router("r")
     lab.link(r.at("lan", "10.0.0.1/24"), lab.host("a").at("eth0", "10.0.0.2/24"))

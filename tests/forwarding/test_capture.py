@@ -39,6 +39,14 @@ def test_a_capture_of_nothing_is_a_sound_file(net):
     assert tcpdump(file.getvalue()) == []
 
 
+def test_a_packet_that_needs_too_many_fragments_is_captured_as_a_frame(net):
+    net.router.addresses.flush(dev="wan", family="inet6")
+    net.router.interfaces.set("wan", mtu=68)
+    with net.router.capture(direction="drop") as capture:
+        net.lan.send(V4.udp(size=2000, options=b"\x94\x04\x00\x00" * 10))
+    assert [(frame.reason, frame.packet.sport) for frame in capture] == [("too_big", 1000)]
+
+
 def test_frames_are_as_they_were_on_the_wire(net, ip):
     with net.router.capture() as capture:
         net.lan.send(ip.udp(size=1400))

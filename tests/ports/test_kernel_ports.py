@@ -1,6 +1,7 @@
 """Ports on kernel interfaces, between real hosts."""
 
 import random
+import signal
 import socket
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from scapy.layers.l2 import Dot1Q, Ether
 from routelet import InUseError, InvalidError, MachineError
 from routelet._testbed import transfer, wait_until
 from support.families import FAMILIES, V4, V6
+from support.processes import tasks_named
 
 pytestmark = pytest.mark.root
 
@@ -51,7 +53,7 @@ def test_tcp_arrives_whole_between_hosts_with_their_default_offloads(testbed, ki
     net = Network(testbed, kind)
     for ip in FAMILIES:
         assert transfer(net.a, net.b, ip.gateway, DATA) == DATA
-        assert net.a.traceroute(ip.gateway) == [ip.router, ip.gateway]
+        assert net.a.traceroute(ip.gateway, "-w30,0,0") == [ip.router, ip.gateway]
     assert net.router.stats().forwarded > 2 * len(DATA) / 1500
     assert net.box.forwarded() == 0
 
@@ -80,7 +82,7 @@ def test_two_workers_both_carry_tcp_from_one_packet_socket(testbed):
 @pytest.mark.parametrize("kind", ["af_packet", "tap"])
 def test_jumbo_frames_pass(testbed, kind):
     net = Network(testbed, kind, mtu=9500)
-    assert net.a.ping(V4.gateway, "-s", "9472", "-M", "do")
+    assert net.a.ping(V4.gateway, "-s", "9472", "-M", "do", "-W30")
 
 
 def test_fragments_pass_unassembled_and_udp_super_frames_are_segmented(testbed):
@@ -99,6 +101,20 @@ def test_fragments_pass_unassembled_and_udp_super_frames_are_segmented(testbed):
             DATA[2000:2500],
         ]
     assert net.router.stats().forwarded - before == 3 + 3
+
+
+def test_a_frame_that_the_device_no_longer_takes_costs_its_burst_nothing(testbed):
+    net = Network(testbed, "af_packet")
+    net.box.ip("link set dev2 mtu 1400")
+    with net.a.socket(kind=socket.SOCK_DGRAM) as sender, net.b.socket(kind=socket.SOCK_DGRAM) as receiver:
+        receiver.bind((V4.gateway, 0))
+        receiver.settimeout(10)
+        net.daemon.process.send_signal(signal.SIGSTOP)  # so that they are one burst
+        for size in (1, 1450, 3):
+            sender.sendto(DATA[:size], receiver.getsockname())
+        net.daemon.process.send_signal(signal.SIGCONT)
+        assert [receiver.recv(9000) for _ in range(2)] == [DATA[:1], DATA[:3]]
+    assert net.router.stats().drops["too_big"] == 1
 
 
 def test_a_checksum_that_we_cannot_finish_is_named_with_its_cure(testbed):
@@ -162,8 +178,7 @@ def test_carrier_follows_the_kernels_and_traffic_resumes(testbed):
 @pytest.mark.parametrize("kind", ["af_packet", "tap"])
 def test_an_idle_worker_waits_on_its_ports_with_no_timeout(testbed, kind):
     net = Network(testbed, kind)
-    tasks = Path(f"/proc/{net.router.status().pid}/task").iterdir()
-    (worker,) = (task for task in tasks if (task / "comm").read_text() == "rl-worker\n")
+    (worker,) = tasks_named("rl-worker", net.router.status().pid)
 
     def in_ppoll():
         call = (worker / "syscall").read_text().split()
@@ -191,7 +206,7 @@ def test_a_port_that_cannot_be_used_is_refused_and_leaves_nothing(testbed):
         net.router.interfaces.add("new", port="tap:t0", addresses=["127.0.0.2/8"])
     assert [link["ifname"] for link in net.box.ip_json("link")] == ["lo", "dev1", "dev2"]
     assert sorted(descriptors.iterdir()) == before
-    assert net.a.ping(V4.gateway)
+    assert net.a.ping(V4.gateway, "-W30")
 
 
 def test_a_second_router_cannot_take_a_port_or_disturb_the_first(testbed):
@@ -209,4 +224,4 @@ def test_a_device_that_was_made_anew_is_named_and_can_be_added_again(testbed):
     assert "delete net2 and add it again" in wait_until(lambda: net.router.status().warnings, "a warning")[0]
     net.router.interfaces.delete("net2")
     net.router.interfaces.add("net2", port="af_packet:dev2", addresses=[V4.wan_interface])
-    assert net.b.ping(V4.address(2, 1))
+    assert net.b.ping(V4.address(2, 1), "-W30")

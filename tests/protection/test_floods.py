@@ -303,6 +303,18 @@ def test_a_slow_scan_leaves_only_the_newest_guesses(defaults):
     assert defaults.router.neighbours.count(dev="wan") == 4096 + len(FAMILIES)
 
 
+def test_listeners_hear_of_the_guesses_that_make_way(defaults):
+    packets, known = scan(defaults, V4), set()
+    with defaults.router.events("neighbour", timeout=0) as events:
+        for _ in range(10):
+            defaults.lan.send(*itertools.islice(packets, 450))
+            defaults.advance(0.25)
+            defaults.wan.raw()
+            for event in events:
+                (known.remove if event.action == "delete" else known.add)(event.value.dst)
+    assert known == {each.dst for each in defaults.router.neighbours.list(state="incomplete")}
+
+
 def test_strangers_who_ask_for_the_router_cannot_fill_the_table(defaults):
     net = defaults
     net.lan.send(V4.udp(V4.address(2, 77)))
