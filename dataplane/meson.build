@@ -90,7 +90,7 @@ dataplane_library = static_library(
     'traffic/load.c',
     'traffic/replay.c',
     'traffic/run.c',
-    'traffic/tally.c',
+    'traffic/arrivals.c',
     'traffic/tester.c',
   ),
   # Pairing a packet and a byte counter in one vector makes each packet wait for the last one's store.

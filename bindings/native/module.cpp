@@ -5,6 +5,13 @@ extern "C" {
 #include "base/census.h"
 }
 
+const uint8_t *to_mac(const std::string &mac)
+{
+    if (mac.size() != 6)
+        throw py::value_error("a MAC address has 6 bytes");
+    return reinterpret_cast<const uint8_t *>(mac.data());
+}
+
 rl_addr to_addr(const std::string &bytes)
 {
     if (bytes.empty())
@@ -68,7 +75,6 @@ PYBIND11_MODULE(_native, module)
     module.attr("MAX_INTERFACES") = RL_MAX_INTERFACES;
     module.attr("MAX_VRFS") = RL_MAX_VRFS;
     module.attr("MAX_RULES") = RL_MAX_RULES;
-    module.attr("MAX_RULE_COUNTERS") = RL_MAX_RULE_COUNTERS;
 
     module.def(
         "start_dpdk", [](bool hugepages, unsigned mebibytes) { check(rl_eal_start(hugepages, mebibytes)); },

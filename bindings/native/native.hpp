@@ -71,6 +71,7 @@ using WithoutGil = py::call_guard<py::gil_scoped_release>;
 // Addresses cross as their 4 or 16 bytes, and prefixes as those and a length. No bytes is unspecified.
 using Prefix = std::pair<std::string, unsigned>;
 
+const uint8_t *to_mac(const std::string &mac);
 rl_addr to_addr(const std::string &bytes);
 rl_prefix to_prefix(const Prefix &prefix);
 py::bytes from_addr(const rl_addr &addr);

@@ -1,4 +1,4 @@
-// Ports, wires, and the load that benchmarks put on a port.
+// Ports, wires, switches, and the load that benchmarks put on a port.
 #include "native.hpp"
 
 extern "C" {

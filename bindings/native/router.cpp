@@ -20,13 +20,6 @@ Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time,
     return Router(rl_router_create(&settings));
 }
 
-const uint8_t *to_mac(const std::string &mac)
-{
-    if (mac.size() != 6)
-        throw py::value_error("a MAC address has 6 bytes");
-    return reinterpret_cast<const uint8_t *>(mac.data());
-}
-
 void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> port, uint16_t vlan,
                      uint16_t mtu, uint16_t vrf, uint32_t table, uint32_t mark, const std::string &mac,
                      bool up, int urpf, bool urpf_allow_default, const std::vector<Prefix> &addresses)

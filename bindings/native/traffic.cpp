@@ -54,10 +54,7 @@ Run start_replay(const Tester &self, unsigned endpoint, int cpu, const Schedule 
 
 Port attach_port(const Tester &self, Port &port, const std::string &mac)
 {
-    if (mac.size() != 6)
-        throw py::value_error("a MAC address has 6 bytes");
-
-    Port outer(rl_tester_attach(self.get(), port.get(), to_frame(mac).bytes));
+    Port outer(rl_tester_attach(self.get(), port.get(), to_mac(mac)));
 
     port.release();
     return outer;
@@ -87,15 +84,15 @@ void bind_traffic(py::module_ &module)
                  return py::make_tuple(counts.sent, counts.sent_bytes, counts.received, counts.duplicates,
                                        counts.duration, counts.done);
              })
-        .def("tally",
+        .def("arrivals",
              [](const Run &self) {
-                 const rl_tally_report *tally = rl_tally_read(self.get()->tally);
+                 const rl_arrivals_report *arrivals = rl_arrivals_read(self.get()->arrivals);
 
-                 return py::make_tuple(tally->reordered, tally->outage, tally->least_latency,
-                                       tally->most_latency, tally->total_latency);
+                 return py::make_tuple(arrivals->reordered, arrivals->outage, arrivals->least_latency,
+                                       arrivals->most_latency, arrivals->total_latency);
              })
-        .def("percentile",
-             [](const Run &self, double share) { return rl_tally_percentile(self.get()->tally, share); })
+        .def("percentile", [](const Run &self,
+                              double share) { return rl_arrivals_percentile(self.get()->arrivals, share); })
         .def("received_by",
              [](const Run &self, unsigned endpoint) {
                  return self.get()->received_by[endpoint % RL_MAX_ENDPOINTS];

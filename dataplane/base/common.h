@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define RL_BURST 64
+#define RL_VLAN_IDS 4096
 #define RL_MAX_WORKERS 64
 #define RL_MAX_PORTS 256
 #define RL_MAX_INTERFACES 8192

@@ -24,6 +24,12 @@ RL_INLINE uint16_t rl_ether_type_of(enum rl_family family)
     return family == RL_IP4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6;
 }
 
+/* The length of a frame's Ethernet header, with its VLAN tag if it has one. */
+RL_INLINE unsigned rl_frame_header_size(const uint8_t *frame)
+{
+    return RL_ETHER_SIZE + (rl_load_be16(frame + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN ? RL_VLAN_SIZE : 0);
+}
+
 /* Past the Ethernet stage no packet has a VLAN tag, until it is transmitted. */
 RL_INLINE uint8_t *rl_packet_ip(const struct rte_mbuf *packet)
 {

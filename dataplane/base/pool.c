@@ -69,8 +69,9 @@ static struct rte_mempool *pool_create(const char *name, uint32_t frame_length, 
     }
     if (!pool || code < 0) {
         rte_mempool_free(pool);
-        rl_fail(ENOMEM, "no memory for %u packet buffers (%s); raise dataplane.buffers_mib, or add huge pages",
-                count, rte_strerror(-code));
+        rl_fail(ENOMEM,
+                "no memory for %u packet buffers (%s); raise dataplane.buffers_mib, or add huge pages", count,
+                rte_strerror(-code));
         return NULL;
     }
     rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);

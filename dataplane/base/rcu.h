@@ -1,6 +1,6 @@
 /*
- * Reclamation under rte_rcu_qsbr. The writer waits out one grace period per commit and then frees at
- * once. The service thread may never wait, so what it unlinks goes to a limbo list.
+ * Reclamation under rte_rcu_qsbr. The writer waits out its grace periods, and then frees at once.
+ * The service thread may never wait, so what it unlinks goes to a limbo list.
  */
 #pragma once
 

@@ -25,7 +25,7 @@ static const struct {
     [RL_DROP_NEIGHBOUR_FAILED] = {{ICMP_DEST_UNREACH, ICMP_HOST_UNREACH},
                                   {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_ADDR}},
     [RL_DROP_PORT_UNREACHABLE] = {{ICMP_DEST_UNREACH, ICMP_PORT_UNREACH},
-                             {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_NOPORT}},
+                                  {ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_NOPORT}},
     [RL_DROP_TTL_EXPIRED] = {{ICMP_TIME_EXCEEDED, ICMP_EXC_TTL},
                              {ICMP6_TIME_EXCEEDED, ICMP6_TIME_EXCEED_TRANSIT}},
     [RL_DROP_TOO_BIG] = {{ICMP_DEST_UNREACH, ICMP_FRAG_NEEDED}, {ICMP6_PACKET_TOO_BIG, 0}},
@@ -138,10 +138,8 @@ static struct rl_addr choose_source(struct rl_state *state, uint32_t leaf,
                                     const struct rl_adjacency *adjacency, const struct rl_addr *dst)
 {
     const struct rl_interface *interface = rl_interface_get(&state->interfaces, adjacency->interface);
-    const bool by_gateway = adjacency->kind == RL_ADJACENCY_NEIGHBOUR &&
-                            adjacency->addr.family == dst->family && !rl_addr_is_link_local(&adjacency->addr);
     const struct rl_addr *own =
-        interface ? rl_interfaces_source(&state->interfaces, interface, by_gateway ? &adjacency->addr : dst)
+        interface ? rl_interfaces_source(&state->interfaces, interface, rl_source_peer(&adjacency->addr, dst))
                   : NULL;
     const struct rl_addr preferred = preferred_source(state, leaf, dst->family);
 

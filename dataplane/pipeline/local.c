@@ -112,8 +112,7 @@ void rl_local_input(struct rl_core *core, struct rte_mbuf *packet)
 
         conclude(core, packet, interface, reason, for_twin);
     } else {
-        conclude(core, packet, interface, twin_of(core, interface) ? RL_DROP_NONE : RL_DROP_NO_TWIN,
-                 true);
+        conclude(core, packet, interface, twin_of(core, interface) ? RL_DROP_NONE : RL_DROP_NO_TWIN, true);
     }
 }
 

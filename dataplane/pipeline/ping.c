@@ -34,13 +34,11 @@ static void conclude(const struct rl_core *core, struct rl_echo *echo, struct rl
 static const struct rl_addr *source_for(const struct rl_state *state, const struct rl_echo_spec *spec)
 {
     const struct rl_interface *interface = rl_interface_get(&state->interfaces, spec->interface);
-    const struct rl_addr *gateway = &spec->gateway;
-    const bool by_gateway = gateway->family == spec->dst.family && !rl_addr_is_unspecified(gateway) &&
-                            !rl_addr_is_link_local(gateway);
 
     if (!rl_addr_is_unspecified(&spec->src))
         return &spec->src;
-    return interface ? rl_interfaces_source(&state->interfaces, interface, by_gateway ? gateway : &spec->dst)
+    return interface ? rl_interfaces_source(&state->interfaces, interface,
+                                            rl_source_peer(&spec->gateway, &spec->dst))
                      : NULL;
 }
 

@@ -8,8 +8,7 @@
 static unsigned worker_for(const struct rl_core *core, const struct rte_mbuf *packet)
 {
     const uint8_t *frame = rl_packet_data(packet);
-    const bool tagged = rl_load_be16(frame + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN;
-    const unsigned at = RL_ETHER_SIZE + (tagged ? RL_VLAN_SIZE : 0);
+    const unsigned at = rl_frame_header_size(frame);
     const uint8_t *ip = frame + at;
     const enum rl_family family = rl_ip_family(ip);
 

@@ -46,7 +46,7 @@ static void capture(struct rl_recorder *recorder, struct rl_wire_record record, 
 void rl_recorder_add(struct rl_recorder *recorder, const struct rte_mbuf *packet, uint64_t time,
                      uint64_t order, enum rl_wire_fate fate)
 {
-    struct rl_recent *recent = &recorder->recent[recorder->count++ % RL_RECENT_FRAMES];
+    struct rl_recent_frame *recent = &recorder->recent[recorder->count++ % RL_RECENT_FRAMES];
     const uint16_t kept = RTE_MIN(packet->data_len, RL_RECENT_BYTES);
 
     recent->record = (struct rl_wire_record){time, order, packet->data_len, kept, fate};

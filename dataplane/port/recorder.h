@@ -12,7 +12,7 @@ struct rl_recorder {
     uint8_t *captured; /* records, each with its frame and aligned for the next */
     size_t used, room;
     uint64_t missed;
-    struct rl_recent {
+    struct rl_recent_frame {
         struct rl_wire_record record;
         uint8_t frame[RL_RECENT_BYTES];
     } recent[RL_RECENT_FRAMES];

@@ -3,8 +3,6 @@
 
 #include "port/port.h"
 
-#define RL_VLAN_IDS 4096
-
 struct rl_switch;
 
 struct rl_switch_vlans {

@@ -1,7 +1,6 @@
 /* A router has an OpenCL device for as long as any of its tables asks for the `gpu` engine. */
 #include "runtime/internal.h"
 
-#include "base/memory.h"
 #include "lookup/gpu/gpu.h"
 #include "pipeline/offload.h"
 
@@ -97,8 +96,7 @@ bool rl_router_describe_gpu(struct rl_router *router, struct rl_gpu_status *stat
     return gpu != NULL;
 }
 
-/* Sets the leaves of those addresses that are of the FIB's family, or returns false. */
-static bool ask_device(struct rl_router *router, const struct rl_fib *fib, const struct rl_addr *addrs,
+bool rl_router_ask_gpu(struct rl_router *router, const struct rl_fib *fib, const struct rl_addr *addrs,
                        uint32_t *leaves, size_t count)
 {
     const size_t words = rl_addr_size(fib->family) / sizeof(uint32_t);
@@ -131,28 +129,4 @@ static bool ask_device(struct rl_router *router, const struct rl_fib *fib, const
             leaves[i] = answers[k++];
     free(answers);
     return answered;
-}
-
-int rl_router_lookup_many(struct rl_router *router, uint32_t id, const struct rl_addr *addrs, size_t count,
-                          void (*visitor)(void *context, const struct rl_route *route), void *context)
-{
-    const struct rl_routes *routes = &router->plane.state.routes;
-    const struct rl_table *table = rl_table_find(&routes->tables, id);
-    uint32_t *leaves = rl_allocate(count * sizeof(*leaves), "lookups");
-    bool answered[RL_FAMILIES];
-
-    if (!leaves)
-        return -ENOMEM;
-    RL_FOREACH_FAMILY(family)
-        answered[family] = table && ask_device(router, table->fibs[family], addrs, leaves, count);
-    for (size_t i = 0; i < count; i++) {
-        struct rl_route route;
-        const bool found = answered[addrs[i].family]
-                               ? rl_routes_explain(routes, table, &addrs[i], leaves[i], &route)
-                               : rl_router_lookup(router, id, &addrs[i], &route);
-
-        visitor(context, found ? &route : NULL);
-    }
-    free(leaves);
-    return 0;
 }

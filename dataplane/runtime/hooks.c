@@ -16,13 +16,10 @@
 
 static struct rl_hook *hook_create(void)
 {
-    struct rl_hook *hook = aligned_alloc(RTE_CACHE_LINE_SIZE, sizeof(*hook));
+    struct rl_hook *hook = rl_allocate_aligned(sizeof(*hook), "a hook");
 
-    if (!hook) {
-        rl_fail_memory("a hook");
+    if (!hook)
         return NULL;
-    }
-    memset(hook, 0, sizeof(*hook));
     if (rl_spool_init(&hook->spool, SPOOL_SIZE)) {
         free(hook);
         return NULL;

@@ -44,5 +44,9 @@ int rl_router_open_gpu(struct rl_router *router);
 /* After a transaction: closes it if no table asks for it any more. */
 void rl_router_review_gpu(struct rl_router *router);
 
+/* Has the device set the leaves of those addresses that are of the FIB's family, or returns false. */
+bool rl_router_ask_gpu(struct rl_router *router, const struct rl_fib *fib, const struct rl_addr *addrs,
+                       uint32_t *leaves, size_t count);
+
 /* Frees every batch, and any packets that wait for one. */
 void rl_router_stop_offload(struct rl_router *router);

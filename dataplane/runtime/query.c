@@ -1,7 +1,11 @@
 /* What the writer may read of a router. */
 #include "runtime/internal.h"
 
+#include "base/memory.h"
 #include "pipeline/trace.h"
+
+#include <errno.h>
+#include <stdlib.h>
 
 void rl_router_list_routes(struct rl_router *router, const struct rl_route_filter *filter,
                            void (*visitor)(void *context, const struct rl_route *route), void *context)
@@ -70,6 +74,30 @@ bool rl_router_lookup(struct rl_router *router, uint32_t id, const struct rl_add
            rl_routes_explain(routes, table, addr, rl_fib_lookup_one(table->fibs[addr->family], addr), route);
 }
 
+int rl_router_lookup_many(struct rl_router *router, uint32_t id, const struct rl_addr *addrs, size_t count,
+                          void (*visitor)(void *context, const struct rl_route *route), void *context)
+{
+    const struct rl_routes *routes = &router->plane.state.routes;
+    const struct rl_table *table = rl_table_find(&routes->tables, id);
+    uint32_t *leaves = rl_allocate(count * sizeof(*leaves), "lookups");
+    bool answered[RL_FAMILIES];
+
+    if (!leaves)
+        return -ENOMEM;
+    RL_FOREACH_FAMILY(family)
+        answered[family] = table && rl_router_ask_gpu(router, table->fibs[family], addrs, leaves, count);
+    for (size_t i = 0; i < count; i++) {
+        struct rl_route route;
+        const bool found = answered[addrs[i].family]
+                               ? rl_routes_explain(routes, table, &addrs[i], leaves[i], &route)
+                               : rl_router_lookup(router, id, &addrs[i], &route);
+
+        visitor(context, found ? &route : NULL);
+    }
+    free(leaves);
+    return 0;
+}
+
 int rl_router_trace(struct rl_router *router, struct rl_trace *trace, const uint8_t *frame, size_t length)
 {
     return rl_trace_run(router->tracer, trace, frame, length);
@@ -111,7 +139,6 @@ struct rl_counters rl_router_counters(struct rl_router *router)
     const struct rl_core *core;
 
     for (unsigned index = 0; (core = core_at(plane, index)); index++) {
-        total.processed += rl_acquire(core->counters.processed);
         total.forwarded += rl_acquire(core->counters.forwarded);
         total.delivered += rl_acquire(core->counters.delivered);
         add_drops(&total, core->counters.drops);

@@ -24,7 +24,7 @@ int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interf
                         const struct rl_table *table)
 {
     if (spec->port != RL_NO_PORT && !interfaces->by_vlan[spec->port]) {
-        rl_publish(interfaces->by_vlan[spec->port], rl_allocate(RL_VLANS * sizeof(uint16_t), "a port"));
+        rl_publish(interfaces->by_vlan[spec->port], rl_allocate(RL_VLAN_IDS * sizeof(uint16_t), "a port"));
         if (!interfaces->by_vlan[spec->port])
             return -ENOMEM;
     }

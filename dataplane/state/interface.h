@@ -22,8 +22,6 @@ struct rl_interface {
     struct rl_prefix addresses[];
 };
 
-#define RL_VLANS 4096
-
 struct rl_interfaces {
     struct rl_interface *by_id[RL_MAX_INTERFACES];
     unsigned limit;                  /* no id has reached this */
@@ -84,3 +82,11 @@ const struct rl_addr *rl_interface_source(const struct rl_interface *interface, 
 /* The same, but an unnumbered interface borrows from another in its VRF, loopbacks first. */
 const struct rl_addr *rl_interfaces_source(const struct rl_interfaces *interfaces,
                                            const struct rl_interface *interface, const struct rl_addr *peer);
+
+/* The peer whose network should give the source of a packet for `dst`. `gateway` may be unspecified. */
+RL_INLINE const struct rl_addr *rl_source_peer(const struct rl_addr *gateway, const struct rl_addr *dst)
+{
+    if (gateway->family != dst->family || rl_addr_is_unspecified(gateway) || rl_addr_is_link_local(gateway))
+        return dst;
+    return gateway;
+}

@@ -19,8 +19,7 @@
 static const uint8_t *ip_of(const struct rte_mbuf *packet)
 {
     const uint8_t *frame = rl_packet_data(packet);
-    const bool tagged = rl_load_be16(frame + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN;
-    const unsigned at = RL_ETHER_SIZE + (tagged ? RL_VLAN_SIZE : 0);
+    const unsigned at = rl_frame_header_size(frame);
     const uint8_t *ip = frame + at;
 
     if (packet->data_len < at || !rl_ip_is_sound(ip, packet->data_len - at, packet->data_len - at))
@@ -60,8 +59,8 @@ static bool take(const struct rl_endpoint *endpoint, const uint8_t *ip, uint64_t
         if (run->replay)
             arrival = rl_replay_arrive(run->replay, ip);
         else if (is_signed && signature.run == run->id)
-            arrival =
-                rl_tally_arrive(run->tally, signature.sequence, (now - signature.stamp) & RL_STAMP_MASK);
+            arrival = rl_arrivals_arrive(run->arrivals, signature.sequence,
+                                         (now - signature.stamp) & RL_STAMP_MASK);
         if (arrival != RL_ARRIVAL_STRAY) {
             rl_run_count(run, arrival, endpoint->number, now);
             return true;

@@ -9,9 +9,7 @@
 
 static const uint8_t *ip_of(const uint8_t *frame)
 {
-    const bool tagged = rl_load_be16(frame + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN;
-
-    return frame + RL_ETHER_SIZE + (tagged ? RL_VLAN_SIZE : 0);
+    return frame + rl_frame_header_size(frame);
 }
 
 /* The packet type is set as a NIC would, for programs that cannot do without. */

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/addr.h"
+#include "traffic/arrivals.h"
 #include "traffic/flows.h"
-#include "traffic/tally.h"
 
 struct rl_replay;
 

@@ -28,7 +28,7 @@ struct rl_run *rl_run_create(const struct rl_schedule *schedule, struct rl_flows
     run->replay = replay;
     run->sending = true;
     run->began = run->refused_since = RL_NEVER;
-    if (!flows || (run->tally = rl_tally_create(rl_flows_count(flows), schedule->count)))
+    if (!flows || (run->arrivals = rl_arrivals_create(rl_flows_count(flows), schedule->count)))
         return run;
     rl_run_destroy(run);
     return NULL;
@@ -37,7 +37,7 @@ struct rl_run *rl_run_create(const struct rl_schedule *schedule, struct rl_flows
 void rl_run_destroy(struct rl_run *run)
 {
     rl_flows_destroy(run->flows);
-    rl_tally_destroy(run->tally);
+    rl_arrivals_destroy(run->arrivals);
     rl_replay_destroy(run->replay);
     free(run);
 }
@@ -77,7 +77,7 @@ static unsigned count_due(struct rl_run *run, uint64_t now, unsigned most)
 /* Longer than any packet has taken so far. */
 static uint64_t ample_time(const struct rl_run *run)
 {
-    return RL_MILLISECOND + (run->tally ? 2 * rl_tally_read(run->tally)->most_latency : 0);
+    return RL_MILLISECOND + (run->arrivals ? 2 * rl_arrivals_read(run->arrivals)->most_latency : 0);
 }
 
 /*
@@ -153,7 +153,7 @@ static bool send_packets(struct rl_run *run, uint64_t now, unsigned count)
     run->last_sent = now;
     run->answered = false;
     if (run->flows)
-        rl_tally_sent(run->tally, first + sent);
+        rl_arrivals_sent(run->arrivals, first + sent);
     else
         rl_replay_sent(run->replay, first, sent);
     return sent == count;
@@ -217,7 +217,7 @@ void rl_run_count(struct rl_run *run, enum rl_arrival arrival, unsigned endpoint
 
 void rl_run_finish(struct rl_run *run)
 {
-    if (run->tally)
-        rl_tally_finish(run->tally);
+    if (run->arrivals)
+        rl_arrivals_finish(run->arrivals);
     run->counts.done = true;
 }

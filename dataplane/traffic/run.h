@@ -27,7 +27,7 @@ struct rl_run_counts {
 struct rl_run {
     struct rl_schedule schedule;
     struct rl_flows *flows; /* a run has these two, */
-    struct rl_tally *tally;
+    struct rl_arrivals *arrivals;
     struct rl_replay *replay; /* or this */
 
     struct rl_tester *tester;

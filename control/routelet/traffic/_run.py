@@ -41,7 +41,7 @@ def counts_of(run: _native.Run, tester: Tester) -> dict[str, Any]:
 
 def result_of(run: _native.Run, tester: Tester, schedule: Schedule) -> Result:
     counts = counts_of(run, tester)
-    reordered, outage, least, most, total = run.tally()
+    reordered, outage, least, most, total = run.arrivals()
     latency = None
     if counts["received"]:
         times = {name: run.percentile(share) for name, share in _PERCENTILES.items()}

@@ -3,9 +3,9 @@
 
 #include "base/common.h"
 
-struct rl_tally;
+struct rl_arrivals;
 
-struct rl_tally_report {
+struct rl_arrivals_report {
     uint64_t reordered;
     uint64_t outage; /* the longest stretch of the run, in packets, that one flow or all of them lost */
     uint64_t least_latency, most_latency;
@@ -19,16 +19,16 @@ enum rl_arrival {
 };
 
 /* `most` bounds the packets that the run will send. */
-struct rl_tally *rl_tally_create(uint32_t flows, uint64_t most);
-void rl_tally_destroy(struct rl_tally *tally);
+struct rl_arrivals *rl_arrivals_create(uint32_t flows, uint64_t most);
+void rl_arrivals_destroy(struct rl_arrivals *arrivals);
 
 /* Says how many have been sent in all. A packet that 2^24 others have followed is given up as lost. */
-void rl_tally_sent(struct rl_tally *tally, uint64_t sent);
-enum rl_arrival rl_tally_arrive(struct rl_tally *tally, uint64_t sequence, uint64_t latency);
+void rl_arrivals_sent(struct rl_arrivals *arrivals, uint64_t sent);
+enum rl_arrival rl_arrivals_arrive(struct rl_arrivals *arrivals, uint64_t sequence, uint64_t latency);
 
 /* Gives up all that is missing, which completes the report's outage. */
-void rl_tally_finish(struct rl_tally *tally);
-const struct rl_tally_report *rl_tally_read(const struct rl_tally *tally);
+void rl_arrivals_finish(struct rl_arrivals *arrivals);
+const struct rl_arrivals_report *rl_arrivals_read(const struct rl_arrivals *arrivals);
 
 /* A latency that occurred, and is at most 1% above the one that `share` of the packets kept within. */
-uint64_t rl_tally_percentile(const struct rl_tally *tally, double share);
+uint64_t rl_arrivals_percentile(const struct rl_arrivals *arrivals, double share);
