@@ -67,6 +67,12 @@ def test_a_restart_during_a_trial_goes_back_to_what_was_running_even_if_unsaved(
     assert box.restart().routes.count(type="blackhole") == 0
 
 
+def test_the_way_back_is_kept_if_the_start_up_file_goes_during_a_trial(box):
+    box.start(BASE).config.apply(text=RISKY, confirm_within=60)
+    box.file.unlink()
+    assert [gateway(box.restart()) for _ in range(2)] == ["192.0.2.2"] * 2
+
+
 @pytest.mark.parametrize("ending", ["restart", "timeout", "rollback", "edit and restart"])
 @pytest.mark.parametrize("cure", ["edit", "apply", "confirm", "save"])
 def test_a_reverted_edit_of_the_start_up_file_stays_out_until_the_operator_acts(box, ending, cure):
@@ -192,6 +198,24 @@ def test_without_a_state_directory_only_a_trial_is_refused(box):
     assert "history is not being kept" in r.config.apply(text=RISKY).warnings[0]
     r.config.save()
     assert gateway(box.restart()) == "192.0.2.3"
+
+
+def test_a_save_that_could_not_keep_the_edits_that_it_overwrites_is_refused(box):
+    box.state.write_text("in the way")
+    r = box.start(BASE)
+    box.file.write_text(RISKY)
+    with pytest.raises(MachineError, match=r"not saved, since the edits in .* would be lost"):
+        r.config.save()
+    assert box.file.read_text() == RISKY
+
+
+def test_a_rollback_passes_over_edits_that_never_ran(box):
+    r = box.start(BASE)
+    r.routes.add("198.51.100.0/24", type="blackhole")
+    box.file.write_text(RISKY)
+    r.config.save()
+    r.config.rollback()
+    assert (gateway(r), r.routes.count(type="blackhole")) == ("192.0.2.2", 0)
 
 
 def test_a_second_router_on_the_same_file_leaves_the_firsts_trial_alone(box):

@@ -21,6 +21,7 @@ from routelet.model import (
     ConfigDiff,
     ConfigError,
     InUseError,
+    MachineError,
     NotFoundError,
     Revision,
     RouterError,
@@ -121,12 +122,8 @@ class Keeper:
             self._settle()
             changes = differences(running, self._running())
             return ConfigDiff(changes=changes, warnings=(*skipped, *self.warnings()))
-        numbers = (
-            [revision]
-            if revision is not None
-            else (e.number for e in self._history() if not e.confirm_within)
-        )
-        for number in numbers:
+        proven = (e.number for e in self._history() if not e.confirm_within and e.action != "overwrite")
+        for number in proven if revision is None else [revision]:
             config = loads(self._show(number), name=f"revision {number}")
             if revision is not None or differences(running, canonical(config)):
                 return self._change(config, "rollback", True, confirm_within)
@@ -159,8 +156,7 @@ class Keeper:
             raise ConfigError(f"not saved, since no router could start from it: {error}") from None
         if new._source.text != old_text:
             if old_text and self._startup.is_edited(old_text):
-                with self._keeping_state():
-                    self._store.append(old_text, action="overwrite", user=self._user, source=str(path))
+                self._back_up(old_text, str(path))
             self._startup.save(new._source.text)
         restart = changed_settings(self._applied, new)
         self._applied = self._written(running) if restart else new
@@ -170,6 +166,15 @@ class Keeper:
             self._record("save", self._applied, source=str(path))
         warnings = (*now.omissions(), *self.warnings())
         return ConfigDiff(changes=differences(canonical(old), running), restart=restart, warnings=warnings)
+
+    def _back_up(self, text: str, path: str) -> None:
+        try:
+            self._store.append(text, action="overwrite", user=self._user, source=path)
+        except RouterError as error:
+            cure = "apply the file, or move it aside"
+            raise MachineError(
+                f"not saved, since the edits in {path} would be lost: {error}; {cure}"
+            ) from None
 
     def _adopt(self, saved: Holdings) -> None:
         """What was saved now belongs to the file, so that taking it out of the file takes it away.

@@ -9,7 +9,8 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from routelet._daemon.configuration.store import Store, replace_file
+from routelet._daemon.configuration.durable import replace_file
+from routelet._daemon.configuration.store import Store
 from routelet._iproute.files import read_text
 from routelet.config import Config, load, loads
 from routelet.model import ConfigError, InvalidError, NotFoundError
@@ -32,6 +33,7 @@ class Startup:
         self.stand_in: str | None = None  # the path of what a start reads in place of the file
         self.interrupted = False  # whether the last router stopped with a change unconfirmed
         self.rescued = last_good  # until the file is in force again
+        self._in_force: str | None = None  # the file's text when it last was, even if the store has failed
 
     def close(self) -> None:
         self.store.close()
@@ -56,6 +58,7 @@ class Startup:
         if self.interrupted:
             self.end_trial()
         elif not self.stand_in:
+            self._in_force = config._source.text
             self._trust(config._source.text)
 
     def path(self) -> Path:
@@ -70,6 +73,8 @@ class Startup:
 
     def is_edited(self, text: str | None) -> bool:
         """Whether the file's `text` is other than what last started, was saved or was applied for good."""
+        if text is not None and text == self._in_force:
+            return False
         good = self.store.read(_LAST_GOOD)
         return not good or good.header.get("saved_as", _digest(good.text)) != _digest(text)
 
@@ -79,6 +84,7 @@ class Startup:
     def runs_for_good(self, text: str, proven: str | None = None) -> None:
         """If `text` has settings that await a restart, `proven` is the same with the running ones."""
         if text == self.text():
+            self._in_force = text
             self.forget_trial()  # which is still there if the disk was full when it ended
             self._trust(text, proven)
 

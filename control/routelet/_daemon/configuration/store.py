@@ -1,19 +1,17 @@
 """The state directory. Each of its files is a configuration, under a header of TOML in comments."""
 
-import errno
 import fcntl
 import logging
 import os
 import re
-import stat
 import tomllib
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from attrs import fields_dict
 
+from routelet._daemon.configuration.durable import replace_file, sync_directory, unwritable
 from routelet.config._config import dumps
 from routelet.model import InUseError, MachineError, NotFoundError, Revision
 
@@ -29,54 +27,6 @@ _log = logging.getLogger(__name__)
 class Record(NamedTuple):
     header: dict[str, Any]
     text: str
-
-
-def replace_file(path: Path, text: str) -> None:
-    """Whenever the process or the power fails, `path` is whole: old or new. It keeps its mode and owner."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        draft.unlink(missing_ok=True)
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            with suppress(FileNotFoundError):
-                old = path.stat()
-                os.fchown(file.fileno(), old.st_uid, old.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            file.write(text.encode(errors="replace"))  # a header may name a path that is not UTF-8
-            file.flush()
-            os.fsync(file.fileno())
-        _put_in_place(draft, path)
-        _sync(path.parent)
-    except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
-        raise _unwritable(path, error) from None
-
-
-def _put_in_place(draft: Path, path: Path) -> None:
-    try:
-        draft.replace(path)
-    except OSError as error:
-        if error.errno != errno.EBUSY:
-            raise
-        # The file is a mount point, as a container's often is, and so can only be written over.
-        with path.open("r+b") as file:
-            file.write(draft.read_bytes())
-            file.truncate()
-            os.fsync(file.fileno())
-        draft.unlink()
-
-
-def _sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _unwritable(path: Path, error: OSError) -> MachineError:
-    return MachineError(f"cannot write {path}: {error.strerror}")
 
 
 class Store:
@@ -97,7 +47,7 @@ class Store:
         try:
             if make and not (directory / "history").is_dir():
                 (directory / "history").mkdir(parents=True)
-                _sync(directory.parent)
+                sync_directory(directory.parent)
             if self._lock is None:
                 self._lock = _locked(directory)
         except BlockingIOError:
@@ -136,9 +86,9 @@ class Store:
             return
         try:
             path.unlink()
-            _sync(path.parent)
+            sync_directory(path.parent)
         except OSError as error:
-            raise _unwritable(path, error) from None
+            raise unwritable(path, error) from None
 
     def numbers(self) -> list[int]:
         """Of the revisions, newest first."""
