@@ -109,3 +109,24 @@ def test_a_gateway_may_be_reached_by_an_earlier_line(cli, router):
     assert router.routes.lookup("203.0.113.1").dev == "eth1"
     cli("route del default")
     assert cli.fails("batch script").startswith("script:1: ")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "-6 addr flush dev eth0\naddr flush dev eth0 scope global",
+        "link del eth0\naddr flush to 10.0.0.0/8",
+        "link add link eth0 v type vlan id 5\naddr add 10.5.0.1/24 dev v\nlink del eth0\naddr flush to 10/8",
+        "addr del 10.0.0.1/24 dev eth0\naddr add 10.9.0.1/24 dev eth0\naddr flush to 10.0.0.0/8 owner api",
+    ],
+)
+def test_a_flush_of_addresses_sees_what_the_earlier_lines_did(cli, router, script):
+    Path("script").write_text(script)
+    cli("batch script")
+    assert [each for each in router.addresses.list(family="inet") if each.dev == "eth0"] == []
+
+
+def test_a_backslash_that_continues_nothing_is_a_blank_line(cli, router):
+    Path("script").write_text(f"\\\n\n{blackholes(1)}")
+    cli("batch script")
+    assert router.routes.count(type="blackhole") == 1

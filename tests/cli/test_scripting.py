@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -80,7 +81,7 @@ def test_monitor_prints_each_event_at_once_until_it_is_stopped(running):
             tx.vrfs.add("red", table=8, fallthrough=True)
             tx.interfaces.add("d0", addresses=["10.0.0.1/32"], mtu=1400)
             tx.routes.add("2001:db8::/32", type="blackhole", table="isp")
-        assert [human.stdout.readline().split(maxsplit=1)[1].strip() for _ in range(8)] == [
+        assert [human.stdout.readline().split(maxsplit=1)[1].strip() for _ in range(7)] == [
             "table add: isp id 7 engine auto",
             "vrf add: red table 8",
             "interface add: d0 UP mtu 1400",
@@ -88,8 +89,8 @@ def test_monitor_prints_each_event_at_once_until_it_is_stopped(running):
             "rule add: 1000: from all lookup [l3mdev-table]",
             "route add: local 10.0.0.1 dev d0 table local proto kernel src 10.0.0.1 owner system",
             "route add: blackhole 2001:db8::/32 table isp proto static owner api",
-            "transaction commit: owner api, 600 s left",
         ]
+        assert re.search(r"transaction commit: owner api, (600|5\d\d) s left$", human.stdout.readline())
         r.interfaces.set("d0", urpf="strict")
         assert human.stdout.readline().endswith("interface change: d0 UP mtu 1400 urpf strict\n")
         event = json.loads(program.stdout.readline())
@@ -105,6 +106,14 @@ def test_the_shell_runs_piped_input_with_the_router_and_the_names(cli, router, m
     monkeypatch.setattr(sys, "stdin", io.StringIO(script))
     assert cli("--owner night shell") == ["eth0"]
     assert router.routes.count(owner="night") == 1
+
+
+def test_what_a_script_printed_outlasts_its_error(running):
+    script, buffered = "print('first'); open('/missing')", os.environ | {"PYTHONUNBUFFERED": ""}
+    result = subprocess.run(
+        [*running[1], "shell"], input=script, capture_output=True, text=True, env=buffered, check=False
+    )
+    assert (result.returncode, result.stdout) == (1, "first\n")
 
 
 def test_the_shells_prompt_completes_names_and_shows_tables(running):

@@ -165,5 +165,11 @@ def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
     if "batch" in options:
         command = ["batch", options.pop("batch"), *command]
     invocation = Invocation(**options)
-    context = Context(invocation.family, invocation.select, rt_tables(), partial(invocation.select, "routes"))
+    context = Context(
+        invocation.family,
+        invocation.select,
+        rt_tables(),
+        partial(invocation.select, "routes"),
+        invocation.owner,
+    )
     return invocation, Words([*command, *given.rest()], context)

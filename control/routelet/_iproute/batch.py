@@ -90,6 +90,8 @@ def _changes(line: str, context: Context) -> list[Change]:
         raise UsageError(
             "the command is unfinished; close its quotes, or see if the file is cut off"
         ) from None
+    if not split:  # a backslash that continued nothing
+        return []
     if split[0] in ("ip", "routelet") and len(split) > 1:
         del split[0]
     if split[0] in _FAMILIES and len(split) > 1:

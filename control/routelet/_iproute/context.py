@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from routelet._protocol import KINDS, Change, Where
-from routelet.model import Interface, NotFoundError, Route, Vrf, _convert, _names
+from routelet.model import Address, Interface, NotFoundError, Route, Vrf, _convert, _names
 from routelet.model._defaults import MIRRORING_OWNERS, VRF_RULE
 from routelet.model._value import convert
 
@@ -41,21 +41,27 @@ class Context:
     select: Callable[[str], Iterable[Any]] = lambda _: ()
     table_numbers: Mapping[str, int] = field(factory=dict)
     routes: Callable[[Where], Iterable[Route]] = lambda _: ()
+    owner: str = "api"  # of what the commands add
     _pending: list[Change] = field(factory=list)
     _objects: dict[str, list[Any]] = field(factory=dict)
 
     def expect(self, change: Change) -> None:
         """Lets the later commands of a batch see a change that is not committed yet."""
+        if change.kind == "addresses":
+            addresses = cast(Iterable[Address], change.values)
+            change = evolve(change, values=[evolve(a, owner=a.owner or self.owner) for a in addresses])
         self._pending.append(change)
-        if change.kind in self._objects:
-            _foresee(self._objects[change.kind], change)
+        for kind, objects in self._objects.items():
+            _foresee(kind, objects, change)
+        if (change.kind, change.verb) == ("interfaces", "delete"):
+            for vlan in [each for each in self.current("interfaces") if each.parent == change.where["name"]]:
+                self.expect(evolve(change, where={"name": vlan.name}))
 
     def current(self, kind: str) -> list[Any]:
         if kind not in self._objects:
             self._objects[kind] = [*self.select(kind)]
             for change in self._pending:
-                if change.kind == kind:
-                    _foresee(self._objects[kind], change)
+                _foresee(kind, self._objects[kind], change)
         return self._objects[kind]
 
     def link(self, name: str) -> Interface | Vrf:
@@ -94,7 +100,11 @@ class Context:
         return max(priorities[1] - 1, 0) if len(priorities) > 1 else 0
 
 
-def _foresee(objects: list[Any], change: Change) -> None:
+def _foresee(kind: str, objects: list[Any], change: Change) -> None:
+    if (kind, change.kind, change.verb) == ("addresses", "interfaces", "delete"):
+        objects[:] = [address for address in objects if address.dev != change.where["name"]]
+    if change.kind != kind:
+        return
     if change.verb in ("add", "replace"):
         objects += change.values
         return
@@ -107,6 +117,11 @@ def _foresee(objects: list[Any], change: Change) -> None:
 
 
 def _agrees(kind: str, value: object, where: Where) -> bool:
+    if isinstance(value, Address) and where.get("family") not in (
+        None,
+        _convert.FAMILIES[value.address.version],
+    ):
+        return False
     converters = KINDS[kind]._converters()
     return all(
         getattr(value, key) == converters[key](wanted) or (key == "family" and getattr(value, key) is None)

@@ -135,13 +135,13 @@ class Grammar(Keywords[Reader]):
 
     def _missing_keyword(self, word: str, fields: Fields) -> str:
         """Advice for those who leave `dev` or `via` out."""
-        for keyword, what, converter in (
-            ("via", "a gateway", _convert.unicast),
-            ("dev", "an interface", _convert.device_name),
+        for keyword, keys, what, converter in (
+            ("via", {"via"}, "a gateway", _convert.unicast),
+            ("dev", {"dev", "name"}, "an interface", _convert.device_name),
         ):
             with suppress(ValueError):
                 converter(word)
-                wanted = self.get(keyword) and keyword not in fields
+                wanted = self.get(keyword) and keys.isdisjoint(fields)
                 return f"for {what}, write `{keyword} {word}`" if wanted else ""
         return ""
 
