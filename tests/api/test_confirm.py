@@ -9,7 +9,7 @@ import pytest
 from routelet import InUseError, InvalidError, NotFoundError, Route, Router, RouterError, Rule
 from routelet._engine import Path, Target, edit_routes
 from routelet._engine.core import Core
-from routelet._protocol import RouteBatch, wire
+from routelet._protocol import RouteBatch
 from routelet._protocol.batch import RECORD, pack_prefix
 from support.api import as_owner, everything
 
@@ -171,7 +171,7 @@ def unordered(r):
 
 
 @pytest.mark.parametrize("seed", [*range(32), 86])
-def test_the_encoded_undo_of_any_transaction_puts_everything_back(lab, seed):
+def test_the_undo_of_any_transaction_puts_everything_back(lab, seed):
     choose = random.Random(seed).choice
     r, rehearsal = lab.router("r"), lab.router("rehearsal")
     history = [*accepted(rehearsal, [random_change(choose) for _ in range(60)])]
@@ -182,10 +182,27 @@ def test_the_encoded_undo_of_any_transaction_puts_everything_back(lab, seed):
     with r.transaction(confirm_within=60) as tx:
         for change in changes:
             change(tx)
-    pending = r._backend.confirmation.pending
-    pending.undo = wire.decode(wire.encode(pending.undo)[4:])
     assert r.revert().skipped == ()
     assert unordered(r) == before
+
+
+def test_a_revert_takes_away_a_neighbour_that_replaced_the_kernels(lab):
+    r = lab.router("r")
+    r.interfaces.add("lan", port="ring:lan", addresses=["10.0.0.1/24"])
+    r.neighbours.add("10.0.0.2", dev="lan", lladdr="02:00:00:00:00:01", owner="kernel")
+    with r.transaction(confirm_within=60) as tx:
+        tx.neighbours.replace("10.0.0.2", dev="lan", lladdr="02:00:00:00:00:02")
+    r.revert()
+    assert r.neighbours.list(lladdr="02:00:00:00:00:02") == []
+
+
+def test_a_revert_restores_what_was_left_of_a_default_rule(lab):
+    r = lab.router("r")
+    r.rules.delete(priority=32766, family="inet")
+    before = r.rules.list()
+    with r.transaction(confirm_within=60) as tx:
+        tx.rules.delete(priority=32766, family="inet6")
+    assert (r.revert().skipped, r.rules.list()) == ((), before)
 
 
 def test_a_revert_that_finds_no_memory_is_tried_again(lab, monkeypatch):

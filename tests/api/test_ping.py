@@ -61,6 +61,7 @@ def test_an_icmp_error_names_its_sender_and_meaning(net):
         net.far.routes.add(dst, type="prohibit")
         result = net.r.ping(dst, count=1, timeout=60)
         assert (bool(result), result.sent, result.loss) == (False, 1, 1)
+        assert str(result).endswith(f"100% loss, administratively prohibited from {sender}")
         assert [(str(e.sender), e.icmp, e.explanation) for e in result.errors] == [
             (sender, icmp, "administratively prohibited")
         ]

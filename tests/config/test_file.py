@@ -256,6 +256,7 @@ def test_check_refuses_a_namespace_that_is_used_twice():
         ('priority = 2000\niif = "wan"\ntable = "main"', "iif: there is no interface wan"),
         ("priority = 2000\ntable = 99", "table: table 99 is not declared"),
         ("priority = 2000\ngoto = 2001", "goto: no rule has priority 2001"),
+        ('priority = 2000\niif = "guest"\ntype = "prohibit"', "priority: VRF red decides for guest first"),
         ('priority = 500\ndport = 53\ntable = "isp2"', "priority: takes packets of VRF red to table isp2"),
     ],
 )
@@ -265,6 +266,45 @@ def test_check_warns_of_a_doubtful_rule(cli, rule, warning):
     assert (result.status, result.out) == (0, "r.toml is valid\n")
     assert f"rules[1].{warning}" in result.err
     assert len(cli.json("config check r.toml")["warnings"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("interfaces", "warning"),
+    [
+        ('"a.20" = {}', 'is a loopback; for a VLAN, add parent = "a" and vlan = 20'),
+        ('b.addresses = ["10.0.1.0/24"]', "10.0.1.0 is not a host's address in 10.0.1.0/24"),
+        ('b.addresses = ["10.0.0.1/24"]', "a has 10.0.0.1/24 too"),
+        ('lo.addresses = ["10.0.1.0/24"]', None),
+        ('b = {}\n"b.20" = {}', None),
+        ('b.addresses = ["10.0.1.0/31", "10.0.0.1/32"]', None),
+        ('b = {vrf = "red", addresses = ["10.0.0.1/24"]}', None),
+    ],
+)
+def test_check_warns_of_a_doubtful_interface(interfaces, warning):
+    start = (
+        'version = 1\nvrfs.red.table = 10\n[interfaces]\na = {port = "ring:a", addresses = ["10.0.0.1/24"]}\n'
+    )
+    assert [each.split(": ", 2)[2] for each in check(read(start + interfaces))] == [warning] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    "way_past",
+    [
+        "vrfs.red.fallthrough = true",
+        'routes = [{dst = "10.0.0.0/8", type = "throw", vrf = "red"}]',
+        "[[rules]]\npriority = 900\ndport = 53\ngoto = 2000",
+    ],
+)
+def test_a_rule_behind_a_vrf_is_not_doubted_if_packets_can_reach_it(way_past):
+    start = 'version = 1\nvrfs.red.table = 10\ninterfaces.a.vrf = "red"\n'
+    assert check(read(f'{start}{way_past}\n[[rules]]\npriority = 2000\niif = "a"\ntype = "prohibit"')) == []
+
+
+def test_a_gateway_in_another_vrf_is_told_from_one_that_is_nowhere(engine):
+    config = read(edited('"10.0.0.254"\ntable = "isp2"', '"10.0.0.254" # here\nvrf = "red"')[0])
+    for judge in (check, lambda config: config._apply(engine)):
+        with pytest.raises(ConfigError, match=r"10\.0\.0\.254 is on lan, which is in another VRF"):
+            judge(config)
 
 
 def test_check_warns_of_a_gateway_behind_an_interface_that_has_no_port(cli):

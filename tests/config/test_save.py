@@ -109,7 +109,7 @@ def test_what_could_not_start_is_not_saved(box):
     r = box.start(BASE)
     box.client("dhcp").addresses.add("10.7.0.1/24", dev="wan")
     r.routes.add("10.9.0.0/16", via="10.7.0.2")
-    with pytest.raises(ConfigError, match=r"not saved.* 10\.7\.0\.2 is on no connected network"):
+    with pytest.raises(ConfigError, match=r"not saved.* 10\.7\.0\.2 is on no network of wan"):
         r.config.save()
     assert box.file.read_text() == BASE
     r.config.apply(text=BASE + route("203.0.113.0/24"), confirm_within=60)

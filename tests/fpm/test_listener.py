@@ -164,6 +164,9 @@ def test_the_stand_in_for_an_ipv6_gateway_is_explained_until_it_has_a_neighbour(
     assert server.listener.warnings() == []
     assert network.exits("198.51.100.9") == {"wan1"}
 
+    network.router.interfaces.delete("wan1")
+    assert server.listener.warnings() == []
+
 
 def test_a_port_that_is_taken_is_named(serve):
     taken = serve().address.listen

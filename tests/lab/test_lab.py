@@ -119,6 +119,9 @@ def test_mistakes_that_would_pass_unseen_are_refused(lab, tmp_path):
         lab.draw(tmp_path / "lab.png")
     with pytest.raises(ExistsError, match=r"r1\.net1 has a link already"):
         lab.link(lab.nodes["r1"].at("net1"), lab.host("c").at("eth0"))
+    lab.nodes["r1"].interfaces.add("v7", parent="net1", vlan=7)
+    with pytest.raises(ExistsError, match=r"r1\.v7 exists; link its parent, net1"):
+        lab.link(lab.nodes["r1"].at("v7"), lab.nodes["c"].at("eth0"))
 
 
 def test_a_closed_labs_nodes_and_clock_say_so(either_lab):

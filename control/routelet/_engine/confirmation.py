@@ -71,21 +71,14 @@ class Confirmation:
                 pending.cancel()
             core.release_ports()
             raise
-        self._adopt(core, pending)
+        self.pending, self.warnings = pending, ()
+        core.news.announce("transaction", "commit", self._describe(pending))
         return draft.changed
-
-    def start(self, core: Core, steps: Sequence[Change], owner: str, seconds: float) -> None:
-        """Has `steps` made in `seconds`, unless `owner` confirms."""
-        self._adopt(core, self._arm(steps, owner, seconds))
 
     def _arm(self, steps: Sequence[Change], owner: str, seconds: float) -> Pending:
         pending = Pending(steps, owner, seconds, self._time.now() + seconds)
         pending.cancel = self._time.after(seconds, partial(self._expire, pending))
         return pending
-
-    def _adopt(self, core: Core, pending: Pending) -> None:
-        self.pending, self.warnings = pending, ()
-        core.news.announce("transaction", "commit", self._describe(pending))
 
     def when_ended(self, callback: Callable[[bool], None]) -> None:
         """Has `callback` told, under the writer's lock, whether the pending transaction was kept."""

@@ -24,6 +24,7 @@ from routelet.model import ExistsError, InvalidError, NextHop, NotFoundError, Ro
 from routelet.model._convert import IPAddress
 from routelet.model._defaults import SYSTEM, VRF_DEFAULT_METRIC
 from routelet.model._names import ROUTE_PROTOCOLS, TABLE_LOCAL, TABLE_MAIN, number_of
+from routelet.model._route import default_table
 
 _DEFAULTS = (ip_network("0.0.0.0/0"), ip_network("::/0"))
 
@@ -89,8 +90,12 @@ def _interface_towards(draft: Draft, gateway: IPAddress, table: int, dev: str | 
                 hop = path.nexthops[0]
                 if hop.via is None and hop.dev and dev in (None, hop.dev):
                     return hop.dev
-    where = f"no network of {dev}" if dev else "no connected network"
-    raise InvalidError(f"{gateway} is on {where}; add an address or set onlink", "via")
+    foreign = (
+        (name, (each.address for each in state.addresses_of(name)))
+        for name, link in state.links.items()
+        if state.table_of(link) != home
+    )
+    raise InvalidError(_fit.no_way_to(gateway, dev, foreign), "via")
 
 
 def _resolve(draft: Draft, hop: NextHop, table: int) -> NextHop:
@@ -137,9 +142,9 @@ def _stage(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
     staged = _stage_on_link_first(draft, verb, batch, export)
     for number, route in enumerate(batch.templates):
         try:
-            # As with `ip`, local and broadcast routes go to the local table unless they say otherwise.
-            local = route.type in ("local", "broadcast") and route.table is None and route.vrf is None
-            table = TABLE_LOCAL if local else state.table_id(route.table, route.vrf)
+            table = (
+                state.table_id(route.table, route.vrf) if route.table or route.vrf else default_table(route)
+            )
             group = draft.routes.groups.get(_path(draft, route, table), state)
             owner = draft.routes.owner_number(draft.owner_of(route.owner))
         except RouterError as error:
@@ -151,8 +156,9 @@ def _stage(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
     if (index := draft.router.stage_routes(batch.records, targets)) is not None:
         ((dst, number),) = unpack_prefixes(batch.records[index * RECORD.size :][: RECORD.size])
         table_name, metric = state.table_name(targets[number][2]), targets[number][3]
+        cure = "use replace, or give one route several next hops"
         raise ExistsError(
-            f"table {table_name} has a route to {dst} with metric {metric}; use replace", "dst", index
+            f"table {table_name} has a route to {dst} with metric {metric}; {cure}", "dst", index
         )
 
 

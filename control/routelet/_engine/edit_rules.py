@@ -1,9 +1,7 @@
 """A transaction's changes to the rule list."""
 
 import bisect
-import itertools
 import operator
-from collections.abc import Iterable
 
 import attrs
 
@@ -13,6 +11,7 @@ from routelet._engine.where import nothing_matches
 from routelet._protocol import Change
 from routelet.model import ExistsError, Rule, _convert
 from routelet.model._defaults import DEFAULT_RULES, MIRRORING_OWNERS, SYSTEM, VRF_RULE
+from routelet.model._rule import by_priority
 
 _priority = operator.attrgetter("priority")
 
@@ -50,10 +49,6 @@ def _replace(draft: Draft, new: Rule) -> None:
     rules.insert(places[0] if places else _peers(rules, new.priority).stop, new)
 
 
-def _by_priority(rules: Iterable[Rule]) -> dict[int, list[Rule]]:
-    return {key: [*group] for key, group in itertools.groupby(sorted(rules, key=_priority), _priority)}
-
-
 def _sync(draft: Draft, change: Change) -> None:
     wanted: dict[Rule, None] = {}
 
@@ -63,8 +58,8 @@ def _sync(draft: Draft, change: Change) -> None:
 
     draft.for_each(change, Rule, collect)
     # Where its rules of a priority are as before, they keep their places among other owners'.
-    old = _by_priority(rule for rule in draft.state.rules if rule.owner == draft.owner)
-    new = _by_priority(wanted)
+    old = by_priority(rule for rule in draft.state.rules if rule.owner == draft.owner)
+    new = by_priority(wanted)
     changed = {priority for priority in old | new if old.get(priority) != new.get(priority)}
     kept = (rule for rule in draft.state.rules if rule.owner != draft.owner or rule.priority not in changed)
     draft.state.rules = sorted([*kept, *(rule for rule in wanted if rule.priority in changed)], key=_priority)
@@ -92,7 +87,8 @@ def _remove(draft: Draft, change: Change) -> None:
 
 def _restore(draft: Draft, rule: Rule, place: int) -> None:
     """At that place among the rules of its priority, unless it is back already."""
-    rule = rule if rule in (*DEFAULT_RULES, VRF_RULE) else _stored(draft, rule)
+    if rule.owner != SYSTEM or not {rule, attrs.evolve(rule, family=None)} & {*DEFAULT_RULES, VRF_RULE}:
+        rule = _stored(draft, rule)
     rules = draft.state.rules
     peers = _peers(rules, rule.priority)
     if rule not in rules[peers.start : peers.stop]:

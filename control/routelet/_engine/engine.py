@@ -186,8 +186,8 @@ class Engine:
             if self._streams:
                 self._streams.discard(stream)
 
-    def feed(self, owner: str = "fpm", metric: int = FRR_METRIC) -> Feed:
-        return Feed(self.locked, owner, metric)
+    def feed(self) -> Feed:
+        return Feed(self.locked, "fpm", FRR_METRIC)
 
     def exports(self, limit: int) -> tuple[list[Route], int]:
         """Up to `limit` of the routes that are to be copied to the kernel, and how many there are."""

@@ -1,7 +1,7 @@
 """The changes that take back a transaction, and touch only the objects that it did.
 
-They are plain `Change`s, so they can be encoded. Others may commit meanwhile, so none minds if its object
-has gone or has come back, and none holds more routes than share a fate.
+Others may commit meanwhile, so none minds if its object has gone or has come back, and none holds more
+routes than share a fate.
 """
 
 import itertools
@@ -16,8 +16,9 @@ from routelet._engine.edit_links import FIXED_FIELDS
 from routelet._engine.state import State
 from routelet._protocol import Change, RouteBatch
 from routelet._protocol.batch import RECORD
-from routelet.model import Address, Interface, InvalidError, Rule
+from routelet.model import Address, Interface, InvalidError
 from routelet.model._defaults import MIRRORING_OWNERS, VRF_RULE
+from routelet.model._rule import by_priority
 
 Steps = tuple[list[Change], list[Change]]  # what takes the new away, and what puts the old back
 
@@ -108,13 +109,15 @@ def _addresses(before: State, after: State, remade: set[str]) -> Steps:
 
 def _neighbours(before: State, after: State, remade: set[str]) -> Steps:
     old, kept = before.neighbours, {key: n for key, n in after.neighbours.items() if n.dev not in remade}
+    # A mirror's own neighbours are for it to put back.
+    restorable = {key: each for key, each in old.items() if each.owner not in MIRRORING_OWNERS}
     away = [
-        Change("flush", "neighbours", where=each._given()) for key, each in kept.items() if key not in old
+        Change("flush", "neighbours", where=each._given())
+        for key, each in kept.items()
+        if key not in restorable and old.get(key) != each
     ]
     back = [
-        Change("replace", "neighbours", (each,))
-        for key, each in old.items()
-        if kept.get(key) != each and each.owner not in MIRRORING_OWNERS
+        Change("replace", "neighbours", (each,)) for key, each in restorable.items() if kept.get(key) != each
     ]
     return away, back
 
@@ -143,19 +146,13 @@ def _routes(draft: Draft) -> Steps:
 
 
 def _rules(before: State, after: State) -> Steps:
-    def peers(state: State) -> defaultdict[int, list[Rule]]:
-        grouped = defaultdict(list)
-        for rule in state.rules:
-            grouped[rule.priority].append(rule)
-        return grouped
-
-    away, back, were, are = [], [], peers(before), peers(after)
+    away, back, were, are = [], [], by_priority(before.rules), by_priority(after.rules)
     # The VRFs' own rule comes and goes with them, so where it lands is put right once they are back.
     if before.vrfs != after.vrfs or (VRF_RULE in after.rules and VRF_RULE not in before.rules):
-        are[VRF_RULE.priority] = [rule for rule in are[VRF_RULE.priority] if rule != VRF_RULE]
+        are[VRF_RULE.priority] = [rule for rule in are.get(VRF_RULE.priority, ()) if rule != VRF_RULE]
         back += [Change("withdraw", "rules", (VRF_RULE,))] * bool(before.vrfs)
     for priority in sorted(were | are):
-        old, new = were[priority], are[priority]
+        old, new = were.get(priority, []), are.get(priority, [])
         # Those that are still in their old order stay. `in` moves the iterator past what it finds.
         rest, common = iter(old), set(old)
         stayed = {rule for rule in new if rule in common and rule in rest}

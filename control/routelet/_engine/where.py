@@ -37,5 +37,7 @@ def matching(values: Iterable[V], wanted: Where) -> list[V]:
 
 
 def nothing_matches(what: str, wanted: Where) -> NotFoundError:
-    given = ", ".join(f"{key} {value}" for key, value in wanted.items() if value not in (None, False))
+    given = ", ".join(
+        f"{k} {value}" for k, value in wanted.items() if value is not None and value is not False
+    )
     return NotFoundError(f"there is no {what} with {given}")

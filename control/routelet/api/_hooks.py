@@ -63,7 +63,13 @@ class HookPacket(PacketView):
         oif = self._batch._id_of(dev)
         self._batch._decide(self._at, _SENT, (self.fwmark, oif, gateway, self._rewritten(packet, fields)))
 
-    def reply(self, payload: SupportsBytes | bytes | None = None, *, packet: SupportsBytes | bytes | None = None, **fields: Any) -> None:
+    def reply(
+        self,
+        payload: SupportsBytes | bytes | None = None,
+        *,
+        packet: SupportsBytes | bytes | None = None,
+        **fields: Any,
+    ) -> None:
         """Answers the sender in the name of the destination. The packet itself goes no further.
 
         The answer has the addresses and ports swapped, this `payload`, and any other fields that are given.

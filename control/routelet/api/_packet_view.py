@@ -115,12 +115,18 @@ class PacketView:
             packet = attrs.evolve(packet, src=self.src)
         return _rewrite.with_fields(_rewrite.with_checksums(packet), fields)
 
-    def _answer(self, payload: SupportsBytes | bytes | None, whole: SupportsBytes | bytes | None, fields: dict[str, Any]) -> bytes:
+    def _answer(
+        self,
+        payload: SupportsBytes | bytes | None,
+        whole: SupportsBytes | bytes | None,
+        fields: dict[str, Any],
+    ) -> bytes:
         if whole is None and isinstance(payload, Packet):
             whole = payload
+        if isinstance(whole, Packet) and whole.src is None:
+            whole = attrs.evolve(whole, src=self.dst)
         if whole is not None:
-            sourceless = isinstance(whole, Packet) and whole.src is None
-            return self._rewritten(attrs.evolve(whole, src=self.dst) if sourceless else whole, fields)
+            return self._rewritten(whole, fields)
         answer: dict[str, Any] = {"src": self.dst, "dst": self.src, "ipproto": self.ipproto}
         if self.ipproto == "udp" and self.dport is not None:
             answer |= {"sport": self.dport, "dport": self.sport}

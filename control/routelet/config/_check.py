@@ -1,4 +1,4 @@
-"""What can be told about a configuration without a router: names that lead nowhere, and doubtful rules.
+"""What can be told about a configuration without a router, such as names that lead nowhere.
 
 A router finds such names through its tables, which need DPDK. tests/config/test_agreement.py holds the two
 to the same verdicts.
@@ -11,12 +11,10 @@ from attrs import evolve
 
 from routelet.config._config import Config, key_of
 from routelet.config._references import References
-from routelet.config._source import Keys, dotted
-from routelet.model import Interface, InvalidError, NextHop, Route, Rule, _fit, _names
-from routelet.model._defaults import DEFAULT_RULES, VRF_RULE
+from routelet.config._source import Finding, Keys, dotted
+from routelet.config._warnings import warnings
+from routelet.model import Interface, InvalidError, NextHop, Route, Rule, _fit
 from routelet.model._link import MAX_MTU
-
-Finding = tuple[Keys, str]
 
 
 def check(config: Config) -> list[str]:
@@ -24,7 +22,7 @@ def check(config: Config) -> list[str]:
     checker = _Checker(config)
     for keys, message in checker.errors():
         raise config._source.error(keys, message)
-    return [config._source.describe(keys, message) for keys, message in checker.warnings()]
+    return [config._source.describe(keys, message) for keys, message in warnings(config, checker)]
 
 
 def _unfit(keys: Keys, demand: Callable[..., None], *arguments: Any) -> Iterator[Finding]:
@@ -155,48 +153,10 @@ class _Checker(References):
             yield ("prefsrc",), f"{route.prefsrc} is not one of the router's addresses"
 
     def _gateway_problem(self, hop: NextHop, table: int | None) -> str | None:
-        if not (dev := self.way_to(hop, table)):
-            return f"{hop.via} is on no connected network; add an address or set onlink"
-        return f"{hop.via} is the router's own address" if (hop.via, dev) in self._own else None
-
-    def warnings(self) -> Iterator[Finding]:
-        config = self._config
-        loopbacks = self._devices - {i.name for i in config.interfaces if i.port or i.parent}
-        networks = (a.network for i in config.interfaces for a in i.addresses if a.version == 4)
-        # A /31 has no broadcast address (RFC 3021).
-        broadcasts: dict[object, object] = {n.broadcast_address: n for n in networks if n.num_addresses > 2}
-        for index, route in enumerate(config.routes):
-            for hop in route.nexthops:
-                if hop.via and (dev := self.way_to(hop, self.table_id(route))) in loopbacks:
-                    yield ("routes", index), f"{dev} has no port, so nothing can reach {hop.via}"
-                if network := broadcasts.get(hop.via):
-                    yield ("routes", index), f"{hop.via} is the broadcast address of {network}, not a host"
-        filled = {*_names.TABLES.values(), *self.vrfs.values(), *map(self.table_id, config.routes)}
-        filled |= {table.id for table in config.tables}
-        priorities = {rule.priority for rule in (*DEFAULT_RULES, VRF_RULE, *config.rules)}
-        for index, rule in enumerate(config.rules):
-            for key, name in (("iif", rule.iif), ("oif", rule.oif)):
-                if name and name not in self._devices and name not in self.vrfs:
-                    effect = "every packet" if rule.invert else "nothing"
-                    yield ("rules", index, key), f"there is no interface {name}, so the rule matches {effect}"
-            if rule.table is not None and self.table_id(rule) not in filled:
-                yield ("rules", index, "table"), f"table {rule.table} is not declared and has no routes here"
-            if rule.goto is not None and rule.goto not in priorities:
-                yield ("rules", index, "goto"), f"no rule has priority {rule.goto}, so this one does nothing"
-            if vrf := self._robbed_vrf(rule):
-                yield (
-                    ("rules", index, "priority"),
-                    f"takes packets of VRF {vrf} to table {rule.table}; "
-                    f"if that is not meant, use a priority above {VRF_RULE.priority}",
-                )
-
-    def _robbed_vrf(self, rule: Rule) -> str | None:
-        """A VRF whose packets the rule can send to another table, before the VRF's own rule has them."""
-        if rule.table is None or rule.priority >= VRF_RULE.priority:
+        if not hop.via:
             return None
-        for interface in self._config.interfaces:
-            vrf = interface.vrf
-            matches = rule.invert or (rule.oif is None and rule.iif in (None, interface.name, vrf))
-            if vrf and matches and self.table_id(rule) != self.vrfs[vrf]:
-                return vrf
-        return None
+        if not (dev := self.way_to(hop, table)):
+            home = self.home_of(hop, table)
+            foreign = ((i.name, i.addresses) for i in self._config.interfaces if self.homes[i.name] != home)
+            return _fit.no_way_to(hop.via, hop.dev, foreign)
+        return f"{hop.via} is the router's own address" if (hop.via, dev) in self._own else None

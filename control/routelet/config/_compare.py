@@ -1,6 +1,5 @@
 """One spelling for each configuration, and the differences between two."""
 
-import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
@@ -9,9 +8,11 @@ from attrs import evolve, fields
 
 from routelet._protocol import RouteBatch
 from routelet.config._config import SETTINGS, Config
-from routelet.config._references import References, default_table
+from routelet.config._references import References
 from routelet.model import ConfigChange, Interface, Neighbour, Route, Rule, Table, _names
 from routelet.model._revision import Configured
+from routelet.model._route import default_table
+from routelet.model._rule import by_priority
 
 SECTIONS = ("tables", "vrfs", "interfaces", "neighbours", "routes", "rules")
 IMPLIED = {Interface(name="lo"), *(Table(name=name, id=id) for name, id in _names.TABLES.items())}
@@ -76,11 +77,6 @@ def canonical(config: Config) -> Config:
     return evolve(config, **sections)
 
 
-def by_priority(rules: tuple[Rule, ...]) -> dict[int, list[Rule]]:
-    """`rules` are in their order."""
-    return {key: [*peers] for key, peers in itertools.groupby(rules, attrgetter("priority"))}
-
-
 def differences(old: Config, new: Config) -> tuple[ConfigChange, ...]:
     """Between the objects of two canonical configurations."""
     changes = [change for section in SECTIONS[:-1] for change in _keyed(section, old, new)]
@@ -93,7 +89,9 @@ def _keyed(section: str, old: Config, new: Config) -> Iterator[ConfigChange]:
         before, after = were.get(key), are.get(key)
         if before != after:
             action = "change" if before and after else "delete" if before else "add"
-            yield ConfigChange(action=action, section=section, value=after or were[key], previous=after and before)
+            yield ConfigChange(
+                action=action, section=section, value=after or were[key], previous=after and before
+            )
 
 
 def _ordered(were: dict[int, list[Rule]], are: dict[int, list[Rule]]) -> Iterator[ConfigChange]:

@@ -15,12 +15,12 @@ from routelet._iproute.devices import HEADING, Link, read_link
 from routelet._iproute.words import Fields, Words
 from routelet.config._config import Config
 from routelet.model import ConfigError, Interface, InvalidError, Route, Rule, Table, Vrf, _names
+from routelet.model._convert import MAX_DEVICE_NAME
 from routelet.model._defaults import DEFAULT_RULES, VRF_DEFAULT_METRIC, VRF_RULE
 
 Placed: TypeAlias = tuple[str, str]  # FILE:LINE, and the entry there
 
 _ETHERNET_MTU = 1500
-_MAX_DEVICE_NAME = 15
 _DEFAULT_RULES = {
     family: [evolve(r, family=family, owner=None) for r in DEFAULT_RULES if r.family in (None, family)]
     for family in ("inet", "inet6")
@@ -225,7 +225,7 @@ class _Importer:
 
 def _loopback_name(vrf: str, table: int, taken: Collection[str]) -> str:
     names = (f"lo-{ending}" for ending in chain([vrf], count(table)))
-    return next(name for name in names if len(name) <= _MAX_DEVICE_NAME and name not in taken)
+    return next(name for name in names if len(name) <= MAX_DEVICE_NAME and name not in taken)
 
 
 def _family_of(entries: list[str], previous: str | None) -> str:

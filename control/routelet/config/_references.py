@@ -3,22 +3,19 @@
 from routelet.config._config import Config
 from routelet.model import NextHop, Route, Rule, _names
 from routelet.model._convert import IPNetwork
-
-
-def default_table(route: Route) -> int:
-    return _names.TABLE_LOCAL if route.type in ("local", "broadcast") else _names.TABLE_MAIN
+from routelet.model._route import default_table
 
 
 class References:
     def __init__(self, config: Config) -> None:
         self.vrfs = {vrf.name: vrf.table for vrf in config.vrfs}
         self.tables = self.vrfs | {t.name: t.id for t in config.tables if t.name} | _names.TABLES
-        self._homes = {i.name: self.vrfs.get(i.vrf or "", _names.TABLE_MAIN) for i in config.interfaces}
+        self.homes = {i.name: self.vrfs.get(i.vrf or "", _names.TABLE_MAIN) for i in config.interfaces}
         # For each table and network, its interfaces, best first.
         self._on_link: dict[tuple[int | None, IPNetwork], list[str]] = {}
         for interface in config.interfaces:
             for network in (a.network for a in interface.addresses if a.network.num_addresses > 1):
-                self._on_link.setdefault((self._homes[interface.name], network), []).append(interface.name)
+                self._on_link.setdefault((self.homes[interface.name], network), []).append(interface.name)
         for route in sorted(config.routes, key=lambda route: route.metric):
             if route.type == "unicast" and route.dev and not route.via:
                 self._on_link.setdefault((self.table_id(route), route.dst), []).append(route.dev)
@@ -32,13 +29,18 @@ class References:
     def number(self, table: str | int) -> int | None:
         return table if isinstance(table, int) else self.tables.get(table)
 
+    def home_of(self, hop: NextHop, table: int | None) -> int | None:
+        """The table whose connected networks a gateway may be on, besides the route's own."""
+        if hop.dev:
+            return self.homes.get(hop.dev)
+        return table if table in self.vrfs.values() else _names.TABLE_MAIN
+
     def way_to(self, hop: NextHop, table: int | None) -> str | None:
         """The interface that a next hop leaves by, if its gateway can be reached."""
         if hop.via is None or hop.onlink or (hop.via.version == 6 and hop.via.is_link_local):
             return hop.dev
         if (hop, table) not in self._ways:
-            in_vrf = table in self.vrfs.values()
-            home = self._homes.get(hop.dev) if hop.dev else table if in_vrf else _names.TABLE_MAIN
+            home = self.home_of(hop, table)
             # As the router chooses: the route's own table first, and there the longest prefix.
             reaching = (
                 ((holder == table, network.prefixlen), dev)

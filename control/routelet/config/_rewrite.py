@@ -14,11 +14,12 @@ from typing import Any
 import tomlkit
 from attrs import evolve
 
-from routelet.config._compare import IMPLIED, SECTIONS, Speller, by_priority, canonical, differences, identity
+from routelet.config._compare import IMPLIED, SECTIONS, Speller, canonical, differences, identity
 from routelet.config._config import NAMED, Config, dumps, entry_text, key_of
 from routelet.config._read import loads
 from routelet.model import ConfigError, Rule
 from routelet.model._revision import Configured
+from routelet.model._rule import by_priority
 
 _HEADING = re.compile(r"""\s*\[\[?\s*["']?(\w+)["']?\s*(\.|\]\])?""")
 _NEXT_HOP = re.compile(r"\s*\[\[\s*routes\s*\.")

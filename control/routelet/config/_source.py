@@ -11,6 +11,7 @@ from attrs import frozen
 from routelet.model import ConfigError
 
 Keys: TypeAlias = Sequence[str | int]
+Finding: TypeAlias = tuple[Keys, str]  # a place, and what is wrong there
 
 
 def dotted(keys: Keys) -> str:

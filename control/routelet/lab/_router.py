@@ -90,6 +90,9 @@ class LabRouter(Router):
         if place.name in self._configured and self.interfaces.find(place.name):
             self._check_free(place)
             self._replug(place.name, port)
+        elif taken := self.interfaces.find(place.name):
+            hint = f"link its parent, {taken.parent}" if taken.parent else "at() makes the interface itself"
+            raise ExistsError(f"{place} exists; {hint}", "name")
         elif self._configured and not place._fields:
             ports = ", ".join(each.name for each in self.interfaces if each.port)
             raise NotFoundError(

@@ -1,7 +1,9 @@
 """What a well-formed value must also meet to be installed. A router and `config check` both ask."""
 
+from collections.abc import Iterable
+
 from routelet.model import _names
-from routelet.model._convert import IPInterface
+from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._errors import InvalidError
 from routelet.model._link import LEAST_IPV6_MTU, Interface, Neighbour
 from routelet.model._route import Route, Table
@@ -33,6 +35,20 @@ def check_neighbour(neighbour: Neighbour) -> None:
         raise InvalidError("only permanent neighbours can be added", "state")
     if neighbour.dst.is_unspecified or neighbour.dst.is_multicast:
         raise InvalidError(f"{neighbour.dst} is not a unicast address", "dst")
+
+
+def no_way_to(
+    gateway: IPAddress, dev: str | None, foreign: Iterable[tuple[str, Iterable[IPInterface]]]
+) -> str:
+    """Why a gateway cannot be used. `foreign` has the interfaces of other VRFs, with their addresses."""
+    if dev:
+        return f"{gateway} is on no network of {dev}; add an address or set onlink"
+    for name, addresses in foreign:
+        if any(gateway in address.network for address in addresses):
+            return (
+                f"{gateway} is on {name}, which is in another VRF; correct vrf, or give dev to leak the route"
+            )
+    return f"{gateway} is on no connected network; add an address or set onlink"
 
 
 def check_route(route: Route) -> None:

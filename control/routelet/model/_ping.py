@@ -101,4 +101,6 @@ class Ping(Report):
         text = f"{self.dst}: {self.sent} sent, {self.received} received, {self.loss:.0%} loss"
         if rtts := [1000 * rtt for rtt in self.rtts]:
             text += f", rtt min/avg/max {min(rtts):.3f}/{sum(rtts) / len(rtts):.3f}/{max(rtts):.3f} ms"
+        if errors := self.errors:
+            text += f", {errors[0].explanation} from {errors[0].sender}"
         return text

@@ -11,6 +11,7 @@ from attrs.converters import optional
 from routelet.model import _convert, _names
 from routelet.model._convert import IPAddress, IPNetwork
 from routelet.model._errors import InvalidError
+from routelet.model._names import TABLE_LOCAL, TABLE_MAIN
 from routelet.model._value import Converter, Value, convert, named
 
 # "unresolved" is only ever reported: the route names a next hop that FRR has not defined.
@@ -24,6 +25,8 @@ def _weight(value: int | str) -> int:
 
 
 def _gateway(value: str | IPAddress) -> IPAddress:
+    if isinstance(value, list | tuple):
+        raise ValueError("takes one gateway; for several, use nexthops")
     address = _convert.address(value)
     if address.is_multicast or address.is_unspecified or address.is_loopback:
         raise ValueError(f"{address} cannot be a gateway")
@@ -54,7 +57,9 @@ def _nexthops(values: Iterable[NextHop | Mapping[str, Any]]) -> tuple[NextHop, .
     hops = []
     for value in _convert.several(values):
         if not isinstance(value, NextHop | Mapping):
-            raise ValueError(f"{value!r} is not a next hop")
+            raise ValueError(
+                f"{value!r} is not a next hop; give a NextHop, or a table of its keys, such as via"
+            )
         hops.append(value if isinstance(value, NextHop) else NextHop.from_dict(value))
     if len(hops) > MAX_NEXTHOPS:
         raise ValueError(f"a route has at most {MAX_NEXTHOPS} next hops, not {len(hops)}")
@@ -194,6 +199,11 @@ def _table_name(value: str) -> str:
     if not isinstance(_convert.table(_convert.text(value)), str) or value == "all" or value.isdigit():
         raise ValueError(f"{value!r} cannot be a table's name")
     return value
+
+
+def default_table(route: Route) -> int:
+    """Where it goes if it names no table or VRF, as with `ip`."""
+    return TABLE_LOCAL if route.type in ("local", "broadcast") else TABLE_MAIN
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)

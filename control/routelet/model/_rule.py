@@ -1,6 +1,6 @@
 """Policy rules, as `ip rule` has them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 from attrs import field, frozen
@@ -73,6 +73,8 @@ MASKS = {each.mask: each.key for each in SELECTORS if each.mask}
 
 
 def _ports(value: int | str) -> int | str:
+    if isinstance(value, list | tuple):
+        raise ValueError('takes one port, or a range such as "1000-2000"; write a rule for each')
     if isinstance(value, str):
         _convert.matching(value.strip(), _PORTS, "a port such as 53, or a range such as 1000-2000")
     low, high = port_range(value)
@@ -203,3 +205,11 @@ class Rule(Value):
             raise InvalidError(f"{self.goto} is not after this rule's priority, {self.priority}", "goto")
         if self.suppress_prefixlength is not None and actions[0] not in ("table", "l3mdev"):
             raise InvalidError("needs a table to look in", "suppress_prefixlength")
+
+
+def by_priority(rules: Iterable[Rule]) -> dict[int, list[Rule]]:
+    """Each priority's rules keep their order."""
+    grouped: dict[int, list[Rule]] = {}
+    for rule in rules:
+        grouped.setdefault(rule.priority, []).append(rule)
+    return grouped

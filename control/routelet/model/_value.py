@@ -11,6 +11,12 @@ from routelet.model._errors import InvalidError
 
 Converter = Callable[[Any], Any]
 
+# Words of `ip` and of other routers, whose spelling gives no hint of our key.
+_MISNOMERS = {
+    "lookup": "table", "from": "src", "to": "dst", "pref": "priority", "not": "invert", "gateway": "via",
+    "gw": "via", "interface": "dev", "dscp": "tos",
+}  # fmt: skip
+
 
 def convert(field: str, converter: Converter, value: Any) -> Any:
     try:
@@ -34,7 +40,8 @@ def named(_: type, fields: "list[attrs.Attribute[Any]]") -> "list[attrs.Attribut
 def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
     for key in keys:
         if key not in known:
-            nearest = difflib.get_close_matches(str(key), known, n=1)
+            meant = _MISNOMERS.get(key, "")
+            nearest = [meant] if meant in known else difflib.get_close_matches(str(key), known, n=1)
             hint = f"did you mean {nearest[0]}?" if nearest else f"the keys are {', '.join(known)}"
             raise InvalidError(f"unknown key; {hint}", str(key))
 

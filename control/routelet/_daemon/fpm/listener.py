@@ -17,7 +17,7 @@ from routelet._daemon.fpm.session import Session
 from routelet._daemon.fpm.site import Site
 from routelet._engine import Engine
 from routelet.config import Fpm
-from routelet.model import FpmStatus, MachineError
+from routelet.model import FpmStatus, MachineError, NotFoundError
 from routelet.model._defaults import STAND_IN_GATEWAY
 
 _READ_SIZE = 1 << 20  # about 16,000 routes to a transaction
@@ -80,15 +80,20 @@ class Listener:
         warnings = []
         if self._tables and not self._connection:
             warnings.append(f"{self._name}: zebra has gone; its last routes are in use until it returns")
-        for dev in sorted(self._stand_ins):
-            hop = {"via": STAND_IN_GATEWAY, "dev": dev, "table": "all"}
-            neighbour = {"dst": STAND_IN_GATEWAY, "dev": dev, "state": "permanent"}
-            if not self._engine.count("neighbours", neighbour) and self._engine.count("routes", hop):
-                warnings.append(
-                    f"{self._name}: routes on {dev} have {STAND_IN_GATEWAY} in place of their IPv6 gateway, "
-                    "and zebra has made no neighbour for it; set `fpm use-next-hop-groups` in FRR"
-                )
+        for dev in filter(self._lacks_its_stand_in, sorted(self._stand_ins)):
+            warnings.append(
+                f"{self._name}: routes on {dev} have {STAND_IN_GATEWAY} in place of their IPv6 gateway, "
+                "and zebra has made no neighbour for it; set `fpm use-next-hop-groups` in FRR"
+            )
         return warnings
+
+    def _lacks_its_stand_in(self, dev: str) -> bool:
+        hop = {"via": STAND_IN_GATEWAY, "dev": dev, "table": "all"}
+        neighbour = {"dst": STAND_IN_GATEWAY, "dev": dev, "state": "permanent"}
+        try:
+            return not self._engine.count("neighbours", neighbour) and bool(self._engine.count("routes", hop))
+        except NotFoundError:  # the interface has been deleted
+            return False
 
     def _run(self) -> None:
         while not self._closing.is_set():
