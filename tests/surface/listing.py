@@ -3,10 +3,12 @@
 import ast
 import dataclasses
 import inspect
+import io
 import json
 import re
 import textwrap
 import typing
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,23 +17,27 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import routelet
-from routelet import config, lab, packet, pytest_plugin, traffic
+from routelet import _bench, config, lab, packet, pytest_plugin, traffic
 from routelet._audit import Difference
-from routelet._cli import invocation
+from routelet._cli import dispatch, invocation
 from routelet._cli.completion import expected
 from routelet._daemon.metrics.families import exposition
-from routelet._doctor import Finding
+from routelet._doctor import Finding, facts
+from routelet._engine import routes
 from routelet._engine.census import DROP_REASONS
 from routelet._iproute.words import Grammar
 from routelet._protocol.capture import DIRECTIONS
+from routelet._system.status import Slot
 from routelet.config._config import NAMED
 from routelet.config._schema import schema
+from routelet.lab import _lab
 from routelet.lab._faults import Faults
-from routelet.model import _event, _link, _names, _trace
+from routelet.model import _convert, _defaults, _event, _link, _names, _report, _trace
 from routelet.model._value import Value
 from routelet_guest.settings import Management, Settings
 
 DOCS = Path(__file__).parents[2] / "docs"
+PACKAGE = Path(routelet.__file__).parent
 
 
 class Row(NamedTuple):
@@ -173,6 +179,24 @@ def configuration():
         yield Row(heading, [key if key in part["required"] else f"{key}={defaults[key]}" for key in keys])
 
 
+# Sets of words that the code keeps no list of, with the files that must go on spelling them.
+_LITERALS = {
+    "Trace.verdict": ("forward local hook drop", "_engine/report.py"),
+    "Echo.reason, besides the drops": ("no_source", "_engine/ping.py"),
+    "Journey.verdict": ("received local hook drop", "lab/_journey.py"),
+    "Journey.reason, besides the drops": ("link_down link_loss no_neighbour loop", "lab/_journey.py"),
+    "ConfigChange.action": ("add change delete", "config/_compare.py"),
+    "Revision.action": (
+        "start apply confirm revert rollback save edit overwrite",
+        "_daemon/configuration/keeper.py",
+    ),
+    "Traffic.run(size)": ("imix", "traffic/_frames.py"),
+    "ThroughputRow.limit": ("loss line sender", "traffic/_throughput.py"),
+    "routelet route show's prefix": ("root match exact", "_iproute/route.py"),
+    "system's state": ("good pending trial failed empty", "_system/status.py"),
+}
+
+
 def values():
     for heading, part in tables():
         for key, each in part["properties"].items():
@@ -190,6 +214,17 @@ def values():
     yield Row("Stats.drops", [*DROP_REASONS])
     yield Row("FpmStatus.refused", _first_column("frr.md", "| Name | Cause |"))
     yield Row("Echo.outcome", _first_column("api.md", "| `outcome` |"))
+    yield Row("family", [*_convert.FAMILIES.values()])
+    yield Row("owner", [*_defaults.OWNERS_FIRST, *_defaults.OWNERS_LAST])
+    yield Row("Router.routes.list(where)", ["family", *routes._RELATIONS])
+    yield Row("Lab(clock)", [*_lab._CLOCKS])
+    yield Row("routelet_hook_packets_total{fate}", [*_report.FATES])
+    yield Row("doctor's level", [*typing.get_args(facts.Level)])
+    yield Row("doctor's topic", _first_column("monitoring.md", "| Topic | Checks |"))
+    yield Row("audit's kind", _first_column("audit.md", "| Kind | Means |"))
+    for name, (words, *sources) in _LITERALS.items():
+        text = "".join((PACKAGE / source).read_text() for source in sources)
+        yield Row(name, [word for word in words.split() if f'"{word}"' in text])
 
 
 def _first_column(page, heading):
@@ -242,15 +277,31 @@ def command_line():
     for path, keywords in grammars():
         yield Row(" ".join(["routelet", *path]), [*_spellings(keywords)])
     yield Row("routelet capture", [*invocation.CAPTURE_OPTIONS])
+    for command in ("bench", "bench lookup"):  # these two parse their own options
+        text = io.StringIO()
+        with redirect_stdout(text), suppress(SystemExit):
+            _bench.main([*command.split()[1:], "--help"], json=False)
+        yield Row(f"routelet {command}", re.findall(r"\[(-[\w-]+)", text.getvalue()))
+    statuses = ("DONE", "REFUSED", "BAD_USAGE", "UNREACHABLE")
+    yield Row(
+        "exit status", [f"{getattr(dispatch, name)} {name.lower().replace('_', ' ')}" for name in statuses]
+    )
 
 
 _REPORTS = (
     "status", "stats", "top interval 0.05", "doctor", "audit", "link", "addr", "neigh", "vrf", "route",
     "rule", "route get 10.0.0.2", "route load list", "trace 10.0.0.2", "ping 10.0.0.2 count 1",
     "config check r.toml", "config diff r.toml", "config show", "config history", "config import list",
+    "config apply r.toml --confirm-within 600", "config confirm", "config rollback 2",
 )  # fmt: skip
 _RARE = {  # what a sound router on a sound machine does not print
     "audit": [f".differences[].{each}" for each in Difference._fields],
+    "top": [
+        ".drops.NAME.packets",
+        ".drops.NAME.packets_per_second",
+        ".fpm[]: FpmStatus",
+        ".fpm[].messages_per_second",
+    ],
     "doctor": [f".findings[].{each}" for each in Finding._fields],
 }
 _BY_NAME = ("interfaces", "drops", "hooks", "pools")  # objects whose keys are data
@@ -286,15 +337,22 @@ def json_output(cli, router):
         name = re.match(r"(route|config) [a-z]+|[a-z]+", command)[0]
         fields = _fields(json.loads(cli.run(f"--json {command}").out), "")
         yield Row(name, [*dict.fromkeys([*fields, *_RARE.get(name, ())])])
+    yield Row("config save", [".: ConfigDiff"])
+    yield Row("monitor", [".: Event"])
+    yield Row("capture", [".: CapturedFrame"])
+    yield Row("system", [*(f".slots[].{each}" for each in Slot._fields), ".data_problem"])
     yield from (Row(name, fields) for name, fields in _VALUES.items())
 
 
 def metrics(router):
+    """A family shows its labels only in a sample, so the router is given one of everything."""
     router.rules.add(priority=1, iif="none", hook="h")
+    router.routes.replace("198.18.0.0/15", type="blackhole")
+    router.neighbours.replace("10.0.0.9", dev="eth0", lladdr="02:00:00:00:00:09")
     fpm = routelet.FpmStatus(listen="", vrf=None, connected=True, messages=0, refused={"any": 1})
     gpu = routelet.GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
     text = exposition(router._engine, lambda: attrs.evolve(router.status(), fpm=(fpm,), gpu=gpu))
     for family in text_string_to_metric_families(text.decode()):
         if family.name.startswith("routelet_"):
             name = family.name + "_total" * (family.type == "counter")
-            yield Row(name, [*family.samples[0].labels] if family.samples else [])
+            yield Row(name, [*family.samples[0].labels])
