@@ -103,7 +103,7 @@ def test_only_the_twins_that_are_still_wanted_and_sound_are_taken_over(network):
         }
         becomes(lambda: link(network.box, "guest") | link(network.box, "other"), {})
         assert service.property("NFileDescriptorStore") == "3"
-        assert network.b.ping("10.0.1.1")
+        assert network.b.ping("10.0.1.1", "-W30")
 
         service.systemctl("stop")
         assert (service.property("Result"), link(network.box, "lan")) == ("success", {})

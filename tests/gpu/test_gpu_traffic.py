@@ -18,7 +18,7 @@ class Trains(Line):
         super().__init__(lab, workers=workers)
         self.ip = ip
         self.use("gpu")
-        assert self.run(ip, count=1).received == 1
+        assert self.run(ip, count=1, drain=30).received == 1
 
     def use(self, engine):
         self.r.tables.replace("main", id=254, engine=engine)

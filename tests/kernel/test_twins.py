@@ -113,8 +113,11 @@ def test_an_interface_that_is_deleted_and_added_at_once_keeps_a_working_twin(net
     router = net.start()
     router.interfaces.add("v5", parent="wan", vlan=5)
     becomes(lambda: "LOWER_UP" in link(net.box, "v5").get("flags", ()), True)
+    old = link(net.box, "v5")["ifindex"]
     router.interfaces.delete("v5")
     router.interfaces.add("v5", parent="wan", vlan=6, addresses=["10.6.0.1/24"])
+    wait_until(lambda: link(net.box, "v5").get("ifindex", old) != old, "a new twin")
+    becomes(lambda: "LOWER_UP" in link(net.box, "v5").get("flags", ()), True)
     becomes(lambda: "10.6.0.1/24" in addresses(net.box, "v5"), True)
     with wire(net.b) as raw, net.box.socket(kind=socket.SOCK_DGRAM) as sender:
         sender.sendto(b"hello", ("10.6.0.2", 9))

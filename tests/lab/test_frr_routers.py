@@ -81,8 +81,7 @@ def test_a_busy_zebra_gets_the_addresses_of_new_interfaces(lab):
         for n in range(6):
             lab.link(r.at(f"lan{n}", f"10.0.{n}.1/24"), lab.host(f"h{n}").at("eth0", f"10.0.{n}.2/24"))
         wait_until(lambda: "10.0.5.1/24" in r._frr.namespace.ip("addr"), "the last twin")
-    lab.converge()
-    assert r.routes.find("198.51.100.0/24").dev == "lan5"
+    assert wait_until(lambda: r.routes.find("198.51.100.0/24"), "the static route").dev == "lan5"
 
 
 @pytest.mark.frr

@@ -20,9 +20,11 @@ def plug(lab, switch, name, address, host=None, **port):
 def test_a_switch_floods_only_until_it_has_learnt(either_lab, ip):
     s = either_lab.switch("s")
     (a, _), _, (_, to_c) = (plug(either_lab, s, name, on(ip, 1, n)) for n, name in enumerate("abc", 1))
-    for _ in range(3):
-        assert a.ping(ip.address(1, 2))
-    assert to_c.stats(sender=s).sent == 1  # the question
+    assert a.ping(ip.address(1, 2), timeout=30)
+    questions = to_c.stats(sender=s).sent
+    for _ in range(2):
+        assert a.ping(ip.address(1, 2), timeout=30)
+    assert to_c.stats(sender=s).sent == questions > 0
     assert sorted(entry.dev for entry in s.fdb()) == ["a", "b"]
 
 

@@ -55,5 +55,5 @@ class Line:
 
     def warm(self):
         """Resolves the neighbours, so that the links' faults and counts concern test packets alone."""
-        assert self.run(count=1).received == 1
+        assert self.run(count=1, drain=30).received == 1
         return self

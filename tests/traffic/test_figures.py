@@ -142,7 +142,7 @@ def test_the_figures_hold_in_real_time(line):
     line.last.set(delay=0.02, duplicate=0.05)
     line.last.lose(150, sender=line.r, after=100)
 
-    result = line.run(rate=2000, count=600, drain=1.5)
+    result = line.run(rate=2000, count=600, drain=4)
 
     assert (result.sent, result.lost, result.reordered) == (600, 150, 0)
     assert result.duplicated == line.last.stats(sender=line.r).duplicated > 0

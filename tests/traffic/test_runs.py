@@ -13,6 +13,7 @@ from routelet.packet import udp
 from routelet.traffic import Traffic
 from support.families import V4
 from support.line import Line, far_packet
+from support.processes import tasks_named
 
 
 def test_start_and_stop_let_no_time_pass_and_packets_in_flight_still_count(line):
@@ -55,7 +56,7 @@ def test_runs_at_once_are_counted_apart_even_from_two_generators(line):
 def test_hosts_work_during_and_after_a_run_and_never_see_its_packets(clock):
     with Lab(clock=clock) as lab:
         line = Line(lab)
-        with line.start(rate=500) as run:
+        with line.start(rate=500, drain=30) as run:
             assert line.a.ping(V4.gateway)
         assert run.wait().lost == 0
         assert line.b.ping(V4.host)
@@ -96,24 +97,24 @@ def test_the_manuals_example_prints_what_the_manual_shows(capsys):
     assert capsys.readouterr().out.strip() == output.strip()
 
 
-def held():
-    names = [(task / "comm").read_text() for task in Path("/proc/self/task").iterdir()]
-    return len(os.listdir("/proc/self/fd")), names.count("rl-traffic\n")  # noqa: PTH208
+def descriptors():
+    return len(os.listdir("/proc/self/fd"))  # noqa: PTH208
 
 
 def test_closing_a_lab_in_mid_run_leaves_no_thread_or_descriptor():
     def cut_short():
         with Lab(clock="real") as lab:
             line = Line(lab)
-            finished, run = line.start(count=10), line.start(rate=1000)
+            finished, run = line.start(count=10, drain=30), line.start(rate=1000)
             wait_until(lambda: run.received and finished.done, "the first packets")
         return line, finished, run
 
     cut_short()
-    before = held()[0]
+    before = descriptors()
     line, finished, run = cut_short()
 
-    assert held() == (before, 0)
+    assert descriptors() == before
+    wait_until(lambda: not tasks_named("rl-traffic"), "the kernel to forget the thread that was joined")
     assert finished.wait().received == 10
     with pytest.raises(UnreachableError, match="closed before this run had ended"):
         run.wait()

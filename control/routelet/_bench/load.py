@@ -17,7 +17,7 @@ _FRAME_SIZE, _CHUNK, _MOST_CHUNKS = 64, 16, 3
 _SETTINGS = struct.Struct(f"<{_FRAME_SIZE}sIBB")
 _CHECKS = struct.Struct("<BB?55x")
 _CHECKS_AT = _QUEUES * _QUEUE.size + _SETTINGS.size
-_WARM_UP = 0.05  # seconds
+_WARM_UP, _PATIENCE = 0.05, 30  # seconds
 
 
 class Counts(NamedTuple):
@@ -66,6 +66,11 @@ class Load:
 
     def measure(self, seconds: float) -> float:
         """Millions of packets a second that came out, forwarded properly."""
+        deadline = time.monotonic() + _PATIENCE
+        while not self.counts().transmitted:
+            if time.monotonic() > deadline:
+                raise RouterError(f"no frame came out within {_PATIENCE} s")
+            time.sleep(_WARM_UP)
         time.sleep(_WARM_UP)
         start, before = time.perf_counter(), self.counts()
         time.sleep(seconds)

@@ -7,6 +7,7 @@ import socket
 import tempfile
 import textwrap
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -143,7 +144,14 @@ class Frr:
             )
         for name in names:
             for path in self._sockets(name):
-                self.processes[name].wait_ready(path.exists, name)
+                self.processes[name].wait_ready(partial(self._listens, path), name)
+
+    def _listens(self, path: Path) -> bool:
+        """The path exists a moment before that, when vtysh would skip the daemon without a word."""
+        if path.suffix != ".vty":  # zebra logs a client that says nothing
+            return path.exists()
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(path)) == 0
 
     def _sockets(self, name: str) -> list[Path]:
         return [self.directory / file for file in [f"{name}.vty", *["zserv.api"] * (name == "zebra")]]

@@ -32,12 +32,13 @@ def converge(
     deadline = time.monotonic() + timeout
     before, calm_since = None, 0.0
     while routers:
+        began = time.monotonic()  # a stall after the look is not quiet that was seen
         look = _Look([router for router in routers if router._frr], Wiring(routers, topology))
         pending = [line for line in look.pending() if not any(word.search(line) for word in ignored)]
         now = time.monotonic()
         if pending or look.progress != before:
             calm_since = now
-        if not pending and now - calm_since >= quiet:
+        if not pending and max(began - calm_since, 0) >= quiet:
             return
         if now >= deadline:
             raise _timed_out(timeout, pending or [f"routes or sessions changed within the last {quiet:g} s"])
