@@ -4,10 +4,12 @@ It is a user manager that sees only the test's units, in a network, a mount and 
 """
 
 import contextlib
+import os
 import re
 import shlex
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 from routelet import Router
@@ -25,18 +27,33 @@ _MOUNTS = """
 
 
 @contextlib.contextmanager
+def _own_cgroup():
+    """The cgroup that we are in, through a detached mount: a chroot seldom has cgroups mounted."""
+    with contextlib.ExitStack() as mounted:
+        place = tempfile.mkdtemp()
+        mounted.callback(os.rmdir, place)
+        # From a cgroup namespace, a mount is rooted at our cgroup and leaves the machine's options alone.
+        run("unshare", "--cgroup", "mount", "-t", "cgroup2", "none", place)
+        mounted.callback(run, "umount", "--lazy", place)
+        root = os.open(place, os.O_PATH)
+    try:
+        yield Path(f"/proc/{os.getpid()}/fd/{root}")
+    finally:
+        os.close(root)
+
+
+@contextlib.contextmanager
 def new_cgroup(name):
     """A cgroup inside our own, which is emptied and removed afterwards."""
-    mount = run("findmnt", "--noheadings", "--first-only", "--types=cgroup2", "--output=TARGET").stdout
-    cgroup = Path(mount.strip() + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip(), name)
-    cgroup.mkdir()
-    try:
-        yield cgroup
-    finally:
-        (cgroup / "cgroup.kill").write_text("1")
-        wait_until(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), "systemd to end")
-        for group in sorted(cgroup.glob("**"), reverse=True):
-            group.rmdir()
+    with _own_cgroup() as parent:
+        (cgroup := parent / name).mkdir()
+        try:
+            yield cgroup
+        finally:
+            (cgroup / "cgroup.kill").write_text("1")
+            wait_until(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), "systemd to end")
+            for group in sorted(cgroup.glob("**"), reverse=True):
+                group.rmdir()
 
 
 class Service:
@@ -88,7 +105,8 @@ class Service:
         self._stack.close()
 
     def systemctl(self, *words):
-        return run("env", *self._variables, "systemctl", "--user", *words, UNIT.name).stdout.strip()
+        online = "SYSTEMD_OFFLINE=0"  # or in a chroot it would do nothing, and succeed
+        return run("env", online, *self._variables, "systemctl", "--user", *words, UNIT.name).stdout.strip()
 
     def property(self, name):
         return self.systemctl("show", "--value", f"--property={name}")
