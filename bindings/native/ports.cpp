@@ -5,6 +5,7 @@ extern "C" {
 #include "port/device.h"
 #include "port/switch.h"
 #include "port/wire.h"
+#include "runtime/ports.h"
 #include "traffic/load.h"
 }
 

@@ -37,7 +37,8 @@ void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> p
                               urpf_allow_default,
                               static_cast<rl_urpf>(urpf),
                               prefixes.data(),
-                              static_cast<unsigned>(prefixes.size())};
+                              static_cast<unsigned>(prefixes.size()),
+                              {}};
 
     std::transform(addresses.begin(), addresses.end(), prefixes.begin(), to_prefix);
     memcpy(spec.mac, to_mac(mac), sizeof(spec.mac));

@@ -6,6 +6,7 @@
     X(RX_OVERRUN, "rx_overrun", "the port's receive queue was full") \
     X(RX_TOO_LONG, "rx_too_long", "the frame is longer than any MTU") \
     X(RX_OFFLOAD, "rx_offload", "the sender left a checksum or segmentation that we cannot finish; run `ethtool -K DEVICE tx off` on its end of the link") \
+    X(RX_OVER_MTU, "rx_over_mtu", "the frame is longer than the receiving port's MTU allows") \
     X(NO_BUFFER, "no_buffer", "no packet buffer was free") \
     X(HANDOFF_FULL, "handoff_full", "the worker for this flow has fallen behind") \
     X(TRUNCATED, "truncated", "the frame is shorter than its headers say") \

@@ -6,6 +6,7 @@
 
 #include "base/headers.h"
 #include "base/ring.h"
+#include "pipeline/announce.h"
 #include "pipeline/hook.h"
 #include "pipeline/notice.h"
 #include "pipeline/ping.h"
@@ -49,6 +50,7 @@ struct rl_plane {
     unsigned held; /* the weight of the packets that wait for neighbours */
     struct rl_doubts doubts[RL_DOUBTS];
     uint16_t next_ip_id;
+    struct rl_announcer announcer;
 
     /* The service thread shares these with the writer. */
     struct rl_notices notices;

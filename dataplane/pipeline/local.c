@@ -2,7 +2,6 @@
 
 #include "pipeline/icmp.h"
 #include "pipeline/neighbour.h"
-#include "pipeline/punt.h"
 
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
@@ -114,23 +113,4 @@ void rl_local_input(struct rl_core *core, struct rte_mbuf *packet)
     } else {
         conclude(core, packet, interface, twin_of(core, interface) ? RL_DROP_NONE : RL_DROP_NO_TWIN, true);
     }
-}
-
-unsigned rl_local_output(struct rl_core *core, uint16_t id)
-{
-    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, id);
-    struct rl_port *twin = rl_acquire(core->plane->twins[id]);
-    struct rte_mbuf *packets[RL_BURST];
-    const unsigned count = twin ? twin->driver->receive(twin, 0, packets, RL_BURST) : 0;
-
-    for (unsigned i = 0; i < count; i++) {
-        rl_punts_expect_answers(core->plane, id, packets[i]);
-        if (!interface || interface->port == RL_NO_PORT)
-            rl_drop(core, packets[i], RL_DROP_NO_INTERFACE);
-        else if (!interface->up)
-            rl_drop(core, packets[i], RL_DROP_INTERFACE_DOWN);
-        else
-            rl_transmit_on(core, packets[i], rl_egress_of(interface));
-    }
-    return count;
 }

@@ -5,6 +5,3 @@
 
 /* Takes over a packet that was punted as local. */
 void rl_local_input(struct rl_core *core, struct rte_mbuf *packet);
-
-/* Sends a burst of what the interface's twin has said out of its port. Returns how many frames it read. */
-unsigned rl_local_output(struct rl_core *core, uint16_t id);

@@ -5,10 +5,10 @@
 #include "base/memory.h"
 #include "lookup/gpu/gpu.h"
 #include "pipeline/forward.h"
-#include "pipeline/local.h"
 #include "pipeline/neighbour.h"
 #include "pipeline/punt.h"
 #include "pipeline/service.h"
+#include "pipeline/twin.h"
 #include "pipeline/worker.h"
 
 #include <errno.h>
@@ -45,6 +45,7 @@ static void plane_release(struct rl_plane *plane)
     if (plane->service)
         rl_neighbours_release(plane->service);
     rl_hooks_release(&plane->hooks);
+    rl_announcer_release(&plane->announcer);
     rl_core_destroy(plane->service);
     for (unsigned index = 0; index < plane->worker_count; index++)
         rl_core_destroy(plane->workers[index]);
@@ -160,7 +161,7 @@ static unsigned serve_twins(struct rl_router *router)
     for (int i = 0; i < count; i++) {
         const struct rl_port *twin = rl_acquire(router->plane.twins[ready[i].data.u32]);
 
-        handled += rl_local_output(router->plane.service, ready[i].data.u32);
+        handled += rl_twin_output(router->plane.service, ready[i].data.u32);
         if (twin && twin->gone)
             epoll_ctl(router->twin_poll, EPOLL_CTL_DEL, twin->descriptor, NULL);
     }

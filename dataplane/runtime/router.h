@@ -44,13 +44,6 @@ int rl_router_link_events(const struct rl_router *router);
 void rl_router_lock(struct rl_router *router);
 void rl_router_unlock(struct rl_router *router);
 
-/* These take effect at once. The router takes a port over, and closes it when it is removed. */
-void rl_router_add_port(struct rl_router *router, uint16_t number, struct rl_port *port);
-void rl_router_replace_port(struct rl_router *router, uint16_t number, struct rl_port *port);
-void rl_router_remove_port(struct rl_router *router, uint16_t number);
-int rl_router_set_mtu(struct rl_router *router, uint16_t number, uint16_t mtu);
-int rl_router_set_twin(struct rl_router *router, uint16_t interface, int descriptor); /* -1 for none */
-
 /* Returns when every core has finished the step that it was in. */
 void rl_router_synchronise(struct rl_router *router);
 

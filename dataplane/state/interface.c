@@ -45,6 +45,7 @@ int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interf
         .vlan = spec->vlan,
         .mtu = spec->mtu,
         .up = spec->up,
+        .twin = spec->twin,
         .address_count = spec->address_count,
     };
     for (unsigned i = 0; i < spec->address_count; i++)

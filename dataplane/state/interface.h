@@ -18,6 +18,7 @@ struct rl_interface {
     uint64_t mac;
     uint16_t port, vlan, mtu;
     bool up;
+    struct rl_twin_settings twin;
     unsigned address_count;
     struct rl_prefix addresses[];
 };

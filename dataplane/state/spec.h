@@ -15,6 +15,13 @@ enum rl_urpf {
     RL_URPF_LOOSE,
 };
 
+/* What the operator has set on an interface's twin, by sysctl. All zero is Linux's default. */
+struct rl_twin_settings {
+    enum rl_urpf rp_filter; /* for IPv4 transit, which a default route passes */
+    uint16_t mtu6;          /* 0 unless IPv6 has a smaller MTU than the interface */
+    bool answers_arp;       /* the kernel answers requests for the router's addresses, and we do not */
+};
+
 struct rl_interface_spec {
     uint16_t id;
     uint16_t port;
@@ -29,6 +36,7 @@ struct rl_interface_spec {
     enum rl_urpf urpf;
     const struct rl_prefix *addresses;
     unsigned address_count;
+    struct rl_twin_settings twin;
 };
 
 enum rl_route_type {

@@ -7,8 +7,7 @@ import attrs
 
 from routelet._engine import _native, listing
 from routelet._engine.draft import Draft
-from routelet._engine.edit_routes import derive_routes
-from routelet._engine.routes import USERS_AND_KERNEL
+from routelet._engine.edit_routes import derive_routes, drop_routes_through
 from routelet._engine.state import LOOPBACK, Link, made_up_mac
 from routelet._protocol import Change
 from routelet.model import (
@@ -84,14 +83,6 @@ def _vlans_of(draft: Draft, name: str) -> list[Link]:
     return [link for link in draft.state.links.values() if link.value.parent == name]
 
 
-def _flush_routes_through(draft: Draft, name: str) -> None:
-    """As Linux does when an interface goes, or changes VRF. FRR withdraws its own."""
-    groups = draft.routes.groups
-    if using := [group for group in groups if groups[group].uses(name)]:
-        draft.router.stage_flush(_native.Filter(owners=USERS_AND_KERNEL, groups=using))
-        draft.changed.add("routes")
-
-
 def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addresses: bool = True) -> None:
     state = draft.state
     old = state.links.get(new.name)
@@ -107,7 +98,7 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
         if old and getattr(old.value, key) != getattr(new, key):
             raise InvalidError(f"cannot change; delete {new.name} and add it again", key)
     if old and old.value.vrf != new.vrf:
-        _flush_routes_through(draft, new.name)
+        drop_routes_through(draft, new.name)
     if addresses:
         kept = (
             a
@@ -125,7 +116,7 @@ def _remove_interface(draft: Draft, name: str) -> None:
     state = draft.state
     for child in _vlans_of(draft, name):
         _remove_interface(draft, child.value.name)
-    _flush_routes_through(draft, name)
+    drop_routes_through(draft, name)
     _remove_neighbours(draft, listing.neighbours(draft.router, state, {"dev": name}))
     state.addresses.pop(name, None)
     draft.touch(name)

@@ -13,6 +13,7 @@ from routelet._engine.routes import (
     DELETE,
     REPLACE,
     USERS,
+    USERS_AND_KERNEL,
     native_prefix,
     route_query,
 )
@@ -71,6 +72,14 @@ def derive_routes(draft: Draft) -> None:
                 group = draft.routes.groups.get(route.path, state)
                 target = (verb, 0, route.table, route.metric, group, 0, ROUTE_PROTOCOLS["kernel"], False)
                 draft.router.stage_routes(pack_prefix(route.dst), [target])
+
+
+def drop_routes_through(draft: Draft, name: str) -> None:
+    """As Linux does when an interface goes, or changes VRF. FRR withdraws its own."""
+    groups = draft.routes.groups
+    if using := [group for group in groups if groups[group].uses(name)]:
+        draft.router.stage_flush(_native.Filter(owners=USERS_AND_KERNEL, groups=using))
+        draft.changed.add("routes")
 
 
 def _interface_towards(draft: Draft, gateway: IPAddress, table: int, dev: str | None) -> str:
