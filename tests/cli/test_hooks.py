@@ -4,10 +4,11 @@ import pytest
 
 
 def test_a_hook_rule_is_added_shown_traced_counted_and_deleted(cli, router):
-    cli("rule add priority 50 ipproto udp dport 53 hook dns", "rule add priority 60 hook all fallback drop")
+    cli("rule add priority 50 ipproto udp dport 53 hook dns", "rule add priority 60 hook all fallback resume")
     assert cli("rule show hook dns") == [
-        "50:\tfrom all ipproto udp dport 53 hook dns fallback resume owner api"
+        "50:\tfrom all ipproto udp dport 53 hook dns fallback drop owner api"
     ]
+    assert cli("rule show hook all") == ["60:\tfrom all hook all fallback resume owner api"]
     assert cli.json("trace 192.0.2.2 from 10.0.0.2 iif eth0 ipproto udp dport 53")["verdict"] == "hook"
     assert "up to the hook all" in cli.fails("route get 192.0.2.2 from 10.0.0.2 iif eth0")
     assert ["dns", "none", *"00000000"] in [line.split() for line in cli("stats")]

@@ -124,7 +124,7 @@ class Operator:
             {"table": 200},
             {"l3mdev": True},
             {"goto": 32766},
-            {"hook": "dns", **self.some(fallback=["drop"])},
+            {"hook": "dns", **self.some(fallback=["drop", "resume"])},
             {"type": self.pick("nop", "blackhole")},
         )
         while True:

@@ -46,7 +46,7 @@ def test_verdicts_cross_the_socket(r):
 
 
 def test_a_stuck_client_holds_up_no_traffic_and_its_death_frees_the_hook(r):
-    r.rules.add(priority=50, hook="dns")
+    r.rules.add(priority=50, hook="dns", fallback="resume")
     script = (
         f"import routelet, sys; r = routelet.Router.connect({str(r.socket)!r});"
         "hook = r.hooks.attach('dns', deadline=600); print(len(next(hook)), flush=True); sys.stdin.read()"

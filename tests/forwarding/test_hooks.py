@@ -213,7 +213,7 @@ def test_a_source_that_fails_the_reverse_path_check_reaches_no_hook(net, hook):
     assert (net.drops(), ports(net.wan), fates(net)) == ({"urpf": 1}, [1000], {"resumed": 1})
 
 
-@pytest.mark.parametrize("fallback", ["resume", "drop"])
+@pytest.mark.parametrize("fallback", ["resume", "drop", None])
 @pytest.mark.parametrize("cause", ["absent", "left", "undecided", "late", "late and unread"])
 def test_a_packet_with_no_verdict_gets_the_fallback(net, cause, fallback):
     net.router.rules.add(priority=100, hook="h", fallback=fallback)

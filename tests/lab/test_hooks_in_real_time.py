@@ -18,7 +18,7 @@ def r(lab):
     lab.link(r.at("lan", "10.0.1.1/24"), a.at("eth0", "10.0.1.2/24"))
     lab.link(r.at("wan", "10.0.2.1/24"), b.at("eth0", "10.0.2.2/24"))
     assert a.ping("10.0.2.2", timeout=60)
-    r.rules.add(priority=50, ipproto="udp", hook="h")
+    r.rules.add(priority=50, ipproto="udp", hook="h", fallback="resume")
     return r
 
 

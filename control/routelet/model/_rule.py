@@ -161,7 +161,7 @@ class Rule(Value):
             object.__setattr__(self, "fwmark", None)
             object.__setattr__(self, "fwmask", None)
         if self.hook and not self.fallback:
-            object.__setattr__(self, "fallback", "resume")
+            object.__setattr__(self, "fallback", "drop")
         if self.flowlabel_mask == FULL_FLOWLABEL:
             object.__setattr__(self, "flowlabel_mask", None)
 
