@@ -1,6 +1,7 @@
 """Answers the API socket. Each connection has a thread, and no lock is held while it is read or written."""
 
 import logging
+import os
 import socket
 import threading
 from collections import deque
@@ -8,9 +9,9 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from routelet._daemon.api_socket import user_of
+from routelet._daemon.api_socket import uid_of, user_name
 from routelet._daemon.owners import reserving
-from routelet._engine import Engine
+from routelet._engine import Engine, privilege
 from routelet._protocol import Where, wire
 from routelet.model import InvalidError, LimitError, RouterError, Status
 
@@ -90,12 +91,14 @@ class ApiServer:
             methods["exchange"] = partial(stream.exchange, client=client.fileno())
 
         def configure(verb: str, arguments: Where) -> object:
-            return self._engine.configure(verb, arguments, user_of(client))
+            return self._engine.configure(verb, arguments, user_name(uid_of(client)))
 
         methods = self._methods | {"open": open_stream, "configure": configure}
         try:
             # The stream closes before the socket, whose end tells the client that it has.
             with client, ExitStack() as streams, suppress(OSError, MemoryError):
+                if uid_of(client) not in (0, os.geteuid()):
+                    privilege.renounce()
                 while True:
                     client.sendall(_answer(methods, wire.receive(client)))
         finally:

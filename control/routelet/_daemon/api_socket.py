@@ -37,11 +37,15 @@ def listening(name: str, group: str | None) -> Iterator[socket.socket]:
         yield listener
 
 
-def user_of(client: socket.socket) -> str:
+def uid_of(client: socket.socket) -> int:
     """Who is calling, by the kernel's word and not by its own."""
     _, uid, _ = _CREDENTIALS.unpack(
         client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     )
+    return int(uid)
+
+
+def user_name(uid: int) -> str:
     with suppress(KeyError):
         return pwd.getpwuid(uid).pw_name
     return str(uid)

@@ -17,7 +17,7 @@ from routelet._daemon.fpm import FpmServer
 from routelet._daemon.gpu import GpuLog
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.owners import reserved_owners
-from routelet._engine import Engine
+from routelet._engine import Engine, opener
 from routelet.config import Config
 from routelet.model import RouterError, Status
 from routelet.model._display import printable
@@ -28,6 +28,7 @@ _log = logging.getLogger(__name__)
 def run(file: str, socket: str | None, state: str | None, *, last_good: bool = False) -> None:
     """Routes until a signal ends it. `socket` overrides the configuration's. `state` is a directory."""
     _logs.start()
+    signal.signal(opener.INTERRUPT, lambda *_: None)
     try:
         _route(Startup(file, state, last_good=last_good), socket)
     except RouterError as error:

@@ -3,8 +3,9 @@
 import os
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from routelet.model import InvalidError, MachineError
@@ -14,6 +15,8 @@ PCI = "sys/bus/pci/devices"
 HUGEPAGES = "sys/kernel/mm/hugepages"
 LEAST_HUGE_MIB = 128
 _CPUS = "sys/devices/system/cpu"
+_NET = "sys/class/net"
+_PCI_ADDRESS = r"([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _DPDK_DRIVERS = ("vfio-pci", "uio_pci_generic", "igb_uio", "mlx4_core", "mlx5_core")
 _ON_KERNEL_INTERFACES = ("af_packet", "af_xdp")
 NETWORK_CLASS = "0x02"
@@ -44,7 +47,7 @@ def check_hugepages(root: Path = _ROOT) -> None:
 def pci_address(device: str) -> str:
     """The whole address of `pci:03:00.0` or `pci:0000:03:00.0,option=1`."""
     address = device.partition(",")[0].lower()
-    if not re.fullmatch(r"([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", address):
+    if not re.fullmatch(_PCI_ADDRESS, address):
         raise InvalidError(f"{address!r} is not a PCI address such as 0000:03:00.0", "port")
     return address if address.count(":") == 2 else f"0000:{address}"
 
@@ -79,12 +82,38 @@ def check_port_exists(port: str, root: Path = _ROOT) -> None:
         raise MachineError(f"there is no interface {device}; `ip link` lists them", "port")
 
 
-def check_not_management(port: str) -> None:
-    """A kernel interface that is a port hears nothing itself."""
+def check_not_management(port: str, root: Path = _ROOT) -> None:
+    """Drivers have many keys for a device, and some nest others' arguments, so every word is suspect."""
     kind, _, device = port.partition(":")
-    taken = [device] if kind in _ON_KERNEL_INTERFACES else re.findall(r",(?:iface|remote)=([^,]+)", device)
-    if (management := os.environ.get("ROUTELET_MANAGEMENT")) in taken:
-        raise InvalidError(f"{management} is for management, so it cannot be a port", "port")
+    if not (management := os.environ.get("ROUTELET_MANAGEMENT")) or kind in ("memif", "ring"):
+        return
+    names = {*_names_of(root / _NET / _usual_name(management))}
+    if device.startswith(("net_pcap", "eth_pcap")):
+        names.add("any")  # libpcap's name for all interfaces at once
+    for word in re.split(r"[,;=()\[\]]", device) if kind in ("pci", "vdev") else [device]:
+        if _usual_name(word.strip()) in names:
+            raise InvalidError(f"{management} is for management, so {word} cannot be in a port", "port")
+
+
+def _usual_name(word: str) -> str:
+    """One spelling for a PCI address, a MAC address, or any of an interface's names."""
+    if found := re.fullmatch(r"(?:(\w+):)?(\w+):(\w+)\.(\w+)", word):
+        with suppress(ValueError):
+            return "{:04x}:{:02x}:{:02x}.{:x}".format(*(int(part or "0", 16) for part in found.groups()))
+    with suppress(OSError):
+        return socket.if_indextoname(socket.if_nametoindex(word))
+    return word.lower() if ":" in word else word
+
+
+def _names_of(interface: Path) -> Iterator[str]:
+    """Its name, MAC address and PCI address, and those of the devices under a VLAN, bond or bridge."""
+    place = interface.resolve()
+    yield place.name
+    with suppress(OSError):
+        yield (place / "address").read_text().strip()
+    yield from [part for part in place.parts if re.fullmatch(_PCI_ADDRESS, part)][-1:]
+    for lower in place.glob("lower_*"):
+        yield from _names_of(lower)
 
 
 def pci_driver(device: Path) -> str | None:
