@@ -11,6 +11,7 @@ import contenders
 import figures
 import rates
 import routes
+import tunnel
 
 from routelet._bench import tables
 from routelet._testbed import Testbed
@@ -31,6 +32,7 @@ SCENARIOS = {
         (routes.bulk, (4,)),
         (routes.growth, (4,)),
         (routes.latency, (4,)),
+        (tunnel.tunnel, (4,)),
     ]
 }
 
