@@ -179,3 +179,30 @@ def test_a_traces_json_has_the_same_fields_whatever_the_verdict(cli):
     dropped, forwarded = (cli.json(f"trace {dst} iif eth0") for dst in ("198.18.0.1", "192.0.2.2"))
     assert dropped.keys() == forwarded.keys()
     assert (dropped["route"], forwarded["reason"], forwarded["route"]["metric"]) == (None, None, 0)
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(
+    ("dst", "first", "second", "accepted"),
+    [
+        ("198.18.0.0/15", "10.0.0.2", "192.0.2.2", True),
+        ("198.18.0.0/15", "10.0.0.2", "203.0.113.2", False),
+        ("2001:2::/48", "2001:db8::2", "2001:db8:9::2", True),
+    ],
+)
+def test_onlink_before_the_next_hops_means_what_it_does_in_linux(cli, testbed, dst, first, second, accepted):
+    linux, peer = testbed.namespace("linux"), testbed.namespace("peer")
+    testbed.link(linux.at("eth0", "10.0.0.1/24", "2001:db8::1/64"), peer.at("eth0"))
+    testbed.link(linux.at("eth1", "192.0.2.1/29"), peer.at("eth1"))
+    words = f"{dst} onlink nexthop via {first} dev eth0 nexthop via {second} dev eth1"
+    if not accepted:
+        with pytest.raises(Exception, match="invalid gateway"):
+            linux.ip(f"route add {words}")
+        assert "is on no network of eth1" in cli.fails(f"route add {words}")
+        return
+    show = f"-{6 if ':' in dst else 4} route show {dst}"
+    listing = linux.ip(f"route add {words}", show)
+    hops = [line.rstrip() for line in listing.splitlines()[1:]]
+    assert cli(f"route add {words}", show)[1:] == hops
+    Path("saved").write_text(listing)
+    assert cli(f"route del {words}", "route load saved", show)[1:] == hops

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from attrs import evolve
+
 from routelet._iproute import trace, values
 from routelet._iproute.requests import Command, Load, Show, split
 from routelet._iproute.words import (
@@ -139,13 +141,22 @@ def _names_ipv6(fields: Fields) -> bool:
     return any(address and address.version == 6 for address in (*gateways, fields.get("prefsrc")))
 
 
+def _is_ipv4(fields: Fields) -> bool:
+    return "dst" in fields and _convert.network(fields["dst"]).version == 4
+
+
 def _settle(words: Words, fields: Fields) -> Fields:
-    """Gives `default` its family, and drops what Linux adds to a route's own fields."""
+    """Gives `default` its family, and drops what Linux adds to a route's own fields.
+
+    As in Linux, an `onlink` that comes before the next hops is for all of them in IPv6, and for none in IPv4.
+    """
     if fields.get("dst") == "default":
         six = _names_ipv6(fields)
         fields["dst"] = values.EVERYWHERE[words.context.family or ("inet6" if six else "inet")]
     if fields.get("type") in REJECTS and fields.get("dev") == "lo":
         del fields["dev"]
+    if "nexthops" in fields and fields.pop("onlink", False) and not _is_ipv4(fields):
+        fields["nexthops"] = [evolve(hop, onlink=True) if hop.via else hop for hop in fields["nexthops"]]
     if fields.pop("scope", "global") != "global" and "via" in fields:
         raise InvalidError("a route with a gateway has scope global", "scope")
     return fields
@@ -194,7 +205,7 @@ def _delete(words: Words) -> list[Change]:
     fields = _COMMAND.read(words)
     scope = fields.get("scope")
     where = _checked(words, fields)
-    if scope and _convert.network(where["dst"]).version == 4:  # IPv6 routes have none
+    if scope and _is_ipv4(where):  # IPv6 routes have none
         where |= _of_scope(words, where, scope)
     return [Change("delete", "routes", where=where)]
 
