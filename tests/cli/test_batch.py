@@ -44,7 +44,7 @@ def test_later_lines_see_the_earlier_ones(cli, router, saved):
     assert router.interfaces.find("eth2").description == "guests #2"
     assert router.routes.count(table=7) == 2
     assert len(router.routes.lookup("198.18.0.1").nexthops) == 2
-    assert [rule.priority for rule in router.rules.list(table=7)] == [998, 999]
+    assert [rule.priority for rule in router.rules.list(table=7)] == [32764, 32765]
 
 
 def test_a_dash_reads_standard_input(cli, router, monkeypatch):

@@ -98,3 +98,72 @@ def test_zero_and_padded_hexadecimal_are_read_as_ip_prints_them(cli, router):
     cli("rule add priority 0 fwmark 0/0x0f tos 08 table 7")
     (rule,) = router.rules.list(owner="api")
     assert (rule.priority, rule.fwmark, rule.fwmask, rule.tos) == (0, 0, 15, 8)
+
+
+IN_A_VRF = ["vrf add red table 10", "link set eth2 master red"]
+
+
+@pytest.mark.parametrize("as_batch", [False, True])
+@pytest.mark.parametrize(
+    ("others", "priorities"),
+    [
+        ([], [32765, 32764, 32763]),
+        (["rule add pref 500 to 198.18.0.0/15 nop"], [32765, 32764, 32763]),
+        (["rule add pref 1002 nop"], [1001, 1000, 1000]),
+    ],
+)
+def test_an_omitted_priority_leaves_the_vrfs_their_packets(cli, router, as_batch, others, priorities):
+    commands = [*IN_A_VRF, *others, "route add default via 10.0.0.2 table 102"]
+    commands += [f"rule add from 172.16.0.0/12 lookup {table}" for table in (100, 101, 102)]
+    Path("rules").write_text("\n".join(commands))
+    cli("batch rules") if as_batch else cli(*commands)
+    assert [router.rules.find(table=table).priority for table in (100, 101, 102)] == priorities
+    assert "cannot be reached" in cli.fails("route get 198.18.0.1 from 172.16.0.2 iif eth2")
+    assert "table 102" in cli("route get 198.18.0.1 from 172.16.9.2 iif eth1")[0]
+
+
+@pytest.mark.parametrize("as_batch", [False, True])
+@pytest.mark.parametrize(("words", "priority"), [("iif red", 999), ("iif eth2", 999), ("not iif red", 32765)])
+def test_a_rule_that_names_a_vrfs_interface_comes_where_it_can_match(cli, router, as_batch, words, priority):
+    commands = [*IN_A_VRF, f"rule add {words} prohibit"]
+    Path("rules").write_text("\n".join(commands))
+    cli("batch rules") if as_batch else cli(*commands)
+    assert router.rules.find(type="prohibit").priority == priority
+
+
+def test_a_rejecting_rule_with_no_priority_says_that_it_spares_the_vrfs(cli):
+    assert cli.run("rule add dport 53 prohibit").err == ""
+    cli(*IN_A_VRF)
+    assert "to cover them too, give one below 1000" in cli.run("rule add dport 54 prohibit").err
+
+
+@pytest.mark.parametrize("command", ["{}", "batch rules"])
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("iif eht0 prohibit", "there is no interface eht0; correct the name"),
+        ("iif eht0 hook audit", "there is no interface eht0; correct the name"),
+        ("oif eth0 blackhole", "only the router's own packets have an oif"),
+        ("iif eth1 oif eth0 unreachable", "only the router's own packets have an oif"),
+        ("iif eth0 prohibit", None),
+        ("iif lo oif eth0 prohibit", None),
+        ("not iif eht0 prohibit", None),
+        ("oif eth0 table 7", None),
+    ],
+)
+def test_a_rejecting_rule_that_no_transit_packet_matches_draws_a_warning(cli, command, words, cause):
+    Path("rules").write_text(f"rule add pref 5 {words}")
+    result = cli.run(command.format(f"rule add pref 5 {words}"))
+    assert (result.status, bool(result.err)) == (0, bool(cause))
+    if cause:
+        assert result.err.startswith(f"routelet: warning: rule 5 (from all {words}")
+        assert f"matches no transit packet, since {cause}" in result.err
+
+
+@pytest.mark.parametrize(("key", "name"), [("iif", "eht0"), ("oif", "eth0"), ("oif", "eht0")])
+def test_config_check_gives_that_warning_too(cli, key, name):
+    Path("r.toml").write_text(
+        f'version = 1\ninterfaces.eth0 = {{}}\n[[rules]]\npriority = 5\n{key} = "{name}"\ntype = "prohibit"\n'
+    )
+    (warning,) = cli.json("config check r.toml")["warnings"]
+    assert warning.startswith(f"r.toml:5: rules[0].{key}: rule 5 (from all {key} {name} prohibit) matches no")

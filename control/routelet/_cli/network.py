@@ -1,7 +1,7 @@
 """Carries out what the commands of `ip` ask for."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from routelet._cli import show
@@ -12,7 +12,8 @@ from routelet._iproute.files import Progress
 from routelet._iproute.requests import Command, Follow, Load, Show
 from routelet._iproute.routefile import read_routes
 from routelet._iproute.words import Words
-from routelet.model import RouterError
+from routelet._protocol import Change
+from routelet.model import RouterError, Rule, _fit
 
 _SKIPS_SHOWN = 20
 
@@ -29,6 +30,7 @@ def execute(command: Command, words: Words, invocation: Invocation) -> None:
         show.journey(request, invocation)
     else:
         invocation.commit(*request)
+        _warn_of(request, words.context, invocation)
 
 
 def batch(words: Words, invocation: Invocation) -> None:
@@ -40,6 +42,16 @@ def batch(words: Words, invocation: Invocation) -> None:
         invocation.commit(*script.changes)
     except RouterError as error:
         raise script.locate(error) from None
+    _warn_of(script.changes, words.context, invocation)
+
+
+def _warn_of(changes: Iterable[Change], context: Context, invocation: Invocation) -> None:
+    """Says where committed changes do less than their author may expect."""
+    warn(dict.fromkeys(context.warnings))
+    added = [rule for change in changes if change.kind == "rules" for rule in change.values]
+    if rules := [rule for rule in added if isinstance(rule, Rule) and (rule.iif or rule.oif)]:
+        names = {link.name for kind in ("interfaces", "vrfs") for link in invocation.select(kind)}
+        warn(_fit.idle_rules(rules, names))
 
 
 def _load(request: Load, context: Context, invocation: Invocation) -> None:

@@ -9,7 +9,7 @@ from typing import Any, cast
 from attrs import define, evolve, field
 
 from routelet._protocol import KINDS, Change, Where
-from routelet.model import Address, Interface, NotFoundError, Route, Vrf, _convert, _names
+from routelet.model import Address, Interface, NotFoundError, Route, Rule, Vrf, _convert, _names
 from routelet.model._defaults import MIRRORING_OWNERS, VRF_RULE
 from routelet.model._value import convert
 
@@ -42,6 +42,7 @@ class Context:
     table_numbers: Mapping[str, int] = field(factory=dict)
     routes: Callable[[Where], Iterable[Route]] = lambda _: ()
     owner: str = "api"  # of what the commands add
+    warnings: list[str] = field(factory=list)  # for the user, once the commands have taken effect
     _pending: list[Change] = field(factory=list)
     _objects: dict[str, list[Any]] = field(factory=dict)
 
@@ -91,13 +92,16 @@ class Context:
         of_vrfs = {vrf.name: vrf.table for vrf in self.current("vrfs")}
         return of_vrfs | {table.name: table.id for table in self.current("tables")}
 
-    def default_priority(self, family: str) -> int:
-        """One less than the priority of the family's second rule, as in Linux's fib_default_rule_pref."""
-        rules = self.current("rules")
-        if any(change.kind == "vrfs" and change.verb == "add" for change in self._pending):
-            rules = [*rules, VRF_RULE]
-        priorities: list[int] = sorted(rule.priority for rule in rules if rule.family in (None, family))
-        return max(priorities[1] - 1, 0) if len(priorities) > 1 else 0
+    def is_of_vrf(self, name: str | None) -> bool:
+        """Whether it names a VRF, or an interface in one."""
+        members = (each.name for each in self.current("interfaces") if each.vrf)
+        return name is not None and (self.is_vrf(name) or name in members)
+
+    def rules(self, family: str) -> list[Rule]:
+        """The family's rules in order, with the one that a pending VRF will bring."""
+        rules = [rule for rule in self.current("rules") if rule.family in (None, family)]
+        adds_vrf = any((change.kind, change.verb) == ("vrfs", "add") for change in self._pending)
+        return sorted(rules + [VRF_RULE] * adds_vrf, key=lambda rule: rule.priority)
 
 
 def _foresee(kind: str, objects: list[Any], change: Change) -> None:
@@ -108,7 +112,10 @@ def _foresee(kind: str, objects: list[Any], change: Change) -> None:
     if change.verb in ("add", "replace"):
         objects += change.values
         return
-    if change.verb == "set":  # which changes nothing that a command depends on
+    if change.verb == "set":  # of which a command depends only on an interface's VRF
+        if "vrf" in change.update:
+            name, vrf = change.where["name"], change.update["vrf"]
+            objects[:] = [evolve(each, vrf=vrf) if each.name == name else each for each in objects]
         return
     chosen = [value for value in objects if _agrees(change.kind, value, change.where)]
     for value in chosen[:1] if change.verb == "delete" else chosen:

@@ -1,6 +1,7 @@
 """`ip rule`."""
 
 from routelet._iproute import values
+from routelet._iproute.context import Context
 from routelet._iproute.requests import Command, Show
 from routelet._iproute.words import Fields, Grammar, Reader, UsageError, Words, refused, sets, skips, takes
 from routelet._protocol import Change
@@ -64,12 +65,31 @@ def _fields(words: Words) -> Fields:
     return fields | {"family": family or ("inet6" if "flowlabel" in fields else "inet")}
 
 
+def _default_priority(fields: Fields, context: Context) -> int:
+    """One less than that of the family's second rule, as in Linux's fib_default_rule_pref.
+
+    That would put a rule ahead of the l3mdev rule, where it takes the VRFs' packets. So the l3mdev rule
+    counts as the first, unless the new one names a VRF or its interface and so is meant for those packets.
+    """
+    rules = context.rules(fields["family"])
+    l3mdev = [place for place, rule in enumerate(rules) if rule.l3mdev]
+    named = not fields.get("invert") and any(context.is_of_vrf(fields.get(key)) for key in ("iif", "oif"))
+    if named or not l3mdev:
+        return max(rules[1].priority - 1, 0) if len(rules) > 1 else 0
+    first, *later = (rule.priority for rule in rules[l3mdev[-1] :])
+    if "hook" in fields or fields.get("type", "nop") != "nop":
+        context.warnings.append(
+            f"a rule with no priority comes after the VRFs' rule; to cover them too, give one below {first}"
+        )
+    return max(later[0] - 1, first) if later else first  # among equals, a new rule is the last
+
+
 def _add(words: Words) -> list[Change]:
     fields = _fields(words)
     if not fields.keys() & {"table", "l3mdev", "goto", "hook", "type"}:
         fields["table"] = "main"
     if "priority" not in fields:
-        fields["priority"] = words.context.default_priority(fields["family"])
+        fields["priority"] = _default_priority(fields, words.context)
     return [Change("add", "rules", [Rule.from_dict(fields)])]
 
 

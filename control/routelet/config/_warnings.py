@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from routelet.config._config import Config
 from routelet.config._references import References
 from routelet.config._source import Finding
-from routelet.model import Rule, _names
+from routelet.model import Rule, _fit, _names
 from routelet.model._convert import IPInterface
 from routelet.model._defaults import DEFAULT_RULES, VRF_RULE
 
@@ -63,8 +63,10 @@ def _rules(config: Config, references: References) -> Iterator[Finding]:
     priorities = {rule.priority for rule in (*DEFAULT_RULES, VRF_RULE, *config.rules)}
     sealed = _sealed(config, references)
     for index, rule in enumerate(config.rules):
+        if idle := next(_fit.idle_rules([rule], devices), None):
+            yield ("rules", index, "oif" if (rule.iif or "lo") in devices else "iif"), idle
         for key, name in (("iif", rule.iif), ("oif", rule.oif)):
-            if name and name not in devices:
+            if name and name not in devices and not idle:
                 effect = "every packet" if rule.invert else "nothing"
                 yield ("rules", index, key), f"there is no interface {name}, so the rule matches {effect}"
         if rule.table is not None and references.table_id(rule) not in filled:

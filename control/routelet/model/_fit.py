@@ -1,12 +1,14 @@
 """What a well-formed value must also meet to be installed. A router and `config check` both ask."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from routelet.model import _names
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._errors import InvalidError
 from routelet.model._link import LEAST_IPV6_MTU, Interface, Neighbour
 from routelet.model._route import Route, Table
+from routelet.model._rule import Rule
+from routelet.model._text import rule_text
 
 
 def check_table(table: Table) -> None:
@@ -54,3 +56,20 @@ def no_way_to(
 def check_route(route: Route) -> None:
     if route.type == "unresolved":
         raise InvalidError("unresolved is only ever reported, and cannot be set", "type")
+
+
+def idle_rules(rules: Iterable[Rule], names: Collection[str]) -> Iterator[str]:
+    """A sentence for each rule that is meant to stop or inspect transit packets, and can match none.
+
+    `names` are the interfaces and VRFs that exist. With `iif lo`, a rule asks for the router's own packets.
+    """
+    for rule in rules:
+        if rule.invert or rule.iif == "lo" or not (rule.hook or rule.type not in (None, "nop")):
+            continue
+        if rule.iif and rule.iif not in names:
+            reason = f"there is no interface {rule.iif}; correct the name, or add the interface"
+        elif rule.oif:
+            reason = "only the router's own packets have an oif; select by destination, or add iif lo"
+        else:
+            continue
+        yield f"rule {rule.priority} ({rule_text(rule)}) matches no transit packet, since {reason}"
