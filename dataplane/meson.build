@@ -33,6 +33,7 @@ dataplane_library = static_library(
     'lookup/nodes.c',
     'lookup/stride.c',
     'lookup/trie256.c',
+    'pipeline/address.c',
     'pipeline/announce.c',
     'pipeline/arp.c',
     'pipeline/capture.c',

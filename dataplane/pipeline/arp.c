@@ -1,9 +1,13 @@
 /* ARP, RFC 826. */
+#include "pipeline/address.h"
 #include "pipeline/neighbour.h"
 
 #include <rte_arp.h>
 
+#include <net/if_arp.h>
+
 #define ARP_SIZE sizeof(struct rte_arp_hdr)
+#define PROTOCOL offsetof(struct rte_arp_hdr, arp_protocol)
 #define OPCODE offsetof(struct rte_arp_hdr, arp_opcode)
 #define ARP(field) offsetof(struct rte_arp_hdr, arp_data.field)
 
@@ -33,39 +37,34 @@ static void send_arp(struct rl_core *core, const struct rl_interface *interface,
 void rl_arp_solicit(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *target,
                     uint64_t mac)
 {
-    const struct rl_addr *own = rl_interfaces_source(&core->plane->state.interfaces, interface, target);
+    const struct rl_addr *own = rl_address_towards(core->plane, interface, NULL, target);
 
     send_arp(core, interface, RTE_ARP_OP_REQUEST, own ? own : &(struct rl_addr){.family = RL_IP4}, target,
              mac);
 }
 
-/* Like Linux, we answer for any of our addresses in the interface's VRF, which unnumbered links need. */
-static bool is_own(const struct rl_interfaces *interfaces, const struct rl_interface *interface,
-                   const struct rl_addr *addr)
+/* RFC 1042: IEEE 802's hardware type means the same addresses as Ethernet's. */
+static bool is_for_ip_on_ethernet(const uint8_t *arp)
 {
-    for (unsigned id = 0, limit = rl_acquire(interfaces->limit); id < limit; id++) {
-        const struct rl_interface *other = rl_interface_get(interfaces, id);
+    const uint16_t hardware = rl_load_be16(arp);
 
-        if (other && other->origin.vrf == interface->origin.vrf && rl_interface_has(other, addr))
-            return true;
-    }
-    return false;
+    return (hardware == ARPHRD_ETHER || hardware == ARPHRD_IEEE802) &&
+           memcmp(arp + PROTOCOL, preamble + PROTOCOL, sizeof(preamble) - PROTOCOL) == 0;
 }
 
 enum rl_drop rl_arp_input(struct rl_core *core, const struct rte_mbuf *packet,
                           const struct rl_interface *interface, bool *for_twin)
 {
-    const struct rl_state *state = &core->plane->state;
     const uint8_t *arp = rl_packet_data(packet) + RL_ETHER_SIZE;
 
-    if (packet->data_len < RL_ETHER_SIZE + ARP_SIZE || memcmp(arp, preamble, sizeof(preamble)) != 0)
+    if (packet->data_len < RL_ETHER_SIZE + ARP_SIZE || !is_for_ip_on_ethernet(arp))
         return RL_DROP_BAD_ARP;
 
     const uint16_t opcode = rl_load_be16(arp + OPCODE);
     const struct rl_addr target = rl_addr_from(RL_IP4, arp + ARP(arp_tip));
-    const bool asks_for_us = opcode == RTE_ARP_OP_REQUEST &&
-                             rl_sieve_may_hold(&state->sieves[RL_IP4], RL_IP4, target.bytes) &&
-                             is_own(&state->interfaces, interface, &target);
+    /* Like Linux, we answer for any of our addresses in the VRF, which unnumbered links need. */
+    const bool asks_for_us =
+        opcode == RTE_ARP_OP_REQUEST && rl_address_is_in_vrf(core->plane, interface, &target);
     const struct rl_evidence sender = {
         .addr = rl_addr_from(RL_IP4, arp + ARP(arp_sip)),
         .mac = rl_load_mac(arp + ARP(arp_sha)),
@@ -79,9 +78,9 @@ enum rl_drop rl_arp_input(struct rl_core *core, const struct rte_mbuf *packet,
         rl_addr_is_multicast(&sender.addr) || rl_addr_is_broadcast(&sender.addr) ||
         rl_addr_is_loopback(&sender.addr) || rl_interface_has(interface, &sender.addr))
         return RL_DROP_BAD_ARP;
-    if (asks_for_us)
+    *for_twin = !asks_for_us || interface->twin.answers_arp;
+    if (!*for_twin)
         send_arp(core, interface, RTE_ARP_OP_REPLY, &target, &sender.addr, sender.mac);
     rl_neighbour_learn(core, interface->origin.iif, &sender);
-    *for_twin = opcode == RTE_ARP_OP_REPLY || rl_addr_equal(&sender.addr, &target);
     return RL_DROP_NONE;
 }

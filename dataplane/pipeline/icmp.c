@@ -1,5 +1,6 @@
 #include "pipeline/icmp.h"
 
+#include "pipeline/address.h"
 #include "pipeline/capture.h"
 #include "pipeline/output.h"
 #include "pipeline/route.h"
@@ -35,6 +36,9 @@ static const struct {
 
 /* RFC 1812 4.3.2.3 and RFC 4443 2.4 (c). */
 static const unsigned longest_error[RL_FAMILIES] = {576, 1280};
+
+/* RFC 7600 4.8: the source of errors from a router that has no IPv4 address. */
+static const struct rl_addr dummy_source = {{192, 0, 0, 8}, RL_IP4};
 
 static bool is_error_type(enum rl_family family, uint8_t type)
 {
@@ -119,31 +123,34 @@ void rl_icmp_set_checksum(uint8_t *ip)
     rl_store16(ip + offset + RL_ICMP_CHECKSUM, rl_icmp_checksum(ip, offset));
 }
 
-/* The route's `prefsrc`, or the unspecified address. */
-static struct rl_addr preferred_source(struct rl_state *state, uint32_t leaf, enum rl_family family)
+/* The route's `prefsrc` while that is one of the router's addresses, or else the unspecified address. */
+static struct rl_addr preferred_source(struct rl_plane *plane, uint32_t leaf, enum rl_family family)
 {
-    struct rl_addr source = {.family = family};
+    struct rl_nexthops *nexthops = &plane->state.nexthops;
+    const struct rl_addr none = {.family = family};
 
-    pthread_mutex_lock(&state->nexthops.lock);
-    const struct rl_group *group = state->nexthops.groups[rl_leaf_value(leaf)];
+    pthread_mutex_lock(&nexthops->lock);
+    const struct rl_group *group = nexthops->groups[rl_leaf_value(leaf)];
+    const struct rl_addr source = group && group->source.family == family ? group->source : none;
 
-    if (group && group->source.family == family)
-        source = group->source;
-    pthread_mutex_unlock(&state->nexthops.lock);
-    return source;
+    pthread_mutex_unlock(&nexthops->lock);
+    return rl_address_is_own(plane, &source) ? source : none;
 }
 
 /* The route's preferred source, or else the outgoing interface's address towards the next hop. */
-static struct rl_addr choose_source(struct rl_state *state, uint32_t leaf,
+static struct rl_addr choose_source(struct rl_plane *plane, uint32_t leaf,
                                     const struct rl_adjacency *adjacency, const struct rl_addr *dst)
 {
-    const struct rl_interface *interface = rl_interface_get(&state->interfaces, adjacency->interface);
+    const struct rl_interface *interface = rl_interface_get(&plane->state.interfaces, adjacency->interface);
     const struct rl_addr *own =
-        interface ? rl_interfaces_source(&state->interfaces, interface, rl_source_peer(&adjacency->addr, dst))
-                  : NULL;
-    const struct rl_addr preferred = preferred_source(state, leaf, dst->family);
+        interface ? rl_address_towards(plane, interface, &adjacency->addr, dst) : NULL;
+    const struct rl_addr preferred = preferred_source(plane, leaf, dst->family);
 
-    return own && rl_addr_is_unspecified(&preferred) ? *own : preferred;
+    if (!rl_addr_is_unspecified(&preferred))
+        return preferred;
+    if (own)
+        return *own;
+    return dst->family == RL_IP4 ? dummy_source : preferred;
 }
 
 /*
@@ -153,7 +160,6 @@ static struct rl_addr choose_source(struct rl_state *state, uint32_t leaf,
 static uint32_t route_ip6_answer(struct rl_core *core, uint8_t *ip, struct rl_origin origin,
                                  const struct rl_interface *interface, struct rl_addr *src)
 {
-    struct rl_state *state = &core->plane->state;
     const uint32_t first_word = rl_load_be32(ip);
 
     rl_store_be32(ip, first_word & ~RTE_IPV6_HDR_TC_MASK);
@@ -161,9 +167,9 @@ static uint32_t route_ip6_answer(struct rl_core *core, uint8_t *ip, struct rl_or
         origin.oif = interface->origin.iif;
     if (rl_addr_is_unspecified(src)) {
         const struct rl_addr dst = rl_addr_from(RL_IP6, rl_ip_dst(ip, RL_IP6));
-        const struct rl_addr *own = rl_interfaces_source(&state->interfaces, interface, &dst);
+        const struct rl_addr *own = rl_address_towards(core->plane, interface, NULL, &dst);
         const struct rl_addr preferred =
-            preferred_source(state, rl_route_one(core, ip, &origin, true), RL_IP6);
+            preferred_source(core->plane, rl_route_one(core, ip, &origin, true), RL_IP6);
 
         if (own && rl_addr_is_unspecified(&preferred)) {
             *src = *own;
@@ -182,7 +188,6 @@ static uint32_t route_ip6_answer(struct rl_core *core, uint8_t *ip, struct rl_or
  */
 static void send_answer(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface)
 {
-    struct rl_state *state = &core->plane->state;
     uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
     const struct rl_origin origin = {.table = interface->origin.table, .vrf = interface->origin.vrf};
@@ -198,7 +203,7 @@ static void send_answer(struct rl_core *core, struct rte_mbuf *packet, const str
         adjacency = rl_choose_adjacency(core->plane, leaf, ip, family);
     }
     if (rl_addr_is_unspecified(&src))
-        src = choose_source(state, leaf, adjacency, &dst);
+        src = choose_source(core->plane, leaf, adjacency, &dst);
 
     /* No way back, or nothing to say it from. What it answers has been counted already. */
     if (adjacency->kind >= RL_ADJACENCY_LOCAL || rl_addr_is_unspecified(&src)) {

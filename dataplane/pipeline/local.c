@@ -23,7 +23,7 @@ static void deliver(struct rl_core *core, struct rte_mbuf *packet, struct rl_por
     core->counters.delivered++;
 }
 
-/* Only we answer requests. The kernel resolves its own neighbours from copies of the answers. */
+/* The kernel may proxy the requests that we do not answer, and resolves its neighbours from the answers. */
 static void conclude(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
                      enum rl_drop reason, bool for_twin)
 {
@@ -58,9 +58,10 @@ static bool icmp_input(struct rl_core *core, struct rte_mbuf *packet, const stru
         rl_drop(core, packet, RL_DROP_BAD_CHECKSUM);
     } else if (family == RL_IP6 && (type == ND_NEIGHBOR_SOLICIT || type == ND_NEIGHBOR_ADVERT)) {
         const uint64_t sender = rl_load_mac(rl_packet_data(packet) + RL_ETHER_SOURCE);
+        bool for_twin = false;
+        const enum rl_drop reason = rl_nd_input(core, ip, offset, sender, interface, &for_twin);
 
-        conclude(core, packet, interface, rl_nd_input(core, ip, offset, sender, interface),
-                 type == ND_NEIGHBOR_ADVERT);
+        conclude(core, packet, interface, reason, for_twin);
     } else if (type == (family == RL_IP4 ? ICMP_ECHO : ICMP6_ECHO_REQUEST) &&
                is_echo_for_us(interface, &dst) && !rl_addr_is_unspecified(&src)) {
         core->counters.delivered++;

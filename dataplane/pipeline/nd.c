@@ -1,4 +1,5 @@
 /* Neighbour solicitations and advertisements, RFC 4861. */
+#include "pipeline/address.h"
 #include "pipeline/icmp.h"
 #include "pipeline/neighbour.h"
 
@@ -64,10 +65,10 @@ static void send_nd(struct rl_core *core, const struct rl_interface *interface, 
 void rl_nd_solicit(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *target,
                    uint64_t mac)
 {
-    const struct rl_addr *own = rl_interface_source(interface, target);
+    const struct rl_addr *own = rl_address_on_link(core->plane, interface, target);
 
     if (!own)
-        own = rl_interface_source(interface, &(struct rl_addr){{0xfe, 0x80}, RL_IP6});
+        own = rl_address_on_link(core->plane, interface, &(struct rl_addr){{0xfe, 0x80}, RL_IP6});
     if (own)
         send_nd(core, interface,
                 &(struct message){ND_NEIGHBOR_SOLICIT, 0, *own, mac ? *target : solicited_node(target),
@@ -130,7 +131,7 @@ static enum rl_drop advertisement(struct rl_core *core, const struct rl_interfac
 }
 
 enum rl_drop rl_nd_input(struct rl_core *core, const uint8_t *ip, unsigned offset, uint64_t sender,
-                         const struct rl_interface *interface)
+                         const struct rl_interface *interface, bool *for_twin)
 {
     const uint8_t *nd = ip + offset;
     const unsigned length = rl_ip_length(ip, RL_IP6) - offset;
@@ -150,6 +151,7 @@ enum rl_drop rl_nd_input(struct rl_core *core, const uint8_t *ip, unsigned offse
 
     if (rl_addr_is_multicast(&message.target))
         return RL_DROP_BAD_ND;
+    *for_twin = !asking || !rl_interface_has(interface, &message.target);
     return asking ? solicitation(core, interface, &message, option)
                   : advertisement(core, interface, &message, option);
 }

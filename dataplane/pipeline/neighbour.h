@@ -23,7 +23,10 @@ void rl_neighbours_tick(struct rl_core *core);
 /* Frees every held packet. */
 void rl_neighbours_release(struct rl_core *core);
 
-/* arp.c and nd.c. A `mac` of 0 asks the whole link. The inputs return a reason if the message is unsound. */
+/*
+ * arp.c and nd.c. A `mac` of 0 asks the whole link. The inputs return a reason if the message is unsound, and
+ * otherwise say whether the twin should see it.
+ */
 void rl_arp_solicit(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *target,
                     uint64_t mac);
 void rl_nd_solicit(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *target,
@@ -31,7 +34,7 @@ void rl_nd_solicit(struct rl_core *core, const struct rl_interface *interface, c
 enum rl_drop rl_arp_input(struct rl_core *core, const struct rte_mbuf *packet,
                           const struct rl_interface *interface, bool *for_twin);
 enum rl_drop rl_nd_input(struct rl_core *core, const uint8_t *ip, unsigned offset, uint64_t sender,
-                         const struct rl_interface *interface);
+                         const struct rl_interface *interface, bool *for_twin);
 
 static inline bool rl_mac_is_unicast(uint64_t mac)
 {

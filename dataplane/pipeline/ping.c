@@ -1,5 +1,6 @@
 #include "pipeline/ping.h"
 
+#include "pipeline/address.h"
 #include "pipeline/icmp.h"
 #include "pipeline/output.h"
 
@@ -31,22 +32,20 @@ static void conclude(const struct rl_core *core, struct rl_echo *echo, struct rl
         (void)!write(echo->spec.pipe, &outcome, sizeof(outcome));
 }
 
-static const struct rl_addr *source_for(const struct rl_state *state, const struct rl_echo_spec *spec)
+static const struct rl_addr *source_for(const struct rl_plane *plane, const struct rl_echo_spec *spec)
 {
-    const struct rl_interface *interface = rl_interface_get(&state->interfaces, spec->interface);
+    const struct rl_interface *interface = rl_interface_get(&plane->state.interfaces, spec->interface);
 
-    if (!rl_addr_is_unspecified(&spec->src))
+    if (rl_address_is_own(plane, &spec->src))
         return &spec->src;
-    return interface ? rl_interfaces_source(&state->interfaces, interface,
-                                            rl_source_peer(&spec->gateway, &spec->dst))
-                     : NULL;
+    return interface ? rl_address_towards(plane, interface, &spec->gateway, &spec->dst) : NULL;
 }
 
 static void send_request(struct rl_core *core, struct rl_echo *echo)
 {
     const struct rl_echo_spec *spec = &echo->spec;
     const enum rl_family family = spec->dst.family;
-    const struct rl_addr *src = source_for(&core->plane->state, spec);
+    const struct rl_addr *src = source_for(core->plane, spec);
     struct rte_mbuf *packet =
         src ? rl_icmp_create(core, (struct rl_ip_fields){.src = *src,
                                                          .dst = spec->dst,

@@ -11,7 +11,8 @@
 
 struct rl_echo_spec {
     struct rl_addr dst;
-    struct rl_addr src, gateway; /* either may be unspecified */
+    struct rl_addr src;     /* another is chosen unless this is one of the router's addresses */
+    struct rl_addr gateway; /* may be unspecified */
     uint16_t interface;
     uint16_t id, sequence;
     uint16_t size; /* of the payload */

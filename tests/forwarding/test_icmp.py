@@ -53,6 +53,24 @@ def test_an_error_comes_from_the_routes_preferred_source(net, ip):
     assert net.wan.one().payload.src == ip.address(5, 5)
 
 
+def test_a_preferred_source_that_has_been_deleted_gives_way_to_another_address(net, ip):
+    net.router.addresses.add(ip.address(5, 5), dev="lo")
+    net.router.routes.replace(ip.far_network, via=ip.gateway, prefsrc=ip.address(5, 5))
+    net.router.addresses.delete(ip.address(5, 5), dev="lo")
+    net.wan.send(ip.udp(ip.host, src=ip.far, ttl=1))
+    net.router.ping(ip.far, count=1)
+    assert [frame.payload.src for frame in net.wan.frames()] == [ip.address(2, 1)] * 2
+
+
+def test_a_router_with_no_ipv4_address_sends_errors_from_the_dummy_address():
+    with Rig() as rig:
+        bare = rig.plug("bare", known=["fe80::2"])
+        rig.router.routes.add("0.0.0.0/0", via="fe80::2", dev="bare")
+        bare.send(V4.udp(ttl=1))
+        error = bare.one()
+        assert (V4.icmp(error), error.payload.src) == ((11, 0), "192.0.0.8")
+
+
 def test_an_unnumbered_interface_borrows_the_loopback_address(net, ip):
     bare = net.plug("bare", known=["fe80::2"])
     net.router.addresses.add(ip.address(5, 5), dev="lo")

@@ -132,6 +132,13 @@ def test_arp_is_answered_for_our_addresses_only_and_the_asker_is_learned(net):
     assert state(net, V4) == "stale"
 
 
+@pytest.mark.parametrize(("hardware", "answers"), [(1, [1]), (6, [1]), (32, [])])
+def test_arp_with_the_hardware_type_of_ieee_802_is_answered_as_ethernet(net, hardware, answers):
+    request = bytes(EVERYONE / ARP(hwsrc=MAC, psrc=stranger(V4), pdst=V4.address(2, 1)))
+    net.wan.send(request[:15] + bytes([hardware]) + request[16:])
+    assert [frame.hwtype for frame in net.wan.frames()] == answers
+
+
 def solicitation(src, ttl=255):
     asked = SOLICITED_NODE / V6.header("ff02::1:ff00:1", src=src, ttl=ttl) / ICMPv6ND_NS(tgt=V6.address(2, 1))
     return asked if src == "::" else asked / ICMPv6NDOptSrcLLAddr(lladdr=MAC)

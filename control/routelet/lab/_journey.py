@@ -12,7 +12,7 @@ from routelet.lab._link import Link, Node
 from routelet.lab._router import LabRouter
 from routelet.lab._topology import Listener, Topology
 from routelet.lab._vlan import untagged
-from routelet.model import InvalidError, Trace
+from routelet.model import InvalidError, Trace, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Row, Section
 from routelet.model._text import route_text
@@ -153,10 +153,10 @@ class Follower:
 def _with_source(router: LabRouter, packet: SupportsBytes | bytes) -> SupportsBytes | bytes:
     if isinstance(packet, Packet) and packet.src is None:
         trace = router.trace(packet)
-        own = (each.address.ip for each in router.addresses.list(dev=trace.oif or "lo"))
-        src = (trace.route and trace.route.prefsrc) or next(
-            (a for a in own if a.version == packet.dst.version), None
-        )
+        usable = router.addresses.list(family=_convert.FAMILIES[packet.dst.version])
+        preferred = [each for each in usable if trace.route and each.address.ip == trace.route.prefsrc]
+        near = [each for each in usable if each.dev == (trace.oif or "lo")]
+        src = next((each.address.ip for each in preferred + near), None)
         if trace.oif and not src:
             raise InvalidError(f"is required, since {router.name}.{trace.oif} has no such address", "src")
         return evolve(packet, src=src)

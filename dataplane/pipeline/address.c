@@ -1,0 +1,71 @@
+#include "pipeline/address.h"
+
+/* With a NULL `origin`, in any VRF. */
+static bool is_held(const struct rl_plane *plane, const struct rl_origin *origin, const struct rl_addr *addr)
+{
+    const struct rl_interfaces *interfaces = &plane->state.interfaces;
+
+    if (!rl_sieve_may_hold(&plane->state.sieves[addr->family], addr->family, addr->bytes))
+        return false;
+    for (unsigned id = 0, limit = rl_acquire(interfaces->limit); id < limit; id++) {
+        const struct rl_interface *other = rl_interface_get(interfaces, id);
+
+        if (other && (!origin || other->origin.vrf == origin->vrf) && rl_interface_has(other, addr))
+            return true;
+    }
+    return false;
+}
+
+bool rl_address_is_own(const struct rl_plane *plane, const struct rl_addr *addr)
+{
+    return is_held(plane, NULL, addr);
+}
+
+bool rl_address_is_in_vrf(const struct rl_plane *plane, const struct rl_interface *interface,
+                          const struct rl_addr *addr)
+{
+    return is_held(plane, &interface->origin, addr);
+}
+
+const struct rl_addr *rl_address_on_link(const struct rl_plane *plane __rte_unused,
+                                         const struct rl_interface *interface, const struct rl_addr *peer)
+{
+    const struct rl_addr *any = NULL;
+
+    for (unsigned i = 0; i < interface->address_count; i++) {
+        const struct rl_prefix *address = &interface->addresses[i];
+
+        if (address->addr.family != peer->family ||
+            rl_addr_is_link_local(&address->addr) != rl_addr_is_link_local(peer))
+            continue;
+        if (rl_prefix_contains(address, peer))
+            return &address->addr;
+        if (!any)
+            any = &address->addr;
+    }
+    return any;
+}
+
+const struct rl_addr *rl_address_towards(const struct rl_plane *plane, const struct rl_interface *interface,
+                                         const struct rl_addr *gateway, const struct rl_addr *dst)
+{
+    const struct rl_interfaces *interfaces = &plane->state.interfaces;
+    const bool by_gateway = gateway && gateway->family == dst->family && !rl_addr_is_unspecified(gateway) &&
+                            !rl_addr_is_link_local(gateway);
+    const struct rl_addr *peer = by_gateway ? gateway : dst;
+    const struct rl_addr *source = rl_address_on_link(plane, interface, peer);
+
+    if (source || rl_addr_is_link_local(peer))
+        return source;
+    for (unsigned id = 0, limit = rl_acquire(interfaces->limit); id < limit; id++) {
+        const struct rl_interface *other = rl_interface_get(interfaces, id);
+        const bool eligible = other && other->up && other->origin.vrf == interface->origin.vrf;
+        const struct rl_addr *borrowed = eligible ? rl_address_on_link(plane, other, peer) : NULL;
+
+        if (borrowed && other->port == RL_NO_PORT)
+            return borrowed;
+        if (!source)
+            source = borrowed;
+    }
+    return source;
+}
