@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from routelet._engine import _native, machine
 from routelet._engine.dataplane import native_errors
+from routelet._engine.opener import Opener
 from routelet.model import InvalidError, LimitError, MachineError
 
 _memif_numbers = itertools.count()
@@ -53,7 +54,7 @@ def create_port(port: str, workers: int) -> _native.Port:
 class Ports:
     def __init__(self, router: _native.Router, workers: int) -> None:
         self._router = router
-        self._workers = workers
+        self.opener = Opener(lambda port: create_port(port, workers))
         self._open: dict[str, OpenPort] = {}
         self.held: set[str] = set()  # open though unused, for a revert
         self.plugged: dict[str, _native.Port] = {}  # wires' ends, for the next interface that names them
@@ -69,7 +70,7 @@ class Ports:
         if number is None:
             raise LimitError(f"a router has at most {_native.MAX_PORTS} ports", "port")
         with native_errors("port"):
-            opened = self.plugged.pop(port, None) or create_port(port, self._workers)
+            opened = self.plugged.pop(port, None) or self.opener.open(port)
         mac = opened.mac.hex(":") if any(opened.mac) else None
         self._open[port] = OpenPort(number, mac, opened.mtu, opened.mtu, machine.kernel_index(port))
         self._router.add_port(number, opened)
