@@ -1,5 +1,5 @@
 #!/bin/sh
-# One user, with no password until it is given one. Only the console's login accepts that.
+# One user, with no password until it is given one or a key. Only the console's login accepts that.
 systemd-sysusers
 passwd --delete admin
 sed -i -e '/^@include common-auth/{r /etc/pam.d/common-auth' -e 'd}' /etc/pam.d/login

@@ -44,15 +44,17 @@ def _options() -> argparse.Namespace:
 
 
 def _own_seed(state: Path) -> Path:
-    """A volume that names this machine after its folder, and lets in a key made for it."""
+    """A volume that names this machine after its folder, lets in a key made for it, and opens its console."""
     key, seed = state / "key", state / "seed.iso"
-    if not seed.exists():
-        key.unlink(missing_ok=True)
+    if not key.exists():
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
-        name = re.sub("[^a-z0-9]+", "-", state.name.lower())[:63].strip("-") or "routelet"
-        keys = [(state / "key.pub").read_text().strip()]
-        config = json.dumps({"hostname": name, "ssh_authorized_keys": keys})
-        qemu.make_seed(seed, {"meta-data": "instance-id: vm\n", "user-data": f"#cloud-config\n{config}\n"})
+    name = re.sub("[^a-z0-9]+", "-", state.name.lower())[:63].strip("-") or "routelet"
+    keys = [(state / "key.pub").read_text().strip()]
+    config = json.dumps(
+        {"hostname": name, "ssh_authorized_keys": keys, "password": "admin", "ssh_pwauth": False}
+    )
+    seed.unlink(missing_ok=True)
+    qemu.make_seed(seed, {"meta-data": "instance-id: vm\n", "user-data": f"#cloud-config\n{config}\n"})
     return seed
 
 
@@ -108,7 +110,8 @@ def boot() -> None:
     folder = os.path.relpath(state)
     key = "" if options.seed else f"-i {folder}/key "
     print(f"vm: ssh {key}-o UserKnownHostsFile={folder}/known_hosts -p {options.ssh_port} admin@127.0.0.1")
-    print("vm: or log in here as admin. Ctrl-A X switches it off.", flush=True)
+    password = "" if options.seed else ", with the password admin"
+    print(f"vm: or log in here as admin{password}. Ctrl-A X switches it off.", flush=True)
     use_kvm = not options.emulate and os.access("/dev/kvm", os.R_OK | os.W_OK)
     os.execvp(command[0], [*command, *(qemu.KVM if use_kvm else qemu.EMULATOR), "-serial", "mon:stdio"])
 

@@ -25,7 +25,7 @@ def make_media(directory):
 def booted(tmp_path_factory):
     media = make_media(tmp_path_factory.mktemp("bundles"))
     with Testbed() as testbed:
-        yield Guest(testbed, media=media).wait()
+        yield Guest(testbed, user_data={"ssh_pwauth": False}, media=media).wait()
 
 
 @pytest.fixture
@@ -80,3 +80,8 @@ def test_a_pending_upgrade_can_be_cancelled(guest):
     guest.run("routelet system rollback")
 
     assert [(slot["state"], slot["next"]) for slot in slots(guest)] == [("good", True), ("empty", False)]
+
+
+def test_after_all_these_boots_only_the_seeds_key_lets_anybody_in(guest):
+    assert guest.run("getent shadow admin").stdout.startswith("admin:*:")
+    assert "passwordauthentication no" in guest.run("sshd -T").stdout.splitlines()

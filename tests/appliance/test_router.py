@@ -45,7 +45,10 @@ def test_management_and_the_router_know_nothing_of_each_other(edge):
     assert "blackhole" not in edge.run("ip route")
     assert "10.0.2.15" in edge.run("ip address show mgmt")
     assert "mgmt" not in edge.run("vtysh -c 'show interface brief' -c 'show ip route'")
-    assert "is for management" in edge.run("! routelet link add x port af_packet:mgmt 2>&1")
+    assert "use sudo" in edge.run("! routelet link add x port tap:x 2>&1")
+    address = "$(ethtool -i mgmt | sed -n 's/^bus-info: //p')"
+    for port in ("af_packet:mgmt", f"pci:{address}"):
+        assert "is for management" in edge.guest.run(f"! routelet link add x port {port} 2>&1").stdout
     assert "routelet_" in edge.run("curl --silent http://10.0.2.15:9820/metrics")
     for port in (22, 9820):
         with edge.peer.socket() as client, pytest.raises(ConnectionRefusedError):

@@ -56,10 +56,39 @@ def test_user_data_gives_the_name_the_keys_and_the_files(load):
 
 def test_keys_that_do_nothing_are_named(load):
     network = "{version: 2, ethernets: {eth0: {adresses: [], dhcp4: no}}}"
-    assert load("users: [{name: admin, passwd: x}]", network=network).ignored == [
-        "admin's passwd",
+    assert load("users: [{name: admin, shell: x}]", network=network).ignored == [
+        "admin's shell",
         "the NIC's adresses",
     ]
+
+
+@pytest.mark.parametrize(
+    ("user", "password"),
+    [
+        ("users: [{name: admin, passwd: $6$a$b}]", "$6$a$b"),
+        ("users: [{name: admin, hashed_passwd: $6$a$b, lock_passwd: false}]", "$6$a$b"),
+        ("users: [{name: admin, plain_text_passwd: sesame}]", "sesame"),
+        ("users: [{name: admin, passwd: $6$a$b, lock_passwd: true}]", "*"),
+        ("chpasswd: {expire: false, users: [{name: admin, password: sesame, type: text}]}", "sesame"),
+        ("chpasswd: {list: ['admin:ses:ame']}", "ses:ame"),
+        ("chpasswd:\n  list: |\n    admin:sesame\n", "sesame"),
+    ],
+)
+def test_each_way_to_give_the_password_is_obeyed(load, user, password):
+    assert (load(user).password, load(user).ignored) == (password, [])
+
+
+def test_another_users_password_is_not_admins(load):
+    loaded = load("chpasswd: {list: ['root:sesame'], expire: true}")
+    assert (loaded.password, loaded.ignored) == (None, ["others' passwords", "chpasswd's expire"])
+
+
+@pytest.mark.parametrize(
+    ("word", "allowed"),
+    [("false", False), ("'No'", False), ("0", False), ("True", True), ("unchanged", None)],
+)
+def test_ssh_pwauth_is_read_as_cloud_init_reads_it(load, word, allowed):
+    assert load(f"ssh_pwauth: {word}").ssh_passwords is allowed
 
 
 def test_empty_user_data_leaves_what_meta_data_says(load):
@@ -111,6 +140,8 @@ def test_either_version_of_network_config_sets_management(load, network):
         ({"user": "write_files: [{path: /data/a, encoding: b64, content: '!'}]"}, "cannot decode /data/a"),
         ({"user": "write_files: [{path: /data/a, permissions: rw}]"}, "the permissions of /data/a"),
         ({"network": "version: 2\nethernets: {a: {addresses: [192.0.2.1]}}"}, "with a prefix length"),
+        ({"user": "ssh_pwauth: never"}, "ssh_pwauth: 'never' is neither"),
+        ({"user": "chpasswd: {list: ['admin:RANDOM']}"}, "no random passwords"),
         ({"user": "password: 123456"}, "at `password`; put it in quotes"),
         ({"network": "version: 3"}, "network-config: .*version"),
     ],

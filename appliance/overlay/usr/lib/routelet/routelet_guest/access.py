@@ -1,5 +1,6 @@
 """The ways in: the host's keys, and the one user's home, keys and password."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,9 @@ from routelet_guest.system import read, run, update, write
 
 
 def prepare() -> None:
+    # First, since until then the console asks for no password, and what follows can fail.
+    if hashed := read(places.PASSWORD).strip():
+        _set_hash(hashed)
     for kind in ("ed25519", "ecdsa"):
         if not (key := places.HOST_KEYS / f"ssh_host_{kind}_key").exists():
             with TemporaryDirectory() as scratch:
@@ -19,8 +23,6 @@ def prepare() -> None:
     for directory in (places.HOME, places.AUTHORIZED_KEYS.parent, places.SCRIPTS):
         directory.mkdir(parents=True, exist_ok=True)
         shutil.chown(directory, places.USER, places.USER)
-    if hashed := read(places.PASSWORD).strip():
-        run("chpasswd", "--encrypted", stdin=f"{places.USER}:{hashed}\n")
 
 
 def authorise(keys: Sequence[str]) -> None:
@@ -29,16 +31,37 @@ def authorise(keys: Sequence[str]) -> None:
     shutil.chown(places.AUTHORIZED_KEYS, places.USER, places.USER)
 
 
+def allow_ssh_passwords(allowed: bool) -> None:
+    write(places.SSH_PASSWORDS, f"PasswordAuthentication {'yes' if allowed else 'no'}\n")
+
+
 def set_password(password: str) -> None:
     """As with cloud-init, one that looks like a hash is taken for one."""
-    is_hashed = password.startswith("$") and password.count("$") >= 3
-    run("chpasswd", *["--encrypted"] * is_hashed, stdin=f"{places.USER}:{password}\n")
+    if password == places.LOCKED or (password.startswith("$") and password.count("$") >= 3):
+        _set_hash(password)
+    else:
+        run("chpasswd", stdin=f"{places.USER}:{password}\n")
     remember_password()
+
+
+def _set_hash(hashed: str) -> None:
+    run("chpasswd", "--encrypted", stdin=f"{places.USER}:{hashed}\n")
+
+
+def _current_hash() -> str:
+    entries = (line.split(":") for line in read(Path("/etc/shadow")).splitlines())
+    return next(entry[1] for entry in entries if entry[0] == places.USER)
+
+
+def close_console() -> None:
+    """Once there is a key, the console no longer takes the empty password."""
+    if not _current_hash() and re.search(r"(?m)^\s*[^#\s]", read(places.AUTHORIZED_KEYS)):
+        _set_hash(places.LOCKED)
+        write(places.PASSWORD, places.LOCKED, 0o600)
 
 
 def remember_password() -> None:
     """/etc/shadow is lost at a reboot, with the rest of the root."""
-    entries = (line.split(":") for line in read(Path("/etc/shadow")).splitlines())
-    hashed = next(entry[1] for entry in entries if entry[0] == places.USER)
-    update(places.PASSWORD, hashed, 0o600)
+    close_console()
+    update(places.PASSWORD, _current_hash(), 0o600)
     notices.update_console()

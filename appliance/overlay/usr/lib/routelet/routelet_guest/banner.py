@@ -14,7 +14,7 @@ _NEXT = """\
   vtysh                                      FRR, for BGP, OSPF and IS-IS
   routelet shell                             Python, with `r` connected
   routelet config save; vtysh -c write       keep it all through a reboot
-  passwd                                     set a password, for the console and SSH
+  sudo passwd admin                          set a password, for the console and SSH
 """
 
 

@@ -45,11 +45,8 @@ def _step(topic: str, failure: str) -> Iterator[None]:
 
 def boot() -> None:
     notices.post("data", *read(places.DATA_PROBLEM).splitlines())
-    with _step(health.LOGINS, "cannot prepare logins"):
-        access.prepare()
     attempt("udevadm", "settle")  # for the NICs' drivers, and the seed's label
-    with _step("seed", "the cloud-init seed was not applied"):
-        provision()
+    admit()
     chosen = _settings()
     with _step(health.NETWORK, "cannot configure management"):
         management.apply(chosen)
@@ -75,6 +72,16 @@ def boot() -> None:
             write(places.ROUTER_FILE, router_file.completed(text, ports, sized.cpus))
             places.SEEDED_ROUTER_FILE.unlink(missing_ok=True)
     notices.update_console()
+
+
+def admit() -> None:
+    """Sets up the ways in, with the rest of the seed."""
+    with _step(health.LOGINS, "cannot prepare logins"):
+        access.prepare()
+    with _step("seed", "the cloud-init seed was not applied"):
+        provision()
+    with _step(health.LOGINS, "cannot close the console"):
+        access.close_console()
 
 
 def reload() -> str | None:
@@ -135,6 +142,6 @@ def _hand_over(found: Sequence[Nic], used: set[str]) -> list[str]:
             if used and not places.SEEDED_ROUTER_FILE.exists() and not nics.is_used(port.nic, used):
                 notices.post(
                     f"spare-{len(ports)}",
-                    f"a NIC is unused; add it with `routelet link add NAME port {port.port}`",
+                    f"a NIC is unused; add it with `sudo routelet link add NAME port {port.port}`",
                 )
     return ports

@@ -27,7 +27,11 @@ def current(topic: str = "[!.]*") -> list[str]:
 
 def update_console() -> None:
     """The backslashes are agetty's."""
-    hint = "" if read(places.PASSWORD).strip() else ", with no password"
+    hints = {
+        "": ", with no password",
+        places.LOCKED: " over SSH, with your key. The console needs a password to be set",
+    }
+    hint = hints.get(read(places.PASSWORD).strip(), "")
     lines = [
         "",
         r"This routelet appliance is named \n.",

@@ -8,6 +8,7 @@ ROUTER_FILE = DATA / "routelet/routelet.toml"
 FRR_FILE = DATA / "frr/frr.conf"
 SCRIPTS = DATA / "scripts"
 HOST_KEYS = DATA / "ssh"
+SSH_PASSWORDS = HOST_KEYS / "passwords.conf"  # which sshd includes
 HOME = DATA / "home/admin"
 AUTHORIZED_KEYS = HOME / ".ssh/authorized_keys"
 
@@ -27,5 +28,6 @@ FRR_DEFAULTS = Path("/usr/share/routelet/frr")
 DPDK_DEVICES = Path("/usr/share/routelet/dpdk-devices.json")
 
 USER = "admin"
+LOCKED = "*"  # a hash that no password has. With "!", sshd would refuse keys too.
 NAMESPACE = "router"
 MANAGEMENT = "mgmt"

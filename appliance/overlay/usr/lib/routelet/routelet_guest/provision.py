@@ -53,6 +53,8 @@ def provision() -> None:
         write(path, content, mode)
         if path.is_relative_to(places.HOME):
             shutil.chown(path, places.USER, places.USER)
+    if seed.ssh_passwords is not None:
+        access.allow_ssh_passwords(seed.ssh_passwords)
     access.authorise(seed.keys)
     if seed.password:
         access.set_password(seed.password)

@@ -18,6 +18,11 @@ from routelet_guest.system import GuestError
 _T = TypeVar("_T")
 _ALIASES = {"/etc/routelet": places.ROUTER_FILE.parent, "/etc/frr": places.FRR_FILE.parent}
 _KEY = re.compile(r"(.* )?(ssh|ecdsa|sk)-\S+ AAAA[\w+/=]+( .*)?")
+_ANSWERS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+    "unchanged": None,
+}
 
 
 class _MetaData(msgspec.Struct, rename="kebab"):
@@ -29,6 +34,21 @@ class _MetaData(msgspec.Struct, rename="kebab"):
 class _User(msgspec.Struct):
     name: str = ""
     ssh_authorized_keys: list[str] = []
+    passwd: str | None = None
+    hashed_passwd: str | None = None
+    plain_text_passwd: str | None = None
+    lock_passwd: bool = False
+
+
+class _Password(msgspec.Struct):
+    name: str
+    password: str | None = None
+
+
+class _Chpasswd(msgspec.Struct):
+    users: list[_Password] = []
+    lines: str | list[str] = msgspec.field(default=[], name="list")  # the older form: NAME:PASSWORD
+    expire: bool = False
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
@@ -43,6 +63,8 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 class _UserData(msgspec.Struct):
     hostname: str | None = None
     password: str | None = None
+    chpasswd: _Chpasswd = msgspec.field(default_factory=_Chpasswd)
+    ssh_pwauth: bool | str | int = "unchanged"
     ssh_authorized_keys: list[str] = []
     users: list[str | _User] = []
     write_files: list[_File] = []
@@ -52,6 +74,7 @@ class Seed(NamedTuple):
     instance_id: str
     hostname: str | None
     password: str | None
+    ssh_passwords: bool | None  # whether SSH takes passwords, if the seed says
     keys: list[str]
     management: Management | None
     files: dict[Path, tuple[bytes, int]]  # with their modes
@@ -71,19 +94,20 @@ def load(directory: Path) -> Seed:
     for key in keys:
         if not _KEY.fullmatch(key.strip()):
             raise GuestError(f"ssh_authorized_keys: {key[:30]!r} is not an SSH public key")
-    if user.password and not user.password.isprintable():
-        raise GuestError("password: it must be one line of printable characters")
     network = _document(file) if (file := directory / "network-config").exists() else {}
     return Seed(
         instance_id=str(meta.instance_id),
         hostname=user.hostname or meta.local_hostname,
-        password=user.password,
+        password=_password(user, users),
+        ssh_passwords=_ssh_passwords(user.ssh_pwauth),
         keys=[key.strip() for key in keys],
         management=_management(network),
         files={_path(each): (_content(each), _mode(each)) for each in user.write_files},
         ignored=[
             *(str(key) for key in given if key not in _UserData.__struct_fields__),
             *(f"the user {each.name}" for each in users if each.name != places.USER),
+            *["others' passwords"] * bool(_changed_passwords(user.chpasswd).keys() - {places.USER}),
+            *["chpasswd's expire"] * user.chpasswd.expire,
             *(
                 f"{places.USER}'s {key}"
                 for each in given.get("users", ())
@@ -93,6 +117,34 @@ def load(directory: Path) -> Seed:
             *seed_network.ignored(network),
         ],
     )
+
+
+def _changed_passwords(chpasswd: _Chpasswd) -> dict[str, str | None]:
+    lines = chpasswd.lines.splitlines() if isinstance(chpasswd.lines, str) else chpasswd.lines
+    listed = (line.partition(":") for line in lines if line.strip())
+    return {name.strip(): word for name, _, word in listed} | {
+        each.name: each.password for each in chpasswd.users
+    }
+
+
+def _password(data: _UserData, users: list[_User]) -> str | None:
+    """From any of cloud-init's keys for it, since one that was passed over would leave the console open."""
+    given = [_changed_passwords(data.chpasswd).get(places.USER, "")]
+    if given[0] in (None, "R", "RANDOM"):
+        raise GuestError(f"chpasswd: the appliance makes no random passwords; give {places.USER} one")
+    given.append(data.password)
+    for user in (each for each in users if each.name == places.USER):
+        given += [places.LOCKED * user.lock_passwd, user.hashed_passwd, user.plain_text_passwd, user.passwd]
+    password = next(filter(None, given), None)
+    if password and not password.isprintable():
+        raise GuestError("password: it must be one line of printable characters")
+    return password
+
+
+def _ssh_passwords(value: bool | str | int) -> bool | None:
+    if (word := str(value).strip().lower()) not in _ANSWERS:
+        raise GuestError(f"ssh_pwauth: {value!r} is neither true nor false")
+    return _ANSWERS[word]
 
 
 def _document(path: Path) -> Any:
