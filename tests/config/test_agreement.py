@@ -16,7 +16,6 @@ from routelet.config import Dataplane, load, loads
 from routelet.config._check import check
 from routelet.config._config import SETTINGS, dumps
 from routelet.config._schema import schema
-from routelet.config._source import Source
 from routelet.packet import udp
 
 FILE = Path(__file__).with_name("version-1.toml")
@@ -42,12 +41,6 @@ def edited(document, keys, value):
     else:
         item[keys[-1]] = value
     return document
-
-
-@pytest.fixture
-def without_lines(monkeypatch):
-    """Finding an error's line is most of what a refusal costs."""
-    monkeypatch.setattr(Source, "_line", lambda *_: None)
 
 
 def accepts(judge, *arguments):
@@ -91,7 +84,6 @@ def alone(keys):
     return {"version": 1, "kernel": {"twins": True}, section: part}, keys
 
 
-@pytest.mark.usefixtures("without_lines")
 def test_the_schema_takes_all_that_the_loader_takes_and_refuses_the_same_types():
     taken = 0
     for place, old in places(DOCUMENT):
@@ -167,7 +159,6 @@ def mix_ups():
             yield (keys, "twice"), edited(objects, keys[:1], [*objects[keys[0]], value])
 
 
-@pytest.mark.usefixtures("without_lines")
 def test_check_and_a_router_give_the_same_verdicts():
     verdicts, disputed = [], []
     for edit, document in mix_ups():

@@ -47,10 +47,9 @@ def _rebuild(item: Any) -> Any:
         return tuple(map(_rebuild, item))
     if not isinstance(item, dict):
         return item
-    fields = {key: _rebuild(value) for key, value in item.items()}
-    if "" not in fields:
-        return fields
-    return _VALUES[fields.pop("")].from_dict(fields)
+    for key, value in item.items():
+        item[key] = _rebuild(value)
+    return _VALUES[item.pop("")].from_dict(item) if "" in item else item
 
 
 def encode(message: object) -> bytes:

@@ -41,6 +41,7 @@ class _Checker(References):
         ports = (interface.port.partition(":") for interface in config.interfaces if interface.port)
         self._kernel_devices = {device for kind, _, device in ports if kind in ("af_packet", "af_xdp", "tap")}
         self._own = {(address.ip, i.name) for i in config.interfaces for address in i.addresses}
+        self._sources = {address for address, _ in self._own}
 
     def errors(self) -> Iterator[Finding]:
         yield from self._name_errors()
@@ -149,7 +150,7 @@ class _Checker(References):
                 yield (*keys, "dev"), f"there is no interface {hop.dev}"
             if problem := self._gateway_problem(hop, self.table_id(route)):
                 yield (*keys, "via"), problem
-        if route.prefsrc and all(route.prefsrc != address for address, _ in self._own):
+        if route.prefsrc and route.prefsrc not in self._sources:
             yield ("prefsrc",), f"{route.prefsrc} is not one of the router's addresses"
 
     def _gateway_problem(self, hop: NextHop, table: int | None) -> str | None:

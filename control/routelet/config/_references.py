@@ -1,5 +1,7 @@
 """What a configuration's names and gateways lead to."""
 
+from ipaddress import ip_network
+
 from routelet.config._config import Config
 from routelet.model import NextHop, Route, Rule, _names
 from routelet.model._convert import IPNetwork
@@ -19,6 +21,7 @@ class References:
         for route in sorted(config.routes, key=lambda route: route.metric):
             if route.type == "unicast" and route.dev and not route.via:
                 self._on_link.setdefault((self.table_id(route), route.dst), []).append(route.dev)
+        self._lengths = {(network.version, network.prefixlen) for _, network in self._on_link}
         self._ways: dict[tuple[NextHop, int | None], str | None] = {}
 
     def table_id(self, value: Route | Rule) -> int | None:
@@ -43,10 +46,11 @@ class References:
             home = self.home_of(hop, table)
             # As the router chooses: the route's own table first, and there the longest prefix.
             reaching = (
-                ((holder == table, network.prefixlen), dev)
-                for (holder, network), devices in self._on_link.items()
-                if holder in (table, home) and hop.via in network
-                for dev in devices
+                ((holder == table, length), dev)
+                for version, length in self._lengths
+                if version == hop.via.version
+                for holder in (table, home)
+                for dev in self._on_link.get((holder, ip_network((hop.via, length), strict=False)), ())
                 if hop.dev in (None, dev)
             )
             self._ways[hop, table] = max(reaching, key=lambda way: way[0], default=(None, None))[1]

@@ -1,13 +1,15 @@
 """A configuration's text, and the line that each key is on."""
 
-import bisect
 import re
 import tomllib
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from attrs import frozen
 
+from routelet._iproute.files import MAX_TEXT
+from routelet.config._scan import MAX_KEY_PARTS, MAX_WORD, Place, first_excess, lines_of_places
 from routelet.model import ConfigError
 
 Keys: TypeAlias = Sequence[str | int]
@@ -23,22 +25,21 @@ def dotted(keys: Keys) -> str:
     return "".join(map(step, keys)).removeprefix(".")
 
 
-def _depth(document: Any, keys: Keys) -> int:
-    """How many of `keys` can be followed."""
-    for depth, key in enumerate(keys):
-        try:
-            document = document[key]
-        except (LookupError, TypeError):
-            return depth
-    return len(keys)
-
-
 @frozen
 class Source:
     name: str = "configuration"
     text: str = ""
 
     def parse(self) -> dict[str, Any]:
+        if len(self.text) > MAX_TEXT:
+            raise ConfigError(
+                f"{self.name} is longer than {MAX_TEXT >> 20} MiB; use `route load` for large tables"
+            )
+        if excess := first_excess(self.text):
+            raise ConfigError(
+                f"{self.name}:{excess}: a key has at most {MAX_KEY_PARTS} dotted parts, "
+                f"and a word without quotes at most {MAX_WORD} characters"
+            )
         try:
             return tomllib.loads(self.text)
         except RecursionError:
@@ -63,21 +64,14 @@ class Source:
     def error(self, keys: Keys, message: str) -> ConfigError:
         return ConfigError(self.describe(keys, message))
 
+    def has(self, keys: Keys) -> bool:
+        return tuple(keys) in self._lines
+
     def _line(self, keys: Keys) -> int | None:
-        """The line of the last of `keys` that the file has.
+        """The line of the last of `keys` that the file has."""
+        heads = (tuple(keys[:depth]) for depth in range(len(keys), 0, -1))
+        return next(filter(None, map(self._lines.get, heads)), None)
 
-        tomllib keeps no positions, so this looks for the shortest head of the file that holds the key.
-        """
-        lines = self.text.split("\n")
-
-        def depth_in_head(count: int) -> int:
-            for end in range(count, 0, -1):
-                for closing in ("", "\n]", "\n]}]"):
-                    try:
-                        return _depth(tomllib.loads("\n".join(lines[:end]) + closing), keys)
-                    except tomllib.TOMLDecodeError:
-                        continue
-            return 0
-
-        depth = depth_in_head(len(lines))
-        return bisect.bisect_left(range(len(lines)), depth, key=depth_in_head) if depth else None
+    @cached_property
+    def _lines(self) -> dict[Place, int]:
+        return lines_of_places(self.text)
