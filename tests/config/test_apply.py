@@ -2,13 +2,23 @@
 
 import pytest
 
-from routelet import ConfigError, ExistsError, InUseError, InvalidError, LimitError, MachineError, Route
+from routelet import (
+    ConfigError,
+    ExistsError,
+    InUseError,
+    InvalidError,
+    LimitError,
+    MachineError,
+    Route,
+    RouterError,
+)
 from routelet._daemon.configuration import plan
 from routelet.packet import udp
 from routelet.traffic import Traffic
 from support.configured import BASE, everything, route
 
 GUEST = '\n[interfaces.guest]\nparent = "lan"\nvlan = 20\naddresses = ["10.0.20.1/24"]\n'
+RED = "\n[vrfs.red]\ntable = 10\n"
 
 
 def summary(diff):
@@ -108,12 +118,68 @@ def test_what_the_cli_added_stays_until_it_is_pruned_or_named(box):
     assert everything(r) == everything(box.restart())
 
 
-def test_what_the_cli_deleted_or_set_is_put_back(box):
-    r = box.start(BASE)
+def with_wan(settings):
+    return BASE.replace("[interfaces.wan]", f"[interfaces.wan]\n{settings}")
+
+
+def test_what_the_file_gives_is_put_back(box):
+    r = box.start(with_wan("mtu = 1400\nup = true"))
     before = everything(r)
     r.routes.delete("default")
-    r.interfaces.set("lan", mtu=1300, up=False)
-    r.config.apply()
+    r.interfaces.set("wan", mtu=1300, up=False)
+    assert r.config.apply().warnings == ()
+    assert everything(r) == before
+
+
+@pytest.mark.parametrize("owner", ["api", "kernel"])
+@pytest.mark.parametrize(
+    ("key", "change"),
+    [
+        ("interfaces.wan.urpf", lambda r: r.interfaces.set("wan", urpf="strict")),
+        ("interfaces.wan.up", lambda r: r.interfaces.set("wan", up=False)),
+        ("interfaces.wan.mac", lambda r: r.interfaces.set("wan", mac="02:00:00:00:00:07")),
+        ("interfaces.lan.vrf", lambda r: r.interfaces.set("lan", vrf="red")),
+        ("interfaces.lo.mtu", lambda r: r.interfaces.set("lo", mtu=1400)),
+        ("vrfs.red.fallthrough", lambda r: r.vrfs.replace("red", table=10, fallthrough=True)),
+        ("tables.main.engine", lambda r: r.tables.set("main", engine="lpc")),
+    ],
+)
+def test_a_setting_made_outside_the_file_stays_with_a_warning_until_it_is_pruned(box, owner, key, change):
+    r = box.start(BASE + RED)
+    original = everything(r)
+    change(box.client(owner))
+    changed = everything(r)
+
+    for command in (r.config.diff, r.config.apply, r.config.apply):
+        diff = command()
+        (warning,) = diff.warnings
+        assert warning.startswith(f"{key} was last set outside {box.file}")
+        assert (diff.changes, everything(r)) == ((), changed)
+
+    assert r.config.apply(prune=True).warnings == ()
+    assert everything(r) == original
+
+
+def test_a_setting_goes_with_its_line_only_if_the_file_made_it_last(box):
+    r = box.start(with_wan("mtu = 1400\nfwmark = 1"))
+    r.interfaces.set("wan", urpf="strict")
+    r.config.save()
+    r.interfaces.set("wan", fwmark=2)
+
+    r.config.apply(text=BASE)
+
+    wan = r.interfaces.find("wan")
+    assert (wan.urpf, wan.fwmark, "mtu" in r.config.show()) == ("off", 2, False)
+
+
+def test_a_file_that_does_not_fit_a_kept_setting_is_refused_with_both(box):
+    r = box.start(BASE + RED)
+    r.interfaces.set("lan", vrf="red")
+    before = everything(r)
+    with pytest.raises(InUseError, match="VRF red would be deleted, but api has put lan there"):
+        r.config.apply(text=BASE)
+    with pytest.raises(RouterError, match=r"routes\[1\].via: .*--prune, interfaces.lan.vrf stays"):
+        r.config.apply(text=BASE + RED + route("10.9.0.0/16", via="10.0.0.2"))
     assert everything(r) == before
 
 

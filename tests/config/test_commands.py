@@ -43,7 +43,9 @@ def test_a_diff_shows_text_as_it_was_typed(cli, router):
     before = router.config.show()
     router.interfaces.set("eth0", mtu=1400, description="Büro")
     Path("before.toml").write_text(before)
-    assert cli("config diff before.toml") == ['~ interface eth0: mtu 1400 -> unset, description "Büro" -> ""']
+    assert cli("config diff before.toml --prune") == [
+        '~ interface eth0: mtu 1400 -> unset, description "Büro" -> ""'
+    ]
 
 
 def test_a_refusal_names_the_command_that_helps(cli, router, next_toml):

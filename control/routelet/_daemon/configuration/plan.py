@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
+from routelet._daemon.configuration.drift import with_outside_settings
 from routelet._engine import _native
 from routelet._engine.core import Core
 from routelet._engine.routes import USERS
@@ -23,6 +24,7 @@ from routelet.model import (
     Interface,
     InUseError,
     LimitError,
+    MachineError,
     Route,
     RouterError,
     Rule,
@@ -108,12 +110,15 @@ class Plan:
     """From `now` to `config`, which has passed its check.
 
     What `config` names becomes its own. What it does not name goes if it was `config`'s or, with `prune`,
-    `api`'s. Nothing of any other owner's changes.
+    `api`'s. Nothing of any other owner's changes. Without `prune`, the settings that have been made since
+    `applied` stay too, unless `config` gives them; `kept` names them.
     """
 
-    def __init__(self, now: Holdings, config: Config, *, prune: bool) -> None:
-        self._now, self._config = now, config
-        self._replaced = OPERATOR if convert("prune", _convert.flag, prune) else (CONFIG,)
+    def __init__(self, now: Holdings, config: Config, applied: Config, *, prune: bool) -> None:
+        prune = convert("prune", _convert.flag, prune)
+        config, self.kept = (config, []) if prune else with_outside_settings(config, applied, now.state)
+        self._now, self.config = now, config
+        self._replaced = OPERATOR if prune else (CONFIG,)
         self._references = References(config)
         self.named: dict[str, dict[Any, Any]] = {
             "tables": {id: Table(name=name, id=id) for name, id in _names.TABLES.items()},
@@ -150,7 +155,7 @@ class Plan:
     def _yields(self, held: Any, keys: Keys, what: object) -> None:
         if held.owner not in (*OPERATOR, *MIRRORING_OWNERS):
             why = f"{what} belongs to {held.owner}; remove it there first"
-            raise ExistsError(self._config._source.describe(keys, why))
+            raise ExistsError(self.config._source.describe(keys, why))
 
     def _addresses(self, name: str) -> tuple[Address, ...]:
         interface = self.named["interfaces"].get(name)
@@ -167,7 +172,7 @@ class Plan:
     def _neighbours(self) -> dict[Any, Any]:
         held = self._now.state.neighbours
         neighbours = {key: each for key, each in held.items() if each.owner not in self._replaced}
-        for index, each in enumerate(self._config.neighbours):
+        for index, each in enumerate(self.config.neighbours):
             if other := held.get((each.dev, each.dst)):
                 self._yields(other, ("neighbours", index), each.dst)
             neighbours[each.dev, each.dst] = evolve(each, owner=CONFIG)
@@ -180,7 +185,7 @@ class Plan:
                 held[rule.priority].append(rule)
         if state.vrfs and not self._now.state.vrfs:
             held[VRF_RULE.priority].insert(0, VRF_RULE)
-        for rule in self._config.rules:
+        for rule in self.config.rules:
             wanted[rule.priority].append(self._stored(rule))
         rules = []
         for priority in sorted(held | wanted):
@@ -194,14 +199,14 @@ class Plan:
         for owner, what, why in self._casualties(core):
             cure = "prune them" if owner == API else "remove them first"
             raise InUseError(
-                f"{self._config._source.name}: {why}, but {owner} has {what} there; keep it, or {cure}"
+                f"{self.config._source.name}: {why}, but {owner} has {what} there; keep it, or {cure}"
             )
         staying = {*self.outcome.routes}
         gone = RouteBatch.of(route for route in self._now.routes if route not in staying)
         # All are given as they were written, so that the router checks them as it would at a start.
         routes = (
             [Change("withdraw", "routes", gone)],
-            [Change("sync", "routes", RouteBatch.of(self._config.routes))],
+            [Change("sync", "routes", RouteBatch.of(self.config.routes))],
         )
         return steps_between(self._now.state, self.outcome.state, routes)
 
@@ -215,6 +220,8 @@ class Plan:
                     yield self._now.maker("interfaces", name), "VLANs", f"{parent} would be deleted"
                 if vrf and vrf not in then.vrfs:
                     yield self._now.maker("interfaces", name), "interfaces", f"VRF {vrf} would be deleted"
+            elif vrf and vrf not in then.vrfs:
+                yield API, f"put {name}", f"VRF {vrf} would be deleted"
         for name, link in now.links.items():
             vrf = link.value.vrf
             if name in renewed:
@@ -243,7 +250,10 @@ class Plan:
 
     def located(self, error: RouterError, change: Change) -> RouterError:
         """The refusal of one of the changes, with the line that asks for it, as nearly as can be told."""
-        return self._config._located(error, self._place_of(change, error.item))
+        located = self.config._located(error, self._place_of(change, error.item))
+        if not self.kept or isinstance(error, MachineError):
+            return located
+        return type(error)(f"{located} (without --prune, {', '.join(self.kept)} stays as it was last set)")
 
     def _place_of(self, change: Change, item: int | None) -> Keys:
         value: Any = next(iter(change.values), None)

@@ -1,0 +1,47 @@
+"""Settings that were last made outside the file, which an apply keeps unless the new file gives them."""
+
+from typing import Any
+
+from attrs import evolve, fields
+
+from routelet._engine.edit_links import FIXED_FIELDS
+from routelet._engine.state import State
+from routelet.config import Config
+from routelet.config._compare import IMPLIED, identity
+from routelet.config._config import REPORTED, key_of
+from routelet.model import Interface, Table, Vrf
+from routelet.model._revision import Configured
+
+# These say which object it is, or are objects with owners of their own.
+_NOT_SETTINGS = {"name", "id", "table", "addresses", *FIXED_FIELDS, *REPORTED}
+
+
+def with_outside_settings(config: Config, applied: Config, state: State) -> tuple[Config, list[str]]:
+    """`config` with the running settings that neither it nor `applied` accounts for, and their keys."""
+    links = {name: link.value for name, link in state.links.items()}
+    held: list[tuple[str, type[Configured], dict[Any, Any]]] = [
+        ("interfaces", Interface, links),
+        ("vrfs", Vrf, state.vrfs),
+        ("tables", Table, state.tables),
+    ]
+    sections: dict[str, Any] = {}
+    kept = []
+    for section, cls, running in held:
+        defaults = {field.name: field.default for field in fields(cls) if field.name not in _NOT_SETTINGS}
+        were = {identity(value): value for value in getattr(applied, section)}
+        are = {identity(value): value for value in getattr(config, section)}
+        implied: dict[Any, Any] = {identity(value): value for value in IMPLIED if type(value) is cls}
+        for key, new in (implied | are).items():
+            outside = {
+                name: value
+                for name, default in defaults.items()
+                if key in running
+                and (value := getattr(running[key], name)) != getattr(were.get(key), name, default)
+                and value != default == getattr(new, name)
+                and not config._source.has((section, key_of(new), name))
+            }
+            if outside:
+                are[key] = evolve(new, **outside)
+                kept += [f"{section}.{key_of(new)}.{name}" for name in outside]
+        sections[section] = tuple(are.values())
+    return evolve(config, **sections), kept
