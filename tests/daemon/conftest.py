@@ -8,6 +8,9 @@ import pytest
 
 from routelet import Router
 from routelet._testbed import Process
+from support.configured import box
+
+__all__ = ["box"]
 
 ROOTLESS = """
 [interfaces.lan]

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -103,16 +104,22 @@ def test_an_edit_of_the_start_up_file_that_was_on_trial_does_not_survive_sigkill
 
 
 @pytest.mark.root
-def test_a_daemon_on_a_read_only_disk_starts_and_can_be_changed(daemons):
+@pytest.mark.parametrize("state", ["new", "used"])
+def test_a_daemon_on_a_read_only_disk_warns_from_the_start_and_can_be_changed(daemons, state):
     (etc := daemons.directory / "etc").mkdir()
     (etc / "routelet.toml").write_text(BASE)
+    if state == "used":
+        with closing(Box(etc)) as box:
+            box.start()
     sealed = ["unshare", "--mount", "sh", "-c", 'mount --bind -o ro "$0" "$0" && exec "$@"', etc]
     run = [sys.executable, "-m", "routelet", "--socket", daemons.socket, "run", etc / "routelet.toml"]
     daemons.processes.append(process := Process([*sealed, *run], daemons.directory / "log"))
     process.wait_ready(lambda: "ready" in process.log(), "routelet")
 
     with daemons.connect() as r:
-        assert "Read-only file system; name another with --state" in r.status().warnings[0]
+        (warning,) = r.status().warnings
+        assert warning.endswith("Read-only file system; name another with --state")
+        assert warning in process.log()
         r.config.apply(text=RISKY)
         assert r.routes.lookup("203.0.113.1").type == "blackhole"
         with pytest.raises(MachineError, match=r"cannot write .*routelet\.toml: Read-only"):

@@ -5,14 +5,16 @@ import os
 import socket
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from routelet._daemon.api_socket import uid_of, user_name
 from routelet._daemon.owners import reserving
 from routelet._engine import Engine, privilege
-from routelet._protocol import Where, wire
+from routelet._engine.opener import opening_ahead
+from routelet._protocol import Change, Where, wire
+from routelet._protocol.limits import check_request
 from routelet.model import InvalidError, LimitError, RouterError, Status
 
 MAX_CLIENTS = 128
@@ -34,7 +36,7 @@ class ApiServer:
         self._listener = listener
         self._engine = engine
         self._methods = {method: getattr(engine, method) for method in wire.METHODS} | {"status": status}
-        self._methods["commit"] = reserving(reserved, engine.commit)
+        self._methods["commit"] = reserving(reserved, self._commit)
         self._clients: dict[socket.socket, threading.Thread] = {}  # each thread removes its own
         self._turned_away: deque[socket.socket] = deque()
         self._closing = threading.Event()
@@ -52,6 +54,11 @@ class ApiServer:
             with suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)
             thread.join()
+
+    def _commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
+        adding = (each for each in changes if isinstance(each, Change) and each.kind == "interfaces")
+        with opening_ahead(self._engine, (value for each in adding for value in each.values)):
+            self._engine.commit(changes, owner, confirm_within)
 
     def _accept(self) -> None:
         while not self._closing.is_set():
@@ -107,6 +114,7 @@ class ApiServer:
 
 def _answer(methods: Methods, request: bytearray) -> bytes:
     try:
+        check_request(request)
         return wire.encode([None, _call(methods, wire.decode(request))])
     except RouterError as error:
         return _failure(error)

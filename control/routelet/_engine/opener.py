@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from routelet._engine import privilege
-from routelet.model import MachineError
+from routelet.model import Interface, MachineError
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port
@@ -58,7 +58,7 @@ class _Attempt:
         if self._abandoned:
             return
         self._abandoned = True
-        self._outcome.add_done_callback(lambda done: done.exception() or done.result().close())
+        self._outcome.add_done_callback(lambda done: None if done.exception() else done.result().close())
         if not self._outcome.done():
             threading.Thread(target=self._interrupt, name="interrupt", daemon=True).start()
 
@@ -84,9 +84,8 @@ class Opener:
         return (self._begun.pop(port, None) or _Attempt(port, self._create)).result()
 
     def begin(self, port: str) -> _Attempt:
-        if port not in self._begun:
-            self._begun[port] = _Attempt(port, self._create)
-        return self._begun[port]
+        attempt = self._begun[port] = self._begun.get(port) or _Attempt(port, self._create)
+        return attempt
 
     def discard(self, port: str) -> None:
         if attempt := self._begun.pop(port, None):
@@ -94,11 +93,12 @@ class Opener:
 
 
 @contextmanager
-def opening_ahead(engine: Engine, ports: Iterable[str | None]) -> Iterator[None]:
-    """Waits for these ports with no lock held, so that a transaction in the block need not.
+def opening_ahead(engine: Engine, interfaces: Iterable[object]) -> Iterator[None]:
+    """Waits for their ports with no lock held, so that a transaction in the block need not.
 
     A failure is left for that transaction to raise, since it knows which of its changes is at fault.
     """
+    ports = (each.port for each in interfaces if isinstance(each, Interface))
     with ExitStack() as unused:
         for port in ports if privilege.is_held() else ():
             if not (port and port.startswith(_DPDK_KINDS)):

@@ -12,6 +12,7 @@ from attrs import evolve
 from routelet._daemon.configuration.plan import API, CONFIG, Holdings, Plan
 from routelet._daemon.configuration.startup import Startup
 from routelet._engine import Engine
+from routelet._engine.opener import opening_ahead
 from routelet._protocol import Where
 from routelet.config import Config, load, loads
 from routelet.config._check import check
@@ -75,6 +76,7 @@ class Keeper:
                     self._engine.confirmation.remember("was reverted, since the router restarted")
             with self._keeping_state():
                 self._startup.started(self._applied)
+                self._store.probe()  # since an unchanged file has nothing to write
                 action = "revert" if self._startup.interrupted else "start"
                 if self._startup.interrupted or self._newest() != self._applied._source.text:
                     self._record(action, self._applied, source=self._applied._source.name)
@@ -103,7 +105,7 @@ class Keeper:
         warnings = check(config)
         with self._engine.locked() as core:
             now = Holdings.of(core)
-            plan = Plan(now, config, prune=prune)
+            plan = Plan(now, config, self._applied, prune=prune)
             plan.changes(core)
         return self._report(now, plan, config, warnings)
 
@@ -184,7 +186,7 @@ class Keeper:
         with self._engine.exclusive(), suppress(RouterError):
             self._refuse_while_unconfirmed()
             if (now := self._holdings()) == saved:
-                self._commit(Plan(now, self._applied, prune=True), None)
+                self._commit(Plan(now, self._applied, self._applied, prune=True), None)
 
     def _read(self, text: str | None, name: str | None) -> Config:
         """The only path that is ever opened is the start-up file's."""
@@ -207,10 +209,14 @@ class Keeper:
             raise ConfigError(config._source.describe(keys[0].split("."), why))
         self._leave_trials_behind()
         before = self._written(self._running())
-        with self._on_trial(before, config) if seconds else nullcontext(), self._engine.exclusive():
+        with (
+            opening_ahead(self._engine, config.interfaces),
+            self._on_trial(before, config) if seconds else nullcontext(),
+            self._engine.exclusive(),
+        ):
             self._refuse_while_unconfirmed()
             now = self._holdings()
-            plan = Plan(now, config, prune=prune)
+            plan = Plan(now, config, self._applied, prune=prune)
             self._commit(plan, seconds)
             if seconds:
                 self._trial = _Trial(self._applied, now.makers)
@@ -298,7 +304,12 @@ class Keeper:
 
     def _report(self, now: Holdings, plan: Plan, config: Config, warnings: list[str]) -> ConfigDiff:
         outcome = plan.outcome.config(config)
-        if extra := len(differences(canonical(config), outcome)):
+        warnings += (
+            f"{key} was last set outside {config._source.name}, and stays so until a restart; "
+            "save it, give it in the file, or prune it"
+            for key in plan.kept
+        )
+        if extra := len(differences(canonical(plan.config), outcome)):
             warnings.append(
                 f"{config._source.name} lacks what {API} has added to {extra} object{'s' * (extra > 1)}, "
                 "which stays until a restart; save it, or prune it"

@@ -7,6 +7,7 @@ import re
 import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 from attrs import fields_dict
@@ -53,10 +54,18 @@ class Store:
         except BlockingIOError:
             raise InUseError(f"another router is using {directory}; give this one its own --state") from None
         except OSError as error:
-            raise MachineError(
-                f"cannot use {directory}: {error.strerror}; name another with --state"
-            ) from None
+            raise _unusable(directory, error) from None
         return directory
+
+    def probe(self) -> None:
+        """Raises as a write would."""
+        directory = self._claim(make=True)
+        for folder in (directory, directory / "history"):
+            try:
+                with TemporaryFile(dir=folder) as file:
+                    file.write(b"\n")
+            except OSError as error:
+                raise _unusable(folder, error) from None
 
     def path(self, name: str) -> str:
         return f"{self._directory}/{name}"
@@ -112,6 +121,10 @@ class Store:
         self.write(_name(max(numbers, default=0) + 1), text, time=now, **header)
         for number in numbers[MAX_REVISIONS - 1 :]:
             self.remove(_name(number))
+
+
+def _unusable(directory: Path, error: OSError) -> MachineError:
+    return MachineError(f"cannot use {directory}: {error.strerror}; name another with --state")
 
 
 def _name(number: int) -> str:
