@@ -110,7 +110,7 @@ class Trunks:
         return self._paths(self._headers[first:])
 
     def during(self, change):
-        """Makes the change under traffic, checks each packet, and gives the probes' paths before and after."""
+        """Makes the change under traffic, checks each packet, and gives the paths before and after."""
         before, first = self.at_rest(), len(self._headers)
         with ThreadPoolExecutor(1) as pool:
             commit = pool.submit(change)
