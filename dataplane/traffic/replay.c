@@ -4,9 +4,11 @@
 #include "base/filter.h"
 #include "base/headers.h"
 #include "base/memory.h"
+#include "port/offload.h"
 #include "traffic/sound.h"
 
 #include <rte_bitops.h>
+#include <rte_tcp.h>
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,6 +16,10 @@
 #define LONGEST_HEADER (RL_ETHER_SIZE + RL_VLAN_SIZE)
 #define HASHED_BYTES 64 /* of what follows the IP header */
 #define NOT_IP (-1)
+#define LONGEST_OFFLOADED (8 * UINT16_MAX) /* Linux's GSO_MAX_SIZE */
+#define JUMBO_HEADER_SIZE 8                /* hop-by-hop, with only the option of RFC 2675 */
+#define JUMBO_OPTION 0xc2
+#define TCP(field) offsetof(struct rte_tcp_hdr, field)
 
 /* Packets that look alike share one. A hash of 0 marks a free slot. */
 struct likeness {
@@ -112,11 +118,145 @@ static int add(struct rl_replay *replay, const uint8_t *ip, size_t captured, uin
     if (!copy)
         return -ENOMEM;
     memcpy(copy, ip, RTE_MIN(captured, length));
+    /* A sender that leaves the checksum to its NIC is captured without one. */
+    if (family == RL_IP4 && !rl_load16(copy + RL_IP4(hdr_checksum)))
+        rl_ip4_set_checksum(copy);
     /* A capture from several queues or interfaces can step back in time. */
     if (replay->count)
         time = RTE_MAX(time, replay->records[replay->count - 1].time);
     replay->records[replay->count++] = (struct record){copy, time};
     replay->contents.packets[family]++;
+    return 0;
+}
+
+static void set_ip_length(uint8_t *ip, size_t length)
+{
+    if (rl_ip_family(ip) == RL_IP4)
+        rl_store_be16(ip + RL_IP4(total_length), length);
+    else
+        rl_store_be16(ip + RL_IP6(payload_len), length - RL_IP6_SIZE);
+}
+
+/* Adds the segments of a frame that is short enough for IP's length field. */
+static int add_superframe(struct rl_replay *replay, struct rl_superframe super, uint64_t time)
+{
+    int result = 0;
+
+    while (super.length && !result) {
+        struct rte_mbuf *segment;
+
+        if (rl_superframe_next(&super, &segment) != RL_DROP_NONE)
+            return rl_fail_memory("the capture's segments");
+        result =
+            add(replay, rl_packet_data(segment) + RL_ETHER_SIZE, segment->data_len - RL_ETHER_SIZE, time);
+        rte_pktmbuf_free(segment);
+    }
+    return result;
+}
+
+/*
+ * Cuts a TCP packet as the NIC would have. It has room for an Ethernet header before it, and is used up: one
+ * of over 64 KiB is cut in parts, each with the headers moved up to it.
+ */
+static int add_segments(struct rl_replay *replay, uint8_t *ip, size_t length, unsigned mtu, uint64_t time)
+{
+    const enum rl_family family = rl_ip_family(ip);
+
+    set_ip_length(ip, RTE_MIN(length, (size_t)UINT16_MAX));
+
+    const struct rl_transport tcp = rl_ip_transport(ip, family);
+    const bool is_tcp = tcp.protocol == IPPROTO_TCP && !tcp.fragment && tcp.offset >= RL_IP4_SIZE &&
+                        tcp.offset + sizeof(struct rte_tcp_hdr) <= length;
+    const size_t headers = is_tcp ? tcp.offset + (ip[tcp.offset + TCP(data_off)] >> 4) * 4U : 0;
+
+    if (headers < tcp.offset + sizeof(struct rte_tcp_hdr) || headers > length || headers >= mtu) {
+        replay->contents.skipped++;
+        return 0;
+    }
+    const size_t mss = mtu - headers, most = (UINT16_MAX - headers) / mss * mss;
+    uint8_t flags = ip[tcp.offset + TCP(tcp_flags)];
+
+    for (size_t left = length - headers;; left -= most) {
+        const bool last = left <= most;
+        const size_t size = headers + (last ? left : most);
+        const struct rl_superframe super = {
+            .offloads = {.gso_type = family == RL_IP4 ? VIRTIO_NET_HDR_GSO_TCPV4 : VIRTIO_NET_HDR_GSO_TCPV6,
+                         .gso_size = mss},
+            .data = ip - RL_ETHER_SIZE,
+            .length = RL_ETHER_SIZE + size,
+        };
+        uint8_t *sequence = ip + tcp.offset + TCP(sent_seq);
+
+        rl_store_be16(ip - RL_ETHER_SIZE + RL_ETHER_TYPE, rl_ether_type_of(family));
+        set_ip_length(ip, size);
+        ip[tcp.offset + TCP(tcp_flags)] = last ? flags : flags & ~(RTE_TCP_FIN_FLAG | RTE_TCP_PSH_FLAG);
+
+        const int result = add_superframe(replay, super, time);
+
+        if (result || last)
+            return result;
+        flags &= ~RTE_TCP_CWR_FLAG;
+        rl_store_be32(sequence, rl_load_be32(sequence) + most);
+        if (family == RL_IP4)
+            rl_store_be16(ip + RL_IP4(packet_id), rl_load_be16(ip + RL_IP4(packet_id)) + most / mss);
+        ip = memmove(ip + most, ip, headers);
+    }
+}
+
+/* A packet as its sender handed it to the NIC, or as the receiver's NIC joined it up. */
+static int add_offloaded(struct rl_replay *replay, const uint8_t *captured, size_t present, size_t length,
+                         unsigned mtu, uint64_t time)
+{
+    uint8_t *frame = rl_allocate(RL_ETHER_SIZE + length, "the capture");
+
+    if (!frame)
+        return -ENOMEM;
+
+    uint8_t *ip = memcpy(frame + RL_ETHER_SIZE, captured, RTE_MIN(present, length));
+
+    /* Linux gives the length of a large IPv6 packet in a header that its segments do not have. */
+    if (rl_ip_family(ip) == RL_IP6 && length > UINT16_MAX && ip[RL_IP6(proto)] == IPPROTO_HOPOPTS &&
+        ip[RL_IP6_SIZE + 1] == 0 && ip[RL_IP6_SIZE + 2] == JUMBO_OPTION) {
+        ip[RL_IP6(proto)] = ip[RL_IP6_SIZE];
+        ip = memmove(ip + JUMBO_HEADER_SIZE, ip, RL_IP6_SIZE);
+        length -= JUMBO_HEADER_SIZE;
+    }
+    const int result = add_segments(replay, ip, length, mtu, time);
+
+    free(frame);
+    return result;
+}
+
+/* The length of a packet that may be offloaded TCP, or 0. `on_wire` stands in for a length field of 0. */
+static size_t offloaded_length(const uint8_t *ip, size_t present, size_t on_wire, unsigned mtu)
+{
+    if (present < RL_IP6_SIZE || (ip[0] >> 4 != 4 && ip[0] >> 4 != 6))
+        return 0;
+
+    const enum rl_family family = rl_ip_family(ip);
+    const size_t length = rl_ip_length(ip, family);
+
+    if (length == 0 || (family == RL_IP6 && length == RL_IP6_SIZE && ip[RL_IP6(proto)] != IPPROTO_NONE))
+        return on_wire > RL_IP6_SIZE && on_wire <= LONGEST_OFFLOADED ? on_wire : 0;
+    return length > mtu ? length : 0;
+}
+
+static int add_frame(struct rl_replay *replay, int link_type, const struct pcap_pkthdr *header,
+                     const uint8_t *frame, unsigned mtu)
+{
+    const int at = ip_offset(link_type, frame, header->caplen);
+    const uint64_t time = header->ts.tv_sec * RL_SECOND + header->ts.tv_usec;
+
+    if (at != NOT_IP && (unsigned)at <= header->caplen) {
+        const size_t present = header->caplen - at;
+        const size_t length = offloaded_length(frame + at, present, header->len - at, mtu);
+
+        if (length)
+            return add_offloaded(replay, frame + at, present, length, mtu, time);
+        if (rl_ip_is_sound(frame + at, present, mtu))
+            return add(replay, frame + at, present, time);
+    }
+    replay->contents.skipped++;
     return 0;
 }
 
@@ -128,15 +268,8 @@ static int read_packets(struct rl_replay *replay, pcap_t *file, const struct bpf
     int status;
 
     while ((status = pcap_next_ex(file, &header, &frame)) == 1) {
-        const int at = ip_offset(pcap_datalink(file), frame, header->caplen);
-
-        if (!pcap_offline_filter(filter, header, frame))
-            continue;
-        if (at == NOT_IP || (unsigned)at > header->caplen ||
-            !rl_ip_is_sound(frame + at, header->caplen - at, mtu))
-            replay->contents.skipped++;
-        else if (add(replay, frame + at, header->caplen - at,
-                     header->ts.tv_sec * RL_SECOND + header->ts.tv_usec))
+        if (pcap_offline_filter(filter, header, frame) &&
+            add_frame(replay, pcap_datalink(file), header, frame, mtu))
             return -ENOMEM;
     }
     return status == PCAP_ERROR ? rl_fail(EINVAL, "%s", pcap_geterr(file)) : 0;

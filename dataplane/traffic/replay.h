@@ -12,10 +12,10 @@ struct rl_replay;
 
 struct rl_replay_contents {
     uint64_t packets[RL_FAMILIES];
-    uint64_t skipped; /* frames that are not IP, or are longer than the MTU */
+    uint64_t skipped; /* frames that are not IP, or are longer than the MTU and not TCP */
 };
 
-/* Reads a pcap or pcapng file whole. `filter` is in tcpdump's syntax, and may be empty. */
+/* Reads a pcap or pcapng file whole, and cuts TCP to `mtu`. `filter` is tcpdump's, and may be empty. */
 struct rl_replay *rl_replay_read(const char *path, const char *filter, unsigned mtu);
 void rl_replay_destroy(struct rl_replay *replay);
 struct rl_replay_contents rl_replay_contents_of(const struct rl_replay *replay);

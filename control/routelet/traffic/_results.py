@@ -93,7 +93,7 @@ class Result(Counts):
 
 @frozen(repr=False, kw_only=True)
 class ReplayResult(Counts):
-    """`skipped` counts the file's frames that are not IP, or that are longer than the sender's MTU."""
+    """`skipped` counts the file's frames that are not IP, or are too long to send and not TCP."""
 
     skipped: int
 

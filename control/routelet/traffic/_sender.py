@@ -6,7 +6,7 @@ import functools
 import os
 from typing import TYPE_CHECKING
 
-from routelet.lab import Host
+from routelet.lab import Host, Lab, LabRouter
 from routelet.model import InvalidError, _convert
 from routelet.model._link import MAX_MTU
 from routelet.model._value import convert
@@ -16,7 +16,7 @@ from routelet.traffic._prefixes import FOR_BENCHMARKS
 from routelet.traffic._results import ReplayResult, Result
 from routelet.traffic._run import Run, counts_of, result_of
 from routelet.traffic._schedule import Schedule
-from routelet.traffic._tester import Tester
+from routelet.traffic._tester import tester_of
 
 if TYPE_CHECKING:
     from routelet.model._convert import IPAddress
@@ -27,11 +27,11 @@ _ANY_CPU = -1
 class Sender:
     """With `lladdr`, it sends to that MAC address and asks for none."""
 
-    def __init__(self, tester: Tester, host: Host, cpu: int | None, lladdr: str | None) -> None:
-        self._tester, self._host = tester, host
+    def __init__(self, lab: Lab, host: Host, cpu: int | None, lladdr: str | None) -> None:
+        self._lab, self._tester, self._host = lab, tester_of(lab), host
         self._cpu = _ANY_CPU if cpu is None else cpu
         self._lladdr = None if lladdr is None else convert("lladdr", _convert.mac, lladdr)
-        self._mtu = tester.mtus.get(host, MAX_MTU)
+        self._mtu = self._tester.mtus.get(host, MAX_MTU)
 
     def sizes(self, size: Sizes | None, packet: Packet, field: str = "size") -> list[int]:
         return [*convert(field, lambda each: sizes_of(each, packet, self._mtu), size)]
@@ -55,7 +55,7 @@ class Sender:
         from routelet._engine.dataplane import native_errors
         from routelet._engine.generator import read_capture
 
-        capture = read_capture(path, filter, self._mtu)
+        capture = read_capture(path, filter, self._link_mtu())
         *counts, skipped = capture.contents()
         schedule = Schedule.from_dict({"count": loops * sum(counts), **timing})
         # Every packet goes to the gateway of its family, as one for a distant network does.
@@ -73,6 +73,18 @@ class Sender:
         return Run(
             self._tester, run, lambda run: ReplayResult(**counts_of(run, self._tester), skipped=skipped)
         )
+
+    def _link_mtu(self) -> int:
+        """A lab's host has no MTU, so it takes the least of the routers on its links and networks."""
+        host, mtus = self._host, [self._mtu]
+        for link in self._lab.links:
+            is_own = any(end.node is host for end in link.ends)
+            for router, name in ((end.node, end.name) for end in link.ends):
+                if isinstance(router, LabRouter) and (interface := router.interfaces.find(name)):
+                    ips = (address.ip for address in interface.addresses if not address.is_link_local)
+                    if is_own or any(nic.reaches(ip) for ip in ips for nic in host._nics.values()):
+                        mtus.append(interface.mtu or MAX_MTU)
+        return min(mtus)
 
     def _way(self, packet: Packet) -> tuple[int, bytes, IPAddress]:
         """The endpoint that the packet leaves by, its Ethernet header there, and its source."""

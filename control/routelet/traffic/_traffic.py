@@ -223,7 +223,7 @@ class Traffic(Closing):
             raise InvalidError(
                 f"{host!r} is not a host of this generator's lab, or one of its ports", "sender"
             )
-        return Sender(tester_of(self._lab), host, self._cpu, options.get("lladdr"))
+        return Sender(self._lab, host, self._cpu, options.get("lladdr"))
 
     def _flows(self, packet: SupportsBytes | bytes, options: _Flows) -> Flows:
         if not isinstance(packet, SupportsBytes):
