@@ -265,3 +265,30 @@ def test_a_terminal_gets_a_progress_bar(router):
                 drawn += data
         assert child.stdout.read() == b"loaded 20,000 routes\n"
     assert b"100%" in drawn
+
+
+def test_a_connected_network_that_the_router_lacks_is_not_left_to_a_wider_route(router):
+    listing = """\
+default via 10.0.0.2 dev eth0
+198.18.0.0/24 dev eth1 proto kernel scope link src 198.18.0.1
+198.19.0.0/24 dev docker0 proto kernel scope link src 198.19.0.1
+"""
+    with pytest.raises(RouterError, match=r"^routes:3: dev: there is no interface docker0"):
+        router.routes.load(save(listing))
+    (skipped,) = router.routes.load(save(listing), partial=True).skipped
+    assert skipped == "routes:3: dev: there is no interface docker0"
+    assert router.routes.lookup("198.18.0.9").dev == "eth1"
+
+
+def test_a_route_that_beat_a_connected_one_is_refused(router):
+    listing = "10.0.0.0/24 via 192.0.2.2 metric {}\n10.0.0.0/24 dev eth0 proto kernel scope link metric 100\n"
+    with pytest.raises(ConfigError, match=r"^routes:2: .*write it as its two halves"):
+        router.routes.load(save(listing.format(50)))
+    assert router.routes.load(save(listing.format(200))).routes == 1
+
+
+@pytest.mark.parametrize("prefs", [("low", "medium"), ("medium", "high")])
+def test_among_equal_metrics_the_best_pref_counts(router, prefs):
+    lines = (f"default via fe80::{n} dev eth0 proto ra metric 9 pref {p}\n" for n, p in enumerate(prefs, 1))
+    router.routes.load(save("".join(lines)))
+    assert [str(route.via) for route in router.routes.list(owner="api")] == ["fe80::2"]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from attrs import define, field
+import attrs
 
 from routelet._iproute.context import Context, rt_tables
 from routelet._iproute.words import Fields, Keywords, Reader, UsageError, Words, refused, sets, takes
@@ -42,6 +42,7 @@ OPTIONS: Keywords[Reader] = Keywords(
         "-N[umeric] --numeric": sets(numeric=True),
         "-c[olor] --color": sets(colour=True),
         "--partial": sets(partial=True),
+        "--field": takes("field"),
         "--export": sets(export=True),
         "--prune": sets(prune=True),
         "--confirm-within": takes("confirm_within", _convert.period),
@@ -76,9 +77,9 @@ _JOINED = {
 }
 
 
-@define(kw_only=True)
+@attrs.define(kw_only=True)
 class Invocation:
-    socket: str | None = field(factory=lambda: os.environ.get("ROUTELET_SOCKET") or None)
+    socket: str | None = attrs.field(factory=lambda: os.environ.get("ROUTELET_SOCKET") or None)
     owner: str = "api"
     family: str | None = None
     json: bool = False
@@ -89,6 +90,7 @@ class Invocation:
     numeric: bool = False
     colour: bool = False
     partial: bool = False
+    field: str | None = None
     export: bool = False
     prune: bool = False
     confirm_within: float | None = None
@@ -119,7 +121,7 @@ class Invocation:
 
     def allow(self, *options: str) -> None:
         """Refuses those of the options for files that this command would ignore."""
-        for option in ("partial", "export", "prune", "confirm_within", "state", "last_good"):
+        for option in ("partial", "field", "export", "prune", "confirm_within", "state", "last_good"):
             if getattr(self, option) and option not in options:
                 raise UsageError(f"--{option.replace('_', '-')} does not apply to this command")
 

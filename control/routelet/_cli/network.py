@@ -58,7 +58,12 @@ def _load(request: Load, context: Context, invocation: Invocation) -> None:
     invocation.backend.status()  # a missing router should be found before a long read
     with _progress_bar(request.path) as progress:
         file = read_routes(
-            request.path, partial=invocation.partial, progress=progress, context=context, **request.fields
+            request.path,
+            partial=invocation.partial,
+            field=invocation.field,
+            progress=progress,
+            context=context,
+            **request.fields,
         )
         loaded = file.submit(invocation.commit, export=invocation.export)
     if invocation.json:

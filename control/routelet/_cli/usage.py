@@ -57,7 +57,8 @@ usage: routelet addr add|replace|del ADDRESS/LENGTH dev NAME
 usage: routelet route add|replace|change|del [TYPE] PREFIX|default [FIELDS] [HOP | nexthop HOP [weight N]...]
        routelet route show|flush [[root|match|exact] PREFIX] [FIELDS] [type TYPE] [via ADDRESS] [dev NAME]
        routelet route get ADDRESS [fibmatch] [the words of trace]
-       routelet route load FILE|- [--partial] [--export] [TYPE] [FIELDS] [HOP | nexthop ...]
+       routelet route load FILE|- [--partial] [--export] [--field NAME|COLUMN]
+                           [TYPE] [FIELDS] [HOP | nexthop ...]
 TYPE:   unicast | local | broadcast | blackhole | unreachable | prohibit | throw
 FIELDS: [table TABLE|all] [vrf NAME] [metric N] [src ADDRESS] [proto NAME] [owner NAME]
 HOP:    [via [inet6] ADDRESS] [dev NAME] [onlink]""",

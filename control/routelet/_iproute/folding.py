@@ -9,7 +9,7 @@ from array import array
 from socket import AF_INET, AF_INET6, inet_pton
 from typing import NamedTuple, TypeAlias
 
-from routelet._protocol.batch import RouteBatch, pack_prefix
+from routelet._protocol.batch import RECORD, RouteBatch, pack_prefix, unpack_prefixes
 from routelet.model import Route
 from routelet.model._convert import IPNetwork
 
@@ -72,6 +72,13 @@ class Fold:
     def _learn(self, line: str, dst: IPNetwork, rest_of_record: bytes | None) -> None:
         if (parts := _split(line)) and parts[1] == dst.network_address.packed:
             self._recipes[parts[0]] = _Recipe(int(dst.hostmask), rest_of_record)
+
+    def last(self, dst: IPNetwork) -> Route | None:
+        """The template of the route that was taken last, if that is for `dst`."""
+        for prefix, target in unpack_prefixes(bytes(self._records[-RECORD.size :])):
+            if prefix == dst:
+                return [*self._targets][target]
+        return None
 
     def batch(self) -> RouteBatch:
         return RouteBatch(tuple(self._targets), bytes(self._records))

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from routelet._iproute.devices import HEADING
 from routelet._iproute.files import DamagedError
@@ -12,6 +13,10 @@ from routelet.model._rule import MASKS
 
 Entry: TypeAlias = tuple[int, str]  # its line, or its position in a JSON array, and its words
 
+T = TypeVar("T")
+
+JSON = re.compile(r'\{|\[\s*(?:[][{"]|$)')  # and not a log's `[12:00]`
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _COMMENT = re.compile("[#;].*")
 _DEVICE_DETAIL = re.compile(r"link/|inet6?\s|valid_lft|altname")
 _RENAMED = {
@@ -26,13 +31,29 @@ _JOINED = {
 _REMARKS = ("iif_detached", "oif_detached", "unresolved")
 
 
-def entries(name: str, lines: Iterable[str]) -> Iterator[Entry]:
-    """Drops comments, and joins to each entry the lines that `ip` indents under it."""
+def json_entries(_line: int, document: object) -> Iterator[Entry]:
+    for position, item in enumerate(document if isinstance(document, list) else [document], 1):
+        try:
+            yield position, _text(item)
+        except (AttributeError, LookupError, TypeError, RecursionError):
+            yield position, json.dumps(item)
+
+
+def entries(
+    name: str,
+    lines: Iterable[str],
+    read_json: Callable[[int, object], Iterable[T]],
+    comment: re.Pattern[str] = _COMMENT,
+) -> Iterator[Entry | T]:
+    """Drops comments, and joins to each entry the lines that `ip` indents under it.
+
+    `read_json` is given each JSON document, with its first line's number.
+    """
     first, held, device_indent = 0, "", None
     numbered = enumerate(lines, 1)
     try:
         for number, written in numbered:
-            line = (_COMMENT.sub("", written) if "#" in written or ";" in written else written).strip()
+            line = (comment.sub("", written) if "#" in written or ";" in written else written).strip()
             if not line:
                 continue
             if held and (line.startswith("nexthop") or _describes_device(written, device_indent)):
@@ -41,8 +62,9 @@ def entries(name: str, lines: Iterable[str]) -> Iterator[Entry]:
             if held:
                 yield first, held
                 held = ""
-            if line[0] == "[":
-                yield from _json_entries(name, number, chain([(number, written)], numbered))
+            if line[0] in "[{" and JSON.match(line):
+                document = _document(name, number, written, numbered)
+                yield from [(number, line)] if document is None else read_json(number, document)
             else:
                 first, held, device_indent = number, line, _indent(written) if "<" in line else None
     except DamagedError:
@@ -64,25 +86,26 @@ def _describes_device(line: str, heading_indent: int | None) -> bool:
     return _indent(line) >= heading_indent + 3 or bool(_DEVICE_DETAIL.match(line.lstrip()))
 
 
-def _json_entries(name: str, start: int, numbered: Iterator[tuple[int, str]]) -> Iterator[Entry]:
-    """Reads one array, and leaves the lines after it."""
+def _document(name: str, start: int, first: str, numbered: Iterator[tuple[int, str]]) -> object:
+    """Reads one array or object, and leaves the lines after it. A bad line of JSON Lines gives None."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(first)
+    if first.lstrip()[0] == "{" and first.rstrip()[-1] == "}":
+        return None
     lines, depth = [], 0
-    for _, line in numbered:
+    for _, line in chain([(start, first)], numbered):
         lines.append(line)
-        depth += line.count("[") - line.count("]")
+        bare = _STRING.sub("", line)
+        depth += bare.count("[") + bare.count("{") - bare.count("]") - bare.count("}")
         if depth <= 0:
             break
     try:
-        items = json.loads("\n".join(lines))
-    except (ValueError, RecursionError):
+        return json.loads("\n".join(lines))
+    except (ValueError, RecursionError) as error:
+        line_number = start + getattr(error, "lineno", 1) - 1
         raise DamagedError(
-            f"{name} is cut off or corrupt: the JSON from line {start} on is not valid"
+            f"{name} is cut off or corrupt: its JSON is not valid at line {line_number}"
         ) from None
-    for position, item in enumerate(items, 1):
-        try:
-            yield position, _text(item)
-        except (AttributeError, LookupError, TypeError):
-            yield position, json.dumps(item)
 
 
 def _text(item: Any) -> str:

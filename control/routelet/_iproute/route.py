@@ -162,21 +162,29 @@ def _settle(words: Words, fields: Fields) -> Fields:
     return fields
 
 
-def listed(words: Words, line: str) -> Fields:
+def is_keyword(word: str) -> bool:
+    return _LISTED.get(word) is not None
+
+
+def listed(words: Words, line: str, *, busybox: bool = False) -> Fields:
     """The fields of a line of `ip route show`, which holds both families when it shows every table.
 
-    Besides a route's own, they have `expires` if it was to.
+    Besides a route's own, they may have `expires` and `pref`.
     """
     fields = _LISTED.read(words)
     require(fields, "a route", dst="a prefix")
     if fields["dst"] == "default" and line != "default":
-        fields["dst"] = values.EVERYWHERE["inet6" if _listed_as_ipv6(fields, line) else "inet"]
-    fields.pop("pref", None)
+        fields["dst"] = values.EVERYWHERE["inet6" if _listed_as_ipv6(fields, line, busybox) else "inet"]
     return _settle(words, fields)
 
 
-def _listed_as_ipv6(fields: Fields, line: str) -> bool:
-    """`ip` gives every IPv6 route a `pref`, and writes `via inet6` only in an IPv4 one."""
+def _listed_as_ipv6(fields: Fields, line: str, busybox: bool) -> bool:
+    """iproute2 gives every IPv6 route a `pref`, and writes `via inet6` only in an IPv4 one.
+
+    BusyBox prints no `pref`. There an IPv6 route has a metric, and a device with no scope.
+    """
+    if busybox and fields.keys() >= {"dev", "metric"} and not fields.keys() & {"via", "scope", "prefsrc"}:
+        return True
     return "pref" in fields or ("inet6" not in line.split() and _names_ipv6(fields))
 
 

@@ -16,6 +16,14 @@ def _lookup(words: Words) -> Fields:
     return values.table(words)
 
 
+def _listed_lookup(words: Words) -> Fields:
+    """BusyBox prints `lookup unspec` in a rule that has another action."""
+    if words.peek() == "unspec":
+        words.take()
+        return {}
+    return _lookup(words)
+
+
 def _type(words: Words) -> Fields:
     return {} if words.take() == "unicast" else {"type": words.last}
 
@@ -46,7 +54,7 @@ _WORDS: dict[str, Reader] = {
     "pro[tocol]": refused("label the rule with `owner NAME`"),
 }
 _COMMAND = Grammar(_WORDS)
-_LISTED = Grammar(_WORDS | values.REMARKS | {"pro[tocol]": skips})
+_LISTED = Grammar(_WORDS | values.REMARKS | {"pro[tocol]": skips, "t[able] lookup": _listed_lookup})
 
 
 def listed(words: Words) -> Fields:

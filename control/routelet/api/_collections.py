@@ -131,16 +131,18 @@ class RouteChanges(Changes[Route]):
         export: bool = False,
         progress: Callable[[int, int | None], None] | None = None,
         family: str | None = None,
+        field: str | int | None = None,
         **fields: Any,
     ) -> Loaded:
         """Adds or replaces the routes of a prefix list, `ip route` output or an MRT RIB dump.
 
         Each gets `fields`, such as `via` or `table`. A bad line or a cut-off file is a `ConfigError`, unless
-        `partial` asks for the good part. `progress` is given the bytes read and the file's size.
+        `partial` asks for the good part. `progress` is given the bytes read and the file's size. Where a list
+        has addresses in several places, `field` is the name of one, or a column's number from 1.
         """
         family = family and convert("family", _convert.family, family)
         context = Context(family, lambda kind: self._backend.select(kind, {}))
-        routes = read_routes(file, partial=partial, progress=progress, context=context, **fields)
+        routes = read_routes(file, partial=partial, field=field, progress=progress, context=context, **fields)
         return routes.submit(self._submit, export=export)
 
     def _exact(self) -> Sequence[str]:

@@ -12,7 +12,9 @@ from attrs import evolve
 from routelet._iproute import derived, files, listing, route, rule
 from routelet._iproute.context import Context
 from routelet._iproute.devices import HEADING, Link, read_link
+from routelet._iproute.requests import split
 from routelet._iproute.words import Fields, Words
+from routelet.config import _connected
 from routelet.config._config import Config
 from routelet.model import ConfigError, Interface, InvalidError, Route, Rule, Table, Vrf, _names
 from routelet.model._convert import MAX_DEVICE_NAME
@@ -25,7 +27,9 @@ _DEFAULT_RULES = {
     family: [evolve(r, family=family, owner=None) for r in DEFAULT_RULES if r.family in (None, family)]
     for family in ("inet", "inet6")
 }
+_REJECTING = ("blackhole", "unreachable", "prohibit")
 _RULE = re.compile(r"([0-9]+):\s")
+_LOCAL = re.compile(r"^local\s+(\S+)\s+dev\s+(\S+)")
 _TABLE_NAME = re.compile(r"([0-9]+|0x[0-9a-fA-F]+)\s+(\S+)")
 _PARTIAL = "use --partial to leave out what cannot be imported"
 
@@ -44,6 +48,8 @@ class _Importer:
     def __init__(self, table_numbers: Mapping[str, int], partial: bool) -> None:
         self.warnings: list[str] = []
         self._partial = partial
+        self._problems: list[str] = []
+        self._busybox = False
         self._numbers = dict(table_numbers)
         self._links: list[Placed] = []
         self._routes: list[Placed] = []
@@ -55,7 +61,9 @@ class _Importer:
     def read(self, path: files.FileName) -> None:
         name, last_priority = files.name_of(path), None
         with self._guard(name):
-            for number, entry in listing.entries(name, files.lines(name, files.chunks(path))):
+            for number, entry in listing.entries(
+                name, files.lines(name, files.chunks(path)), listing.json_entries
+            ):
                 placed = f"{name}:{number}", entry
                 if HEADING.match(entry):
                     self._links.append(placed)
@@ -78,18 +86,22 @@ class _Importer:
             problem = f"{place}: {error}" if isinstance(error, InvalidError) else str(error)
             if not self._partial:
                 raise ConfigError(f"{problem} ({_PARTIAL})") from None
+            self._problems.append(problem)
             self.warnings.append(f"left out {problem}")
 
     def config(self) -> Config:
-        if not (self._links or self._routes or self._rule_lists):
+        if not (self._links or self._routes or self._rule_lists or self._problems):
             raise ConfigError(
                 "there is nothing to import; give the output of `ip addr`, `ip route` or `ip rule`"
             )
+        self._busybox = _is_from_busybox([entry for _, entry in self._routes])
         if self._routes and not self._links:
             self.warnings.append("there is no output of `ip addr` here, so add the interfaces yourself")
         self._import_links()
         routes = self._import_routes()
-        rules = self._import_rules()
+        rules = self._import_rules({r.table for r in routes})
+        if self._problems and not (self._interfaces or self._vrfs or routes or rules):
+            raise ConfigError(f"{self._problems[0]} (nothing else could be imported either)")
         return Config(
             interfaces=tuple(self._interfaces.values()),
             vrfs=tuple(self._vrfs.values()),
@@ -145,19 +157,30 @@ class _Importer:
 
     def _import_routes(self) -> tuple[Route, ...]:
         routes: dict[object, Route] = {}
+        listed: list[_connected.Listed] = []
+        local: set[tuple[str, str]] = set()  # addresses and their devices
         for place, entry in self._routes:
             with self._guard(place):
-                if derived.is_local(entry) or not (found := self._route(entry)):
+                if derived.is_local(entry) or (self._busybox and derived.looks_local(entry)):
+                    local.update(_LOCAL.findall(entry))
+                elif not (found := self._route(entry)):
                     continue
-                if routes.setdefault((found.dst, found.table, found.vrf, found.metric), found) != found:
+                elif connected := self._as_connected(found, entry):
+                    listed.append(_connected.Listed(connected, derived=True))
+                elif routes.setdefault((found.dst, found.table, found.vrf, found.metric), found) != found:
                     raise InvalidError(f"a second route for {found.dst} needs a metric of its own")
+                else:
+                    listed.append(_connected.Listed(found, derived=False))
         learnt = Counter(r.protocol for r in routes.values() if r.protocol not in ("static", "kernel"))
         self.warnings += [f"routes of protocol {name} are now fixed ({n:,})" for name, n in learnt.items()]
-        return tuple(routes.values())
+        return _connected.reconcile(self._interfaces, listed, local, self.warnings)
 
     def _route(self, entry: str) -> Route | None:
-        fields = self._with_table(route.listed(Words(entry.replace("\\", " ").split(), Context()), entry))
-        expires = fields.pop("expires", None)
+        words = Words(entry.replace("\\", " ").split(), Context())
+        fields = self._with_table(route.listed(words, entry, busybox=self._busybox))
+        expires = split(fields, "expires", "pref").get("expires")
+        if self._busybox:
+            _check_shown_whole(fields, entry)
         if fields.get("protocol") in ("boot", "3"):
             del fields["protocol"]
         if vrf := self._vrfs.get(fields.get("table", 0)):
@@ -166,18 +189,23 @@ class _Importer:
         if vrf and (found.type, found.dst.prefixlen, found.metric) == ("unreachable", 0, VRF_DEFAULT_METRIC):
             self._vrfs[vrf.table] = evolve(vrf, fallthrough=False)
             return None
-        if derived.is_connected(entry, lambda _: vrf is not None) and self._is_connected(found):
-            return None
         for hop in found.nexthops:
-            if self._links and hop.dev not in (None, "lo", *self._interfaces):
+            is_vrf = hop.dev in self._loopbacks and found.dev and not found.via
+            if self._links and not (is_vrf or hop.dev in self._interfaces or hop.dev in (None, "lo")):
                 raise InvalidError(f"{hop.dev} is not among the imported interfaces", "dev")
-        if expires:
+        if expires and not self._as_connected(found, entry):
             self.warnings.append(f"the route to {found.dst} was to expire, and is now fixed")
         return found
 
-    def _is_connected(self, found: Route) -> bool:
+    def _as_connected(self, found: Route, entry: str) -> Route | None:
+        """The route, if it follows from an address. One by a VRF's device is then by that VRF's loopback."""
         interface = self._interfaces.get(self._loopbacks.get(found.dev) or found.dev or "")
-        return interface is not None and any(address.network == found.dst for address in interface.addresses)
+        if not interface or all(address.network != found.dst for address in interface.addresses):
+            return None
+        unmarked = self._busybox and not (found.via or found.table) and found.vrf == interface.vrf
+        if unmarked or derived.is_connected(entry, lambda _: found.vrf is not None):
+            return Route.from_dict(found._given() | {"dev": interface.name})
+        return None
 
     def _with_table(self, fields: Fields) -> Fields:
         """Calls a VRF's table by its number, and leaves main unsaid in a route."""
@@ -191,25 +219,55 @@ class _Importer:
             else fields | {"table": table}
         )
 
-    def _import_rules(self) -> tuple[Rule, ...]:
+    def _import_rules(self, filled: Collection[str | int | None]) -> tuple[Rule, ...]:
+        """`filled` has the tables that have routes."""
         rules: list[Rule] = []
         family = None
         for entries in self._rule_lists:
             family = _family_of([entry for _, entry in entries], family)
-            missing = [*_DEFAULT_RULES[family]]
+            listed = []
             for place, entry in entries:
                 with self._guard(place):
                     fields = self._with_table(rule.listed(Words(entry.split(), Context())))
-                    found = Rule.from_dict(fields | {"family": family})
-                    if found in _DEFAULT_RULES[family]:
-                        missing = [default for default in missing if default != found]
-                    elif not self._vrfs or found != evolve(VRF_RULE, family=family, owner=None):
-                        rules.append(found)
-            self.warnings += [
-                f"the {family} rule {r.priority}, lookup {r.table}, is not here, but routelet starts with it"
-                for r in missing
-            ]
+                    listed.append((place, Rule.from_dict(fields | {"family": family})))
+            own = _DEFAULT_RULES[family] + [evolve(VRF_RULE, family=family, owner=None)] * bool(self._vrfs)
+            found = [each for _, each in listed]
+            rules += [each for each in found if each not in own]
+            # Without the local table's rule, it is an excerpt.
+            is_whole = any(each.table == "local" for each in found)
+            for default in own:
+                matters = (
+                    default.l3mdev
+                    or default.table == "main"
+                    or (default.table == "default" and "default" in filled)
+                )
+                if is_whole and matters:
+                    self._check_place(default, listed)
+                elif default not in found:
+                    self.warnings.append(f"{_describe(default)}, is not here, but routelet starts with it")
+        if self._busybox and rules:
+            self.warnings.append(
+                "BusyBox shows no rule's protocol, ports or users; check that the rules had none"
+            )
         return tuple(dict.fromkeys(rules))
+
+    def _check_place(self, default: Rule, listed: list[tuple[str, Rule]]) -> None:
+        """A router has this rule whatever its configuration says, so it must take no packets from others."""
+        ends = [default, *(Rule(priority=0, family=default.family, type=kind) for kind in _REJECTING)]
+        end = next((n for n, (_, r) in enumerate(listed) if any(_acts_as(r, e) for e in ends)), None)
+        if end is None:
+            with self._guard(listed[0][0]):
+                raise InvalidError(
+                    f"{_describe(default)}, is not in this list, but routelet starts with it; "
+                    f"add a rule before {default.priority} that rejects what it would take"
+                )
+            return
+        for place, each in listed[: end + 1]:
+            if each.priority >= default.priority and not _acts_as(each, default):
+                with self._guard(place):
+                    raise InvalidError(
+                        f"{_describe(default)}, would come before this one; give this a lower priority"
+                    )
 
     def _declare_tables(self, used: set[str | int | None]) -> tuple[Table, ...]:
         free = (number for number in count(1) if number not in {*used, *self._vrfs, *self._numbers.values()})
@@ -221,6 +279,28 @@ class _Importer:
                     f"table {name} is now number {tables[-1].id}; import rt_tables to keep its own"
                 )
         return tuple(tables)
+
+
+def _acts_as(one: Rule, other: Rule) -> bool:
+    return one.goto is None and evolve(one, priority=other.priority) == other
+
+
+def _describe(default: Rule) -> str:
+    return f"the {default.family} rule {default.priority}, lookup {default.table or '[l3mdev-table]'}"
+
+
+def _is_from_busybox(routes: list[str]) -> bool:
+    return not any(map(derived.has_protocol, routes)) and any(
+        derived.looks_local(entry) or derived.looks_connected(entry, lambda _: False) for entry in routes
+    )
+
+
+def _check_shown_whole(fields: Fields, entry: str) -> None:
+    """BusyBox leaves out the next hops of a multipath route, and an IPv4 route's IPv6 gateway."""
+    if not fields.keys() & {"type", "via", "nexthops"} and (
+        "dev" not in fields or (":" not in str(fields["dst"]) and "scope" not in entry.split())
+    ):
+        raise InvalidError("BusyBox does not show this route's next hops; list it with iproute2's `ip`")
 
 
 def _loopback_name(vrf: str, table: int, taken: Collection[str]) -> str:
