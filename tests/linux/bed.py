@@ -73,7 +73,7 @@ def _attempts():
         pause = min(1.5 * pause, 0.1)
 
 
-def _outcome(router, frames, expected, once, places):
+def _outcome(router, frames, expected, once=False, places=None):
     """Sends the frames until those that leave are the expected ones, and gives these."""
     router.receive()
     seen, quiet = [], 0
@@ -161,6 +161,12 @@ class Bed(contextlib.ExitStack):
 
     def drops(self, frame):
         self.check(frame)
+
+    def drops_what_linux_passes(self, frame, expected, naming):
+        """For what routelet does not do: it must send nothing, and name the setting in its status."""
+        _outcome(self.linux, [frame], [expected])
+        _outcome(self.routelet, [frame], [])
+        self.warns(naming)
 
     def warns(self, *words):
         """Waits for routelet's status to have a warning with all these words."""

@@ -2,6 +2,7 @@
 
 import pytest
 from scapy.layers.inet import TCP, UDP
+from scapy.packet import Raw
 
 pytestmark = pytest.mark.root
 
@@ -53,6 +54,17 @@ def test_a_stateful_firewall_lets_only_replies_in(bed, ip):
     bed.drops(inbound(4001))
     bed.forwards(ip.probe(sport=4002), ip.isp)
     bed.forwards(inbound(4002), ip.pc)
+
+
+def test_a_conntrack_helper_lets_a_related_flow_in(bed, ip):
+    answer = ip.isp.sends(ip.udp(src=ip.far, dst=ip.pc, sport=7007, dport=4007))
+    bed.run("""nft 'table inet bed { ct helper files { type "tftp" protocol udp; }; }'""")
+    bed.nft("filter hook prerouting priority 0", 'udp dport 6969 ct helper set "files"')
+    bed.nft("filter hook forward priority 0", "iifname wan ct state new drop")
+    bed.drops(answer)
+    request = ip.header(src=str(ip.pc), dst=ip.far) / UDP(sport=4007, dport=6969) / Raw(b"\0\1file\0octet\0")
+    bed.forwards(ip.pc.sends(request), ip.isp)
+    bed.forwards(answer, ip.pc)
 
 
 def test_masquerade_translates_both_directions(bed, ip):

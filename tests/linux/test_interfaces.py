@@ -78,6 +78,38 @@ def test_a_loose_rp_filter_drops_only_a_source_with_no_way_back(bed):
     bed.forwards(V4.probe(src=V4.backup), V4.isp)
 
 
+def test_accept_local_is_named_since_a_source_of_the_routers_own_is_still_dropped(bed):
+    probe = V4.probe(src=V4.backup.router)
+    bed.drops(probe)
+    bed.sysctl("ipv4/conf/lan/accept_local", 1)
+    bed.drops_what_linux_passes(probe, V4.isp.gets(probe.packet), naming="accept_local")
+
+
+def test_bc_forwarding_is_named_since_a_directed_broadcast_is_still_not_forwarded(bed):
+    probe = V4.probe("172.16.0.255")
+    bed.sysctl("ipv4/conf/all/bc_forwarding", 1)
+    bed.sysctl("ipv4/conf/lan/bc_forwarding", 1)
+    bed.drops_what_linux_passes(
+        probe, Frame("dmz", Ether(dst=BROADCAST) / probe.packet), naming="bc_forwarding"
+    )
+
+
+def test_a_macvlan_is_named_since_its_frames_are_dropped(bed):
+    bed.run("ip link add virtual up link lan address 00:00:5e:00:01:01 type macvlan")
+    probe = V4.pc.sends(V4.udp(), to="00:00:5e:00:01:01")
+    bed.drops_what_linux_passes(probe, V4.isp.gets(probe.packet), naming="virtual")
+    bed.forwards(V4.probe(), V4.isp)
+
+
+def test_a_link_that_joins_a_bridge_no_longer_routes(bed, ip):
+    inbound = ip.backup.sends(ip.udp(src=ip.backup))
+    bed.forwards(inbound, ip.isp)
+    bed.run("ip link add br1 up address 02:00:00:00:09:01 type bridge", "ip link set dmz master br1")
+    bed.sysctl("ipv4/conf/br1/forwarding", 0)
+    bed.sysctl("ipv6/conf/br1/disable_ipv6", 1)
+    bed.drops(inbound)
+
+
 def test_an_interface_with_ipv6_disabled_takes_and_sends_none(bed):
     inbound = V6.backup.sends(V6.udp(src=V6.backup))
     bed.forwards(inbound, V6.isp)
