@@ -7,7 +7,7 @@ namespace
 {
 
 Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time, unsigned simd, bool handoff,
-              uint64_t seed, const std::array<unsigned, RL_PUNT_CLASSES> &punt_rates)
+              uint64_t seed, const std::array<unsigned, RL_PUNT_QUEUES> &punt_rates)
 {
     if (!workers || workers > RL_MAX_WORKERS || (!cpus.empty() && cpus.size() != workers))
         throw py::value_error("impossible number of workers");
@@ -22,8 +22,10 @@ Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time,
 
 void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> port, uint16_t vlan,
                      uint16_t mtu, uint16_t vrf, uint32_t table, uint32_t mark, const std::string &mac,
-                     bool up, int urpf, bool urpf_allow_default, const std::vector<Prefix> &addresses)
+                     bool up, int urpf, bool urpf_allow_default, const std::vector<Prefix> &addresses,
+                     const std::tuple<int, uint16_t, bool, bool> &twin)
 {
+    const auto [rp_filter, mtu6, answers_arp, apart] = twin;
     std::vector<rl_prefix> prefixes(addresses.size());
     rl_interface_spec spec = {id,
                               port ? uint16_t{*port} : uint16_t{RL_NO_PORT},
@@ -38,19 +40,19 @@ void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> p
                               static_cast<rl_urpf>(urpf),
                               prefixes.data(),
                               static_cast<unsigned>(prefixes.size()),
-                              {}};
+                              {static_cast<rl_urpf>(rp_filter), mtu6, answers_arp, apart}};
 
     std::transform(addresses.begin(), addresses.end(), prefixes.begin(), to_prefix);
     memcpy(spec.mac, to_mac(mac), sizeof(spec.mac));
     check(rl_router_stage_interface(router.get(), &spec));
 }
 
-void set_neighbour(const Router &router, uint16_t interface, const std::string &address,
-                   const std::optional<std::string> &mac)
+void stage_neighbour(const Router &router, uint16_t interface, const std::string &address,
+                     const std::optional<std::string> &mac)
 {
     const rl_addr addr = to_addr(address);
 
-    check(rl_router_set_neighbour(router.get(), interface, &addr, mac ? to_mac(*mac) : nullptr));
+    check(rl_router_stage_neighbour(router.get(), interface, &addr, mac ? to_mac(*mac) : nullptr));
 }
 
 py::tuple from_neighbour(const rl_neighbour &neighbour)
@@ -131,6 +133,7 @@ void bind_trace(py::module_ &module)
     py::class_<Trace>(module, "Trace")
         .def_property_readonly("drop", [](const Trace &self) { return static_cast<int>(self.result.drop); })
         .def_property_readonly("local", [](const Trace &self) { return self.result.local; })
+        .def_property_readonly("kernel", [](const Trace &self) { return self.result.kernel; })
         .def_property_readonly(
             "steps",
             [](const Trace &self) {
@@ -186,15 +189,16 @@ void bind_router(py::module_ &module, py::class_<Router> &router)
         .def("lock", method(rl_router_lock), WithoutGil())
         .def("unlock", method(rl_router_unlock))
         .def("stage_interface", stage_interface, "id"_a, "port"_a, "vlan"_a, "mtu"_a, "vrf"_a, "table"_a,
-             "mark"_a, "mac"_a, "up"_a, "urpf"_a, "urpf_allow_default"_a, "addresses"_a)
+             "mark"_a, "mac"_a, "up"_a, "urpf"_a, "urpf_allow_default"_a, "addresses"_a, "twin"_a)
         .def(
             "stage_interface_removal",
             [](const Router &self, uint16_t id) { check(rl_router_stage_interface_removal(self.get(), id)); })
         .def(
-            "prepare", [](const Router &self) { check(rl_router_prepare(self.get())); }, WithoutGil())
+            "prepare", [](const Router &self, bool atomic) { check(rl_router_prepare(self.get(), atomic)); },
+            WithoutGil())
         .def("publish", method(rl_router_publish), WithoutGil())
         .def("roll_back", method(rl_router_roll_back), WithoutGil())
-        .def("set_neighbour", set_neighbour)
+        .def("stage_neighbour", stage_neighbour)
         .def("list_neighbours", list_neighbours)
         .def("is_running", method(rl_router_is_running))
         .def("trace", trace, "frame"_a, "iif"_a, "oif"_a, "vrf"_a, "table"_a, "mark"_a)
@@ -205,6 +209,7 @@ void bind_router(py::module_ &module, py::class_<Router> &router)
              "size"_a, "pipe"_a)
         .def("forget_echo", method(rl_router_forget_echo), WithoutGil())
         .def("counters", counters)
+        .def("slow_path_packets", [](const Router &self) { return rl_router_counters(self.get()).slow_path; })
         .def("worker_packets", method(rl_router_worker_packets))
         .def("interface_counters",
              [](const Router &self, uint16_t interface) {

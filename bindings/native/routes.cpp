@@ -49,7 +49,7 @@ Filter make_filter(std::optional<uint32_t> table, std::optional<int> version, st
 
 // Creates a group, or redefines the one given.
 uint32_t define_group(const Router &router, std::optional<uint32_t> id, int type, const std::string &source,
-                      const std::vector<Member> &members)
+                      const std::vector<Member> &members, uint32_t table, uint16_t mtu, bool kernel_lacks)
 {
     std::vector<rl_member_spec> specs;
 
@@ -59,8 +59,13 @@ uint32_t define_group(const Router &router, std::optional<uint32_t> id, int type
     for (const auto &[interface, gateway, weight] : members)
         specs.push_back({interface, to_addr(gateway), weight});
 
-    const rl_group_spec spec = {static_cast<rl_route_type>(type), to_addr(source), specs.data(),
-                                static_cast<unsigned>(specs.size())};
+    const rl_group_spec spec = {static_cast<rl_route_type>(type),
+                                to_addr(source),
+                                specs.data(),
+                                static_cast<unsigned>(specs.size()),
+                                table,
+                                mtu,
+                                kernel_lacks};
 
     if (!id)
         return check(rl_router_create_group(router.get(), &spec));

@@ -46,4 +46,10 @@ void bind_rules(py::module_ &module, py::class_<Router> &router)
             check(rl_router_stage_rules(self.get(), rules.data(), rules.size()));
         },
         WithoutGil());
+    router.def(
+        "stage_diversions",
+        [](const Router &self, const std::vector<rl_rule_spec> &matches, bool kernel_lacks_rules) {
+            check(rl_router_stage_diversions(self.get(), matches.data(), matches.size(), kernel_lacks_rules));
+        },
+        WithoutGil());
 }

@@ -13,13 +13,14 @@
     X(NO_INTERFACE, "no_interface", "no interface has this port and VLAN") \
     X(INTERFACE_DOWN, "interface_down", "the interface is administratively down") \
     X(OTHER_HOST, "other_host", "the frame is for another MAC address") \
-    X(UNKNOWN_ETHERTYPE, "unknown_ethertype", "the frame is not IPv4, IPv6, ARP or IS-IS") \
+    X(UNKNOWN_ETHERTYPE, "unknown_ethertype", "the frame is not IPv4, IPv6, ARP or IS-IS, and the interface has no kernel twin") \
     X(BAD_HEADER, "bad_header", "the IP version, header length or total length is impossible") \
     X(BAD_CHECKSUM, "bad_checksum", "the IPv4 header's or the ICMP checksum is wrong") \
     X(BAD_OPTION, "bad_option", "an IPv4 option is malformed") \
     X(SOURCE_ROUTE, "source_route", "the packet has an IPv4 source route") \
     X(MARTIAN_SOURCE, "martian_source", "the source is unspecified, loopback, multicast, broadcast or the router's own") \
     X(MARTIAN_DESTINATION, "martian_destination", "the destination is unspecified or loopback, or another's link-local address") \
+    X(DUPLICATE_ADDRESS, "duplicate_address", "the packet is for one of the router's IPv6 addresses that another host on its link has too") \
     X(MULTICAST, "multicast", "multicast and broadcast are not forwarded") \
     X(URPF, "urpf", "the way back to the source fails the interface's reverse-path check") \
     X(NO_ROUTE, "no_route", "no rule led to a route") \
@@ -29,6 +30,9 @@
     X(BLACKHOLE_RULE, "blackhole_rule", "the rule is a blackhole") \
     X(UNREACHABLE_RULE, "unreachable_rule", "the rule is of type unreachable") \
     X(PROHIBIT_RULE, "prohibit_rule", "the rule is of type prohibit") \
+    X(MANAGEMENT, "management", "the route leaves by a kernel device that is neither a twin, a tunnel nor in `kernel.devices`") \
+    X(NOT_IN_KERNEL, "not_in_kernel", "the kernel is to forward the packet, but lacks the route, rule or mark that the router chose its way by") \
+    X(UNSUPPORTED, "unsupported", "only the kernel can send the packet as it should go, and no twin can take it there") \
     X(HOOK_VERDICT, "hook_verdict", "a hook's client said to drop it") \
     X(HOOK_UNDECIDED, "hook_undecided", "a hook's client gave no verdict, and the rule's fallback is to drop") \
     X(HOOK_ABSENT, "hook_absent", "the hook has no client, and the rule's fallback is to drop") \
@@ -36,6 +40,7 @@
     X(HOOK_LATE, "hook_late", "the hook's deadline passed, and the rule's fallback is to drop") \
     X(NEXTHOP_DOWN, "nexthop_down", "the route's last next hop has just lost its link") \
     X(LOOPBACK_ROUTE, "loopback_route", "the route leads to a loopback interface that lacks the address") \
+    X(OWN_ADDRESS, "own_address", "a leaked route covers the router's address in another VRF, which only a route by that VRF reaches") \
     X(BEYOND_SCOPE, "beyond_scope", "a link-local source cannot leave its link") \
     X(TTL_EXPIRED, "ttl_expired", "the TTL or hop limit ran out") \
     X(TOO_BIG, "too_big", "the packet exceeds the MTU and cannot be fragmented, or its device refused it") \
@@ -50,6 +55,7 @@
     X(POLICED_ECHO, "policed_echo", "echo requests came faster than `dataplane.echo_per_second`") \
     X(POLICED_LOCAL, "policed_local", "other packets for the router came faster than `dataplane.local_per_second`") \
     X(POLICED_UNRESOLVED, "policed_unresolved", "packets for unresolved neighbours came faster than `dataplane.unresolved_per_second`") \
+    X(POLICED_KERNEL, "policed_kernel", "packets for the slow path came faster than `dataplane.kernel_per_second`") \
     X(PUNT_FULL, "punt_full", "the service thread has fallen behind") \
     X(PORT_UNREACHABLE, "port_unreachable", "TCP or UDP came for the router, and the interface has no kernel twin") \
     X(NO_TWIN, "no_twin", "another protocol, a fragment or an extension header came for the router, and the interface has no kernel twin") \

@@ -135,6 +135,18 @@ RL_INLINE uint32_t rl_ip_flowlabel(const uint8_t *ip, enum rl_family family)
     return family == RL_IP4 ? 0 : rl_load_be32(ip) & RTE_IPV6_HDR_FL_MASK;
 }
 
+/* Whether an untagged frame that nobody has validated holds IP, with lengths that can be trusted. */
+static inline bool rl_packet_holds_ip(const struct rte_mbuf *packet)
+{
+    const uint8_t *ip = rl_packet_ip(packet);
+    const enum rl_family family = rl_ip_family(ip);
+
+    return rl_load_be16(rl_packet_data(packet) + RL_ETHER_TYPE) == rl_ether_type_of(family) &&
+           RL_ETHER_SIZE + rl_ip_length(ip, family) <= packet->data_len &&
+           rl_ip_length(ip, family) >= RL_IP4_SIZE &&
+           (family == RL_IP6 || rl_ip4_header_size(ip) <= rl_ip_length(ip, family));
+}
+
 /* What an IP packet carries. */
 struct rl_transport {
     uint16_t offset; /* from the IP header; no more than the packet's length */

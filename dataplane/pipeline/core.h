@@ -30,7 +30,7 @@ struct rl_plane {
     struct rl_port *ports[RL_MAX_PORTS];      /* published by the writer */
     unsigned port_limit;                      /* no port's number has reached this */
     struct rl_port *twins[RL_MAX_INTERFACES]; /* by interface; published by the writer */
-    struct rte_ring *punts[RL_PUNT_CLASSES];
+    struct rte_ring *punts[RL_PUNT_QUEUES];
     struct rl_core *workers[RL_MAX_WORKERS];
     unsigned worker_count;
     bool handoff; /* a port with fewer queues than there are workers spreads its flows in software */
@@ -38,13 +38,14 @@ struct rl_plane {
     rl_forward *forward; /* `stages`, or pipeline/offload.h's queue before them; published by the writer */
     rl_forward *stages;
     uint64_t seed;
+    uint64_t dhcp_until; /* a twin's DHCP client may be awaiting an answer; published by the service thread */
     unsigned capture_limit; /* no capture's slot has reached this, so it is 0 when there is none */
     struct rl_capture *captures[RL_MAX_CAPTURES]; /* published by the writer */
     struct rl_hooks hooks;
 
-    /* Any core charges the policers. They favour those whom the service thread has put in the other three. */
-    struct rl_policer policers[RL_PUNT_CLASSES];
-    struct rl_recent stations, peers, conversations;
+    /* Any core charges the policers. They favour those whom the service thread has put in the rest. */
+    struct rl_policer policers[RL_PUNT_QUEUES];
+    struct rl_recent stations, peers, conversations, flows;
 
     /* The service thread's. */
     unsigned held; /* the weight of the packets that wait for neighbours */
@@ -91,9 +92,10 @@ struct rl_core {
 struct rl_notes {
     struct rte_mbuf *next_held;
     struct rl_addr neighbour;
-    uint32_t detail; /* an ICMP error's MTU or pointer */
+    uint32_t detail; /* an ICMP error's MTU or pointer, or the route's MTU if it waits for a neighbour */
     uint16_t iif, oif;
     enum rl_drop reason;
+    bool transit; /* on the slow path: it is not for the router itself */
 };
 
 _Static_assert(sizeof(struct rl_notes) <= RL_PACKET_NOTES, "notes fit a packet's private area");
@@ -118,6 +120,11 @@ void rl_drop(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason)
 void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason);
 void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class class);
 void rl_punt_local(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif);
+
+RL_INLINE bool rl_has_twin(const struct rl_core *core, uint16_t interface)
+{
+    return rl_acquire(core->plane->twins[interface]) != NULL;
+}
 
 RL_INLINE void rl_tally_add(struct rl_tally *tally, uint64_t packets, uint64_t bytes)
 {

@@ -1,12 +1,13 @@
 #include "pipeline/ether.h"
 
+#include "pipeline/twin.h"
 #include "pipeline/validate.h"
 
 #define MAX_802_3_LENGTH 1500
 #define ETHER_TYPE_JUMBO_LLC 0x8870
 #define LLC_ISO 0xfefe
 
-static bool is_isis(const uint8_t *frame)
+bool rl_frame_is_isis(const uint8_t *frame)
 {
     const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
 
@@ -23,7 +24,8 @@ static void group_ip(struct rl_core *core, struct rte_mbuf *packet, const struct
 
     const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(rl_packet_ip(packet), family));
 
-    if (rl_interface_has_broadcast(interface, &dst) || rl_interface_has(interface, &dst))
+    if (rl_interface_has_broadcast(interface, &dst) || rl_interface_has(interface, &dst) ||
+        (family == RL_IP4 && rl_is_dhcp_answer(core, rl_packet_ip(packet), interface->origin.iif)))
         rl_punt_local(core, packet, interface->origin.iif);
     else
         rl_drop(core, packet, RL_DROP_MULTICAST);
@@ -46,7 +48,8 @@ void rl_ether_other(struct rl_core *core, struct rte_mbuf *packet, const struct 
         rl_drop(core, packet, RL_DROP_OTHER_HOST);
     else if (type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6)
         group_ip(core, packet, interface, type == RTE_ETHER_TYPE_IPV4 ? RL_IP4 : RL_IP6);
-    else if (type == RTE_ETHER_TYPE_ARP || is_isis(frame))
+    else if (type == RTE_ETHER_TYPE_ARP || rl_frame_is_isis(frame) ||
+             rl_has_twin(core, interface->origin.iif))
         rl_punt_local(core, packet, interface->origin.iif);
     else
         rl_drop(core, packet, RL_DROP_UNKNOWN_ETHERTYPE);

@@ -6,6 +6,8 @@
 /* Takes every frame that is not IP for a running interface's MAC address. `interface` may be NULL. */
 void rl_ether_other(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface);
 
+bool rl_frame_is_isis(const uint8_t *frame);
+
 RL_INLINE bool rl_type_precedes(const uint8_t *payload, uint16_t type)
 {
     return rl_load16(payload - sizeof(type)) == __builtin_bswap16(type);

@@ -1,9 +1,11 @@
 #include "pipeline/forward.h"
 
+#include "pipeline/divert.h"
 #include "pipeline/ether.h"
 #include "pipeline/output.h"
 #include "pipeline/route.h"
 #include "pipeline/source.h"
+#include "pipeline/twin.h"
 #include "pipeline/validate.h"
 
 #define AVX2 "avx2,bmi,bmi2,movbe"
@@ -31,8 +33,12 @@ RL_INLINE void finish_family(struct rl_core *core, struct rl_vector *vector, enu
     if (!vector->count)
         return;
     rl_route_stage(core, vector, family, false);
+    if (family == RL_IP4 && unlikely(core->now < rl_acquire(core->plane->dhcp_until)))
+        rl_take_dhcp_answers(core, vector);
     if (unlikely(vector->suspects))
         rl_source_stage(core, vector, family);
+    if (unlikely(rl_acquire(core->plane->state.diversions[family])))
+        rl_divert_stage(core, vector, family);
     rl_output_stage(core, vector, family);
 }
 

@@ -2,6 +2,7 @@
 #include "pipeline/hook.h"
 
 #include "pipeline/capture.h"
+#include "pipeline/divert.h"
 #include "pipeline/output.h"
 #include "pipeline/route.h"
 #include "pipeline/source.h"
@@ -89,13 +90,10 @@ static uint32_t route_from(struct rl_core *core, struct rl_vector *vector, const
         if (rl_leaf_value(leaf) > RL_GROUP_THROW)
             return leaf;
     }
-    walk.core = core;
-    walk.policy = policy;
-    walk.vector = vector;
-    walk.quietly = false;
+    rl_walk_init(&walk, core, policy, vector, false);
     rl_walk_classify(&walk, dst->family);
-    while (rl_walk_round(&walk, dst->family, 1))
-        continue;
+    rl_walk_on(&walk, dst->family, 1);
+    rl_route_refine(core, vector, false);
     return vector->leaves[0];
 }
 
@@ -119,8 +117,9 @@ static void resume(struct rl_core *core, struct rte_mbuf *packet, const struct r
     rl_vector_add(&vector, dst.family, packet, ip, &origin);
     vector.leaves[0] = route_from(core, &vector, &dst, bookmark);
     rl_source_stage(core, &vector, dst.family);
+    rl_divert_stage(core, &vector, dst.family);
     if (vector.count)
-        rl_forward_carefully(core, packet, origin.iif,
+        rl_forward_carefully(core, packet, &origin, vector.leaves[0],
                              rl_choose_adjacency(core->plane, vector.leaves[0], ip, dst.family));
 }
 
@@ -209,7 +208,10 @@ static void send_out(struct rl_core *core, struct rte_mbuf *packet, const struct
     }
     if (!adjacency)
         adjacency = rl_adjacency_find(&state->nexthops.adjacencies, amendment->oif, &unknown.addr);
-    rl_forward_carefully(core, packet, origin->iif, adjacency ? adjacency : &unknown);
+    if (rl_is_diverted(core, packet, origin, &unknown))
+        rl_drop(core, packet, RL_DROP_NOT_IN_KERNEL); /* which would not know of the verdict */
+    else
+        rl_forward_carefully(core, packet, origin, RL_GROUP_HOOK, adjacency ? adjacency : &unknown);
 }
 
 /* A reply is the router's own packet, and no hook takes those. */

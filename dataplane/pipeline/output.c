@@ -1,5 +1,6 @@
 #include "pipeline/output.h"
 
+#include "pipeline/divert.h"
 #include "pipeline/icmp.h"
 
 #include <rte_ip_frag.h>
@@ -14,9 +15,8 @@ static bool may_fragment(const uint8_t *ip)
 
 /* RFC 791 section 3.2. Returns whether it could. */
 static bool fragment(struct rl_core *core, struct rte_mbuf *packet, struct rl_adjacency *neighbour,
-                     uint64_t to)
+                     uint64_t to, uint16_t mtu)
 {
-    const uint16_t mtu = rl_adjacency_mtu(to);
     struct rte_mempool *pool = rl_pool_shared(mtu);
     struct rte_mbuf *fragments[MAX_FRAGMENTS];
 
@@ -43,7 +43,7 @@ static bool fragment(struct rl_core *core, struct rte_mbuf *packet, struct rl_ad
 static bool ends_here(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif,
                       const struct rl_adjacency *adjacency)
 {
-    if (adjacency->kind == RL_ADJACENCY_REJECT) {
+    if (adjacency->kind == RL_ADJACENCY_REJECT || adjacency->kind == RL_ADJACENCY_VRF) {
         rl_reject(core, packet, iif, adjacency->reason, 0);
         return true;
     }
@@ -78,7 +78,7 @@ static void trace_next_hop(struct rl_trace *trace, const struct rl_adjacency *ad
 
 /* The size is checked before the TTL falls, so that an error quotes the packet as it came. */
 static void send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif,
-                         struct rl_adjacency *adjacency, bool decrement)
+                         struct rl_adjacency *adjacency, unsigned route_mtu, bool decrement)
 {
     const struct rl_state *state = &core->plane->state;
     const struct rl_interface *interface = rl_interface_get(&state->interfaces, adjacency->interface);
@@ -91,10 +91,15 @@ static void send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t
         rl_drop(core, packet, interface ? RL_DROP_LOOPBACK_ROUTE : RL_DROP_NEXTHOP_DOWN);
         return;
     }
+    if (connected && rl_sieve_may_hold(&state->sieves[family], family, addr.bytes) &&
+        rl_interface_has(interface, &addr)) {
+        rl_reject(core, packet, iif, RL_DROP_OWN_ADDRESS, 0);
+        return;
+    }
     struct rl_adjacency *neighbour =
         connected ? rl_adjacency_find(&state->nexthops.adjacencies, adjacency->interface, &addr) : adjacency;
     const uint64_t to = neighbour ? rl_acquire(neighbour->to) : 0;
-    const unsigned mtu = to ? rl_adjacency_mtu(to) : interface->mtu;
+    const unsigned mtu = RTE_MIN(route_mtu, to ? rl_adjacency_mtu(to) : rl_interface_mtu(interface, family));
     const bool fits = rl_ip_length(ip, family) <= mtu;
 
     if (core->trace)
@@ -106,31 +111,47 @@ static void send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t
     if (decrement)
         rl_decrement_ttl(ip, family);
     if (!to) {
-        *rl_packet_notes(packet) =
-            (struct rl_notes){.neighbour = addr, .iif = iif, .oif = adjacency->interface};
+        *rl_packet_notes(packet) = (struct rl_notes){
+            .neighbour = addr, .detail = route_mtu, .iif = iif, .oif = adjacency->interface};
         rl_punt(core, packet, RL_PUNT_UNRESOLVED);
         return;
     }
     if (fits)
         rl_transmit_to(core, packet, family, neighbour, to);
-    if (fits || fragment(core, packet, neighbour, to))
+    if (fits || fragment(core, packet, neighbour, to, mtu))
         core->counters.forwarded += iif != RL_LOOPBACK;
 }
 
+/* A twin takes only what has arrived, so the router's own packets have no slow path. */
 void rl_output(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, struct rl_adjacency *adjacency)
 {
-    if (!ends_here(core, packet, iif, adjacency))
-        send_on_link(core, packet, iif, adjacency, false);
+    const struct rl_origin own = {.iif = RL_LOOPBACK};
+
+    if (iif != RL_LOOPBACK)
+        send_on_link(core, packet, iif, adjacency, rl_packet_notes(packet)->detail, false);
+    else if (ends_here(core, packet, iif, adjacency))
+        return;
+    else if (adjacency->kind != RL_ADJACENCY_KERNEL && !rl_is_diverted(core, packet, &own, adjacency))
+        send_on_link(core, packet, iif, adjacency, RL_MAX_MTU, false);
+    else if (core->trace)
+        rl_punt(core, packet, RL_PUNT_KERNEL);
+    else
+        rl_reject(core, packet, iif, RL_DROP_UNSUPPORTED, 0);
 }
 
 /* As in Linux, the routing verdict comes before the TTL check. */
-void rl_forward_carefully(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif,
-                          struct rl_adjacency *adjacency)
+void rl_forward_carefully(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,
+                          uint32_t leaf, struct rl_adjacency *adjacency)
 {
     const uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
     const struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
+    const uint16_t iif = origin->iif;
 
+    if (adjacency->kind == RL_ADJACENCY_KERNEL) {
+        rl_divert(core, packet, origin, leaf);
+        return;
+    }
     if (ends_here(core, packet, iif, adjacency))
         return;
     if (rl_ip_ttl(ip, family) <= 1)
@@ -138,5 +159,5 @@ void rl_forward_carefully(struct rl_core *core, struct rte_mbuf *packet, uint16_
     else if (rl_addr_is_link_local(&src))
         rl_reject(core, packet, iif, RL_DROP_BEYOND_SCOPE, 0); /* RFC 4291 2.5.6 */
     else
-        send_on_link(core, packet, iif, adjacency, true);
+        send_on_link(core, packet, iif, adjacency, rl_route_mtu(&core->plane->state.nexthops, leaf), true);
 }

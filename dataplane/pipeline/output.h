@@ -4,10 +4,10 @@
 #include "pipeline/vector.h"
 
 /* Forwards a routed packet whatever its adjacency, TTL and size. */
-void rl_forward_carefully(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif,
-                          struct rl_adjacency *adjacency);
+void rl_forward_carefully(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,
+                          uint32_t leaf, struct rl_adjacency *adjacency);
 
-/* Sends a packet whose TTL is right already. `iif` is RL_LOOPBACK if it is the router's own. */
+/* Sends the router's own packet, whose `iif` is RL_LOOPBACK, or one that has waited for its neighbour. */
 void rl_output(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, struct rl_adjacency *adjacency);
 
 RL_INLINE struct rl_adjacency *rl_target_pick(void *target, const uint8_t *ip, enum rl_family family,
@@ -107,7 +107,8 @@ RL_INLINE void rl_output_stage(struct rl_core *core, const struct rl_vector *vec
         if (end > first)
             rl_transmit_run(core, vector, egresses, first, end);
         if (end < count)
-            rl_forward_carefully(core, vector->packets[end], vector->origins[end]->iif, adjacencies[end]);
+            rl_forward_carefully(core, vector->packets[end], vector->origins[end], vector->leaves[end],
+                                 adjacencies[end]);
         first = end + 1;
     }
 }

@@ -1,5 +1,6 @@
 #include "pipeline/punt.h"
 
+#include "pipeline/ether.h"
 #include "pipeline/icmp.h"
 
 #include <rte_arp.h>
@@ -20,20 +21,21 @@
 static const struct {
     unsigned ring_size;
     enum rl_drop refusal; /* none for an error, whose packet has been counted under its cause */
-} classes[RL_PUNT_CLASSES] = {
+} classes[RL_PUNT_QUEUES] = {
     [RL_PUNT_ROUTING] = {1024, RL_DROP_POLICED_ROUTING},
     [RL_PUNT_NEIGHBOUR] = {512, RL_DROP_POLICED_NEIGHBOUR},
-    [RL_PUNT_ESTABLISHED] = {2048, RL_DROP_POLICED_ESTABLISHED},
+    [RL_PUNT_ESTABLISHED] = {1024, RL_DROP_POLICED_ESTABLISHED},
     [RL_PUNT_ECHO] = {512, RL_DROP_POLICED_ECHO},
     [RL_PUNT_LOCAL] = {512, RL_DROP_POLICED_LOCAL},
     [RL_PUNT_UNRESOLVED] = {512, RL_DROP_POLICED_UNRESOLVED},
     [RL_PUNT_TOO_BIG] = {512, RL_DROP_NONE},
     [RL_PUNT_ERROR] = {512, RL_DROP_NONE},
+    [RL_PUNT_KERNEL] = {1024, RL_DROP_POLICED_KERNEL},
 };
 
-int rl_punts_init(struct rl_plane *plane, const unsigned rates[RL_PUNT_CLASSES])
+int rl_punts_init(struct rl_plane *plane, const unsigned rates[RL_PUNT_QUEUES])
 {
-    for (unsigned class = 0; class < RL_PUNT_CLASSES; class ++) {
+    for (unsigned class = 0; class < RL_PUNT_QUEUES; class ++) {
         rl_policer_init(&plane->policers[class], rates[class],
                         classes[class].refusal ? rates[class] : ERROR_BURST);
         if (!(plane->punts[class] = rl_ring_create(classes[class].ring_size)))
@@ -44,7 +46,7 @@ int rl_punts_init(struct rl_plane *plane, const unsigned rates[RL_PUNT_CLASSES])
 
 void rl_punts_release(struct rl_plane *plane)
 {
-    for (unsigned class = 0; class < RL_PUNT_CLASSES; class ++)
+    for (unsigned class = 0; class < RL_PUNT_QUEUES; class ++)
         rl_ring_destroy(plane->punts[class]);
 }
 
@@ -106,35 +108,33 @@ static void summarise_ip(struct summary *summary, const uint8_t *ip, uint64_t se
         summary->conversation = rl_hash_word(peer, leaving ? ports << 16 | ports >> 16 : ports);
         summary->tcp_flags = ip[transport.offset + offsetof(struct rte_tcp_hdr, tcp_flags)];
     } else if (transport.protocol == IPPROTO_UDP &&
-               (dport == PORT_BFD_MULTIHOP || (dport == PORT_BFD && rl_ip_ttl(ip, family) == ON_LINK_TTL))) {
+               (dport == PORT_BFD_MULTIHOP || dport == RL_PORT_BFD_ECHO ||
+                (dport == PORT_BFD && rl_ip_ttl(ip, family) == ON_LINK_TTL))) {
         summary->class = RL_PUNT_ROUTING; /* RFC 5881 section 5, RFC 5883 */
         summary->conversation = rl_hash_word(peer, dport);
-    } else if (transport.protocol == rl_icmp_protocol(family) && length) {
-        summarise_icmp(summary, ip, ip + transport.offset, length, leaving);
+    } else if (transport.protocol == rl_icmp_protocol(family)) {
+        if (length)
+            summarise_icmp(summary, ip, ip + transport.offset, length, leaving);
+    } else if (transport.protocol != IPPROTO_TCP && !summary->link_scoped) {
+        /* A tunnel's two directions have no ports in common, and its fragments have none at all. */
+        summary->class = RL_PUNT_KERNEL;
+        summary->conversation = rl_hash_word(peer, transport.protocol);
     }
-}
-
-/* The lengths of a packet that comes have been validated, but a twin may send anything. */
-static bool holds_ip(const struct rte_mbuf *packet)
-{
-    const uint8_t *ip = rl_packet_ip(packet);
-    const enum rl_family family = rl_ip_family(ip);
-
-    return rl_load_be16(rl_packet_data(packet) + RL_ETHER_TYPE) == rl_ether_type_of(family) &&
-           RL_ETHER_SIZE + rl_ip_length(ip, family) <= packet->data_len &&
-           (family == RL_IP6 || rl_ip4_header_size(ip) <= rl_ip_length(ip, family));
 }
 
 static struct summary summarise(const struct rl_plane *plane, const struct rte_mbuf *packet, bool leaving)
 {
+    const uint16_t type = rl_load_be16(rl_packet_data(packet) + RL_ETHER_TYPE);
     struct summary summary = {.class = RL_PUNT_LOCAL, .link_scoped = true};
 
-    if (holds_ip(packet))
+    if (rl_packet_holds_ip(packet))
         summarise_ip(&summary, rl_packet_ip(packet), plane->seed, leaving);
-    else if (rl_load_be16(rl_packet_data(packet) + RL_ETHER_TYPE) == RTE_ETHER_TYPE_ARP)
+    else if (type == RTE_ETHER_TYPE_ARP)
         summarise_arp(&summary, packet, leaving);
-    else
-        summary.class = RL_PUNT_ROUTING; /* only IS-IS comes this far */
+    else if (rl_frame_is_isis(rl_packet_data(packet)))
+        summary.class = RL_PUNT_ROUTING;
+    else if (type == RTE_ETHER_TYPE_PPPOE_SESSION || type == RTE_ETHER_TYPE_MPLS)
+        summary.class = RL_PUNT_KERNEL;
     return summary;
 }
 
@@ -148,9 +148,11 @@ static uint64_t hash_host(const struct rl_plane *plane, uint16_t interface, cons
     return rl_hash_addr(hash_station(plane, interface, 0), addr->family, addr->bytes);
 }
 
-/* Routing peers are remembered apart, so that no number of other connections displaces them. */
+/* Each class is remembered apart, so that no number of connections displaces a routing peer. */
 static struct rl_recent *memory_for(struct rl_plane *plane, enum rl_punt_class class)
 {
+    if (class == RL_PUNT_KERNEL)
+        return &plane->flows;
     return class == RL_PUNT_ROUTING ? &plane->peers : &plane->conversations;
 }
 
@@ -262,9 +264,11 @@ void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class c
 
     if (core->trace) {
         core->trace->local = class == RL_PUNT_LOCAL;
+        core->trace->kernel = class == RL_PUNT_KERNEL;
         rte_pktmbuf_free(packet);
         return;
     }
+    rl_packet_notes(packet)->transit = class == RL_PUNT_KERNEL;
     if (class == RL_PUNT_LOCAL)
         class = classify_local(plane, packet, &sender);
     else

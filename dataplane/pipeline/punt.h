@@ -6,6 +6,8 @@
 
 #include "pipeline/core.h"
 
+#define RL_PORT_BFD_ECHO 3785
+
 /* A packet in a jumbo buffer counts as this many when it waits, since that pool is the smaller. */
 static inline unsigned rl_packet_weight(const struct rte_mbuf *packet)
 {
@@ -13,7 +15,7 @@ static inline unsigned rl_packet_weight(const struct rte_mbuf *packet)
 }
 
 /* `rates` are in packets a second. */
-int rl_punts_init(struct rl_plane *plane, const unsigned rates[RL_PUNT_CLASSES]);
+int rl_punts_init(struct rl_plane *plane, const unsigned rates[RL_PUNT_QUEUES]);
 void rl_punts_release(struct rl_plane *plane);
 
 /* For the service thread: a neighbour has answered us, or the operator vouches for it. */

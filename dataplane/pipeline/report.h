@@ -13,7 +13,7 @@ struct rl_interface_counters {
 };
 
 struct rl_counters {
-    uint64_t processed, forwarded, delivered;
+    uint64_t processed, forwarded, delivered, slow_path;
     uint64_t drops[RL_DROP_COUNT];
 };
 
@@ -48,7 +48,8 @@ struct rl_trace {
     void *context;
 
     enum rl_drop drop;
-    bool local;
+    bool local, kernel;
+    uint32_t rule;   /* of the latest step */
     bool has_member; /* the next hop that was chosen */
     struct rl_member_spec member;
     bool has_neighbour;

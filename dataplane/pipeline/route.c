@@ -1,5 +1,7 @@
 #include "pipeline/route.h"
 
+#define MAX_VRF_HOPS 4 /* after which routes are taken to be leading round in a circle */
+
 _Static_assert(RL_GROUP_PROHIBIT_RULE - RL_GROUP_BLACKHOLE_RULE == RL_ACTION_PROHIBIT - RL_ACTION_BLACKHOLE,
                "the rejecting actions and their groups are in the same order");
 
@@ -30,6 +32,72 @@ uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin 
     return vector.leaves[0];
 }
 
+static uint32_t follow_vrfs(struct rl_core *core, const uint8_t *ip, uint32_t leaf, bool quietly)
+{
+    const struct rl_addr dst = rl_addr_from(rl_ip_family(ip), rl_ip_dst(ip, rl_ip_family(ip)));
+
+    for (unsigned hops = 0; hops <= MAX_VRF_HOPS; hops++) {
+        const struct rl_group *group = rl_group_of(&core->plane->state.nexthops, leaf);
+        const struct rl_table *table = group ? rl_acquire(group->onward) : NULL;
+
+        if (!table)
+            return leaf;
+        leaf = rl_fib_lookup_one(rl_acquire(table->fibs[dst.family]), &dst);
+        if (core->trace && !quietly) {
+            const struct rl_rule rule = {.counter = core->trace->rule, .suppress = -1};
+
+            rl_walk_trace(core, &rule, rl_walk_judge(core, &rule, leaf), table, ip, leaf);
+        }
+    }
+    return RL_GROUP_MISS;
+}
+
+void rl_route_refine(struct rl_core *core, struct rl_vector *vector, bool quietly)
+{
+    const struct rl_nexthops *nexthops = &core->plane->state.nexthops;
+
+    for (unsigned i = 0; i < vector->count; i++) {
+        const struct rl_group *group = rl_group_of(nexthops, vector->leaves[i]);
+
+        if (group && rl_acquire(group->onward))
+            vector->leaves[i] = follow_vrfs(core, vector->headers[i], vector->leaves[i], quietly);
+        if ((vector->lengths[i] & RL_LENGTH_BITS) > rl_route_mtu(nexthops, vector->leaves[i]))
+            vector->lengths[i] |= RL_LENGTH_CAREFUL;
+    }
+}
+
+static uint32_t walk_with_ports(const struct rl_walk *walk, enum rl_family family, unsigned i, bool quietly)
+{
+    const struct rl_vector *from = walk->vector;
+    struct rl_vector vector;
+    struct rl_walk opened;
+
+    vector.count = 0;
+    rl_vector_add(&vector, family, from->packets[i], from->headers[i], from->origins[i]);
+    rl_walk_init(&opened, walk->core, walk->policy, &vector, quietly);
+    opened.opens_fragments = true;
+    opened.positions[0] = walk->positions[i];
+    rl_walk_classify(&opened, family);
+    while (rl_walk_round(&opened, family, 1))
+        continue;
+    return vector.leaves[0];
+}
+
+rl_packet_set rl_walk_reject_fragments(struct rl_walk *walk, enum rl_family family, rl_packet_set fragments)
+{
+    rl_packet_set rejected = 0;
+
+    while (fragments) {
+        const unsigned i = rl_packet_set_pop(&fragments);
+
+        if (rl_leaf_is_rejecting_rule(walk_with_ports(walk, family, i, true))) {
+            walk->vector->leaves[i] = walk_with_ports(walk, family, i, walk->quietly);
+            rejected |= (rl_packet_set)1 << i;
+        }
+    }
+    return rejected;
+}
+
 /* A trace runs with the writer's lock held, so it may read the RIB. */
 void rl_walk_trace(const struct rl_core *core, const struct rl_rule *rule, enum rl_outcome outcome,
                    const struct rl_table *table, const uint8_t *ip, uint32_t leaf)
@@ -39,5 +107,6 @@ void rl_walk_trace(const struct rl_core *core, const struct rl_rule *rule, enum 
     struct rl_trace_step step = {.rule = rule->counter, .outcome = outcome, .table = table ? table->id : 0};
 
     step.has_route = table && rl_routes_explain(&core->plane->state.routes, table, &dst, leaf, &step.route);
+    core->trace->rule = rule->counter;
     core->trace->on_step(core->trace->context, &step);
 }

@@ -11,7 +11,10 @@
 /* The stage for callers that are not in a hurry. With `quietly`, no rule counts or traces the packets. */
 void rl_route(struct rl_core *core, struct rl_vector *vector, enum rl_family family, bool quietly);
 
-/* rl_route_look_ahead(), likewise. */
+/* Follows the routes that lead to another VRF, and sets aside the packets that exceed their route's MTU. */
+void rl_route_refine(struct rl_core *core, struct rl_vector *vector, bool quietly);
+
+/* rl_route_look_ahead(), for callers that are not in a hurry. */
 void rl_route_look_anew(struct rl_vector *vector, enum rl_family family, const struct rl_policy *policy);
 
 /* Routes one packet that need not have a buffer. */
@@ -127,10 +130,7 @@ RL_INLINE void rl_route_stage(struct rl_core *core, struct rl_vector *vector, en
 
     if (!all)
         return;
-    walk.core = core;
-    walk.policy = policy;
-    walk.vector = vector;
-    walk.quietly = quietly;
+    rl_walk_init(&walk, core, policy, vector, quietly);
 
     rl_packet_set undecided = policy->plain ? 0 : rl_walk_classify(&walk, family);
 
@@ -138,9 +138,11 @@ RL_INLINE void rl_route_stage(struct rl_core *core, struct rl_vector *vector, en
         undecided = rl_route_shortcut(&walk, family, undecided);
     else
         undecided = all;
-    if (!undecided)
-        return;
-    if (policy->plain)
-        rl_walk_classify(&walk, family);
-    rl_walk_rules(&walk, family, undecided);
+    if (undecided) {
+        if (policy->plain)
+            rl_walk_classify(&walk, family);
+        rl_walk_rules(&walk, family, undecided);
+    }
+    if (unlikely(rl_acquire(core->plane->state.nexthops.refined)))
+        rl_route_refine(core, vector, quietly);
 }

@@ -88,7 +88,9 @@ bool rl_validate_carefully(struct rl_core *core, struct rte_mbuf *packet, enum r
 
     const struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
     const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
-    const bool to_link = is_for_whole_link(&dst);
+    /* A twin's kernel knows which groups it has joined, or routes. */
+    const bool to_link =
+        is_for_whole_link(&dst) || (rl_addr_is_multicast(&dst) && rl_has_twin(core, origin->iif));
     unsigned option_at = 0;
 
     reason = check_addresses(&src, &dst, to_link);

@@ -66,10 +66,10 @@ RL_INLINE uint32_t rl_is_ordinary(const uint32_t *head, uint32_t dst, enum rl_fa
 }
 
 /* Counts each frame, sound or not, for its interface. */
-RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *vector)
+RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
     const struct rl_origin *first = vector->origins[0];
-    unsigned urpf = first->urpf;
+    bool checked = first->checks_sources[family];
     uintptr_t difference = 0;
     unsigned outside_vrfs = !first->vrf;
 
@@ -80,13 +80,13 @@ RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *
         for (size_t i = 0; i < vector->count; i++) {
             const struct rl_origin *origin = vector->origins[i];
 
-            urpf |= origin->urpf;
+            checked |= origin->checks_sources[family];
             outside_vrfs |= !origin->vrf;
             difference |= (uintptr_t)origin->table ^ (uintptr_t)first->table;
             rl_tally_add(&core->interfaces[origin->iif].rx, 1, vector->lengths[i]);
         }
     }
-    vector->suspects = urpf != RL_URPF_OFF;
+    vector->suspects = checked;
     vector->all_in_vrfs = !outside_vrfs;
     vector->one_table = !difference;
 }
@@ -98,7 +98,7 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
     uint32_t odd = 0;
     uint32_t padding = 0;
 
-    rl_validate_note_origins(core, vector);
+    rl_validate_note_origins(core, vector, family);
     for (size_t i = 0; i < count; i++)
         firsts[i] = rl_key_head(family, &vector->destinations, i);
     for (size_t i = 0; i < count; i++) {

@@ -73,6 +73,20 @@ RL_INLINE void rl_vector_move(struct rl_vector *vector, enum rl_family family, s
     vector->ttl_words[to] = vector->ttl_words[from];
 }
 
+/* Closes the gaps left by packets that were taken over after the routing stage. */
+static inline void rl_vector_remove(struct rl_vector *vector, enum rl_family family, rl_packet_set taken)
+{
+    unsigned kept = 0;
+
+    for (unsigned i = 0; taken && i < vector->count; i++) {
+        if (!(taken >> i & 1)) {
+            rl_vector_move(vector, family, kept, i);
+            vector->leaves[kept++] = vector->leaves[i];
+        }
+    }
+    vector->count -= __builtin_popcountll(taken);
+}
+
 RL_INLINE bool rl_vector_has_one_origin(const struct rl_vector *vector)
 {
     uintptr_t difference = 0;

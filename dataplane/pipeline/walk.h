@@ -11,12 +11,30 @@ struct rl_walk {
     const struct rl_policy *policy;
     struct rl_vector *vector;
     bool quietly;                 /* no rule counts or traces these packets */
+    bool opens_fragments;         /* a first fragment has its ports */
+    rl_packet_set fragments;      /* the first fragments that were classified without them */
     uint32_t positions[RL_BURST]; /* of each packet's next rule to consider */
     struct rl_classifier_rows rows;
 };
 
 void rl_walk_trace(const struct rl_core *core, const struct rl_rule *rule, enum rl_outcome outcome,
                    const struct rl_table *table, const uint8_t *ip, uint32_t leaf);
+
+RL_INLINE void rl_walk_init(struct rl_walk *walk, struct rl_core *core, const struct rl_policy *policy,
+                            struct rl_vector *vector, bool quietly)
+{
+    walk->core = core;
+    walk->policy = policy;
+    walk->vector = vector;
+    walk->quietly = quietly;
+    walk->opens_fragments = false;
+}
+
+/*
+ * No fragment has ports, so that all of a datagram goes one way. That must not get it past a rule that
+ * rejects its ports, so each of these first fragments is tried with them. Returns those that are rejected.
+ */
+rl_packet_set rl_walk_reject_fragments(struct rl_walk *walk, enum rl_family family, rl_packet_set fragments);
 
 /* Classifies the whole burst, and returns the packets that some conditional rule may match. */
 RL_INLINE rl_packet_set rl_walk_classify(struct rl_walk *walk, enum rl_family family)
@@ -26,13 +44,20 @@ RL_INLINE rl_packet_set rl_walk_classify(struct rl_walk *walk, enum rl_family fa
     const unsigned count = vector->count;
     struct rl_classifier_input input;
 
+    walk->fragments = 0;
     input.dst = &vector->destinations;
     for (unsigned i = 0; i < count; i++)
         rl_keys_set(&input.src, family, i, rl_ip_src(vector->headers[i], family));
     for (unsigned i = 0; classifier->fields && i < count; i++) {
         const uint8_t *ip = vector->headers[i];
         const struct rl_origin *origin = vector->origins[i];
-        const struct rl_transport transport = rl_ip_transport(ip, family);
+        struct rl_transport transport = rl_ip_transport(ip, family);
+
+        if (unlikely(transport.fragment) && !transport.later_fragment &&
+            classifier->fields & (1U << RL_FIELD_SPORT | 1U << RL_FIELD_DPORT)) {
+            transport.fragment = !walk->opens_fragments;
+            walk->fragments |= (rl_packet_set)transport.fragment << i;
+        }
         const uint32_t ports = rl_ip_ports(ip, family, transport);
 
         input.fields[RL_FIELD_IIF][i] = origin->iif;
@@ -45,7 +70,7 @@ RL_INLINE rl_packet_set rl_walk_classify(struct rl_walk *walk, enum rl_family fa
         input.fields[RL_FIELD_SPORT][i] = ports >> 16;
         input.fields[RL_FIELD_DPORT][i] = ports & UINT16_MAX;
     }
-    return rl_classifier_classify(classifier, family, &input, &walk->rows, count);
+    return rl_classifier_classify(classifier, family, &input, &walk->rows, count) | walk->fragments;
 }
 
 /* Notes what a rule did with a packet. It counts the packet unless it only looked and passed it on. */
@@ -160,7 +185,16 @@ RL_INLINE rl_packet_set rl_walk_round(struct rl_walk *walk, enum rl_family famil
     return packets;
 }
 
-/* Takes these packets of a classified burst through the whole list. */
+/* Takes these packets of a classified burst on from their positions, until each is decided. */
+RL_INLINE void rl_walk_on(struct rl_walk *walk, enum rl_family family, rl_packet_set packets)
+{
+    if (unlikely(packets & walk->fragments))
+        packets ^= rl_walk_reject_fragments(walk, family, packets & walk->fragments);
+    while (packets)
+        packets = rl_walk_round(walk, family, packets);
+}
+
+/* Takes them through the whole list. */
 RL_INLINE void rl_walk_rules(struct rl_walk *walk, enum rl_family family, rl_packet_set packets)
 {
     const struct rl_sieve *sieve = &walk->core->plane->state.sieves[family];
@@ -172,6 +206,5 @@ RL_INLINE void rl_walk_rules(struct rl_walk *walk, enum rl_family family, rl_pac
 
         walk->positions[i] = may_skip_local & !rl_sieve_may_hold(sieve, family, dst);
     }
-    while (packets)
-        packets = rl_walk_round(walk, family, packets);
+    rl_walk_on(walk, family, packets);
 }

@@ -93,11 +93,14 @@ static unsigned forward_handed_off(struct rl_core *core, struct rl_bursts *burst
 static unsigned transmit_for_others(struct rl_core *core)
 {
     struct rte_mbuf *packets[RL_BURST];
-    const unsigned count = rl_ring_take(core->to_transmit, packets, RL_BURST);
+    const unsigned waiting = rte_ring_count(core->to_transmit);
 
-    for (unsigned i = 0; i < count; i++)
-        rl_transmit(core, packets[i], packets[i]->port);
-    return count;
+    for (unsigned done = 0, count; done < waiting; done += count) {
+        count = rl_ring_take(core->to_transmit, packets, RTE_MIN(waiting - done, (unsigned)RL_BURST));
+        for (unsigned i = 0; i < count; i++)
+            rl_transmit(core, packets[i], packets[i]->port);
+    }
+    return waiting;
 }
 
 static unsigned poll_all(struct rl_core *core, struct rl_bursts *bursts)
@@ -106,8 +109,8 @@ static unsigned poll_all(struct rl_core *core, struct rl_bursts *bursts)
 
     /* The rings are emptied as often as a port is polled, or several ports' traffic could outrun them. */
     for (unsigned port = 0, limit = rl_acquire(core->plane->port_limit); port < limit || !port; port++) {
-        handled +=
-            poll_port(core, bursts, port) + forward_handed_off(core, bursts) + transmit_for_others(core);
+        handled += transmit_for_others(core); /* first, so that nothing overtakes what was held for ARP */
+        handled += poll_port(core, bursts, port) + forward_handed_off(core, bursts);
         rl_core_flush(core);
     }
     return handled;

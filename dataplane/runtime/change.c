@@ -10,35 +10,31 @@ void rl_router_synchronise(struct rl_router *router)
     rl_rcu_wait(router->plane.state.rcu);
 }
 
-/* Only the entry's state changes here. The service thread then sends or drops what it holds, or frees it. */
-int rl_router_set_neighbour(struct rl_router *router, uint16_t interface, const struct rl_addr *addr,
-                            const uint8_t *mac)
+static const struct rl_table *onward_table(struct rl_router *router, const struct rl_group_spec *spec)
 {
-    struct rl_state *state = &router->plane.state;
-    struct rl_adjacencies *adjacencies = &state->nexthops.adjacencies;
-
-    pthread_mutex_lock(&state->nexthops.lock);
-    struct rl_adjacency *neighbour = mac ? rl_adjacency_get(adjacencies, &state->interfaces, interface, addr)
-                                         : rl_adjacency_find(adjacencies, interface, addr);
-
-    if (neighbour) {
-        neighbour->state = mac ? RL_NEIGHBOUR_PERMANENT : RL_NEIGHBOUR_NONE;
-        neighbour->mac = mac ? rl_load_mac(mac) : 0;
-        rl_adjacency_refresh(neighbour, &state->interfaces);
-        rl_publish(adjacencies->deadline, 0);
-    }
-    pthread_mutex_unlock(&state->nexthops.lock);
-    return mac && !neighbour ? -ENOMEM : 0;
+    return spec->type == RL_ROUTE_VRF ? rl_table_get(&router->plane.state.routes.tables, spec->table) : NULL;
 }
 
 int64_t rl_router_create_group(struct rl_router *router, const struct rl_group_spec *spec)
 {
-    return rl_group_create(&router->plane.state.nexthops, spec);
+    const struct rl_table *onward = onward_table(router, spec);
+
+    if (spec->type == RL_ROUTE_VRF && !onward)
+        return -rl_error_code();
+    return rl_group_create(&router->plane.state.nexthops, spec, onward);
 }
 
 int rl_router_redefine_group(struct rl_router *router, uint32_t id, const struct rl_group_spec *spec)
 {
-    return rl_group_redefine(&router->plane.state.nexthops, id, spec);
+    struct rl_nexthops *nexthops = &router->plane.state.nexthops;
+    const struct rl_table *before = nexthops->groups[id]->onward;
+    const struct rl_table *onward = onward_table(router, spec);
+
+    if ((spec->type == RL_ROUTE_VRF && !onward) || rl_group_redefine(nexthops, id, spec, onward))
+        return -rl_error_code();
+    if (before)
+        rl_router_synchronise(router); /* so that its table may be pruned */
+    return 0;
 }
 
 uint32_t rl_router_collect_group(struct rl_router *router)
@@ -67,6 +63,18 @@ int rl_router_stage_interface_removal(struct rl_router *router, uint16_t id)
 int rl_router_stage_rules(struct rl_router *router, const struct rl_rule_spec *specs, unsigned count)
 {
     return rl_state_stage_rules(&router->plane.state, specs, count);
+}
+
+int rl_router_stage_diversions(struct rl_router *router, const struct rl_rule_spec *specs, unsigned count,
+                               bool kernel_lacks_rules)
+{
+    return rl_state_stage_diversions(&router->plane.state, specs, count, kernel_lacks_rules);
+}
+
+int rl_router_stage_neighbour(struct rl_router *router, uint16_t interface, const struct rl_addr *addr,
+                              const uint8_t *mac)
+{
+    return rl_state_stage_neighbour(&router->plane.state, interface, addr, mac);
 }
 
 int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *engine)
@@ -99,9 +107,9 @@ void rl_router_mark_routes(struct rl_router *router, const struct rl_route_filte
     rl_routes_mark(&router->plane.state.routes, filter);
 }
 
-int rl_router_prepare(struct rl_router *router)
+int rl_router_prepare(struct rl_router *router, bool atomic)
 {
-    return rl_routes_prepare(&router->plane.state.routes);
+    return rl_state_prepare(&router->plane.state, atomic);
 }
 
 void rl_router_publish(struct rl_router *router)

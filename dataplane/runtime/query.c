@@ -141,6 +141,7 @@ struct rl_counters rl_router_counters(struct rl_router *router)
     for (unsigned index = 0; (core = core_at(plane, index)); index++) {
         total.forwarded += rl_acquire(core->counters.forwarded);
         total.delivered += rl_acquire(core->counters.delivered);
+        total.slow_path += rl_acquire(core->counters.slow_path);
         add_drops(&total, core->counters.drops);
     }
     for (unsigned number = 0; number < plane->port_limit; number++) {

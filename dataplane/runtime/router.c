@@ -172,7 +172,7 @@ unsigned rl_router_serve(struct rl_router *router)
 {
     const unsigned from_twins = rl_acquire(router->twin_count) ? serve_twins(router) : 0;
 
-    return from_twins + rl_service_step(router->plane.service);
+    return from_twins + rl_twins_input(router->plane.service) + rl_service_step(router->plane.service);
 }
 
 /* The writer's lock keeps everything in place, so these cores need not be readers. */

@@ -50,10 +50,6 @@ void rl_router_synchronise(struct rl_router *router);
 /* In real time: returns when the carriers have been read, and the routes have followed them. */
 void rl_router_follow_links(struct rl_router *router);
 
-/* With a `mac` the neighbour is permanent, and with NULL it is forgotten. */
-int rl_router_set_neighbour(struct rl_router *router, uint16_t interface, const struct rl_addr *addr,
-                            const uint8_t *mac);
-
 int64_t rl_router_create_group(struct rl_router *router, const struct rl_group_spec *spec);
 int rl_router_redefine_group(struct rl_router *router, uint32_t id, const struct rl_group_spec *spec);
 
@@ -78,12 +74,18 @@ void rl_router_forget_echo(struct rl_router *router, unsigned slot);
 int rl_router_stage_interface(struct rl_router *router, const struct rl_interface_spec *spec);
 int rl_router_stage_interface_removal(struct rl_router *router, uint16_t id);
 int rl_router_stage_rules(struct rl_router *router, const struct rl_rule_spec *specs, unsigned count);
+/* The packets that any of `specs` matches take the slow path. To them, `oif` is where we would send it. */
+int rl_router_stage_diversions(struct rl_router *router, const struct rl_rule_spec *specs, unsigned count,
+                               bool kernel_lacks_rules);
+/* With a `mac` the neighbour is permanent, and with NULL it is forgotten. */
+int rl_router_stage_neighbour(struct rl_router *router, uint16_t interface, const struct rl_addr *addr,
+                              const uint8_t *mac);
 int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *engine);
 void rl_router_expect_route(const struct rl_router *router, uint32_t table, const struct rl_prefix *prefix);
 int rl_router_stage_route(struct rl_router *router, enum rl_route_verb verb, const struct rl_route *route);
 int64_t rl_router_stage_flush(struct rl_router *router, const struct rl_route_filter *filter);
 void rl_router_mark_routes(struct rl_router *router, const struct rl_route_filter *filter);
-int rl_router_prepare(struct rl_router *router);
+int rl_router_prepare(struct rl_router *router, bool atomic);
 void rl_router_publish(struct rl_router *router);
 void rl_router_roll_back(struct rl_router *router);
 

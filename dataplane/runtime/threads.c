@@ -83,6 +83,7 @@ static void worker_loop(struct rl_core *core)
     for (unsigned steps = 0; !rl_acquire(router->stopping); steps++) {
         const bool drowsy = core->now - last_busy > SPIN_TIME;
 
+        rl_state_heed_pause(&core->plane->state, core->index);
         if (drowsy)
             announce_sleep(core);
 
@@ -121,6 +122,7 @@ static void service_loop(struct rl_core *core)
     uint64_t next_link_poll = 0;
 
     while (!rl_acquire(router->stopping)) {
+        rl_state_heed_pause(&core->plane->state, core->index);
         announce_sleep(core);
         core->now = rl_clock_now();
 

@@ -76,7 +76,8 @@ void rl_adjacency_refresh(struct rl_adjacency *adjacency, const struct rl_interf
     if (running && rl_adjacency_is_resolved(adjacency)) {
         rl_publish(adjacency->egress.word, rl_egress_of(interface).word);
         rl_publish(adjacency->from, interface->mac);
-        rl_publish(adjacency->to, adjacency->mac | (uint64_t)interface->mtu << 48);
+        rl_publish(adjacency->to,
+                   adjacency->mac | (uint64_t)rl_interface_mtu(interface, adjacency->addr.family) << 48);
     } else {
         rl_publish(adjacency->to, 0);
     }

@@ -15,6 +15,8 @@ enum rl_adjacency_kind {
     RL_ADJACENCY_LOCAL,
     RL_ADJACENCY_REJECT,
     RL_ADJACENCY_HOOK,
+    RL_ADJACENCY_KERNEL, /* the slow path */
+    RL_ADJACENCY_VRF,    /* which the routing stage follows, so that no later one sees it */
 };
 
 /* Why a neighbour may not exist. Anyone can make such entries, so only the newest of each kind are kept. */
@@ -48,7 +50,7 @@ struct rl_adjacency {
     /*
      * The prebuilt Ethernet header, as words that each change atomically: the destination MAC under the
      * MTU, the source MAC, and the way out. `to` is 0 unless this is a resolved neighbour, so the fast
-     * path's one test of the MTU also sends every other case to the slow path.
+     * path's one test of the MTU also sets every other case aside.
      */
     uint64_t to;
     uint64_t from;
@@ -64,7 +66,7 @@ struct rl_adjacency {
     enum rl_neighbour_state state;
     uint64_t mac;
     uint64_t deadline;
-    unsigned references; /* from groups */
+    unsigned references; /* from groups, and from a transaction that is to change it */
     unsigned probes;
     enum rl_doubt doubt;
     struct rl_adjacency *older, *newer; /* with the same doubt */

@@ -39,6 +39,8 @@ int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interf
                    .iif = spec->id,
                    .vrf = spec->vrf,
                    .urpf = spec->urpf,
+                   .rp_filter = spec->twin.rp_filter,
+                   .checks_sources = {[RL_IP4] = spec->urpf || spec->twin.rp_filter, [RL_IP6] = spec->urpf},
                    .urpf_allow_default = spec->urpf_allow_default},
         .mac = rl_load_mac(spec->mac),
         .port = spec->port,
@@ -64,21 +66,21 @@ static uint16_t *slot_of(const struct rl_interfaces *interfaces, const struct rl
                                                       : NULL;
 }
 
-void rl_interfaces_publish_early(struct rl_interfaces *interfaces)
+static bool runs(const struct rl_interfaces *interfaces, const struct rl_interface *interface)
 {
-    for (size_t i = 0; i < interfaces->staged_count; i++) {
-        const struct rl_staged_interface *staged = &interfaces->staged[i];
-        const bool enters_vrf = staged->old && staged->new && staged->new->origin.vrf &&
-                                staged->new->origin.vrf != staged->old->origin.vrf;
-
-        if (!enters_vrf)
-            rl_publish(interfaces->by_id[staged->id], staged->new);
-        if (staged->id >= interfaces->limit)
-            rl_publish(interfaces->limit, staged->id + 1);
-    }
+    return interface && interface->up &&
+           (interface->port == RL_NO_PORT || rl_acquire(interfaces->carriers[interface->port]));
 }
 
-void rl_interfaces_publish_late(struct rl_interfaces *interfaces)
+void rl_interfaces_foresee(const struct rl_interfaces *interfaces, bool running[RL_MAX_INTERFACES])
+{
+    for (unsigned id = 0; id < RL_MAX_INTERFACES; id++)
+        running[id] = id < interfaces->limit && runs(interfaces, interfaces->by_id[id]);
+    for (size_t i = 0; i < interfaces->staged_count; i++)
+        running[interfaces->staged[i].id] = runs(interfaces, interfaces->staged[i].new);
+}
+
+void rl_interfaces_publish(struct rl_interfaces *interfaces)
 {
     for (size_t i = 0; i < interfaces->staged_count; i++) {
         const struct rl_staged_interface *staged = &interfaces->staged[i];
@@ -86,6 +88,8 @@ void rl_interfaces_publish_late(struct rl_interfaces *interfaces)
         uint16_t *vacated = slot_of(interfaces, staged->old);
 
         rl_publish(interfaces->by_id[staged->id], staged->new);
+        if (staged->id >= interfaces->limit)
+            rl_publish(interfaces->limit, staged->id + 1);
         if (taken)
             rl_publish(*taken, staged->id);
         if (vacated && vacated != taken && *vacated == staged->id)
@@ -115,10 +119,7 @@ void rl_interfaces_release(struct rl_interfaces *interfaces)
 
 bool rl_interface_is_running(const struct rl_interfaces *interfaces, uint16_t id)
 {
-    const struct rl_interface *interface = rl_interface_get(interfaces, id);
-
-    return interface && interface->up &&
-           (interface->port == RL_NO_PORT || rl_acquire(interfaces->carriers[interface->port]));
+    return runs(interfaces, rl_interface_get(interfaces, id));
 }
 
 bool rl_interface_has(const struct rl_interface *interface, const struct rl_addr *addr)

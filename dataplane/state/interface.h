@@ -10,7 +10,8 @@ struct rl_origin {
     uint32_t mark;
     uint16_t iif, oif, vrf;
     bool urpf_allow_default;
-    enum rl_urpf urpf;
+    uint8_t urpf, rp_filter;          /* each an rl_urpf: the interface's own check, and its twin's */
+    bool checks_sources[RL_FAMILIES]; /* by either of them */
 };
 
 struct rl_interface {
@@ -41,12 +42,11 @@ int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interf
                         const struct rl_table *table);
 int rl_interfaces_stage_removal(struct rl_interfaces *interfaces, uint16_t id);
 
-/*
- * Early, so that routes can use them. Late, once the routes and rules that confine their packets are in
- * force: only then do new interfaces receive, and others enter a VRF.
- */
-void rl_interfaces_publish_early(struct rl_interfaces *interfaces);
-void rl_interfaces_publish_late(struct rl_interfaces *interfaces);
+/* Fills `running`, by id, with what rl_interface_is_running() will say once they are published. */
+void rl_interfaces_foresee(const struct rl_interfaces *interfaces, bool running[RL_MAX_INTERFACES]);
+
+/* While the readers are paused. */
+void rl_interfaces_publish(struct rl_interfaces *interfaces);
 
 /* Ends a transaction: before a publish this undoes it, and after one it needs a grace period. */
 void rl_interfaces_unstage(struct rl_interfaces *interfaces);
@@ -64,6 +64,13 @@ RL_INLINE const struct rl_interface *rl_interface_on(const struct rl_interfaces 
     const uint16_t id = ids ? rl_acquire(ids[vlan]) : RL_LOOPBACK;
 
     return id == RL_LOOPBACK ? NULL : rl_interface_get(interfaces, id);
+}
+
+RL_INLINE unsigned rl_interface_mtu(const struct rl_interface *interface, enum rl_family family)
+{
+    const unsigned mtu6 = family == RL_IP6 ? interface->twin.mtu6 : 0;
+
+    return mtu6 && mtu6 < interface->mtu ? mtu6 : interface->mtu;
 }
 
 /* Whether it exists, is up and has carrier. */

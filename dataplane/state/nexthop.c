@@ -31,6 +31,10 @@ static struct rl_adjacency targets_by_type[] = {
     [RL_ROUTE_UNREACHABLE] = REJECT(UNREACHABLE_ROUTE),
     [RL_ROUTE_PROHIBIT] = REJECT(PROHIBIT_ROUTE),
     [RL_ROUTE_THROW] = REJECT(NO_ROUTE),
+    [RL_ROUTE_UNRESOLVED] = {.kind = RL_ADJACENCY_KERNEL},
+    [RL_ROUTE_KERNEL] = {.kind = RL_ADJACENCY_KERNEL},
+    [RL_ROUTE_MANAGEMENT] = REJECT(MANAGEMENT),
+    [RL_ROUTE_VRF] = {.kind = RL_ADJACENCY_VRF, .reason = RL_DROP_NO_ROUTE},
 };
 
 int rl_nexthops_init(struct rl_nexthops *nexthops, const struct rl_interfaces *interfaces,
@@ -162,7 +166,15 @@ static void release_members(struct rl_nexthops *nexthops, struct rl_member *memb
     free(members);
 }
 
-static int group_define(struct rl_nexthops *nexthops, uint32_t id, const struct rl_group_spec *spec)
+/* Keeps the counts by which workers skip what no group needs. `step` is 1 or -1. */
+static void count_group(struct rl_nexthops *nexthops, const struct rl_group *group, int step)
+{
+    rl_publish(nexthops->refined, nexthops->refined + step * (group->onward || group->mtu));
+    rl_publish(nexthops->lacking, nexthops->lacking + step * group->kernel_lacks);
+}
+
+static int group_define(struct rl_nexthops *nexthops, uint32_t id, const struct rl_group_spec *spec,
+                        const struct rl_table *onward)
 {
     struct rl_group *group = nexthops->groups[id];
     const struct rl_group old = *group;
@@ -190,6 +202,11 @@ static int group_define(struct rl_nexthops *nexthops, uint32_t id, const struct 
     group->source = spec->source;
     group->members = members;
     group->member_count = count;
+    rl_publish(group->onward, onward);
+    rl_publish(group->mtu, spec->mtu);
+    rl_publish(group->kernel_lacks, spec->kernel_lacks);
+    count_group(nexthops, group, 1);
+    count_group(nexthops, &old, -1);
     group_refresh(nexthops, id, true);
     release_members(nexthops, old.members, old.member_count);
     return 0;
@@ -206,7 +223,8 @@ static void suspect(struct rl_nexthops *nexthops, uint32_t id)
     }
 }
 
-int64_t rl_group_create(struct rl_nexthops *nexthops, const struct rl_group_spec *spec)
+int64_t rl_group_create(struct rl_nexthops *nexthops, const struct rl_group_spec *spec,
+                        const struct rl_table *onward)
 {
     if (spec->type == RL_ROUTE_THROW)
         return RL_GROUP_THROW;
@@ -224,7 +242,7 @@ int64_t rl_group_create(struct rl_nexthops *nexthops, const struct rl_group_spec
     if (id) {
         nexthops->groups[id] = group;
         suspect(nexthops, id);
-        result = group_define(nexthops, id, spec);
+        result = group_define(nexthops, id, spec, onward);
     } else {
         free(group);
         result = rl_fail(ENOSPC, "a router has at most %u distinct sets of next hops", RL_MAX_GROUPS);
@@ -233,10 +251,11 @@ int64_t rl_group_create(struct rl_nexthops *nexthops, const struct rl_group_spec
     return result ? result : (int64_t)id;
 }
 
-int rl_group_redefine(struct rl_nexthops *nexthops, uint32_t id, const struct rl_group_spec *spec)
+int rl_group_redefine(struct rl_nexthops *nexthops, uint32_t id, const struct rl_group_spec *spec,
+                      const struct rl_table *onward)
 {
     pthread_mutex_lock(&nexthops->lock);
-    const int result = group_define(nexthops, id, spec);
+    const int result = group_define(nexthops, id, spec, onward);
 
     pthread_mutex_unlock(&nexthops->lock);
     return result;
@@ -253,13 +272,23 @@ void rl_group_drop(struct rl_nexthops *nexthops, uint32_t id)
         suspect(nexthops, id);
 }
 
-void rl_groups_admit(struct rl_nexthops *nexthops)
+bool rl_group_is_alive(const struct rl_group *group, const bool *running)
+{
+    if (!running || group->type != RL_ROUTE_UNICAST)
+        return rl_acquire(group->alive);
+    for (unsigned m = 0; m < group->member_count; m++)
+        if (running[group->members[m].adjacency->interface])
+            return true;
+    return false;
+}
+
+void rl_groups_admit(struct rl_nexthops *nexthops, const bool *running)
 {
     for (uint32_t id = nexthops->suspects; id; id = nexthops->groups[id]->next_suspect) {
         struct rl_group *group = nexthops->groups[id];
 
         if (!group->admitted)
-            group->routable = rl_acquire(group->alive);
+            group->routable = rl_group_is_alive(group, running);
         group->admitted = true;
     }
 }
@@ -269,6 +298,7 @@ static void group_destroy(struct rl_nexthops *nexthops, uint32_t id)
     struct rl_group *group = nexthops->groups[id];
 
     set_target(nexthops, id, NULL);
+    count_group(nexthops, group, -1);
     release_members(nexthops, group->members, group->member_count);
     nexthops->groups[id] = NULL;
     free(group);

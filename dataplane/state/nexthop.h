@@ -47,6 +47,11 @@ struct rl_group {
     unsigned member_count;
     bool alive;
 
+    /* Workers read these three, and nothing else of a group. */
+    const struct rl_table *onward; /* where the lookup goes on, or NULL */
+    uint16_t mtu;
+    bool kernel_lacks;
+
     /* The writer's own. */
     bool routable; /* `alive` as the tables have it, which lags until the writer has caught up */
     bool admitted; /* `routable` has been set for the first time */
@@ -57,7 +62,9 @@ struct rl_group {
 };
 
 struct rl_nexthops {
-    void **targets; /* by group, for workers: an adjacency or an rl_ecmp */
+    void **targets;   /* by group, for workers: an adjacency or an rl_ecmp */
+    unsigned refined; /* how many groups have an MTU or an onward table */
+    unsigned lacking; /* how many the kernel lacks the routes of */
     pthread_mutex_t lock;
     struct rl_group **groups;
     struct rl_ids ids;
@@ -78,16 +85,40 @@ void rl_nexthops_release(struct rl_nexthops *nexthops);
 void rl_nexthops_refresh(struct rl_nexthops *nexthops);
 
 /* The rest is for the writer. A group lasts until the first rl_group_collect() that finds it unused. */
-int64_t rl_group_create(struct rl_nexthops *nexthops, const struct rl_group_spec *spec);
-int rl_group_redefine(struct rl_nexthops *nexthops, uint32_t id, const struct rl_group_spec *spec);
+int64_t rl_group_create(struct rl_nexthops *nexthops, const struct rl_group_spec *spec,
+                        const struct rl_table *onward);
+int rl_group_redefine(struct rl_nexthops *nexthops, uint32_t id, const struct rl_group_spec *spec,
+                      const struct rl_table *onward);
 void rl_group_hold(struct rl_nexthops *nexthops, uint32_t id);
 void rl_group_drop(struct rl_nexthops *nexthops, uint32_t id);
 
-/* Makes the new groups routable, if they are alive by now. */
-void rl_groups_admit(struct rl_nexthops *nexthops);
+/* Whether it will be alive when just these interfaces are `running`; with NULL, whether it is now. */
+bool rl_group_is_alive(const struct rl_group *group, const bool *running);
+
+/* Makes the new groups routable, if they are alive in that sense. */
+void rl_groups_admit(struct rl_nexthops *nexthops, const bool *running);
 
 /* Frees one group that has no routes and returns its id, or 0. Readers must no longer see its routes. */
 uint32_t rl_group_collect(struct rl_nexthops *nexthops);
+
+/* NULL for a miss, and for what a rule decided. */
+RL_INLINE const struct rl_group *rl_group_of(const struct rl_nexthops *nexthops, uint32_t leaf)
+{
+    return nexthops->groups[rl_leaf_value(leaf)];
+}
+
+RL_INLINE unsigned rl_route_mtu(const struct rl_nexthops *nexthops, uint32_t leaf)
+{
+    const struct rl_group *group = rl_group_of(nexthops, leaf);
+    const unsigned mtu = group ? rl_acquire(group->mtu) : 0;
+
+    return mtu ? mtu : RL_MAX_MTU;
+}
+
+RL_INLINE bool rl_leaf_is_rejecting_rule(uint32_t leaf)
+{
+    return leaf >= RL_GROUP_BLACKHOLE_RULE && leaf <= RL_GROUP_PROHIBIT_RULE;
+}
 
 RL_INLINE void *rl_group_target(const struct rl_nexthops *nexthops, uint32_t leaf)
 {
@@ -108,6 +139,12 @@ RL_INLINE const struct rl_ecmp *rl_target_ecmp(const void *target)
 RL_INLINE struct rl_adjacency *rl_ecmp_pick(const struct rl_ecmp *ecmp, uint64_t flow_hash)
 {
     return ecmp->members[ecmp->buckets[flow_hash % RL_ECMP_BUCKETS]];
+}
+
+RL_INLINE const struct rl_adjacency *rl_target_first(const void *target)
+{
+    return rl_target_is_ecmp(target) ? rl_target_ecmp(target)->members[0]
+                                     : (const struct rl_adjacency *)target;
 }
 
 RL_INLINE enum rl_adjacency_kind rl_target_kind(const void *target)

@@ -10,18 +10,19 @@
 #define JOURNAL_KEPT 4096 /* a larger one's memory is given back */
 #define SCRAP_STEPS 4096  /* between two collections of what a rootless engine has outgrown */
 #define STEPS_AHEAD 8     /* whose memory is on its way while one is published */
+#define PAUSE_STEPS 1024  /* the most that one FIB takes in place while the readers wait */
 
-int rl_routes_reconsider(struct rl_routes *routes)
+int rl_routes_reconsider(struct rl_routes *routes, const bool *running)
 {
     struct rl_nexthops *nexthops = routes->nexthops;
     bool any = false;
 
-    rl_publish(nexthops->unsettled, false);
+    rl_publish(nexthops->unsettled, running != NULL); /* a forecast is checked afterwards */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     for (uint32_t id = RL_FIXED_GROUPS; id < nexthops->ids.fresh; id++) {
         struct rl_group *group = nexthops->groups[id];
 
-        if (group && group->routable != rl_acquire(group->alive)) {
+        if (group && group->routable != rl_group_is_alive(group, running)) {
             group->routable = !group->routable;
             group->unsettled = true;
         }
@@ -56,11 +57,21 @@ static size_t bytes_for_all(const struct rl_fib *fib, const struct rl_rib *rib)
 
 /*
  * A move carries all of a table's changes at once. So it is made with the additions if there are only
- * additions, and otherwise with the deletions, after the old engine has taken the additions.
+ * additions or the readers are paused, and otherwise with the deletions, after the old engine has taken the
+ * additions.
  */
-static bool moves_early(const struct rl_table *table, enum rl_family family)
+static bool moves_early(const struct rl_routes *routes, const struct rl_table *table, enum rl_family family)
 {
-    return table->spares[family] && !table->erased[family];
+    return table->spares[family] && (!table->erased[family] || routes->commit == RL_COMMIT_PAUSED);
+}
+
+/* A long journal would make a long pause. A FIB that takes much of it, or is mostly new, is built aside. */
+static bool is_rebuilt(const struct rl_routes *routes, const struct rl_table *table, enum rl_family family)
+{
+    const size_t changes = table->changes[family];
+
+    return routes->commit == RL_COMMIT_PAUSED && routes->journal_count > PAUSE_STEPS &&
+           (changes > PAUSE_STEPS || 16 * changes > table->ribs[family].count);
 }
 
 static const struct rl_engine *engine_due(const struct rl_tables *tables, const struct rl_table *table,
@@ -79,18 +90,19 @@ static const struct rl_engine *engine_due(const struct rl_tables *tables, const 
     return rl_engine_for(choice, family, routes, current);
 }
 
-int rl_routes_prepare(struct rl_routes *routes)
+int rl_routes_prepare(struct rl_routes *routes, enum rl_commit commit)
 {
     struct rl_tables *tables = &routes->tables;
     size_t bytes = 0;
 
+    routes->commit = commit;
     for (unsigned i = 0; i < tables->count; i++) {
         struct rl_table *table = tables->all[i];
 
         RL_FOREACH_FAMILY(family) {
             const struct rl_engine *engine = engine_due(tables, table, family);
 
-            if (engine == table->fibs[family]->engine)
+            if (engine == table->fibs[family]->engine && !is_rebuilt(routes, table, family))
                 continue;
             table->spares[family] = rl_fib_create(engine, family, &tables->nodes);
             if (!table->spares[family])
@@ -103,7 +115,7 @@ int rl_routes_prepare(struct rl_routes *routes)
         const enum rl_family family = step->prefix.addr.family;
 
         /* The route that succeeds an erased one finds its nodes in place. */
-        if (step->event != RL_JOURNAL_ERASED && !moves_early(step->table, family))
+        if (step->event != RL_JOURNAL_ERASED && !moves_early(routes, step->table, family))
             bytes += rl_fib_bytes_needed(step->table->fibs[family], step->prefix.length);
     }
     return rl_nodes_reserve(&tables->nodes, bytes);
@@ -155,14 +167,41 @@ static void fill(const struct rl_routes *routes, const struct rl_rib *rib, struc
     free(sorted);
 }
 
-static void move(const struct rl_routes *routes, struct rl_table *table, enum rl_family family)
+static int longest_first(const void *left, const void *right)
 {
-    struct rl_fib *fib = table->spares[family];
+    const struct rl_prefix *a = &((const struct rl_journal_entry *)left)->prefix;
+    const struct rl_prefix *b = &((const struct rl_journal_entry *)right)->prefix;
 
-    fill(routes, &table->ribs[family], fib);
-    table->spares[family] = table->fibs[family];
-    table->swapped[family] = true;
-    rl_publish(table->fibs[family], fib);
+    return a->length != b->length ? b->length - a->length
+                                  : memcmp(a->addr.bytes, b->addr.bytes, sizeof(a->addr.bytes));
+}
+
+/*
+ * Leaves in the journal only what is to be written in place. Longest first, an addition is hidden wherever a
+ * longer one is due, and so is seen only where it is the final answer.
+ */
+void rl_routes_build(struct rl_routes *routes)
+{
+    size_t kept = 0;
+
+    for (unsigned i = 0; i < routes->tables.count; i++) {
+        struct rl_table *table = routes->tables.all[i];
+
+        RL_FOREACH_FAMILY(family)
+            if (table->spares[family])
+                fill(routes, &table->ribs[family], table->spares[family]);
+    }
+    for (size_t i = 0; i < routes->journal_count; i++) {
+        const struct rl_journal_entry *step = &routes->journal[i];
+
+        if (step->event == RL_JOURNAL_TOUCHED)
+            routes->nexthops->groups[step->route.group]->unsettled = false;
+        if (!moves_early(routes, step->table, step->prefix.addr.family))
+            routes->journal[kept++] = *step;
+    }
+    routes->journal_count = kept;
+    if (routes->commit == RL_COMMIT_ORDERED && kept > 1)
+        qsort(routes->journal, kept, sizeof(*routes->journal), longest_first);
 }
 
 static void move_tables(const struct rl_routes *routes, bool early)
@@ -170,9 +209,15 @@ static void move_tables(const struct rl_routes *routes, bool early)
     for (unsigned i = 0; i < routes->tables.count; i++) {
         struct rl_table *table = routes->tables.all[i];
 
-        RL_FOREACH_FAMILY(family)
-            if (table->spares[family] && !table->swapped[family] && moves_early(table, family) == early)
-                move(routes, table, family);
+        RL_FOREACH_FAMILY(family) {
+            struct rl_fib *fib = table->spares[family];
+
+            if (fib && moves_early(routes, table, family) == early) {
+                table->spares[family] = table->fibs[family];
+                table->swapped[family] = true;
+                rl_publish(table->fibs[family], fib);
+            }
+        }
     }
 }
 
@@ -196,8 +241,6 @@ void rl_routes_publish_additions(struct rl_routes *routes, struct rte_rcu_qsbr *
         struct rl_journal_entry *step = &routes->journal[i];
         const enum rl_family family = step->prefix.addr.family;
 
-        if (step->table->swapped[family])
-            continue;
         prefetch_step(step_ahead_of(routes, i));
 
         const struct rl_rib_entry *winner =
@@ -206,7 +249,7 @@ void rl_routes_publish_additions(struct rl_routes *routes, struct rte_rcu_qsbr *
         if (winner)
             rl_fib_insert(step->table->fibs[family], &step->prefix, winner->route.group);
         step->published = winner != NULL;
-        if (has_scrap(step->table->fibs[family], i + 1)) {
+        if (routes->commit != RL_COMMIT_PAUSED && has_scrap(step->table->fibs[family], i + 1)) {
             rl_rcu_wait(rcu);
             rl_fib_settle(step->table->fibs[family], false);
         }
@@ -248,14 +291,15 @@ static void prefetch_removal(const struct rl_journal_entry *step)
     }
 }
 
+/* Backwards, so that in an ordered commit the default route goes before those that it would stand in for. */
 void rl_routes_publish_deletions(struct rl_routes *routes)
 {
     move_tables(routes, false);
-    for (size_t i = 0; i < routes->journal_count; i++) {
+    for (size_t i = routes->journal_count; i--;) {
         const struct rl_journal_entry *step = &routes->journal[i];
         const enum rl_family family = step->prefix.addr.family;
 
-        prefetch_removal(step_ahead_of(routes, i));
+        prefetch_removal(&routes->journal[i - RTE_MIN(i, (size_t)STEPS_AHEAD)]);
         if (!step->published && !step->table->swapped[family])
             rl_fib_remove(step->table->fibs[family], &step->prefix,
                           cover_of(routes, &step->table->ribs[family], &step->prefix));
@@ -264,9 +308,6 @@ void rl_routes_publish_deletions(struct rl_routes *routes)
 
 void rl_routes_finish(struct rl_routes *routes)
 {
-    for (size_t i = 0; i < routes->journal_count; i++)
-        if (routes->journal[i].event == RL_JOURNAL_TOUCHED)
-            routes->nexthops->groups[routes->journal[i].route.group]->unsettled = false;
     routes->journal_count = 0;
     routes->local_changed = false;
     if (routes->journal_capacity > JOURNAL_KEPT) {
@@ -283,6 +324,7 @@ void rl_routes_finish(struct rl_routes *routes)
             rl_fib_destroy(table->spares[family]);
             table->spares[family] = NULL;
             table->swapped[family] = table->erased[family] = false;
+            table->changes[family] = 0;
             rl_rib_shrink(&table->ribs[family]);
         }
     }

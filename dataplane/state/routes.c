@@ -20,6 +20,7 @@ int rl_journal_add(struct rl_routes *routes, struct rl_table *table, const struc
     }
     routes->journal[routes->journal_count++] = (struct rl_journal_entry){table, *prefix, route, event, false};
     table->erased[prefix->addr.family] |= event != RL_JOURNAL_INSERTED;
+    table->changes[prefix->addr.family]++;
     routes->local_changed |= table->id == RL_TABLE_LOCAL;
     return 0;
 }

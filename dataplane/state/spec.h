@@ -15,11 +15,12 @@ enum rl_urpf {
     RL_URPF_LOOSE,
 };
 
-/* What the operator has set on an interface's twin, by sysctl. All zero is Linux's default. */
+/* What the data plane takes from an interface's twin. All zero is Linux's default. */
 struct rl_twin_settings {
     enum rl_urpf rp_filter; /* for IPv4 transit, which a default route passes */
     uint16_t mtu6;          /* 0 unless IPv6 has a smaller MTU than the interface */
     bool answers_arp;       /* the kernel answers requests for the router's addresses, and we do not */
+    bool apart;             /* it is in its VRF's own namespace */
 };
 
 struct rl_interface_spec {
@@ -47,6 +48,10 @@ enum rl_route_type {
     RL_ROUTE_UNREACHABLE,
     RL_ROUTE_PROHIBIT,
     RL_ROUTE_THROW,
+    RL_ROUTE_UNRESOLVED, /* its next hop is unknown to us, though the kernel may have it */
+    RL_ROUTE_KERNEL,
+    RL_ROUTE_MANAGEMENT,
+    RL_ROUTE_VRF, /* the lookup goes on in another table */
 };
 
 struct rl_member_spec {
@@ -61,6 +66,9 @@ struct rl_group_spec {
     struct rl_addr source; /* for the router's own packets; may be unspecified */
     const struct rl_member_spec *members;
     unsigned member_count;
+    uint32_t table;    /* for RL_ROUTE_VRF */
+    uint16_t mtu;      /* 0 for the interface's */
+    bool kernel_lacks; /* its routes are not in the kernel's tables */
 };
 
 /* Of two routes with equal metrics, the lower owner wins. The router's own may differ by group alone. */

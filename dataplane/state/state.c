@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdlib.h>
 
 int rl_state_init(struct rl_state *state, unsigned readers, uint64_t seed)
@@ -19,18 +20,30 @@ int rl_state_init(struct rl_state *state, unsigned readers, uint64_t seed)
 
 static void unstage(struct rl_state *state)
 {
+    struct rl_staged *staged = &state->staged;
+
     rl_interfaces_unstage(&state->interfaces);
     RL_FOREACH_FAMILY(family) {
-        rl_policy_destroy(state->staged_policies[family]);
-        state->staged_policies[family] = NULL;
+        rl_policy_destroy(staged->policies[family]);
+        rl_policy_destroy(staged->diversions[family]);
     }
+    for (size_t i = 0; i < staged->neighbour_count; i++) {
+        pthread_mutex_lock(&state->nexthops.lock);
+        staged->neighbours[i].adjacency->references--;
+        rl_publish(state->nexthops.adjacencies.deadline, 0);
+        pthread_mutex_unlock(&state->nexthops.lock);
+    }
+    free(staged->neighbours);
+    *staged = (struct rl_staged){0};
 }
 
 void rl_state_release(struct rl_state *state)
 {
     unstage(state);
-    RL_FOREACH_FAMILY(family)
+    RL_FOREACH_FAMILY(family) {
         rl_policy_destroy(state->policies[family]);
+        rl_policy_destroy(state->diversions[family]);
+    }
     free(state->routes.journal);
     rl_tables_release(&state->routes.tables);
     rl_nexthops_release(&state->nexthops);
@@ -38,17 +51,110 @@ void rl_state_release(struct rl_state *state)
     free(state->rcu);
 }
 
-int rl_state_stage_rules(struct rl_state *state, const struct rl_rule_spec *specs, unsigned count)
+void rl_state_heed_pause(const struct rl_state *state, unsigned reader)
+{
+    while (unlikely(rl_acquire(state->paused))) {
+        rte_rcu_qsbr_thread_offline(state->rcu, reader);
+        sched_yield(); /* the writer may need this very CPU */
+        rte_rcu_qsbr_thread_online(state->rcu, reader);
+    }
+}
+
+static int compile(struct rl_state *state, struct rl_policy **policies, const struct rl_rule_spec *specs,
+                   unsigned count)
 {
     if (count > RL_MAX_RULES)
         return rl_fail(ENOSPC, "a router has at most %u rules", RL_MAX_RULES);
     RL_FOREACH_FAMILY(family) {
-        rl_policy_destroy(state->staged_policies[family]);
-        state->staged_policies[family] = rl_policy_compile(family, specs, count, &state->routes.tables);
-        if (!state->staged_policies[family])
+        rl_policy_destroy(policies[family]);
+        policies[family] = rl_policy_compile(family, specs, count, &state->routes.tables);
+        if (!policies[family])
             return -rl_error_code();
     }
     return 0;
+}
+
+int rl_state_stage_rules(struct rl_state *state, const struct rl_rule_spec *specs, unsigned count)
+{
+    return compile(state, state->staged.policies, specs, count);
+}
+
+int rl_state_stage_diversions(struct rl_state *state, const struct rl_rule_spec *specs, unsigned count,
+                              bool kernel_lacks_rules)
+{
+    struct rl_policy **lists = state->staged.diversions;
+
+    state->staged.diverts = true;
+    state->staged.kernel_lacks_rules = kernel_lacks_rules;
+    if (compile(state, lists, specs, count))
+        return -rl_error_code();
+    RL_FOREACH_FAMILY(family) {
+        if (!lists[family]->classifier.rule_count) {
+            rl_policy_destroy(lists[family]);
+            lists[family] = NULL;
+        }
+    }
+    return 0;
+}
+
+/* The entry is made now, and held, so that publishing cannot fail. */
+int rl_state_stage_neighbour(struct rl_state *state, uint16_t interface, const struct rl_addr *addr,
+                             const uint8_t *mac)
+{
+    struct rl_staged *staged = &state->staged;
+    void *grown = reallocarray(staged->neighbours, staged->neighbour_count + 1, sizeof(*staged->neighbours));
+
+    if (!grown)
+        return rl_fail_memory("a neighbour");
+    staged->neighbours = grown;
+    pthread_mutex_lock(&state->nexthops.lock);
+    struct rl_adjacency *adjacency =
+        rl_adjacency_get(&state->nexthops.adjacencies, &state->interfaces, interface, addr);
+
+    if (adjacency) {
+        adjacency->references++;
+        staged->neighbours[staged->neighbour_count++] =
+            (struct rl_staged_neighbour){adjacency, mac ? rl_load_mac(mac) : 0, mac != NULL};
+    }
+    pthread_mutex_unlock(&state->nexthops.lock);
+    return adjacency ? 0 : -ENOMEM;
+}
+
+static bool checks_sources(const struct rl_interfaces *interfaces)
+{
+    for (unsigned id = 0; id < interfaces->limit; id++)
+        if (interfaces->by_id[id] && interfaces->by_id[id]->origin.checks_sources[RL_IP4])
+            return true;
+    return false;
+}
+
+/* Whether one packet could meet two of the transaction's changes, and only one of them be made. */
+static bool needs_pause(const struct rl_state *state)
+{
+    const struct rl_routes *routes = &state->routes;
+    size_t parts =
+        (state->staged.policies[RL_IP4] != NULL) + state->staged.diverts + state->staged.neighbour_count;
+
+    for (unsigned i = 0; i < routes->tables.count; i++)
+        parts += routes->tables.all[i]->changes[RL_IP4] || routes->tables.all[i]->changes[RL_IP6];
+    return parts > 1 || (routes->journal_count > 1 && checks_sources(&state->interfaces));
+}
+
+int rl_state_prepare(struct rl_state *state, bool atomic)
+{
+    struct rl_routes *routes = &state->routes;
+    bool running[RL_MAX_INTERFACES];
+
+    if (!state->interfaces.staged_count) {
+        rl_groups_admit(&state->nexthops, NULL);
+        if (!atomic)
+            return rl_routes_prepare(routes, RL_COMMIT_LOOSE);
+        return rl_routes_prepare(routes, needs_pause(state) ? RL_COMMIT_PAUSED : RL_COMMIT_ORDERED);
+    }
+    /* The routes that a link takes down or brings up with it are part of the same change. */
+    rl_interfaces_foresee(&state->interfaces, running);
+    rl_groups_admit(&state->nexthops, running);
+    return rl_routes_reconsider(routes, running) ? -ENOMEM : rl_routes_prepare(routes, RL_COMMIT_PAUSED);
 }
 
 static void update_sieves(struct rl_state *state, bool exact)
@@ -60,44 +166,65 @@ static void update_sieves(struct rl_state *state, bool exact)
             rl_sieve_update(&state->sieves[family], &state->interfaces, &local->ribs[family], exact);
 }
 
-static void swap_policies(struct rl_state *state)
+static void swap(struct rl_policy **live, struct rl_policy **staged)
 {
     RL_FOREACH_FAMILY(family) {
-        struct rl_policy *old = state->policies[family];
+        struct rl_policy *old = live[family];
 
-        rl_publish(state->policies[family], state->staged_policies[family]);
-        state->staged_policies[family] = old;
+        rl_publish(live[family], staged[family]);
+        staged[family] = old;
     }
 }
 
-static void publish_interfaces(struct rl_state *state, void (*publish)(struct rl_interfaces *))
+/* Only an entry's state changes here. The service thread then sends or drops what it holds, or frees it. */
+static void publish_links(struct rl_state *state)
 {
-    if (!state->interfaces.staged_count)
-        return;
-    publish(&state->interfaces);
     pthread_mutex_lock(&state->nexthops.lock);
-    rl_nexthops_refresh(&state->nexthops);
+    if (state->interfaces.staged_count) {
+        rl_interfaces_publish(&state->interfaces);
+        rl_nexthops_refresh(&state->nexthops);
+    }
+    for (size_t i = 0; i < state->staged.neighbour_count; i++) {
+        const struct rl_staged_neighbour *staged = &state->staged.neighbours[i];
+
+        staged->adjacency->state = staged->permanent ? RL_NEIGHBOUR_PERMANENT : RL_NEIGHBOUR_NONE;
+        staged->adjacency->mac = staged->mac;
+        rl_adjacency_refresh(staged->adjacency, &state->interfaces);
+    }
     pthread_mutex_unlock(&state->nexthops.lock);
 }
 
-/* Make before break: what the new rules need is there before them, and what the old need goes after. */
 void rl_state_publish(struct rl_state *state)
 {
-    publish_interfaces(state, rl_interfaces_publish_early);
-    rl_groups_admit(&state->nexthops);
-    update_sieves(state, false);
+    struct rl_staged *staged = &state->staged;
+    const bool pauses = state->routes.commit == RL_COMMIT_PAUSED;
+
+    rl_routes_build(&state->routes);
+    if (pauses) {
+        rl_publish(state->paused, true);
+        rl_rcu_wait(state->rcu);
+    } else {
+        update_sieves(state, false);
+    }
+    if (state->interfaces.staged_count || staged->neighbour_count)
+        publish_links(state);
     rl_routes_publish_additions(&state->routes, state->rcu);
-    if (state->staged_policies[RL_IP4])
-        swap_policies(state);
-    publish_interfaces(state, rl_interfaces_publish_late);
+    if (staged->policies[RL_IP4])
+        swap(state->policies, staged->policies);
+    if (staged->diverts) {
+        rl_publish(state->kernel_lacks_rules, staged->kernel_lacks_rules);
+        swap(state->diversions, staged->diversions);
+    }
 
     /*
      * A packet that missed one table before the additions must not miss the next after the deletions. The
-     * engines ask for this pause too.
+     * engines ask for this wait too.
      */
-    rl_rcu_wait(state->rcu);
+    if (!pauses)
+        rl_rcu_wait(state->rcu);
     rl_routes_publish_deletions(&state->routes);
     update_sieves(state, true);
+    rl_publish(state->paused, false);
 
     rl_rcu_wait(state->rcu);
     rl_routes_finish(&state->routes);
@@ -114,7 +241,7 @@ void rl_state_settle(struct rl_state *state)
 {
     if (!rl_acquire(state->nexthops.unsettled))
         return;
-    if (rl_routes_reconsider(&state->routes) || rl_routes_prepare(&state->routes)) {
+    if (rl_routes_reconsider(&state->routes, NULL) || rl_routes_prepare(&state->routes, RL_COMMIT_LOOSE)) {
         rl_state_roll_back(state);
         rl_publish(state->nexthops.unsettled, true); /* out of memory: try again after the next change */
     } else {

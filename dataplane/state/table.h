@@ -11,10 +11,11 @@ struct rl_table {
     enum rl_engine_choice staged_choice;
     struct rl_rib ribs[RL_FAMILIES];
 
-    /* During a commit that changes engine: first the new FIB, and once that is swapped in, the old. */
+    /* During a commit that builds a FIB aside: first the new one, and once that is swapped in, the old. */
     struct rl_fib *spares[RL_FAMILIES];
     bool swapped[RL_FAMILIES];
-    bool erased[RL_FAMILIES]; /* the transaction takes, or may take, a route out */
+    bool erased[RL_FAMILIES];    /* the transaction takes, or may take, a route out */
+    size_t changes[RL_FAMILIES]; /* its entries in the journal */
 };
 
 /* In ascending order of id. Only the writer uses it; readers reach tables through rules and interfaces. */

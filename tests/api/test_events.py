@@ -232,7 +232,7 @@ def test_closing_ends_another_threads_iteration(r):
         (lambda _, events: events.wait(dst="nowhere"), "dst: 'nowhere' is not a prefix"),
         (lambda _, events: events.wait(action="added"), "action: 'added' is not one of"),
         (lambda _, events: events.wait(kind="rule"), "kind: 'rule' is not one of interface, route"),
-        (lambda _, events: events.wait(mtu=1500, metric=1), "no one kind of event has all of mtu, metric"),
+        (lambda _, events: events.wait(vlan=10, metric=1), "no one kind of event has all of vlan, metric"),
     ],
 )
 def test_a_bad_question_is_refused_and_not_waited_for(lab, call, message):

@@ -93,7 +93,7 @@ def test_every_table_and_both_families_are_covered(cli, router):
 def test_a_difference_that_passes_is_not_reported(cli, router, monkeypatch):
     def publish(_):
         with router._backend.locked() as core:
-            core.router.prepare()
+            core.router.prepare(True)
             core.router.publish()
 
     router.routes.add("198.51.100.0/24", dev="eth1")

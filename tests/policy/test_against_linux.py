@@ -79,6 +79,13 @@ def check_trace(trace, sent, outcome, drops):
         assert drops["delivered"] + drops["port_unreachable"] == 1
 
 
+def rejects_a_fragment_by_its_ports(frame, trace):
+    """Which Linux does not."""
+    first_fragment = frame.data[20:22] == b"\x20\x00" if frame.data[14] >> 4 == 4 else frame.data[20] == 44
+    by_ports = any(step.rule.sport or step.rule.dport for step in trace.steps)
+    return first_fragment and by_ports and trace.steps[-1].outcome == "reject"
+
+
 def counters(router):
     stats = router.stats()
     return Counter(stats.drops, delivered=stats.delivered)
@@ -95,7 +102,8 @@ def compare(seed):
             outcome = [describe(frame, each) for each in sent]
             after = counters(routelet.router)
             try:
-                assert outcome == [describe(frame, each) for each in linux.answer(frame)]
+                theirs = [describe(frame, each) for each in linux.answer(frame)]
+                assert outcome == theirs or rejects_a_fragment_by_its_ports(frame, trace)
                 check_trace(trace, sent, outcome, after - before)
             except AssertionError as error:
                 error.add_note(

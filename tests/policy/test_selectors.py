@@ -138,10 +138,26 @@ def test_a_fragment_has_a_protocol_but_no_ports(net, rules, offset):
         fragment = header(net, flags="MF", frag=offset, proto=17) / UDP(dport=53)
     else:
         fragment = header(net) / IPv6ExtHdrFragment(m=1, offset=offset, nh=17) / UDP(dport=53)
-    rules.add(priority=10, dport=53, type="blackhole")
+    rules.add(priority=10, dport=53, table="main")
     rules.add(priority=20, ipproto="udp", table=100)
 
     assert net.fate(packet=fragment) == "wan2"
+
+
+def first_fragment(net, dport):
+    if net.version == 4:
+        return header(net, flags="MF", proto=17) / UDP(dport=dport)
+    return header(net) / IPv6ExtHdrFragment(m=1, nh=17) / UDP(dport=dport)
+
+
+def test_a_rule_that_rejects_by_port_judges_the_first_fragment_by_its_ports(net, rules):
+    rules.add(priority=10, dport=123, table=100)
+    rules.add(priority=20, dport="1-1023", type="blackhole")
+
+    assert net.fate(packet=first_fragment(net, 53)) is None
+    assert net.fate(packet=first_fragment(net, 5353)) == "wan1"
+    # Its ports spare it the rejection, but it must go the way of the other fragments.
+    assert net.fate(packet=first_fragment(net, 123)) == "wan1"
 
 
 def test_extension_headers_are_skipped(lab):

@@ -3,5 +3,6 @@
 from routelet._engine.engine import Engine
 from routelet._engine.feed import Feed, Target
 from routelet._engine.groups import Path
+from routelet._engine.state import Diversion, TwinSettings
 
-__all__ = ["Engine", "Feed", "Path", "Target"]
+__all__ = ["Diversion", "Engine", "Feed", "Path", "Target", "TwinSettings"]

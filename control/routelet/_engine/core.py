@@ -4,18 +4,18 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from routelet._engine import _native
+from routelet._engine import _native, privilege
 from routelet._engine.dataplane import native_errors
 from routelet._engine.draft import Draft
 from routelet._engine.edit_links import edit_addresses, edit_interfaces, edit_neighbours, put_interface
 from routelet._engine.edit_routes import derive_routes, edit_routes
 from routelet._engine.edit_rules import edit_rules, insert_rule
-from routelet._engine.edit_tables import edit_tables, edit_vrfs
+from routelet._engine.edit_tables import adopt_orphans, check_orphans, edit_tables, edit_vrfs
 from routelet._engine.news import News
 from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
-from routelet._engine.state import LOOPBACK, Link, State
+from routelet._engine.state import LOOPBACK, Link, State, TwinSettings
 from routelet._engine.timekeeping import RealTime, VirtualTime
 from routelet._protocol import Change
 from routelet.model import Interface, InvalidError, RouterError, Table
@@ -71,6 +71,7 @@ class Core:
                     raise InvalidError(f"{change.kind} cannot take the change {change.verb}")
                 with native_errors():
                     edit(draft, change)
+                adopt_orphans(draft, change)
             except RouterError as error:
                 raise error._at(index if len(changes) > 1 else error.index or 0) from None
             draft.changed.add(change.kind)
@@ -81,8 +82,10 @@ class Core:
         draft = Draft(self.router, self.routes, self.ports, self._seed, self.state, self.state.copy(), owner)
         try:
             yield draft
+            check_orphans(draft)
+            privilege.check_transaction(draft.before, draft.state)
             self._stage(draft)
-            self.router.prepare()
+            self.router.prepare(draft.atomic)
             staged = self.news.read_staged(draft)
             # Last of all that can fail, since it may restart a NIC.
             for link in filter(None, map(draft.state.links.get, sorted(draft.touched))):
@@ -110,6 +113,10 @@ class Core:
         )
         if renamed or ("rules" in draft.changed and state.rules != before.rules):
             self.rules.stage(state)
+        if "diversions" in draft.changed or (renamed and state.diversions):
+            self.rules.stage_diversions(state)
+        if "neighbours" in draft.changed:
+            self._stage_neighbours(draft)
 
     def _stage_interface(self, state: State, link: Link) -> None:
         value = link.value
@@ -128,12 +135,14 @@ class Core:
             addresses=[
                 (a.address.ip.packed, a.address.network.prefixlen) for a in state.addresses_of(value.name)
             ],
+            twin=(
+                *state.twins.get(value.name, TwinSettings()),
+                bool(value.vrf and state.vrfs[value.vrf].netns),
+            ),
         )
 
     def _publish(self, draft: Draft) -> None:
         before, state = draft.before, draft.state
-        if "neighbours" in draft.changed:
-            self._publish_neighbours(draft)
         gone = [before.links[name] for name in draft.touched - state.links.keys() if name in before.links]
         for link in gone:
             self.router.set_twin(link.id, -1)
@@ -143,17 +152,17 @@ class Core:
             self.counters_at_birth[name] = self.router.interface_counters(state.links[name].id)
         self.state = state
         self.router.publish()
-        if gone:
+        if gone or ("vrfs" in draft.changed and before.vrfs != state.vrfs):
             self.routes.groups.drop_missing_members(state)
 
-    def _publish_neighbours(self, draft: Draft) -> None:
+    def _stage_neighbours(self, draft: Draft) -> None:
         state = draft.state
         permanent = {(state.links[dev].id, dst): each for (dev, dst), each in state.neighbours.items()}
         for id, dst in draft.forgotten - permanent.keys():
-            self.router.set_neighbour(id, dst.packed, None)
+            self.router.stage_neighbour(id, dst.packed, None)
         for (id, dst), each in permanent.items():
             if draft.before.neighbours.get((each.dev, dst)) != each:
-                self.router.set_neighbour(id, dst.packed, mac_bytes(each.lladdr))
+                self.router.stage_neighbour(id, dst.packed, mac_bytes(each.lladdr))
 
     def release_ports(self) -> None:
         self.ports.held = set()

@@ -17,7 +17,16 @@ _ERRORS: dict[int | None, type[RouterError]] = {
 }
 
 # Whose rate each of pipeline/police.h's classes takes.
-_PUNT_CLASSES = ("routing", "neighbour", "established", "echo", "local", "unresolved", *["icmp_errors"] * 2)
+_PUNT_CLASSES = (
+    "routing",
+    "neighbour",
+    "established",
+    "echo",
+    "local",
+    "unresolved",
+    *["icmp_errors"] * 2,
+    "kernel",
+)
 
 has_hugepages = _native.has_hugepages
 

@@ -31,6 +31,8 @@ class Draft:
     underived: set[str] = field(default_factory=set)  # interfaces and VRFs whose routes are out of date
     new_ids: dict[str, int] = field(default_factory=dict)  # of interfaces
     forgotten: set[tuple[int, IPAddress]] = field(default_factory=set)  # neighbours, by interface id
+    orphans: dict[str, str] = field(default_factory=dict)  # interfaces, and the deleted VRF that each was in
+    atomic: bool = True  # no packet meets only some of its routes
 
     def touch(self, name: str) -> None:
         self.touched.add(name)

@@ -1,6 +1,9 @@
 """A transaction's changes to routes, and the routes that the router derives for itself."""
 
+from collections.abc import Callable
+from functools import partial
 from ipaddress import ip_network
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -11,9 +14,11 @@ from routelet._engine.routes import (
     ADD,
     COVERING,
     DELETE,
+    EQUAL,
     REPLACE,
     USERS,
     USERS_AND_KERNEL,
+    hop_agrees,
     native_prefix,
     route_query,
 )
@@ -23,9 +28,13 @@ from routelet._protocol import Change, RouteBatch, Where
 from routelet._protocol.batch import RECORD, pack_prefix, unpack_prefixes
 from routelet.model import ExistsError, InvalidError, NextHop, NotFoundError, Route, RouterError, _fit
 from routelet.model._convert import IPAddress
-from routelet.model._defaults import SYSTEM, VRF_DEFAULT_METRIC
+from routelet.model._defaults import MIRRORING_OWNERS, SYSTEM, VRF_DEFAULT_METRIC
 from routelet.model._names import ROUTE_PROTOCOLS, TABLE_LOCAL, TABLE_MAIN, number_of
 from routelet.model._route import default_table
+from routelet.model._text import route_text
+
+if TYPE_CHECKING:
+    from routelet._engine._native import RouteRow
 
 _DEFAULTS = (ip_network("0.0.0.0/0"), ip_network("::/0"))
 
@@ -52,7 +61,8 @@ def _derive(state: State, name: str) -> frozenset[DerivedRoute]:
         if name == LOOPBACK and own.version == 4:  # as in Linux, all of its network is local
             paths[local_table, network] = Path("local", on_link, source)
         elif network.num_addresses > 1:
-            paths[table, network] = Path("unicast", on_link, source)
+            if (name, each.address) not in state.routeless:
+                paths[table, network] = Path("unicast", on_link, source)
             if own.version == 4 and network.num_addresses > 2:
                 paths[local_table, ip_network(network.broadcast_address)] = Path("broadcast", on_link, source)
         paths[local_table, ip_network(own)] = Path("local", on_link, source)
@@ -74,11 +84,25 @@ def derive_routes(draft: Draft) -> None:
                 draft.router.stage_routes(pack_prefix(route.dst), [target])
 
 
-def drop_routes_through(draft: Draft, name: str) -> None:
-    """As Linux does when an interface goes, or changes VRF. FRR withdraws its own."""
+def _drop_hops(draft: Draft, doomed: Callable[[NextHop], bool], **selected: Any) -> None:
+    """Takes these next hops out of the routes that `selected` filters. One that has no other goes."""
+
+    def without(path: Path) -> Path | None:
+        rest = tuple(hop for hop in path.nexthops if not doomed(hop))
+        return path._replace(nexthops=rest) if rest else None
+
+    for exported in (True, False):  # the second filter takes all that the first has left
+        packed = draft.router.list_routes(_native.Filter(**selected, exported=exported))
+        draft.routes.repoint(draft.state, packed, without, exported=exported)
+
+
+def drop_routes_through(draft: Draft, name: str, *, deleted: bool = False) -> None:
+    """As Linux does when an interface changes VRF or is `deleted`. FRR withdraws its own routes."""
     groups = draft.routes.groups
     if using := [group for group in groups if groups[group].uses(name)]:
-        draft.router.stage_flush(_native.Filter(owners=USERS_AND_KERNEL, groups=using))
+        if deleted:  # an IPv4 route then goes whole
+            draft.router.stage_flush(_native.Filter(version=4, owners=USERS_AND_KERNEL, groups=using))
+        _drop_hops(draft, lambda hop: hop.dev == name, owners=USERS_AND_KERNEL, groups=using)
         draft.changed.add("routes")
 
 
@@ -119,12 +143,26 @@ def _resolve(draft: Draft, hop: NextHop, table: int) -> NextHop:
     return hop
 
 
-def _path(draft: Draft, route: Route, table: int) -> Path:
-    _fit.check_route(route)
-    owned = (each.address.ip for addresses in draft.state.addresses.values() for each in addresses)
-    if route.prefsrc and route.prefsrc not in owned:
-        raise InvalidError(f"{route.prefsrc} is not one of the router's addresses", "prefsrc")
-    return Path(route.type, tuple(_resolve(draft, hop, table) for hop in route.nexthops), route.prefsrc)
+def _kernel_lacks(draft: Draft, route: Route, export: bool) -> bool:
+    return not export and (route.owner or draft.owner) not in MIRRORING_OWNERS
+
+
+def _path(draft: Draft, route: Route, table: int, export: bool) -> Path:
+    state, hops = draft.state, route.nexthops
+    if draft.owner != "kernel":  # which has types, and addresses on its other devices, that the router lacks
+        _fit.check_route(route)
+        owned = (each.address.ip for addresses in state.addresses.values() for each in addresses)
+        if route.prefsrc and route.prefsrc not in owned:
+            raise InvalidError(f"{route.prefsrc} is not one of the router's addresses", "prefsrc")
+    if not (vrf := next((hop.dev for hop in hops if hop.dev in state.vrfs), None)):
+        hops = tuple(_resolve(draft, hop, table) for hop in hops)
+    elif route.type != "unicast" or route.via or len(hops) > 1:
+        raise InvalidError(
+            f"{vrf} is a VRF, so it must be a unicast route's only next hop, with no via", "dev"
+        )
+    elif state.vrfs[vrf].table == table:
+        raise InvalidError(f"the route is in VRF {vrf} already, so the lookup would never end", "dev")
+    return Path(route.type, hops, route.prefsrc, route.mtu, _kernel_lacks(draft, route, export))
 
 
 def _stage_on_link_first(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> set[int]:
@@ -154,7 +192,7 @@ def _stage(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
             table = (
                 state.table_id(route.table, route.vrf) if route.table or route.vrf else default_table(route)
             )
-            group = draft.routes.groups.get(_path(draft, route, table), state)
+            group = draft.routes.groups.get(_path(draft, route, table, export), state)
             owner = draft.routes.owner_number(draft.owner_of(route.owner))
         except RouterError as error:
             users = (i for i, record in enumerate(RECORD.iter_unpack(batch.records)) if record[-1] == number)
@@ -181,15 +219,29 @@ def _sync(draft: Draft, batch: RouteBatch, export: bool) -> None:
     draft.router.stage_flush(_native.Filter(owners=own, stale=True))
 
 
+def _check_unambiguous(draft: Draft, wanted: Where, own: "RouteRow") -> None:
+    """Linux deletes the best route that fits. If that is another's, it is unclear which the operator means."""
+    routes, state = draft.routes, draft.state
+    _, (best,) = draft.router.list_routes(routes.filter(state, wanted, USERS), 1)
+    if best[:3] == own[:3] and best[3] < own[3]:
+        first, second = map(route_text, routes.describe(state, [best, own]))
+        raise InvalidError(f"both `{first}` and `{second}` fit; give the metric, via or owner of one", "dst")
+
+
 def _delete(draft: Draft, wanted: Where) -> None:
     """The caller's own route, if it has one that fits, and otherwise the best that users have added."""
     routes, state = draft.routes, draft.state
     for owners in (routes.only(draft.owner), USERS):
-        records, rows = draft.router.list_routes(routes.filter(state, wanted, owners), 1)
-        if rows:
-            _, _, table, metric, group, owner, protocol = rows[0]
-            draft.router.stage_routes(records, [(DELETE, 0, table, metric, group, owner, protocol, False)])
-            return
+        _, rows = draft.router.list_routes(routes.filter(state, wanted, owners), 1)
+        if not rows:
+            continue
+        if draft.owner == "api":  # a script with a name of its own means its own route
+            _check_unambiguous(draft, wanted, rows[0])
+        address, length, table, metric, group, owner, _ = rows[0]
+        route = {"table": table, "relation": EQUAL, "prefix": (address, length), "metric": metric}
+        leg = wanted if len(address) == 16 and "via" in wanted else {}  # as in Linux, only in IPv6
+        _drop_hops(draft, partial(hop_agrees, wanted=leg), **route, owners=(owner, owner), groups=[group])
+        return
     for other in routes.select(state, routes.filter(state, wanted), 1):
         cure = "change its address or VRF" if other.owner == SYSTEM else "withdraw it there"
         raise NotFoundError(f"the route to {other.dst} belongs to {other.owner}; {cure}")
@@ -206,9 +258,12 @@ def _undo(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
         )
         group = 0
         if verb != DELETE:
-            for hop in route.nexthops:
-                state.link(str(hop.dev))
-            group = routes.groups.get(Path(route.type, route.nexthops, route.prefsrc), state)
+            for dev in {str(hop.dev) for hop in route.nexthops} - state.vrfs.keys():
+                state.link(dev)
+            path = Path(
+                route.type, route.nexthops, route.prefsrc, route.mtu, _kernel_lacks(draft, route, export)
+            )
+            group = routes.groups.get(path, state)
         protocol = number_of(route.protocol, ROUTE_PROTOCOLS)
         targets.append((verb, route.dst.version, table, route.metric, group, owner, protocol, export))
     draft.router.stage_routes(batch.records, targets)

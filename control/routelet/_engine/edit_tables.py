@@ -5,11 +5,21 @@ import attrs
 from routelet._engine import _native, listing
 from routelet._engine.draft import Draft
 from routelet._engine.edit_links import put_interface
-from routelet._engine.edit_routes import derive_routes
+from routelet._engine.edit_routes import derive_routes, drop_routes_through
 from routelet._engine.edit_rules import insert_rule
 from routelet._engine.routes import USERS_AND_KERNEL
 from routelet._protocol import Change
-from routelet.model import ExistsError, InUseError, InvalidError, LimitError, Table, Vrf, _convert, _fit
+from routelet.model import (
+    ExistsError,
+    Interface,
+    InUseError,
+    InvalidError,
+    LimitError,
+    Table,
+    Vrf,
+    _convert,
+    _fit,
+)
 from routelet.model._defaults import VRF_RULE
 from routelet.model._names import TABLES, name_of
 from routelet.model._value import convert
@@ -90,15 +100,19 @@ def _put_vrf(draft: Draft, new: Vrf, *, exclusive: bool) -> None:
         state.vrf_numbers[new.name] = min(set(range(1, len(taken) + 2)) - taken)
     if not state.vrfs and VRF_RULE not in state.rules:
         insert_rule(draft, VRF_RULE)
+    if new.name in state.vrfs and state.vrfs[new.name].netns != new.netns:
+        draft.touched |= {name for name, link in state.links.items() if link.value.vrf == new.name}
     state.vrfs[new.name] = new
     draft.underived.add(new.name)
 
 
 def _remove_vrf(draft: Draft, old: Vrf, *, flush: bool = True) -> None:
-    """As in Linux, its interfaces return to the main table."""
+    """Its interfaces wait in the main table for the rest of the transaction to move or delete them."""
     state = draft.state
     for link in [link for link in state.links.values() if link.value.vrf == old.name]:
         put_interface(draft, attrs.evolve(link.value, vrf=None), addresses=False)
+        draft.orphans[link.value.name] = old.name
+    drop_routes_through(draft, old.name)
     if flush:
         draft.router.stage_flush(_native.Filter(table=old.table, owners=USERS_AND_KERNEL))
     del state.vrfs[old.name], state.vrf_numbers[old.name]
@@ -109,6 +123,26 @@ def _remove_vrf(draft: Draft, old: Vrf, *, flush: bool = True) -> None:
     derive_routes(draft)
 
 
+def adopt_orphans(draft: Draft, change: Change) -> None:
+    """After a change: an interface whose VRF it has named, be that none, is where its user wants it."""
+    if not draft.orphans or change.kind != "interfaces":
+        return
+    named = [each.name for each in draft.values(change, Interface)]
+    if "vrf" in change.update:
+        named += [each.name for each in listing.interfaces(draft.router, draft.state, change.where)]
+    for name in named:
+        draft.orphans.pop(name, None)
+
+
+def check_orphans(draft: Draft) -> None:
+    """Linux would let them join the main table, and so give a customer's traffic the way into the core."""
+    for name, vrf in draft.orphans.items():
+        if name in draft.state.links and not draft.state.links[name].value.vrf:
+            raise InUseError(
+                f"{name} is still in VRF {vrf}; move or delete it first, or in the same transaction", "name"
+            )
+
+
 def edit_vrfs(draft: Draft, change: Change) -> None:
     if change.verb in ("add", "replace"):
         draft.for_each(change, Vrf, lambda new: _put_vrf(draft, new, exclusive=change.verb == "add"))
@@ -116,6 +150,7 @@ def edit_vrfs(draft: Draft, change: Change) -> None:
         for old in draft.values(change, Vrf):
             if old.name in draft.state.vrfs:
                 _remove_vrf(draft, draft.state.vrfs[old.name], flush=False)
+                check_orphans(draft)  # now, so that a revert can skip this one step
     else:
         for old in listing.doomed(change, listing.vrfs(draft.router, draft.state, change.where), "VRF"):
             _remove_vrf(draft, old)

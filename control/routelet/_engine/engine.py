@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from routelet._engine import machine
 from routelet._engine.feed import Feed
+from routelet._engine.slow_path import SlowPath
 from routelet._engine.stream import EngineStream
 from routelet._engine.timekeeping import NEVER, LabClock, RealTime, VirtualTime
 from routelet._protocol import Change, RouteBatch, Where
@@ -61,6 +62,7 @@ class Engine:
         self.keeper: Callable[[str, Where, str | None], Any] | None = None  # which answers `configure`
         self._streams: set[EngineStream] | None = set()  # None once it is closing
         self.time = VirtualTime(clock) if virtual else RealTime()
+        self.slow_path = SlowPath(self.locked)
         self._started = self.time.now()
         self.confirmation = confirmation.Confirmation(self.locked, self.time, self._tell)
         seed = secrets.randbits(64) if seed is None else seed

@@ -36,6 +36,7 @@ class Feed:
     ) -> None:
         """One transaction, so a delete and then an add of a prefix are one change."""
         with self._locked() as core, core.transaction(self._owner) as draft:
+            draft.atomic = False  # as in Linux, and so that a stream of changes never pauses the workers
             for shared, path in redefine.items():
                 core.routes.groups.redefine(shared, path, draft.state)
             core.news.regrouped()
@@ -53,7 +54,8 @@ class Feed:
 
     def sweep(self, tables: Iterable[int]) -> int:
         """Deletes the routes there that are still stale, and returns their number."""
-        with self._locked() as core, core.transaction(self._owner):
+        with self._locked() as core, core.transaction(self._owner) as draft:
+            draft.atomic = False
             return sum(map(core.router.stage_flush, self._stale(core, tables)))
 
     def _stale(self, core: Core, tables: Iterable[int]) -> list[Filter]:

@@ -13,21 +13,28 @@ from routelet.model._route import ROUTE_TYPES
 if TYPE_CHECKING:
     from routelet._engine import _native
 
+_BY_VRF = len(ROUTE_TYPES)  # RL_ROUTE_VRF
+
 
 class Path(NamedTuple):
-    """What a route does. Each next hop has its `dev`. Unicast with no next hop is unresolved, and dead."""
+    """What a route does. Each next hop has its `dev`. Unicast with no next hop is dead."""
 
     type: str = "unicast"
     nexthops: tuple[NextHop, ...] = ()
     prefsrc: IPAddress | None = None
+    mtu: int | None = None
+    kernel_lacks: bool = False  # so the slow path cannot carry its packets
+    onward: int = 0  # the table in which the lookup goes on, if the one next hop is a VRF
 
     def uses(self, dev: str) -> bool:
         return any(hop.dev == dev for hop in self.nexthops)
 
     def within(self, state: State) -> Path:
-        """Without the next hops whose interfaces do not exist."""
+        """Without the next hops whose interfaces or VRF do not exist."""
+        if len(self.nexthops) == 1 and (vrf := state.vrfs.get(str(self.nexthops[0].dev))):
+            return self if self.onward == vrf.table else self._replace(onward=vrf.table)
         hops = tuple(hop for hop in self.nexthops if hop.dev in state.links)
-        return self if len(hops) == len(self.nexthops) else self._replace(nexthops=hops)
+        return self if len(hops) == len(self.nexthops) else self._replace(nexthops=hops, onward=0)
 
 
 class _Shared(NamedTuple):
@@ -72,19 +79,22 @@ class Groups:
     def _define(self, group: int | None, path: Path, state: State) -> int:
         # A member that is listed twice has the sum of its weights, as in Linux.
         weights: dict[tuple[int, bytes], int] = {}
-        for hop in path.nexthops:
+        for hop in () if path.onward else path.nexthops:
             member = (state.links[str(hop.dev)].id, hop.via.packed if hop.via else b"")
             weights[member] = weights.get(member, 0) + hop.weight
         members = [(*member, weight) for member, weight in weights.items()]
         source = path.prefsrc.packed if path.prefsrc else b""
-        group = self._router.define_group(group, ROUTE_TYPES.index(path.type), source, members)
+        kind = _BY_VRF if path.onward else ROUTE_TYPES.index(path.type)
+        group = self._router.define_group(
+            group, kind, source, members, path.onward, path.mtu or 0, path.kernel_lacks
+        )
         if group in self._paths:
             self.former.setdefault(group, self._paths[group])
         self._paths[group] = path
         return group
 
     def drop_missing_members(self, state: State) -> None:
-        """After interfaces have gone, since their ids will be used again."""
+        """After interfaces or VRFs have gone, since their ids will be used again."""
         for group, path in [*self._paths.items()]:
             if (rest := path.within(state)) is not path:
                 self._define(group, rest, state)

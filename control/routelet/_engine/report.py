@@ -110,7 +110,9 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
         nexthop = next((hop for hop in hops if (hop.dev, hop.via) == (dev, nexthop.via)), nexthop)
         neighbour = listing.describe_neighbour(state, dev, seen.neighbour)
     reason, explanation = _native.DROPS[seen.drop]
-    passage = "hook" if steps and steps[-1].rule.hook else "local" if seen.local else "forward"
+    passage = "kernel" if seen.kernel else "local" if seen.local else "forward"
+    if steps and steps[-1].rule.hook:
+        passage = "hook"
     return Trace(
         verdict="drop" if seen.drop else passage,
         iif=where.get("iif") or LOOPBACK,

@@ -1,6 +1,6 @@
 """Routes, which live in the data plane: how to name them there, and how to read them back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ipaddress import IPv4Network, IPv6Network
 from typing import TYPE_CHECKING, Any
 
@@ -33,14 +33,14 @@ USERS_AND_KERNEL = (2, 0xFFFF)
 _NO_OWNERS = (1, 0)
 _LINGERING = (0, 0)  # the owner and protocol of what a lookup gives, if the RIB has no such route
 _RELATIONS = {"dst": EQUAL, "root": WITHIN, "match": COVERING}
-_PATH_KEYS = ("type", "prefsrc", "nexthops", "via", "dev", "onlink")
+_PATH_KEYS = ("type", "prefsrc", "nexthops", "via", "dev", "onlink", "mtu")
 
 
 def native_prefix(prefix: IPNetwork | None) -> tuple[bytes, int]:
     return (prefix.network_address.packed, prefix.prefixlen) if prefix else (b"", 0)
 
 
-def _hop_agrees(hop: NextHop, wanted: Where) -> bool:
+def hop_agrees(hop: NextHop, wanted: Where) -> bool:
     return all(getattr(hop, key) == wanted[key] for key in ("via", "dev", "onlink") if key in wanted)
 
 
@@ -48,13 +48,14 @@ def _path_agrees(path: Path, wanted: Where) -> bool:
     if (
         wanted.get("type", type_of(path)) != type_of(path)
         or wanted.get("prefsrc", path.prefsrc) != path.prefsrc
+        or wanted.get("mtu", path.mtu) != path.mtu
     ):
         return False
     if hops := wanted.get("nexthops"):
         return len(hops) == len(path.nexthops) and all(
-            any(_hop_agrees(have, hop._given()) for have in path.nexthops) for hop in hops
+            any(hop_agrees(have, hop._given()) for have in path.nexthops) for hop in hops
         )
-    return not wanted.keys() & {"via", "dev", "onlink"} or any(_hop_agrees(h, wanted) for h in path.nexthops)
+    return not wanted.keys() & {"via", "dev", "onlink"} or any(hop_agrees(h, wanted) for h in path.nexthops)
 
 
 def type_of(path: Path) -> str:
@@ -107,7 +108,7 @@ class Routes:
             "prefix": native_prefix(wanted.get(key)),
             "owners": self.only(wanted["owner"]) if "owner" in wanted else owners,
         }
-        if "dev" in wanted:
+        if "dev" in wanted and wanted["dev"] not in state.vrfs:
             state.link(wanted["dev"])
         if wanted.keys() & _PATH_KEYS:
             groups: Iterable[int] = self.groups
@@ -137,6 +138,7 @@ class Routes:
             prefsrc=path.prefsrc,
             owner=None if (owner, protocol) == _LINGERING else self._owner_names[owner],
             protocol=protocol,
+            mtu=path.mtu,
         )
 
     def select(self, state: State, selected: _native.Filter, limit: int | None = None) -> RouteBatch:
@@ -155,9 +157,23 @@ class Routes:
         address, _, length, target = RECORD.unpack(records[-RECORD.size :])
         return self.batch(state, packed), (address[: len(rows[target][0])], length, *rows[target][2:])
 
+    @staticmethod
+    def exported() -> _native.Filter:
+        return _native.Filter(owners=USERS, exported=True)
+
     def exports(self, state: State, limit: int) -> tuple[list[Route], int]:
-        exported = _native.Filter(owners=USERS, exported=True)
-        return [*self.select(state, exported, limit)], self._router.count_routes(exported)
+        return [*self.select(state, self.exported(), limit)], self._router.count_routes(self.exported())
+
+    def repoint(
+        self, state: State, packed: "Packed", change: Callable[[Path], Path | None], *, exported: bool
+    ) -> None:
+        """Stages these routes again with changed paths, or deletes those for which `change` gives none."""
+        targets = []
+        for _, _, table, metric, group, owner, protocol in packed[1]:
+            path = change(self.groups[group])
+            verb, group = (REPLACE, self.groups.get(path, state)) if path else (DELETE, group)
+            targets.append((verb, 0, table, metric, group, owner, protocol, exported))
+        self._router.stage_routes(packed[0], targets)
 
     def fed(self, table: int, owner: str, metric: int, *, stale: bool = False) -> _native.Filter:
         return _native.Filter(table=table, metric=metric, owners=self.only(owner), stale=stale)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from routelet._engine import _native
 from routelet._engine.hooks import Hooks
 from routelet._engine.routes import native_prefix
-from routelet._engine.state import LOOPBACK, State
+from routelet._engine.state import ALL_TRANSIT, LOOPBACK, Diversion, State
 from routelet._engine.where import converted, matching
 from routelet._protocol import Where
 from routelet.model import LimitError, Rule, _convert
@@ -70,6 +70,11 @@ def _compile(state: State, rule: Rule, places: Selectors, counter: int, hooks: H
     ]
 
 
+def _compile_diversion(state: State, diversion: Diversion, hooks: Hooks) -> list[_native.Rule]:
+    transit: Selectors = {} if diversion.own else {"iif": (1, _native.MAX_INTERFACES - 1)}
+    return _compile(state, diversion.match, transit | _place_selectors(state, diversion.match), 0, hooks)
+
+
 def select_rules(state: State, where: Where) -> list[Rule]:
     """The stored rules that have these fields."""
     wanted = converted(Rule, where)
@@ -112,6 +117,13 @@ class Rules:
                 )
             compiled += installed.compiled
         self._router.stage_rules(compiled)
+
+    def stage_diversions(self, state: State) -> None:
+        wanted = dict.fromkeys(each for asked in state.diversions.values() for each in asked)
+        compiled = [rule for each in wanted for rule in _compile_diversion(state, each, self.hooks)]
+        if len(compiled) > _native.MAX_RULES:  # the kernel can tell the rest apart
+            compiled = _compile_diversion(state, ALL_TRANSIT, self.hooks)
+        self._router.stage_diversions(compiled, "rules" in state.kernel_lacks)
 
     def _install(self, rule: Rule) -> _Installed:
         counter = self._free.pop() if self._free else len(self._installed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from routelet.model import Address, Interface, InvalidError, Neighbour, NotFoundError, Rule, Table, Vrf
-from routelet.model._convert import IPAddress, IPNetwork
+from routelet.model._convert import IPAddress, IPInterface, IPNetwork
 from routelet.model._defaults import SYSTEM
 from routelet.model._link import LEAST_IPV6_MTU, eui64_link_local
 from routelet.model._names import TABLE_MAIN, TABLES
@@ -34,6 +34,24 @@ class DerivedRoute(NamedTuple):
     path: "Path"
 
 
+class TwinSettings(NamedTuple):
+    """struct rl_twin_settings, less what follows from the VRF."""
+
+    rp_filter: int = 0  # as the sysctl has it
+    mtu6: int = 0
+    answers_arp: bool = False
+
+
+class Diversion(NamedTuple):
+    """The transit that `match` selects takes the slow path. Its `oif` is where the router would send it."""
+
+    match: Rule
+    own: bool = False  # the router's own packets match too, and are dropped
+
+
+ALL_TRANSIT = Diversion(Rule(priority=0, type="nop"))
+
+
 def made_up_mac(seed: int, name: str) -> str:
     return (b"\x02" + hashlib.sha256(f"{seed}/{name}".encode()).digest()[:5]).hex(":")
 
@@ -48,6 +66,12 @@ class State:
     vrf_numbers: dict[str, int] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)  # in order; their tables have no declared names
     derived: dict[str, frozenset[DerivedRoute]] = field(default_factory=dict)  # by interface or VRF
+
+    # What the kernel beside the router has said.
+    twins: dict[str, TwinSettings] = field(default_factory=dict)
+    diversions: dict[str, tuple[Diversion, ...]] = field(default_factory=dict)  # by who asked for them
+    routeless: set[tuple[str, IPInterface]] = field(default_factory=set)  # addresses with no connected route
+    kernel_lacks: set[str] = field(default_factory=set)  # "rules", while it has not all of the router's
 
     def copy(self) -> "State":
         return replace(self, **{name: value.copy() for name, value in vars(self).items()})

@@ -81,7 +81,8 @@ def _interfaces(before: State, after: State, remade: set[str]) -> Steps:
             continue
         new, where = after.links[old.name].value, {"name": old.name}
         if new.vrf and not _is_same_vrf(before, after, new.vrf):
-            new = attrs.evolve(new, vrf=None)  # as the VRF's withdrawal leaves it
+            away.append(Change("set", "interfaces", where=where, update={"vrf": None}))
+            new = attrs.evolve(new, vrf=None)
         if new == old:
             continue
         if old.parent and old.mtu != new.mtu:  # so that it fits its parent, whichever way that changes

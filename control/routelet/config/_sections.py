@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable
+from typing import Any, cast
 
 from attrs import field, frozen
 from attrs.converters import optional
@@ -15,13 +17,27 @@ _MAX_HOLD_TIME = 86_400
 _LISTEN = r"([^:]+|\[.*:.*\]):[0-9]+"
 
 
+def _devices(values: Iterable[str]) -> tuple[str, ...]:
+    return tuple(_convert.device_name(cast(Any, value)) for value in _convert.several(values))
+
+
 @frozen(field_transformer=named, repr=False, kw_only=True)
 class Kernel(Value):
-    """With `twins`, each interface has a TAP in `netns`, where up to `export_limit` routes are copied."""
+    """With `twins`, each interface has a TAP in `netns`, where up to `export_limit` routes are copied.
+
+    Transit may leave by the kernel's own `devices`, as it may by its tunnels. Any other is for management.
+    """
 
     twins: bool = field(default=False, converter=_convert.flag)
     netns: str | None = field(default=None, converter=optional(_convert.name))
     export_limit: int = field(default=10_000, converter=_convert.u32)
+    devices: tuple[str, ...] = field(default=(), converter=_devices)
+
+    def __attrs_post_init__(self) -> None:
+        if self.devices and not self.twins:
+            raise InvalidError(
+                "needs twins = true, since the kernel gets its packets through them", "devices"
+            )
 
 
 def _listen(value: str, example: int) -> str:

@@ -55,6 +55,7 @@ class Stats(Report):
 
     forwarded: int
     delivered: int  # to the router itself
+    slow_path: int = 0  # given to the kernel to forward
     drops: Counter[str] = field(converter=_counter)
     interfaces: Mapping[str, InterfaceStats]
     worker_packets: tuple[int, ...]  # the frames that each worker has processed

@@ -14,8 +14,19 @@ from routelet.model._errors import InvalidError
 from routelet.model._names import TABLE_LOCAL, TABLE_MAIN
 from routelet.model._value import Converter, Value, convert, named
 
-# "unresolved" is only ever reported: the route names a next hop that FRR has not defined.
-ROUTE_TYPES = ("unicast", "local", "broadcast", "blackhole", "unreachable", "prohibit", "throw", "unresolved")
+# Only FRR and the kernel give these. The first two take the slow path, and the last is dropped.
+REPORTED_TYPES = ("unresolved", "kernel", "management")
+ROUTE_TYPES = (
+    "unicast",
+    "local",
+    "broadcast",
+    "blackhole",
+    "unreachable",
+    "prohibit",
+    "throw",
+    *REPORTED_TYPES,
+)
+LEAST_ROUTE_MTU, MOST_ROUTE_MTU = 68, 0xFFFF
 ENGINES = ("auto", "dir24_8", "trie256", "lpc", "gpu")
 MAX_NEXTHOPS = 256
 
@@ -66,6 +77,10 @@ def _nexthops(values: Iterable[NextHop | Mapping[str, Any]]) -> tuple[NextHop, .
     return tuple(hops)
 
 
+def _mtu(value: int | str) -> int:
+    return _convert.integer(value, LEAST_ROUTE_MTU, MOST_ROUTE_MTU)
+
+
 def _type(value: str) -> str:
     return _convert.choice(value, ROUTE_TYPES)
 
@@ -75,7 +90,8 @@ class Route(Value):
     """A route. `via`, `dev` and `onlink` are short for one entry of `nexthops`.
 
     With neither `table` nor `vrf` it is in the main table. `dst="default"` takes its family from the
-    gateway. A table holds one route for each `dst`, `metric` and `owner`.
+    gateway. A table holds one route for each `dst`, `metric` and `owner`. If `dev` is a VRF, the lookup goes
+    on in its table.
     """
 
     dst: IPNetwork = field(converter=_convert.network)
@@ -87,6 +103,7 @@ class Route(Value):
     prefsrc: IPAddress | None = field(default=None, converter=optional(_convert.address))
     owner: str | None = field(default=None, converter=optional(_convert.name))
     protocol: str | int = field(default="static", converter=_convert.route_protocol)
+    mtu: int | None = field(default=None, converter=optional(_mtu))
 
     _SHORTHANDS: ClassVar[Mapping[str, Converter]] = {
         "via": optional(_gateway),
@@ -114,9 +131,10 @@ class Route(Value):
         prefsrc: str | IPAddress | None = None,
         owner: str | None = None,
         protocol: str | int = "static",
+        mtu: int | str | None = None,
     ) -> None:
         hops: tuple[NextHop, ...] = () if nexthops == () else convert("nexthops", _nexthops, nexthops)
-        given = (type, via, dev, onlink, hops, table, vrf, metric, prefsrc, owner, protocol)
+        given = (type, via, dev, onlink, hops, table, vrf, metric, prefsrc, owner, protocol, mtu)
         try:
             prefix = _convert.network(dst)
             checked = _check_once(prefix.version, *given)

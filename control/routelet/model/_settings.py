@@ -57,6 +57,7 @@ class Dataplane(Value):
     established_per_second: int = field(default=1_000_000, converter=_rate)
     echo_per_second: int = field(default=10_000, converter=_rate)
     local_per_second: int = field(default=20_000, converter=_rate)
+    kernel_per_second: int = field(default=2_000_000, converter=_rate)
     unresolved_per_second: int = field(default=4000, converter=_rate)
     icmp_errors_per_second: int = field(default=1000, converter=_rate)
 

@@ -37,6 +37,7 @@ def route_text(route: Route, *, separator: str = " ") -> str:
         proto=route.protocol,
         src=route.prefsrc,
         metric=route.metric or None,
+        mtu=route.mtu,
         owner=route.owner,
     )
     return separator.join([" ".join(words), *(f"nexthop {hop}" for hop in hops if several)])

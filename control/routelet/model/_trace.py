@@ -46,7 +46,7 @@ class TraceStep(Report):
 
 @frozen(repr=False, kw_only=True)
 class Trace(Report, Displayed):
-    """`verdict` is `forward`, `local`, `hook` or `drop`, and `reason` names a drop. `print()` tells why."""
+    """`verdict` is `forward`, `local`, `kernel`, `hook` or `drop`, which `reason` names. Print it."""
 
     verdict: str
     iif: str
@@ -87,6 +87,8 @@ class Trace(Report, Displayed):
             lines.append(f"rewrite {_rewrite_text(self.frames)}")
         if self.verdict == "drop":
             lines.append(f"drop {self.reason}: {self.explanation}")
+        elif self.verdict == "kernel":
+            lines.append("hand to the kernel, which forwards it: the slow path")
         elif self.rule and self.rule.hook:
             lines.append(f"hand to hook {self.rule.hook}, or {self.rule.fallback} if it gives no verdict")
         else:

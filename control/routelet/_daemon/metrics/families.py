@@ -67,6 +67,7 @@ def _health(status: Status) -> Iterator[Metric]:
 def _packets(stats: Stats) -> Iterator[Metric]:
     yield _single("forwarded_packets_total", "Packets forwarded", stats.forwarded)
     yield _single("delivered_packets_total", "Packets delivered to the router itself", stats.delivered)
+    yield _single("slow_path_packets_total", "Packets given to the kernel to forward", stats.slow_path)
     # A series that appeared only with its first drop would hide that drop from rate().
     drops = ((reason, stats.drops[reason]) for reason in census.DROP_REASONS)
     yield _family("dropped_packets_total", "Packets dropped", "reason", drops)

@@ -1,0 +1,83 @@
+"""What the kernel beside the router tells the data plane, besides the objects that it imports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from routelet._engine.groups import Path
+from routelet._engine.state import Diversion, TwinSettings
+from routelet._protocol.batch import RECORD
+from routelet.model import Route
+from routelet.model._convert import IPInterface
+
+if TYPE_CHECKING:
+    from routelet._engine.core import Core
+
+_OWNER = "kernel"
+
+
+class SlowPath:
+    """Each call is a transaction, unless it changes nothing. No watcher hears of it."""
+
+    def __init__(self, locked: Callable[[], AbstractContextManager[Core]]) -> None:
+        self._locked = locked
+
+    def divert(self, source: str, diversions: Iterable[Diversion]) -> None:
+        """In place of those that `source` gave before."""
+        wanted = tuple(diversions)
+        with self._locked() as core:
+            if wanted != core.state.diversions.get(source, ()):
+                with core.transaction(_OWNER) as draft:
+                    draft.state.diversions[source] = wanted
+                    draft.changed.add("diversions")
+
+    def set_rules_lacking(self, lacking: bool) -> None:
+        """While the kernel's rules differ from the router's, the slow path carries nothing."""
+        with self._locked() as core:
+            if lacking != ("rules" in core.state.kernel_lacks):
+                with core.transaction(_OWNER) as draft:
+                    draft.state.kernel_lacks ^= {"rules"}
+                    draft.changed.add("diversions")
+
+    def set_twins(self, settings: Mapping[str, TwinSettings]) -> None:
+        with self._locked() as core:
+            if changed := {name for name, _ in settings.items() ^ core.state.twins.items()}:
+                with core.transaction(_OWNER) as draft:
+                    draft.state.twins = dict(settings)
+                    draft.touched |= changed & draft.state.links.keys()
+
+    def set_routeless(self, addresses: set[tuple[str, IPInterface]]) -> None:
+        """These bring no connected route, since the kernel's differs from the usual one, or is absent."""
+        with self._locked() as core:
+            if changed := addresses ^ core.state.routeless:
+                with core.transaction(_OWNER) as draft:
+                    draft.state.routeless = addresses
+                    draft.underived |= {dev for dev, _ in changed}
+
+    def set_exports(self, limit: int, missing: Collection[Route]) -> None:
+        """The kernel has the first `limit` of the routes that are to be exported, but for `missing`."""
+        with self._locked() as core, core.transaction(_OWNER) as draft:
+            routes, state = core.routes, draft.state
+            draft.atomic = False
+            first, last = routes.page(state, routes.exported(), limit, None) if limit else ((), None)
+            if last or not limit:
+                rest = core.router.list_routes(routes.exported(), None, last)
+                routes.repoint(state, rest, partial(_lacking, True), exported=True)
+            records, rows = core.router.list_routes(routes.exported(), limit)
+            lacks = [route in missing for route in first]
+            for lacking in (True, False):
+                each = zip(RECORD.iter_unpack(records), lacks, strict=True)
+                chosen = b"".join(RECORD.pack(*record) for record, verdict in each if verdict == lacking)
+                routes.repoint(state, (chosen, rows), partial(_lacking, lacking), exported=True)
+
+    def lacks_routes(self) -> bool:
+        """Whether the router has any route that the kernel has not."""
+        with self._locked() as core:
+            return any(core.routes.groups[group].kernel_lacks for group in core.routes.groups)
+
+
+def _lacking(lacking: bool, path: Path) -> Path:
+    return path._replace(kernel_lacks=lacking)
