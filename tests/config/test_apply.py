@@ -202,6 +202,43 @@ def test_an_interface_is_not_deleted_from_under_another_owner(box, use, what, ow
     assert everything(r) == before
 
 
+@pytest.mark.parametrize("vrfs", ["", RED.replace("10", "11")], ids=["deleted", "renumbered"])
+@pytest.mark.parametrize("owner", ["script", "api"])
+def test_nor_is_a_vrf_that_another_owner_routes_into(box, owner, vrfs):
+    r = box.start(BASE + RED)
+    box.client(owner).routes.add("10.9.0.0/16", dev="red")
+    with pytest.raises(InUseError, match=f"VRF red would be deleted.*, but {owner} has routes there"):
+        r.config.apply(text=BASE + vrfs)
+    assert r.routes.find("10.9.0.0/16").dev == "red"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [GUEST, "", GUEST + "vrf = 'red'" + RED.replace("10", "11") + route("10.9.0.0/16", dev="red")],
+    ids=["moved out", "deleted", "renumbered"],
+)
+def test_a_vrf_goes_in_one_apply_with_its_interfaces_and_comes_back(box, rest):
+    r = box.start(BASE + GUEST + "vrf = 'red'" + RED + route("10.9.0.0/16", dev="red"))
+    before = everything(r)
+    r.config.apply(text=BASE + rest, confirm_within=60)
+    assert r.config.rollback().warnings == ()
+    assert everything(r) == before
+    r.config.apply(text=BASE + rest)
+    after = everything(r)
+    r.config.rollback()
+    assert everything(r) == before
+    assert everything(box.start(BASE + rest)) == after
+
+
+def test_a_scripts_vrf_is_saved_with_the_route_that_leads_into_it(box):
+    r = box.start(BASE)
+    box.client("script").vrfs.add("red", table=10)
+    r.routes.add("10.9.0.0/16", dev="red", mtu=1300)
+    r.config.save()
+    saved = box.restart().routes.find("10.9.0.0/16")
+    assert (saved.dev, saved.mtu) == ("red", 1300)
+
+
 def test_a_scripts_address_is_not_taken_from_it(box):
     r = box.start(BASE)
     box.client("vrrp").addresses.add("10.0.0.254/24", dev="lan")

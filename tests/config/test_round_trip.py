@@ -106,14 +106,16 @@ class Operator:
         hop = self.pick(
             {"via": f"10.0.{n}.2"},
             {"via": f"2001:db8:{n}::2"},
-            {"dev": "e1"},
+            {"dev": self.pick("e1", "e1", "red", "blue")},
             {"via": "172.16.0.1", "dev": "e0", "onlink": True},
             {"nexthops": [NextHop(via=f"10.0.{n}.2", weight=3), NextHop(via="fe80::2", dev="e0")]},
             {"type": self.pick("blackhole", "unreachable", "prohibit", "throw")},
             {"type": self.pick("local", "broadcast"), "dev": "lo"},
         )
         place = self.pick({}, {}, {"table": self.pick("main", "local", 7, 100, "isp")}, {"vrf": "red"})
-        more = self.some(metric=[5], protocol=["boot", 77]) | self.some(0.3, prefsrc=own or [None])
+        more = self.some(metric=[5], protocol=["boot", 77], mtu=[1300]) | self.some(
+            0.3, prefsrc=own or [None]
+        )
         r.routes.replace(
             self.pick("default", "198.18.0.0/15", "203.0.113.9", "2001:db8:f::/48"), **hop, **place, **more
         )

@@ -46,9 +46,10 @@ def _route(startup: Startup, socket: str | None) -> None:
         # The socket comes first, so that a second daemon gives up before it touches the first one's ports.
         listener = parts.enter_context(listening(path, config.api.group))
         engine = parts.enter_context(closing(_make_engine(config)))
+        # With twins, this holds back transit until `start` has read the kernel's firewall.
+        kernel = parts.enter_context(closing(Kernel(engine, config.kernel, store)))
         config._apply(engine)
 
-        kernel = parts.enter_context(closing(Kernel(engine, config.kernel, store)))
         if config.kernel.twins:
             kernel.start()
         store.discard_untaken()

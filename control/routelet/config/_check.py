@@ -146,7 +146,13 @@ class _Checker(References):
         yield from _unfit((), _fit.check_route, route)
         for index, hop in enumerate(route.nexthops):
             keys: Keys = ("nexthops", index) if len(route.nexthops) > 1 else ()
-            if hop.dev and hop.dev not in self._devices:
+            if hop.dev and hop.dev in self.vrfs:
+                if route.type != "unicast" or hop.via or keys:
+                    why = "so it must be a unicast route's only next hop, with no via"
+                    yield (*keys, "dev"), f"{hop.dev} is a VRF, {why}"
+                elif self.vrfs[hop.dev] == self.table_id(route):
+                    yield ("dev",), f"the route is in VRF {hop.dev} already, so the lookup would never end"
+            elif hop.dev and hop.dev not in self._devices:
                 yield (*keys, "dev"), f"there is no interface {hop.dev}"
             if problem := self._gateway_problem(hop, self.table_id(route)):
                 yield (*keys, "via"), problem

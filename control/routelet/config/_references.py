@@ -19,7 +19,7 @@ class References:
             for network in (a.network for a in interface.addresses if a.network.num_addresses > 1):
                 self._on_link.setdefault((self.homes[interface.name], network), []).append(interface.name)
         for route in sorted(config.routes, key=lambda route: route.metric):
-            if route.type == "unicast" and route.dev and not route.via:
+            if route.type == "unicast" and route.dev and route.dev not in self.vrfs and not route.via:
                 self._on_link.setdefault((self.table_id(route), route.dst), []).append(route.dev)
         self._lengths = {(network.version, network.prefixlen) for _, network in self._on_link}
         self._ways: dict[tuple[NextHop, int | None], str | None] = {}

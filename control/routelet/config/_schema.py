@@ -8,6 +8,7 @@ import attrs
 from routelet._protocol import KINDS
 from routelet.config._config import LISTED, NAMED, SETTINGS, VERSION, keys_of
 from routelet.model import Neighbour, NextHop, Route, _convert, _names
+from routelet.model._route import REPORTED_TYPES
 from routelet.model._value import Converter, Value, plain
 
 Schema = dict[str, Any]
@@ -55,7 +56,9 @@ def _object(cls: type[Value], implied: str | None = None) -> Schema:
     if cls is Neighbour:
         required.append("lladdr")
     elif cls is Route:
-        properties["type"]["enum"] = [kind for kind in properties["type"]["enum"] if kind != "unresolved"]
+        properties["type"]["enum"] = [
+            kind for kind in properties["type"]["enum"] if kind not in REPORTED_TYPES
+        ]
     return {
         "description": inspect.getdoc(cls),
         "type": "object",

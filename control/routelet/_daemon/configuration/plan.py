@@ -77,9 +77,9 @@ class Holdings:
         addresses = {name: [each.address for each in owned(held)] for name, held in state.addresses.items()}
         names = made("interfaces", state.links) | {name for name, held in addresses.items() if held}
         names |= {hop.dev for route in routes for hop in route.nexthops} | {each.dev for each in neighbours}
-        names |= {state.links[name].value.parent for name in names}
+        names |= {link.value.parent for name, link in state.links.items() if name in names}
         links = [link.value for name, link in state.links.items() if name in names]
-        vrfs = made("vrfs", state.vrfs) | {link.vrf for link in links}
+        vrfs = made("vrfs", state.vrfs) | {link.vrf for link in links} | (names & state.vrfs.keys())
         return canonical(
             evolve(
                 settings,
@@ -237,6 +237,10 @@ class Plan:
             else:
                 continue
             yield from ((owner, "routes", why) for owner in self._others_routing_through(core, name))
+        for name, old in now.vrfs.items():
+            if name not in then.vrfs or then.vrfs[name].table != old.table:
+                why = f"VRF {name} would be deleted{' and added again' * (name in then.vrfs)}"
+                yield from ((owner, "routes", why) for owner in self._others_routing_through(core, name))
 
     def _others_routing_through(self, core: Core, name: str) -> Iterator[str]:
         for route in self.outcome.routes[len(self._routes) :]:
