@@ -22,15 +22,17 @@ _HEADING = re.compile(r"""["']?(?![0-9]+\.|[0-9a-f]*:[0-9a-f:]).*[^\W\d]""", re.
 _MOST_HEADINGS = 5
 _CHOOSE = "choose one with --field"
 
-_BAR, _CELL = r'"?[|,;\t]"?', r'[^|,;\t"]*'  # a spreadsheet may have saved the bars as something else
+_BAR, _CELL = r'"? *+[|,;\t] *+"?', r'[^|,;\t"]*+'  # a spreadsheet may have saved the bars as something else
+_DELEGATED = rf"(?P<type>ipv[46]){_BAR}(?P<start>[0-9a-f.:]+){_BAR}(?P<size>{_CELL}){_BAR}{_CELL}{_BAR}"
 _OWN_FORMAT = re.compile(
-    rf'"?(?:TABLE_DUMP\w*(?:{_BAR}{_CELL}){{4}}{_BAR}(?P<bgpdump>{_CELL})'
+    rf'"?(?:TABLE_DUMP\w*+(?:{_BAR}{_CELL}){{4}}{_BAR}(?P<bgpdump>{_CELL})'
     rf"|(?P<updates>BGP4MP)\w*{_BAR}"
     r"|add\s+(?P<set>\S+)\s+(?P<member>\S+)(?P<options>.*)"
-    rf"|[a-z]+{_BAR}\w{{0,2}}{_BAR}(?P<type>ipv[46]){_BAR}(?P<start>[0-9a-fA-F.:]+){_BAR}(?P<size>[0-9]+){_BAR}"
+    rf"|{_CELL}{_BAR}\w{{0,2}}{_BAR}{_DELEGATED}"
     # These have no prefix: an ipset's definition, and a delegation file's version, totals and AS numbers.
     rf"|create\s+\S+\s+\w+:|2(?:\.[0-9])?{_BAR}[a-z]+(?:{_BAR}[0-9]+){{3}}"
-    rf"|[a-z]+{_BAR}(?:\*{_BAR}\w+{_BAR}\*|\w{{0,2}}{_BAR}asn{_BAR}[0-9]))"
+    rf"|[a-z]+{_BAR}(?:\*{_BAR}\w+{_BAR}\*|\w{{0,2}}{_BAR}asn{_BAR}[0-9]))",
+    re.IGNORECASE,
 )
 
 
@@ -98,13 +100,15 @@ class Rows:
             if "nomatch" in re.sub('".*"', "", row["options"]).split():
                 raise InvalidError(f"{row['member']} is an exception (nomatch); give it a route of its own")
             return _covering(row["member"])
-        if row["type"] == "ipv4":  # whose size is a count of addresses, and need not be a power of two
+        if row["type"] and row["type"].endswith(
+            "4"
+        ):  # whose size is a count of addresses, and need not be a power of two
             first = convert("start", _convert.address, row["start"])
             size = convert("count", lambda n: _convert.integer(n, 1, 2**32 - int(first)), row["size"])
             return _covering(f"{first}-{first + (size - 1)}")
         if row["type"]:
-            return [f"{row['start']}/{row['size']}"]
-        return [] if row["bgpdump"] is None else [row["bgpdump"]]
+            return [f"{row['start']}/{row['size'].strip()}"]
+        return [] if row["bgpdump"] is None else [row["bgpdump"].strip()]
 
 
 def _refuse_length(address: str, number: str) -> None:

@@ -27,6 +27,7 @@ _WHOLE_PATH = {"type", "via", "nexthops"}  # any of these replaces all of a line
 _COMMENT = re.compile(r'(?:(?<![,|;"])#|(?<!\S);).*')
 _TOUCHING_COMMENT = re.compile(r";[^\\]*")
 _DESTINATION = re.compile(r"[0-9a-fA-F]*[.:/][0-9a-fA-F.:/]*")
+_WITH_ORIGIN = re.compile(r"(\S+/[0-9]+)[\s,|][0-9]+")  # a full table's row, which is worth a short cut
 _PREFIX_AND_TARGET = struct.Struct("<20sI")
 _PREFERENCES = {"high": -1, "low": 1}
 _PARTIAL = "nothing was loaded; ask for a partial load to take the rest"
@@ -159,6 +160,8 @@ class _Reader:
         self._busybox: bool | None = None  # until a line shows which `ip` printed the file
 
     def take(self, number: int, line: str) -> None:
+        if (row := _WITH_ORIGIN.fullmatch(line)) and self.fold.repeat(number, row[1]):
+            return
         if not line.strip(',;|" \t'):
             return
         if self._is_route(line):
