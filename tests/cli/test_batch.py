@@ -61,7 +61,7 @@ def test_a_dash_reads_standard_input(cli, router, monkeypatch):
         ("route add blackhole 100.0.7.0/24", "100.0.7.0/24"),
         ("route add blackhole 100.9.9.9/24", "host bits"),
         ("route del 198.18.0.0/15", "route"),
-        ("route add 198.18.0.0/15 dev eth0 mtu 9", "'mtu' is not supported"),
+        ("route add 198.18.0.0/15 dev eth0 advmss 9", "'advmss' is not supported"),
         ("route show", "takes only commands that add, change or delete"),
         ("link set eth0 alias 'open", "close its quotes"),
     ],

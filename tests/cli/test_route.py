@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from routelet import Route
+from routelet import InvalidError, Route
 
 pytestmark = pytest.mark.usefixtures("router")
 
@@ -18,6 +18,9 @@ pytestmark = pytest.mark.usefixtures("router")
         ("198.18.0.0/255.254.0.0 dev eth1 src 10.0.0.1", "198.18.0.0/15 dev eth1 proto static src 10.0.0.1"),
         ("198.18.0.1 via 9.9.9.9 dev eth1 onlink", "198.18.0.1 via 9.9.9.9 dev eth1 onlink proto static"),
         ("198.18.0.0/15 via inet6 fe80::2 dev eth0", "198.18.0.0/15 via inet6 fe80::2 dev eth0 proto static"),
+        ("198.18.0.0/15 dev eth1 mtu 1300", "198.18.0.0/15 dev eth1 proto static mtu 1300"),
+        ("198.18.0.0/15 mtu lock 1300 dev eth1", "198.18.0.0/15 dev eth1 proto static mtu 1300"),
+        ("198.18.0.0/15 dev eth1 mtu 0", "198.18.0.0/15 dev eth1 proto static"),
         ("blackhole 198.18.0.0/15 table 7", "blackhole 198.18.0.0/15 table 7 proto static"),
         ("table 7 to throw 198.18.0.0/15", "throw 198.18.0.0/15 table 7 proto static"),
         ("local 198.18.0.0/15 dev lo table 7", "local 198.18.0.0/15 dev lo table 7 proto static"),
@@ -30,6 +33,20 @@ pytestmark = pytest.mark.usefixtures("router")
 def test_a_route_is_added_shown_and_deleted_by_the_same_words(cli, words, shown):
     assert cli(f"route add {words}", "route show table all owner api") == [f"{shown} owner api"]
     assert cli(f"route del {words}", "route show table all owner api") == []
+
+
+def test_a_route_by_a_vrf_goes_on_in_its_table(cli):
+    cli("vrf add red table 10", "link set eth2 master red", "route add 172.16.0.0/16 dev red")
+    assert "dev eth2" in cli("route get 172.16.0.2 iif eth0")[0]
+    assert cli("route show dev red") == ["172.16.0.0/16 dev red proto static owner api"]
+    assert cli("route del 172.16.0.0/16 dev red", "route show owner api") == []
+
+
+@pytest.mark.parametrize("kind", ["unresolved", "kernel", "management"])
+def test_a_type_that_is_only_reported_can_be_selected_and_not_added(cli, router, kind):
+    assert cli(f"route show type {kind}") == []
+    with pytest.raises(InvalidError, match=f"type: {kind} is only ever reported"):
+        router.routes.add("198.18.0.0/15", type=kind)
 
 
 def test_a_multipath_route_lists_each_next_hop(cli):

@@ -43,7 +43,7 @@ def test_bad_usage_is_explained_without_a_router(cli, command, message):
 @pytest.mark.parametrize(
     ("command", "word"),
     [
-        ("route add 10.0.0.0/8 via 10.0.0.2 mtu 1400", "mtu"),
+        ("route add 10.0.0.0/8 via 10.0.0.2 advmss 1400", "advmss"),
         ("route add 10.0.0.0/8 tos 0x10 via 10.0.0.2", "tos"),
         ("route add 10.0.0.0/8 nexthop encap mpls 100 via 10.0.0.2", "encap"),
         ("route add multicast 224.0.0.0/4 dev eth0", "multicast"),

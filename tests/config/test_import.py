@@ -32,6 +32,8 @@ ROUTES = {
     "route add 10.0.0.0/24 dev eth0 table 100 proto kernel scope link src 10.0.0.1": Route(
         "10.0.0.0/24", dev="eth0", table=100, prefsrc="10.0.0.1"
     ),
+    "route add 100.128.0.0/10 dev eth0 mtu 1300": Route("100.128.0.0/10", dev="eth0", mtu=1300),
+    "route add 2001:2::/48 dev eth0 mtu lock 1300": Route("2001:2::/48", dev="eth0", mtu=1300, metric=1024),
     "route add throw 203.0.113.7 table 200": Route("203.0.113.7/32", type="throw", table=200),
     "route add 203.0.113.0/24 dev eth1": Route("203.0.113.0/24", dev="eth1"),
     "route add 100.0.0.0/10 via 203.0.113.1": Route("100.0.0.0/10", via="203.0.113.1", dev="eth1"),
@@ -143,12 +145,12 @@ def test_route_load_takes_the_routes_that_linux_had(cli, router, linux, option):
 @pytest.mark.root
 @pytest.mark.parametrize("option", ["", "-j"])
 def test_what_has_no_counterpart_stops_all_but_a_partial_import(cli, linux, option):
-    linux.ip("rule add uidrange 1-2 table 5", "route add 100.64.0.0/10 dev eth0 mtu 1300", "rule del pref 0")
+    linux.ip("rule add uidrange 1-2 table 5", "route add 100.64.0.0/10 dev eth0 tos 0x10", "rule del pref 0")
     config, warnings = imported(cli, linux.ip(*(f"{option} {command}" for command in SAVED)), "--partial")
     routes = {evolve(route, protocol="static") for route in config.routes}
     assert (routes, {*config.rules}) == ({*ROUTES.values()}, {*RULES.values()})
     for part in (
-        "'mtu' is not supported",
+        "'tos' is not supported",
         "'uidrange' is not supported",
         "inet rule 0, lookup local, is not here",
     ):
@@ -166,6 +168,12 @@ def test_vrfs_and_vlans_come_from_the_detailed_output(cli):
     assert config.routes == (Route("198.18.0.0/15", via="10.0.0.2", dev="guest", vrf="red"),)
     assert config.rules == ()
     assert "10.0.0.1/24 on guest was leased" in warnings
+
+
+def test_a_route_may_lead_into_a_vrf(cli):
+    config, _ = imported(cli, WITH_VRF + "203.0.113.0/24 dev red scope link\n")
+    assert config.routes[-1] == Route("203.0.113.0/24", dev="red")
+    check(config)
 
 
 def test_a_vrf_with_no_unreachable_default_falls_through_as_it_did(cli):

@@ -37,6 +37,7 @@ SCENARIOS = {
         "addr add 10.1.0.1/24 dev eth0 noprefixroute",
         "addr add 2001:db8:1::1/64 dev eth0 noprefixroute nodad",
     ],
+    "mtu": ["addr add 10.1.0.1/24 dev eth0", "route change 10.1.0.0/24 dev eth0 proto kernel mtu 1300"],
     "deleted": ["addr add 10.1.0.1/24 dev eth0", "route del 10.1.0.0/24"],
 }
 
@@ -111,7 +112,7 @@ def way_in_linux(linux, address):
     except Exception as error:
         assert "Permission denied" in str(error)  # noqa: PT017
         return None
-    return route.get("gateway"), route["dev"]
+    return route.get("gateway"), route["dev"], route.get("metrics", [{}])[0].get("mtu")
 
 
 @pytest.mark.root
@@ -131,7 +132,7 @@ def test_a_connected_network_goes_the_way_that_ip_route_get_gave(cli, testbed, l
     router.routes.sync(config.routes)
     for address in PROBES:
         route = router.routes.lookup(address)
-        way = (route.via and str(route.via), route.dev) if route.type == "unicast" else None
+        way = (route.via and str(route.via), route.dev, route.mtu) if route.type == "unicast" else None
         assert way == way_in_linux(linux, address), address
 
 

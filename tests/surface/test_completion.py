@@ -33,7 +33,9 @@ def offered(cli, monkeypatch):
         ("help ro", "route"),
         ("-6 --json r a default vi", "via"),
         ("route add default nexthop via 10.0.0.2 w", "weight"),
-        ("route add default mt", ""),  # which `ip` has, and routelet refuses
+        ("route add default mt", "mtu"),
+        ("route add default mtu ", "lock"),
+        ("route add default adv", ""),  # which `ip` has, and routelet refuses
         ("route add default via ", ""),
         ("route add default proto os", "ospf"),
         ("rule add from 2001:db8::/32 ipproto ud", "udp udplite"),

@@ -45,7 +45,11 @@ def stats(words: Words, invocation: Invocation) -> None:
     if invocation.json:
         invocation.print_json(report)
         return
-    print(f"forwarded {report.forwarded:,}, delivered {report.delivered:,}, dropped {report.drops.total():,}")
+    slow_path = f", slow path {report.slow_path:,}" if report.slow_path else ""
+    print(
+        f"forwarded {report.forwarded:,}{slow_path}, delivered {report.delivered:,}, "
+        f"dropped {report.drops.total():,}"
+    )
     _print_table(
         ("interface", "rx packets", "rx bytes", "tx packets", "tx bytes"),
         [(name, s.rx_packets, s.rx_bytes, s.tx_packets, s.tx_bytes) for name, s in report.interfaces.items()],

@@ -44,9 +44,8 @@ def _table(headings: Sequence[str], rows: Sequence[Row], most: int | None) -> Ta
 
 
 def _summary(view: View, live: bool) -> Iterator[Text]:
-    rates = (
-        f"{_figure(view[f'{fate}_per_second'])} {fate}" for fate in ("forwarded", "delivered", "dropped")
-    )
+    fates = ("forwarded", *["slow_path"] * bool(view["slow_path_per_second"]), "delivered", "dropped")
+    rates = (f"{_figure(view[f'{fate}_per_second'])} {fate.replace('_', ' ')}" for fate in fates)
     uptime = timedelta(seconds=int(view["uptime"]))
     yield _line(f"up {uptime}, a second: {', '.join(rates)}" + "   (q quits)" * live, "bold")
     for fpm in view["fpm"]:

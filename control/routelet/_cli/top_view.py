@@ -38,6 +38,7 @@ def view(before: Sample, now: Sample) -> View:
         "seconds": round(seconds, 3),
         "uptime": now.status.uptime,
         "forwarded_per_second": rate(old.forwarded, new.forwarded),
+        "slow_path_per_second": rate(old.slow_path, new.slow_path),
         "delivered_per_second": rate(old.delivered, new.delivered),
         "dropped_per_second": rate(old.drops.total(), new.drops.total()),
         "interfaces": {

@@ -54,14 +54,15 @@ usage: routelet addr add|replace|del ADDRESS/LENGTH dev NAME
        routelet addr show [[dev] NAME] [up] [vrf NAME] [scope global|link] [to PREFIX] [owner NAME]
        routelet addr flush [[dev] NAME] [scope global|link] [to PREFIX] [owner NAME]""",
         "r[oute]": """\
-usage: routelet route add|replace|change|del [TYPE] PREFIX|default [FIELDS] [HOP | nexthop HOP [weight N]...]
+usage: routelet route add|replace|change|del [TYPE] PREFIX|default [FIELDS] [mtu [lock] N]
+                                             [HOP | nexthop HOP [weight N]...]
        routelet route show|flush [[root|match|exact] PREFIX] [FIELDS] [type TYPE] [via ADDRESS] [dev NAME]
        routelet route get ADDRESS [fibmatch] [the words of trace]
        routelet route load FILE|- [--partial] [--export] [--field NAME|COLUMN]
-                           [TYPE] [FIELDS] [HOP | nexthop ...]
+                           [TYPE] [FIELDS] [mtu N] [HOP | nexthop ...]
 TYPE:   unicast | local | broadcast | blackhole | unreachable | prohibit | throw
 FIELDS: [table TABLE|all] [vrf NAME] [metric N] [src ADDRESS] [proto NAME] [owner NAME]
-HOP:    [via [inet6] ADDRESS] [dev NAME] [onlink]""",
+HOP:    [via [inet6] ADDRESS] [dev NAME] [onlink]; with `dev VRF` alone, the lookup goes on in that VRF""",
         "ru[le]": f"""\
 usage: routelet rule add|del|show|flush [priority N] [not] [SELECTORS] [ACTION] [owner NAME]
 {_SELECTORS}

@@ -9,6 +9,7 @@ from routelet._iproute.requests import Command, Load, Show, split
 from routelet._iproute.words import (
     Fields,
     Grammar,
+    Keywords,
     Reader,
     UsageError,
     Words,
@@ -57,6 +58,14 @@ def _nexthops(grammar: Grammar, words: Words) -> Fields:
     return {"nexthops": [NextHop.from_dict(hop) for hop in hops]}
 
 
+def _mtu(words: Words) -> Fields:
+    """`lock` keeps Linux from learning a smaller MTU, which routelet never does. 0 means none."""
+    words.offer(Keywords({"lock": True}))
+    if words.peek() == "lock":
+        words.take()
+    return {} if words.take() == "0" else {"mtu": words.last}
+
+
 def _scope(word: str) -> str:
     word = {"universe": "global", "0": "global", "253": "link", "254": "host"}.get(word, word)
     return _convert.choice(word, ("global", "link", "host"))
@@ -86,7 +95,6 @@ _SHARED: dict[str, Reader] = {
     "sc[ope]": takes("scope", _scope),
     "owner": takes("owner"),
     "from tos dsfield": refused("select by it in a rule, and put the route in that rule's table"),
-    "mtu": refused("set the MTU on the interface"),
     "nhid": refused("give the next hops themselves"),
     "multicast anycast nat expires advmss rtt rttvar rto_min reordering window cwnd initcwnd initrwnd "
     "ssthresh hoplimit features quickack congctl fastopen_no_cookie ttl-propagate pervasive": refused(),
@@ -94,6 +102,7 @@ _SHARED: dict[str, Reader] = {
 _ROUTE: dict[str, Reader] = {
     "to": _to,
     "pref": only("medium"),
+    "mtu": _mtu,
     "nexthop": partial(_nexthops, Grammar(_HOP | _WEIGHT)),
     **_HOP,
     **_SHARED,
@@ -129,6 +138,7 @@ _SELECTOR = Grammar(
         "via": _via,
         "dev oif": takes("dev"),
         "type": takes("type"),
+        "mtu": refused("select by dev, via or type"),
         "cache cached cloned": sets(cache=True),
         **_SHARED,
     },

@@ -228,13 +228,17 @@ class _Reader:
         if self._is_unwanted(dst) or (connected and dst.prefixlen == 128):  # which is only an address
             return True
         if dst in self._networks:
+            if "mtu" in fields:
+                raise InvalidError(
+                    f"the connected route to {dst} cannot have one; write its two halves", "mtu"
+                )
             # `ip` lists a prefix's routes best first.
             rival = None if self._has_path else self.fold.last(dst)
             if (
                 rival
                 and (rival.table or "main") == fields.get("table", "main")
                 and rival.metric <= fields.get("metric", 0)
-                and (rival.via or rival.dev != fields.get("dev"))
+                and (rival.via or rival.mtu or rival.dev != fields.get("dev"))
             ):
                 raise InvalidError(
                     f"the route before this one beats the connected route to {dst}, which here it cannot; "

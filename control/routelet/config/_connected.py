@@ -85,7 +85,7 @@ def _winners(rivals: list[Listed], holders: Collection[str]) -> list[Route]:
     """
     winners = []
     for route, _ in sorted(rivals, key=lambda each: each.route.metric):
-        if len(holders) == 1 and _is_by(route, *holders):
+        if len(holders) == 1 and _is_by(route, *holders) and not route.mtu:
             break
         winners.append(route)
     return winners

@@ -6,7 +6,7 @@ from routelet.model import _names
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._errors import InvalidError
 from routelet.model._link import LEAST_IPV6_MTU, Interface, Neighbour
-from routelet.model._route import Route, Table
+from routelet.model._route import REPORTED_TYPES, Route, Table
 from routelet.model._rule import Rule
 from routelet.model._text import rule_text
 
@@ -54,8 +54,8 @@ def no_way_to(
 
 
 def check_route(route: Route) -> None:
-    if route.type == "unresolved":
-        raise InvalidError("unresolved is only ever reported, and cannot be set", "type")
+    if route.type in REPORTED_TYPES:
+        raise InvalidError(f"{route.type} is only ever reported, and cannot be set", "type")
 
 
 def idle_rules(rules: Iterable[Rule], names: Collection[str]) -> Iterator[str]:
