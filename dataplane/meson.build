@@ -44,6 +44,7 @@ dataplane_library = static_library(
     'pipeline/hook.c',
     'pipeline/icmp.c',
     'pipeline/local.c',
+    'pipeline/mld.c',
     'pipeline/nd.c',
     'pipeline/neighbour.c',
     'pipeline/notice.c',

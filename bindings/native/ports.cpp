@@ -25,6 +25,18 @@ py::object receive(const Port &port)
     return length ? py::object(py::bytes(frame.data(), length)) : py::none();
 }
 
+py::list list_duplicates(const Router &router)
+{
+    std::vector<rl_duplicate> duplicates;
+    py::list rows;
+
+    rl_router_list_duplicates(router.get(), append<rl_duplicate>, &duplicates);
+    for (const rl_duplicate &duplicate : duplicates)
+        rows.append(py::make_tuple(duplicate.interface, from_addr(duplicate.addr),
+                                   py::bytes(reinterpret_cast<const char *>(duplicate.rival), 6)));
+    return rows;
+}
+
 // The caller keeps the load's memory until it has stopped it.
 void start_load(const Router &router, uint16_t port, const py::buffer &block)
 {
@@ -69,6 +81,7 @@ void bind_wire(py::module_ &module)
              "real_time"_a = false, "seed"_a = 0)
         .def("open", [](const Wire &wire, bool end) { return Port(rl_wire_open_end(wire.get(), end)); })
         .def("set_up", [](const Wire &wire, bool up) { rl_wire_set_up(wire.get(), up); })
+        .def("set_paused", [](const Wire &wire, bool paused) { rl_wire_set_paused(wire.get(), paused); })
         .def("advance", [](const Wire &wire, uint64_t now) { return rl_wire_advance(wire.get(), now); })
         .def("set_faults",
              [](const Wire &wire, bool end, double loss, double duplicate, double reorder, uint64_t delay,
@@ -171,6 +184,9 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
                  return rl_port_send_frame(port.get(), frame.data(), frame.size());
              })
         .def("receive", receive)
+        .def(
+            "set_mtu", [](const Port &port, uint16_t mtu) { check(rl_port_set_mtu(port.get(), mtu)); },
+            WithoutGil())
         .def("arm", [](const Port &port) { return rl_port_arm(port.get()); })
         .def("close", &Port::close, WithoutGil());
 
@@ -204,6 +220,9 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
             WithoutGil())
         .def(
             "follow_links", [](const Router &self) { rl_router_follow_links(self.get()); }, WithoutGil())
+        .def("port_failure",
+             [](const Router &self, uint8_t number) { return rl_router_port_failure(self.get(), number); })
+        .def("list_duplicates", list_duplicates)
         .def("start_load", start_load)
         .def("stop_load", stop_load);
 }

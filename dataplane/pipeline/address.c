@@ -1,34 +1,50 @@
 #include "pipeline/address.h"
 
-/* With a NULL `origin`, in any VRF. */
-static bool is_held(const struct rl_plane *plane, const struct rl_origin *origin, const struct rl_addr *addr)
+enum holding {
+    NOT_HELD,
+    DUPLICATE,
+    HELD,
+};
+
+/* The best that any interface can say of it, in the VRF of `origin`, or with NULL in any. */
+static enum holding find(const struct rl_plane *plane, const struct rl_origin *origin,
+                         const struct rl_addr *addr)
 {
     const struct rl_interfaces *interfaces = &plane->state.interfaces;
+    enum holding best = NOT_HELD;
 
     if (!rl_sieve_may_hold(&plane->state.sieves[addr->family], addr->family, addr->bytes))
-        return false;
-    for (unsigned id = 0, limit = rl_acquire(interfaces->limit); id < limit; id++) {
+        return NOT_HELD;
+    for (unsigned id = 0, limit = rl_acquire(interfaces->limit); best != HELD && id < limit; id++) {
         const struct rl_interface *other = rl_interface_get(interfaces, id);
 
         if (other && (!origin || other->origin.vrf == origin->vrf) && rl_interface_has(other, addr))
-            return true;
+            best = rl_is_duplicate(&plane->announcer, id, addr) ? DUPLICATE : HELD;
     }
-    return false;
+    return best;
+}
+
+bool rl_address_is_yielded(const struct rl_plane *plane, const struct rl_interface *interface,
+                           const struct rl_addr *dst)
+{
+    if (!plane->announcer.duplicates || rl_addr_is_link_local(dst))
+        return rl_is_duplicate(&plane->announcer, interface->origin.iif, dst);
+    return find(plane, &interface->origin, dst) == DUPLICATE;
 }
 
 bool rl_address_is_own(const struct rl_plane *plane, const struct rl_addr *addr)
 {
-    return is_held(plane, NULL, addr);
+    return find(plane, NULL, addr) == HELD;
 }
 
 bool rl_address_is_in_vrf(const struct rl_plane *plane, const struct rl_interface *interface,
                           const struct rl_addr *addr)
 {
-    return is_held(plane, &interface->origin, addr);
+    return find(plane, &interface->origin, addr) == HELD;
 }
 
-const struct rl_addr *rl_address_on_link(const struct rl_plane *plane __rte_unused,
-                                         const struct rl_interface *interface, const struct rl_addr *peer)
+const struct rl_addr *rl_address_on_link(const struct rl_plane *plane, const struct rl_interface *interface,
+                                         const struct rl_addr *peer)
 {
     const struct rl_addr *any = NULL;
 
@@ -36,7 +52,8 @@ const struct rl_addr *rl_address_on_link(const struct rl_plane *plane __rte_unus
         const struct rl_prefix *address = &interface->addresses[i];
 
         if (address->addr.family != peer->family ||
-            rl_addr_is_link_local(&address->addr) != rl_addr_is_link_local(peer))
+            rl_addr_is_link_local(&address->addr) != rl_addr_is_link_local(peer) ||
+            rl_is_duplicate(&plane->announcer, interface->origin.iif, &address->addr))
             continue;
         if (rl_prefix_contains(address, peer))
             return &address->addr;

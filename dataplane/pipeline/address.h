@@ -4,7 +4,14 @@
 
 #include "pipeline/core.h"
 
-/* Whether any interface has it. */
+/* As a peer, it asks for a link-local source. */
+static const struct rl_addr rl_link_local_prefix = {{0xfe, 0x80}, RL_IP6};
+
+/* Whether a packet that `interface` received for `dst` is for an address that has been found a duplicate. */
+bool rl_address_is_yielded(const struct rl_plane *plane, const struct rl_interface *interface,
+                           const struct rl_addr *dst);
+
+/* The rest pass over duplicates. Whether any interface has it. */
 bool rl_address_is_own(const struct rl_plane *plane, const struct rl_addr *addr);
 
 /* Whether any interface in the same VRF as `interface` has it. */

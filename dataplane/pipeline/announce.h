@@ -1,8 +1,75 @@
-/* What the router tells a link about its own addresses. All of it is the service thread's. */
+/*
+ * What the router tells a link about its own addresses: gratuitous ARP, duplicate address detection (RFC 4862
+ * 5.4), unsolicited neighbour advertisements, and the groups that ND needs.
+ *
+ * An address is in use from the start, as in RFC 4429. An IPv6 one is probed for, and announced only once
+ * nobody has objected, so that a duplicate takes no traffic from its owner.
+ *
+ * Only the service thread changes any of this. It holds the next-hop lock to change what the writer reads:
+ * `links`, and each claim's `rival`.
+ */
 #pragma once
 
-struct rl_announcer {
-    void *links;
+#include "state/interface.h"
+
+enum rl_claim_step {
+    RL_CLAIM_PROBE,    /* when it is due, ask whether another node has the address */
+    RL_CLAIM_LISTEN,   /* until it is due, an answer makes it a duplicate */
+    RL_CLAIM_ANNOUNCE, /* when it is due, tell the link */
+    RL_CLAIM_SETTLED,
 };
 
+/* One address of one interface. */
+struct rl_claim {
+    struct rl_addr addr;
+    enum rl_claim_step step;
+    uint64_t due;
+    uint64_t rival; /* the MAC address of another node that has it, or 0 */
+    uint8_t report; /* the type of MLD record that its solicited-node group is owed, or 0 */
+};
+
+/* An interface with a port, as it was when last looked at. */
+struct rl_claims {
+    uint64_t mac;
+    uint16_t port, vlan;
+    bool running;
+    uint64_t due;           /* no claim is due before this */
+    uint64_t reports_due;   /* when the MLD records that are owed go */
+    uint64_t mld1_until;    /* a querier that knows only version 1 is present until then */
+    uint8_t routers_report; /* as a claim's `report`, for the all-routers group */
+    unsigned count;
+    struct rl_claim claims[]; /* sorted so that those of one solicited-node group are together */
+};
+
+struct rl_announcer {
+    struct rl_claims *links[RL_MAX_INTERFACES]; /* by interface */
+    unsigned limit;                             /* no id has reached this */
+    unsigned next;                              /* the interface whose turn it is */
+    uint64_t deadline;
+    uint64_t refill;     /* when `allowance` is renewed */
+    int allowance;       /* of frames */
+    bool stale;          /* there was no memory to follow some change */
+    bool changed;        /* the duplicates have, since rl_announcer_take_change() */
+    unsigned duplicates; /* how many there are; the writer may read this at any time */
+};
+
+struct rl_core;
+
+/* After any change of interfaces or carriers. */
+void rl_announcer_review(struct rl_core *core);
+
+/* Sends what is due, as far as the allowance goes. */
+void rl_announcer_tick(struct rl_core *core);
+
+/* Has the next tick after `time` look at the interface's claims and reports. */
+void rl_announcer_schedule(struct rl_announcer *announcer, struct rl_claims *link, uint64_t time);
+
+/* Whether the set of duplicates has changed since the last call. */
+bool rl_announcer_take_change(struct rl_announcer *announcer);
 void rl_announcer_release(struct rl_announcer *announcer);
+
+bool rl_is_duplicate(const struct rl_announcer *announcer, uint16_t interface, const struct rl_addr *addr);
+
+/* Hears that the node at `mac` has, or wants, one of the interface's addresses. Returns whether we yield. */
+bool rl_announcer_contest(struct rl_core *core, const struct rl_interface *interface,
+                          const struct rl_addr *addr, uint64_t mac);

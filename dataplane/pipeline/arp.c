@@ -43,6 +43,12 @@ void rl_arp_solicit(struct rl_core *core, const struct rl_interface *interface, 
              mac);
 }
 
+/* RFC 5227 2.3. */
+void rl_arp_announce(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *own)
+{
+    send_arp(core, interface, RTE_ARP_OP_REQUEST, own, own, 0);
+}
+
 /* RFC 1042: IEEE 802's hardware type means the same addresses as Ethernet's. */
 static bool is_for_ip_on_ethernet(const uint8_t *arp)
 {

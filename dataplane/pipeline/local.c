@@ -1,6 +1,8 @@
 #include "pipeline/local.h"
 
+#include "pipeline/address.h"
 #include "pipeline/icmp.h"
+#include "pipeline/mld.h"
 #include "pipeline/neighbour.h"
 
 #include <netinet/icmp6.h>
@@ -82,12 +84,17 @@ static void ip_input(struct rl_core *core, struct rte_mbuf *packet, const struct
     const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
     /* Fragments and extension headers are for a host's stack to judge, and we have only the twin's. */
     const bool plain = !transport.fragment && (family == RL_IP4 || transport.offset == RL_IP6_SIZE);
+    const bool is_icmp = transport.protocol == rl_icmp_protocol(family);
     struct rl_port *twin = twin_of(core, interface);
 
-    if (plain && transport.protocol == rl_icmp_protocol(family) &&
-        icmp_input(core, packet, interface, transport.offset))
+    if (rl_address_is_yielded(core->plane, interface, &dst)) {
+        rl_drop(core, packet, RL_DROP_DUPLICATE_ADDRESS);
         return;
-    if (twin)
+    }
+    if (plain && is_icmp && icmp_input(core, packet, interface, transport.offset))
+        return;
+    if (twin || (family == RL_IP6 && is_icmp && !transport.fragment &&
+                 rl_mld_input(core, interface, ip, transport.offset)))
         deliver(core, packet, twin);
     else if (plain && (transport.protocol == IPPROTO_UDP || transport.protocol == IPPROTO_TCP) &&
              !rl_interface_has_broadcast(interface, &dst))

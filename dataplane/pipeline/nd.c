@@ -17,20 +17,6 @@
 
 static const struct rl_addr all_nodes = {{0xff, 0x02, [15] = 1}, RL_IP6};
 
-static struct rl_addr solicited_node(const struct rl_addr *target)
-{
-    struct rl_addr group = {{0xff, 0x02, [11] = 1, 0xff}, RL_IP6};
-
-    memcpy(group.bytes + 13, target->bytes + 13, 3);
-    return group;
-}
-
-/* RFC 2464 section 7. */
-static uint64_t multicast_mac(const struct rl_addr *group)
-{
-    return 0x3333 | (uint64_t)rl_load32(group->bytes + 12) << 16;
-}
-
 struct message {
     uint8_t type, flags;
     struct rl_addr src, dst, target;
@@ -39,10 +25,11 @@ struct message {
 
 static void send_nd(struct rl_core *core, const struct rl_interface *interface, const struct message *message)
 {
+    const bool has_option = !rl_addr_is_unspecified(&message->src);
     struct rte_mbuf *packet =
         rl_icmp_create(core, (struct rl_ip_fields){.src = message->src,
                                                    .dst = message->dst,
-                                                   .payload_length = OPTIONS + OPTION_UNIT,
+                                                   .payload_length = OPTIONS + has_option * OPTION_UNIT,
                                                    .ttl = HOP_LIMIT});
 
     if (!packet)
@@ -53,12 +40,14 @@ static void send_nd(struct rl_core *core, const struct rl_interface *interface, 
     nd[0] = message->type;
     nd[FLAGS] = message->flags;
     memcpy(nd + TARGET, message->target.bytes, 16);
-    nd[OPTIONS] = message->type == ND_NEIGHBOR_SOLICIT ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR;
-    nd[OPTIONS + 1] = 1;
-    rl_store_mac(nd + OPTIONS + 2, interface->mac);
+    if (has_option) {
+        nd[OPTIONS] = message->type == ND_NEIGHBOR_SOLICIT ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR;
+        nd[OPTIONS + 1] = 1;
+        rl_store_mac(nd + OPTIONS + 2, interface->mac);
+    }
     rl_icmp_set_checksum(rl_packet_ip(packet));
     rl_transmit_direct(core, packet, interface,
-                       rl_addr_is_multicast(&message->dst) ? multicast_mac(&message->dst) : message->mac,
+                       rl_addr_is_multicast(&message->dst) ? rl_multicast_mac(&message->dst) : message->mac,
                        RTE_ETHER_TYPE_IPV6);
 }
 
@@ -68,11 +57,24 @@ void rl_nd_solicit(struct rl_core *core, const struct rl_interface *interface, c
     const struct rl_addr *own = rl_address_on_link(core->plane, interface, target);
 
     if (!own)
-        own = rl_address_on_link(core->plane, interface, &(struct rl_addr){{0xfe, 0x80}, RL_IP6});
+        own = rl_address_on_link(core->plane, interface, &rl_link_local_prefix);
     if (own)
         send_nd(core, interface,
-                &(struct message){ND_NEIGHBOR_SOLICIT, 0, *own, mac ? *target : solicited_node(target),
+                &(struct message){ND_NEIGHBOR_SOLICIT, 0, *own, mac ? *target : rl_solicited_node(target),
                                   *target, mac});
+}
+
+/* RFC 4862 5.4.2. */
+void rl_nd_probe(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *own)
+{
+    send_nd(core, interface,
+            &(struct message){ND_NEIGHBOR_SOLICIT, 0, {.family = RL_IP6}, rl_solicited_node(own), *own});
+}
+
+/* 7.2.6. */
+void rl_nd_announce(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *own)
+{
+    send_nd(core, interface, &(struct message){ND_NEIGHBOR_ADVERT, ROUTER | OVERRIDE, *own, all_nodes, *own});
 }
 
 /* Finds a link-layer address option, leaving `mac` 0 if there is none. Returns whether all are well formed.
@@ -95,13 +97,19 @@ static bool read_options(const uint8_t *nd, unsigned length, uint8_t wanted, uin
 static enum rl_drop solicitation(struct rl_core *core, const struct rl_interface *interface,
                                  const struct message *asked, uint64_t option)
 {
-    const struct rl_addr group = solicited_node(&asked->target);
+    const struct rl_addr group = rl_solicited_node(&asked->target);
     const bool checking = rl_addr_is_unspecified(&asked->src);
 
     if (checking && (option || !rl_addr_equal(&asked->dst, &group)))
         return RL_DROP_BAD_ND;
-    if (!rl_interface_has(interface, &asked->target))
+    if (!rl_interface_has(interface, &asked->target) || (checking && asked->mac == interface->mac))
         return RL_DROP_NONE;
+    if (rl_is_duplicate(&core->plane->announcer, interface->origin.iif, &asked->target)) {
+        /* Two nodes that have both given way must not both take it up again. */
+        if (checking)
+            rl_announcer_contest(core, interface, &asked->target, asked->mac);
+        return RL_DROP_NONE;
+    }
     send_nd(core, interface,
             &(struct message){.type = ND_NEIGHBOR_ADVERT,
                               .flags = ROUTER | OVERRIDE | (checking ? 0 : SOLICITED),
@@ -119,9 +127,11 @@ static enum rl_drop solicitation(struct rl_core *core, const struct rl_interface
 static enum rl_drop advertisement(struct rl_core *core, const struct rl_interface *interface,
                                   const struct message *told, uint64_t option)
 {
-    if ((rl_addr_is_multicast(&told->dst) && told->flags & SOLICITED) ||
-        rl_interface_has(interface, &told->target))
+    if (rl_addr_is_multicast(&told->dst) && told->flags & SOLICITED)
         return RL_DROP_BAD_ND;
+    if (rl_interface_has(interface, &told->target))
+        return rl_announcer_contest(core, interface, &told->target, told->mac) ? RL_DROP_NONE
+                                                                               : RL_DROP_BAD_ND;
     rl_neighbour_learn(core, interface->origin.iif,
                        &(struct rl_evidence){.addr = told->target,
                                              .mac = option,

@@ -31,6 +31,9 @@ void rl_arp_solicit(struct rl_core *core, const struct rl_interface *interface, 
                     uint64_t mac);
 void rl_nd_solicit(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *target,
                    uint64_t mac);
+void rl_arp_announce(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *own);
+void rl_nd_announce(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *own);
+void rl_nd_probe(struct rl_core *core, const struct rl_interface *interface, const struct rl_addr *own);
 enum rl_drop rl_arp_input(struct rl_core *core, const struct rte_mbuf *packet,
                           const struct rl_interface *interface, bool *for_twin);
 enum rl_drop rl_nd_input(struct rl_core *core, const uint8_t *ip, unsigned offset, uint64_t sender,
@@ -39,4 +42,21 @@ enum rl_drop rl_nd_input(struct rl_core *core, const uint8_t *ip, unsigned offse
 static inline bool rl_mac_is_unicast(uint64_t mac)
 {
     return mac && !(mac & RTE_ETHER_GROUP_ADDR);
+}
+
+/* RFC 4291 2.7.1: the group has the address's bytes from this one on. */
+#define RL_SOLICITED_PREFIX 13
+
+static inline struct rl_addr rl_solicited_node(const struct rl_addr *target)
+{
+    struct rl_addr group = {{0xff, 0x02, [11] = 1, 0xff}, RL_IP6};
+
+    memcpy(group.bytes + RL_SOLICITED_PREFIX, target->bytes + RL_SOLICITED_PREFIX, 16 - RL_SOLICITED_PREFIX);
+    return group;
+}
+
+/* RFC 2464 section 7. */
+static inline uint64_t rl_multicast_mac(const struct rl_addr *group)
+{
+    return 0x3333 | (uint64_t)rl_load32(group->bytes + 12) << 16;
 }

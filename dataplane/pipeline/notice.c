@@ -29,3 +29,8 @@ void rl_notice_neighbour(struct rl_notices *notices, uint64_t now, struct rl_nei
     memcpy(notice.mac, neighbour.mac, sizeof(notice.mac));
     post(notices, &notice);
 }
+
+void rl_notice_duplicates(struct rl_notices *notices, uint64_t now)
+{
+    post(notices, &(struct rl_notice){.time = now, .kind = RL_NOTICE_DUPLICATES});
+}

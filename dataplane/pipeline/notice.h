@@ -1,5 +1,5 @@
 /*
- * What the service thread tells a listening control plane: changes of carrier and of neighbours.
+ * What the service thread tells a listening control plane: changes of carrier, neighbours and duplicates.
  *
  * Each notice is one write to a non-blocking pipe, which is the bounded queue and the wake-up in one.
  * A notice that does not fit is counted.
@@ -11,6 +11,7 @@
 enum rl_notice_kind {
     RL_NOTICE_CARRIER,
     RL_NOTICE_NEIGHBOUR,
+    RL_NOTICE_DUPLICATES, /* which says only that they have changed */
     RL_NOTICE_KINDS,
 };
 
@@ -35,3 +36,4 @@ struct rl_notices {
 /* For the service thread. A carrier's notice comes after the groups have followed it. */
 void rl_notice_carrier(struct rl_notices *notices, uint64_t now, uint16_t port, bool carrier);
 void rl_notice_neighbour(struct rl_notices *notices, uint64_t now, struct rl_neighbour neighbour);
+void rl_notice_duplicates(struct rl_notices *notices, uint64_t now);

@@ -11,18 +11,28 @@ static void (*const handlers[RL_PUNT_CLASSES])(struct rl_core *, struct rte_mbuf
     [RL_PUNT_TOO_BIG] = rl_icmp_send_error, [RL_PUNT_ERROR] = rl_icmp_send_error,
 };
 
-unsigned rl_service_step(struct rl_core *core)
+static unsigned serve_burst(struct rl_core *core, enum rl_punt_class class)
 {
     struct rte_mbuf *packets[RL_BURST];
+    const unsigned count = rl_ring_take(core->plane->punts[class], packets, RL_BURST);
+
+    for (unsigned i = 0; i < count; i++)
+        handlers[class](core, packets[i]);
+    return count;
+}
+
+unsigned rl_service_step(struct rl_core *core)
+{
     unsigned handled = rl_ping_send(core);
 
+    rl_announcer_tick(core);
     rl_neighbours_tick(core);
     for (unsigned class = 0; class < RL_PUNT_CLASSES; class ++) {
-        const unsigned count = rl_ring_take(core->plane->punts[class], packets, RL_BURST);
+        /* All that wait for neighbours go on together, or newer packets would overtake the rest. */
+        const unsigned waiting = class == RL_PUNT_UNRESOLVED ? rte_ring_count(core->plane->punts[class]) : 1;
 
-        for (unsigned i = 0; i < count; i++)
-            handlers[class](core, packets[i]);
-        handled += count;
+        for (unsigned taken = 0; taken < waiting; taken += RL_BURST)
+            handled += serve_burst(core, class);
     }
     handled += rl_hooks_step(core);
     handled += core->busy_count;
@@ -61,5 +71,7 @@ bool rl_service_check_links(struct rl_core *core, bool twins)
         if (twin)
             rl_tap_set_carrier(twin, rl_interface_is_running(interfaces, id));
     }
-    return changed != 0;
+    if (changed || twins || plane->announcer.stale)
+        rl_announcer_review(core);
+    return rl_announcer_take_change(&plane->announcer) || changed;
 }

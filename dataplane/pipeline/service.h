@@ -1,4 +1,4 @@
-/* The service thread's step: carrier, punted packets, and the neighbours' timers. */
+/* The service thread's step: carrier, punted packets, announcements, and the neighbours' timers. */
 #pragma once
 
 #include "pipeline/core.h"
@@ -8,11 +8,17 @@
 /* Returns how many packets it handled. */
 unsigned rl_service_step(struct rl_core *core);
 
-/* Reads the ports' carriers, and returns whether any has changed. With `twins` it tells those in any case. */
+/*
+ * Reads the ports' carriers, and returns whether any has changed, or any address's being a duplicate. With
+ * `twins`, interfaces may have changed too, so it tells the twins and the announcer in any case.
+ */
 bool rl_service_check_links(struct rl_core *core, bool twins);
 
 /* When rl_service_step() next has something to do, if no packet comes first. */
 static inline uint64_t rl_service_deadline(const struct rl_plane *plane)
 {
-    return RTE_MIN(rl_acquire(plane->state.nexthops.adjacencies.deadline), rl_acquire(plane->hooks.deadline));
+    const uint64_t shared =
+        RTE_MIN(rl_acquire(plane->state.nexthops.adjacencies.deadline), rl_acquire(plane->hooks.deadline));
+
+    return RTE_MIN(shared, plane->announcer.deadline);
 }

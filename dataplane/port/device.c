@@ -36,6 +36,7 @@ struct device_port {
     struct rl_netdev netdev;
     char name[RTE_ETH_NAME_MAX_LEN];
     char *arguments;
+    char failure[256]; /* why it has the stopped driver */
 };
 
 /* DPDK's control calls are not thread-safe, and one process may hold many routers. */
@@ -227,6 +228,8 @@ static int restart(struct device_port *self, uint16_t mtu)
     return start(self, mtu);
 }
 
+static const struct rl_port_driver stopped_driver;
+
 static int device_set_mtu(struct rl_port *port, uint16_t mtu)
 {
     struct device_port *self = device_of(port);
@@ -240,8 +243,14 @@ static int device_set_mtu(struct rl_port *port, uint16_t mtu)
     rl_eal_take_complaint();
     const int result = restart(self, mtu);
 
-    if (result)
-        restart(self, self->mtu);
+    if (result && restart(self, self->mtu)) {
+        (void)snprintf(self->failure, sizeof(self->failure), "%s", rl_error_text());
+        rl_fail(ENODEV, "%s; it did not restart with the old MTU either, so the interface is down",
+                self->failure);
+        device_update_drops(port);
+        unprobe(self);
+        port->driver = &stopped_driver;
+    }
     pthread_mutex_unlock(&control_lock);
     return result;
 }
@@ -259,13 +268,43 @@ static void device_close(struct rl_port *port)
     free(self);
 }
 
+static const char *device_failure(struct rl_port *port)
+{
+    const struct device_port *self = device_of(port);
+
+    if (*self->failure)
+        return self->failure;
+    return rl_netdev_is_gone(&self->netdev) ? RL_DEVICE_DELETED : NULL;
+}
+
 static const struct rl_port_driver device_driver = {
     .receive = device_receive,
     .transmit = device_transmit,
     .has_carrier = device_has_carrier,
     .close = device_close,
     .set_mtu = device_set_mtu,
+    .failure = device_failure,
     .update_drops = device_update_drops,
+};
+
+static unsigned move_nothing(struct rl_port *port __rte_unused, unsigned queue __rte_unused,
+                             struct rte_mbuf **packets __rte_unused, unsigned count __rte_unused)
+{
+    return 0;
+}
+
+static bool has_no_carrier(struct rl_port *port __rte_unused)
+{
+    return false;
+}
+
+/* For a device that could not be restarted, whose queues are no longer there to be used. */
+static const struct rl_port_driver stopped_driver = {
+    .receive = move_nothing,
+    .transmit = move_nothing,
+    .has_carrier = has_no_carrier,
+    .close = device_close,
+    .failure = device_failure,
 };
 
 static int open_device(struct device_port *self, const char *arguments)

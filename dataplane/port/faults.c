@@ -16,6 +16,7 @@ struct rl_held {
     struct rl_held *next;
     uint64_t due;
     uint16_t length;
+    bool uncounted;
     uint8_t frame[];
 };
 
@@ -157,6 +158,18 @@ enum rl_wire_fate rl_faults_put(struct rl_faults *faults, const struct rte_mbuf 
     return copy ? RL_WIRE_DUPLICATED : RL_WIRE_CARRIED;
 }
 
+enum rl_wire_fate rl_faults_pass(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now)
+{
+    const uint64_t due = now + faults->asked.delay - faults->asked.jitter;
+    struct rl_held *held = faults->asked.loss < 1 ? hold(faults, packet, due) : NULL;
+
+    if (!held)
+        return RL_WIRE_LOST;
+    held->uncounted = true;
+    append(faults, held);
+    return RL_WIRE_CARRIED;
+}
+
 unsigned rl_faults_take(struct rl_faults *faults, struct rte_mbuf **packets, unsigned count, uint64_t now)
 {
     unsigned taken = 0;
@@ -177,7 +190,7 @@ uint64_t rl_faults_due(const struct rl_faults *faults)
 
 void rl_faults_empty(struct rl_faults *faults)
 {
-    for (struct rl_held *next; (next = next_out(faults)); faults->counters.lost++)
-        release(faults, next);
+    for (struct rl_held *next; (next = next_out(faults)); release(faults, next))
+        faults->counters.lost += !next->uncounted;
     faults->queued = 0;
 }

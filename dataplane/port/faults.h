@@ -30,6 +30,10 @@ bool rl_faults_have_room(const struct rl_faults *faults, uint64_t now, size_t ba
 
 /* The packet stays the caller's. */
 enum rl_wire_fate rl_faults_put(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now);
+
+/* The same, but the frame is only delayed, or lost with all others. It is not counted, and draws no lots. */
+enum rl_wire_fate rl_faults_pass(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now);
+
 unsigned rl_faults_take(struct rl_faults *faults, struct rte_mbuf **packets, unsigned count, uint64_t now);
 
 /* When the next frame arrives, or RL_NEVER. */

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/if_ether.h>
+#include <linux/if_packet.h>
 #include <linux/pkt_cls.h>
 #include <linux/rtnetlink.h>
 #include <net/if_arp.h>
@@ -30,10 +31,21 @@ int rl_netdev_fail(const char *action, const char *name)
     return rl_fail(ENODEV, "cannot %s %s: %s", action, name, strerror(errno));
 }
 
+bool rl_netdev_is_gone(const struct rl_netdev *netdev)
+{
+    struct sockaddr_ll address = {0};
+    socklen_t size = sizeof(address);
+
+    return netdev->silenced && getsockname(netdev->witness, (struct sockaddr *)&address, &size) == 0 &&
+           address.sll_ifindex != netdev->index;
+}
+
 /* Interfaces can be renamed, so each request starts from the index. */
 static int query(const struct rl_netdev *netdev, unsigned long command, struct ifreq *request)
 {
     *request = (struct ifreq){.ifr_ifindex = netdev->index};
+    if (rl_netdev_is_gone(netdev))
+        return -1;
     return ioctl(netdev->control, SIOCGIFNAME, request) || ioctl(netdev->control, command, request) ? -1 : 0;
 }
 
@@ -103,6 +115,7 @@ int rl_netdev_open(struct rl_netdev *netdev, const char *name, struct rl_port *p
     *netdev = (struct rl_netdev){
         .control = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE),
         .claim = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
+        .witness = -1,
         .index = (int)if_nametoindex(name),
     };
     if (!netdev->index)
@@ -196,6 +209,12 @@ static int tc_filters(const struct rl_netdev *netdev, uint16_t type, uint16_t fl
 
 int rl_netdev_silence(struct rl_netdev *netdev, const char *name)
 {
+    const struct sockaddr_ll address = {.sll_family = AF_PACKET, .sll_ifindex = netdev->index};
+
+    /* With no protocol, it receives nothing. */
+    netdev->witness = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+    if (netdev->witness < 0 || bind(netdev->witness, (const struct sockaddr *)&address, sizeof(address)))
+        return rl_netdev_fail("watch", name);
     netdev->owns_qdisc = tc_qdisc(netdev, RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL) == 0;
     netdev->silenced = netdev->owns_qdisc || errno == EEXIST;
     if (!netdev->silenced || tc_filters(netdev, RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_REPLACE))
@@ -205,12 +224,16 @@ int rl_netdev_silence(struct rl_netdev *netdev, const char *name)
 
 void rl_netdev_release(struct rl_netdev *netdev)
 {
-    if (netdev->raised)
-        set_up(netdev, false);
-    if (netdev->owns_qdisc)
-        tc_qdisc(netdev, RTM_DELQDISC, 0);
-    else if (netdev->silenced)
-        tc_filters(netdev, RTM_DELTFILTER, 0);
+    if (!rl_netdev_is_gone(netdev)) {
+        if (netdev->raised)
+            set_up(netdev, false);
+        if (netdev->owns_qdisc)
+            tc_qdisc(netdev, RTM_DELQDISC, 0);
+        else if (netdev->silenced)
+            tc_filters(netdev, RTM_DELTFILTER, 0);
+    }
+    if (netdev->witness >= 0)
+        close(netdev->witness);
     if (netdev->control >= 0)
         close(netdev->control);
     if (netdev->claim >= 0)

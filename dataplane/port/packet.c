@@ -146,6 +146,11 @@ static int packet_set_mtu(struct rl_port *port, uint16_t mtu)
     return rl_netdev_check_mtu(&packet_port_of(port)->netdev, mtu);
 }
 
+static const char *packet_failure(struct rl_port *port)
+{
+    return rl_netdev_is_gone(&packet_port_of(port)->netdev) ? RL_DEVICE_DELETED : NULL;
+}
+
 static void packet_update_drops(struct rl_port *port)
 {
     struct tpacket_stats since_last_read;
@@ -169,6 +174,7 @@ static const struct rl_port_driver packet_driver = {
     .has_carrier = packet_has_carrier,
     .close = packet_close,
     .set_mtu = packet_set_mtu,
+    .failure = packet_failure,
     .update_drops = packet_update_drops,
 };
 

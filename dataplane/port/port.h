@@ -5,6 +5,7 @@
 #include "base/drop.h"
 
 #define RL_NO_DESCRIPTOR (-1)
+#define RL_DEVICE_DELETED "its device was deleted"
 
 struct rte_mbuf;
 
@@ -27,6 +28,7 @@ struct rl_port_driver {
 
     /* These may be NULL. */
     int (*set_mtu)(struct rl_port *port, uint16_t mtu); /* while no queue is in use */
+    const char *(*failure)(struct rl_port *port);       /* why it will never carry frames again, or NULL */
     void (*update_drops)(struct rl_port *port);
     void (*arm)(struct rl_port *port); /* by whoever receives, before each wait on the descriptor */
 };
@@ -51,6 +53,11 @@ static inline void rl_port_close(struct rl_port *port)
 {
     if (port)
         port->driver->close(port);
+}
+
+static inline int rl_port_set_mtu(struct rl_port *port, uint16_t mtu)
+{
+    return port->driver->set_mtu ? port->driver->set_mtu(port, mtu) : 0;
 }
 
 /* Returns the descriptor, ready to be waited on. */

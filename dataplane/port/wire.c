@@ -4,19 +4,22 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/headers.h"
 #include "base/memory.h"
 #include "base/ring.h"
 #include "port/faults.h"
 #include "port/recorder.h"
 
-#include <rte_ether.h>
+#include <rte_arp.h>
 
 #include <errno.h>
+#include <netinet/icmp6.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#define MLD2_REPORT 143
 #define RING_SIZE 1024
 #define AT_ONCE 1 /* a time long past; to a timer, 0 means never */
 
@@ -27,6 +30,7 @@ struct end {
     struct end *peer;
     struct rte_ring *incoming;
     bool open;
+    uint16_t mtu; /* 0 for no limit */
 
     pthread_mutex_t lock; /* covers the rest, and putting into the ring */
     uint64_t alarm;       /* when the timer goes off, or went off */
@@ -37,7 +41,7 @@ struct end {
 struct rl_wire {
     struct end ends[2];
     unsigned references;
-    bool up, real_time;
+    bool up, paused, real_time;
     uint64_t now; /* in virtual time */
 };
 
@@ -82,11 +86,8 @@ static bool wire_has_carrier(struct rl_port *port)
     return rl_acquire(end->wire->up) && rl_acquire(end->peer->open);
 }
 
-static unsigned wire_receive(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
-                             unsigned count)
+static unsigned take(struct end *end, struct rte_mbuf **packets, unsigned count)
 {
-    struct end *end = end_of(port);
-
     if (likely(!rl_acquire(end->faults.count)))
         return rl_ring_take(end->incoming, packets, count);
     pthread_mutex_lock(&end->lock);
@@ -98,21 +99,87 @@ static unsigned wire_receive(struct rl_port *port, unsigned queue __rte_unused, 
     return taken;
 }
 
+static unsigned wire_receive(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
+                             unsigned count)
+{
+    struct end *end = end_of(port);
+    unsigned kept = 0;
+
+    if (rl_acquire(end->wire->paused))
+        return 0;
+    for (unsigned taken; !kept && (taken = take(end, packets, count));) {
+        if (!end->mtu)
+            return taken;
+        for (unsigned i = 0; i < taken; i++) {
+            if (likely(packets[i]->data_len <= end->mtu + rl_frame_header_size(rl_packet_data(packets[i])))) {
+                packets[kept++] = packets[i];
+            } else {
+                rl_port_count_drops(port, RL_DROP_RX_OVER_MTU, 1);
+                rte_pktmbuf_free(packets[i]);
+            }
+        }
+    }
+    return kept;
+}
+
+static int wire_set_mtu(struct rl_port *port, uint16_t mtu)
+{
+    end_of(port)->mtu = mtu;
+    return 0;
+}
+
+static bool is_announcement(const struct rte_mbuf *packet)
+{
+    const uint8_t *frame = rl_packet_data(packet);
+
+    if (likely(!(frame[0] & RTE_ETHER_GROUP_ADDR)))
+        return false;
+
+    const unsigned header = rl_frame_header_size(frame);
+    const uint8_t *body = frame + header;
+    const uint16_t type = rl_load_be16(body - sizeof(type));
+
+    if (type == RTE_ETHER_TYPE_ARP && packet->data_len >= header + sizeof(struct rte_arp_hdr))
+        return rl_load32(body + offsetof(struct rte_arp_hdr, arp_data.arp_sip)) ==
+               rl_load32(body + offsetof(struct rte_arp_hdr, arp_data.arp_tip));
+    if (type != RTE_ETHER_TYPE_IPV6 || packet->data_len < header + rl_ip_length(body, RL_IP6))
+        return false;
+
+    const struct rl_transport transport = rl_ip_transport(body, RL_IP6);
+    const struct rl_addr src = rl_addr_from(RL_IP6, rl_ip_src(body, RL_IP6));
+
+    if (transport.protocol != IPPROTO_ICMPV6 || transport.offset >= rl_ip_length(body, RL_IP6))
+        return false;
+
+    const uint8_t message = body[transport.offset];
+
+    return message == ND_NEIGHBOR_ADVERT || message == MLD_LISTENER_REPORT || message == MLD2_REPORT ||
+           (message == ND_NEIGHBOR_SOLICIT && rl_addr_is_unspecified(&src));
+}
+
 static unsigned carry(struct end *to, struct rte_mbuf **packets, unsigned count)
 {
+    struct rl_faults *faults = &to->faults;
     const uint64_t now = time_of(to->wire);
     const uint64_t order = rl_recorder_take_places(count);
     unsigned taken = 0;
 
-    if (likely(!rl_faults_apply(&to->faults))) {
+    if (likely(!rl_faults_apply(faults))) {
         count = RTE_MIN(count, rte_ring_free_count(to->incoming));
-        for (; taken < count; taken++)
+        for (; taken < count; taken++) {
+            faults->counters.sent += !is_announcement(packets[taken]);
             rl_recorder_add(&to->recorder, packets[taken], now, order + taken, RL_WIRE_CARRIED);
+        }
         return rl_ring_put(to->incoming, packets, count);
     }
-    for (; taken < count && rl_faults_have_room(&to->faults, now, RING_SIZE); taken++)
-        rl_recorder_add(&to->recorder, packets[taken], now, order + taken,
-                        rl_faults_put(&to->faults, packets[taken], now));
+    for (; taken < count && rl_faults_have_room(faults, now, RING_SIZE); taken++) {
+        const struct rte_mbuf *packet = packets[taken];
+        const bool counts = !is_announcement(packet);
+
+        faults->counters.sent += counts;
+        rl_recorder_add(&to->recorder, packet, now, order + taken,
+                        counts ? rl_faults_put(faults, packet, now) : rl_faults_pass(faults, packet, now));
+    }
     rte_pktmbuf_free_bulk(packets, taken);
     return taken;
 }
@@ -126,7 +193,6 @@ static unsigned wire_transmit(struct rl_port *port, unsigned queue __rte_unused,
 
     const unsigned taken = wire_has_carrier(port) ? carry(to, packets, count) : 0;
 
-    to->faults.counters.sent += taken;
     if (to->alarm != AT_ONCE)
         set_alarm(to, RTE_MIN(to->alarm, next_arrival(to)));
     pthread_mutex_unlock(&to->lock);
@@ -146,6 +212,7 @@ static const struct rl_port_driver wire_driver = {
     .transmit = wire_transmit,
     .has_carrier = wire_has_carrier,
     .close = wire_close,
+    .set_mtu = wire_set_mtu,
     .arm = wire_arm,
 };
 
@@ -230,6 +297,11 @@ void rl_wire_set_up(struct rl_wire *wire, bool up)
         rl_faults_empty(&to->faults);
         pthread_mutex_unlock(&to->lock);
     }
+}
+
+void rl_wire_set_paused(struct rl_wire *wire, bool paused)
+{
+    rl_publish(wire->paused, paused);
 }
 
 /* A frame that is due already is its receiver's work, and no reason to stop the clock. */

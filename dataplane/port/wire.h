@@ -2,7 +2,11 @@
  * In-process links: two ports, and between them whatever faults a test asks for.
  *
  * Any thread may transmit on an end, and one at a time may receive. Each function that takes an `end`
- * concerns the frames that this end sends.
+ * concerns the frames that this end sends. An end that has been given an MTU drops longer frames, as a NIC
+ * does.
+ *
+ * Announcements (gratuitous ARP, duplicate address detection, MLD reports) come when no test expects them. So
+ * they are not counted, and meet no fault but the delay and total loss.
  */
 #pragma once
 
@@ -44,6 +48,9 @@ void rl_wire_release(struct rl_wire *wire);
 /* Both ends have carrier while the wire is up and neither is closed. Going down loses delayed frames. */
 struct rl_port *rl_wire_open_end(struct rl_wire *wire, unsigned end);
 void rl_wire_set_up(struct rl_wire *wire, bool up);
+
+/* While it is paused, frames wait and nothing arrives. */
+void rl_wire_set_paused(struct rl_wire *wire, bool paused);
 
 /* In virtual time: sets the time, and returns the next moment at which a frame arrives. */
 uint64_t rl_wire_advance(struct rl_wire *wire, uint64_t now);

@@ -1,4 +1,4 @@
-/* The writer's changes to a router's ports and twins. */
+/* The writer's changes to a router's ports and twins, and what it asks about their links. */
 #include "runtime/ports.h"
 
 #include "base/error.h"
@@ -60,7 +60,41 @@ int rl_router_set_mtu(struct rl_router *router, uint16_t number, uint16_t mtu)
 
     rl_publish(router->plane.ports[number], port);
     rl_router_wake_all(router);
+    if (result)
+        rl_router_check_links(router);
     return result;
+}
+
+const char *rl_router_port_failure(struct rl_router *router, uint16_t number)
+{
+    struct rl_port *port = router->plane.ports[number];
+
+    if (rl_acquire(port->gone))
+        return RL_DEVICE_DELETED;
+    return port->driver->failure ? port->driver->failure(port) : NULL;
+}
+
+void rl_router_list_duplicates(struct rl_router *router,
+                               void (*visitor)(void *context, const struct rl_duplicate *duplicate),
+                               void *context)
+{
+    const struct rl_announcer *announcer = &router->plane.announcer;
+
+    if (!rl_acquire(announcer->duplicates))
+        return;
+    pthread_mutex_lock(&router->plane.state.nexthops.lock);
+    for (unsigned id = 0; id < announcer->limit; id++) {
+        const struct rl_claims *link = announcer->links[id];
+
+        for (unsigned i = 0; link && i < link->count; i++) {
+            struct rl_duplicate duplicate = {id, link->claims[i].addr};
+
+            rl_store_mac(duplicate.rival, link->claims[i].rival);
+            if (link->claims[i].rival)
+                visitor(context, &duplicate);
+        }
+    }
+    pthread_mutex_unlock(&router->plane.state.nexthops.lock);
 }
 
 int rl_router_set_twin(struct rl_router *router, uint16_t interface, int descriptor)

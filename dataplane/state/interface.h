@@ -83,18 +83,3 @@ bool rl_interface_has_broadcast(const struct rl_interface *interface, const stru
 
 /* The broadcast address of an interface's address, if its network has one (RFC 3021). */
 bool rl_broadcast_of(const struct rl_prefix *address, struct rl_addr *broadcast);
-
-/* The address to speak to `peer` from: one on its network, else any of the right scope. May be NULL. */
-const struct rl_addr *rl_interface_source(const struct rl_interface *interface, const struct rl_addr *peer);
-
-/* The same, but an unnumbered interface borrows from another in its VRF, loopbacks first. */
-const struct rl_addr *rl_interfaces_source(const struct rl_interfaces *interfaces,
-                                           const struct rl_interface *interface, const struct rl_addr *peer);
-
-/* The peer whose network should give the source of a packet for `dst`. `gateway` may be unspecified. */
-RL_INLINE const struct rl_addr *rl_source_peer(const struct rl_addr *gateway, const struct rl_addr *dst)
-{
-    if (gateway->family != dst->family || rl_addr_is_unspecified(gateway) || rl_addr_is_link_local(gateway))
-        return dst;
-    return gateway;
-}

@@ -156,7 +156,8 @@ def test_frrs_routes_are_told_and_so_are_those_whose_shared_group_changes(lab):
     r = lab.router("r")
     lab.link(r.at("lan", "10.0.0.1/24"), lab.host("a").at("eth0", "10.0.0.2/24"))
     feed, prefix = r._backend.feed(), IPv4Network("203.0.113.0/24")
-    old, new = (Path(nexthops=(NextHop(via=via, dev="lan"),)) for via in ("10.0.0.2", "10.0.0.3"))
+    old = Path(nexthops=(NextHop(via="10.0.0.2", dev="lan"),), mtu=1400)
+    new = Path(nexthops=(NextHop(via="10.0.0.3", dev="lan"),))
     with r.events("route") as events:
         feed.apply(pack_prefix(prefix), [Target(254, 186, old, shared=7)])
         feed.apply(b"", [], redefine={7: new})

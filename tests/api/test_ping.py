@@ -47,6 +47,12 @@ def test_a_vrf_has_its_own_way_out(net):
     assert once(net.r, "203.0.113.1", dev="wan2").outcome == "reply"
 
 
+def test_a_bound_ping_passes_over_a_route_into_a_vrf(net):
+    net.r.vrfs.add("red", table=10)
+    net.r.routes.add("10.0.1.2", dev="red")
+    assert once(net.r, "203.0.113.1", via="10.0.1.2").outcome == "reply"
+
+
 def test_link_local_neighbours_and_the_router_itself_answer(net):
     for node in (net.far, net.r):
         assert once(net.r, node.interfaces.find("wan1").addresses[-1].ip, dev="wan1").outcome == "reply"

@@ -119,3 +119,10 @@ def test_every_link_has_the_same_fields_in_json(cli):
         (True, None, None),
         (None, 11, None),
     ]
+
+
+def test_an_address_that_a_host_has_already_is_marked(lab, router, cli):
+    cli("addr add 2001:db8::2/64 dev eth0")
+    lab.advance(5)
+    marked = [line.split()[1] for line in cli("addr show") if "dadfailed" in line]
+    assert marked == ["2001:db8::2/64"]

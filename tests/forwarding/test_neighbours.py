@@ -147,7 +147,7 @@ def solicitation(src, ttl=255):
 @pytest.mark.parametrize(("src", "dst", "solicited"), [(stranger(V6), stranger(V6), 1), ("::", "ff02::1", 0)])
 def test_a_solicitation_is_answered_as_a_router(net, src, dst, solicited):
     net.wan.send(solicitation(src))
-    answer = net.wan.one()
+    answer = net.wan.one() if solicited else net.wan.announcements()[-1]
     assert (answer.payload.dst, answer.R, answer.S, answer.O) == (dst, 1, solicited, 1)
     assert (answer.lladdr, answer.hlim, checksums_hold(answer)) == (net.wan.router_mac, 255, True)
 

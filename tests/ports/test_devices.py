@@ -5,9 +5,11 @@ import subprocess
 import sys
 
 import pytest
+from scapy.data import DLT_EN10MB
+from scapy.utils import wrpcap
 
 from routelet import InUseError, InvalidError, MachineError, Router
-from routelet._engine import Engine
+from routelet._engine import Engine, identity
 from routelet._testbed import wait_until
 from routelet.config import Dataplane
 from support.families import V4
@@ -47,6 +49,51 @@ def test_a_virtual_device_can_be_closed_and_opened_again_but_not_shared():
         one.interfaces.delete("a")
         other.interfaces.add("a", port=port)
         assert other.interfaces.find("a").carrier
+
+
+def test_a_device_that_restarts_with_neither_mtu_is_down_and_says_why(tmp_path):
+    wrpcap(str(source := tmp_path / "in.pcap"), [], linktype=DLT_EN10MB)
+    port = f"vdev:net_pcap7,rx_pcap={source},tx_pcap={tmp_path}/out.pcap"
+    with Rig() as rig:
+        lan = rig.plug("lan", V4.lan_interface)
+        rig.router.interfaces.add("wan", port=port, addresses=[V4.wan_interface])
+        assert rig.router.interfaces.find("wan").carrier
+        source.rename(aside := tmp_path / "aside")  # the driver opens it again at each start
+        with pytest.raises(MachineError, match="did not restart with the old MTU either"):
+            rig.router.interfaces.set("wan", mtu=9000)
+        lan.send(V4.udp(V4.gateway))
+        wan = rig.router.interfaces.find("wan")
+        assert (wan.carrier, wan.mtu, rig.drops()["no_route"]) == (False, 1500, 1)
+        (warning,) = rig.router.status().warnings
+        assert warning.startswith(f"wan is down, because {port} has failed: DPDK cannot start net_pcap7")
+
+        aside.rename(source)
+        rig.router.interfaces.delete("wan")
+        rig.router.interfaces.add("wan", port=port)
+        assert rig.router.interfaces.find("wan").carrier
+
+
+def test_a_port_with_no_mac_address_of_its_own_gets_the_same_one_at_each_start(tmp_path):
+    ports = ["vdev:net_null7,no-rx=1", "vdev:net_null8,no-rx=1", f"memif:{tmp_path}/m"]
+
+    def macs():
+        with Router(Engine(Dataplane())) as router:
+            for number, port in enumerate(ports):
+                router.interfaces.add(f"p{number}", port=port)
+            return [each.mac for each in router.interfaces.list() if each.port]
+
+    assert len(set(first := macs())) == len(ports)
+    assert macs() == first
+
+
+def test_such_an_address_differs_between_machines(tmp_path):
+    (tmp_path / "proc").symlink_to("/proc")
+    (tmp_path / "etc").mkdir()
+    macs = set()
+    for machine in ("one", "other"):
+        (tmp_path / "etc/machine-id").write_text(machine)
+        macs.add(identity.lasting_mac("tap:t0", tmp_path))
+    assert len(macs) == 2
 
 
 def test_bench_forwards_all_its_traffic_over_a_table_from_a_file(tmp_path):

@@ -3,6 +3,7 @@
 import random
 import signal
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -217,11 +218,58 @@ def test_a_second_router_cannot_take_a_port_or_disturb_the_first(testbed):
     assert "bpf" in net.box.run("tc", "filter", "show", "dev", "dev1", "ingress").stdout
 
 
-def test_a_device_that_was_made_anew_is_named_and_can_be_added_again(testbed):
-    net = Network(testbed, "af_packet")
+@pytest.mark.parametrize("kind", ["af_packet", "af_xdp"])
+def test_a_device_that_is_deleted_is_named_and_its_successor_is_picked_up(testbed, kind):
+    net = Network(testbed, kind)
+    net.box.ip("link del dev2")
+    (warning,) = wait_until(lambda: net.router.status().warnings, "a warning")
+    assert warning.startswith(f"net2 is down, because {kind}:dev2 has failed: its device was deleted")
+    testbed.link(net.box.at("dev2"), net.b.at("eth0", f"{V4.gateway}/24"))
+    net.b.ip(f"route add default via {V4.address(2, 1)}")
+    mac = net.box.ip_json("link show dev2")[0]["address"]
+    wait_until(lambda: net.router.interfaces.find("net2").mac == mac, "the new device's MAC address")
+    wait_until(lambda: net.a.ping(V4.gateway), "a ping across the new device")
+    assert net.router.status().warnings == ()
+    assert "bpf" in net.box.run("tc", "filter", "show", "dev", "dev2", "ingress").stdout
+
+
+def test_a_successor_that_cannot_carry_the_mtu_is_picked_up_once_it_can(testbed):
+    net = Network(testbed, "af_packet", mtu=9000)
     net.box.ip("link del dev2")
     testbed.link(net.box.at("dev2"), net.b.at("eth0", f"{V4.gateway}/24"))
-    assert "delete net2 and add it again" in wait_until(lambda: net.router.status().warnings, "a warning")[0]
-    net.router.interfaces.delete("net2")
-    net.router.interfaces.add("net2", port="af_packet:dev2", addresses=[V4.wan_interface])
-    assert net.b.ping(V4.address(2, 1), "-W30")
+    wait_until(lambda: "ip link set dev2 mtu 9000" in str(net.router.status().warnings), "the cure")
+    net.box.ip("link set dev2 mtu 9000")
+    wait_until(lambda: net.b.ping(V4.address(2, 1)), "a ping")
+
+
+@pytest.mark.parametrize("ip", FAMILIES, ids=lambda family: family.name)
+def test_status_and_doctor_name_an_address_that_is_left_on_a_ports_device(testbed, tmp_path, ip):
+    net = Network(testbed, "af_packet")
+    assert net.router.status().warnings == ()
+    net.box.ip(f"address add {ip.interface(7)} dev dev1")
+    trouble = f"dev1 still has the address {ip.address(7, 1)}"
+    (warning,) = net.router.status().warnings
+    assert trouble in warning
+    assert "ip address flush dev dev1" in warning
+    (config := tmp_path / "r.toml").write_text('version = 1\ninterfaces.lan.port = "af_packet:dev1"')
+    assert trouble in net.box.run(sys.executable, "-m", "routelet", "doctor", config, check=False).stdout
+
+
+def test_a_taps_mac_address_outlasts_a_restart_and_differs_between_namespaces(testbed):
+    def mac_in(box):
+        daemon = testbed.routelet(box, 'version = 1\ninterfaces.lan.port = "tap:t0"')
+        mac = daemon.router.interfaces.find("lan").mac
+        assert daemon.stop() == 0
+        return mac
+
+    one, other = testbed.namespace("r"), testbed.namespace("s")
+    assert mac_in(one) == mac_in(one) != mac_in(other)
+
+
+def test_an_address_that_a_linux_host_has_stays_that_hosts(testbed):
+    net = Network(testbed, "af_packet")
+    net.router.addresses.add(f"{V6.host}/64", dev="net1")
+    (found,) = wait_until(lambda: net.router.addresses.list(duplicate=True), "the duplicate")
+    assert str(found.address.ip) == V6.host
+    net.a.ip(f"address del {V6.host}/64 dev eth0")
+    wait_until(lambda: not net.router.addresses.list(duplicate=True), "the address to come free")

@@ -11,7 +11,6 @@ import pytest
 from routelet._cli import main
 from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
-from routelet.lab import Lab
 
 
 class Result(NamedTuple):
@@ -64,22 +63,21 @@ def cli(api_socket, capsys, monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def router(api_socket):
+def router(lab, api_socket):
     """The router that `cli` talks to, with a host on each of eth0, eth1 and eth2."""
-    with Lab() as lab:
-        router = lab.router("r")
-        networks = [
-            ("10.0.0.", 24, "2001:db8::"),
-            ("192.0.2.", 29, "2001:db8:1::"),
-            ("172.16.0.", 24, "fd00::"),
-        ]
-        for index, (four, length, six) in enumerate(networks):
-            lab.link(
-                router.at(f"eth{index}", f"{four}1/{length}", f"{six}1/64"),
-                lab.host(f"h{index}").at("eth0", f"{four}2/{length}", f"{six}2/64"),
-            )
-        with (
-            listening(api_socket, None) as listener,
-            closing(ApiServer(listener, router._backend, router.status)),
-        ):
-            yield router
+    router = lab.router("r")
+    networks = [
+        ("10.0.0.", 24, "2001:db8::"),
+        ("192.0.2.", 29, "2001:db8:1::"),
+        ("172.16.0.", 24, "fd00::"),
+    ]
+    for index, (four, length, six) in enumerate(networks):
+        lab.link(
+            router.at(f"eth{index}", f"{four}1/{length}", f"{six}1/64"),
+            lab.host(f"h{index}").at("eth0", f"{four}2/{length}", f"{six}2/64"),
+        )
+    with (
+        listening(api_socket, None) as listener,
+        closing(ApiServer(listener, router._backend, router.status)),
+    ):
+        yield router

@@ -1,6 +1,6 @@
 """A router in virtual time whose ports' far ends the test holds, to send and read raw frames."""
 
-from scapy.layers.inet6 import ICMPv6ND_NS
+from scapy.layers.inet6 import ICMPv6MLReport, ICMPv6MLReport2, ICMPv6ND_NA, ICMPv6ND_NS
 from scapy.layers.l2 import ARP, Ether
 
 from routelet import Router
@@ -8,6 +8,18 @@ from routelet._engine import Engine
 from routelet._engine.dataplane import create_wire
 from routelet.config import Dataplane
 from routelet.lab._clock import Clock
+
+
+def is_announcement(raw):
+    """Gratuitous ARP, a probe for a duplicate, an unsolicited advertisement or an MLD report."""
+    if not raw[0] & 1:
+        return False
+    frame = Ether(raw)
+    if ARP in frame:
+        return frame.psrc == frame.pdst
+    if ICMPv6ND_NS in frame:
+        return frame[ICMPv6ND_NS].underlayer.src == "::"
+    return any(layer in frame for layer in (ICMPv6ND_NA, ICMPv6MLReport, ICMPv6MLReport2))
 
 
 class Peer:
@@ -29,10 +41,17 @@ class Peer:
             assert self.port.send(self.frame(packet))
         self._clock.settle()
 
-    def raw(self):
-        """The frames that have come since the last call."""
+    def _take(self):
         self._clock.settle()
         return list(iter(self.port.receive, None))
+
+    def raw(self):
+        """The frames that have come since the last call, but for announcements."""
+        return [frame for frame in self._take() if not is_announcement(frame)]
+
+    def announcements(self):
+        """Those that have come since the last call. Other frames are discarded."""
+        return [Ether(frame) for frame in self._take() if is_announcement(frame)]
 
     def frames(self):
         return [Ether(frame) for frame in self.raw()]
@@ -54,6 +73,8 @@ class Rig:
         self.clock = Clock()
         self.engine = Engine(Dataplane(**settings), virtual=virtual, seed=seed, clock=self.clock)
         self.router = Router(self.engine)
+        with self.engine.locked() as core:
+            core.ports.in_lab = True
         if virtual:
             self.clock.add(self.engine.step)
         self._peers = 0

@@ -88,6 +88,17 @@ def test_reordering_is_counted_within_each_flow(line):
     assert line.run(count=4000, rate=5000, flows=2).reordered == 0
 
 
+@pytest.mark.parametrize("ip", FAMILIES, ids=lambda family: family.name)
+@pytest.mark.parametrize("rate", [1000, 10_000])
+def test_no_packet_overtakes_those_that_waited_for_a_neighbour(lab, ip, rate):
+    line = Line(lab)
+    line.last.set(delay=0.005)
+    line.r.routes.flush()
+    line.r.neighbours.flush()
+    result = line.traffic.run(line.a, udp(dst=ip.gateway), count=500, rate=rate)
+    assert (result.received, result.reordered) == (500, 0)
+
+
 def test_latency_is_the_sum_of_the_delays(line):
     line.first.set(delay=0.003)
     line.last.set(delay=0.0205)

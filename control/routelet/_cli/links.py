@@ -106,7 +106,8 @@ def _details(link: Interface | Vrf) -> Iterator[str]:
 
 def _address_line(own: Address) -> str:
     family = _convert.FAMILIES[own.address.version]
-    return f"{family} {own.address} scope {address.scope_of(own)} owner {own.owner}"
+    flags = " dadfailed" * own.duplicate
+    return f"{family} {own.address} scope {address.scope_of(own)}{flags} owner {own.owner}"
 
 
 def _counter_lines(stats: InterfaceStats | None) -> Iterator[str]:

@@ -10,7 +10,7 @@ from socket import AF_INET, AF_INET6, inet_ntop
 from attrs import evolve
 
 from routelet._cli import links
-from routelet._cli.invocation import Invocation, to_json
+from routelet._cli.invocation import Invocation, to_json, warn
 from routelet._iproute.context import Context
 from routelet._iproute.requests import Follow, Show
 from routelet._iproute.route import scope_of
@@ -141,6 +141,11 @@ def journey(request: Follow, invocation: Invocation) -> None:
     dst = request.packet.dst
     if trace.rule and trace.rule.hook:
         raise RouterError(f"the route to {dst} is up to the hook {trace.rule.hook}; see `routelet trace`")
+    if trace.verdict == "kernel":
+        notice = f"the route to {dst} is up to the kernel, on the slow path; see `ip route get`"
+        if not trace.route:
+            raise RouterError(notice)
+        warn([notice])
     if trace.verdict == "drop" or not (route := trace.route):
         raise RouterError(f"{dst} cannot be reached: {trace.explanation or trace.verdict} ({trace.reason})")
     if request.view == "get":

@@ -1,18 +1,26 @@
-"""Logs each change of a port's carrier. A VLAN follows its parent, and so has no line of its own."""
+"""Follows the ports' carriers: logs each change, and picks up a kernel interface that is made anew.
+
+A VLAN follows its parent, and so has no line of its own.
+"""
 
 import logging
 import threading
+import time
 
-from routelet._engine import Engine
+from routelet._engine import Engine, netdev
+from routelet._protocol import Change
 from routelet.model import Event
+from routelet.model._defaults import SYSTEM
 
 _BACKLOG = 20_000  # a port's change is an event for each of its VLANs too
+_RECHECK = 1.0  # seconds between looks at the kernel interfaces that have no carrier
 
 _log = logging.getLogger(__name__)
 
 
 class CarrierLog:
     def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._events = engine.open("events", {"kinds": ["interface"], "limit": _BACKLOG})
         self._thread = threading.Thread(target=self._follow, name="carriers", daemon=True)
         self._thread.start()
@@ -22,9 +30,30 @@ class CarrierLog:
         self._thread.join()
 
     def _follow(self) -> None:
+        due: float | None = 0.0
         while not self._events.closed:
-            for event in self._events.exchange(None, None) or ():
+            if due is not None and due <= time.monotonic():
+                due = time.monotonic() + _RECHECK if self._revive() else None
+            for event in self._events.exchange(None, due and max(due - time.monotonic(), 0)) or ():
                 _tell(event)
+                due = due or 0.0
+
+    def _revive(self) -> bool:
+        """Returns whether any port on a kernel interface still lacks carrier."""
+        with self._engine.exclusive():
+            with self._engine.locked() as core:
+                idle = {
+                    name: port
+                    for name, link in core.state.links.items()
+                    if (port := link.value.port or "").partition(":")[0] in netdev.KINDS
+                    and not core.router.is_running(link.id)
+                }
+                revived = [name for name, port in idle.items() if core.ports.revive(port)]
+            for name in revived:
+                _log.info("%s: took up the new device of %s", name, idle[name])
+                # The interface, and its VLANs, take the new device's MAC address.
+                self._engine.commit([Change("set", "interfaces", where={"name": name})], SYSTEM)
+        return bool(idle)
 
 
 def _tell(event: Event) -> None:

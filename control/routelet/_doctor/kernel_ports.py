@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from routelet._doctor.facts import Finding, Machine, ports
+from routelet._engine import netdev
 from routelet.config import Config
 from routelet.model import Interface
 
@@ -31,6 +32,8 @@ def _device(machine: Machine, interface: Interface, kind: str, device: str) -> I
     if kind == "af_xdp" and queues > 1:
         text = f"{device} has {queues} receive queues, and af_xdp hears only the first"
         yield Finding("error", "ports", text, f"run `ethtool -L {device} combined 1`")
+    if trouble := netdev.dead_end(device, machine.root):
+        yield Finding("warning", "ports", *trouble)
     four, six = ((machine.read(f"proc/net/{name}") or "").splitlines() for name in ("route", "ipv6_route"))
     defaults = [row[0] for row in map(str.split, four) if row[1:2] == row[7:8] == ["00000000"]]
     defaults += [row[-1] for row in map(str.split, six) if row[1:2] == ["00"]]

@@ -116,7 +116,7 @@ def _remove_interface(draft: Draft, name: str) -> None:
     state = draft.state
     for child in _vlans_of(draft, name):
         _remove_interface(draft, child.value.name)
-    drop_routes_through(draft, name)
+    drop_routes_through(draft, name, deleted=True)
     _remove_neighbours(draft, listing.neighbours(draft.router, state, {"dev": name}))
     state.addresses.pop(name, None)
     draft.touch(name)
@@ -153,7 +153,7 @@ def _put_address(draft: Draft, new: Address, *, exclusive: bool, key: str = "add
     others = [each for each in state.addresses.get(new.dev, ()) if each.address.ip != new.address.ip]
     if exclusive and len(others) != len(state.addresses.get(new.dev, ())):
         raise ExistsError(f"{new.dev} has {new.address.ip} already", key)
-    new = attrs.evolve(new, owner=draft.owner_of(new.owner))
+    new = attrs.evolve(new, owner=draft.owner_of(new.owner), duplicate=False)
     if new not in state.addresses.get(new.dev, ()):
         state.addresses[new.dev] = (*others, new)
         draft.touch(new.dev)

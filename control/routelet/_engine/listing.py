@@ -10,6 +10,7 @@ from routelet._engine.state import State
 from routelet._engine.where import V, converted, matching, nothing_matches
 from routelet._protocol import Change, Where
 from routelet.model import Address, Interface, Neighbour, Table, Vrf, _convert
+from routelet.model._convert import IPAddress
 from routelet.model._defaults import MIRRORING_OWNERS
 from routelet.model._link import NEIGHBOUR_STATES
 
@@ -40,11 +41,26 @@ def interfaces(router: _native.Router, state: State, where: Where) -> list[Inter
     return matching(described, wanted)
 
 
-def addresses(_: _native.Router, state: State, where: Where) -> list[Address]:
+def duplicates(router: _native.Router, state: State) -> dict[tuple[str, IPAddress], str]:
+    """By interface and address, the MAC address of another host that has it too."""
+    rows = router.list_duplicates()
+    names = state.names_by_id() if rows else {}
+    return {(names[id], ip_address(address)): rival.hex(":") for id, address, rival in rows if id in names}
+
+
+def yielded(router: _native.Router, state: State) -> set[IPAddress]:
+    """The addresses that are duplicates on every interface that has them."""
+    taken = duplicates(router, state)
+    held = ((name, each.address.ip) for name in state.links for each in state.addresses_of(name))
+    return {ip for _, ip in taken} - {ip for name, ip in held if (name, ip) not in taken} if taken else set()
+
+
+def addresses(router: _native.Router, state: State, where: Where) -> list[Address]:
     wanted = converted(Address, where, family=_convert.family)
-    return matching(
-        (each for name in _names(state, wanted, "dev") for each in state.addresses_of(name)), wanted
-    )
+    found = (each for name in _names(state, wanted, "dev") for each in state.addresses_of(name))
+    if taken := duplicates(router, state):
+        found = (attrs.evolve(each, duplicate=(each.dev, each.address.ip) in taken) for each in found)
+    return matching(found, wanted)
 
 
 def describe_neighbour(state: State, name: str, row: "NeighbourRow") -> Neighbour:

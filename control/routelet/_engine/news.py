@@ -20,7 +20,7 @@ from routelet._engine.routes import type_of
 from routelet._engine.state import State
 from routelet._engine.timekeeping import RealTime, VirtualTime
 from routelet._protocol import RouteBatch
-from routelet.model import Event, Interface
+from routelet.model import Event
 from routelet.model._value import Value
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from routelet._engine.events import Listener
 
 NOTICE = struct.Struct("<Q16sHBB6sBB4x")  # struct rl_notice
-_NOTICE_KINDS = ("interface", "neighbour")
+_NOTICE_KINDS = ("interface", "neighbour", "address")
+_REPORTED = {"interface": "carrier", "address": "duplicate"}  # fields that equality ignores
 
 Told = dict[Any, Any]  # the objects of one kind, by identity
 # The routes that a transaction took out and put in, or only how many they were.
@@ -110,7 +111,8 @@ class News:
             self._told[kind].pop(key, None)
         else:
             self._told[kind][key] = new
-        if old != new or (isinstance(new, Interface) and old.carrier != new.carrier):
+        reported = _REPORTED.get(kind)
+        if old != new or (new and reported and getattr(old, reported) != getattr(new, reported)):
             self._tell(kind, Event._between(kind, time, old, new))
 
     def _survey(self, kind: str, before: State | None = None) -> None:
@@ -137,12 +139,14 @@ class News:
                     self._tell(kind, None, lost)
 
     def _hear(self, notices: Iterable[tuple[Any, ...]]) -> None:
-        core, names = self._core, self._core.state.names_by_id()
+        core, names, addresses_changed = self._core, self._core.state.names_by_id(), False
         for nanoseconds, address, place, number, state, mac, address_size, mac_size in notices:
             kind, time = _NOTICE_KINDS[number], self._time.stamp(nanoseconds)
             if kind not in self._told:
                 continue
-            if kind == "interface":
+            if kind == "address":
+                addresses_changed = True
+            elif kind == "interface":
                 for name, link in core.state.links.items():
                     if link.port and core.ports[link.port].number == place:
                         interface = evolve(self._told[kind][name], carrier=bool(state) and link.up)
@@ -152,6 +156,8 @@ class News:
                 neighbour = listing.describe_neighbour(core.state, names[place], row)
                 key = (neighbour.dev, neighbour.dst)
                 self._update(kind, key, None if neighbour.state == "none" else neighbour, time)
+        if addresses_changed:
+            self._survey("address")
 
     def _room_for_routes(self) -> int:
         return max(listener.room("route") for listener in self._listeners["route"])
@@ -186,7 +192,7 @@ class News:
         packed = self._core.router.list_routes(affected)
         new, paths = routes.batch(state, packed), (former[row[4]] for row in packed[1])
         old = tuple(
-            evolve(route, type=type_of(path), nexthops=path.nexthops, prefsrc=path.prefsrc)
+            evolve(route, type=type_of(path), nexthops=path.nexthops, prefsrc=path.prefsrc, mtu=path.mtu)
             for route, path in zip(new.templates, paths, strict=True)
         )
         self._tell_of_routes(((RouteBatch(old, new.records),), (new,)))

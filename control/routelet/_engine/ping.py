@@ -10,7 +10,7 @@ from typing import NamedTuple
 from attrs import field, frozen
 from attrs.converters import optional
 
-from routelet._engine import _native, report
+from routelet._engine import _native, listing, report
 from routelet._engine.core import Core
 from routelet._engine.engine import Engine
 from routelet._engine.routes import COVERING, native_prefix
@@ -78,7 +78,7 @@ def _best_way(core: Core, tables: list[int], dst: IPAddress, dev: str | None, *,
         routes = core.routes.select(core.state, covering)
         for route in sorted(routes, key=lambda route: -route.dst.prefixlen):
             for hop in route.nexthops if route.type == "unicast" else ():
-                if dev in (None, hop.dev) and not (direct and hop.via):
+                if hop.dev in core.state.links and dev in (None, hop.dev) and not (direct and hop.via):
                     return _Way(hop, route.prefsrc)
     return None
 
@@ -92,6 +92,8 @@ def _find_way(core: Core, request: _Request) -> _Way | str | None:
     own = (each.address.ip for name in state.links for each in state.addresses_of(name))
     if request.src and request.src not in own:
         raise InvalidError(f"{request.src} is not one of the router's addresses", "src")
+    if request.src in listing.yielded(core.router, state):
+        return "duplicate_address"
     home = state.vrf(vrf).table if vrf else TABLE_MAIN
 
     if request.via:
@@ -106,8 +108,11 @@ def _find_way(core: Core, request: _Request) -> _Way | str | None:
         )
 
     trace = report.trace(core, bytes(icmp(src=request.src, dst=dst)), {"oif": dev, "vrf": vrf or None})
-    if trace.verdict == "local":
-        return None
+    if trace.verdict == "local" or trace.reason == "duplicate_address":
+        return trace.reason
+    # A policy that claims the packet holds by any interface, but a bound sender passes over a tunnel's route.
+    if trace.verdict == "kernel" and not (dev and trace.route and trace.route.type == "kernel"):
+        return "unsupported"
     if trace.nexthop and dev in (None, trace.nexthop.dev):
         return _Way(trace.nexthop, trace.route.prefsrc if trace.route else None)
     if not dev:

@@ -3,12 +3,15 @@
 import itertools
 import re
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 
-from routelet._engine import _native, machine
+from routelet._engine import _native, identity, machine
 from routelet._engine.dataplane import native_errors
 from routelet._engine.opener import Opener
-from routelet.model import InvalidError, LimitError, MachineError
+from routelet.model import InvalidError, LimitError, MachineError, RouterError
+
+_LOCALLY_ADMINISTERED = 0x02
 
 _memif_numbers = itertools.count()
 
@@ -19,7 +22,7 @@ class OpenPort:
     mac: str | None
     default_mtu: int
     mtu: int
-    kernel_index: int | None
+    failure: str | None = None  # why a new device could not take the place of one that was deleted
 
 
 def create_port(port: str, workers: int) -> _native.Port:
@@ -51,11 +54,19 @@ def create_port(port: str, workers: int) -> _native.Port:
     return _native.Port.device(device, workers)
 
 
+def _own_mac(port: str, opened: _native.Port) -> str | None:
+    """None if it has none, or one that a virtual device's driver has just invented."""
+    is_virtual = port.startswith(("memif:", "vdev:")) and not re.search(r",(mac|iface)=", port)
+    invented = is_virtual and opened.mac[0] & _LOCALLY_ADMINISTERED
+    return opened.mac.hex(":") if any(opened.mac) and not invented else None
+
+
 class Ports:
     def __init__(self, router: _native.Router, workers: int) -> None:
         self._router = router
         self.opener = Opener(lambda port: create_port(port, workers))
         self._open: dict[str, OpenPort] = {}
+        self.in_lab = False  # whose seed then gives the MAC addresses that ports lack
         self.held: set[str] = set()  # open though unused, for a revert
         self.plugged: dict[str, _native.Port] = {}  # wires' ends, for the next interface that names them
 
@@ -71,12 +82,37 @@ class Ports:
             raise LimitError(f"a router has at most {_native.MAX_PORTS} ports", "port")
         with native_errors("port"):
             opened = self.plugged.pop(port, None) or self.opener.open(port)
-        mac = opened.mac.hex(":") if any(opened.mac) else None
-        self._open[port] = OpenPort(number, mac, opened.mtu, opened.mtu, machine.kernel_index(port))
+            opened.set_mtu(opened.mtu)
+        mac = _own_mac(port, opened) or (None if self.in_lab else identity.lasting_mac(port))
+        self._open[port] = OpenPort(number, mac, opened.mtu, opened.mtu)
         self._router.add_port(number, opened)
 
-    def has_lost_its_device(self, port: str) -> bool:
-        return machine.kernel_index(port) != self._open[port].kernel_index
+    def replace(self, port: str, new: _native.Port) -> None:
+        """Puts another device under the port's interface, if it can carry that interface's MTU."""
+        opened = self._open[port]
+        with native_errors():
+            new.set_mtu(opened.mtu)
+        opened.mac, opened.failure = _own_mac(port, new) or opened.mac, None
+        self._router.replace_port(opened.number, new)
+
+    def failure(self, port: str) -> str | None:
+        """Why it carries no frames, and will not until it is opened again."""
+        opened = self._open[port]
+        return opened.failure or self._router.port_failure(opened.number)
+
+    def revive(self, port: str) -> bool:
+        """If its device was deleted and another now has the name, takes that one. Returns whether it did."""
+        opened = self._open[port]
+        if not (failure := self.failure(port)) or machine.kernel_index(port) is None:
+            return False
+        opened.failure = failure
+        self._router.replace_port(opened.number, _native.Wire().open(False))  # which frees the device's name
+        try:
+            with native_errors(), closing(self.opener.open(port)) as new:
+                self.replace(port, new)
+        except RouterError as error:
+            opened.failure = error.message
+        return not opened.failure
 
     def set_mtu(self, port: str, mtu: int) -> None:
         opened = self._open[port]

@@ -25,6 +25,7 @@ from routelet.model._trace import OUTCOMES
 from routelet.model._value import Value, convert
 from routelet.packet import _as_frame
 
+_DUPLICATE = next(drop for drop in _native.DROPS if drop[0] == "duplicate_address")
 _LISTINGS: dict[str, Callable[[_native.Router, State, Where], Sequence[Value]]] = {
     "interfaces": listing.interfaces,
     "addresses": listing.addresses,
@@ -110,11 +111,14 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
         nexthop = next((hop for hop in hops if (hop.dev, hop.via) == (dev, nexthop.via)), nexthop)
         neighbour = listing.describe_neighbour(state, dev, seen.neighbour)
     reason, explanation = _native.DROPS[seen.drop]
+    route = steps[-1].route if steps and seen.local else None
+    if route and route.dst.network_address in listing.yielded(core.router, state):
+        reason, explanation = _DUPLICATE  # which the service thread would find, past the stages
     passage = "kernel" if seen.kernel else "local" if seen.local else "forward"
     if steps and steps[-1].rule.hook:
         passage = "hook"
     return Trace(
-        verdict="drop" if seen.drop else passage,
+        verdict="drop" if reason else passage,
         iif=where.get("iif") or LOOPBACK,
         reason=reason or None,
         explanation=explanation or None,

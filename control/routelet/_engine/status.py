@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 
-from routelet._engine import _native, gpu, machine
+from routelet._engine import _native, gpu, listing, machine, netdev
 from routelet._engine.core import Core
 from routelet.model import (
     InterfaceStats,
@@ -11,7 +11,16 @@ from routelet.model import (
     Stats,
     TableStatus,
     _convert,
+    _fit,
 )
+
+# The drops that go on until the operator acts, each with the cure, unless its explanation has one.
+_CURES = {
+    "rx_offload": None,
+    "management": "to forward by that device, make it a port or add it to `kernel.devices`",
+    "not_in_kernel": "export the route, within `kernel.export_limit`, and select by `iif` and not by mark",
+    "unsupported": "give the interface that they arrive on a twin, and send the router's own from the kernel",
+}
 
 
 def stats(core: Core, workers: int) -> Stats:
@@ -25,6 +34,7 @@ def stats(core: Core, workers: int) -> Stats:
         )
     return Stats(
         forwarded=forwarded,
+        slow_path=core.router.slow_path_packets(),
         delivered=delivered,
         drops={name: count for (name, _), count in zip(_native.DROPS, drops, strict=True) if count},
         interfaces=interfaces,
@@ -61,11 +71,32 @@ def warnings(core: Core, cpus: Sequence[int]) -> Iterator[str]:
     """Of what only the operator can cure."""
     yield from gpu.warnings(gpu.status(core))
     for (name, why), count in zip(_native.DROPS, core.router.counters()[2], strict=True):
-        if count and name == "rx_offload":
-            yield f"{count} frames were dropped because {why}"
+        if count and name in _CURES:
+            dropped = "1 packet was" if count == 1 else f"{count} packets were"
+            yield "; ".join(filter(None, (f"{dropped} dropped as {name}, because {why}", _CURES[name])))
+    # The kernel's rules may name its own devices, which the router does not know.
+    rules = (rule for rule in core.state.rules if rule.owner != "kernel")
+    yield from _fit.idle_rules(rules, core.state.links.keys() | core.state.vrfs.keys())
     for name, link in core.state.links.items():
-        port = link.value.port
-        if port and (warning := machine.numa_warning(port, cpus)):
-            yield warning
-        if port and not core.router.is_running(link.id) and core.ports.has_lost_its_device(port):
-            yield f"the device of {port} was deleted; to use a new one, delete {name} and add it again"
+        if link.value.port:
+            yield from _port_warnings(core, name, link.value.port, cpus)
+    for (name, address), rival in listing.duplicates(core.router, core.state).items():
+        yield (
+            f"{address} on {name} is not in use, because the host at {rival} has it too; "
+            "take it off that host, or give the router another address"
+        )
+
+
+def _port_warnings(core: Core, name: str, port: str, cpus: Sequence[int]) -> Iterator[str]:
+    kind, _, device = port.partition(":")
+    if warning := machine.numa_warning(port, cpus):
+        yield warning
+    if failure := core.ports.failure(port):
+        cure = (
+            f"it comes back by itself once {device} can be used"
+            if kind in netdev.KINDS
+            else f"to open the port again, delete {name} and add it again"
+        )
+        yield f"{name} is down, because {port} has failed: {failure}; {cure}"
+    elif kind in netdev.KINDS and (trouble := netdev.dead_end(device)):
+        yield f"{name}: {'; '.join(trouble)}"

@@ -14,8 +14,9 @@ _ARP = struct.Struct("!6sH6s4s6s4s")
 _ETHERNET_AND_IPV4 = bytes.fromhex("0001 0800 06 04")
 _REQUEST, _REPLY = 1, 2
 _SOLICITATION, _ADVERTISEMENT = 135, 136
-_SOLICITED_OVERRIDE = b"\x60\0\0\0"
+_OVERRIDE, _SOLICITED_OVERRIDE = b"\x20\0\0\0", b"\x60\0\0\0"
 _SOURCE_LLADDR, _TARGET_LLADDR = b"\x01\x01", b"\x02\x01"
+_ALL_NODES = IPv6Address("ff02::1")
 _SOLICITED_NODE = IPv6Address("ff02::1:ff00:0").packed[:13]
 
 
@@ -66,8 +67,10 @@ def answer(own: IPAddress, mac: bytes, to: Message) -> bytes:
     if own.version == 4:
         body = _ARP.pack(_ETHERNET_AND_IPV4, _REPLY, mac, own.packed, to.mac, to.sender.packed)
         return to.mac + mac + ETHERTYPE_ARP + body
-    payload = _SOLICITED_OVERRIDE + own.packed + _TARGET_LLADDR + mac
-    return to.mac + mac + _nd(_ADVERTISEMENT, own, to.sender, payload)
+    body = own.packed + _TARGET_LLADDR + mac
+    if to.sender.is_unspecified:  # it is checking that the address is free
+        return group_mac(_ALL_NODES) + mac + _nd(_ADVERTISEMENT, own, _ALL_NODES, _OVERRIDE + body)
+    return to.mac + mac + _nd(_ADVERTISEMENT, own, to.sender, _SOLICITED_OVERRIDE + body)
 
 
 def _nd(kind: int, src: IPAddress, dst: IPAddress, payload: bytes) -> bytes:

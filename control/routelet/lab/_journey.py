@@ -21,7 +21,12 @@ from routelet.packet import Packet, _as_frame, _checksum
 if TYPE_CHECKING:
     from routelet.lab._host import Host
 
-_ENDINGS = {"received": "received by", "local": "delivered to", "hook": "handed to a hook at"}
+_ENDINGS = {
+    "received": "received by",
+    "local": "delivered to",
+    "hook": "handed to a hook at",
+    "kernel": "handed to the kernel at",
+}
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,12 @@ class Follower:
         assert listener.interface
         node, iif = listener.node, listener.interface.name
         if isinstance(node, LabRouter):
+            port = node._interface(listener.interface.parent or iif)
+            if port.mtu and len(frame) - 14 > port.mtu:
+                self._hops.append(Hop(node, iif))
+                raise _LostError(
+                    "rx_over_mtu", f"it is longer than the MTU of {node.name}.{port.name}, {port.mtu}"
+                )
             return self._through(node, iif, frame if frame[0] & 1 else bytes(12) + frame[12:])
         return Journey((*self._hops, Hop(node, iif)), "received")
 
@@ -153,7 +164,7 @@ class Follower:
 def _with_source(router: LabRouter, packet: SupportsBytes | bytes) -> SupportsBytes | bytes:
     if isinstance(packet, Packet) and packet.src is None:
         trace = router.trace(packet)
-        usable = router.addresses.list(family=_convert.FAMILIES[packet.dst.version])
+        usable = router.addresses.list(family=_convert.FAMILIES[packet.dst.version], duplicate=False)
         preferred = [each for each in usable if trace.route and each.address.ip == trace.route.prefsrc]
         near = [each for each in usable if each.dev == (trace.oif or "lo")]
         src = next((each.address.ip for each in preferred + near), None)

@@ -148,6 +148,7 @@ class Lab:
         link = Link(self._clock, wire, (one, other), self._captures)
         link.set(sender=None, **faults)
         self._captures.update([link])
+        wire.set_paused(True)  # what one end announces must wait until the other has its interface
         ports = wire.open(False), wire.open(True)
         one.node._attach(one, ports[0], other)
         try:
@@ -156,6 +157,7 @@ class Lab:
             one.node._detach(one.name)
             link._announce()
             raise
+        wire.set_paused(False)
         self._links.append(link)
         self._topology.add(link)
         link._announce()

@@ -45,6 +45,8 @@ class LabRouter(Router):
         self._keeper: Keeper | None = None
         self._kept = ExitStack()
         _engine.keeper = self._keep
+        with _engine.locked() as core:
+            core.ports.in_lab = True
 
     def at(self, name: str, *addresses: str | IPInterface, **fields: Any) -> Attachment:
         """A new interface, for `Lab.link`, with any other fields of an `Interface` as keywords.
@@ -115,7 +117,7 @@ class LabRouter(Router):
 
     def _replug(self, interface: str, port: Port) -> None:
         with self._engine.locked() as core:
-            core.router.replace_port(core.ports[_port_for(interface)].number, port)
+            core.ports.replace(_port_for(interface), port)
 
     def _detach(self, interface: str) -> None:
         from routelet._engine.dataplane import create_wire

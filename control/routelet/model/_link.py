@@ -109,11 +109,15 @@ class Interface(Value):
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
 class Address(Value):
-    """One of the router's own addresses, with the length of its connected network."""
+    """One of the router's own addresses, with the length of its connected network.
+
+    `duplicate` is reported, never set: another host on the link has this IPv6 address, so it is not in use.
+    """
 
     address: IPInterface = field(converter=_own_address)
     dev: str = field(converter=_convert.device_name)
     owner: str | None = field(default=None, converter=optional(_convert.name))
+    duplicate: bool = field(default=False, converter=_convert.flag, eq=False)
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
