@@ -14,6 +14,7 @@ from libc.string cimport memcmp, memcpy, memset
 from netlink cimport *
 
 from collections import Counter
+from ipaddress import ip_network
 
 from routelet._engine.fpm import Decoded, Hop, NextHopMessage, RouteMessage
 
@@ -141,12 +142,23 @@ cdef tuple inline_hops(dict attributes, uint32_t flags):
     return tuple(hops)
 
 
+cdef object source_prefix(dict attributes, const rtmsg *header):
+    cdef size_t size = 4 if header.rtm_family == AF_INET else 16
+    if not header.rtm_src_len:
+        return None
+    source = attributes.get(RTA_SRC, b"")
+    if len(source) != size or header.rtm_src_len > 8 * size:
+        raise Malformed
+    return ip_network((source, header.rtm_src_len), strict=False)
+
+
 cdef object route_message(Span key):
     cdef bint delete
     cdef rtmsg header
     read(&key, &delete, sizeof(delete))
     read(&key, &header, sizeof(header))
     attributes = attributes_of(key)
+    cdef bytes metrics = attributes.get(RTA_METRICS, b"")
     return RouteMessage(
         delete,
         4 if header.rtm_family == AF_INET else 6,
@@ -156,6 +168,10 @@ cdef object route_message(Span key):
         number(attributes, RTA_NH_ID, 0),
         inline_hops(attributes, header.rtm_flags),
         address(attributes.get(RTA_PREFSRC, b"")),
+        number(attributes_of(span_of(metrics)), RTAX_MTU, 0),
+        header.rtm_dst_len == 0,
+        source_prefix(attributes, &header),
+        header.rtm_tos,
     )
 
 
@@ -183,17 +199,6 @@ cdef object nexthop_message(Span body, bint delete):
             encapsulation(attributes, NHA_ENCAP_TYPE, NHA_ENCAP),
         )
     return NextHopMessage(delete, identifier, hop, tuple(members))
-
-
-cdef inline str inexpressible(const rtmsg *header):
-    """Names a route whose identity is not an IP prefix alone."""
-    if header.rtm_family == AF_MPLS:
-        return "mpls"
-    if header.rtm_family != AF_INET and header.rtm_family != AF_INET6:
-        return "address_family"
-    if header.rtm_src_len:
-        return "source_specific"
-    return "tos_specific" if header.rtm_tos else None
 
 
 cdef inline int set_prefix(Record *record, const rtmsg *header, Span destination) except -1:
@@ -274,14 +279,13 @@ cdef class Reader:
         cdef const uint8_t *start
         cdef uint32_t offset = body.data - self.start - sizeof(nlmsghdr)
         read(&body, &header, sizeof(header))
-        reason = inexpressible(&header)
-        if reason is not None:
+        if header.rtm_family != AF_INET and header.rtm_family != AF_INET6:
             if not delete:
-                self.skipped[reason] += 1
+                self.skipped["mpls" if header.rtm_family == AF_MPLS else "address_family"] += 1
             return 0
 
         cdef rtmsg common = header
-        common.rtm_dst_len = 0
+        common.rtm_dst_len = header.rtm_dst_len != 0  # a default route has a key of its own
         self.extend_key(&key, &delete, sizeof(delete))
         self.extend_key(&key, &common, sizeof(common))
         while body.size:

@@ -68,13 +68,8 @@ def test_host_bits_are_cleared():
 @pytest.mark.parametrize(
     ("name", "unsupported"),
     [
-        (
-            "source_specific",
-            add("2001:db8::/32", id=1, src_len=48, extra=attribute(zebra.RTA_SRC, bytes(16))),
-        ),
         ("mpls", message(24, struct.pack("=8BI", 28, 20, 0, 0, 254, 11, 0, 1, 0))),
         ("address_family", message(24, struct.pack("=8BI", 128, 32, 0, 0, 254, 11, 0, 1, 0))),
-        ("tos_specific", message(24, struct.pack("=8BI", 2, 0, 0, 16, 254, 11, 0, 1, 0))),
         ("evpn", message(28, bytes(12))),
         ("message_type", message(1000, b"")),
     ],

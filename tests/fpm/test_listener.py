@@ -12,7 +12,17 @@ from routelet._daemon.fpm.listener import Listener
 from routelet._testbed import wait_until
 from routelet.config import Fpm
 from routelet.config._sections import split_listen
-from support.zebra import RTA_ENCAP, RTA_ENCAP_TYPE, NumberedSite, add, answer, attribute, frame, frames
+from support.zebra import (
+    RTA_ENCAP,
+    RTA_ENCAP_TYPE,
+    RTA_SRC,
+    NumberedSite,
+    add,
+    answer,
+    attribute,
+    frame,
+    frames,
+)
 
 KEPT, LOST = "198.51.100.0/24", "2001:db8:99::/48"
 BOTH = frames(add(KEPT, ("10.0.1.2", 2)), add(LOST, ("2001:db8:1::2", 2)))
@@ -58,7 +68,15 @@ def test_status_counts_messages_and_refusals(network, serve, listen):
 
     status = server.listener.status()
     assert (status.connected, status.messages, status.refused) == (True, 4, {"unknown_interface": 2})
-    assert network.routes().keys() == {KEPT, LOST}
+    assert network.routes(type="unicast").keys() == {KEPT, LOST}
+
+
+def test_routes_whose_next_hops_never_come_are_named_with_the_lines_that_cause_it(network, serve):
+    server = serve()
+    server.connect(frames(add("198.18.0.0/24", id=7), add("198.18.1.0/24", id=8)))
+    (warning,) = server.listener.warnings()
+    assert "2 routes, such as 198.18.0.0/24" in warning
+    assert "`no zebra nexthop kernel enable` and `zebra nexthop proto only`" in warning
 
 
 def test_routes_outlive_the_connection_with_a_warning(network, serve):
@@ -107,7 +125,8 @@ def test_zebra_is_answered_only_on_request(serve, acknowledge):
 
 def test_each_reason_for_refusing_is_logged_once(serve, caplog):
     labelled = attribute(RTA_ENCAP_TYPE, b"\1\0") + attribute(RTA_ENCAP, 100)
-    routes = [add(KEPT, ("10.0.1.2", 2), extra=labelled), add(LOST, ("2001:db8:1::2", 2), src_len=64)]
+    source = {"src_len": 64, "extra": attribute(RTA_SRC, bytes(16))}
+    routes = [add(KEPT, ("10.0.1.2", 2), extra=labelled), add(LOST, ("2001:db8:1::2", 2), **source)]
     server = serve()
     server.hang_up(server.connect(frames(*routes)))
     server.hang_up(server.connect(frames(*routes)))

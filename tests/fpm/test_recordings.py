@@ -37,7 +37,6 @@ class Recording:
         self.stream = (DIRECTORY / f"{name}.fpm").read_bytes()
         self.interfaces = {int(index): dev for index, dev in kernel["interfaces"].items()}
         self.ignored = {"fe80::/64", *kernel["own"]}
-        self.source_routes = sum("from" in route for route in kernel["routes"])
         routes = [route for route in kernel["routes"] if "from" not in route] + ALSO_SENT.get(name, [])
         self.expected = comparable(map(self._as_sent, routes))
 
@@ -90,14 +89,16 @@ def test_no_recording_is_missing():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_it_decodes_to_the_kernels_tables(recording, seed):
-    nexthops, latest, rest, skipped = NextHops(recording.interfaces.get), {}, b"", Counter()
+    nexthops = NextHops(NumberedSite(None, recording.interfaces).device)
+    latest, rest, skipped = {}, b"", Counter()
     for piece in recording.pieces(seed):
         decoded = decode(rest + piece)
         rest = (rest + piece)[decoded.consumed :]
         skipped += decoded.skipped
         nexthops.update(decoded.nexthops)
         for prefix, target in unpack_prefixes(decoded.records):
-            latest[decoded.routes[target].table, prefix] = decoded.routes[target]
+            if not (message := decoded.routes[target]).source:
+                latest[message.table, prefix] = message
 
     def route(prefix, message):
         path = nexthops.path(message.nexthop_id) if message.nexthop_id else nexthops.inline(message.hops)
@@ -113,7 +114,7 @@ def test_it_decodes_to_the_kernels_tables(recording, seed):
     kept = [(prefix, m) for (_, prefix), m in latest.items() if not m.delete]
     tables = comparable(route(prefix, m) for prefix, m in kept if str(prefix) not in recording.ignored)
     assert tables == recording.expected
-    assert (rest, skipped) == (b"", Counter({"source_specific": recording.source_routes}))
+    assert (rest, skipped) == (b"", Counter())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -124,7 +125,7 @@ def test_the_router_installs_frrs_own_routes_and_no_others(recording, router, se
 
     expected = {key: value for key, value in recording.expected.items() if value[0] != "kernel"}
     assert comparable(router.routes.list(table="all", owner="fpm")) == expected
-    assert refused == Counter({"source_specific": recording.source_routes})
+    assert not refused
 
 
 def test_a_mutated_stream_leaves_only_valid_routes(recording, router):

@@ -9,6 +9,8 @@ import pytest
 from routelet import LimitError, NextHop
 from routelet._daemon.fpm import nexthops
 from routelet._daemon.fpm.session import Session
+from routelet._daemon.kernel.devices import Device
+from routelet._engine import Feed
 from routelet.packet import udp
 from support import zebra
 from support.zebra import NumberedSite, add, attribute, delete, delete_nexthop, frame, frames, group, nexthop
@@ -83,7 +85,7 @@ def test_a_route_is_unresolved_until_its_next_hop_arrives(network, send, family)
     network.router.routes.add("default", via=family.c[0])
     send(frame(add(family.prefix, id=7)))
     assert network.routes()[family.prefix].type == "unresolved"
-    assert network.exits(family.host) == {"wan2"}
+    assert network.exits(family.host) == set()
 
     send(frame(nexthop(7, *family.b)))
     assert network.routes()[family.prefix].type == "unicast"
@@ -217,10 +219,13 @@ def tunnel(kind, type_attribute=zebra.RTA_ENCAP_TYPE):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_refused_replacement_is_counted_and_takes_the_old_route_away(network, send, reason, messages):
+def test_a_refused_route_is_counted_and_neither_the_old_nor_a_wider_one_is_used(
+    network, send, reason, messages
+):
+    network.router.routes.add("default", via=V6.c[0])
     send(frame(add(V6.prefix, V6.b)))
     assert send(frames(*messages, add(V4.prefix, V4.b))) == {reason: 1}
-    assert [dst for dst, route in network.routes().items() if route.type != "unresolved"] == [V4.prefix]
+    assert [route.type for route in network.routes().values()] == ["unicast", "kernel"]
     assert network.exits(V6.host) == set()
 
 
@@ -228,7 +233,7 @@ def test_a_refused_replacement_is_counted_and_takes_the_old_route_away(network, 
 def test_routes_refused_for_their_id_forward_once_it_is_redefined(network, send, family, id):
     unusable = nexthop(1, family.b[0], 77), group(9, {1: 1})
     assert send(frames(*unusable, add(family.prefix, id=id))) == {"unknown_interface": 1}
-    assert network.routes()[family.prefix].type == "unresolved"
+    assert network.routes()[family.prefix].type == "kernel"
     assert not send(frame(nexthop(1, *family.b)))
     assert network.exits(family.host) == {"wan1"}
 
@@ -251,13 +256,50 @@ def test_the_local_table_is_not_zebras_to_write(network, send):
     assert [*network.routes(table="all")] == [V6.prefix]
 
 
-def test_routes_beyond_a_limit_are_counted_and_leave_no_old_route(network, send):
-    class FullFeed(RecordingFeed):
+def test_a_source_route_keeps_its_packets_from_the_plain_one_until_it_goes(network, send):
+    source = {"src_len": 48, "extra": attribute(zebra.RTA_SRC, ip_address("2001:db8::").packed)}
+    send(frames(add(V6.prefix, V6.b), add(V6.prefix, V6.c, **source)))
+    assert network.exits(V6.host) == set()
+    assert network.router.trace(udp(src="2001:db8:7::1", dst=V6.host), iif="lan").oif == "wan1"
+    send(frame(delete(V6.prefix, **source)))
+    assert network.exits(V6.host) == {"wan1"}
+
+
+def test_a_routes_mtu_is_obeyed(network, send, family):
+    send(frame(add(family.prefix, family.b, extra=attribute(8, attribute(2, 1300)))))
+    assert network.routes()[family.prefix].mtu == 1300
+
+
+@pytest.mark.parametrize(("role", "type"), [("tunnel", "kernel"), ("management", "management")])
+def test_a_route_by_a_device_of_the_kernels_keeps_its_packets_from_a_wider_one(network, family, role, type):
+    network.interfaces = network.interfaces | {9: Device(role, "other")}
+    network.router.routes.add("default", via=family.c[0])
+    assert not connect(network)(frame(add(family.prefix, (family.b[0], 9))))
+    assert (network.routes()[family.prefix].type, network.exits(family.host)) == (type, set())
+
+
+def test_a_route_by_management_loses_to_the_routers_own_and_its_default_stays_out(network):
+    network.interfaces = network.interfaces | {9: Device("management", "mgmt")}
+    network.router.routes.add(V4.prefix, via=V4.c[0], metric=1000)
+    send = connect(network)
+    send(frames(nexthop(1, *V4.b), add(V4.prefix, id=1), add("0.0.0.0/0", id=1)))
+    assert (network.exits(V4.host), network.exits("203.0.113.9")) == ({"wan1"}, {"wan1"})
+    send(frame(nexthop(1, V4.b[0], 9)))
+    assert (network.exits(V4.host), [*network.routes()]) == ({"wan2"}, [V4.prefix])
+    send(frame(nexthop(1, *V4.b)))
+    assert (network.exits(V4.host), network.exits("203.0.113.9")) == ({"wan1"}, {"wan1"})
+
+
+@pytest.mark.parametrize("room", [("kernel",), ()], ids=["for no next hop", "for no route"])
+def test_routes_beyond_a_limit_are_counted_and_keep_their_packets_from_a_wider_one(network, send, room):
+    class FullFeed(Feed):
         def apply(self, records, targets, redefine):
-            if any(target.path for target in targets):
+            if any(target.path and target.path.type not in room for target in targets):
                 raise LimitError("no room")
             super().apply(records, targets, redefine)
 
+    network.router.routes.add("default", via=V4.c[0])
     send(frames(add(V4.prefix, V4.b), add(V6.prefix, V6.b)))
-    refused = connect(network, FullFeed(network.engine))(frames(add(V4.prefix, V4.c), delete(V6.prefix)))
-    assert (refused, network.routes()) == ({"limit": 1}, {})
+    full = connect(network, FullFeed(network.engine.locked, "fpm", 20))
+    assert full(frames(add(V4.prefix, V4.c), delete(V6.prefix))) == {"limit": 1}
+    assert (network.routes(type="unicast"), network.exits(V4.host)) == ({}, set())

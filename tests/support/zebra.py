@@ -5,6 +5,7 @@ import struct
 from ipaddress import ip_address, ip_network
 
 from routelet._daemon.fpm.site import Site
+from routelet._daemon.kernel.devices import Device
 
 BGP, KERNEL = 186, 2
 BLACKHOLE, UNREACHABLE = 6, 7
@@ -18,7 +19,9 @@ _ONLINK = 4
 class NumberedSite(Site):
     def __init__(self, engine, interfaces):
         super().__init__(engine)
-        self.interface_name = interfaces.get
+        self.device = lambda index: (
+            Device("interface", found) if isinstance(found := interfaces.get(index), str) else found
+        )
 
 
 def attribute(kind, value):

@@ -20,7 +20,7 @@ class Hop(NamedTuple):
 class Action(NamedTuple):
     type: str
     hops: frozenset[Hop] = frozenset()
-    refusal: str = ""  # why the router will not install it, by the name that `status` counts it under
+    refusal: str = ""  # why the data plane will not follow it, by the name that `status` counts it under
 
     @classmethod
     def unicast(cls, hops: Iterable[Hop], down: Collection[str]) -> "Action":

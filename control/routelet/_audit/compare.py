@@ -10,6 +10,7 @@ from routelet._audit.action import Action
 from routelet._audit.zebra import KEY_SIZE, Tables, Zebra
 from routelet._protocol import Backend, RouteBatch
 from routelet.model import Interface, Route, Table, Vrf, _names
+from routelet.model._route import REPORTED_TYPES
 from routelet.model._text import route_text
 
 _KEYED_RECORD = struct.Struct(f"<{KEY_SIZE}sxxI")
@@ -40,11 +41,11 @@ def against_frr(backend: Backend, zebra: Zebra) -> list[Difference]:
     interfaces = cast(Iterable[Interface], backend.select("interfaces", {}))
     running = {each.name: each.up and each.carrier for each in interfaces}
     down = {name for name, is_running in running.items() if not is_running}
-    theirs = zebra.routes(running.keys(), down)
+    vrfs = {vrf.table: vrf for vrf in cast(Iterable[Vrf], backend.select("vrfs", {}))}
+    theirs = zebra.routes({*running, *(vrf.name for vrf in vrfs.values())}, down)
 
     where = {"owner": "fpm"} | ({"vrf": zebra.vrf.name} if zebra.vrf else {"table": "all"})
     batch = cast(RouteBatch, backend.select("routes", where))
-    vrfs = {vrf.table: vrf for vrf in cast(Iterable[Vrf], backend.select("vrfs", {}))}
     declared = cast(Iterable[Table], backend.select("tables", {}))
     numbers = _names.TABLES | {table.name: table.id for table in declared if table.name}
     ours = _tables(batch, numbers, down)
@@ -55,6 +56,12 @@ def against_frr(backend: Backend, zebra: Zebra) -> list[Difference]:
     else:
         apart = {table for table, vrf in vrfs.items() if vrf.netns}
         own = {table: theirs.pop(table, {}) for table in (theirs.keys() | ours.keys()) - apart}
+
+    if backend.status().twins:  # the slow path serves a route by a tunnel just as FRR means it
+        for table, found in ours.items():
+            for key in (key for key, action in found.items() if action.type == "kernel"):
+                if key in own.get(table, ()) and own[table][key].refusal == "unknown_interface":
+                    own[table][key] = found[key]
 
     differences: list[Difference] = []
     for table, expected in sorted(own.items()):
@@ -99,7 +106,7 @@ def _unequal(
 def _kind(expected: Action | None, found: Action | None) -> str:
     if not expected:
         return "extra"
-    if found and found.type != "unresolved":
+    if found and found.type not in REPORTED_TYPES:
         return "different"
     return "refused" if expected.refusal else "missing"
 

@@ -85,7 +85,14 @@ def _address(machine: Machine, settings: Fpm, level: Level) -> Iterator[Finding]
     if texts == [None, None]:
         yield _unread("etc/frr/frr.conf")
         return
-    lines = re.findall(r"^\s*fpm address (\S+)(?: port (\d+))?", "\n".join(filter(None, texts)), re.M)
+    text = "\n".join(filter(None, texts))
+    if not re.search(r"^\s*no fpm use-next-hop-groups", text, re.M):
+        for line in re.findall(r"^\s*(no zebra nexthop kernel enable|zebra nexthop proto only)", text, re.M):
+            advice = "take that line out of /etc/frr/frr.conf, or add `no fpm use-next-hop-groups`"
+            yield Finding(
+                "warning", "frr", f"with `{line}`, zebra sends routes without their next hops", advice
+            )
+    lines = re.findall(r"^\s*fpm address (\S+)(?: port (\d+))?", text, re.M)
     if any((host, int(port or Fpm()._port)) == (settings._host, settings._port) for host, port in lines):
         yield Finding("ok", "frr", f"zebra connects to {settings.listen}")
     else:

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from routelet.model._convert import IPNetwork
 from routelet.model._names import ROUTE_PROTOCOLS
 
 
@@ -25,6 +26,15 @@ class RouteMessage(NamedTuple):
     nexthop_id: int  # 0 when the next hops are inline
     hops: tuple[Hop, ...]
     prefsrc: bytes
+    mtu: int  # or 0
+    default: bool  # the prefix has no bits
+    source: IPNetwork | None  # it is only for packets from here
+    tos: int  # it is only for packets with this, unless it is 0
+
+    @property
+    def selective(self) -> bool:
+        """Whether it looks at more than a packet's destination, which a table cannot do."""
+        return bool(self.source or self.tos)
 
     @property
     def installs(self) -> bool:
@@ -52,7 +62,7 @@ class Decoded(NamedTuple):
     routes: list[RouteMessage]  # distinct
     uses: list[int]  # the number of records that name each of `routes`
     nexthops: list[NextHopMessage]
-    skipped: Counter[str]  # what a record cannot express, and malformed frames, by name
+    skipped: Counter[str]  # what is neither an IP route nor a next hop, and malformed frames, by name
     error: str | None  # why nothing after `consumed` can ever be read
 
 

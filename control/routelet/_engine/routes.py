@@ -178,6 +178,27 @@ class Routes:
     def fed(self, table: int, owner: str, metric: int, *, stale: bool = False) -> _native.Filter:
         return _native.Filter(table=table, metric=metric, owners=self.only(owner), stale=stale)
 
+    def census(self, state: State, tables: Iterable[int], owner: str, type: str) -> tuple[int, Route | None]:
+        """How many of an owner's routes in these tables have this type, and the first of them."""
+        groups = [group for group in self.groups if self.groups[group].type == type]
+        total, first = 0, None
+        for table in tables if groups else ():
+            selected = _native.Filter(table=table, owners=self.only(owner), groups=groups)
+            total += self._router.count_routes(selected)
+            if total and not first:
+                (first,) = self.select(state, selected, 1)
+        return total, first
+
+    def change_metrics(self, groups: list[int], metric_of: Callable[[Path], int]) -> None:
+        selected = _native.Filter(groups=groups)
+        records, rows = self._router.list_routes(selected)
+        self._router.stage_flush(selected)
+        targets = [
+            (REPLACE, 0, table, metric_of(self.groups[group]), group, owner, protocol, False)
+            for _, _, table, _, group, owner, protocol in rows
+        ]
+        self._router.stage_routes(records, targets)
+
     def stage_fed(
         self, state: State, records: bytes, targets: Sequence[Target], owner: str, metric: int
     ) -> None:

@@ -14,9 +14,10 @@ _FLAGS_AT = 24  # of rtm_flags in a message, whose first word is its length
 
 
 class Acknowledgements:
-    """Those of one connection."""
+    """Those of one connection. A route that the kernel forwards by has succeeded too."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_slow_path: bool) -> None:
+        self._has_slow_path = has_slow_path
         # By table and prefix: the failed routes that a redefinition of their next-hop id may yet bring up.
         self._waiting: dict[Hashable, tuple[Hashable, bytes]] = {}
 
@@ -28,22 +29,23 @@ class Acknowledgements:
         places = zip(RECORD.iter_unpack(decoded.records), _WORD.iter_unpack(decoded.offsets), strict=True)
         for (*prefix, index), (offset,) in places:
             route, target = decoded.routes[index], targets[index]
-            key = (route.table, *prefix)
+            key = (route.table, route.source, route.tos, *prefix)
             self._waiting.pop(key, None)
             if route.installs:
                 message = data[offset : offset + _WORD.unpack_from(data, offset)[0]]
-                frames.append(_echo(message, _OFFLOADED if _forwards(target.path) else _OFFLOAD_FAILED))
-                if target.shared and not _forwards(target.path):
+                frames.append(_echo(message, _OFFLOADED if self._forwards(target.path) else _OFFLOAD_FAILED))
+                if target.shared and not self._forwards(target.path):
                     self._waiting[key] = target.shared, message
         for waiter, (shared, message) in [*self._waiting.items()] if redefined else ():
-            if _forwards(redefined.get(shared)):
+            if self._forwards(redefined.get(shared)):
                 frames.append(_echo(message, _OFFLOADED))
                 del self._waiting[waiter]
         return b"".join(frames)
 
-
-def _forwards(path: Path | None) -> bool:
-    return path is not None and (path.type != "unicast" or bool(path.nexthops))
+    def _forwards(self, path: Path | None) -> bool:
+        if path is None or path.type == "management":
+            return False
+        return self._has_slow_path or path.type not in ("kernel", "unresolved")
 
 
 def _echo(message: bytes, flag: int) -> bytearray:

@@ -41,7 +41,7 @@ class Listener:
         self._socket = _listen(settings, site.netns)
         self._listen = f"{settings.listen.rpartition(':')[0]}:{self._socket.getsockname()[1]}"
         self._feed = engine.feed()
-        self._tables: set[int] = set()  # that earlier connections gave routes
+        self._tables: set[int] = set()  # that have been given routes
         self._stale_tables: set[int] = set()
         self._resync = Resync(settings.hold_time, lambda: self._feed.count_stale(self._stale_tables))
 
@@ -84,6 +84,18 @@ class Listener:
             warnings.append(
                 f"{self._name}: routes on {dev} have {STAND_IN_GATEWAY} in place of their IPv6 gateway, "
                 "and zebra has made no neighbour for it; set `fpm use-next-hop-groups` in FRR"
+            )
+        unresolved, first = self._feed.census(self._tables, "unresolved")
+        if first:
+            warnings.append(
+                f"{self._name}: zebra has not sent the next hops of {unresolved:,} routes, such as {first.dst}, "
+                "so they take the slow path; take `no zebra nexthop kernel enable` and `zebra nexthop proto "
+                "only` out of frr.conf, or set `no fpm use-next-hop-groups`"
+            )
+        if diverted := self._feed.diversions():
+            warnings.append(
+                f"{self._name}: transit to {diverted[0].match.dst or 'anywhere'} takes the slow path, because "
+                f"zebra has routes that no table can hold, {len(diverted):,} in all"
             )
         return warnings
 
@@ -163,6 +175,7 @@ class Listener:
             _log.warning("%s: refused a route: %s; `routelet audit` lists them all", self._name, reason)
         self._refused = self._refused + refused
         self._stand_ins = frozenset(session.stand_ins)
+        self._tables = self._tables | session.tables
         self._messages += decoded.messages
         if decoded.pid is not None:
             self._resync.heard(decoded.pid, decoded.messages)

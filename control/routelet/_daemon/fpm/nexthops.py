@@ -4,21 +4,23 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from ipaddress import ip_address
+from typing import NamedTuple
 
 from attrs import evolve
 
+from routelet._daemon.kernel.devices import Device
 from routelet._engine import Path
 from routelet._engine.fpm import Hop, NextHopMessage
 from routelet.model import InvalidError, NextHop
 
-UNRESOLVED = Path()
+UNRESOLVED, KERNEL, MANAGEMENT = Path("unresolved"), Path("kernel"), Path("management")
 
 _ENCAPSULATIONS = {1: "mpls", 5: "srv6", 7: "srv6"}  # LWTUNNEL_ENCAP_MPLS, _SEG6 and _SEG6_LOCAL
 _MAX_RETIRED = 4096
 
 
 class Refusal(Exception):
-    """A route cannot be installed as zebra means it. The argument is the name that it is counted under."""
+    """The data plane cannot do as zebra means. The argument is the name that the route is counted under."""
 
 
 @functools.lru_cache(maxsize=4096)  # each transaction of a table's load names the same few again
@@ -30,6 +32,21 @@ def _checked(hop: Hop, dev: str) -> NextHop:
         raise Refusal("bad_gateway") from None
 
 
+class _Leg(NamedTuple):
+    """One next hop, as the path of a route that has no other."""
+
+    path: Path
+    shares: bool = False  # the data plane can spread flows over it and others
+
+
+def _joined(legs: Sequence[_Leg], weights: Iterable[int]) -> Path:
+    """If the data plane cannot carry one leg, the kernel has all, so that each still gets its share."""
+    if all(leg.shares for leg in legs):
+        hops = zip((leg.path.nexthops[0] for leg in legs), weights, strict=True)
+        return Path(nexthops=tuple(hop if hop.weight == n else evolve(hop, weight=n) for hop, n in hops))
+    return legs[0].path if len(set(legs)) == 1 else KERNEL
+
+
 class NextHops:
     """One connection's next-hop ids.
 
@@ -37,39 +54,40 @@ class NextHops:
     name it keep forwarding, since zebra may be about to move them.
     """
 
-    def __init__(self, interface_name: Callable[[int], str | None]) -> None:
-        self._interface_name = interface_name
-        self._singles: dict[int, Path | str] = {}  # a string is a refusal
+    def __init__(self, device: Callable[[int], Device | None]) -> None:
+        self._device = device
+        self._singles: dict[int, _Leg | str] = {}  # a string is a refusal
         self._groups: dict[int, Sequence[tuple[int, int]]] = {}
         self._groups_with: defaultdict[int, set[int]] = defaultdict(set)
         self._retired: dict[int, None] = {}  # oldest first
 
-    def inline(self, hops: Iterable[Hop]) -> Path:
-        return Path(nexthops=tuple(map(self._nexthop, hops)))
+    def inline(self, hops: Sequence[Hop]) -> Path:
+        return _joined([*map(self._leg, hops)], (hop.weight for hop in hops))
 
-    def _nexthop(self, hop: Hop) -> NextHop:
+    def _leg(self, hop: Hop) -> _Leg:
         if hop.encapsulation is not None:
             raise Refusal(_ENCAPSULATIONS.get(hop.encapsulation, "encapsulation"))
-        if not (dev := self._interface_name(hop.ifindex)):
+        if not (device := self._device(hop.ifindex)):
             raise Refusal("unknown_interface")
-        return _checked(hop, dev)
+        if device.role in ("tunnel", "management"):
+            return _Leg(KERNEL if device.role == "tunnel" else MANAGEMENT)
+        if device.role == "vrf" and any(hop.gateway):
+            raise Refusal("bad_gateway")
+        return _Leg(Path(nexthops=(_checked(hop, device.name),)), shares=device.role == "interface")
 
     def path(self, id: int) -> Path:
         """What `id` means now. A group has those of its members that have arrived."""
-        if id not in self._groups:
-            return self._single(id)
-        known = [(member, weight) for member, weight in self._groups[id] if member in self._singles]
+        listed = self._groups.get(id, [(id, 1)])
+        if not (known := [(member, weight) for member, weight in listed if member in self._singles]):
+            return UNRESOLVED
         members = [(member, weight) for member, weight in known if member not in self._retired] or known
-        hops = [evolve(hop, weight=weight) for one, weight in members for hop in self._single(one).nexthops]
-        if hops or not members:
-            return Path(nexthops=tuple(hops))
-        return self._single(members[0][0])  # a blackhole
+        return _joined([self._single(member) for member, _ in members], (weight for _, weight in members))
 
-    def _single(self, id: int) -> Path:
-        path = self._singles.get(id, UNRESOLVED)
-        if isinstance(path, str):
-            raise Refusal(path)
-        return path
+    def _single(self, id: int) -> _Leg:
+        leg = self._singles[id]
+        if isinstance(leg, str):
+            raise Refusal(leg)
+        return leg
 
     def update(self, messages: Iterable[NextHopMessage]) -> set[int]:
         """Takes definitions and deletions, and gives the ids whose meaning may have changed."""
@@ -99,7 +117,7 @@ class NextHops:
                 self._groups_with[member].add(message.id)
             return
         try:
-            self._singles[message.id] = self.inline([message.hop]) if message.hop else Path("blackhole")
+            self._singles[message.id] = self._leg(message.hop) if message.hop else _Leg(Path("blackhole"))
         except Refusal as refusal:
             self._singles[message.id] = str(refusal)
 

@@ -3,24 +3,26 @@
 import functools
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from ipaddress import ip_address
 from typing import NamedTuple
 
 from routelet._daemon.fpm.acknowledge import Acknowledgements
-from routelet._daemon.fpm.nexthops import UNRESOLVED, NextHops, Refusal
+from routelet._daemon.fpm.nexthops import KERNEL, MANAGEMENT, NextHops, Refusal
 from routelet._daemon.fpm.site import Site
 from routelet._engine import Feed, Path, Target
 from routelet._engine.fpm import Decoded, RouteMessage, decode
-from routelet._protocol.batch import RECORD, RouteBatch
-from routelet.model import LimitError, Route, _names
-from routelet.model._convert import IPAddress
+from routelet._engine.state import ALL_TRANSIT, Diversion
+from routelet._protocol.batch import RECORD, RouteBatch, unpack_prefixes
+from routelet.model import LimitError, Route, Rule, _names
+from routelet.model._convert import IPAddress, IPNetwork
 from routelet.model._defaults import STAND_IN_GATEWAY
-from routelet.model._route import MAX_NEXTHOPS
+from routelet.model._route import MAX_NEXTHOPS, nearest_mtu
+from routelet.model._rule import TOS_MASKS
 
 _UNICAST = 1
 _TYPES_WITHOUT_NEXTHOP = {6: "blackhole", 7: "unreachable", 8: "prohibit", 9: "throw"}
-_NOWHERE = Target(_names.TABLE_LOCAL, 0, None)
+_NO_TABLE = _names.TABLE_LOCAL  # in the target of records that are not to be staged
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ class _Share(NamedTuple):
     id: int
     version: int
     prefsrc: IPAddress | None
+    mtu: int | None
 
 
 class Session:
@@ -43,16 +46,17 @@ class Session:
         self._feed = feed
         self._site = site
         self._reply = reply
-        self._acknowledgements = Acknowledgements()
-        self._interface_name = functools.cache(site.interface_name)  # for one transaction
-        self._nexthops = NextHops(self._interface_name)
+        self._acknowledgements = Acknowledgements(site.has_slow_path)
+        self._device = functools.cache(site.device)  # for one transaction
+        self._nexthops = NextHops(self._device)
+        self._defaults: dict[int, Target] = {}  # the main table's, by IP version
         self._shares: defaultdict[int, set[_Share]] = defaultdict(set)
         self._connection = object()
         self._partial_frame = b""
 
     def receive(self, data: bytes) -> tuple[Decoded, Counter[str]]:
         """Commits the frames that `data` completes as one transaction. Gives them, and the refusals."""
-        self._interface_name.cache_clear()
+        self._device.cache_clear()
         data = self._partial_frame + data
         decoded = decode(data)
         self._partial_frame = data[decoded.consumed :]
@@ -60,15 +64,15 @@ class Session:
         redefined = self._redefine(self._nexthops.update(decoded.nexthops), refused)
         counted = zip(decoded.routes, decoded.uses, strict=True)
         targets = [self._target(route, uses, refused) for route, uses in counted]
-        records = _without_homeless(decoded.records, targets)
-        if records or redefined:
-            try:
-                self._feed.apply(records, targets, redefined)
-            except LimitError as error:
-                _log.warning("fpm: %s", error)
-                refused["limit"] += sum(n for t, n in zip(targets, decoded.uses, strict=True) if t.path)
-                targets = [Target(target.table, target.protocol, None) for target in targets]
-                self._feed.apply(records, targets, redefined)
+        records, moved = _without_homeless(decoded.records, targets), self._moved_defaults(redefined)
+        self._note_defaults_and_divert(decoded, targets)
+        for version, target in moved.items():  # ahead of what zebra has just said of them
+            records = RECORD.pack(b"", version, 0, len(targets)) + records
+            targets.append(target)
+        if (records or redefined) and not self._commit(records, targets, redefined):
+            installed = zip(targets, decoded.uses, strict=False)
+            refused["limit"] += sum(n for target, n in installed if target.path and target.table != _NO_TABLE)
+            targets, redefined = _left_to_the_kernel(targets, redefined)
         if self._reply:
             self._reply(self._acknowledgements.answer(data, decoded, targets, redefined))
         for id in self._nexthops.expire():
@@ -82,41 +86,83 @@ class Session:
             Target(
                 _table_of(route),
                 _names.number_of(route.protocol, _names.ROUTE_PROTOCOLS),
-                Path(route.type, route.nexthops, route.prefsrc),
+                Path(route.type, route.nexthops, route.prefsrc, route.mtu),
             )
             for route in batch.templates
         ]
         if targets:
-            self._feed.apply(batch.records, targets)
             self.tables.update(target.table for target in targets)
+            self._commit(batch.records, targets, {})
+
+    def _commit(self, records: bytes, targets: list[Target], redefined: Mapping[Hashable, Path]) -> bool:
+        """Whether the routes fit. If not, their packets take the slow path, and never a wider route."""
+        try:
+            self._feed.apply(records, targets, redefined)
+            return True
+        except LimitError as error:
+            _log.warning("fpm: %s", error)
+        targets, redefined = _left_to_the_kernel(targets, redefined)
+        try:
+            self._feed.apply(records, targets, redefined)
+        except LimitError:
+            tables = {target.table for target in targets if target.path} - {_NO_TABLE}
+            self._feed.divert({(table, ALL_TRANSIT): True for table in tables})
+            self._feed.apply(records, [target._replace(path=None) for target in targets], redefined)
+        return False
+
+    def _note_defaults_and_divert(self, decoded: Decoded, targets: list[Target]) -> None:
+        """These few routes are followed one by one, in the order of their messages."""
+        notable = {i for i, route in enumerate(decoded.routes) if route.selective or _is_main_default(route)}
+        records = RECORD.iter_unpack(decoded.records) if notable else ()
+        diversions = {}
+        for dst, index in unpack_prefixes(b"".join(RECORD.pack(*r) for r in records if r[-1] in notable)):
+            route = decoded.routes[index]
+            if not route.selective:
+                self._defaults[route.version] = targets[index]
+            elif table := self._site.table(route.table):
+                diversions[table, _diversion(route, dst)] = route.installs
+        if diversions:
+            self._feed.divert(diversions)
+
+    def _moved_defaults(self, redefined: Mapping[Hashable, Path]) -> dict[int, Target]:
+        """A default route comes and goes as its next hop leaves and joins the management network."""
+        return {
+            version: target._replace(path=None if path == MANAGEMENT else path)
+            for version, target in self._defaults.items()
+            if (path := redefined.get(target.shared))
+        }
 
     def _redefine(self, ids: Iterable[int], refused: Counter[str]) -> dict[Hashable, Path]:
         shares = (share for id in ids for share in self._shares.get(id, ()))
         return {share: self._shared_path(share, 1, refused) for share in shares}
 
     def _shared_path(self, share: _Share, uses: int, refused: Counter[str]) -> Path:
-        """The routes of an unusable id wait unresolved, since zebra may redefine it and not resend them."""
+        """The routes of a refused id keep their share, since zebra may redefine it and not resend them."""
         try:
-            return _fitted(self._nexthops.path(share.id), share.version, share.prefsrc)
+            return _fitted(self._nexthops.path(share.id), share.version, share.prefsrc, share.mtu)
         except Refusal as refusal:
             refused[str(refusal)] += uses
-            return UNRESOLVED
+            return KERNEL
 
     def _target(self, route: RouteMessage, uses: int, refused: Counter[str]) -> Target:
         table = self._site.table(route.table)
         if table is None:
             refused["foreign_table"] += uses * route.installs
-            return _NOWHERE
-        if route.installs:
-            try:
-                path, share = self._path(route, uses, refused)
-            except Refusal as refusal:
-                refused[str(refusal)] += uses
-            else:
-                self.tables.add(table)
-                self.stand_ins.update(h.dev for h in path.nexthops if h.via == STAND_IN_GATEWAY and h.dev)
-                return Target(table, route.protocol, path, share)
-        return Target(table, route.protocol, None)
+            return Target(_NO_TABLE, 0, None)
+        if not route.installs:
+            return Target(_NO_TABLE if route.selective else table, route.protocol, None)
+        self.tables.add(table)
+        if route.selective:
+            refused["source_specific" if route.source else "tos_specific"] += uses
+            return Target(_NO_TABLE, route.protocol, KERNEL)
+        try:
+            path, share = self._path(route, uses, refused)
+        except Refusal as refusal:
+            refused[str(refusal)] += uses
+            path, share = KERNEL, None
+        self.stand_ins.update(hop.dev for hop in path.nexthops if hop.via == STAND_IN_GATEWAY and hop.dev)
+        stays_out = path == MANAGEMENT and _is_main_default(route)
+        return Target(table, route.protocol, None if stays_out else path, share)
 
     def _path(self, route: RouteMessage, uses: int, refused: Counter[str]) -> tuple[Path, _Share | None]:
         if route.type in _TYPES_WITHOUT_NEXTHOP:
@@ -126,30 +172,56 @@ class Session:
         source = ip_address(route.prefsrc) if route.prefsrc else None
         if source and source.version != route.version:
             raise Refusal("bad_source_address")
+        mtu = nearest_mtu(route.mtu)
         if route.nexthop_id:
-            share = _Share(self._connection, route.nexthop_id, route.version, source)
+            share = _Share(self._connection, route.nexthop_id, route.version, source, mtu)
             self._shares[share.id].add(share)
             return self._shared_path(share, uses, refused), share
         if not route.hops:
             raise Refusal("no_nexthop")
-        return _fitted(self._nexthops.inline(route.hops), route.version, source), None
+        return _fitted(self._nexthops.inline(route.hops), route.version, source, mtu), None
+
+
+def _is_main_default(route: RouteMessage) -> bool:
+    return route.default and route.table == _names.TABLE_MAIN
+
+
+def _diversion(route: RouteMessage, dst: IPNetwork) -> Diversion:
+    """It may match more than the route does, since the kernel decides each packet afresh."""
+    return Diversion(
+        Rule(priority=0, type="nop", src=route.source, dst=dst, tos=route.tos & TOS_MASKS["inet"])
+    )
+
+
+def _left_to_the_kernel(
+    targets: list[Target], redefined: Mapping[Hashable, Path]
+) -> tuple[list[Target], dict[Hashable, Path]]:
+    """The same changes, in a form that needs no next hop and hardly a group."""
+
+    def slow(path: Path) -> Path:
+        return MANAGEMENT if path == MANAGEMENT else KERNEL
+
+    return (
+        [Target(table, protocol, path and slow(path)) for table, protocol, path, _ in targets],
+        {share: slow(path) for share, path in redefined.items()},
+    )
 
 
 def _table_of(route: Route) -> int:
     return _names.number_of(route.table or "main", _names.TABLES)
 
 
-def _fitted(path: Path, version: int, prefsrc: IPAddress | None) -> Path:
+def _fitted(path: Path, version: int, prefsrc: IPAddress | None, mtu: int | None) -> Path:
     """`path` for routes of one IP version."""
     if any(hop.via and hop.via.version < version for hop in path.nexthops):
         raise Refusal("bad_gateway")
     if len(path.nexthops) > MAX_NEXTHOPS:
         raise Refusal("too_many_nexthops")
-    return path._replace(prefsrc=prefsrc)
+    return path._replace(prefsrc=prefsrc, mtu=mtu) if path.nexthops else path
 
 
 def _without_homeless(records: bytes, targets: list[Target]) -> bytes:
-    if not any(target is _NOWHERE for target in targets):
+    if not any(target.table == _NO_TABLE for target in targets):
         return records
-    kept = (record for record in RECORD.iter_unpack(records) if targets[record[-1]] is not _NOWHERE)
+    kept = (record for record in RECORD.iter_unpack(records) if targets[record[-1]].table != _NO_TABLE)
     return b"".join(RECORD.pack(*record) for record in kept)

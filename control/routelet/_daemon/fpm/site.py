@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
 from routelet._daemon.kernel import Kernel
+from routelet._daemon.kernel.devices import Device
 from routelet._engine import Engine
 from routelet.model import Interface, Route, Vrf
 from routelet.model._names import TABLE_LOCAL, TABLE_MAIN
@@ -18,17 +19,20 @@ class Site:
 
     vrf: Vrf | None = None
     netns: str | None = None
+    has_slow_path = False
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def interface_name(self, ifindex: int) -> str | None:
+    def device(self, ifindex: int) -> Device | None:
         try:
             name = socket.if_indextoname(ifindex)
         except (OSError, OverflowError):
             return None
+        if any(each.name == name for each in cast(Iterable[Vrf], self._engine.select("vrfs", {}))):
+            return Device("vrf", name)
         interfaces = cast(Iterable[Interface], self._engine.select("interfaces", {}))
-        return name if any(interface.name == name for interface in interfaces) else None
+        return Device("interface", name) if any(each.name == name for each in interfaces) else None
 
     def table(self, number: int) -> int | None:
         """The router's table for zebra's, or None if this zebra may not write to it."""
@@ -47,14 +51,16 @@ class Site:
 class TwinSite(Site):
     """A namespace that holds twins: the default VRF's, or one VRF's own."""
 
+    has_slow_path = True
+
     def __init__(self, engine: Engine, kernel: Kernel, namespace: "Namespace") -> None:
         super().__init__(engine)
         self.vrf, self.netns = namespace.vrf, namespace.name
         self._kernel = kernel
         self._namespace = namespace
 
-    def interface_name(self, ifindex: int) -> str | None:
-        return self._namespace.interface_name(ifindex)
+    def device(self, ifindex: int) -> Device | None:
+        return self._namespace.device(ifindex)
 
     def table(self, number: int) -> int | None:
         if self.vrf:
