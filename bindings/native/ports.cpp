@@ -221,7 +221,11 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
         .def(
             "follow_links", [](const Router &self) { rl_router_follow_links(self.get()); }, WithoutGil())
         .def("port_failure",
-             [](const Router &self, uint8_t number) { return rl_router_port_failure(self.get(), number); })
+             [](const Router &self, uint8_t number) -> std::optional<std::string> {
+                 const char *failure = rl_router_port_failure(self.get(), number);
+
+                 return failure ? std::optional<std::string>(failure) : std::nullopt;
+             })
         .def("list_duplicates", list_duplicates)
         .def("start_load", start_load)
         .def("stop_load", stop_load);

@@ -27,6 +27,18 @@ static bool crosses_namespaces(const struct rl_state *state, uint16_t iif,
            (in->twin.apart || out->twin.apart);
 }
 
+/* A VRF's own namespace has that VRF's table, and none of our rules. */
+static bool turns_on_a_rule_apart(const struct rl_state *state, const uint8_t *ip, uint16_t iif,
+                                  uint32_t leaf)
+{
+    const struct rl_interface *in = rl_interface_get(&state->interfaces, iif);
+    const struct rl_addr dst = rl_addr_from(rl_ip_family(ip), rl_ip_dst(ip, rl_ip_family(ip)));
+
+    return in && in->twin.apart &&
+           rl_leaf_value(leaf) !=
+               rl_leaf_value(rl_fib_lookup_one(rl_acquire(in->origin.table->fibs[dst.family]), &dst));
+}
+
 /* The kernel knows nothing of the mark that an interface or a hook gave the packet. */
 static bool turns_on_mark(struct rl_core *core, uint8_t *ip, struct rl_origin origin, uint32_t leaf)
 {
@@ -47,7 +59,7 @@ void rl_divert(struct rl_core *core, struct rte_mbuf *packet, const struct rl_or
     if (!rl_has_twin(core, origin->iif))
         reason = RL_DROP_UNSUPPORTED;
     else if (kernel_lacks(state, leaf) || crosses_namespaces(state, origin->iif, adjacency) ||
-             turns_on_mark(core, ip, *origin, leaf) ||
+             turns_on_a_rule_apart(state, ip, origin->iif, leaf) || turns_on_mark(core, ip, *origin, leaf) ||
              (rl_leaf_is_rejecting_rule(leaf) && rl_ip_transport(ip, rl_ip_family(ip)).fragment))
         reason = RL_DROP_NOT_IN_KERNEL;
 

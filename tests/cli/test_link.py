@@ -71,7 +71,9 @@ def test_addresses_are_added_shown_and_deleted(cli):
     assert cli("-4 -br a s eth0")[0].split() == ["eth0", "UP", "10.0.0.1/24", "10.9.0.1/24"]
     assert "    inet6 2001:db8:9::1/64 scope global owner api" in cli("a")
     assert "\x1b[35m10.9.0.1\x1b[0m/24" in cli("-c -o a s to 10.9/16")[0]
-    assert cli.json("addr show to 10.9.0.0/16") == [{"address": "10.9.0.1/24", "dev": "eth0", "owner": "api"}]
+    assert cli.json("addr show to 10.9.0.0/16") == [
+        {"address": "10.9.0.1/24", "dev": "eth0", "owner": "api", "duplicate": False}
+    ]
     cli("addr del 10.9.0.1 dev eth0")
     assert cli("addr show to 10.9.0.0/16") == []
 

@@ -74,6 +74,7 @@ def test_json_holds_every_field_of_the_api(cli, router):
             "prefsrc": None,
             "owner": "api",
             "protocol": "static",
+            "mtu": None,
             "via": "10.0.0.2",
             "dev": "eth0",
         }
@@ -223,3 +224,11 @@ def test_onlink_before_the_next_hops_means_what_it_does_in_linux(cli, testbed, d
     assert cli(f"route add {words}", show)[1:] == hops
     Path("saved").write_text(listing)
     assert cli(f"route del {words}", "route load saved", show)[1:] == hops
+
+
+def test_a_deletion_that_fits_a_better_route_of_another_owner_too_is_refused_naming_both(cli):
+    cli("route add default via 10.0.0.2 metric 10 owner config")
+    cli("route add default via 10.0.0.3 metric 20")
+    error = cli.fails("route del default")
+    assert ("via 10.0.0.2" in error, "via 10.0.0.3" in error) == (True, True)
+    assert len(cli.json("route show default")) == 2

@@ -2,11 +2,12 @@
 
 import re
 import resource
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
 
-from routelet import LimitError, Route
+from routelet import LimitError, Neighbour, Route
 from routelet._protocol import Change, RouteBatch
 from routelet._protocol.batch import RECORD
 from routelet.packet import udp
@@ -58,3 +59,15 @@ def test_a_client_for_which_no_thread_can_start_is_told_so_and_later_ones_are_se
     confine(daemon.pid, 1 << 30)
     with daemons.connect() as router:
         assert router.status().pid == daemon.pid
+
+
+def test_neighbours_that_do_not_fit_are_refused_with_the_rest_of_their_transaction(daemons):
+    daemon = daemons.start(CONFIG)
+    hosts = (ip_address("2001:db8::1:0") + number for number in range(20_000))
+    neighbours = [Neighbour(dst=host, dev="lan", lladdr="02:00:00:00:00:02") for host in hosts]
+    changes = [Change("add", "neighbours", neighbours), Change("add", "routes", scattered_hosts(20_000))]
+    with daemons.connect() as router:
+        confine(daemon.pid, 2 * SPARE)
+        with pytest.raises(LimitError, match="memory"):
+            router._backend.commit(changes, "api")
+        assert (router.neighbours.count(), router.routes.count(owner="api")) == (0, 0)

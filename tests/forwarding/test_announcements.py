@@ -35,7 +35,8 @@ def only(layer, frames):
 
 
 def groups(frames):
-    return {record.dst for frame in only(ICMPv6MLReport2, frames) for record in frame.records}
+    """Scapy takes each record for the payload of the one before."""
+    return {each.dst for frame in only(ICMPv6MLReport2, frames) for each in frame.records[0].iterpayloads()}
 
 
 def objection(address):
@@ -64,7 +65,12 @@ def test_a_new_ipv6_address_joins_its_group_is_probed_for_and_a_second_later_is_
     net.advance(0.9)
     report, probe = net.wan.announcements()
     assert groups([report]) == {NEW_GROUP}
-    assert (probe[IPv6].src, probe[IPv6].dst, probe.tgt, checksums_hold(probe)) == ("::", NEW_GROUP, NEW, True)
+    assert (probe[IPv6].src, probe[IPv6].dst, probe.tgt, checksums_hold(probe)) == (
+        "::",
+        NEW_GROUP,
+        NEW,
+        True,
+    )
     net.advance(10)
     (told,) = net.wan.announcements()
     assert (told.tgt, told.R, told.S, told.O, told.lladdr) == (NEW, 1, 0, 1, net.wan.router_mac)

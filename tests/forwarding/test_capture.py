@@ -24,8 +24,9 @@ def seen(capture):
 
 
 def test_tcpdump_reads_each_frame_and_its_time(net, tmp_path):
+    net.advance(1)  # by when the router has announced its addresses
     with net.router.capture(file=tmp_path / "all.pcapng"):
-        net.advance(1.000000007)
+        net.advance(0.000000007)
         net.lan.send(V4.udp(size=31), V6.udp(size=50))
     lines = [
         "1.000000007 IP 10.0.1.2.1000 > 10.0.9.9.9: UDP, length 3",
@@ -108,7 +109,7 @@ def test_sampling_counts_the_matches_and_the_count_ends_it(net):
 
 
 def test_the_duration_ends_it_whether_or_not_it_is_being_read(net):
-    capture = net.router.capture("lan", duration=2)
+    capture = net.router.capture("lan", filter="udp", duration=2)
     for port in (1, 2, 3):
         net.lan.send(V4.udp(sport=port))
         net.advance(1.5)
@@ -129,8 +130,8 @@ def test_a_slow_reader_loses_copies_and_no_traffic(net):
 
 
 def test_a_frame_prints_as_one_line(net):
+    net.advance(61.25)
     with net.router.capture(direction="all", filter="not ether src " + net.lan.router_mac) as capture:
-        net.advance(61.25)
         net.lan.send(
             V6.echo(V6.router), Ether(src=net.lan.mac, dst="ff:ff:ff:ff:ff:ff", type=0x88CC) / bytes(9)
         )

@@ -13,14 +13,12 @@ from support.families import V4, V6, checksums_hold
 
 
 def test_a_packet_leaves_with_new_macs_and_one_less_ttl(net, ip):
+    announced = net.router.stats().interfaces["wan"].tx_packets
     net.lan.send(ip.udp(size=200))
     assert net.wan.raw() == [bytes(Ether(src=net.wan.router_mac, dst=net.wan.mac) / ip.udp(size=200, ttl=63))]
     stats = net.router.stats()
-    assert (stats.forwarded, stats.interfaces["lan"].rx_bytes, stats.interfaces["wan"].tx_packets) == (
-        1,
-        214,
-        1,
-    )
+    assert (stats.forwarded, stats.interfaces["lan"].rx_bytes) == (1, 214)
+    assert stats.interfaces["wan"].tx_packets == announced + 1
 
 
 def test_the_checksum_stays_right_where_it_carries(net):

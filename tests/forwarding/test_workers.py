@@ -34,7 +34,8 @@ class Network:
 
         def collect():
             for way, peer in self.ways.items():
-                out.extend((way, f[-12:-10], int.from_bytes(f[-4:])) for f in iter(peer.port.receive, None))
+                unicast = (frame for frame in iter(peer.port.receive, None) if not frame[0] & 1)
+                out.extend((way, frame[-12:-10], int.from_bytes(frame[-4:])) for frame in unicast)
             assert not self.router.stats().drops
             return len(out) == WINDOW
 

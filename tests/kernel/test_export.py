@@ -132,7 +132,8 @@ def test_rules_are_exported_to_their_families(net):
     only6 = "30: from 2001:db8::/64 fwmark 0/0xf0 oif wan prohibit"
     becomes(lambda: exported_rules(net.box, 4), [only4, *both])
     becomes(lambda: exported_rules(net.box, 6), [both[0], only6, both[1]])
-    assert (net.warnings(), router.rules.count(owner="kernel")) == ((), 0)
+    assert net.warnings() == (net.warning("matches no transit packet"),)
+    assert router.rules.count(owner="kernel") == 0
     router.rules.sync([])
     becomes(lambda: exported_rules(net.box, 4) + exported_rules(net.box, 6), [])
 

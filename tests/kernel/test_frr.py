@@ -99,3 +99,35 @@ def test_a_pbrd_map_steers_traffic_also_after_zebra_reconnects(net, testbed):
     frr.configure("interface lan", "no pbr-policy steer")
     becomes(lambda: router.rules.count(owner="kernel"), 0)
     assert not net.a.ping("198.18.0.1", "-I", "10.0.0.2")
+
+
+def test_frrs_routes_by_a_tunnel_take_the_slow_path_and_one_by_management_is_dropped(net, testbed):
+    net.box.ip(
+        "link add vx0 up type vxlan id 7 remote 192.0.2.2 dstport 4789", "address add 10.255.0.1/30 dev vx0"
+    )
+    testbed.link(net.box.at("mgmt", "172.16.0.1/24"), testbed.namespace("m").at("eth0", "172.16.0.2/24"))
+    router = net.start(FPM)
+    gateways = {"198.18.0.0/24": "10.255.0.2", "198.18.1.0/24": "172.16.0.2", "0.0.0.0/0": "172.16.0.2"}
+    testbed.frr(net.box, "".join(f"ip route {dst} {via}\n" for dst, via in gateways.items()), fpm=2620)
+    becomes(
+        lambda: {str(route.dst): route.type for route in router.routes.list(owner="fpm")},
+        {"198.18.0.0/24": "kernel", "198.18.1.0/24": "management"},
+    )
+
+
+def test_shutdown_in_vtysh_takes_the_interface_down(net, testbed):
+    router = net.start(FPM)
+    frr = testbed.frr(net.box, "", fpm=2620)
+    for command, up in (("shutdown", False), ("no shutdown", True)):
+        frr.configure("interface wan", command)
+        becomes(lambda: router.interfaces.find("wan").up, up)
+
+
+@pytest.mark.parametrize("line", ["no zebra nexthop kernel enable", "zebra nexthop proto only"])
+def test_routes_forward_or_status_names_the_line_that_keeps_their_next_hops_back(net, testbed, line):
+    router = net.start(FPM)
+    frr = testbed.frr(net.box, line, fpm=2620)
+    wait_until(lambda: router.status().fpm[0].connected, "zebra")
+    frr.configure("ip route 198.18.0.0/24 192.0.2.2")
+    (route,) = wait_until(lambda: router.routes.list(owner="fpm"), "the route")
+    assert route.dev == "wan" or any(line in warning for warning in net.warnings())

@@ -56,7 +56,7 @@ def test_an_address_on_a_twin_is_served_until_it_goes(net):
     becomes(lambda: router.addresses.count(owner="kernel"), 0)
 
 
-def test_routes_are_imported_unless_they_are_frrs_or_leave_by_no_twin(net):
+def test_routes_are_imported_unless_they_are_frrs(net):
     net.box.ip("route add blackhole 198.18.0.0/24", "route add blackhole 198.18.9.0/24 proto bgp")
     router = net.start()
     net.box.ip(
@@ -75,6 +75,7 @@ def test_routes_are_imported_unless_they_are_frrs_or_leave_by_no_twin(net):
         lambda: imported_routes(router),
         {
             Route("198.18.0.0/24", type="blackhole", **main),
+            Route("198.18.8.0/24", type="management", metric=2**32 - 1, **main),
             Route(
                 "default",
                 via="192.0.2.2",
@@ -185,28 +186,27 @@ def test_selectors_newer_than_debians_ip_go_both_ways_or_are_not_widened(net, si
     becomes(lambda: imported_rules(router), {rule})
 
 
-def test_what_routelet_cannot_express_is_skipped_whole_with_a_warning(net):
+def test_what_only_the_kernel_can_follow_takes_the_slow_path_and_is_named(net):
     router = net.start()
     net.box.ip(
         "rule add pref 10 from 10.0.0.0/24 uidrange 100-200 blackhole",
-        "rule add pref 11 lookup main suppress_ifgroup 5",
-        "rule add pref 12 lookup 7",
+        "rule add pref 11 to 198.19.0.0/24 lookup main suppress_ifgroup 5",
         "route add 198.18.0.0/24 tos 0x10 via 192.0.2.2",
         "-6 route add 2001:db8:a::/48 from 2001:db8::/64 via 2001:db8:1::2",
-        "address add 10.1.0.1 peer 10.1.0.2 dev lan",
     )
-    net.warning("inet rule 10 is not imported: routelet does not support uidrange")
-    net.warning("inet rule 11 is not imported: routelet does not support suppress_ifgroup")
-    net.warning("route to 198.18.0.0/24 is not imported: routelet does not support tos")
-    net.warning("route to 2001:db8:a::/48 is not imported: routelet does not support from")
-    net.warning("10.1.0.1 has a peer")
-    becomes(lambda: imported_rules(router), {Rule(priority=12, family="inet", table=7)})
+    net.warning(
+        "IPv4 transit to 198.19.0.0/24 takes the slow path, because only the kernel can follow its rule 11"
+    )
+    net.warning("IPv4 transit to 198.18.0.0/24 takes the slow path")
+    net.warning("IPv6 transit from 2001:db8::/64 to 2001:db8:a::/48 takes the slow path")
+    net.warning("set net.ipv4.ip_forward to 1")
+    becomes(lambda: imported_rules(router), {Rule(priority=n, family="inet", type="nop") for n in (10, 11)})
     assert imported_routes(router) == set()
-    net.box.ip("rule delete pref 10")
-    becomes(lambda: any("uidrange" in warning for warning in net.warnings()), False)
+    net.box.ip("rule delete pref 11")
+    becomes(lambda: any("rule 11" in warning for warning in net.warnings()), False)
 
 
-def test_only_permanent_neighbours_are_imported(net):
+def test_learned_neighbours_are_not_imported(net):
     router = net.start()
     net.box.ip(
         "neighbour add 10.0.0.8 dev lan lladdr 02:00:00:00:00:08 nud stale",

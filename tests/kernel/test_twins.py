@@ -97,9 +97,7 @@ def test_ipv6_returns_when_the_mtu_allows_it_again(net):
     assert router.addresses.count(owner="kernel") == 0
 
 
-@pytest.mark.parametrize(
-    "damage", ["link delete wan", "link set wan down", "link set wan mtu 1200", "address flush dev wan"]
-)
+@pytest.mark.parametrize("damage", ["link delete wan", "link set wan mtu 1200", "address flush dev wan"])
 def test_a_damaged_twin_is_put_right(net, damage):
     router = net.start('[[routes]]\ndst = "198.51.100.0/24"\nvia = "192.0.2.2"')
     net.box.ip(damage)
@@ -107,6 +105,23 @@ def test_a_damaged_twin_is_put_right(net, damage):
     becomes(lambda: exported_routes(net.box), {"198.51.100.0/24 via 192.0.2.2 dev wan"})
     assert link(net.box, "wan")["mtu"] == 1500
     wait_until(lambda: net.box.ping("192.0.2.2"), "the twin to carry traffic")
+
+
+def test_a_change_to_a_twin_is_the_interfaces_unless_the_router_refuses_it(net):
+    router = net.start()
+    net.box.ip("link set wan down mtu 1400")
+    becomes(lambda: [(wan.up, wan.mtu) for wan in router.interfaces.list(name="wan")], [(False, 1400)])
+    net.box.ip("link set lan mtu 9000")
+    wait_until(lambda: "a change to the twin lan (mtu = 9000) is undone" in net.daemon.log(), "the refusal")
+    becomes(lambda: link(net.box, "lan")["mtu"], 1500)
+
+
+def test_an_export_that_a_program_deletes_is_put_back_with_a_line_in_the_log(net):
+    net.start('[[routes]]\ndst = "198.51.100.0/24"\nvia = "192.0.2.2"')
+    becomes(lambda: len(exported_routes(net.box)), 1)
+    net.box.ip("route delete 198.51.100.0/24")
+    wait_until(lambda: "one of the router's routes was deleted" in net.daemon.log(), "the line")
+    becomes(lambda: len(exported_routes(net.box)), 1)
 
 
 def test_an_interface_that_is_deleted_and_added_at_once_keeps_a_working_twin(net):

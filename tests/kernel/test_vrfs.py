@@ -69,7 +69,7 @@ def test_a_vrfs_namespace_has_its_twins_and_its_table_as_main(net, testbed):
         lambda: [(str(r.dst), r.vrf) for r in router.routes.list(owner="kernel", table="all")],
         [("198.18.3.0/24", "red")],
     )
-    net.warning(f"rule 10 in namespace {red.name} is not imported")
+    net.warning("in VRF red takes the slow path, because its namespace has rule 10")
     assert router.rules.count(owner="kernel") == 0
 
     assert net.daemon.stop() == 0

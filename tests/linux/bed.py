@@ -11,7 +11,7 @@ import shlex
 import time
 
 from scapy.layers.inet import ICMP, IP, UDP
-from scapy.layers.inet6 import ICMPv6ND_NS, IPv6
+from scapy.layers.inet6 import ICMPv6ND_NS, ICMPv6PacketTooBig, IPv6
 from scapy.layers.l2 import ARP, Ether
 
 from linux.network import V4, V6, Frame
@@ -62,6 +62,8 @@ def _comparable(frame):
             layer.id = layer.chksum = 0
         elif isinstance(inner, ICMPv6ND_NS):  # RFC 4861 7.2.2: from any of the interface's addresses
             layer.src, inner.cksum = "::", 0
+        elif isinstance(inner, ICMPv6PacketTooBig):  # for a route's MTU, Linux has counted the hop already
+            inner.cksum = inner.payload.hlim = 0
     return frame.place, bytes(data).hex(" ", -2)
 
 

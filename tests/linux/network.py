@@ -160,7 +160,7 @@ class Family:
         return self.probe(size=size, **self.either({"flags": "DF"}, {}))
 
     def echo_request(self, src, dst):
-        return self.header(src=str(src), dst=str(dst)) / self.either(ICMP(type=8), ICMPv6EchoRequest())
+        return self.header(src=str(src), dst=str(dst)) / self.either(ICMP(type=8, seq=1), ICMPv6EchoRequest())
 
     def echo_reply(self, **fields):
         return self.header(**fields) / self.either(ICMP(type=0), ICMPv6EchoReply())

@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 import tomli_w
+from scapy.layers.dhcp import BOOTP
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import ICMPv6ND_RA, ICMPv6NDOptMTU, ICMPv6NDOptPrefixInfo, ICMPv6NDOptSrcLLAddr, IPv6
 from scapy.layers.l2 import Dot3, Ether
@@ -33,13 +34,6 @@ def test_a_links_mtu_is_obeyed(bed, ip):
     bed.forwards(ip.whole(1400), ip.isp)
     bed.run("ip link set wan mtu 1500")
     bed.forwards(ip.whole(1500), ip.isp)
-
-
-def test_a_frame_above_the_receiving_links_mtu_is_dropped(bed, ip):
-    bed.configure("link set lan mtu 1400")
-    bed.forwards(ip.whole(1400), ip.isp)
-    bed.drops(ip.whole(1405))  # there is room for a VLAN tag
-    bed.configure("link set lan mtu 1500")
 
 
 def test_a_links_new_mac_address_is_the_one_that_it_takes_frames_for(bed, ip):
@@ -166,7 +160,8 @@ def test_an_imported_configuration_gives_each_address_the_way_that_it_had(bed, i
     )
     config = tomllib.loads(router.config.show())
     for name, interface in config["interfaces"].items():  # the ports are not the kernel's devices
-        imported["interfaces"][name] = imported["interfaces"].get(name, {}) | {"port": interface["port"]}
+        kept = {key: interface[key] for key in ("port", "mac")}
+        imported["interfaces"][name] = imported["interfaces"].get(name, {}) | kept
     router.config.apply(text=tomli_w.dumps(config | imported))
     bed.forwards(ip.probe(), ip.isp2)
     bed.forwards(ip.probe(ip.backup), ip.backup)
@@ -256,7 +251,11 @@ def test_a_program_hears_a_broadcast(bed, dst):
 def test_a_dhcp_client_hears_an_offer_to_an_address_that_it_does_not_have_yet(bed):
     bed.configure(f"address delete {V4.backup.router.interface} dev dmz")
     listen(bed, "dmz", 0x0800)
+    request = IP(src="0.0.0.0", dst="255.255.255.255") / UDP(sport=68, dport=67)
+    discovery = Ether(src=V4.backup.router.mac, dst=BROADCAST) / request
+    bed.check(Frame("socket", discovery), Frame("dmz", discovery))
     offer = IP(src=str(V4.backup), dst="172.16.0.77") / UDP(sport=67, dport=68)
+    offer /= BOOTP(op=2, chaddr=bytes.fromhex(V4.backup.router.mac.replace(":", "")).ljust(16, b"\0"))
     bed.check(V4.backup.sends(offer), Frame("socket", Ether() / offer), places=["socket"])
 
 

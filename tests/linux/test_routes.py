@@ -140,6 +140,7 @@ def test_deleting_one_leg_of_an_ipv6_route_leaves_the_other(bed, give):
     give(f"route add {V6.far_network} nexthop via {V6.isp2} nexthop via {V6.backup}")
     give(f"route delete {V6.far_network} via {V6.isp2}")
     all_flows_go_to(bed, V6, V6.backup)
+    give(f"route delete {V6.far_network}")
 
 
 def test_a_leg_whose_link_has_no_carrier_takes_no_flow(bed, ip):

@@ -144,6 +144,10 @@ FAULTS = [
     ({}, ("[fpm]", '[fpm]\nlisten = "127.0.0.1:2621"'), "error frr", "fpm address 127.0.0.1 port 2621"),
     (zebra("10.7.1"), ("[fpm]", "[fpm]\nacknowledge = true"), "error frr", "--asic-offload"),
     ({}, ("twins = true", ""), "warning frr", "kernel.twins"),
+    *(
+        ({"etc/frr/frr.conf": f"fpm address 127.0.0.1\n{line}"}, ("", ""), "warning frr", line)
+        for line in ("no zebra nexthop kernel enable", "zebra nexthop proto only")
+    ),
 ]
 
 

@@ -4,7 +4,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from routelet import Route
+from routelet import InUseError, NextHop, Route
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +46,45 @@ def test_a_route_leaks_to_another_vrfs_interface(net, routes):
 
     assert net.fate("red-lan") == "blue-wan"
     assert net.fate("blue-lan") == net.error("unreachable")
+
+
+def test_a_route_by_a_vrf_goes_on_in_its_table_and_reaches_the_routers_addresses_there(net, routes):
+    net.join("blue-only", vrf="blue")
+    routes.add(net.far_network, via=net.host("wan1"), vrf="blue")
+    for dst in (net.far_network, net.own("blue-only")):
+        routes.add(dst, dev="blue", vrf="red")
+
+    assert net.fate("red-lan") == "blue-wan"
+    assert net.hosts["red-lan"].ping(net.own("blue-only"))
+
+
+def test_a_leaked_route_that_covers_the_routers_own_address_drops_without_asking_for_it(net, routes):
+    net.join("blue-only", vrf="blue")
+    routes.add(net.own("blue-only"), dev="blue-only", vrf="red")
+
+    assert net.fate("red-lan", dst=net.own("blue-only")) is None
+    assert net.router.stats().drops == {"own_address": 1}
+    assert not net.router.neighbours.list(dst=net.own("blue-only"))
+
+
+def test_a_vrf_with_interfaces_goes_only_with_them(net):
+    with pytest.raises(InUseError, match="is still in VRF red"):
+        net.router.vrfs.delete("red")
+    assert net.fate("red-lan") == net.error("unreachable")
+
+    with net.router.transaction() as tx:
+        tx.vrfs.delete("red")
+        tx.interfaces.delete("red-lan")
+        tx.interfaces.set("red-wan", vrf="blue", addresses=[])
+    assert [vrf.name for vrf in net.router.vrfs] == ["blue"]
+
+
+def test_a_route_loses_only_the_leg_whose_interface_moves_to_a_vrf(net, routes):
+    legs = [NextHop(via=net.host(name), dev=name) for name in ("wan1", "wan2")]
+    routes.add(net.far_network, nexthops=legs, table=300)
+    net.router.interfaces.set("wan2", vrf="red")
+
+    assert [route.nexthops for route in routes.list(table=300)] == [(legs[0],)]
 
 
 def test_a_rule_before_1000_leaks_to_another_table(net, rules):

@@ -89,6 +89,7 @@ class Rig:
             self.router.interfaces.add(name, port=f"ring:{name}", addresses=addresses, **fields)
         for address in known:
             self.router.neighbours.add(address, dev=name, lladdr=mac)
+        self.clock.settle()  # its first announcements go
         return Peer(self.clock, wire, far, mac, self.router.interfaces.find(name).mac)
 
     def advance(self, seconds):

@@ -220,7 +220,7 @@ def _sync(draft: Draft, batch: RouteBatch, export: bool) -> None:
 
 
 def _check_unambiguous(draft: Draft, wanted: Where, own: "RouteRow") -> None:
-    """Linux deletes the best route that fits. If that is another's, it is unclear which the operator means."""
+    """Linux deletes the best route that fits. If that is another's, it is unclear which is meant."""
     routes, state = draft.routes, draft.state
     _, (best,) = draft.router.list_routes(routes.filter(state, wanted, USERS), 1)
     if best[:3] == own[:3] and best[3] < own[3]:

@@ -33,5 +33,5 @@ def dead_end(device: str, root: Path = Path("/")) -> tuple[str, str] | None:
         return None
     return (
         f"{device} still has the address {found[0]}, so the kernel routes to a device that routelet silences",
-        f"run `ip address flush dev {device} scope global`, and keep the machine's network settings off {device}",
+        f"run `ip address flush dev {device} scope global`, and keep the machine's own settings off it",
     )

@@ -11,7 +11,7 @@ from routelet._engine.groups import Path
 from routelet._engine.state import Diversion, TwinSettings
 from routelet._protocol.batch import RECORD
 from routelet.model import Route
-from routelet.model._convert import IPInterface
+from routelet.model._convert import FAMILIES, IPInterface
 
 if TYPE_CHECKING:
     from routelet._engine.core import Core
@@ -25,11 +25,12 @@ class SlowPath:
     def __init__(self, locked: Callable[[], AbstractContextManager[Core]]) -> None:
         self._locked = locked
 
-    def divert(self, source: str, diversions: Iterable[Diversion]) -> None:
-        """In place of those that `source` gave before."""
-        wanted = tuple(diversions)
+    def divert(self, source: str, diversions: Iterable[Diversion], *, keep_old: bool = False) -> None:
+        """In place of those that `source` gave before, or with `keep_old` beside them."""
         with self._locked() as core:
-            if wanted != core.state.diversions.get(source, ()):
+            old = core.state.diversions.get(source, ())
+            wanted = tuple(dict.fromkeys((*old, *diversions) if keep_old else diversions))
+            if wanted != old:
                 with core.transaction(_OWNER) as draft:
                     draft.state.diversions[source] = wanted
                     draft.changed.add("diversions")
@@ -73,10 +74,12 @@ class SlowPath:
                 chosen = b"".join(RECORD.pack(*record) for record, verdict in each if verdict == lacking)
                 routes.repoint(state, (chosen, rows), partial(_lacking, lacking), exported=True)
 
-    def lacks_routes(self) -> bool:
-        """Whether the router has any route that the kernel has not."""
+    def versions(self, places: Collection[str | None]) -> set[int]:
+        """The IP versions that are diverted at any of these interfaces or VRFs."""
         with self._locked() as core:
-            return any(core.routes.groups[group].kernel_lacks for group in core.routes.groups)
+            matches = [each.match for asked in core.state.diversions.values() for each in asked]
+        families = {each.family for each in matches if not (place := each.iif or each.oif) or place in places}
+        return {version for version, family in FAMILIES.items() if families & {None, family}}
 
 
 def _lacking(lacking: bool, path: Path) -> Path:

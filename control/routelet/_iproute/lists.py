@@ -77,7 +77,8 @@ class Rows:
             return self._of_own_format(own)
         if row[0] == "{":
             raise InvalidError("this is not valid JSON")
-        found, *others = [*ADDRESS.finditer(row)] or [None]
+        matches = ADDRESS.finditer(row)
+        found, others = next(matches, None), [*matches]
         if not found or (row[: found.start()].strip("\"'") and not re.search("[\t|;,]", row)):
             raise InvalidError(f"{row[:80]!r} is not a prefix such as 192.0.2.0/24")
         if others:

@@ -11,7 +11,9 @@ MIRRORING_OWNERS = (SYSTEM, "fpm", "kernel")
 OWNERS_FIRST = (SYSTEM, "fpm")
 OWNERS_LAST = ("api", "config", "kernel")
 
+EXPORT_PROTOCOL = 82  # marks all that the router copies to the kernel; iproute2 has no name for it
 FRR_METRIC = 20  # as zebra gives its routes in Linux
+MANAGEMENT_METRIC = 0xFFFF_FFFF  # so that the router's own route for the same prefix wins
 VRF_DEFAULT_METRIC = 4278198272  # as in FRR and Linux's VRF guide, and every real route beats it
 
 DEFAULT_RULES = (

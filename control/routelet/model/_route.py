@@ -81,6 +81,11 @@ def _mtu(value: int | str) -> int:
     return _convert.integer(value, LEAST_ROUTE_MTU, MOST_ROUTE_MTU)
 
 
+def nearest_mtu(value: int | None) -> int | None:
+    """For a route from netlink, where 0 means none and any number is allowed."""
+    return min(max(value, LEAST_ROUTE_MTU), MOST_ROUTE_MTU) if value else None
+
+
 def _type(value: str) -> str:
     return _convert.choice(value, ROUTE_TYPES)
 

@@ -2,15 +2,23 @@
 
 import time
 from collections.abc import Collection, Iterable
-from ipaddress import ip_interface
+from ipaddress import ip_address, ip_interface
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE
 from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_GETADDR, RTM_NEWADDR
-from pyroute2.netlink.rtnl.ifaddrmsg import IFA_F_NODAD, ifaddrmsg
+from pyroute2.netlink.rtnl.ifaddrmsg import (
+    IFA_F_DADFAILED,
+    IFA_F_NODAD,
+    IFA_F_NOPREFIXROUTE,
+    IFA_F_PERMANENT,
+    ifaddrmsg,
+)
 
-from routelet._daemon.kernel.links import LOOPBACK, Links
+from routelet._daemon.kernel.devices import LOOPBACK
+from routelet._daemon.kernel.links import Links
 from routelet._daemon.kernel.netlink import FAMILIES, PROTOCOL, Message, Netlink, Request, message, refusals
 from routelet.model import Address, InvalidError
+from routelet.model._convert import IPAddress, IPInterface, IPNetwork
 
 _REMINDER_PAUSES = (0.25, 1, 4, 16, 64)  # seconds
 
@@ -44,42 +52,80 @@ class Reminders:
         return reminded
 
 
-def reconcile(
-    netlink: Netlink, links: Links, model: Iterable[Address], reminders: Reminders, warnings: list[str]
-) -> list[Address]:
-    """Gives the other programs' addresses that `model` lacks."""
-    wanted = [Address(address=each.address, dev=each.dev) for each in model if each.dev in links.interfaces]
-    ours, theirs = [], []
-    for entry in netlink.dump(RTM_GETADDR, ifaddrmsg()):
-        if entry["family"] in FAMILIES.values() and (dev := links.names.get(entry["index"])):
+class Addresses:
+    """One namespace's. The public attributes say how the last pass left the kernel."""
+
+    def __init__(self, netlink: Netlink, links: Links) -> None:
+        self._netlink = netlink
+        self._links = links
+        self.reminders = Reminders()
+        self.held: set[IPAddress] = set()  # on any device
+        self.connected: set[tuple[str, IPNetwork]] = set()  # the routes that the router derives from them
+        self.routeless: set[tuple[str, IPInterface]] = set()  # those whose route, if any, is imported instead
+
+    def reconcile(self, model: Iterable[Address], warnings: list[str]) -> list[Address]:
+        """Gives the other programs' addresses that `model` lacks."""
+        netlink, links = self._netlink, self._links
+        usable = (each for each in model if each.dev in links.interfaces and not each.duplicate)
+        wanted = [Address(address=each.address, dev=each.dev) for each in usable]
+        ours, theirs = self._read(warnings)
+        wanted += _for_loopbacks(links, [*wanted, *theirs])
+        kept, present = set(wanted), {*ours, *theirs}
+        netlink.send([Request(RTM_DELADDR, _encode(each, links)) for each in ours if each not in kept])
+        reminded = {links.names[index] for index in self.reminders.take(links.names)}
+        again = [each for each in ours if each in kept and each.dev in reminded]
+        netlink.send([Request(RTM_NEWADDR, _encode(each, links), NLM_F_REPLACE) for each in again])
+        lacking = [each for each in wanted if each not in present]
+        additions = [
+            Request(
+                RTM_NEWADDR,
+                _encode(each, links),
+                NLM_F_CREATE | NLM_F_EXCL,
+                f"the address {each.address} on {each.dev}",
+            )
+            for each in lacking
+        ]
+        errors = netlink.send(additions)
+        warnings += refusals(additions, errors)
+
+        on_twins = {
+            (each.dev, each.address) for each in (kept - {lacking[at] for at in errors}).union(theirs)
+        }
+        self.held |= {address.ip for _, address in on_twins}
+        self.connected = {(dev, address.network) for dev, address in on_twins - self.routeless}
+        return [address for address in theirs if address not in kept]
+
+    def _read(self, warnings: list[str]) -> tuple[list[Address], list[Address]]:
+        """Ours and the other programs', on the twins."""
+        ours: list[Address] = []
+        theirs: list[Address] = []
+        self.held, self.routeless = set(), set()
+        for entry in self._netlink.dump(RTM_GETADDR, ifaddrmsg()):
+            if entry["family"] not in FAMILIES.values() or entry["flags"] & IFA_F_DADFAILED:
+                continue
+            far = ip_address(entry.get_attr("IFA_ADDRESS"))  # the peer, if there is one
+            own = ip_address(entry.get_attr("IFA_LOCAL", far))
+            if not (dev := self._links.names.get(entry["index"])) or own.is_loopback:
+                self.held.add(own)
+                continue
             try:
-                address = _decode(entry, dev)
+                address = Address(
+                    address=ip_interface((own, entry["prefixlen"]) if own == far else own), dev=dev
+                )
             except InvalidError as error:
                 warnings.append(f"an address on {dev} is not imported: {error.message}")
                 continue
-            if entry.get_attr("IFA_PROTO") == PROTOCOL:
-                ours.append(address)
-            elif not address.address.ip.is_loopback:
-                theirs.append(address)
+            (ours if entry.get_attr("IFA_PROTO") == PROTOCOL else theirs).append(address)
+            if not _has_the_usual_route(entry):
+                self.routeless.add((dev, address.address))
+        return ours, theirs
 
-    wanted += _for_loopbacks(links, [*wanted, *theirs])
-    kept, present = set(wanted), {*ours, *theirs}
-    netlink.send([Request(RTM_DELADDR, _encode(each, links)) for each in ours if each not in kept])
-    reminded = {links.names[index] for index in reminders.take(links.names)}
-    again = [each for each in ours if each in kept and each.dev in reminded]
-    netlink.send([Request(RTM_NEWADDR, _encode(each, links), NLM_F_REPLACE) for each in again])
-    additions = [
-        Request(
-            RTM_NEWADDR,
-            _encode(each, links),
-            NLM_F_CREATE | NLM_F_EXCL,
-            f"the address {each.address} on {each.dev}",
-        )
-        for each in wanted
-        if each not in present
-    ]
-    warnings += refusals(additions, netlink.send(additions))
-    return [address for address in theirs if address not in kept]
+
+def _has_the_usual_route(entry: Message) -> bool:
+    """An IPv6 address with a lifetime may be from an advertisement, which says apart what is on the link."""
+    flags = entry.get_attr("IFA_FLAGS")
+    advertised = entry["family"] == FAMILIES[6] and not flags & IFA_F_PERMANENT
+    return not (flags & IFA_F_NOPREFIXROUTE or entry.get_attr("IFA_RT_PRIORITY") or advertised)
 
 
 def _for_loopbacks(links: Links, addresses: Iterable[Address]) -> list[Address]:
@@ -88,13 +134,6 @@ def _for_loopbacks(links: Links, addresses: Iterable[Address]) -> list[Address]:
     lacking = {each.dev for each in six} - {each.dev for each in six if each.address.is_link_local} - {"lo"}
     portless = (dev for dev in lacking if not (links.interfaces[dev].port or links.interfaces[dev].parent))
     return [Address(address=ip_interface("fe80::1/64"), dev=dev) for dev in portless]
-
-
-def _decode(entry: Message, dev: str) -> Address:
-    address, local = entry.get_attr("IFA_ADDRESS"), entry.get_attr("IFA_LOCAL")
-    if local not in (None, address):
-        raise InvalidError(f"{local} has a peer, which routelet does not support")
-    return Address(address=ip_interface((address, entry["prefixlen"])), dev=dev)
 
 
 def _encode(address: Address, links: Links) -> Message:

@@ -1,14 +1,18 @@
-"""Gives the router what other programs have put in the kernel, as the owner "kernel"."""
+"""Gives the router what other programs have done in the kernel, as the owner "kernel"."""
 
+import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from routelet._daemon.kernel.findings import Findings
 from routelet._engine import Engine
 from routelet._protocol import Change, RouteBatch
-from routelet.model import RouterError
+from routelet.model import Address, Neighbour, Route, RouterError, Rule
 
 _OWNER = "kernel"
+
+_log = logging.getLogger(__name__)
 
 
 class Imports:
@@ -21,21 +25,33 @@ class Imports:
         """Whether the commit that this thread is being told of is our own."""
         return self._committer is threading.current_thread()
 
-    def sync(self, kind: str, found: Iterable[Sequence[Any]], warnings: list[str]) -> None:
-        """Leaves the router with the values `found` in each namespace. One that it refuses is left out."""
+    def set_interface(self, name: str, fields: Mapping[str, object], warnings: list[str]) -> None:
+        words = ", ".join(f"{key} = {value}" for key, value in fields.items())
+        if error := self._commit(Change("set", "interfaces", where={"name": name}, update=fields)):
+            warnings.append(f"a change to the twin {name} ({words}) is undone: {error}")
+        else:
+            _log.info("%s takes %s from its twin", name, words)
+
+    def sync(self, kind: str, found: Iterable[Sequence[Any]], findings: Findings) -> None:
+        """Leaves the router with the values `found` in each namespace. One that it refuses is diverted."""
         values = [value for namespace in found for value in namespace]
         where = {"owner": _OWNER} | ({"table": "all"} if kind == "routes" else {})
         if values == self._last.get(kind, []) and self._engine.count(kind, where) == len(values):
             return
-        while error := self._commit(kind, values):
-            if error.index is None or not values:
-                warnings.append(f"the kernel's {kind} are not imported: {error}")
+        while True:
+            # A value may be giving way to a diversion, which must be there first.
+            self._engine.slow_path.divert(kind, findings.diversions, keep_old=True)
+            batch = RouteBatch.of(values) if kind == "routes" else values
+            if not (error := self._commit(Change("sync", kind, batch, export=False))):
+                self._last[kind] = values
                 return
-            warnings.append(f"the kernel's {values.pop(error.index)!r} is not imported: {error}")
-        self._last[kind] = values
+            if error.index is None or not values:
+                findings.divert(f"the kernel's {kind} are not imported: {error}")
+                return
+            refused = values.pop(error.index)
+            findings.divert(f"the kernel's {refused!r} is not imported: {error}", **_reach(refused))
 
-    def _commit(self, kind: str, values: list[Any]) -> RouterError | None:
-        change = Change("sync", kind, RouteBatch.of(values) if kind == "routes" else values, export=False)
+    def _commit(self, change: Change) -> RouterError | None:
         self._committer = threading.current_thread()
         try:
             self._engine.commit([change], _OWNER)
@@ -44,3 +60,12 @@ class Imports:
         finally:
             self._committer = None
         return None
+
+
+def _reach(value: Address | Neighbour | Route | Rule) -> dict[str, Any]:
+    """Selectors for all the traffic that it may bear on."""
+    if isinstance(value, Address):
+        return {"dst": value.address.network}
+    if isinstance(value, Neighbour):
+        return {"oif": value.dev}
+    return {"dst": value.dst} if isinstance(value, Route) else {"family": value.family}

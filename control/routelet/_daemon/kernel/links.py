@@ -4,13 +4,16 @@ import errno
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
 from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_LOWER_UP, IFF_NOARP, IFF_RUNNING, IFF_UP, ifinfmsg
 
 from routelet import _netns
+from routelet._daemon.kernel import sysctls
+from routelet._daemon.kernel.devices import LOOPBACK, Device, device_of, kind_of, vrf_table
+from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, message
 from routelet._daemon.kernel.tap import Tap, open_tap
 from routelet._daemon.systemd import DescriptorStore
@@ -18,32 +21,24 @@ from routelet._engine import Engine
 from routelet.model import ExistsError, Interface, MachineError, NotFoundError, RouterError, Vrf
 from routelet.model._link import LEAST_IPV6_MTU
 
-LOOPBACK = 1  # the index of lo in every namespace
-
-_SETTINGS = {
-    "ipv4": {
-        "rp_filter": 0,  # the data plane has checked, against routes that the kernel may lack
-        "promote_secondaries": 1,
-        "ignore_routes_with_linkdown": 1,
-    },
-    "ipv6": {
-        "accept_ra": 0,  # or a neighbour's advertisement would make a default route, which we would import
-        "autoconf": 0,
-        "accept_dad": 0,
-        "addr_gen_mode": 1,  # none, since the link-local address is the router's
-        "keep_addr_on_down": 1,
-        "ignore_routes_with_linkdown": 1,
-        "disable_ipv6": 0,
-    },
-}
+_ATTRIBUTES = {"mac": "IFLA_ADDRESS", "mtu": "IFLA_MTU", "vrf": "IFLA_MASTER"}  # by field of an Interface
+_STACKED = ("vlan", "macvlan", "macvtap", "ipvlan", "macsec")  # kinds that take some of a parent's frames
 
 
 class Links:
-    """Other threads may read `names` and `vrfs`, which are therefore replaced and never changed."""
+    """Other threads may read `names`, `vrfs` and `devices`, so these are replaced and never changed."""
 
     def __init__(
-        self, engine: Engine, netlink: Netlink, netns: str | None, store: DescriptorStore, *, has_lo: bool
+        self,
+        engine: Engine,
+        netlink: Netlink,
+        netns: str | None,
+        store: DescriptorStore,
+        for_transit: Collection[str],
+        *,
+        has_lo: bool,
     ) -> None:
+        self.for_transit = for_transit
         self._engine = engine
         self._netlink = netlink
         self._netns = netns
@@ -51,14 +46,18 @@ class Links:
         self._lo = {LOOPBACK: "lo"} if has_lo else {}
         self._taps: dict[str, Tap] = {}
         self._attached: set[str] = set()  # the TAPs that the engine has been given
+        self._agreed: dict[str, dict[str, Any]] = {}  # each twin's fields, as we last set or saw them
+        self._present: dict[str, Message] = {}  # all the devices, when the pass began
         self._has_vrf_driver = True
+        self.devices: dict[int, Device] = {}  # all, by index
         self.names = self._lo  # by index
         self.interfaces: dict[str, Interface] = {}  # those that have a device here
         self.vrfs: dict[str, Vrf] = {}  # likewise
         netlink.require(_change(LOOPBACK, flags=IFF_UP, change=IFF_UP))
 
     def index(self, name: str) -> int:
-        return LOOPBACK if name == "lo" else self._taps[name].ifindex
+        """Of a twin or of a VRF's device."""
+        return self._taps[name].ifindex if name in self._taps else int(self._present[name]["index"])
 
     def twins(self) -> list[str]:
         return [name for name in self.names.values() if name != "lo"]
@@ -66,9 +65,24 @@ class Links:
     def _dump(self) -> dict[str, Message]:
         return {link.get_attr("IFLA_IFNAME"): link for link in self._netlink.dump(RTM_GETLINK, ifinfmsg())}
 
+    def changes(self, own_vrf: str | None) -> dict[str, dict[str, Any]]:
+        """Starts a pass. Gives the fields of each interface that another program has set on its twin."""
+        self._present = self._dump()
+        vrfs = {0: own_vrf} | {link["index"]: name for name, link in self._present.items() if vrf_table(link)}
+        changes = {}
+        for name, agreed in self._agreed.items():
+            if (link := self._present.get(name)) and link["index"] == self._taps[name].ifindex:
+                fields = _fields_of(link)
+                if fields["vrf"] not in vrfs:  # a bridge, say
+                    del fields["vrf"]
+                if changed := {key: new for key, new in fields.items() if agreed[key] not in (None, new)}:
+                    agreed |= changed
+                    changes[name] = changed | ({"vrf": vrfs[changed["vrf"]]} if "vrf" in changed else {})
+        return changes
+
     def prune(self, interfaces: Collection[str], vrfs: Sequence[Vrf]) -> None:
         """Removes our devices, except those for `interfaces` and `vrfs` that are still as we named them."""
-        present = self._dump()
+        present = self._present
         # An interface that was deleted and added again needs a new TAP, or zebra would not resend its routes.
         with self._engine.locked() as core:
             kept = {*interfaces} - (self._attached - core.twins)
@@ -76,12 +90,16 @@ class Links:
             if name not in kept or name not in present or present[name]["index"] != tap.ifindex:
                 self._close(name)
         wanted = {(vrf.name, vrf.table) for vrf in vrfs}
-        unwanted = [link for name, link in present.items() if (name, _vrf_table(link)) not in wanted]
-        self._netlink.send([_deletion(link["index"]) for link in unwanted if _vrf_table(link)])
+        unwanted = [link for name, link in present.items() if (name, vrf_table(link)) not in wanted]
+        for link in filter(vrf_table, unwanted):
+            self._netlink.send([_deletion(link["index"])])
+            for agreed in self._agreed.values():
+                agreed["vrf"] *= agreed["vrf"] != link["index"]  # the kernel releases its members
 
     def _close(self, name: str) -> None:
         self._engine.detach_twin(name)
         self._attached.discard(name)
+        self._agreed.pop(name, None)
         tap = self._taps.pop(name)
         self._publish()
         # The data plane may hold its copy of the descriptor a moment longer, and the name must be free now.
@@ -93,19 +111,19 @@ class Links:
         self.names = self._lo | {tap.ifindex: name for name, tap in self._taps.items()}
 
     def provide(
-        self, interfaces: Sequence[Interface], vrfs: Sequence[Vrf], warnings: list[str]
+        self, interfaces: Sequence[Interface], vrfs: Sequence[Vrf], findings: Findings
     ) -> list[RouterError]:
         """Makes and corrects the devices, and gives an error for each that cannot be had."""
-        errors = []
+        errors, warnings = [], findings.warnings
         present = self._dump()
         for vrf in vrfs:
             try:
-                if not (vrf.name in present and _vrf_table(present[vrf.name])):
+                if not (vrf.name in present and vrf_table(present[vrf.name])):
                     self._make_vrf(vrf, warnings)
             except OSError as error:
                 errors.append(self._explain(error, f"vrfs.{vrf.name}", vrf.name))
         present = self._dump() if vrfs else present
-        self.vrfs = {vrf.name: vrf for vrf in vrfs if vrf.name in present and _vrf_table(present[vrf.name])}
+        self.vrfs = {vrf.name: vrf for vrf in vrfs if vrf.name in present and vrf_table(present[vrf.name])}
         homeless = {vrf.name for vrf in vrfs} - self.vrfs.keys()
         for interface in interfaces:
             try:
@@ -117,7 +135,37 @@ class Links:
             except OSError as error:
                 errors.append(self._explain(error, f"interfaces.{interface.name}", interface.name))
         self.interfaces = {each.name: each for each in interfaces if each.name in self.names.values()}
+        self._present = present
+        self.devices = {
+            link["index"]: device_of(link, self.names, self.for_transit) for link in present.values()
+        }
+        self.devices |= {index: Device("interface", name) for index, name in self.names.items()}
+        self._inspect(findings)
         return errors
+
+    def _inspect(self, findings: Findings) -> None:
+        """Finds what has been done to the twins that an interface has no field for."""
+        twins = {tap.ifindex: name for name, tap in self._taps.items() if name in self._attached}
+        for name, link in self._present.items():
+            parent = not link.get_attr("IFLA_LINK_NETNSID") and twins.get(link.get_attr("IFLA_LINK"))
+            if parent and kind_of(link) in _STACKED:
+                findings.warnings.append(
+                    f"the {kind_of(link)} device {name} gets no frames from {parent}, since the data plane "
+                    "drops those that are for none of its interfaces; give the router that VLAN or address"
+                )
+            if link["index"] not in twins:
+                continue
+            master = self.devices.get(link.get_attr("IFLA_MASTER"))
+            if master and master.role != "vrf":
+                cause = (
+                    f"it belongs to {master.name}, which gets only the frames for {name}'s own MAC address"
+                )
+                findings.divert_device(cause, name)
+            if link["flags"] & IFF_NOARP:
+                findings.divert_device("ARP is off there", name)
+                findings.kernel_arp.add(name)
+            if link.get(("xdp", "attached")):
+                findings.divert("an XDP program is attached there", iif=name)
 
     def _explain(self, error: OSError, field: str, name: str) -> RouterError:
         if error.errno in (errno.EBUSY, errno.EEXIST):
@@ -153,47 +201,48 @@ class Links:
             self._taps[interface.name] = open_tap(interface.name, self._netns, self._store)
             self._publish()
         tap = self._taps[interface.name]
-        if link and link["index"] != tap.ifindex:
-            link = None
         has_port = bool(interface.port or interface.parent)
         if has_port and interface.name not in self._attached:
             with suppress(NotFoundError):  # deleted just now, as the next pass will find
                 self._engine.attach_twin(interface.name, tap.descriptor)
             self._attached.add(interface.name)
 
-        wanted = {"IFLA_ADDRESS": interface.mac, "IFLA_MTU": interface.mtu, "IFLA_MASTER": master}
-        wrong = {key: value for key, value in wanted.items() if not link or link.get_attr(key, 0) != value}
-        flags, mask = IFF_UP * interface.up | IFF_NOARP * (not has_port), IFF_UP | IFF_NOARP
+        wanted = {"mac": interface.mac, "mtu": interface.mtu, "vrf": master, "up": interface.up}
+        agreed = self._agreed.get(interface.name, {})
+        # Only what the model has changed is set, so that an operator's change of this moment is not undone.
+        wrong = {
+            key: value for key, value in wanted.items() if value is not None and agreed.get(key) != value
+        }
         # Below IPv6's least MTU a device forgets its IPv6 settings. It stays down until it has them again.
-        unset = not link or ("IFLA_MTU" in wrong and link.get_attr("IFLA_MTU") < LEAST_IPV6_MTU)
-        if not link:  # zebra may have given it addresses already, which must outlast its going down
-            self._write_settings(interface.name, [])
-        if unset or any(value is not None for value in wrong.values()):
-            self._netlink.require(_change(tap.ifindex, wrong, change=IFF_UP * unset))
-        self._write_settings(interface.name, warnings)
-        if unset or link["flags"] & mask != flags:
-            self._netlink.require(_change(tap.ifindex, flags=flags, change=mask))
-        elif bool(link["flags"] & IFF_RUNNING) != bool(link["flags"] & IFF_LOWER_UP):
+        unset = not agreed or ("mtu" in wrong and agreed["mtu"] < LEAST_IPV6_MTU)
+        if not agreed:  # zebra may have given it addresses already, which must outlast its going down
+            self._initialise(interface.name, [])
+        attributes = {attribute: wrong[key] for key, attribute in _ATTRIBUTES.items() if key in wrong}
+        if attributes:
+            self._netlink.require(_change(tap.ifindex, attributes, change=IFF_UP * unset))
+        if unset:
+            self._initialise(interface.name, warnings)
+        if unset or "up" in wrong:
+            flags = IFF_UP * interface.up | IFF_NOARP * (not has_port)
+            self._netlink.require(_change(tap.ifindex, flags=flags, change=IFF_UP | IFF_NOARP * (not agreed)))
+        elif link and bool(link["flags"] & IFF_RUNNING) != bool(link["flags"] & IFF_LOWER_UP):
             # Linux sits on a change of carrier for up to a second, unless it is asked about that one device.
-            self._netlink.prod(Request(RTM_GETLINK, message(ifinfmsg, index=tap.ifindex)))
+            self._netlink.ask(link_query(tap.ifindex))
+        self._agreed[interface.name] = wanted
 
-    def _write_settings(self, name: str, warnings: list[str]) -> None:
+    def _initialise(self, name: str, warnings: list[str]) -> None:
         with _netns.entered(self._netns):
-            for family, settings in _SETTINGS.items():
-                for key, value in settings.items():
-                    path = Path("/proc/sys/net", family, "conf", name, key)
-                    try:
-                        if path.exists() and int(path.read_text()) != value:
-                            path.write_text(str(value))
-                    except OSError as error:
-                        warnings.append(f"cannot set {path} to {value}: {error.strerror}")
+            sysctls.initialise(name, warnings)
 
 
-def _vrf_table(link: Message) -> int | None:
-    """The table of one of our `vrf` devices. They outlive a crash, so their group marks them."""
-    if link.get_attr("IFLA_GROUP") != PROTOCOL or link.get(("linkinfo", "kind")) != "vrf":
-        return None
-    return int(link.get_attr("IFLA_LINKINFO").get_attr("IFLA_INFO_DATA").get_attr("IFLA_VRF_TABLE"))
+def _fields_of(link: Message) -> dict[str, Any]:
+    """Those of an Interface that a twin has too. `vrf` is its master's index."""
+    fields = {key: link.get_attr(attribute, 0) for key, attribute in _ATTRIBUTES.items()}
+    return fields | {"up": bool(link["flags"] & IFF_UP)}
+
+
+def link_query(index: int) -> Request:
+    return Request(RTM_GETLINK, message(ifinfmsg, index=index))
 
 
 def _change(index: int, attributes: Mapping[str, object] | None = None, **fields: int) -> Request:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import select
 import threading
@@ -10,21 +11,25 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from routelet import config
+from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.imports import Imports
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
-from routelet.model import Interface, RouterError, Vrf
+from routelet._engine.state import ALL_TRANSIT, Diversion, TwinSettings
+from routelet.model import Interface, RouterError, Rule, Vrf
 
 if TYPE_CHECKING:
     from routelet._daemon.kernel.namespace import Namespace
 
 _log = logging.getLogger(__name__)
 
-_ALONE = frozenset(("neighbours", "rules", "routes"))  # a change of any other kind can affect everything
+# A change of any other kind can affect everything.
+_ALONE = frozenset(("filters", "neighbours", "rules", "routes", "settings"))
 _EVERYTHING = frozenset(("links",))
-_NOT_EXPORTED = ("kernel", "system")
+_ALL_IPV4 = Diversion(Rule(priority=0, family="inet", type="nop"))
 _PAUSE_SECONDS = 0.01
 _RETRY_SECONDS = 2
+_POLL_SECONDS = 1  # for the settings, or a hundred times as long as reading them takes
 _WARNINGS_PER_KIND = 10
 
 
@@ -62,6 +67,11 @@ class Kernel:
         self._namespaces: list[Namespace] = []
         self._warnings: dict[str, list[str]] = {}
         self._errors: list[RouterError] = []  # why namespaces or twins are missing
+        self._findings: dict[str, Findings] = {}  # by step
+        self._due: dict[str, float] = {}  # when to look at a kind again without a notice, by time.monotonic()
+        self._lacked_routes = False
+        if settings.twins:  # no transit may pass before the firewall has been read
+            engine.slow_path.divert("start", [ALL_TRANSIT])
 
     def start(self) -> None:
         """Returns once the kernel agrees with the model. If it raises, nothing is left behind."""
@@ -72,6 +82,8 @@ class Kernel:
             self._reconcile(_EVERYTHING)
             if self._errors:
                 raise self._errors[0]
+            self._engine.slow_path.divert("start", ())
+            self._reconcile(frozenset(["settings"]))
         except BaseException:
             self.close()
             raise
@@ -106,7 +118,7 @@ class Kernel:
         # It brings in pyroute2, which would add half to the time that a router without twins takes to load.
         from routelet._daemon.kernel.namespace import Namespace
 
-        return Namespace(self._engine, name, vrf, self._store)
+        return Namespace(self._engine, name, vrf, self._store, self._settings.devices)
 
     def _committed(self, kinds: frozenset[str]) -> None:
         with self._lock:
@@ -120,30 +132,27 @@ class Kernel:
             known, failed, problems = self.warnings(), bool(problems), []
             kinds = None
             with _surviving(problems, known):
-                kinds = self._wait(_RETRY_SECONDS if failed or self._errors else self._until_reminder())
+                kinds = self._wait(time.monotonic() + _RETRY_SECONDS if failed else min(self._due.values()))
             if self._stopping.wait(_RETRY_SECONDS if kinds is None else 0):
                 return
             started = time.monotonic()
             with _surviving(problems, known):
-                overdue = failed or self._until_reminder() == 0
-                self._reconcile(_EVERYTHING if overdue or kinds is None else kinds)
+                overdue = {kind for kind, due in self._due.items() if due <= started}
+                self._reconcile(_EVERYTHING if failed or kinds is None else kinds | overdue)
             self._report("pass", problems)
             _log_new(self.warnings(), known)
             # Resting as long as the pass took gathers a storm of changes, and leaves others the interpreter.
             self._stopping.wait(max(_PAUSE_SECONDS, time.monotonic() - started))
 
-    def _until_reminder(self) -> float | None:
-        times = [due for namespace in self._namespaces if (due := namespace.reminders.due) is not None]
-        return max(0, min(times) - time.monotonic()) if times else None
-
-    def _wait(self, timeout: float | None) -> frozenset[str]:
-        """The kinds that have changed in the model or the kernel. After a timeout, all may have."""
+    def _wait(self, deadline: float) -> frozenset[str]:
+        """The kinds that have changed in the model or the kernel."""
         assert self._wake is not None
         poll = select.poll()
-        for source in (self._wake, *(namespace.fileno() for namespace in self._namespaces)):
-            poll.register(source, select.POLLIN)
-        if not poll.poll(timeout and 1000 * timeout):
-            return _EVERYTHING
+        poll.register(self._wake, select.POLLIN)
+        for namespace in self._namespaces:
+            for notices in namespace.notices:
+                poll.register(notices, select.POLLIN)
+        poll.poll(1000 * max(0, deadline - time.monotonic()))
         with self._lock:
             kinds, self._changed = self._changed, set()
             with contextlib.suppress(BlockingIOError):
@@ -151,18 +160,21 @@ class Kernel:
         return frozenset(kinds.union(*(namespace.changed() for namespace in self._namespaces)))
 
     def _reconcile(self, kinds: frozenset[str]) -> None:
-        steps: dict[str, Callable[[list[str]], None]] = {
+        steps: dict[str, Callable[[Findings], None]] = {
             "links": self._links,
+            "filters": self._filters,
             "addresses": self._addresses,
             "neighbours": self._neighbours,
             "routes": self._routes,
             "rules": self._rules,
+            "settings": self._twin_settings,
         }
         for kind, step in steps.items():
             if kind in kinds or not kinds <= _ALONE:
-                warnings: list[str] = []
-                step(warnings)
-                self._report(kind, warnings)
+                findings = self._findings[kind] = Findings()
+                step(findings)
+                self._engine.slow_path.divert(kind, findings.diversions)
+                self._report(kind, [*dict.fromkeys(findings.warnings)])
 
     def _report(self, kind: str, warnings: list[str]) -> None:
         if (more := len(warnings) - _WARNINGS_PER_KIND) > 1:
@@ -177,7 +189,12 @@ class Kernel:
         names = {vrf.name: vrf.table for vrf in self._select("vrfs")}
         return names | {table.name: table.id for table in self._select("tables") if table.name}
 
-    def _links(self, warnings: list[str]) -> None:
+    def _links(self, findings: Findings) -> None:
+        for namespace in self._namespaces:
+            for name, fields in namespace.links.changes(
+                namespace.vrf.name if namespace.vrf else None
+            ).items():
+                self._imports.set_interface(name, fields, findings.warnings)
         with self._engine.locked():
             interfaces: list[Interface] = self._select("interfaces")
             vrfs: list[Vrf] = self._select("vrfs")
@@ -193,10 +210,11 @@ class Kernel:
             members, masters = share(namespace)
             namespace.links.prune({each.name for each in members}, masters)
         for namespace in self._namespaces:
-            errors += namespace.links.provide(*share(namespace), warnings)
-            namespace.distrust_routes()
+            errors += namespace.links.provide(*share(namespace), namespace.scope(findings))
+            namespace.routes.distrust()
         self._errors = errors
-        warnings[:0] = map(str, errors)
+        self._due["links"] = time.monotonic() + (_RETRY_SECONDS if errors else math.inf)
+        findings.warnings[:0] = map(str, errors)
 
     def _follow(self, vrfs: Sequence[Vrf]) -> list[RouterError]:
         """Leaves one namespace for each of `vrfs`, besides the main one."""
@@ -219,30 +237,71 @@ class Kernel:
                 errors.append(error)
         return errors
 
-    def _addresses(self, warnings: list[str]) -> None:
+    def _filters(self, findings: Findings) -> None:
+        for namespace in self._namespaces:
+            namespace.find_filters(findings)
+        self._due["settings"] = 0  # which depend on them
+
+    def _addresses(self, findings: Findings) -> None:
         model = [address for address in self._select("addresses") if address.owner != "kernel"]
-        found = [namespace.reconcile_addresses(model, warnings) for namespace in self._namespaces]
-        self._imports.sync("addresses", found, warnings)
+        each = [namespace.addresses for namespace in self._namespaces]
+        found = [addresses.reconcile(model, findings.warnings) for addresses in each]
+        self._due["addresses"] = min(addresses.reminders.due or math.inf for addresses in each)
+        self._engine.slow_path.set_routeless({pair for addresses in each for pair in addresses.routeless})
+        self._imports.sync("addresses", found, findings)
 
-    def _neighbours(self, warnings: list[str]) -> None:
+    def _neighbours(self, findings: Findings) -> None:
         model = [each for each in self._select("neighbours", state="permanent") if each.owner != "kernel"]
-        found = [namespace.reconcile_neighbours(model, warnings) for namespace in self._namespaces]
-        self._imports.sync("neighbours", found, warnings)
+        found = [namespace.reconcile_neighbours(model, findings) for namespace in self._namespaces]
+        self._imports.sync("neighbours", found, findings)
 
-    def _routes(self, warnings: list[str]) -> None:
+    def _routes(self, findings: Findings) -> None:
         with self._engine.locked():
             model, total = self._engine.exports(self._settings.export_limit)
             tables = self._tables()
         if total > len(model):
-            warnings.append(
+            findings.warnings.append(
                 f"only {len(model):,} of {total:,} routes are exported; raise kernel.export_limit"
             )
-        found = [namespace.reconcile_routes(model, tables, warnings) for namespace in self._namespaces]
-        self._imports.sync("routes", found, warnings)
+        found = [namespace.reconcile_routes(model, tables, findings) for namespace in self._namespaces]
+        homes = {home for namespace in self._namespaces for home in namespace.homes()}
+        lacking = {route for namespace in self._namespaces for route in namespace.routes.lacking}
+        lacking.update(route for route in model if route.vrf not in homes)
+        lacked, self._lacked_routes = self._lacked_routes, bool(lacking) or total > len(model)
+        if lacked or self._lacked_routes:
+            self._engine.slow_path.set_exports(self._settings.export_limit, lacking)
+        self._imports.sync("routes", found, findings)
 
-    def _rules(self, warnings: list[str]) -> None:
+    def _rules(self, findings: Findings) -> None:
         with self._engine.locked():
-            model = [rule for rule in self._select("rules") if rule.owner not in _NOT_EXPORTED]
+            model = [rule for rule in self._select("rules") if rule.owner != "kernel"]
             tables = self._tables()
-        found = [namespace.reconcile_rules(model, tables, warnings) for namespace in self._namespaces]
-        self._imports.sync("rules", found, warnings)
+        found = [namespace.reconcile_rules(model, tables, findings) for namespace in self._namespaces]
+        if self._namespaces[0].routes.tunnelled and (
+            hook := next((rule.hook for rule in model if rule.hook), None)
+        ):
+            findings.warnings.append(
+                f"the hook {hook} never sees what comes out of a kernel tunnel; filter that with nftables"
+            )
+        self._engine.slow_path.set_rules_lacking(any(lacking for _, lacking in found))
+        self._imports.sync("rules", (theirs for theirs, _ in found), findings)
+
+    def _twin_settings(self, findings: Findings) -> None:
+        started, slow_path = time.monotonic(), self._engine.slow_path
+        settings: dict[str, TwinSettings] = {}
+        for namespace in self._namespaces:
+            settings |= namespace.find_settings(findings)
+        diversions = {each for step in self._findings.values() for each in step.diversions}
+        kernel_arp = {name for step in self._findings.values() for name in step.kernel_arp}
+        # A firewall may mark or translate a packet before its source is checked, so the kernel must check.
+        firewall = bool(diversions & {ALL_TRANSIT, _ALL_IPV4})
+        slow_path.set_twins(
+            {
+                name: each._replace(
+                    rp_filter=each.rp_filter * (not firewall),
+                    answers_arp=each.answers_arp or name in kernel_arp,
+                )
+                for name, each in settings.items()
+            }
+        )
+        self._due["settings"] = started + max(_POLL_SECONDS, 100 * (time.monotonic() - started))

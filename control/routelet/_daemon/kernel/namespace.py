@@ -2,20 +2,26 @@
 
 import contextlib
 import errno
+import logging
 import socket
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from attrs import evolve
+from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
 
 from routelet import _netns
-from routelet._daemon.kernel import addresses, neighbours, routes, rules
-from routelet._daemon.kernel.links import Links
-from routelet._daemon.kernel.netlink import Netlink
-from routelet._daemon.kernel.notices import Notices
+from routelet._daemon.kernel import iptables, neighbours, nftables, routes, rules, sysctls, tc, xfrm
+from routelet._daemon.kernel.addresses import Addresses
+from routelet._daemon.kernel.devices import Device, device_of
+from routelet._daemon.kernel.findings import Findings
+from routelet._daemon.kernel.links import Links, link_query
+from routelet._daemon.kernel.netlink import Netlink, decode
+from routelet._daemon.kernel.notices import ROUTE_GROUPS, Notices, deletes_an_export
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
+from routelet._engine.state import TwinSettings
 from routelet.model import (
-    Address,
     ExistsError,
     MachineError,
     Neighbour,
@@ -30,24 +36,54 @@ from routelet.model import (
 _CLAIM = "\0routelet-twins"
 
 
-class Namespace:
-    """`interface_name` and `frr_routes` serve any thread; the rest is for the reconciling one."""
+# The netlink protocols that tell of filters, besides tc's: the groups to hear, and what reads them.
+_FILTERS = {
+    nftables.NETLINK_NETFILTER: ((nftables.NFNLGRP_NFTABLES,), nftables.find),
+    xfrm.NETLINK_XFRM: ((xfrm.XFRMNLGRP_EXPIRE, xfrm.XFRMNLGRP_POLICY), xfrm.find),
+}
 
-    def __init__(self, engine: Engine, name: str | None, vrf: Vrf | None, store: DescriptorStore) -> None:
+_log = logging.getLogger(__name__)
+
+
+class Namespace:
+    """`device` and `frr_routes` serve any thread; the rest is for the reconciling one."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        name: str | None,
+        vrf: Vrf | None,
+        store: DescriptorStore,
+        for_transit: Collection[str],
+    ) -> None:
+        self._engine = engine
         self.name = name
         self.vrf = vrf
+        self._sockets: dict[int, Netlink] = {}  # by protocol
+        self.notices: list[Notices] = []
         with contextlib.ExitStack() as opened:
             try:
                 with _netns.entered(name):
                     opened.enter_context(socket.socket(socket.AF_UNIX)).bind(_CLAIM)
-                    self.netlink = opened.enter_context(contextlib.closing(Netlink()))
-                    self._notices = opened.enter_context(contextlib.closing(Notices(self.netlink.port)))
-                self.links = Links(engine, self.netlink, name, store, has_lo=vrf is None)
+                    self._open(socket.NETLINK_ROUTE, ROUTE_GROUPS, opened)
+                    for protocol, (groups, _) in _FILTERS.items():
+                        self._open(protocol, groups, opened)
+                self.netlink = self._sockets.pop(socket.NETLINK_ROUTE)
+                self.links = Links(engine, self.netlink, name, store, for_transit, has_lo=vrf is None)
             except OSError as error:
                 raise self._explain(error) from None
             self._opened = opened.pop_all()
-        self._routes = routes.Routes(self.netlink, self.links)
-        self.reminders = addresses.Reminders()
+        self.addresses = Addresses(self.netlink, self.links)
+        self.routes = routes.Routes(self.netlink, self.links, self.addresses)
+
+    def _open(self, protocol: int, groups: Iterable[int], opened: contextlib.ExitStack) -> None:
+        try:
+            netlink = self._sockets[protocol] = opened.enter_context(contextlib.closing(Netlink(protocol)))
+        except OSError as error:
+            if error.errno == errno.EPROTONOSUPPORT:  # so this kernel has no such filters
+                return
+            raise
+        self.notices.append(opened.enter_context(contextlib.closing(Notices(protocol, groups, netlink.port))))
 
     def _explain(self, error: OSError) -> RouterError:
         field = f"vrfs.{self.vrf.name}.netns" if self.vrf else "kernel.netns" if self.name else "kernel.twins"
@@ -61,9 +97,15 @@ class Namespace:
             return MachineError(f"twins need {needs}; run as root, or set kernel.twins = false", field)
         return MachineError(f"cannot use the namespace: {error.strerror}", field)
 
-    def interface_name(self, ifindex: int) -> str | None:
-        """The interface that this device is the twin of."""
-        return self.links.names.get(ifindex)
+    def device(self, ifindex: int) -> Device | None:
+        """Any but a twin is asked for afresh, since FRR may have heard of it before we have."""
+        if name := self.links.names.get(ifindex):
+            return Device("interface", name)
+        if not 0 < ifindex < 1 << 31:
+            return None
+        with _netns.entered(self.name), contextlib.closing(Netlink()) as netlink:
+            raw = netlink.ask(link_query(ifindex))
+        return device_of(decode(ifinfmsg, raw), self.links.names, self.links.for_transit) if raw else None
 
     def frr_routes(self) -> list[Route]:
         """FRR's routes in the tables that belong to no VRF, which zebra leaves out of a replay."""
@@ -71,61 +113,89 @@ class Namespace:
             return []
         with _netns.entered(self.name), contextlib.closing(Netlink()) as netlink:
             tables = [vrf.table for vrf in self.links.vrfs.values()]
-            return routes.frr_routes(netlink, self.links.names, tables)
-
-    def fileno(self) -> int:
-        return self._notices.fileno()
+            return routes.frr_routes(netlink, self.links.devices, tables)
 
     def changed(self) -> set[str]:
         """The kinds that the kernel has changed since the last call."""
         kinds = set()
-        for kind, raw in self._notices.read():
-            kinds.add(kind)
-            if kind == "routes":
-                self._routes.notice(raw)
-            elif kind == "overrun":
-                self._routes.forget()
+        for notices in self.notices:
+            for kind, raw in notices.read():
+                kinds.add("routes" if kind == "nexthops" else kind)
+                if kind in ("addresses", "neighbours", "routes", "rules") and deletes_an_export(raw):
+                    _log.warning(
+                        "one of the router's %s was deleted in the kernel, and is put back; "
+                        "delete it with the routelet command",
+                        kind,
+                    )
+                if kind == "routes":
+                    self.routes.notice(raw)
+                elif kind == "nexthops":
+                    self.routes.distrust()
+                elif kind == "overrun":
+                    self.routes.forget()
         return kinds
 
-    def distrust_routes(self) -> None:
-        self._routes.distrust()
+    def scope(self, findings: Findings) -> Findings:
+        """The same findings, for what is found here."""
+        return replace(findings, vrf=self.vrf.name if self.vrf else None, twins=tuple(self.links.twins()))
 
-    def reconcile_addresses(self, model: Iterable[Address], warnings: list[str]) -> list[Address]:
-        return addresses.reconcile(self.netlink, self.links, model, self.reminders, warnings)
+    def find_filters(self, findings: Findings) -> None:
+        findings = self.scope(findings)
+        tc.find(self.netlink, self.links.names, findings)
+        for protocol, netlink in self._sockets.items():
+            _FILTERS[protocol][1](netlink, findings)
 
-    def reconcile_neighbours(self, model: Iterable[Neighbour], warnings: list[str]) -> list[Neighbour]:
-        return neighbours.reconcile(self.netlink, self.links, model, warnings)
+    def find_settings(self, findings: Findings) -> dict[str, TwinSettings]:
+        """Reads what changes without notice."""
+        findings = self.scope(findings)
+        neighbours.find_proxies(self.netlink, self.links, findings)
+        twins = [each for each in self.links.interfaces.values() if each.port or each.parent]
+        slow = self.routes.tunnelled | self._engine.slow_path.versions({*findings.twins, *self.homes()})
+        place = f"in namespace {self.name}, " if self.name else ""
+        with _netns.entered(self.name):
+            iptables.find(findings)
+            settings = sysctls.read(twins, findings)
+            routed = {each.version for twin in twins for each in twin.addresses if not each.is_link_local}
+            warnings = sysctls.forwarding_warnings(routed & slow, self.routes.management())
+            findings.warnings += (place + warning for warning in warnings)
+        return settings
+
+    def reconcile_neighbours(self, model: Iterable[Neighbour], findings: Findings) -> list[Neighbour]:
+        return neighbours.reconcile(self.netlink, self.links, model, findings.warnings)
 
     def reconcile_rules(
-        self, model: Iterable[Rule], tables: dict[str, int], warnings: list[str]
-    ) -> list[Rule]:
+        self, model: Collection[Rule], tables: dict[str, int], findings: Findings
+    ) -> tuple[list[Rule], bool]:
+        """With whether the kernel lacks any of `model`."""
         if self.vrf is None:
-            return rules.reconcile(self.netlink, self.links, model, tables, warnings)
-        warnings += [
-            f"rule {priority} in namespace {self.name} is not imported, because a VRF has only one table"
-            for priority in rules.foreign_priorities(self.netlink)
-        ]
-        return []
+            return rules.reconcile(self.netlink, self.links, model, tables, self.scope(findings))
+        rules.inspect(self.netlink, self.links, self.scope(findings))
+        return [], False
+
+    def homes(self) -> set[str | None]:
+        """The VRFs whose routes belong here. None stands for all other tables."""
+        return {self.vrf.name} if self.vrf else {None, *self.links.vrfs}
 
     def reconcile_routes(
-        self, model: Iterable[Route], tables: dict[str, int], warnings: list[str]
+        self, model: Iterable[Route], tables: dict[str, int], findings: Findings
     ) -> list[Route]:
-        """A VRF's namespace has the VRF's table as its main one."""
+        """A VRF's namespace has the VRF's table as its main and local ones."""
+        homes = self.homes()
+        here = (route for route in model if route.vrf in homes)
         if self.vrf is None:
-            here = (route for route in model if route.vrf is None or route.vrf in self.links.vrfs)
             placed = ((_names.number_of(route.table or "main", tables), route) for route in here)
-            return self._routes.reconcile(placed, warnings)
-        placed = ((_names.TABLE_MAIN, route) for route in model if route.vrf == self.vrf.name)
-        found = self._routes.reconcile(placed, warnings)
-        return [evolve(route, table=self.vrf.table) for route in found if route.table == "main"]
+            return self.routes.reconcile(placed, self.scope(findings))
+        found = self.routes.reconcile(((_names.TABLE_MAIN, route) for route in here), self.scope(findings))
+        return [evolve(route, table=self.vrf.table) for route in found if route.table in ("main", "local")]
 
     def close(self) -> None:
         """Takes back all that was exported."""
         with self._opened:
             self.changed()
+            self.links.changes(None)
             self.links.prune((), ())
-            self.links.provide((), (), [])
-            self.reconcile_rules((), {}, [])
-            self.reconcile_routes((), {}, [])
-            self.reconcile_neighbours((), [])
-            self.reconcile_addresses((), [])
+            self.links.provide((), (), Findings())
+            self.reconcile_rules((), {}, Findings())
+            self.reconcile_routes((), {}, Findings())
+            self.reconcile_neighbours((), Findings())
+            self.addresses.reconcile((), [])

@@ -1,4 +1,4 @@
-"""An rtnetlink socket for pyroute2's messages.
+"""A netlink socket for pyroute2's messages, or for plain bytes.
 
 pyroute2's own sockets decode all of a dump and await each answer in turn. This one hands over raw messages,
 so that FRR's million routes can be passed by unread, and sends changes in batches.
@@ -22,7 +22,9 @@ from pyroute2.netlink import (
     SOL_NETLINK,
 )
 
-PROTOCOL = 82  # marks all that we export; iproute2 has no name for it
+from routelet.model._defaults import EXPORT_PROTOCOL
+
+PROTOCOL = EXPORT_PROTOCOL
 FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}
 HEADER = struct.Struct("=IHHII")  # length, type, flags, sequence number, port
 
@@ -32,8 +34,10 @@ _ERROR = struct.Struct("=i")
 _ATTRIBUTE = struct.Struct("=HH")
 _BATCH = 64  # as many refusals as surely fit in the receive buffer
 _READ_BYTES = 1 << 16
+_TYPE_BITS = 0x3FFF  # of an attribute, less its flags
+_NOT_BUILT_IN = (errno.EAFNOSUPPORT, errno.EOPNOTSUPP)  # a kernel without IPv6, say, has nothing to list
 
-Message = Any  # one of pyroute2's, which are untyped
+Message = Any  # one of pyroute2's, which are untyped; a request may also be the bytes after its header
 
 
 class Request(NamedTuple):
@@ -66,6 +70,19 @@ def split(data: bytes) -> Iterator[bytes]:
         offset += (length + 3) & ~3
 
 
+def attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """The type and value of each, for the messages that pyroute2 cannot be trusted to decode."""
+    offset = 0
+    while offset < len(data):
+        length, kind = _ATTRIBUTE.unpack_from(data, offset)
+        yield kind & _TYPE_BITS, data[offset + _ATTRIBUTE.size : offset + length]
+        offset += (length + 3) & ~3
+
+
+def text(value: bytes) -> str:
+    return value.rstrip(b"\0").decode(errors="replace")
+
+
 def refusals(requests: Sequence[Request], errors: dict[int, OSError]) -> list[str]:
     return [f"the kernel refused {requests[at].subject}: {error.strerror}" for at, error in errors.items()]
 
@@ -73,8 +90,8 @@ def refusals(requests: Sequence[Request], errors: dict[int, OSError]) -> list[st
 class Netlink:
     """Belongs to the namespace that it is made in, and to one thread at a time."""
 
-    def __init__(self) -> None:
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+    def __init__(self, protocol: int = socket.NETLINK_ROUTE) -> None:
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
         for option in (NETLINK_GET_STRICT_CHK, NETLINK_EXT_ACK, _NETLINK_CAP_ACK):
             self._socket.setsockopt(SOL_NETLINK, option, 1)
         self._socket.bind((0, 0))
@@ -98,10 +115,11 @@ class Netlink:
         for error in self.send([request]).values():
             raise error
 
-    def prod(self, request: Request) -> None:
-        """Makes a query for its side effect, and drops the answer."""
+    def ask(self, request: Request) -> bytes:
+        """The one message that answers a query, or no bytes if the kernel refuses it."""
         self._socket.send(_encode(request, 0))
-        self._read_waiting()
+        raw = self._read_waiting()
+        return raw if raw and HEADER.unpack_from(raw)[1] != NLMSG_ERROR else b""
 
     def _read_waiting(self) -> bytes:
         try:
@@ -118,19 +136,28 @@ class Netlink:
                     yield raw
                     continue
                 code = -_ERROR.unpack_from(raw, HEADER.size)[0]
-                if code in (0, errno.EAFNOSUPPORT):  # a kernel without IPv6 has nothing to list
+                if not code or code in _NOT_BUILT_IN:
                     return
                 raise OSError(code, os.strerror(code))
 
-    def dump(self, kind: int, wanted: Message) -> list[Message]:
-        """A consistent dump, decoded as `wanted`'s class."""
+    def dump_raw(self, kind: int, wanted: Message) -> list[bytes]:
+        """A consistent dump."""
         while True:
             raws = [*self.stream(kind, wanted)]
             if not any(HEADER.unpack_from(raw)[2] & NLM_F_DUMP_INTR for raw in raws):
-                return [decode(type(wanted), raw) for raw in raws]
+                return raws
+
+    def dump(self, kind: int, wanted: Message) -> list[Message]:
+        """Decoded as `wanted`'s class."""
+        return [decode(type(wanted), raw) for raw in self.dump_raw(kind, wanted)]
 
 
 def _encode(request: Request, sequence: int) -> bytes:
+    if isinstance(body := request.message, bytes):
+        return (
+            HEADER.pack(HEADER.size + len(body), request.kind, request.flags | NLM_F_REQUEST, sequence, 0)
+            + body
+        )
     request.message.reset()
     request.message["header"].update(
         type=request.kind, flags=request.flags | NLM_F_REQUEST, sequence_number=sequence
@@ -142,7 +169,5 @@ def _encode(request: Request, sequence: int) -> bytes:
 def _refusal(raw: bytes) -> OSError:
     """After the code come the request's header and, often, the kernel's own sentence."""
     code = -_ERROR.unpack_from(raw, HEADER.size)[0]
-    attribute = raw[2 * HEADER.size + _ERROR.size :]
-    length, kind = _ATTRIBUTE.unpack_from(attribute) if attribute else (0, 0)
-    sentence = attribute[_ATTRIBUTE.size : length - 1].decode() if kind == _NLMSGERR_ATTR_MSG else ""
+    sentence = text(dict(attributes(raw[2 * HEADER.size + _ERROR.size :])).get(_NLMSGERR_ATTR_MSG, b""))
     return OSError(code, sentence or os.strerror(code))

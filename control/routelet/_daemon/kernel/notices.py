@@ -4,31 +4,30 @@ import ctypes
 import errno
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pyroute2.netlink import rtnl
 
-from routelet._daemon.kernel.netlink import HEADER, split
+from routelet._daemon.kernel.netlink import HEADER, PROTOCOL, split
 from routelet._daemon.kernel.routes import IGNORED_PROTOCOLS, PROTOCOL_AT
 
-_RTNLGRP_IPV6_RULE = 19
-_GROUPS = (
-    rtnl.RTMGRP_LINK
-    | rtnl.RTMGRP_NEIGH
-    | rtnl.RTMGRP_IPV4_IFADDR
-    | rtnl.RTMGRP_IPV6_IFADDR
-    | rtnl.RTMGRP_IPV4_ROUTE
-    | rtnl.RTMGRP_IPV6_ROUTE
-    | rtnl.RTMGRP_IPV4_RULE
-    | 1 << (_RTNLGRP_IPV6_RULE - 1)
-)
+_RTM_NEWNEXTHOP, _RTM_DELNEXTHOP = 104, 105
+_NEXTHOP_PROTOCOL_AT = HEADER.size + 2
+# Links, neighbours and tc; addresses, routes, rules and sysctls of IPv4, and of IPv6; next-hop objects.
+ROUTE_GROUPS = (1, 3, 4, 5, 7, 8, 24, 9, 11, 19, 25, 32)
 _KINDS = {
     **dict.fromkeys((rtnl.RTM_NEWLINK, rtnl.RTM_DELLINK), "links"),
     **dict.fromkeys((rtnl.RTM_NEWADDR, rtnl.RTM_DELADDR), "addresses"),
     **dict.fromkeys((rtnl.RTM_NEWNEIGH, rtnl.RTM_DELNEIGH), "neighbours"),
     **dict.fromkeys((rtnl.RTM_NEWROUTE, rtnl.RTM_DELROUTE), "routes"),
     **dict.fromkeys((rtnl.RTM_NEWRULE, rtnl.RTM_DELRULE), "rules"),
+    **dict.fromkeys((_RTM_NEWNEXTHOP, _RTM_DELNEXTHOP), "nexthops"),
+    **dict.fromkeys(
+        (rtnl.RTM_NEWQDISC, rtnl.RTM_DELQDISC, rtnl.RTM_NEWTFILTER, rtnl.RTM_DELTFILTER), "filters"
+    ),
+    rtnl.RTM_NEWNETCONF: "settings",
 }
+_MARKS = {rtnl.RTM_DELADDR: 11, rtnl.RTM_DELNEIGH: 12, rtnl.RTM_DELRULE: 21}  # the protocol's attribute
 
 _SO_ATTACH_FILTER = 26
 _LOAD_WORD, _LOAD_HALF, _LOAD_BYTE, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x28, 0x30, 0x15, 0x06
@@ -54,18 +53,31 @@ def _filter(own_port: int) -> list[tuple[int, int, int, int]]:
     ]
 
 
+def deletes_an_export(raw: bytes) -> bool:
+    """Whether a notice says that a program has deleted something of ours."""
+    _, kind, _, _, port = HEADER.unpack_from(raw)
+    if kind == rtnl.RTM_DELROUTE:
+        return bool(port) and raw[PROTOCOL_AT] == PROTOCOL
+    return bool(port) and kind in _MARKS and struct.pack("HHB", 5, _MARKS[kind], PROTOCOL) in raw
+
+
 class Notices:
     """Belongs to the namespace that it is made in."""
 
-    def __init__(self, own_port: int) -> None:
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
-        program = _filter(own_port)
-        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-        self._socket.setsockopt(
-            socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))
-        )
-        self._socket.bind((0, _GROUPS))
-        self._socket.setblocking(False)
+    def __init__(self, protocol: int, groups: Iterable[int], own_port: int) -> None:
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, protocol)
+        self._routing = protocol == socket.NETLINK_ROUTE
+        if self._routing:
+            program = _filter(own_port)
+            code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+            self._socket.setsockopt(
+                socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))
+            )
+        try:
+            self._socket.bind((0, sum(1 << group - 1 for group in groups)))
+        except OSError:
+            self._socket.close()
+            raise
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -83,8 +95,9 @@ class Notices:
             except OSError as error:
                 if error.errno != errno.ENOBUFS:
                     raise
-                yield "overrun", b""
+                yield "overrun" if self._routing else "filters", b""
                 continue
             for raw in split(data):
-                if kind := _KINDS.get(HEADER.unpack_from(raw)[1]):
+                kind = _KINDS.get(HEADER.unpack_from(raw)[1]) if self._routing else "filters"
+                if kind and (kind != "nexthops" or raw[_NEXTHOP_PROTOCOL_AT] not in IGNORED_PROTOCOLS):
                     yield kind, raw

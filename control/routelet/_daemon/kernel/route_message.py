@@ -14,12 +14,16 @@ from pyroute2.netlink.rtnl.rtmsg import (
     rtmsg,
 )
 
-from routelet._daemon.kernel.links import LOOPBACK, Links
+from routelet._daemon.kernel.devices import LOOPBACK, Device
+from routelet._daemon.kernel.links import Links
 from routelet._daemon.kernel.netlink import FAMILIES, PROTOCOL, Message, message
 from routelet.model import InvalidError, NextHop, Route, _names
 from routelet.model._convert import IPNetwork
+from routelet.model._route import nearest_mtu
 
-_TYPES = {
+KERNEL_PROTOCOL = _names.ROUTE_PROTOCOLS["kernel"]
+
+TYPES = {
     "unicast": 1,
     "local": 2,
     "broadcast": 3,
@@ -45,44 +49,45 @@ def key_of(entry: Message) -> Key:
     return Key(entry.get_attr("RTA_TABLE"), dst, entry.get_attr("RTA_PRIORITY", 0))
 
 
-def decode_route(entry: Message, key: Key, names: Mapping[int, str]) -> Route | None:
-    """None for a route that leaves only by devices outside `names`."""
-    kind = _names.name_of(entry["type"], _TYPES)
-    if not isinstance(kind, str):
-        return None
+def decode_route(entry: Message, key: Key, devices: Mapping[int, Device]) -> Route:
+    """A route that the data plane cannot follow has the type "kernel", or else "management"."""
+    kind = _names.name_of(entry["type"], TYPES)
+    common = {"table": key.table, "metric": key.metric, "protocol": entry["proto"]}
+    mtu = nearest_mtu(entry.get(("metrics", "mtu")))
+    try:
+        kind, hops = _decode_hops(entry, kind, devices) if kind in _TYPES_WITH_DEVICE else (kind, [])
+        if kind in TYPES:
+            return Route(
+                key.dst, type=kind, nexthops=hops, prefsrc=entry.get_attr("RTA_PREFSRC"), mtu=mtu, **common
+            )
+    except InvalidError:
+        pass
+    return Route(key.dst, type="management" if kind == "management" else "kernel", **common)
+
+
+def _decode_hops(entry: Message, kind: str, devices: Mapping[int, Device]) -> tuple[str, list[NextHop]]:
+    """With the type that they give the route. Legs by management devices are left out."""
+    paths = [(member, member["oif"], member["hops"] + 1) for member in entry.get_attr("RTA_MULTIPATH", ())]
     hops = []
-    if kind in _TYPES_WITH_DEVICE:
-        if members := entry.get_attr("RTA_MULTIPATH"):
-            paths = [(member, member["oif"], member["hops"] + 1) for member in members]
-        elif entry.get_attr("RTA_OIF"):
-            paths = [(entry, entry.get_attr("RTA_OIF"), 1)]
-        else:
-            raise InvalidError("the kernel hides its next hops; set net.ipv4.nexthop_compat_mode to 1")
-        hops = [_decode_hop(path, names[index], weight) for path, index, weight in paths if index in names]
-        if not hops:
-            return None
-    if entry["src_len"] or entry["tos"]:
-        raise InvalidError(f"routelet does not support {'from' if entry['src_len'] else 'tos'} in a route")
-    return Route(
-        key.dst,
-        type=kind,
-        nexthops=hops,
-        table=key.table,
-        metric=key.metric,
-        prefsrc=entry.get_attr("RTA_PREFSRC"),
-        protocol=entry["proto"],
-    )
+    for path, index, weight in paths or [(entry, entry.get_attr("RTA_OIF"), 1)]:
+        # There is no index if the kernel gives only the id of a next-hop object.
+        role, name = devices.get(index, Device("tunnel", ""))
+        leaks = role == "vrf" and kind == "unicast" and not paths and entry["proto"] != KERNEL_PROTOCOL
+        if (role == "interface" or leaks) and not path.get_attr("RTA_ENCAP_TYPE"):
+            hops.append(_decode_hop(path, name, weight))
+        elif role != "management":
+            return "local" if kind == "local" else "kernel", []
+    return kind if hops else "management", hops
 
 
 def _decode_hop(path: Message, dev: str, weight: int) -> NextHop:
-    if path.get_attr("RTA_ENCAP_TYPE"):
-        raise InvalidError("routelet does not support encap")
     via = path.get_attr("RTA_GATEWAY") or path.get_attr("RTA_VIA", {}).get("addr")
     return NextHop(via=via, dev=dev, weight=weight, onlink=bool(path["flags"] & RTNH_F_ONLINK))
 
 
 def encode_route(key: Key, route: Route, links: Links) -> Message:
     attributes: dict[str, object] = {"RTA_PREFSRC": route.prefsrc and str(route.prefsrc)}
+    attributes["RTA_METRICS"] = route.mtu and {"attrs": [["RTAX_MTU", route.mtu]]}
     flags = 0
     if len(route.nexthops) > 1:
         attributes["RTA_MULTIPATH"] = [
@@ -99,7 +104,7 @@ def encode_route(key: Key, route: Route, links: Links) -> Message:
         flags = RTNH_F_ONLINK * route.nexthops[0].onlink
     elif route.type in _TYPES_WITH_DEVICE:
         attributes["RTA_OIF"] = LOOPBACK
-    return _message(key, attributes, type=_TYPES[route.type], scope=_scope(route), flags=flags)
+    return _message(key, attributes, type=TYPES[route.type], scope=_scope(route), flags=flags)
 
 
 def encode_key(key: Key) -> Message:

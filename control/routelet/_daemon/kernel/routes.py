@@ -11,31 +11,19 @@ from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE
 from pyroute2.netlink.rtnl import RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE
 from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
+from routelet._daemon.kernel.addresses import Addresses
+from routelet._daemon.kernel.devices import Device
+from routelet._daemon.kernel.findings import Findings
+from routelet._daemon.kernel.foreign_routes import Found, to_import
 from routelet._daemon.kernel.links import Links
-from routelet._daemon.kernel.netlink import (
-    FAMILIES,
-    HEADER,
-    PROTOCOL,
-    Netlink,
-    Request,
-    decode,
-    message,
-    refusals,
-)
-from routelet._daemon.kernel.route_message import (
-    Key,
-    decode_route,
-    encode_key,
-    encode_route,
-    has_gateway,
-    key_of,
-)
-from routelet.model import InvalidError, NextHop, Route, _names
+from routelet._daemon.kernel.netlink import FAMILIES, HEADER, PROTOCOL, Netlink, Request, message, refusals
+from routelet._daemon.kernel.route_message import KERNEL_PROTOCOL, Key, encode_key, encode_route, has_gateway
+from routelet.model import NextHop, Route, _names
+from routelet.model._convert import IPNetwork
 from routelet.model._defaults import FRR_METRIC, OWNERS_LAST, VRF_DEFAULT_METRIC
 
 _FRR_PROTOCOLS = frozenset((11, 42, *range(186, 199)))  # zebra, babel, and bgp to srte
 IGNORED_PROTOCOLS = frozenset((_names.ROUTE_PROTOCOLS["redirect"], *_FRR_PROTOCOLS))
-_KERNEL = _names.ROUTE_PROTOCOLS["kernel"]
 
 # Offsets in a raw message. The table is RTA_TABLE's value, which the kernel always puts first.
 _FAMILY_AT, PROTOCOL_AT, _TABLE_AT = HEADER.size, HEADER.size + 5, HEADER.size + 16
@@ -47,40 +35,32 @@ def _table_of(raw: bytes) -> int:
     return int.from_bytes(raw[_TABLE_AT : _TABLE_AT + 4], sys.byteorder)
 
 
-def _kernel_metric(route: Route) -> int:
+def _kernel_metric(route: Route, rival: int) -> int:
     """zebra takes a kernel route's distance from its metric's top byte.
 
     Given distance 0, it would withdraw its own route for the prefix, even one that ours stands by for.
+    But ours must still beat another program's route there, whose metric is `rival`.
     """
-    if route.metric >= FRR_METRIC:
+    if route.metric >= max(FRR_METRIC, rival):
         return 254 << 24 | min(route.metric, 0xFF_FFFF)
     return max(route.metric, 1) if route.dst.version == 6 else route.metric  # to IPv6, 0 means 1024
-
-
-class _Found:
-    """The routes of one family and protocol. One that cannot be used is None, and may have a warning."""
-
-    def __init__(self, raws: Iterable[bytes], names: Mapping[int, str]) -> None:
-        self.routes: dict[Key, Route | None] = {}
-        self.warnings: list[str] = []
-        for raw in raws:
-            entry = decode(rtmsg, raw)
-            key, route = key_of(entry), None
-            try:
-                route = decode_route(entry, key, names)
-            except InvalidError as error:
-                self.warnings.append(f"the kernel's route to {key.dst} is not imported: {error}")
-            self.routes[key] = self.routes.get(key) or route
 
 
 class Routes:
     """Remembers one namespace's routes by family and protocol, and dumps again only those that changed."""
 
-    def __init__(self, netlink: Netlink, links: Links) -> None:
+    def __init__(self, netlink: Netlink, links: Links, addresses: Addresses) -> None:
         self._netlink = netlink
         self._links = links
-        self._found: dict[tuple[int, int], _Found] = {}
+        self._addresses = addresses
+        self._found: dict[tuple[int, int], Found] = {}
         self._stale: set[tuple[int, int]] | None = None  # None: not even the protocols in use are known
+        self.tunnelled: set[int] = set()  # the IP versions that have routes into the slow path
+        self.lacking: list[Route] = []  # those of the last model that the kernel has not, or not whole
+
+    def management(self) -> dict[int, str]:
+        """For each IP version that has one, a management device with a route."""
+        return {version: name for found in self._found.values() for version, name in found.management.items()}
 
     def notice(self, raw: bytes) -> None:
         if HEADER.unpack_from(raw)[2] & NLM_F_REPLACE:
@@ -89,9 +69,12 @@ class Routes:
             self._stale.add((raw[_FAMILY_AT], raw[PROTOCOL_AT]))
 
     def distrust(self) -> None:
-        """IPv4 routes go without notice when their device or source address does."""
+        """IPv4 routes go without notice when their device, source address or next-hop object does."""
         if self._stale is not None:
-            self._stale |= {source for source, found in self._found.items() if found.routes}
+            self._stale |= {
+                source for source, found in self._found.items() if found.routes or found.selective
+            }
+            self._stale |= {(family, KERNEL_PROTOCOL) for family in FAMILIES.values()}
 
     def forget(self) -> None:
         self._stale = None
@@ -107,53 +90,81 @@ class Routes:
             # Protocol 0 cannot be asked for, since to the kernel it means any.
             stream = self._netlink.stream(RTM_GETROUTE, message(rtmsg, family=family, proto=protocol))
             raws[family, protocol] = [raw for raw in stream if raw[PROTOCOL_AT] == protocol]
-        # The router derives these tables' routes of protocol kernel. Elsewhere they are somebody's copies.
-        homes = {_names.TABLE_MAIN, _names.TABLE_LOCAL, *(vrf.table for vrf in self._links.vrfs.values())}
-        for (family, protocol), found in raws.items():
-            kept = (raw for raw in found if protocol != _KERNEL or _table_of(raw) not in homes)
-            self._found[family, protocol] = _Found(kept, self._links.names)
+        for source, found in raws.items():
+            self._found[source] = Found(found, self._links.devices)
         self._stale = set()
 
-    def reconcile(self, model: Iterable[tuple[int, Route]], warnings: list[str]) -> list[Route]:
+    def reconcile(self, model: Iterable[tuple[int, Route]], findings: Findings) -> list[Route]:
         """`model` pairs each route with its kernel table. Gives the other programs' routes."""
         self._refresh()
-        wanted = self._wanted(model)
+        foreign = (found for (_, protocol), found in self._found.items() if protocol != PROTOCOL)
+        theirs = to_import(foreign, self._addresses.connected, self._links, findings)
+        rivals = {
+            key[:2]: key.metric
+            for key in sorted(theirs, key=lambda key: key.metric)
+            if theirs[key].type != "management"
+        }
+        self.tunnelled = {route.dst.version for route in theirs.values() if route.type == "kernel"}
+        self.lacking = []
+        wanted, origins = self._wanted(model, rivals)
         for version, family in FAMILIES.items():
-            ours = self._found.setdefault((family, PROTOCOL), _Found((), {})).routes
-            self._export(
-                {key: route for key, route in wanted.items() if key.dst.version == version}, ours, warnings
+            ours = self._found.setdefault((family, PROTOCOL), Found((), {}))
+            share = {key: route for key, route in wanted.items() if key.dst.version == version}
+            ours.routes = self._export(share, dict(ours.routes), findings.warnings)
+            self.lacking += (
+                origins[key] for key in share.keys() - dict(ours.routes).keys() if key in origins
             )
-
-        theirs: dict[Key, Route] = {}
-        for (_, protocol), found in self._found.items():
-            if protocol != PROTOCOL:
-                theirs = {key: route for key, route in found.routes.items() if route} | theirs
-                warnings += found.warnings
         return sorted(theirs.values(), key=has_gateway)
 
-    def _wanted(self, model: Iterable[tuple[int, Route]]) -> dict[Key, Route]:
+    def _wanted(
+        self, model: Iterable[tuple[int, Route]], rivals: Mapping[tuple[int, IPNetwork], int]
+    ) -> tuple[dict[Key, Route], dict[Key, Route]]:
+        """The routes as a dump will give them back, and those of the model that they come from."""
         wanted: dict[Key, Route] = {}
+        origins: dict[Key, Route] = {}
+        devices = self._links.interfaces.keys() | self._links.vrfs.keys()
         for table, route in sorted(model, key=lambda pair: _preference(pair[1])):
+            if any(hop.dev not in devices for hop in route.nexthops):
+                self.lacking.append(route)
             hops = self._live(route.nexthops)
-            if hops or not route.nexthops:
-                key = Key(table, route.dst, _kernel_metric(route))
-                wanted.setdefault(key, _exported(key, route, hops))
+            key = Key(table, route.dst, _kernel_metric(route, rivals.get((table, route.dst), 0)))
+            if (hops or not route.nexthops) and key not in wanted:
+                wanted[key], origins[key] = self._exported(key, route, hops), route
         for vrf in self._links.vrfs.values():
             for default in () if vrf.fallthrough else ("0.0.0.0/0", "::/0"):
                 route = Route(default, type="unreachable")
                 key = Key(vrf.table, route.dst, VRF_DEFAULT_METRIC)
-                wanted[key] = _exported(key, route, [])
-        return wanted
+                wanted[key] = self._exported(key, route, [])
+        return wanted, origins
 
     def _live(self, hops: Iterable[NextHop]) -> list[NextHop]:
         """zebra would go on preferring a route with no carrier, so such next hops are withdrawn."""
-        interfaces = self._links.interfaces
-        live = [hop for hop in hops if (twin := interfaces.get(str(hop.dev))) and twin.up and twin.carrier]
+        interfaces, vrfs = self._links.interfaces, self._links.vrfs
+        live = [
+            hop
+            for hop in hops
+            if hop.dev in vrfs or ((twin := interfaces.get(str(hop.dev))) and twin.up and twin.carrier)
+        ]
         heaviest = max((hop.weight for hop in live), default=1)
         scale = min(1, (_MAX_WEIGHT if len(live) > 1 else 1) / heaviest)
         return live if scale == 1 else [evolve(hop, weight=max(1, round(hop.weight * scale))) for hop in live]
 
-    def _export(self, wanted: dict[Key, Route], ours: dict[Key, Route | None], warnings: list[str]) -> None:
+    def _exported(self, key: Key, route: Route, hops: list[NextHop]) -> Route:
+        return Route(
+            key.dst,
+            type=route.type,
+            nexthops=hops,
+            table=key.table,
+            metric=key.metric,
+            prefsrc=route.prefsrc if route.prefsrc in self._addresses.held else None,
+            protocol=PROTOCOL,
+            mtu=route.mtu,
+        )
+
+    def _export(
+        self, wanted: dict[Key, Route], ours: dict[Key, Route], warnings: list[str]
+    ) -> list[tuple[Key, Route]]:
+        """Gives those that the kernel then has."""
         changed = [key for key, route in wanted.items() if ours.get(key) != route]
         # A gateway may be on a network that only a route without one reaches.
         changed.sort(key=lambda key: has_gateway(wanted[key]))
@@ -170,27 +181,15 @@ class Routes:
         warnings += refusals(requests, errors)
         ours |= {key: wanted[key] for at, key in enumerate(changed) if at not in errors}
 
-        unwanted = [key for key, route in ours.items() if route is None or route != wanted.get(key)]
+        unwanted = [key for key, route in ours.items() if route != wanted.get(key)]
         self._netlink.send([Request(RTM_DELROUTE, encode_key(key)) for key in unwanted])
         for key in unwanted:
             del ours[key]
+        return [*ours.items()]
 
 
 def _preference(route: Route) -> tuple[int, int]:
     return route.metric, OWNERS_LAST.index(route.owner) if route.owner in OWNERS_LAST else -1
-
-
-def _exported(key: Key, route: Route, hops: list[NextHop]) -> Route:
-    """The route as a dump will give it back."""
-    return Route(
-        key.dst,
-        type=route.type,
-        nexthops=hops,
-        table=key.table,
-        metric=key.metric,
-        prefsrc=route.prefsrc,
-        protocol=PROTOCOL,
-    )
 
 
 def _dump_all(netlink: Netlink, keep: Callable[[bytes], bool]) -> Iterator[bytes]:
@@ -198,11 +197,11 @@ def _dump_all(netlink: Netlink, keep: Callable[[bytes], bool]) -> Iterator[bytes
         yield from filter(keep, netlink.stream(RTM_GETROUTE, message(rtmsg, family=family)))
 
 
-def frr_routes(netlink: Netlink, names: Mapping[int, str], vrf_tables: Collection[int]) -> list[Route]:
+def frr_routes(netlink: Netlink, devices: Mapping[int, Device], vrf_tables: Collection[int]) -> list[Route]:
     """FRR's routes outside the main table and `vrf_tables`."""
     skipped = {_names.TABLE_MAIN, *vrf_tables}
 
     def keep(raw: bytes) -> bool:
         return raw[PROTOCOL_AT] in _FRR_PROTOCOLS and _table_of(raw) not in skipped
 
-    return [route for route in _Found(_dump_all(netlink, keep), names).routes.values() if route]
+    return [route for _, route in Found(_dump_all(netlink, keep), devices).routes]

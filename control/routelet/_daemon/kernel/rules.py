@@ -1,10 +1,11 @@
 """Exports the router's rules, and finds those of `ip rule` and pbrd."""
 
+import functools
 import os
 import re
 import socket
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from ipaddress import ip_network
 from typing import Any
 
@@ -13,10 +14,13 @@ from pyroute2.netlink import NLM_F_CREATE
 from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_GETRULE, RTM_NEWRULE
 from pyroute2.netlink.rtnl.fibmsg import FR_ACT_GOTO, FR_ACT_TO_TBL, fibmsg
 
+from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.links import Links
 from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, message, refusals
+from routelet._daemon.kernel.route_message import KERNEL_PROTOCOL
 from routelet.model import InvalidError, Rule, _names
 from routelet.model._convert import FULL_FLOWLABEL
+from routelet.model._defaults import DEFAULT_RULES, SYSTEM, VRF_RULE
 from routelet.model._rule import port_range
 from routelet.model._text import rule_text
 
@@ -44,8 +48,7 @@ _RuleMessage = type(
 )
 
 # The fields of a Rule whose attribute holds the same value.
-_PLAIN = {
-    "priority": "FRA_PRIORITY",
+_SELECTORS = {
     "iif": "FRA_IIFNAME",
     "oif": "FRA_OIFNAME",
     "fwmark": "FRA_FWMARK",
@@ -53,8 +56,6 @@ _PLAIN = {
     "dscp": "FRA_DSCP",
     "flowlabel": "FRA_FLOWLABEL",
     "flowlabel_mask": "FRA_FLOWLABEL_MASK",
-    "suppress_prefixlength": "FRA_SUPPRESS_PREFIXLEN",
-    "goto": "FRA_GOTO",
 }
 # The values with which these attributes select nothing.
 _NEUTRAL = {
@@ -63,64 +64,81 @@ _NEUTRAL = {
     "FRA_DPORT_MASK": 0xFFFF,
     "FRA_DSCP_MASK": 0x3F,
 }
+# What only the kernel can judge.
 _UNSUPPORTED = {
-    "FRA_UID_RANGE": "uidrange",
-    "FRA_TUN_ID": "tun_id",
-    "FRA_FLOW": "realms",
     "FRA_SUPPRESS_IFGROUP": "suppress_ifgroup",
     "FRA_SPORT_MASK": "a mask on sport",
     "FRA_DPORT_MASK": "a mask on dport",
     "FRA_DSCP_MASK": "a mask on dscp",
-    "UNKNOWN": "one of its selectors",
+    "UNKNOWN": "a selector that routelet does not know",
 }
 # An older kernel ignores these selectors in silence, which would widen the rule.
 _SINCE_LINUX = {"dscp": (6, 12), "flowlabel": (6, 14)}
 
 
 def reconcile(
-    netlink: Netlink, links: Links, model: Iterable[Rule], tables: dict[str, int], warnings: list[str]
-) -> list[Rule]:
-    """Gives the other programs' rules that can apply to the twins."""
+    netlink: Netlink, links: Links, model: Collection[Rule], tables: dict[str, int], findings: Findings
+) -> tuple[list[Rule], bool]:
+    """Gives the other programs' rules that can apply to the twins, and whether the kernel lacks ours."""
     wanted: defaultdict[tuple[str, int], list[Rule]] = defaultdict(list)
+    defaults, problems = [], []
+    targets = {rule.goto for rule in model}
     for rule in model:
-        if rule.hook:
-            continue
         if selector := _too_new(rule):
-            warnings.append(f"rule {rule.priority} is not exported, because this kernel has no {selector}")
-            continue
-        for family in [rule.family] if rule.family else _FAMILIES:
-            wanted[family, rule.priority].append(_for_kernel(rule, family, tables))
+            problems.append(f"rule {rule.priority} is not exported, because this kernel has no {selector}")
+        elif rule.owner == SYSTEM:
+            defaults += _for_kernel(rule, tables)
+        elif not rule.hook or rule.priority in targets:
+            exported = evolve(rule, hook=None, fallback=None, type="nop") if rule.hook else rule
+            for each in _for_kernel(exported, tables):
+                wanted[str(each.family), rule.priority].append(each)
 
     ours: defaultdict[tuple[str, int], list[Rule]] = defaultdict(list)
     theirs: list[Rule] = []
+    built_in: list[Rule] = []
     for family, entry in _dump(netlink):
-        try:
-            rule = _decode(entry, family)
-        except InvalidError as error:
-            priority = entry.get_attr("FRA_PRIORITY", 0)
-            warnings.append(f"the kernel's {family} rule {priority} is not imported: {error}")
-            continue
-        (ours[family, rule.priority] if entry.get_attr("FRA_PROTOCOL") == PROTOCOL else theirs).append(rule)
+        rule, protocol = _decode(entry, family, links, findings), entry.get_attr("FRA_PROTOCOL")
+        if protocol == PROTOCOL:
+            ours[family, rule.priority].append(rule)
+        else:
+            (built_in if protocol == KERNEL_PROTOCOL and rule in _built_in() else theirs).append(rule)
 
     requests = []
     for key in sorted(wanted.keys() | ours.keys()):
         requests += _changes(*key, ours[key], wanted[key])
-    warnings += refusals(requests, netlink.send(requests))
-    return _concerning(links, theirs)
+    problems += refusals(requests, netlink.send(requests))
+
+    def matters(rule: Rule) -> bool:
+        """VRF guides move the rule for the local table, which takes no transit."""
+        return rule.priority > 0 and (bool(links.vrfs) or not rule.l3mdev)
+
+    for rule in filter(matters, defaults):
+        if rule not in built_in + theirs:
+            findings.divert(f"the kernel's rule {rule.priority} has been deleted", family=rule.family)
+    findings.warnings += problems
+    surplus = any(rule not in defaults for rule in filter(matters, built_in))
+    return _concerning(links, theirs), bool(problems) or surplus
 
 
-def foreign_priorities(netlink: Netlink) -> list[int]:
-    """For a namespace whose rules are not imported."""
-    return sorted({entry.get_attr("FRA_PRIORITY", 0) for _, entry in _dump(netlink)})
+def inspect(netlink: Netlink, links: Links, findings: Findings) -> None:
+    """For a VRF's namespace, whose rules are not imported, since the VRF has only one table."""
+    present = {_decode(entry, family, links, Findings()) for family, entry in _dump(netlink)}
+    usual = {rule for rule in _built_in() if not rule.l3mdev}
+    for rule in sorted(present ^ usual, key=lambda rule: (rule.priority, rule.family)):
+        cause = f"its namespace {'has' if rule in present else 'lacks'} rule {rule.priority}"
+        findings.divert(cause, family=rule.family)
+
+
+@functools.cache
+def _built_in() -> list[Rule]:
+    return [each for rule in (*DEFAULT_RULES, VRF_RULE) for each in _for_kernel(rule, {})]
 
 
 def _dump(netlink: Netlink) -> list[tuple[str, Message]]:
-    """Every rule but the kernel's own, which the router has too."""
     return [
         (family, entry)
         for family, number in _FAMILIES.items()
         for entry in netlink.dump(RTM_GETRULE, message(_RuleMessage, family=number))
-        if entry.get_attr("FRA_PROTOCOL") != _names.ROUTE_PROTOCOLS["kernel"]
     ]
 
 
@@ -153,20 +171,24 @@ def _too_new(rule: Rule) -> str | None:
     return next(used, None)
 
 
-def _for_kernel(rule: Rule, family: str, tables: dict[str, int]) -> Rule:
-    """The rule as a dump will give it back."""
+def _for_kernel(rule: Rule, tables: dict[str, int]) -> list[Rule]:
+    """The rule as a dump will give it back, for each of its families."""
     ports: dict[str, Any] = {}
     for field in ("sport", "dport"):
         if (value := getattr(rule, field)) is not None:
             low, high = port_range(value)
             ports[field] = f"{low}-{max(low, min(high, _LAST_PORT))}"
-    table = None if rule.table is None else _names.number_of(rule.table, tables)
-    return evolve(rule, family=family, table=table, owner=None, **ports)
+    table = None if rule.table is None else _names.number_of(rule.table, _names.TABLES | tables)
+    families = [rule.family] if rule.family else _FAMILIES
+    return [evolve(rule, family=family, table=table, owner=None, **ports) for family in families]
 
 
 def _encode(rule: Rule, family: str) -> Message:
-    attributes = {attribute: getattr(rule, field) for field, attribute in _PLAIN.items()}
+    attributes = {attribute: getattr(rule, field) for field, attribute in _SELECTORS.items()}
     attributes |= {
+        "FRA_PRIORITY": rule.priority,
+        "FRA_GOTO": rule.goto,
+        "FRA_SUPPRESS_PREFIXLEN": rule.suppress_prefixlength,
         "FRA_PROTOCOL": PROTOCOL,
         "FRA_SRC": rule.src and str(rule.src.network_address),
         "FRA_DST": rule.dst and str(rule.dst.network_address),
@@ -190,13 +212,31 @@ def _encode(rule: Rule, family: str) -> Message:
     )
 
 
-def _decode(entry: Message, family: str) -> Rule:
+def _decode(entry: Message, family: str, links: Links, findings: Findings) -> Rule:
+    """A rule that takes no transit, or is left to the kernel, becomes a `nop`, since a `goto` may name it."""
     found = {name: value for name, value in entry["attrs"] if name not in _NEUTRAL or value != _NEUTRAL[name]}
-    for name in found:
-        if name in _UNSUPPORTED:
-            raise InvalidError(f"routelet does not support {_UNSUPPORTED[name]}")
-    fields = {field: found[attribute] for field, attribute in _PLAIN.items() if attribute in found}
-    fields.setdefault("priority", 0)
+    nop = Rule(priority=found.get("FRA_PRIORITY", 0), family=family, type="nop")
+    selectors, invert = _selectors(entry, found), bool(entry["flags"] & _INVERT)
+    # To Linux, transit belongs to user 0, and what a port receives has no tunnel id.
+    if "FRA_TUN_ID" in found or not found.get("FRA_UID_RANGE", "0:").startswith("0:"):
+        if not invert:
+            return nop
+        selectors, invert = {}, False
+    try:
+        if unsupported := next((_UNSUPPORTED[name] for name in found if name in _UNSUPPORTED), None):
+            raise InvalidError(f"it has {unsupported}")
+        return evolve(nop, invert=invert, **selectors, **_action(entry, found))
+    except InvalidError as error:
+        reach = {} if invert else {key: selectors[key] for key in ("src", "dst", "iif") if key in selectors}
+        if reach.get("iif") in (None, *findings.twins, *links.vrfs):
+            findings.divert(
+                f"only the kernel can follow its rule {nop.priority}: {error}", family=family, **reach
+            )
+        return nop
+
+
+def _selectors(entry: Message, found: dict[str, Any]) -> dict[str, Any]:
+    fields = {field: found[attribute] for field, attribute in _SELECTORS.items() if attribute in found}
     if "fwmask" in fields:
         fields.setdefault("fwmark", 0)
     for field in ("src", "dst"):
@@ -205,11 +245,13 @@ def _decode(entry: Message, family: str) -> Rule:
     for field in ("sport", "dport"):
         if ports := found.get(f"FRA_{field.upper()}_RANGE"):
             fields[field] = ports.replace(":", "-")
+    return fields | {"tos": entry["tos"], "ipproto": found.get("FRA_IP_PROTO")}
+
+
+def _action(entry: Message, found: dict[str, Any]) -> dict[str, Any]:
     if entry["action"] == FR_ACT_TO_TBL:
-        fields |= {"l3mdev": True} if found.get("FRA_L3MDEV") else {"table": found["FRA_TABLE"]}
-    else:
-        fields.pop("suppress_prefixlength", None)
-        if entry["action"] != FR_ACT_GOTO:
-            fields["type"] = _names.name_of(entry["action"], _ACTIONS)
-    invert = bool(entry["flags"] & _INVERT)
-    return Rule(family=family, invert=invert, tos=entry["tos"], ipproto=found.get("FRA_IP_PROTO"), **fields)
+        table = {"l3mdev": True} if found.get("FRA_L3MDEV") else {"table": found["FRA_TABLE"]}
+        return {"type": None, "suppress_prefixlength": found.get("FRA_SUPPRESS_PREFIXLEN"), **table}
+    if entry["action"] == FR_ACT_GOTO:
+        return {"type": None, "goto": found["FRA_GOTO"]}
+    return {"type": _names.name_of(entry["action"], _ACTIONS)}

@@ -1,0 +1,49 @@
+"""What one step of a pass finds in the kernel, besides the objects that it imports."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from attrs import evolve
+
+from routelet._engine.state import Diversion
+from routelet.model import Rule
+
+_SUBJECTS = {None: "transit", "inet": "IPv4 transit", "inet6": "IPv6 transit"}
+_PREPOSITIONS = {"src": "from", "dst": "to", "iif": "arriving on", "oif": "leaving by"}
+
+
+@dataclass
+class Findings:
+    """The namespaces of one step share the collections. `vrf` and `twins` are those of the one being read."""
+
+    warnings: list[str] = field(default_factory=list)
+    diversions: list[Diversion] = field(default_factory=list)
+    kernel_arp: set[str] = field(default_factory=set)  # the twins that must answer ARP for the router
+    vrf: str | None = None
+    twins: tuple[str, ...] = ()
+
+    def divert(self, cause: str | None, *, own: bool = False, **selectors: Any) -> None:
+        """Sends transit with these selectors of a rule down the slow path. A `cause` is shown in the status.
+
+        The selectors may match more than the cause bears on, since the kernel judges each packet afresh.
+        """
+        match = Rule(priority=0, type="nop", **selectors)
+        matches = [match]
+        if self.vrf and not (match.iif or match.oif):  # a VRF's namespace has no say in other traffic
+            matches = [evolve(match, iif=self.vrf), *(evolve(match, oif=twin) for twin in self.twins)]
+        self.diversions += [Diversion(each, own) for each in matches]
+        if cause:
+            words = [
+                f"{word} {value}" for key, word in _PREPOSITIONS.items() if (value := getattr(match, key))
+            ]
+            subject = (
+                " ".join((_SUBJECTS[match.family], *words)) if words else f"all {_SUBJECTS[match.family]}"
+            )
+            place = f" in VRF {self.vrf}" if self.vrf else ""
+            self.warnings.append(f"{subject}{place} takes the slow path, because {cause}")
+
+    def divert_device(self, cause: str, name: str, **selectors: Any) -> None:
+        """In both directions."""
+        self.warnings.append(f"transit on {name} takes the slow path, because {cause}")
+        self.divert(None, iif=name, **selectors)
+        self.divert(None, oif=name, **selectors)

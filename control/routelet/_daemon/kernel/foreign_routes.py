@@ -1,0 +1,128 @@
+"""Decides what the router makes of the routes that the kernel and other programs have added."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from ipaddress import ip_network
+
+from attrs import evolve
+from pyroute2.netlink.rtnl.rtmsg import RTNH_F_DEAD, RTNH_F_LINKDOWN, rtmsg
+
+from routelet._daemon.kernel.devices import Device
+from routelet._daemon.kernel.findings import Findings
+from routelet._daemon.kernel.links import Links
+from routelet._daemon.kernel.netlink import Message, decode
+from routelet._daemon.kernel.route_message import KERNEL_PROTOCOL, TYPES, Key, decode_route, key_of
+from routelet.model import Route, _names
+from routelet.model._convert import IPNetwork
+from routelet.model._defaults import MANAGEMENT_METRIC
+from routelet.model._rule import TOS_MASKS
+
+_CONNECTED_METRICS = {4: 0, 6: 256}  # the kernel's; the router gives both 0
+_PREFERENCES = {1: -1, 3: 1}  # an advertisement's high and low, as ranks
+_OF_AN_ADDRESS = (TYPES["unicast"], TYPES["local"])  # the kernel's own routes that bear on unicast
+
+
+class Found:
+    """The routes of one family and protocol."""
+
+    def __init__(self, raws: Iterable[bytes], devices: Mapping[int, Device]) -> None:
+        self.routes: list[tuple[Key, Route]] = []  # of those with one key, the kernel takes the first
+        self.selective: list[tuple[IPNetwork | None, IPNetwork, int]] = []  # source, destination and TOS
+        self.management: dict[int, str] = {}  # by IP version, a management device that has a route
+        for entry in sorted((decode(rtmsg, raw) for raw in raws), key=_rank):
+            key, device = key_of(entry), devices.get(entry.get_attr("RTA_OIF"))
+            if entry["proto"] == KERNEL_PROTOCOL and (
+                entry["type"] not in _OF_AN_ADDRESS or _is_for_the_link(key.dst)
+            ):
+                continue
+            if entry["src_len"] or entry["tos"]:
+                source = (
+                    ip_network((entry.get_attr("RTA_SRC"), entry["src_len"])) if entry["src_len"] else None
+                )
+                self.selective.append((source, key.dst, entry["tos"]))
+                continue
+            self.routes.append((key, route := decode_route(entry, key, devices)))
+            if route.type == "management" and device:
+                self.management[key.dst.version] = device.name
+
+
+def _rank(entry: Message) -> tuple[bool, int]:
+    return bool(entry["flags"] & (RTNH_F_DEAD | RTNH_F_LINKDOWN)), _PREFERENCES.get(
+        entry.get_attr("RTA_PREF"), 0
+    )
+
+
+def _is_for_the_link(dst: IPNetwork) -> bool:
+    return dst.is_loopback or (dst.version == 6 and dst.is_link_local)
+
+
+def to_import(
+    found: Iterable[Found], connected: Iterable[tuple[str, IPNetwork]], links: Links, findings: Findings
+) -> dict[Key, Route]:
+    """`connected` has the interface and network of each route that the router derives for itself."""
+    derived = {
+        (dev, dst): _connected_key(links, dev, dst) for dev, dst in connected if dev in links.interfaces
+    }
+    unseen = {(dev, dst) for dev, dst in derived if _has_connected_route(links, dev, dst)}
+    best = {key[:2]: key.metric for key in derived.values()}  # by table and prefix
+    theirs: dict[Key, Route] = {}
+    management = []
+    for each in found:
+        for src, dst, tos in each.selective:
+            cause = f"the kernel has a route there for one {'source' if src else 'TOS'}"
+            findings.divert(cause, src=src, dst=dst, tos=tos & TOS_MASKS["inet"])
+        own: dict[Key, Route] = {}
+        for key, route in each.routes:
+            if route.type == "management":
+                management.append((key, route))
+            elif _is_connected(route, key, derived):
+                unseen.discard((str(route.dev), key.dst))
+            elif (
+                route.type != "local"
+                or route.protocol != "kernel"
+                or not route.dev
+                or not _is_home(key, links)
+            ):
+                own.setdefault(key, route)
+        for key, route in own.items():
+            # Which protocol's route came first is not known.
+            theirs[key] = route if key not in theirs else evolve(route, type="kernel", nexthops=())
+            if key.metric <= best.get(key[:2], -1):
+                findings.divert("the kernel has a route there that may beat the connected one", dst=key.dst)
+    for dev, dst in sorted(unseen, key=str):
+        findings.divert(f"the kernel's route for that network on {dev} has been deleted or changed", dst=dst)
+    return dict(_management(management)) | theirs
+
+
+def _connected_key(links: Links, dev: str, dst: IPNetwork) -> Key:
+    vrf = links.vrfs.get(str(links.interfaces[dev].vrf))
+    return Key(vrf.table if vrf else _names.TABLE_MAIN, dst, _CONNECTED_METRICS[dst.version])
+
+
+def _has_connected_route(links: Links, dev: str, dst: IPNetwork) -> bool:
+    twin = links.interfaces[dev]
+    return (
+        bool(twin.up and twin.carrier) and dev != "lo" and dst.num_addresses > 1 and not _is_for_the_link(dst)
+    )
+
+
+def _is_connected(route: Route, key: Key, derived: Mapping[tuple[str, IPNetwork], Key]) -> bool:
+    """Whether it does just what a derived route does, in its table."""
+    same = derived.get((str(route.dev), key.dst))
+    return bool(same and same.table == key.table) and route.type == "unicast" and not (route.via or route.mtu)
+
+
+def _is_home(key: Key, links: Links) -> bool:
+    """Whether the kernel keeps its local routes in that table. Elsewhere they are somebody's copies."""
+    return key.table in (_names.TABLE_LOCAL, *(vrf.table for vrf in links.vrfs.values()))
+
+
+def _management(routes: list[tuple[Key, Route]]) -> Iterator[tuple[Key, Route]]:
+    """They lose to any route of the router's that is as specific. The main table's default stays out."""
+    networks = {key.dst for key, _ in routes if key.table == _names.TABLE_MAIN and key.dst.prefixlen}
+    for (table, dst, _), route in routes:
+        if table == _names.TABLE_LOCAL:  # an address, which needs a route only if its network has none
+            if any(dst.network_address in network for network in networks):
+                continue
+            table = _names.TABLE_MAIN
+        if dst.prefixlen or table != _names.TABLE_MAIN:
+            yield Key(table, dst, MANAGEMENT_METRIC), evolve(route, table=table, metric=MANAGEMENT_METRIC)
