@@ -106,7 +106,7 @@ def test_routes_in_flight_are_not_reported_but_a_refused_one_is(testbed, audit, 
     frr = testbed.frr(
         network.box, "no fpm use-next-hop-groups\nip route 203.0.113.0/24 10.9.0.2", fpm=FPM_PORT
     )
-    wait_until(lambda: network.router.status().fpm[0].refused, "the refusal")
+    wait_until(lambda: network.router.routes.count(owner="fpm", type="management"), "the route")
     routes, hosts = network.router.routes, iter(range(1, 20))
 
     def churn(_):
@@ -122,9 +122,9 @@ def test_routes_in_flight_are_not_reported_but_a_refused_one_is(testbed, audit, 
 
     assert status == 1
     assert out.splitlines()[:-1] == [
-        "refused: 203.0.113.0/24: FRR has via 10.9.0.2 dev mgmt (unknown_interface), and the RIB has no route"
+        "refused: 203.0.113.0/24: FRR has via 10.9.0.2 dev mgmt (unknown_interface), "
+        "and the RIB has management"
     ]
-    assert " refused (unknown_interface)" in "".join(cli(f"--socket {network.daemon.socket} status"))
 
 
 def test_each_vrf_is_compared_with_its_own_zebra_and_one_that_cannot_be_asked_is_named(testbed, audit):

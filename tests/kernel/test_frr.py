@@ -126,8 +126,6 @@ def test_shutdown_in_vtysh_takes_the_interface_down(net, testbed):
 @pytest.mark.parametrize("line", ["no zebra nexthop kernel enable", "zebra nexthop proto only"])
 def test_routes_forward_or_status_names_the_line_that_keeps_their_next_hops_back(net, testbed, line):
     router = net.start(FPM)
-    frr = testbed.frr(net.box, line, fpm=2620)
-    wait_until(lambda: router.status().fpm[0].connected, "zebra")
-    frr.configure("ip route 198.18.0.0/24 192.0.2.2")
+    testbed.frr(net.box, f"{line}\nip route 198.18.0.0/24 192.0.2.2", fpm=2620)
     (route,) = wait_until(lambda: router.routes.list(owner="fpm"), "the route")
     assert route.dev == "wan" or any(line in warning for warning in net.warnings())

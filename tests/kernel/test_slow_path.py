@@ -63,9 +63,8 @@ def test_a_firewall_that_is_there_at_the_start_holds_from_the_start(net):
 
 def test_a_packet_whose_route_was_not_exported_is_dropped(net):
     net.box.run("nft", FIREWALL)
-    router = net.start()
-    router.routes.add("default", via="192.0.2.2")
-    router.routes.sync([Route("198.18.0.0/24", via="10.0.0.9")], owner="list")
+    router = net.start('[[routes]]\ndst = "default"\nvia = "192.0.2.2"')
+    router.routes.sync([Route("198.18.0.0/24", via="10.0.0.9")])
     assert (fate(net), fate(net, FARTHER)) == ("not_in_kernel", "kernel")
     assert not net.a.ping(FAR)
     net.warning("dropped as not_in_kernel")

@@ -32,7 +32,11 @@ class Site:
         if any(each.name == name for each in cast(Iterable[Vrf], self._engine.select("vrfs", {}))):
             return Device("vrf", name)
         interfaces = cast(Iterable[Interface], self._engine.select("interfaces", {}))
-        return Device("interface", name) if any(each.name == name for each in interfaces) else None
+        if any(each.name == name for each in interfaces):
+            return Device("interface", name)
+        from routelet._daemon.kernel.links import ask_for_device  # which brings in pyroute2
+
+        return ask_for_device(ifindex, ())
 
     def table(self, number: int) -> int | None:
         """The router's table for zebra's, or None if this zebra may not write to it."""

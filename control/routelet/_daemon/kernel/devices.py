@@ -53,11 +53,9 @@ def vrf_table(link: Any) -> int | None:
     return int(link.get_attr("IFLA_LINKINFO").get_attr("IFLA_INFO_DATA").get_attr("IFLA_VRF_TABLE"))
 
 
-def device_of(link: Any, twins: Collection[int], for_transit: Collection[str]) -> Device:
-    """`for_transit` is `kernel.devices`."""
+def device_of(link: Any, for_transit: Collection[str]) -> Device:
+    """For one that is no twin. `for_transit` is `kernel.devices`."""
     name = link.get_attr("IFLA_IFNAME")
-    if link["index"] in twins:
-        return Device("interface", name)
     if vrf_table(link):
         return Device("vrf", name)
     carries_transit = kind_of(link) in _TUNNELS or name in for_transit or link["index"] == LOOPBACK

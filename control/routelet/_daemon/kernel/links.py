@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL
@@ -14,7 +14,7 @@ from routelet import _netns
 from routelet._daemon.kernel import sysctls
 from routelet._daemon.kernel.devices import LOOPBACK, Device, device_of, kind_of, vrf_table
 from routelet._daemon.kernel.findings import Findings
-from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, message
+from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, decode, message
 from routelet._daemon.kernel.tap import Tap, open_tap
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
@@ -136,9 +136,7 @@ class Links:
                 errors.append(self._explain(error, f"interfaces.{interface.name}", interface.name))
         self.interfaces = {each.name: each for each in interfaces if each.name in self.names.values()}
         self._present = present
-        self.devices = {
-            link["index"]: device_of(link, self.names, self.for_transit) for link in present.values()
-        }
+        self.devices = {link["index"]: device_of(link, self.for_transit) for link in present.values()}
         self.devices |= {index: Device("interface", name) for index, name in self.names.items()}
         self._inspect(findings)
         return errors
@@ -200,6 +198,8 @@ class Links:
         if interface.name not in self._taps:
             self._taps[interface.name] = open_tap(interface.name, self._netns, self._store)
             self._publish()
+            if link and link["index"] == self._taps[interface.name].ifindex:  # from a daemon that crashed
+                self._agreed[interface.name] = _fields_of(link)
         tap = self._taps[interface.name]
         has_port = bool(interface.port or interface.parent)
         if has_port and interface.name not in self._attached:
@@ -227,7 +227,7 @@ class Links:
             self._netlink.require(_change(tap.ifindex, flags=flags, change=IFF_UP | IFF_NOARP * (not agreed)))
         elif link and bool(link["flags"] & IFF_RUNNING) != bool(link["flags"] & IFF_LOWER_UP):
             # Linux sits on a change of carrier for up to a second, unless it is asked about that one device.
-            self._netlink.ask(link_query(tap.ifindex))
+            self._netlink.ask(_query(tap.ifindex))
         self._agreed[interface.name] = wanted
 
     def _initialise(self, name: str, warnings: list[str]) -> None:
@@ -241,7 +241,14 @@ def _fields_of(link: Message) -> dict[str, Any]:
     return fields | {"up": bool(link["flags"] & IFF_UP)}
 
 
-def link_query(index: int) -> Request:
+def ask_for_device(index: int, for_transit: Collection[str]) -> Device | None:
+    """One that is no twin, in the calling thread's namespace."""
+    with closing(Netlink()) as netlink:
+        raw = netlink.ask(_query(index)) if 0 < index < 1 << 31 else b""
+    return device_of(decode(ifinfmsg, raw), for_transit) if raw else None
+
+
+def _query(index: int) -> Request:
     return Request(RTM_GETLINK, message(ifinfmsg, index=index))
 
 

@@ -8,15 +8,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from attrs import evolve
-from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
 
 from routelet import _netns
 from routelet._daemon.kernel import iptables, neighbours, nftables, routes, rules, sysctls, tc, xfrm
 from routelet._daemon.kernel.addresses import Addresses
-from routelet._daemon.kernel.devices import Device, device_of
+from routelet._daemon.kernel.devices import Device
 from routelet._daemon.kernel.findings import Findings
-from routelet._daemon.kernel.links import Links, link_query
-from routelet._daemon.kernel.netlink import Netlink, decode
+from routelet._daemon.kernel.links import Links, ask_for_device
+from routelet._daemon.kernel.netlink import Netlink
 from routelet._daemon.kernel.notices import ROUTE_GROUPS, Notices, deletes_an_export
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
@@ -101,11 +100,8 @@ class Namespace:
         """Any but a twin is asked for afresh, since FRR may have heard of it before we have."""
         if name := self.links.names.get(ifindex):
             return Device("interface", name)
-        if not 0 < ifindex < 1 << 31:
-            return None
-        with _netns.entered(self.name), contextlib.closing(Netlink()) as netlink:
-            raw = netlink.ask(link_query(ifindex))
-        return device_of(decode(ifinfmsg, raw), self.links.names, self.links.for_transit) if raw else None
+        with _netns.entered(self.name):
+            return ask_for_device(ifindex, self.links.for_transit)
 
     def frr_routes(self) -> list[Route]:
         """FRR's routes in the tables that belong to no VRF, which zebra leaves out of a replay."""
