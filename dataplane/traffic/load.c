@@ -60,6 +60,8 @@ static bool is_faulty(const struct rl_load *load, const uint8_t *frame)
     const enum rl_family family = rl_ip_family(ip);
     const uint8_t host = rl_ip_dst(ip, family)[rl_addr_size(family) - 1];
 
+    if (frame[0] & RTE_ETHER_GROUP_ADDR) /* the router is announcing an address */
+        return false;
     return rl_ip_ttl(ip, family) != load->ttl ||
            (frame[RTE_ETHER_ADDR_LEN - 1] ^ host) & load->next_hop_bits ||
            (family == RL_IP4 && rte_raw_cksum(ip, RL_IP4_SIZE) != UINT16_MAX);

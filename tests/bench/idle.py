@@ -8,7 +8,7 @@ from pathlib import Path
 
 from routelet._testbed import Testbed
 
-SECONDS = 10
+SETTLING, SECONDS = 6, 10  # a new twin's addresses are announced again in its first seconds
 
 
 def cpu_seconds(pid):
@@ -27,6 +27,7 @@ def idle_share(kind):
             if kind != "tap":
                 bed.link(box.at(f"dev{n}"), host.at(f"eth{n}"))
         pid = bed.routelet(box, config).router.status().pid
+        time.sleep(SETTLING)
         before = cpu_seconds(pid)
         time.sleep(SECONDS)
         return (cpu_seconds(pid) - before) / SECONDS
