@@ -2,6 +2,7 @@
 
 #include "pipeline/divert.h"
 #include "pipeline/punt.h"
+#include "port/offload.h"
 
 #include <rte_udp.h>
 
@@ -42,21 +43,36 @@ void rl_take_dhcp_answers(struct rl_core *core, struct rl_vector *vector)
     rl_vector_remove(vector, RL_IP4, taken);
 }
 
+/* Takes over packets that all came in on one interface, and are all transit or all not. */
+static void give(struct rl_core *core, struct rte_mbuf **packets, unsigned count, struct rl_notes notes)
+{
+    const struct rl_state *state = &core->plane->state;
+    struct rl_port *twin = rl_acquire(core->plane->twins[notes.iif]);
+
+    /* As in Linux, a firewall sees each datagram that it forwards, and may translate one that seems local. */
+    if (!notes.transit && !rl_acquire(state->diversions[RL_IP4]) && !rl_acquire(state->diversions[RL_IP6]))
+        for (unsigned i = 0; i < count; i++)
+            packets[i]->ol_flags |= RL_MERGEABLE_UDP;
+
+    const unsigned sent = twin ? twin->driver->transmit(twin, 0, packets, count) : 0;
+
+    *(notes.transit ? &core->counters.slow_path : &core->counters.delivered) += sent;
+    for (unsigned i = sent; i < count; i++)
+        rl_drop(core, packets[i], twin ? RL_DROP_TWIN_FULL : RL_DROP_NO_TWIN);
+}
+
 unsigned rl_twins_input(struct rl_core *core)
 {
     struct rte_mbuf *packets[RL_BURST];
     const unsigned count = rl_ring_take(core->plane->punts[RL_PUNT_KERNEL], packets, RL_BURST);
 
-    for (unsigned i = 0; i < count; i++) {
-        const struct rl_notes notes = *rl_packet_notes(packets[i]);
-        struct rl_port *twin = rl_acquire(core->plane->twins[notes.iif]);
+    for (unsigned first = 0, end = 0; first < count; first = end) {
+        const struct rl_notes notes = *rl_packet_notes(packets[first]);
 
-        if (!twin || !twin->driver->transmit(twin, 0, &packets[i], 1))
-            rl_drop(core, packets[i], twin ? RL_DROP_TWIN_FULL : RL_DROP_NO_TWIN);
-        else if (notes.transit)
-            core->counters.slow_path++;
-        else
-            core->counters.delivered++;
+        while (end < count && rl_packet_notes(packets[end])->iif == notes.iif &&
+               rl_packet_notes(packets[end])->transit == notes.transit)
+            end++;
+        give(core, packets + first, end - first, notes);
     }
     return count;
 }

@@ -149,7 +149,7 @@ struct tc_request {
         struct rtattr length_header;
         uint16_t length, padding;
         struct rtattr program_header;
-        struct sock_filter program;
+        struct sock_filter program[4];
         struct rtattr flags_header;
         uint32_t flags;
     } options;
@@ -158,6 +158,7 @@ struct tc_request {
 static int tc_send(const struct rl_netdev *netdev, uint16_t type, uint16_t flags, struct tcmsg tc,
                    const char *kind)
 {
+    const bool egress = TC_H_MIN(tc.tcm_parent) == TC_H_MIN_EGRESS;
     struct tc_request request = {
         .header = {.nlmsg_len =
                        type == RTM_NEWTFILTER ? sizeof(request) : offsetof(struct tc_request, options_header),
@@ -167,9 +168,12 @@ static int tc_send(const struct rl_netdev *netdev, uint16_t type, uint16_t flags
         .kind_header = {RTA_LENGTH(sizeof(request.kind)), TCA_KIND},
         .options_header = {RTA_LENGTH(sizeof(request.options)), TCA_OPTIONS},
         .options = {.length_header = {RTA_LENGTH(sizeof(uint16_t)), TCA_BPF_OPS_LEN},
-                    .length = 1,
-                    .program_header = {RTA_LENGTH(sizeof(struct sock_filter)), TCA_BPF_OPS},
-                    .program = BPF_STMT(BPF_RET | BPF_K, TC_ACT_SHOT),
+                    .length = RTE_DIM(request.options.program),
+                    .program_header = {RTA_LENGTH(sizeof(request.options.program)), TCA_BPF_OPS},
+                    .program = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_MARK),
+                                BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, RL_OWN_MARK, 0, 1),
+                                BPF_STMT(BPF_RET | BPF_K, egress ? TC_ACT_UNSPEC : TC_ACT_SHOT),
+                                BPF_STMT(BPF_RET | BPF_K, TC_ACT_SHOT)},
                     .flags_header = {RTA_LENGTH(sizeof(uint32_t)), TCA_BPF_FLAGS},
                     .flags = TCA_BPF_FLAG_ACT_DIRECT},
     };

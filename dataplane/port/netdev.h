@@ -5,6 +5,9 @@
 
 #include <net/if.h>
 
+/* The mark of the only frames that may leave an interface that has been silenced. */
+#define RL_OWN_MARK 0x726c0000
+
 struct rl_netdev {
     int control; /* a socket in the interface's namespace */
     int claim;   /* a socket whose name keeps other routers off the interface */

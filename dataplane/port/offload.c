@@ -5,6 +5,9 @@
 #include <rte_tcp.h>
 #include <rte_udp.h>
 
+#include <string.h>
+#include <sys/utsname.h>
+
 #define GSO_UDP_L4 5 /* newer than Debian 12's kernel headers */
 #define TCP(field) offsetof(struct rte_tcp_hdr, field)
 #define UDP(field) offsetof(struct rte_udp_hdr, field)
@@ -54,10 +57,9 @@ static void complete_checksum(struct rte_mbuf *packet, unsigned start, unsigned 
     rl_store16(transport + offset, checksum ? checksum : UINT16_MAX);
 }
 
-static uint16_t pseudo_sum(const struct rte_mbuf *packet, const struct layout *layout)
+static uint16_t pseudo_sum(const uint8_t *frame, unsigned length, const struct layout *layout)
 {
-    return rl_ip_pseudo_sum(rl_packet_data(packet) + layout->ip, layout->protocol,
-                            packet->data_len - layout->transport);
+    return rl_ip_pseudo_sum(frame + layout->ip, layout->protocol, length - layout->transport);
 }
 
 void rl_offload_guess_checksum(struct rte_mbuf *packet)
@@ -67,7 +69,8 @@ void rl_offload_guess_checksum(struct rte_mbuf *packet)
 
     /* A finished checksum that happens to look unfinished comes out the same again. */
     if (find_headers(frame, packet->data_len, &layout) &&
-        rl_load16(frame + layout.transport + checksum_offset(layout.protocol)) == pseudo_sum(packet, &layout))
+        rl_load16(frame + layout.transport + checksum_offset(layout.protocol)) ==
+            pseudo_sum(frame, packet->data_len, &layout))
         complete_checksum(packet, layout.transport, checksum_offset(layout.protocol));
 }
 
@@ -90,32 +93,47 @@ static enum rl_drop whole_frame(const struct rl_superframe *super, struct rte_mb
     return RL_DROP_NONE;
 }
 
-/* Fits the super-frame's headers, which the segment starts with, to the segment. */
-static void fit_headers(struct rte_mbuf *segment, const struct layout *layout,
-                        const struct rl_superframe *super, bool last)
+static unsigned payload_offset(const uint8_t *frame, const struct layout *layout)
 {
-    uint8_t *ip = rl_packet_data(segment) + layout->ip;
-    uint8_t *transport = rl_packet_data(segment) + layout->transport;
+    return layout->transport + (layout->protocol == IPPROTO_UDP
+                                    ? sizeof(struct rte_udp_hdr)
+                                    : (frame[layout->transport + TCP(data_off)] >> 4) * 4U);
+}
+
+/* Sets the lengths in a frame's headers, and leaves the transport's checksum for its sender to complete. */
+static void set_lengths(uint8_t *frame, unsigned length, const struct layout *layout)
+{
+    uint8_t *ip = frame + layout->ip;
+    uint8_t *transport = frame + layout->transport;
 
     if (rl_ip_family(ip) == RL_IP4) {
-        rl_store_be16(ip + RL_IP4(total_length), segment->data_len - layout->ip);
-        rl_store_be16(ip + RL_IP4(packet_id),
-                      rl_load_be16(ip + RL_IP4(packet_id)) + super->done / super->offloads.gso_size);
+        rl_store_be16(ip + RL_IP4(total_length), length - layout->ip);
         rl_ip4_set_checksum(ip);
     } else {
-        rl_store_be16(ip + RL_IP6(payload_len), segment->data_len - layout->ip - RL_IP6_SIZE);
+        rl_store_be16(ip + RL_IP6(payload_len), length - layout->ip - RL_IP6_SIZE);
     }
+    if (layout->protocol == IPPROTO_UDP)
+        rl_store_be16(transport + UDP(dgram_len), length - layout->transport);
+    rl_store16(transport + checksum_offset(layout->protocol), pseudo_sum(frame, length, layout));
+}
+
+/* Fits a copy of the super-frame's headers to the segment of `length` that comes after `done` bytes. */
+static void fit_headers(uint8_t *frame, unsigned length, const struct layout *layout, uint32_t done,
+                        unsigned segment_size, bool last)
+{
+    uint8_t *ip = frame + layout->ip;
+    uint8_t *transport = frame + layout->transport;
+
+    if (rl_ip_family(ip) == RL_IP4)
+        rl_store_be16(ip + RL_IP4(packet_id), rl_load_be16(ip + RL_IP4(packet_id)) + done / segment_size);
     if (layout->protocol == IPPROTO_TCP) {
-        rl_store_be32(transport + TCP(sent_seq), rl_load_be32(transport + TCP(sent_seq)) + super->done);
-        if (super->done)
+        rl_store_be32(transport + TCP(sent_seq), rl_load_be32(transport + TCP(sent_seq)) + done);
+        if (done)
             transport[TCP(tcp_flags)] &= ~RTE_TCP_CWR_FLAG;
         if (!last)
             transport[TCP(tcp_flags)] &= ~(RTE_TCP_FIN_FLAG | RTE_TCP_PSH_FLAG);
-    } else {
-        rl_store_be16(transport + UDP(dgram_len), segment->data_len - layout->transport);
     }
-    rl_store16(transport + checksum_offset(layout->protocol), pseudo_sum(segment, layout));
-    complete_checksum(segment, layout->transport, checksum_offset(layout->protocol));
+    set_lengths(frame, length, layout);
 }
 
 static enum rl_drop next_segment(struct rl_superframe *super, struct rte_mbuf **packet, bool *more)
@@ -129,12 +147,10 @@ static enum rl_drop next_segment(struct rl_superframe *super, struct rte_mbuf **
         (offloads->flags & VIRTIO_NET_HDR_F_NEEDS_CSUM && offloads->csum_start != layout.transport))
         return RL_DROP_RX_OFFLOAD;
 
-    const unsigned transport_size =
-        udp ? sizeof(struct rte_udp_hdr) : (super->data[layout.transport + TCP(data_off)] >> 4) * 4U;
-    const unsigned headers = layout.transport + transport_size;
+    const unsigned headers = payload_offset(super->data, &layout);
 
     if (!offloads->gso_size || headers > super->length ||
-        (!udp && transport_size < sizeof(struct rte_tcp_hdr)))
+        (!udp && headers < layout.transport + sizeof(struct rte_tcp_hdr)))
         return RL_DROP_RX_OFFLOAD;
 
     const unsigned left = super->length - headers - super->done;
@@ -148,7 +164,8 @@ static enum rl_drop next_segment(struct rl_superframe *super, struct rte_mbuf **
     memcpy(rl_packet_data(*packet), super->data, headers);
     memcpy(rl_packet_data(*packet) + headers, super->data + headers + super->done, size);
     *more = size < left;
-    fit_headers(*packet, &layout, super, !*more);
+    fit_headers(rl_packet_data(*packet), headers + size, &layout, super->done, offloads->gso_size, !*more);
+    complete_checksum(*packet, layout.transport, checksum_offset(layout.protocol));
     super->done += size;
     return RL_DROP_NONE;
 }
@@ -163,4 +180,115 @@ enum rl_drop rl_superframe_next(struct rl_superframe *super, struct rte_mbuf **p
     if (!more)
         super->length = 0;
     return result;
+}
+
+/* The kernel makes a new checksum for each segment, which must not mend a damaged one, or fill in UDP's 0. */
+static bool checksum_holds(const struct rte_mbuf *packet, const struct layout *layout)
+{
+    const uint8_t *frame = rl_packet_data(packet);
+    const uint16_t checksum = rl_load16(frame + layout->transport + checksum_offset(layout->protocol));
+
+    return checksum && checksum != UINT16_MAX &&
+           !rl_checksum(frame + layout->transport, packet->data_len - layout->transport,
+                        pseudo_sum(frame, packet->data_len, layout));
+}
+
+/* Whether it is plain data, with no IP options, that may begin a train. */
+static bool leads(const struct rte_mbuf *packet, struct layout *layout, bool udp)
+{
+    const uint8_t *frame = rl_packet_data(packet);
+
+    if (!find_headers(frame, packet->data_len, layout) ||
+        layout->transport - layout->ip !=
+            (rl_ip_family(frame + layout->ip) == RL_IP4 ? RL_IP4_SIZE : RL_IP6_SIZE))
+        return false;
+
+    const unsigned headers = payload_offset(frame, layout);
+
+    if (headers > RL_MOST_HEADERS || headers >= packet->data_len)
+        return false;
+    if (layout->protocol == IPPROTO_UDP)
+        return udp && packet->ol_flags & RL_MERGEABLE_UDP &&
+               rl_load_be16(frame + layout->transport + UDP(dgram_len)) ==
+                   packet->data_len - layout->transport;
+    return headers >= layout->transport + sizeof(struct rte_tcp_hdr) &&
+           (frame[layout->transport + TCP(tcp_flags)] & ~RTE_TCP_ECE_FLAG) == RTE_TCP_ACK_FLAG;
+}
+
+/* Whether cutting would give `next`, after `done` bytes of a train that begins with `first`. */
+static bool follows(const struct rte_mbuf *next, const struct rte_mbuf *first, const struct layout *layout,
+                    uint32_t done)
+{
+    const unsigned headers = payload_offset(rl_packet_data(first), layout);
+    const unsigned checksum = layout->transport + checksum_offset(layout->protocol);
+    const unsigned flags = layout->transport + TCP(tcp_flags);
+    const uint8_t *frame = rl_packet_data(next);
+    uint8_t expected[RL_MOST_HEADERS];
+
+    if (next->data_len <= headers || next->data_len > first->data_len || done + next->data_len > UINT16_MAX)
+        return false;
+    memcpy(expected, rl_packet_data(first), headers);
+    fit_headers(expected, next->data_len, layout, done, first->data_len - headers, true);
+    memcpy(expected + checksum, frame + checksum, sizeof(uint16_t));
+    if (layout->protocol == IPPROTO_TCP)
+        expected[flags] |= frame[flags] & RTE_TCP_PSH_FLAG;
+    return !memcmp(expected, frame, headers) && checksum_holds(next, layout);
+}
+
+unsigned rl_train_make(struct rl_train *train, struct iovec *parts, struct rte_mbuf **packets, unsigned count,
+                       bool udp)
+{
+    const struct rte_mbuf *first = packets[0];
+    struct layout layout;
+
+    train->offloads = (struct virtio_net_hdr){0};
+    train->part_count = 2;
+    parts[0] = (struct iovec){&train->offloads, sizeof(train->offloads)};
+    parts[1] = (struct iovec){rl_packet_data(first), first->data_len};
+    if (count == 1 || !leads(first, &layout, udp))
+        return 1;
+
+    const bool tcp = layout.protocol == IPPROTO_TCP;
+    const unsigned headers = payload_offset(rl_packet_data(first), &layout);
+    const unsigned size = first->data_len - headers;
+    const unsigned flags = layout.transport + TCP(tcp_flags);
+    uint32_t done = size;
+    unsigned taken = 1;
+    uint8_t push = 0;
+
+    /* A short segment, or one that pushes, is the last. */
+    for (; taken < RTE_MIN(count, (unsigned)RL_MOST_SEGMENTS) && done == taken * size && !push &&
+           follows(packets[taken], first, &layout, done);
+         taken++) {
+        done += packets[taken]->data_len - headers;
+        push = tcp ? rl_packet_data(packets[taken])[flags] & RTE_TCP_PSH_FLAG : 0;
+    }
+    if (taken == 1 || !checksum_holds(first, &layout))
+        return 1;
+
+    const bool ip4 = rl_ip_family(rl_packet_data(first) + layout.ip) == RL_IP4;
+    const uint8_t tcp_type = ip4 ? VIRTIO_NET_HDR_GSO_TCPV4 : VIRTIO_NET_HDR_GSO_TCPV6;
+
+    memcpy(train->headers, rl_packet_data(first), headers);
+    if (push)
+        train->headers[flags] |= push;
+    set_lengths(train->headers, headers + done, &layout);
+    train->offloads = (struct virtio_net_hdr){.flags = VIRTIO_NET_HDR_F_NEEDS_CSUM,
+                                              .gso_type = tcp ? tcp_type : GSO_UDP_L4,
+                                              .hdr_len = headers,
+                                              .gso_size = size,
+                                              .csum_start = layout.transport,
+                                              .csum_offset = checksum_offset(layout.protocol)};
+    parts[1] = (struct iovec){train->headers, headers};
+    for (unsigned i = 0; i < taken; i++)
+        parts[train->part_count++] =
+            (struct iovec){rl_packet_data(packets[i]) + headers, packets[i]->data_len - headers};
+    return taken;
+}
+
+bool rl_kernel_segments_udp(void)
+{
+    struct utsname system;
+
+    return uname(&system) == 0 && strverscmp(system.release, "6.2") >= 0;
 }

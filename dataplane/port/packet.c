@@ -18,7 +18,6 @@
 #include <unistd.h>
 
 #define MESSAGES 16
-#define SUPERFRAME_SIZE (65536 + 256)
 #define SOCKET_BUFFER (8 << 20)
 
 struct message {
@@ -28,12 +27,13 @@ struct message {
         char bytes[CMSG_SPACE(sizeof(struct tpacket_auxdata))];
         size_t alignment;
     } control;
-    uint8_t data[SUPERFRAME_SIZE];
+    uint8_t data[RL_SUPERFRAME_SIZE];
 };
 
 struct packet_port {
     struct rl_port port;
     struct rl_netdev netdev;
+    bool merges_udp;
     unsigned next, count; /* the messages that have been read but not yet handed on */
     struct mmsghdr headers[MESSAGES];
     struct message messages[MESSAGES];
@@ -109,19 +109,22 @@ static unsigned packet_receive(struct rl_port *port, unsigned queue __rte_unused
 static unsigned packet_transmit(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
                                 unsigned count)
 {
-    struct virtio_net_hdr no_offloads = {0};
     struct mmsghdr headers[RL_BURST];
-    struct iovec parts[RL_BURST][2];
-
-    for (unsigned i = 0; i < count; i++) {
-        parts[i][0] = (struct iovec){&no_offloads, sizeof(no_offloads)};
-        parts[i][1] = (struct iovec){rl_packet_data(packets[i]), packets[i]->data_len};
-        headers[i].msg_hdr = (struct msghdr){.msg_iov = parts[i], .msg_iovlen = RTE_DIM(parts[i])};
-    }
+    struct rl_train trains[RL_BURST];
+    struct iovec parts[3 * RL_BURST];
+    unsigned starts[RL_BURST + 1] = {0}; /* of each message, among the packets */
+    unsigned total = 0;
     unsigned done = 0;
 
-    while (done < count) {
-        const int sent = sendmmsg(port->descriptor, headers + done, count - done, MSG_DONTWAIT);
+    for (struct iovec *free = parts; starts[total] < count; free += trains[total++].part_count) {
+        const unsigned start = starts[total];
+
+        starts[total + 1] = start + rl_train_make(&trains[total], free, packets + start, count - start,
+                                                  packet_port_of(port)->merges_udp);
+        headers[total].msg_hdr = (struct msghdr){.msg_iov = free, .msg_iovlen = trains[total].part_count};
+    }
+    while (done < total) {
+        const int sent = sendmmsg(port->descriptor, headers + done, total - done, MSG_DONTWAIT);
 
         if (sent > 0) {
             done += sent;
@@ -132,8 +135,8 @@ static unsigned packet_transmit(struct rl_port *port, unsigned queue __rte_unuse
             break;
         }
     }
-    rte_pktmbuf_free_bulk(packets, done);
-    return done;
+    rte_pktmbuf_free_bulk(packets, starts[done]);
+    return starts[done];
 }
 
 static bool packet_has_carrier(struct rl_port *port)
@@ -180,14 +183,14 @@ static const struct rl_port_driver packet_driver = {
 
 static int open_socket(struct packet_port *self)
 {
-    static const int options[] = {PACKET_VNET_HDR, PACKET_AUXDATA, PACKET_QDISC_BYPASS,
-                                  PACKET_IGNORE_OUTGOING};
+    static const int options[] = {PACKET_VNET_HDR, PACKET_AUXDATA, PACKET_IGNORE_OUTGOING};
     const struct packet_mreq promiscuous = {.mr_ifindex = self->netdev.index, .mr_type = PACKET_MR_PROMISC};
     const struct sockaddr_ll address = {.sll_family = AF_PACKET,
                                         .sll_protocol = rte_cpu_to_be_16(ETH_P_ALL),
                                         .sll_ifindex = self->netdev.index};
     const int on = 1;
     const int buffer = SOCKET_BUFFER;
+    const int mark = RL_OWN_MARK;
     const int descriptor = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
 
     self->port.descriptor = descriptor;
@@ -201,7 +204,8 @@ static int open_socket(struct packet_port *self)
         setsockopt(descriptor, SOL_SOCKET, SO_RCVBUF, &buffer, sizeof(buffer));
     if (setsockopt(descriptor, SOL_SOCKET, SO_SNDBUFFORCE, &buffer, sizeof(buffer)))
         setsockopt(descriptor, SOL_SOCKET, SO_SNDBUF, &buffer, sizeof(buffer));
-    return setsockopt(descriptor, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &promiscuous, sizeof(promiscuous)) ||
+    return setsockopt(descriptor, SOL_SOCKET, SO_MARK, &mark, sizeof(mark)) ||
+           setsockopt(descriptor, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &promiscuous, sizeof(promiscuous)) ||
            bind(descriptor, (const struct sockaddr *)&address, sizeof(address));
 }
 
@@ -213,6 +217,7 @@ struct rl_port *rl_port_open_packet(const char *interface, unsigned workers)
         return NULL;
     /* Sending keeps no state, so every worker may use the one socket as a queue of its own. */
     self->port = (struct rl_port){&packet_driver, .rx_queues = 1, .tx_queues = workers, .descriptor = -1};
+    self->merges_udp = rl_kernel_segments_udp();
     if (rl_netdev_open(&self->netdev, interface, &self->port) ||
         (open_socket(self) && rl_netdev_fail("open a packet socket on", interface)) ||
         rl_netdev_silence(&self->netdev, interface)) {

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/pool.h"
 #include "port/netdev.h"
+#include "port/offload.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,6 +16,7 @@
 struct tap_port {
     struct rl_port port;
     struct rl_netdev netdev;
+    bool merges_udp;
 };
 
 static struct rl_netdev *netdev_of(struct rl_port *port)
@@ -57,6 +59,56 @@ static unsigned tap_transmit(struct rl_port *port, unsigned queue __rte_unused, 
     return sent;
 }
 
+/* A twin with offloads. It reads a frame only while there is room for all that it may be cut into. */
+static unsigned twin_receive(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
+                             unsigned count)
+{
+    uint8_t frame[RL_SUPERFRAME_SIZE];
+    unsigned received = 0;
+
+    for (unsigned i = 0; i < count && received + RL_MOST_SEGMENTS <= count; i++) {
+        struct rl_superframe super = {.data = frame};
+        const struct iovec parts[] = {{&super.offloads, sizeof(super.offloads)}, {frame, sizeof(frame)}};
+        const ssize_t length = readv(port->descriptor, parts, RTE_DIM(parts));
+
+        if (length < 0 && errno == EBADFD)
+            rl_publish(port->gone, true);
+        if (length <= (ssize_t)sizeof(super.offloads))
+            break;
+        super.length = RTE_MIN(length - sizeof(super.offloads), sizeof(frame));
+        while (super.length && received < count) {
+            const enum rl_drop failure = rl_superframe_next(&super, &packets[received]);
+
+            if (failure)
+                rl_port_count_drops(port, failure, 1);
+            else
+                packets[received++]->ol_flags |= RL_MERGEABLE_UDP;
+        }
+        if (super.length) /* somebody has raised the twin's gso_max_segs */
+            rl_port_count_drops(port, RL_DROP_RX_TOO_LONG, 1);
+    }
+    return received;
+}
+
+static unsigned twin_transmit(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
+                              unsigned count)
+{
+    const bool udp = container_of(port, struct tap_port, port)->merges_udp;
+    unsigned sent = 0;
+
+    while (sent < count) {
+        struct iovec parts[2 + RL_MOST_SEGMENTS];
+        struct rl_train train;
+        const unsigned taken = rl_train_make(&train, parts, packets + sent, count - sent, udp);
+
+        if (writev(port->descriptor, parts, (int)train.part_count) <= 0)
+            break;
+        sent += taken;
+    }
+    rte_pktmbuf_free_bulk(packets, sent);
+    return sent;
+}
+
 /* Once it has been moved to another namespace its state is out of sight, and it counts as up. */
 static bool tap_has_carrier(struct rl_port *port)
 {
@@ -83,6 +135,25 @@ static const struct rl_port_driver tap_driver = {
     .set_mtu = tap_set_mtu,
 };
 
+static const struct rl_port_driver twin_driver = {
+    .receive = twin_receive,
+    .transmit = twin_transmit,
+    .has_carrier = tap_has_carrier,
+    .close = tap_close,
+};
+
+/* If the TAP was made with IFF_VNET_HDR, has the kernel leave checksums and TCP's segmentation to us. */
+static bool take_offloads(int descriptor)
+{
+    const unsigned long offloads = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
+    struct ifreq request;
+
+    if (ioctl(descriptor, TUNGETIFF, &request) || !(request.ifr_flags & IFF_VNET_HDR))
+        return false;
+    ioctl(descriptor, TUNSETOFFLOAD, offloads);
+    return true;
+}
+
 struct rl_port *rl_port_adopt_tap(int descriptor)
 {
     struct tap_port *self = rl_allocate(sizeof(*self), "a port");
@@ -90,8 +161,9 @@ struct rl_port *rl_port_adopt_tap(int descriptor)
     if (!self)
         return NULL;
     self->netdev = RL_NO_NETDEV;
-    self->port = (struct rl_port){&tap_driver, .rx_queues = 1, .tx_queues = 1,
-                                  .descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0)};
+    self->merges_udp = rl_kernel_segments_udp();
+    self->port = (struct rl_port){take_offloads(descriptor) ? &twin_driver : &tap_driver, .rx_queues = 1,
+                                  .tx_queues = 1, .descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0)};
     if (self->port.descriptor < 0) {
         rl_netdev_fail("keep", "a TAP's descriptor");
         free(self);

@@ -22,6 +22,7 @@ from routelet.model import ExistsError, Interface, MachineError, NotFoundError, 
 from routelet.model._link import LEAST_IPV6_MTU
 
 _ATTRIBUTES = {"mac": "IFLA_ADDRESS", "mtu": "IFLA_MTU", "vrf": "IFLA_MASTER"}  # by field of an Interface
+_MOST_SEGMENTS = 32  # RL_MOST_SEGMENTS
 _STACKED = ("vlan", "macvlan", "macvtap", "ipvlan", "macsec")  # kinds that take some of a parent's frames
 
 
@@ -218,6 +219,8 @@ class Links:
         if not agreed:  # zebra may have given it addresses already, which must outlast its going down
             self._initialise(interface.name, [])
         attributes = {attribute: wrong[key] for key, attribute in _ATTRIBUTES.items() if key in wrong}
+        if not agreed:
+            attributes["IFLA_GSO_MAX_SEGS"] = _MOST_SEGMENTS
         if attributes:
             self._netlink.require(_change(tap.ifindex, attributes, change=IFF_UP * unset))
         if unset:

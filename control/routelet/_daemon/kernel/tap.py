@@ -11,7 +11,7 @@ from routelet import _netns
 from routelet._daemon.systemd import DescriptorStore
 
 _TUNSETIFF, _TUNGETIFF, _TUNGETDEVNETNS = 0x4004_54CA, 0x8004_54D2, 0x54E3
-_IFF_TAP, _IFF_NO_PI, _IFF_TUN_EXCL = 0x0002, 0x1000, 0x8000
+_IFF_TAP, _IFF_NO_PI, _IFF_VNET_HDR, _IFF_TUN_EXCL = 0x0002, 0x1000, 0x4000, 0x8000
 _REQUEST = struct.Struct("16sH22x")  # struct ifreq: a name and flags
 
 
@@ -32,7 +32,7 @@ def open_tap(name: str, netns: str | None, store: DescriptorStore) -> Tap:
             os.close(descriptor)
         descriptor = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
         try:
-            flags = _IFF_TAP | _IFF_NO_PI | _IFF_TUN_EXCL
+            flags = _IFF_TAP | _IFF_NO_PI | _IFF_VNET_HDR | _IFF_TUN_EXCL
             fcntl.ioctl(descriptor, _TUNSETIFF, _REQUEST.pack(name.encode(), flags))
             tap = Tap(descriptor, socket.if_nametoindex(name), key)
         except OSError:

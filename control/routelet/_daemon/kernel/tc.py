@@ -29,5 +29,5 @@ def find(netlink: Netlink, names: Mapping[int, str], findings: Findings) -> None
         if parent == _ROOT and not sides:
             findings.warnings.append(
                 f"the {kind} qdisc on {twin} shapes only what the kernel sends, since the data plane "
-                "bypasses it; shape transit on the device under the port"
+                "bypasses it; shape transit on the device under an af_packet port"
             )
