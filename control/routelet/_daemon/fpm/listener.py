@@ -88,14 +88,14 @@ class Listener:
         unresolved, first = self._feed.census(self._tables, "unresolved")
         if first:
             warnings.append(
-                f"{self._name}: zebra has not sent the next hops of {unresolved:,} routes, such as {first.dst}, "
-                "so they take the slow path; take `no zebra nexthop kernel enable` and `zebra nexthop proto "
-                "only` out of frr.conf, or set `no fpm use-next-hop-groups`"
+                f"{self._name}: zebra has not sent the next hops of {unresolved:,} routes, such as "
+                f"{first.dst}, so they take the slow path; take `no zebra nexthop kernel enable` and "
+                "`zebra nexthop proto only` out of frr.conf, or set `no fpm use-next-hop-groups`"
             )
         if diverted := self._feed.diversions():
             warnings.append(
-                f"{self._name}: transit to {diverted[0].match.dst or 'anywhere'} takes the slow path, because "
-                f"zebra has routes that no table can hold, {len(diverted):,} in all"
+                f"{self._name}: transit to {diverted[0].match.dst or 'anywhere'} takes the slow path, "
+                f"because zebra has routes that no table can hold, {len(diverted):,} in all"
             )
         return warnings
 
