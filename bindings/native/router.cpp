@@ -23,9 +23,9 @@ Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time,
 void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> port, uint16_t vlan,
                      uint16_t mtu, uint16_t vrf, uint32_t table, uint32_t mark, const std::string &mac,
                      bool up, int urpf, bool urpf_allow_default, const std::vector<Prefix> &addresses,
-                     const std::tuple<int, uint16_t, bool, bool> &twin)
+                     const std::tuple<int, uint16_t, bool, bool, bool> &twin)
 {
-    const auto [rp_filter, mtu6, answers_arp, apart] = twin;
+    const auto [rp_filter, mtu6, answers_arp, skips_dad, apart] = twin;
     std::vector<rl_prefix> prefixes(addresses.size());
     rl_interface_spec spec = {id,
                               port ? uint16_t{*port} : uint16_t{RL_NO_PORT},
@@ -40,7 +40,7 @@ void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> p
                               static_cast<rl_urpf>(urpf),
                               prefixes.data(),
                               static_cast<unsigned>(prefixes.size()),
-                              {static_cast<rl_urpf>(rp_filter), mtu6, answers_arp, apart}};
+                              {static_cast<rl_urpf>(rp_filter), mtu6, answers_arp, skips_dad, apart}};
 
     std::transform(addresses.begin(), addresses.end(), prefixes.begin(), to_prefix);
     memcpy(spec.mac, to_mac(mac), sizeof(spec.mac));

@@ -248,7 +248,8 @@ bool rl_announcer_contest(struct rl_core *core, const struct rl_interface *inter
     struct rl_claims *link = core->plane->announcer.links[interface->origin.iif];
     struct rl_claim *claim = find(link, addr);
 
-    if (!claim || claim->step > RL_CLAIM_LISTEN || mac == interface->mac || !rl_mac_is_unicast(mac))
+    if (!claim || claim->step > RL_CLAIM_LISTEN || interface->twin.skips_dad || mac == interface->mac ||
+        !rl_mac_is_unicast(mac))
         return false;
     set_rival(core, claim, mac);
     if (claim->step == RL_CLAIM_LISTEN) {

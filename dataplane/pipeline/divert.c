@@ -8,7 +8,7 @@
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
-#define KERNEL_DEVICE (RL_MAX_INTERFACES + 1) /* an `iif` that no rule names */
+#define KERNEL_DEVICE (RL_MAX_INTERFACES + 1) /* the `iif` of any of the kernel's own devices */
 
 static bool kernel_lacks(const struct rl_state *state, uint32_t leaf)
 {
@@ -48,6 +48,15 @@ static bool turns_on_mark(struct rl_core *core, uint8_t *ip, struct rl_origin or
     return rl_route_one(core, ip, &origin, true) != leaf;
 }
 
+/* The kernel's rules see no ports in a fragment, and their ranges end at 65534. */
+static bool eludes_rules(const uint8_t *ip)
+{
+    const struct rl_transport transport = rl_ip_transport(ip, rl_ip_family(ip));
+    const uint32_t ports = rl_ip_ports(ip, rl_ip_family(ip), transport);
+
+    return transport.fragment || ports >> 16 == UINT16_MAX || (uint16_t)ports == UINT16_MAX;
+}
+
 /* What we reject goes to the kernel too if it can, since a firewall may translate or mark it first. */
 void rl_divert(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin, uint32_t leaf)
 {
@@ -60,7 +69,7 @@ void rl_divert(struct rl_core *core, struct rte_mbuf *packet, const struct rl_or
         reason = RL_DROP_UNSUPPORTED;
     else if (kernel_lacks(state, leaf) || crosses_namespaces(state, origin->iif, adjacency) ||
              turns_on_a_rule_apart(state, ip, origin->iif, leaf) || turns_on_mark(core, ip, *origin, leaf) ||
-             (rl_leaf_is_rejecting_rule(leaf) && rl_ip_transport(ip, rl_ip_family(ip)).fragment))
+             (rl_leaf_is_rejecting_rule(leaf) && eludes_rules(ip)))
         reason = RL_DROP_NOT_IN_KERNEL;
 
     if (reason) {

@@ -48,6 +48,8 @@ void rl_ether_other(struct rl_core *core, struct rte_mbuf *packet, const struct 
         rl_drop(core, packet, RL_DROP_OTHER_HOST);
     else if (type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6)
         group_ip(core, packet, interface, type == RTE_ETHER_TYPE_IPV4 ? RL_IP4 : RL_IP6);
+    else if (type == RTE_ETHER_TYPE_VLAN || type == RTE_ETHER_TYPE_QINQ)
+        rl_drop(core, packet, RL_DROP_NO_INTERFACE); /* the kernel would strip a tag of 0, and forward */
     else if (type == RTE_ETHER_TYPE_ARP || rl_frame_is_isis(frame) ||
              rl_has_twin(core, interface->origin.iif))
         rl_punt_local(core, packet, interface->origin.iif);

@@ -74,8 +74,12 @@ static enum rl_drop judge(const struct rl_state *state, const uint8_t *ip, const
 
     if (rl_target_kind(back) == RL_ADJACENCY_LOCAL && family == RL_IP4)
         return is_own_bfd_echo(ip) ? RL_DROP_NONE : RL_DROP_MARTIAN_SOURCE;
-    if (fails(origin->urpf, back, origin->iif) ||
-        fails(twins_check(origin, family, onward), back, origin->iif) ||
+
+    /* To the kernel, a route by management is a way back like any other. */
+    const enum rl_urpf twins = twins_check(origin, family, onward);
+    const bool managed = twins == RL_URPF_LOOSE && rl_target_first(back)->reason == RL_DROP_MANAGEMENT;
+
+    if (fails(origin->urpf, back, origin->iif) || (!managed && fails(twins, back, origin->iif)) ||
         (origin->urpf != RL_URPF_OFF && !rl_leaf_length(leaf) && !origin->urpf_allow_default))
         return RL_DROP_URPF;
     return RL_DROP_NONE;

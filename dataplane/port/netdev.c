@@ -135,8 +135,9 @@ int rl_netdev_open(struct rl_netdev *netdev, const char *name, struct rl_port *p
 }
 
 /*
- * The silence is a traffic-control filter that drops everything, on both hooks of a clsact qdisc.
- * Packet and XDP sockets receive before the ingress hook, and transmit past the egress one.
+ * The silence is a traffic-control filter on both hooks of a clsact qdisc. Packet and XDP sockets receive
+ * before the ingress hook. An XDP socket transmits past the egress one, and our packet socket marks its
+ * frames.
  */
 struct tc_request {
     struct nlmsghdr header;

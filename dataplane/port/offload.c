@@ -8,7 +8,8 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#define GSO_UDP_L4 5 /* newer than Debian 12's kernel headers */
+#define GSO_UDP_L4 5    /* newer than Debian 12's kernel headers */
+#define SCTP_CHECKSUM 8 /* the offset of a checksum of another kind */
 #define TCP(field) offsetof(struct rte_tcp_hdr, field)
 #define UDP(field) offsetof(struct rte_udp_hdr, field)
 
@@ -81,8 +82,7 @@ static enum rl_drop whole_frame(const struct rl_superframe *super, struct rte_mb
 
     if (super->length > RL_MAX_FRAME)
         return RL_DROP_RX_TOO_LONG;
-    /* Any other offset is SCTP's, whose checksum is of another kind. */
-    if (unfinished && ((offloads->csum_offset != TCP(cksum) && offloads->csum_offset != UDP(dgram_cksum)) ||
+    if (unfinished && (offloads->csum_offset == SCTP_CHECKSUM ||
                        offloads->csum_start + offloads->csum_offset + 2U > super->length))
         return RL_DROP_RX_OFFLOAD;
     *packet = rl_packet_copy(super->data, super->length);
@@ -136,6 +136,18 @@ static void fit_headers(uint8_t *frame, unsigned length, const struct layout *la
     set_lengths(frame, length, layout);
 }
 
+/* A routing header hides the destination that the pseudo-header has, so the sender's sum is adjusted. */
+static void inherit_pseudo_sum(struct rte_mbuf *segment, const struct rl_superframe *super,
+                               const struct layout *layout)
+{
+    const unsigned at = layout->transport + checksum_offset(layout->protocol);
+    const uint16_t lengths[] = {rte_cpu_to_be_16(~(super->length - layout->transport)),
+                                rte_cpu_to_be_16(segment->data_len - layout->transport)};
+
+    rl_store16(rl_packet_data(segment) + at,
+               ~rl_checksum((const uint8_t *)lengths, sizeof(lengths), rl_load16(super->data + at)));
+}
+
 static enum rl_drop next_segment(struct rl_superframe *super, struct rte_mbuf **packet, bool *more)
 {
     const struct virtio_net_hdr *offloads = &super->offloads;
@@ -165,6 +177,8 @@ static enum rl_drop next_segment(struct rl_superframe *super, struct rte_mbuf **
     memcpy(rl_packet_data(*packet) + headers, super->data + headers + super->done, size);
     *more = size < left;
     fit_headers(rl_packet_data(*packet), headers + size, &layout, super->done, offloads->gso_size, !*more);
+    if (offloads->flags & VIRTIO_NET_HDR_F_NEEDS_CSUM && layout.transport - layout.ip > RL_IP6_SIZE)
+        inherit_pseudo_sum(*packet, super, &layout);
     complete_checksum(*packet, layout.transport, checksum_offset(layout.protocol));
     super->done += size;
     return RL_DROP_NONE;

@@ -20,6 +20,7 @@ struct rl_twin_settings {
     enum rl_urpf rp_filter; /* for IPv4 transit, which a default route passes */
     uint16_t mtu6;          /* 0 unless IPv6 has a smaller MTU than the interface */
     bool answers_arp;       /* the kernel answers requests for the router's addresses, and we do not */
+    bool skips_dad;         /* no address is given up as a duplicate */
     bool apart;             /* it is in its VRF's own namespace */
 };
 

@@ -109,7 +109,10 @@ def test_a_new_zebra_sweeps_after_the_hold_time(network, serve):
 
 def test_tables_that_are_not_replayed_are_read_on_connecting(network, serve):
     site = NumberedSite(network.engine, network.interfaces)
-    site.unreplayed_routes = lambda: [Route(KEPT, via="10.0.2.2", dev="wan2", table=10_000, protocol="pbr")]
+    site.unreplayed_routes = lambda: (
+        [Route(KEPT, via="10.0.2.2", dev="wan2", table=10_000, protocol="pbr")],
+        [],
+    )
     serve(site=site).connect(BOTH)
     route = network.routes(table=10_000)[KEPT]
     assert (route.dev, route.protocol) == ("wan2", "pbr")

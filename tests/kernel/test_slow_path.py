@@ -1,5 +1,7 @@
 """Where the slow path is routelet's own: management devices, and what the kernel's tables lack."""
 
+import socket
+
 import pytest
 
 from routelet import Route
@@ -125,3 +127,63 @@ def test_a_hook_beside_a_tunnel_is_named(net):
     becomes(lambda: fate(net), "kernel")
     router.rules.add(priority=10, hook="filter", fallback="resume")
     net.warning("the hook filter never sees what comes out of a kernel tunnel")
+
+
+@pytest.mark.parametrize("owner", ["kernel", "api"])
+def test_a_packet_is_dropped_while_the_kernel_would_send_it_by_management(net, owner):
+    add_management(net)
+    net.box.run("nft", FIREWALL)
+    router = net.start()
+    if owner == "api":
+        router.routes.add("default", via="192.0.2.2", metric=100)
+    else:
+        net.box.ip("route add default via 192.0.2.2 metric 1000")
+    net.warning("the kernel prefers a route to 0.0.0.0/0 by management")
+    assert fate(net) == "not_in_kernel"
+    net.box.ip("route delete default via 172.16.0.2")
+    becomes(lambda: fate(net), "kernel")
+
+
+def test_the_main_firewall_has_no_say_in_a_vrfs_own_namespace(net, testbed):
+    net.box.run("nft", FIREWALL)
+    router = net.start(f'vrf = "red"\n[vrfs.red]\ntable = 10\nnetns = "{testbed.namespace("red").name}"')
+    assert router.trace(udp(src="192.0.2.2", dst="192.0.2.3"), iif="wan").verdict == "forward"
+    assert fate(net, "10.0.0.3") == "kernel"
+
+
+def test_the_last_port_does_not_slip_past_a_rule_that_the_kernel_ends_before_it(net):
+    net.box.run("nft", FIREWALL)
+    net.start().rules.add(priority=10, ipproto="udp", dport="1024-65535", type="blackhole")
+    assert fate(net, "192.0.2.2", dport=65535) == "blackhole_rule"
+
+
+@pytest.mark.parametrize("tags", ["88a80000", "8100000081000000"])
+def test_a_priority_tag_does_not_take_a_packet_past_the_data_plane(net, tags):
+    router = net.start()
+    frame = bytes.fromhex(router.interfaces.find("lan").mac.replace(":", "") + "020000000001" + tags + "0800")
+    with net.a.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
+        wire.sendto(frame + bytes(udp(src="10.0.0.2", dst="192.0.2.2")), ("eth0", 0))
+    becomes(lambda: router.stats().drops["no_interface"], 1)
+
+
+def test_a_rule_for_a_tunnels_packets_leads_them_to_a_rejection_that_the_kernel_lacks(net):
+    net.box.sysctl("ipv4/ip_forward", 1)
+    router = net.start()
+    for end, near, far in ((net.box, 1, 2), (net.b, 2, 1)):
+        end.ip(
+            f"link add vx0 up type vxlan id 7 remote 192.0.2.{far} dstport 4789",
+            f"address add 10.255.0.{near}/30 dev vx0",
+        )
+    net.b.ip("route add 10.0.0.2 via 10.255.0.1")
+    wait_until(lambda: net.b.ping("10.0.0.2"), "a ping through the tunnel")
+    router.routes.sync([Route("10.0.0.2", type="blackhole", table=100)])
+    net.box.ip("rule add iif vx0 lookup 100")
+    wait_until(lambda: not net.b.ping("10.0.0.2"), "the rejection")
+
+
+def test_a_chain_on_the_device_under_a_port_is_named(net):
+    net.start()
+    net.box.run(
+        "nft", "table netdev t { chain c { type filter hook ingress device eth1 priority 0; drop; }; }"
+    )
+    net.warning("the port on eth1 bypasses the nftables chain `netdev t c`")

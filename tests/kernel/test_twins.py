@@ -116,6 +116,31 @@ def test_a_change_to_a_twin_is_the_interfaces_unless_the_router_refuses_it(net):
     becomes(lambda: link(net.box, "lan")["mtu"], 1500)
 
 
+def test_an_mtu_too_small_for_ipv6_costs_no_ipv4_route_and_no_setting(net):
+    router = net.start()
+    router.addresses.delete("2001:db8::1/64", dev="lan")
+    net.box.ip("route add default via 192.0.2.2", "link set wan mtu 1200", "link set lan mtu 1200")
+    becomes(lambda: (link(net.box, "wan")["mtu"], router.interfaces.find("lan").mtu), (1500, 1200))
+    net.box.ip("link set lan mtu 1500")
+    paths = [f"/proc/sys/net/ipv6/conf/{name}/accept_ra" for name in ("lan", "wan")]
+    becomes(lambda: net.box.run("cat", *paths).stdout.split(), ["0", "0"])
+    assert net.box.ip("route show default")
+
+
+def test_addresses_return_when_ipv6_is_enabled_again(net):
+    router = net.start()
+    net.box.sysctl("ipv6/conf/wan/disable_ipv6", 1)
+    net.warning("disable_ipv6")
+    net.box.sysctl("ipv6/conf/wan/disable_ipv6", 0)
+    becomes(lambda: addresses(net.box, "wan"), model_addresses(router, "wan"))
+
+
+def test_an_address_with_nodad_is_used_though_another_host_has_it(net):
+    router = net.start()
+    net.box.ip("address add 2001:db8::2/64 dev lan nodad", "address add 2001:db8:1::2/64 dev wan")
+    becomes(lambda: [each.dev for each in router.addresses.list(duplicate=True)], ["wan"])
+
+
 def test_an_export_that_a_program_deletes_is_put_back_with_a_line_in_the_log(net):
     net.start('[[routes]]\ndst = "198.51.100.0/24"\nvia = "192.0.2.2"')
     becomes(lambda: len(exported_routes(net.box)), 1)

@@ -136,7 +136,9 @@ def _resolve(draft: Draft, hop: NextHop, table: int) -> NextHop:
         draft.state.link(hop.dev)
     if hop.via is None:
         return hop
-    if not (hop.onlink or (hop.via.version == 6 and hop.via.is_link_local)):
+    # The kernel keeps a route whose gateway's network has gone.
+    vouched = hop.onlink or (draft.owner == "kernel" and hop.dev)
+    if not (vouched or (hop.via.version == 6 and hop.via.is_link_local)):
         hop = attrs.evolve(hop, dev=_interface_towards(draft, hop.via, table, hop.dev))
     if any(own.address.ip == hop.via for own in draft.state.addresses_of(str(hop.dev))):
         raise InvalidError(f"{hop.via} is the router's own address", "via")

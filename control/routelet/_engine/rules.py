@@ -15,6 +15,7 @@ Selectors = dict[str, tuple[int, int]]
 
 _ACTIONS = ("table", "l3mdev", "goto", "nop", "blackhole", "unreachable", "prohibit", "resume", "drop")
 _OWN_PACKETS = (0, 0)
+_KERNEL_DEVICES = (_native.MAX_INTERFACES + 1,) * 2  # by which what comes out of a tunnel is judged
 _NEVER: Selectors = {"iif": (_native.MAX_INTERFACES,) * 2}
 
 
@@ -29,6 +30,8 @@ def _place_selectors(state: State, rule: Rule) -> Selectors:
             ranges.append(("iif", (1, _native.MAX_INTERFACES - 1) if key == "iif" else _OWN_PACKETS))
         elif name in state.links and (key, name) != ("oif", LOOPBACK):
             ranges.append((key, (state.links[name].id,) * 2))
+        elif key == "iif" and rule.owner == "kernel":
+            ranges.append((key, _KERNEL_DEVICES))
         else:
             return _NEVER
     selectors: Selectors = {}

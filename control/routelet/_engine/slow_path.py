@@ -74,6 +74,15 @@ class SlowPath:
                 chosen = b"".join(RECORD.pack(*record) for record, verdict in each if verdict == lacking)
                 routes.repoint(state, (chosen, rows), partial(_lacking, lacking), exported=True)
 
+    def set_outranked(self, imported: Mapping[Route, bool]) -> None:
+        """Says of each whether the kernel would take another route in its place."""
+        with self._locked() as core, core.transaction(_OWNER) as draft:
+            draft.atomic = False
+            for route, outranked in imported.items():
+                where = {"dst": route.dst, "table": route.table, "metric": route.metric, "owner": _OWNER}
+                packed = core.router.list_routes(core.routes.filter(draft.state, where))
+                core.routes.repoint(draft.state, packed, partial(_lacking, outranked), exported=False)
+
     def versions(self, places: Collection[str | None]) -> set[int]:
         """The IP versions that are diverted at any of these interfaces or VRFs."""
         with self._locked() as core:

@@ -9,6 +9,7 @@ from routelet.model._convert import IPAddress, IPInterface, IPNetwork
 from routelet.model._defaults import SYSTEM
 from routelet.model._link import LEAST_IPV6_MTU, eui64_link_local
 from routelet.model._names import TABLE_MAIN, TABLES
+from routelet.model._rule import TOS_MASKS
 
 if TYPE_CHECKING:
     from routelet._engine.groups import Path
@@ -40,6 +41,7 @@ class TwinSettings(NamedTuple):
     rp_filter: int = 0  # as the sysctl has it
     mtu6: int = 0
     answers_arp: bool = False
+    skips_dad: bool = False
 
 
 class Diversion(NamedTuple):
@@ -47,6 +49,11 @@ class Diversion(NamedTuple):
 
     match: Rule
     own: bool = False  # the router's own packets match too, and are dropped
+
+    @classmethod
+    def of_route(cls, dst: IPNetwork, src: IPNetwork | None, tos: int) -> "Diversion":
+        """It may match more than the route does, since the kernel decides each packet afresh."""
+        return cls(Rule(priority=0, type="nop", src=src, dst=dst, tos=tos & TOS_MASKS["inet"]))
 
 
 ALL_TRANSIT = Diversion(Rule(priority=0, type="nop"))

@@ -139,7 +139,7 @@ class Listener:
         self._connection = connection
         _log.info("%s: zebra connected", self._name)
         try:
-            session.restore(self._site.unreplayed_routes())
+            session.restore(*self._site.unreplayed_routes())
             self._resync.connected(time.monotonic())
             self._converse(connection, session)
         finally:

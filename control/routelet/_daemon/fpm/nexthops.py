@@ -40,9 +40,13 @@ class _Leg(NamedTuple):
 
 
 def _joined(legs: Sequence[_Leg], weights: Iterable[int]) -> Path:
-    """If the data plane cannot carry one leg, the kernel has all, so that each still gets its share."""
+    """Legs by management are left out. If the data plane cannot carry another, the kernel has all."""
+    weighted = [(leg, weight) for leg, weight in zip(legs, weights, strict=True) if leg.path != MANAGEMENT]
+    if not weighted:
+        return MANAGEMENT
+    legs = [leg for leg, _ in weighted]
     if all(leg.shares for leg in legs):
-        hops = zip((leg.path.nexthops[0] for leg in legs), weights, strict=True)
+        hops = ((leg.path.nexthops[0], weight) for leg, weight in weighted)
         return Path(nexthops=tuple(hop if hop.weight == n else evolve(hop, weight=n) for hop, n in hops))
     return legs[0].path if len(set(legs)) == 1 else KERNEL
 

@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -14,11 +14,10 @@ from routelet._engine import Feed, Path, Target
 from routelet._engine.fpm import Decoded, RouteMessage, decode
 from routelet._engine.state import ALL_TRANSIT, Diversion
 from routelet._protocol.batch import RECORD, RouteBatch, unpack_prefixes
-from routelet.model import LimitError, Route, Rule, _names
-from routelet.model._convert import IPAddress, IPNetwork
+from routelet.model import LimitError, Route, _names
+from routelet.model._convert import IPAddress
 from routelet.model._defaults import STAND_IN_GATEWAY
 from routelet.model._route import MAX_NEXTHOPS, nearest_mtu
-from routelet.model._rule import TOS_MASKS
 
 _UNICAST = 1
 _TYPES_WITHOUT_NEXTHOP = {6: "blackhole", 7: "unreachable", 8: "prohibit", 9: "throw"}
@@ -79,8 +78,11 @@ class Session:
             self._shares.pop(id, None)
         return decoded, +refused
 
-    def restore(self, routes: Iterable[Route]) -> None:
+    def restore(self, routes: Iterable[Route], diversions: Sequence[tuple[int, Diversion]]) -> None:
         """Installs routes that were read from the kernel as if zebra had sent them."""
+        if diversions:
+            self.tables.update(table for table, _ in diversions)
+            self._feed.divert(dict.fromkeys(diversions, True))
         batch = RouteBatch.of(route for route in routes if self._site.table(_table_of(route)))
         targets = [
             Target(
@@ -120,7 +122,7 @@ class Session:
             if not route.selective:
                 self._defaults[route.version] = targets[index]
             elif table := self._site.table(route.table):
-                diversions[table, _diversion(route, dst)] = route.installs
+                diversions[table, Diversion.of_route(dst, route.source, route.tos)] = route.installs
         if diversions:
             self._feed.divert(diversions)
 
@@ -184,13 +186,6 @@ class Session:
 
 def _is_main_default(route: RouteMessage) -> bool:
     return route.default and route.table == _names.TABLE_MAIN
-
-
-def _diversion(route: RouteMessage, dst: IPNetwork) -> Diversion:
-    """It may match more than the route does, since the kernel decides each packet afresh."""
-    return Diversion(
-        Rule(priority=0, type="nop", src=route.source, dst=dst, tos=route.tos & TOS_MASKS["inet"])
-    )
 
 
 def _left_to_the_kernel(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.kernel.devices import Device
 from routelet._engine import Engine
+from routelet._engine.state import Diversion
 from routelet.model import Interface, Route, Vrf
 from routelet.model._names import TABLE_LOCAL, TABLE_MAIN
 
@@ -47,9 +48,9 @@ class Site:
         vrfs = cast(Iterable[Vrf], self._engine.select("vrfs", {}))
         return tables & {TABLE_MAIN, *(vrf.table for vrf in vrfs)}
 
-    def unreplayed_routes(self) -> list[Route]:
+    def unreplayed_routes(self) -> tuple[list[Route], list[tuple[int, Diversion]]]:
         """FRR's routes in the tables that zebra leaves out of a replay."""
-        return []
+        return [], []
 
 
 class TwinSite(Site):
@@ -76,5 +77,5 @@ class TwinSite(Site):
     def recoverable(self, tables: set[int]) -> set[int]:
         return tables
 
-    def unreplayed_routes(self) -> list[Route]:
+    def unreplayed_routes(self) -> tuple[list[Route], list[tuple[int, Diversion]]]:
         return self._namespace.frr_routes()

@@ -60,6 +60,7 @@ class Addresses:
         self._links = links
         self.reminders = Reminders()
         self.held: set[IPAddress] = set()  # on any device
+        self.without_dad: set[str] = set()  # the twins on which another program has said `nodad`
         self.connected: set[tuple[str, IPNetwork]] = set()  # the routes that the router derives from them
         self.routeless: set[tuple[str, IPInterface]] = set()  # those whose route, if any, is imported instead
 
@@ -99,7 +100,7 @@ class Addresses:
         """Ours and the other programs', on the twins."""
         ours: list[Address] = []
         theirs: list[Address] = []
-        self.held, self.routeless = set(), set()
+        self.held, self.routeless, self.without_dad = set(), set(), set()
         for entry in self._netlink.dump(RTM_GETADDR, ifaddrmsg()):
             if entry["family"] not in FAMILIES.values() or entry["flags"] & IFA_F_DADFAILED:
                 continue
@@ -116,6 +117,8 @@ class Addresses:
                 warnings.append(f"an address on {dev} is not imported: {error.message}")
                 continue
             (ours if entry.get_attr("IFA_PROTO") == PROTOCOL else theirs).append(address)
+            if entry.get_attr("IFA_PROTO") != PROTOCOL and entry["flags"] & IFA_F_NODAD:
+                self.without_dad.add(dev)
             if not _has_the_usual_route(entry):
                 self.routeless.add((dev, address.address))
         return ours, theirs

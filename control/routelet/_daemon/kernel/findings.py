@@ -14,13 +14,16 @@ _PREPOSITIONS = {"src": "from", "dst": "to", "iif": "arriving on", "oif": "leavi
 
 @dataclass
 class Findings:
-    """The namespaces of one step share the collections. `vrf` and `twins` are those of the one being read."""
+    """The namespaces of one step share the collections. The other fields are of the one being read."""
 
     warnings: list[str] = field(default_factory=list)
     diversions: list[Diversion] = field(default_factory=list)
     kernel_arp: set[str] = field(default_factory=set)  # the twins that must answer ARP for the router
+    firewalled: set[str] = field(default_factory=set)  # the twins that get all their IPv4 transit
     vrf: str | None = None
     twins: tuple[str, ...] = ()
+    ports: tuple[str, ...] = ()  # the kernel devices that the router has taken
+    sources: tuple[str, ...] | None = None  # the interfaces and VRFs that it has a say over, unless all
 
     def divert(self, cause: str | None, *, own: bool = False, **selectors: Any) -> None:
         """Sends transit with these selectors of a rule down the slow path. A `cause` is shown in the status.
@@ -29,8 +32,11 @@ class Findings:
         """
         match = Rule(priority=0, type="nop", **selectors)
         matches = [match]
-        if self.vrf and not (match.iif or match.oif):  # a VRF's namespace has no say in other traffic
-            matches = [evolve(match, iif=self.vrf), *(evolve(match, oif=twin) for twin in self.twins)]
+        if self.sources is not None and not (match.iif or match.oif):
+            matches = [evolve(match, iif=name) for name in self.sources]
+            matches += [evolve(match, oif=name) for name in self.twins if name != "lo"]
+        if selectors.keys() <= {"family", "iif"} and match.family != "inet6":
+            self.firewalled.update([match.iif] if match.iif else self.twins)
         self.diversions += [Diversion(each, own) for each in matches]
         if cause:
             words = [

@@ -26,7 +26,7 @@ class Found:
 
     def __init__(self, raws: Iterable[bytes], devices: Mapping[int, Device]) -> None:
         self.routes: list[tuple[Key, Route]] = []  # of those with one key, the kernel takes the first
-        self.selective: list[tuple[IPNetwork | None, IPNetwork, int]] = []  # source, destination and TOS
+        self.selective: list[tuple[Key, IPNetwork | None, int]] = []  # with a source and a TOS
         self.management: dict[int, str] = {}  # by IP version, a management device that has a route
         for entry in sorted((decode(rtmsg, raw) for raw in raws), key=_rank):
             key, device = key_of(entry), devices.get(entry.get_attr("RTA_OIF"))
@@ -38,7 +38,7 @@ class Found:
                 source = (
                     ip_network((entry.get_attr("RTA_SRC"), entry["src_len"])) if entry["src_len"] else None
                 )
-                self.selective.append((source, key.dst, entry["tos"]))
+                self.selective.append((key, source, entry["tos"]))
                 continue
             self.routes.append((key, route := decode_route(entry, key, devices)))
             if route.type == "management" and device:
@@ -67,9 +67,9 @@ def to_import(
     theirs: dict[Key, Route] = {}
     management = []
     for each in found:
-        for src, dst, tos in each.selective:
+        for key, src, tos in each.selective:
             cause = f"the kernel has a route there for one {'source' if src else 'TOS'}"
-            findings.divert(cause, src=src, dst=dst, tos=tos & TOS_MASKS["inet"])
+            findings.divert(cause, src=src, dst=key.dst, tos=tos & TOS_MASKS["inet"])
         own: dict[Key, Route] = {}
         for key, route in each.routes:
             if route.type == "management":

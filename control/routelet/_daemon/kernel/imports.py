@@ -1,5 +1,6 @@
 """Gives the router what other programs have done in the kernel, as the owner "kernel"."""
 
+import itertools
 import logging
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from routelet._protocol import Change, RouteBatch
 from routelet.model import Address, Neighbour, Route, RouterError, Rule
 
 _OWNER = "kernel"
+_MOST_REFUSALS = 16  # each of which costs a transaction
 
 _log = logging.getLogger(__name__)
 
@@ -38,14 +40,14 @@ class Imports:
         where = {"owner": _OWNER} | ({"table": "all"} if kind == "routes" else {})
         if values == self._last.get(kind, []) and self._engine.count(kind, where) == len(values):
             return
-        while True:
+        for refusals in itertools.count():
             # A value may be giving way to a diversion, which must be there first.
             self._engine.slow_path.divert(kind, findings.diversions, keep_old=True)
             batch = RouteBatch.of(values) if kind == "routes" else values
             if not (error := self._commit(Change("sync", kind, batch, export=False))):
                 self._last[kind] = values
                 return
-            if error.index is None or not values:
+            if error.index is None or not values or refusals == _MOST_REFUSALS:
                 findings.divert(f"the kernel's {kind} are not imported: {error}")
                 return
             refused = values.pop(error.index)

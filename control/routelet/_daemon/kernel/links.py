@@ -48,6 +48,7 @@ class Links:
         self._taps: dict[str, Tap] = {}
         self._attached: set[str] = set()  # the TAPs that the engine has been given
         self._agreed: dict[str, dict[str, Any]] = {}  # each twin's fields, as we last set or saw them
+        self._uninitialised: set[str] = set()  # the twins that are yet to have their IPv6 sysctls
         self._present: dict[str, Message] = {}  # all the devices, when the pass began
         self._has_vrf_driver = True
         self.devices: dict[int, Device] = {}  # all, by index
@@ -146,7 +147,7 @@ class Links:
         """Finds what has been done to the twins that an interface has no field for."""
         twins = {tap.ifindex: name for name, tap in self._taps.items() if name in self._attached}
         for name, link in self._present.items():
-            parent = not link.get_attr("IFLA_LINK_NETNSID") and twins.get(link.get_attr("IFLA_LINK"))
+            parent = link.get_attr("IFLA_LINK_NETNSID") is None and twins.get(link.get_attr("IFLA_LINK"))
             if parent and kind_of(link) in _STACKED:
                 findings.warnings.append(
                     f"the {kind_of(link)} device {name} gets no frames from {parent}, since the data plane "
@@ -214,28 +215,26 @@ class Links:
         wrong = {
             key: value for key, value in wanted.items() if value is not None and agreed.get(key) != value
         }
-        # Below IPv6's least MTU a device forgets its IPv6 settings. It stays down until it has them again.
-        unset = not agreed or ("mtu" in wrong and agreed["mtu"] < LEAST_IPV6_MTU)
-        if not agreed:  # zebra may have given it addresses already, which must outlast its going down
-            self._initialise(interface.name, [])
         attributes = {attribute: wrong[key] for key, attribute in _ATTRIBUTES.items() if key in wrong}
         if not agreed:
             attributes["IFLA_GSO_MAX_SEGS"] = _MOST_SEGMENTS
         if attributes:
-            self._netlink.require(_change(tap.ifindex, attributes, change=IFF_UP * unset))
-        if unset:
-            self._initialise(interface.name, warnings)
-        if unset or "up" in wrong:
+            self._netlink.require(_change(tap.ifindex, attributes))
+        # Below IPv6's least MTU a device forgets its IPv6 settings.
+        if not agreed or agreed["mtu"] < LEAST_IPV6_MTU:
+            self._uninitialised.add(interface.name)
+        if interface.name in self._uninitialised:
+            with _netns.entered(self._netns):
+                sysctls.initialise(interface.name, warnings, only=6 if agreed else None)
+            if (interface.mtu or 0) >= LEAST_IPV6_MTU:
+                self._uninitialised.remove(interface.name)
+        if "up" in wrong:
             flags = IFF_UP * interface.up | IFF_NOARP * (not has_port)
             self._netlink.require(_change(tap.ifindex, flags=flags, change=IFF_UP | IFF_NOARP * (not agreed)))
         elif link and bool(link["flags"] & IFF_RUNNING) != bool(link["flags"] & IFF_LOWER_UP):
             # Linux sits on a change of carrier for up to a second, unless it is asked about that one device.
             self._netlink.ask(_query(tap.ifindex))
         self._agreed[interface.name] = wanted
-
-    def _initialise(self, name: str, warnings: list[str]) -> None:
-        with _netns.entered(self._netns):
-            sysctls.initialise(name, warnings)
 
 
 def _fields_of(link: Message) -> dict[str, Any]:

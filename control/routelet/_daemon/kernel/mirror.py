@@ -15,8 +15,8 @@ from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.imports import Imports
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
-from routelet._engine.state import ALL_TRANSIT, Diversion, TwinSettings
-from routelet.model import Interface, RouterError, Rule, Vrf
+from routelet._engine.state import ALL_TRANSIT, TwinSettings
+from routelet.model import Interface, RouterError, Vrf
 
 if TYPE_CHECKING:
     from routelet._daemon.kernel.namespace import Namespace
@@ -26,7 +26,6 @@ _log = logging.getLogger(__name__)
 # A change of any other kind can affect everything.
 _ALONE = frozenset(("filters", "neighbours", "rules", "routes", "settings"))
 _EVERYTHING = frozenset(("links",))
-_ALL_IPV4 = Diversion(Rule(priority=0, family="inet", type="nop"))
 _PAUSE_SECONDS = 0.01
 _RETRY_SECONDS = 2
 _POLL_SECONDS = 1  # for the settings, or a hundred times as long as reading them takes
@@ -70,6 +69,7 @@ class Kernel:
         self._findings: dict[str, Findings] = {}  # by step
         self._due: dict[str, float] = {}  # when to look at a kind again without a notice, by time.monotonic()
         self._lacked_routes = False
+        self._outranked: set[Route] = set()
         if settings.twins:  # no transit may pass before the firewall has been read
             engine.slow_path.divert("start", [ALL_TRANSIT])
 
@@ -171,8 +171,11 @@ class Kernel:
         }
         for kind, step in steps.items():
             if kind in kinds or not kinds <= _ALONE:
-                findings = self._findings[kind] = Findings()
+                findings, former = Findings(), self._findings.get(kind, Findings())
+                self._findings[kind] = findings
                 step(findings)
+                if kind == "settings" and findings.diversions != former.diversions:
+                    self._due["addresses"] = 0  # IPv6 may have been enabled again
                 self._engine.slow_path.divert(kind, findings.diversions)
                 self._report(kind, [*dict.fromkeys(findings.warnings)])
 
@@ -205,6 +208,9 @@ class Kernel:
             members = {namespace.vrf.name} if namespace.vrf else {None, *(vrf.name for vrf in devices)}
             return [each for each in interfaces if each.vrf in members], [] if namespace.vrf else devices
 
+        apart = {vrf.name for vrf in vrfs if vrf.netns}
+        near = tuple(each.name for each in interfaces if each.vrf not in apart and (each.port or each.parent))
+        self._namespaces[0].sources = near if apart else None
         # An interface that moves must lose its old twin before it gets the new one.
         for namespace in self._namespaces:
             members, masters = share(namespace)
@@ -271,6 +277,12 @@ class Kernel:
         if lacked or self._lacked_routes:
             self._engine.slow_path.set_exports(self._settings.export_limit, lacking)
         self._imports.sync("routes", found, findings)
+        outranked = {route for namespace in self._namespaces for route in namespace.outranked}
+        if outranked or self._outranked:
+            self._engine.slow_path.set_outranked(
+                dict.fromkeys(self._outranked, False) | dict.fromkeys(outranked, True)
+            )
+        self._outranked = outranked
 
     def _rules(self, findings: Findings) -> None:
         with self._engine.locked():
@@ -291,14 +303,13 @@ class Kernel:
         settings: dict[str, TwinSettings] = {}
         for namespace in self._namespaces:
             settings |= namespace.find_settings(findings)
-        diversions = {each for step in self._findings.values() for each in step.diversions}
         kernel_arp = {name for step in self._findings.values() for name in step.kernel_arp}
         # A firewall may mark or translate a packet before its source is checked, so the kernel must check.
-        firewall = bool(diversions & {ALL_TRANSIT, _ALL_IPV4})
+        firewalled = {name for step in self._findings.values() for name in step.firewalled}
         slow_path.set_twins(
             {
                 name: each._replace(
-                    rp_filter=each.rp_filter * (not firewall),
+                    rp_filter=each.rp_filter * (name not in firewalled),
                     answers_arp=each.answers_arp or name in kernel_arp,
                 )
                 for name, each in settings.items()

@@ -19,7 +19,7 @@ from routelet._daemon.kernel.netlink import Netlink
 from routelet._daemon.kernel.notices import ROUTE_GROUPS, Notices, deletes_an_export
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
-from routelet._engine.state import TwinSettings
+from routelet._engine.state import Diversion, TwinSettings
 from routelet.model import (
     ExistsError,
     MachineError,
@@ -58,6 +58,8 @@ class Namespace:
         self._engine = engine
         self.name = name
         self.vrf = vrf
+        self.sources: tuple[str, ...] | None = (vrf.name,) if vrf else None  # as in Findings
+        self.outranked: list[Route] = []  # the imported routes that lose to management in the kernel
         self._sockets: dict[int, Netlink] = {}  # by protocol
         self.notices: list[Notices] = []
         with contextlib.ExitStack() as opened:
@@ -103,10 +105,10 @@ class Namespace:
         with _netns.entered(self.name):
             return ask_for_device(ifindex, self.links.for_transit)
 
-    def frr_routes(self) -> list[Route]:
+    def frr_routes(self) -> tuple[list[Route], list[tuple[int, Diversion]]]:
         """FRR's routes in the tables that belong to no VRF, which zebra leaves out of a replay."""
         if self.vrf:
-            return []
+            return [], []
         with _netns.entered(self.name), contextlib.closing(Netlink()) as netlink:
             tables = [vrf.table for vrf in self.links.vrfs.values()]
             return routes.frr_routes(netlink, self.links.devices, tables)
@@ -133,7 +135,9 @@ class Namespace:
 
     def scope(self, findings: Findings) -> Findings:
         """The same findings, for what is found here."""
-        return replace(findings, vrf=self.vrf.name if self.vrf else None, twins=tuple(self.links.twins()))
+        ports = tuple(each.port.partition(":")[2] for each in self.links.interfaces.values() if each.port)
+        vrf, twins = self.vrf.name if self.vrf else None, tuple(self.links.twins())
+        return replace(findings, vrf=vrf, twins=twins, ports=ports, sources=self.sources)
 
     def find_filters(self, findings: Findings) -> None:
         findings = self.scope(findings)
@@ -151,10 +155,24 @@ class Namespace:
         with _netns.entered(self.name):
             iptables.find(findings)
             settings = sysctls.read(twins, findings)
-            routed = {each.version for twin in twins for each in twin.addresses if not each.is_link_local}
+            routed = {
+                each.version
+                for twin in self.links.interfaces.values()
+                for each in twin.addresses
+                if not each.is_link_local
+            }
             warnings = sysctls.forwarding_warnings(routed & slow, self.routes.management())
             findings.warnings += (place + warning for warning in warnings)
-        return settings
+        findings.warnings += (
+            f"{place}the kernel prefers a route to {route.dst} by management, so the slow path drops what the "
+            "router's route would carry; give the router's a lower metric, below 20, or set kernel.netns"
+            for route in self.routes.outranked
+            if route.dst.version in slow
+        )
+        return {
+            name: each._replace(skips_dad=name in self.addresses.without_dad)
+            for name, each in settings.items()
+        }
 
     def reconcile_neighbours(self, model: Iterable[Neighbour], findings: Findings) -> list[Neighbour]:
         return neighbours.reconcile(self.netlink, self.links, model, findings.warnings)
@@ -180,9 +198,16 @@ class Namespace:
         here = (route for route in model if route.vrf in homes)
         if self.vrf is None:
             placed = ((_names.number_of(route.table or "main", tables), route) for route in here)
-            return self.routes.reconcile(placed, self.scope(findings))
-        found = self.routes.reconcile(((_names.TABLE_MAIN, route) for route in here), self.scope(findings))
-        return [evolve(route, table=self.vrf.table) for route in found if route.table in ("main", "local")]
+        else:
+            placed = ((_names.TABLE_MAIN, route) for route in here)
+        found = self.routes.reconcile(placed, self.scope(findings))
+        self.outranked = self._in_router(route for route in self.routes.outranked if not route.owner)
+        return self._in_router(found)
+
+    def _in_router(self, routes: Iterable[Route]) -> list[Route]:
+        if self.vrf is None:
+            return [*routes]
+        return [evolve(route, table=self.vrf.table) for route in routes if route.table in ("main", "local")]
 
     def close(self) -> None:
         """Takes back all that was exported."""

@@ -38,8 +38,13 @@ def find(netlink: Netlink, findings: Findings) -> None:
         if family == "arp":
             findings.kernel_arp.update(findings.twins)
         elif side := _DEVICE_HOOKS.get((family, number)):
-            for twin in _twins_of(hook, findings.twins):
+            for twin in _hooked(hook, findings.twins):
                 findings.divert(f"{what} filters there", own=False, **{side: twin})
+            findings.warnings += (
+                f"the port on {device} bypasses {what}; hook the chain to the interface's name instead"
+                for device in _hooked(hook, findings.ports)
+                if device not in findings.twins
+            )
         elif number in TRANSIT_HOOKS:
             findings.divert(
                 f"{what} is on the {TRANSIT_HOOKS[number]} hook", family=_RULE_FAMILIES.get(family)
@@ -56,7 +61,7 @@ def _number(value: bytes) -> int:
     return int(struct.unpack("!I", value)[0])
 
 
-def _twins_of(hook: dict[int, bytes], twins: tuple[str, ...]) -> list[str]:
+def _hooked(hook: dict[int, bytes], names: tuple[str, ...]) -> list[str]:
     devices = attributes(hook[_DEVICES]) if _DEVICES in hook else [(_DEVICE, hook.get(_DEVICE, b""))]
     patterns = [text(name) + "*" * (kind == _PREFIX) for kind, name in devices]
-    return [twin for pattern in patterns for twin in fnmatch.filter(twins, pattern)]
+    return [name for pattern in patterns for name in fnmatch.filter(names, pattern)]

@@ -3,6 +3,7 @@
 FRR's routes come by FPM. Here they are kept off the notice socket, and dumps ask for one protocol at a time.
 """
 
+import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
@@ -18,6 +19,7 @@ from routelet._daemon.kernel.foreign_routes import Found, to_import
 from routelet._daemon.kernel.links import Links
 from routelet._daemon.kernel.netlink import FAMILIES, HEADER, PROTOCOL, Netlink, Request, message, refusals
 from routelet._daemon.kernel.route_message import KERNEL_PROTOCOL, Key, encode_key, encode_route, has_gateway
+from routelet._engine.state import Diversion
 from routelet.model import NextHop, Route, _names
 from routelet.model._convert import IPNetwork
 from routelet.model._defaults import FRR_METRIC, OWNERS_LAST, VRF_DEFAULT_METRIC
@@ -41,7 +43,7 @@ def _kernel_metric(route: Route, rival: int) -> int:
     Given distance 0, it would withdraw its own route for the prefix, even one that ours stands by for.
     But ours must still beat another program's route there, whose metric is `rival`.
     """
-    if route.metric >= max(FRR_METRIC, rival):
+    if route.metric >= FRR_METRIC and route.metric > rival:
         return 254 << 24 | min(route.metric, 0xFF_FFFF)
     return max(route.metric, 1) if route.dst.version == 6 else route.metric  # to IPv6, 0 means 1024
 
@@ -56,6 +58,7 @@ class Routes:
         self._found: dict[tuple[int, int], Found] = {}
         self._stale: set[tuple[int, int]] | None = None  # None: not even the protocols in use are known
         self.tunnelled: set[int] = set()  # the IP versions that have routes into the slow path
+        self.outranked: list[Route] = []  # ours and theirs that lose to a route by management
         self.lacking: list[Route] = []  # those of the last model that the kernel has not, or not whole
 
     def management(self) -> dict[int, str]:
@@ -114,7 +117,21 @@ class Routes:
             self.lacking += (
                 origins[key] for key in share.keys() - dict(ours.routes).keys() if key in origins
             )
+        self.outranked = self._outranked(origins | theirs)
+        self.lacking += (route for route in self.outranked if route.owner)
         return sorted(theirs.values(), key=has_gateway)
+
+    def _outranked(self, routes: Mapping[Key, Route]) -> list[Route]:
+        """In the router, a route by management loses whatever its metric."""
+        managed = (
+            key for found in self._found.values() for key, route in found.routes if route.type == "management"
+        )
+        least = {key[:2]: key.metric for key in sorted(managed, key=lambda key: -key.metric)}
+        return [
+            route
+            for key, route in routes.items()
+            if key.metric >= least.get(key[:2], math.inf) and route.type != "management"
+        ]
 
     def _wanted(
         self, model: Iterable[tuple[int, Route]], rivals: Mapping[tuple[int, IPNetwork], int]
@@ -197,11 +214,15 @@ def _dump_all(netlink: Netlink, keep: Callable[[bytes], bool]) -> Iterator[bytes
         yield from filter(keep, netlink.stream(RTM_GETROUTE, message(rtmsg, family=family)))
 
 
-def frr_routes(netlink: Netlink, devices: Mapping[int, Device], vrf_tables: Collection[int]) -> list[Route]:
-    """FRR's routes outside the main table and `vrf_tables`."""
+def frr_routes(
+    netlink: Netlink, devices: Mapping[int, Device], vrf_tables: Collection[int]
+) -> tuple[list[Route], list[tuple[int, Diversion]]]:
+    """FRR's routes outside the main table and `vrf_tables`, and with their tables those that none can hold."""
     skipped = {_names.TABLE_MAIN, *vrf_tables}
 
     def keep(raw: bytes) -> bool:
         return raw[PROTOCOL_AT] in _FRR_PROTOCOLS and _table_of(raw) not in skipped
 
-    return [route for _, route in Found(_dump_all(netlink, keep), devices).routes]
+    found = Found(_dump_all(netlink, keep), devices)
+    diversions = [(key.table, Diversion.of_route(key.dst, src, tos)) for key, src, tos in found.selective]
+    return [route for _, route in found.routes], diversions

@@ -157,8 +157,8 @@ def _changes(family: str, priority: int, present: list[Rule], wanted: list[Rule]
 
 
 def _concerning(links: Links, rules: list[Rule]) -> list[Rule]:
-    """A rule for another device's packets matters only as the target of a `goto`."""
-    names = {None, *links.interfaces, *links.vrfs}
+    """A rule for a management device's packets matters only as the target of a `goto`."""
+    names = {None, *(device.name for device in links.devices.values() if device.role != "management")}
     targets = {rule.goto for rule in rules}
     return [
         rule for rule in dict.fromkeys(rules) if rule.iif in names or rule.invert or rule.priority in targets

@@ -30,6 +30,7 @@ _WIDENING = {
     "bc_forwarding": (min, "directed broadcasts"),
     "accept_source_route": (min, "source-routed packets"),
 }
+_ECHO_SWITCHES = ("ipv4/icmp_echo_ignore_all", "ipv6/icmp/echo_ignore_all")
 _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
 
 
@@ -45,9 +46,10 @@ def _read(version: int, scope: str, key: str) -> int | None:
         return None
 
 
-def initialise(name: str, warnings: list[str]) -> None:
+def initialise(name: str, warnings: list[str], *, only: int | None) -> None:
+    """`only` is an IP version."""
     for (version, key), value in _INITIAL.items():
-        present = _read(version, name, key)
+        present = _read(version, name, key) if only in (None, version) else None
         try:
             if present not in (None, value) and (key, present) != ("accept_ra", _ACCEPT_RA_ALWAYS):
                 _path(version, name, key).write_text(str(value))
@@ -58,6 +60,11 @@ def initialise(name: str, warnings: list[str]) -> None:
 def read(twins: Iterable[Interface], findings: Findings) -> dict[str, TwinSettings]:
     common = functools.cache(lambda version, key: _read(version, "all", key) or 0)
     settings = {}
+    for switch in (Path("/proc/sys/net", key) for key in _ECHO_SWITCHES):
+        if switch.exists() and int(switch.read_bytes()):
+            findings.warnings.append(
+                f"{switch.name} is set, but the data plane answers echo; set dataplane.echo_per_second to 0"
+            )
     for twin in twins:
 
         def both(key: str, version: int = 4, name: str = twin.name) -> tuple[int, int]:
@@ -97,5 +104,5 @@ def forwarding_warnings(slow: Iterable[int], management: dict[int, str]) -> Iter
         elif device := management.get(version):
             yield (
                 f"{_FORWARDING[version]} lets the kernel forward the slow path's packets to the management "
-                f"device {device}; drop them in a forward chain, or keep the two apart with kernel.netns"
+                f"device {device}, unless a forward chain drops them; kernel.netns keeps the two apart"
             )
