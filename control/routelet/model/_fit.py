@@ -67,7 +67,7 @@ def idle_rules(rules: Iterable[Rule], names: Collection[str]) -> Iterator[str]:
         if rule.invert or rule.iif == "lo" or not (rule.hook or rule.type not in (None, "nop")):
             continue
         if rule.iif and rule.iif not in names:
-            reason = f"there is no interface {rule.iif}; correct the name, or add the interface"
+            reason = f"there is no interface {rule.iif}; unless that is a kernel tunnel, correct the name"
         elif rule.oif:
             reason = "only the router's own packets have an oif; select by destination, or add iif lo"
         else:

@@ -16,7 +16,7 @@ from routelet._daemon.kernel.imports import Imports
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine import Engine
 from routelet._engine.state import ALL_TRANSIT, TwinSettings
-from routelet.model import Interface, RouterError, Vrf
+from routelet.model import Interface, Route, RouterError, Vrf
 
 if TYPE_CHECKING:
     from routelet._daemon.kernel.namespace import Namespace

@@ -164,8 +164,8 @@ class Namespace:
             warnings = sysctls.forwarding_warnings(routed & slow, self.routes.management())
             findings.warnings += (place + warning for warning in warnings)
         findings.warnings += (
-            f"{place}the kernel prefers a route to {route.dst} by management, so the slow path drops what the "
-            "router's route would carry; give the router's a lower metric, below 20, or set kernel.netns"
+            f"{place}the kernel prefers a route to {route.dst} by management, so the slow path drops what "
+            "the router's would carry; give the router's a lower metric, below 20, or set kernel.netns"
             for route in self.routes.outranked
             if route.dst.version in slow
         )

@@ -217,7 +217,7 @@ def _dump_all(netlink: Netlink, keep: Callable[[bytes], bool]) -> Iterator[bytes
 def frr_routes(
     netlink: Netlink, devices: Mapping[int, Device], vrf_tables: Collection[int]
 ) -> tuple[list[Route], list[tuple[int, Diversion]]]:
-    """FRR's routes outside the main table and `vrf_tables`, and with their tables those that none can hold."""
+    """FRR's routes outside the main table and `vrf_tables`, and by table those that none can hold."""
     skipped = {_names.TABLE_MAIN, *vrf_tables}
 
     def keep(raw: bytes) -> bool:
