@@ -141,8 +141,8 @@ def test_a_rejecting_rule_with_no_priority_says_that_it_spares_the_vrfs(cli):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("iif eht0 prohibit", "there is no interface eht0; correct the name"),
-        ("iif eht0 hook audit", "there is no interface eht0; correct the name"),
+        ("iif eht0 prohibit", "there is no interface eht0; unless"),
+        ("iif eht0 hook audit", "there is no interface eht0; unless"),
         ("oif eth0 blackhole", "only the router's own packets have an oif"),
         ("iif eth1 oif eth0 unreachable", "only the router's own packets have an oif"),
         ("iif eth0 prohibit", None),
