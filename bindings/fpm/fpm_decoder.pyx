@@ -143,7 +143,7 @@ cdef tuple inline_hops(dict attributes, uint32_t flags):
 
 
 cdef object source_prefix(dict attributes, const rtmsg *header):
-    cdef size_t size = 4 if header.rtm_family == AF_INET else 16
+    cdef Py_ssize_t size = 4 if header.rtm_family == AF_INET else 16
     if not header.rtm_src_len:
         return None
     source = attributes.get(RTA_SRC, b"")
