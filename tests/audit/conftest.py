@@ -1,6 +1,6 @@
 import pytest
 
-from routelet import _audit
+from routelet._cli import audit as _audit
 from support.cli import api_socket, cli, router
 
 __all__ = ["api_socket", "cli", "router"]

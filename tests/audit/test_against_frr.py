@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from routelet import _audit
+from routelet._cli import audit as _audit
 from routelet._testbed import wait_until
 from routelet._testbed.installation import find_installation
 from support.twins import becomes

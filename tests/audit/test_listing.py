@@ -2,8 +2,8 @@
 
 import pytest
 
-from routelet._audit.compare import against_frr
-from routelet._audit.zebra import Zebra
+from routelet._frr.compare import against_frr
+from routelet._frr.zebra import Zebra
 
 VIA = "via 10.0.0.2 dev eth0"
 FED = {"owner": "fpm", "metric": 20}

@@ -5,7 +5,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from routelet import _audit
+from routelet._cli import audit as _audit
 from routelet._engine.routes import DELETE, REPLACE
 from routelet._protocol.batch import pack_prefix
 

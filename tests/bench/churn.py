@@ -14,9 +14,9 @@ from rates import DESTINATIONS
 from routes import FPM_PORT, index_of
 from workloads import destinations
 
-from routelet._bench.frames import frames_to
-from routelet._bench.load import pack
-from routelet._bench.rig import NEXTHOPS, gateway
+from routelet._cli.bench.frames import frames_to
+from routelet._cli.bench.load import pack
+from routelet._cli.bench.rig import NEXTHOPS, gateway
 from routelet._protocol.batch import RECORD
 from routelet._testbed import wait_until
 from support import zebra

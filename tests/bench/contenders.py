@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from routelet._bench.frames import TTL
-from routelet._bench.load import Load
-from routelet._bench.rig import NEXTHOPS, connect
+from routelet._cli.bench.frames import TTL
+from routelet._cli.bench.load import Load
+from routelet._cli.bench.rig import NEXTHOPS, connect
 from routelet._protocol.batch import RECORD
 from routelet._testbed import wait_until
 

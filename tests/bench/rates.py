@@ -10,10 +10,10 @@ from figures import Figure
 from workloads import destinations, sample
 
 from routelet import NextHop, Route
-from routelet._bench.frames import frame, frames_to
-from routelet._bench.load import pack
-from routelet._bench.rig import DEFAULTS, NEXTHOPS, gateway, gateway_mac, install, one_gateway_each
-from routelet._bench.table import spread
+from routelet._cli.bench.frames import frame, frames_to
+from routelet._cli.bench.load import pack
+from routelet._cli.bench.rig import DEFAULTS, NEXTHOPS, gateway, gateway_mac, install, one_gateway_each
+from routelet._cli.bench.table import spread
 from routelet._protocol.batch import RECORD
 
 DESTINATIONS = 2_000_000

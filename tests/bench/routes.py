@@ -12,8 +12,8 @@ from figures import Figure
 from resident import mebibytes
 
 from routelet import NextHop, Route
-from routelet._bench.rig import DEFAULTS, NEXTHOPS, gateway, gateway_mac, install, one_gateway_each
-from routelet._bench.table import spread, synthetic_table
+from routelet._cli.bench.rig import DEFAULTS, NEXTHOPS, gateway, gateway_mac, install, one_gateway_each
+from routelet._cli.bench.table import spread, synthetic_table
 from routelet._protocol.batch import RECORD
 from routelet._testbed import wait_until
 from routelet.lab import Lab

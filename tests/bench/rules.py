@@ -11,10 +11,10 @@ import time
 from ipaddress import ip_network
 
 from routelet import Rule
-from routelet._bench import tables
-from routelet._bench.frames import frame
-from routelet._bench.rig import Rig, gateway
-from routelet._bench.table import addresses_inside
+from routelet._cli.bench import tables
+from routelet._cli.bench.frames import frame
+from routelet._cli.bench.rig import Rig, gateway
+from routelet._cli.bench.table import addresses_inside
 
 FLOWS = 1_000_000
 PAIRS = 7

@@ -3,8 +3,8 @@
 import bisect
 import random
 
-from routelet._bench.rig import NEXTHOPS
-from routelet._bench.table import addresses_inside
+from routelet._cli.bench.rig import NEXTHOPS
+from routelet._cli.bench.table import addresses_inside
 from routelet._protocol.batch import RECORD
 
 OWN_NETWORKS = (bytes([198, 18]), bytes.fromhex("2001 0002"))  # the gateways'

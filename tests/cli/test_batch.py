@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from routelet._iproute.batch import read_script
-from routelet._iproute.context import Context
+from routelet._formats.ip.batch import read_script
+from routelet._formats.ip.context import Context
 
 SCRIPT = """\
 # A VRF and a second uplink

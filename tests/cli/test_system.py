@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from routelet._system import bootenv, upgrade
+from routelet._cli.system import bootenv, upgrade
 
 
 class Appliance:

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from routelet import _demo
-from routelet._demo import in_lab
+from routelet._cli import demo as _demo
+from routelet._cli.demo import in_lab
 
 DEMO = [sys.executable, "-m", "routelet", "demo"]
 # It may still read everything, since the project can be in a directory that only root may enter.

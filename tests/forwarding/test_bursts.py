@@ -9,8 +9,8 @@ from scapy.layers.inet import IPOption_NOP
 from scapy.layers.l2 import Dot1Q, Ether
 
 from routelet import NextHop, Route
-from routelet._bench.rig import DEFAULTS, install
-from routelet._bench.table import addresses_inside, spread, synthetic_table
+from routelet._cli.bench.rig import DEFAULTS, install
+from routelet._cli.bench.table import addresses_inside, spread, synthetic_table
 from routelet._engine import _native
 from routelet.model._settings import SIMD
 from support.families import FAMILIES

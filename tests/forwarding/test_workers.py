@@ -8,7 +8,7 @@ import pytest
 from scapy.layers.l2 import Dot1Q, Ether
 
 from routelet import Route
-from routelet._bench.table import synthetic_table
+from routelet._cli.bench.table import synthetic_table
 from routelet._protocol import Change, RouteBatch
 from routelet._testbed import wait_until
 from support.families import V4

@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 
 import pytest
 
-from routelet._bench.table import FULL_SIZE, synthetic_table
+from routelet._cli.bench.table import FULL_SIZE, synthetic_table
 from routelet._protocol import wire
 from routelet._protocol.batch import RECORD
 from routelet._testbed import wait_until

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from fuzz.network import scratch
 from routelet import RouterError
-from routelet._iproute import commands
-from routelet._iproute.batch import read_script
-from routelet._iproute.context import Context
-from routelet._iproute.requests import Follow, Show
-from routelet._iproute.routefile import read_routes
-from routelet._iproute.words import Words
+from routelet._formats.ip import commands
+from routelet._formats.ip.batch import read_script
+from routelet._formats.ip.context import Context
+from routelet._formats.ip.requests import Follow, Show
+from routelet._formats.ip.words import Words
+from routelet._formats.routefile import read_routes
 from routelet.config._import import from_linux
 
 

@@ -8,7 +8,7 @@ import sys
 from ipaddress import ip_address
 from pathlib import Path
 
-from routelet._bench.table import FULL_SIZE, synthetic_table
+from routelet._cli.bench.table import FULL_SIZE, synthetic_table
 from routelet._protocol.batch import RECORD
 from support.programs import BUILD
 

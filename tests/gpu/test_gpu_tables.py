@@ -8,7 +8,7 @@ import pytest
 from scapy.layers.l2 import Dot1Q, Ether
 
 from routelet import NotFoundError, Route
-from routelet._bench.table import addresses_inside, spread, synthetic_table
+from routelet._cli.bench.table import addresses_inside, spread, synthetic_table
 from routelet._daemon.metrics.families import exposition
 from routelet._protocol import Change, RouteBatch
 from support.families import FAMILIES, V4, V6

@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 import pytest
 
 from routelet import RouterError
-from routelet._bench.lookup import contenders, main, workloads
-from routelet._bench.lookup.race import BURST, Effort, Race
-from routelet._bench.lookup.results import Results
+from routelet._cli.bench.lookup import contenders, main, workloads
+from routelet._cli.bench.lookup.race import BURST, Effort, Race
+from routelet._cli.bench.lookup.results import Results
 from routelet._protocol.batch import unpack_prefixes
 from routelet.model._route import ENGINES
 

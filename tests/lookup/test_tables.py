@@ -7,7 +7,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from routelet import InvalidError, NotFoundError, Route, Router, Table
-from routelet._bench.table import FULL_SIZE, synthetic_table
+from routelet._cli.bench.table import FULL_SIZE, synthetic_table
 from routelet._protocol import Change, RouteBatch
 from support.rig import Rig
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from routelet import config
-from routelet._doctor import Machine, examine
+from routelet._cli.doctor import Machine, examine
 
 CPUS, NIC = "sys/devices/system/cpu", "sys/bus/pci/devices/0000:03:00.0"
 PAGES, GROUP = "hugepages/hugepages-2048kB", "sys/kernel/iommu_groups/7"

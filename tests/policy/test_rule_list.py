@@ -3,9 +3,9 @@
 import pytest
 
 from routelet import ExistsError, InvalidError, LimitError, Rule
-from routelet._iproute import commands
-from routelet._iproute.context import Context
-from routelet._iproute.words import Words
+from routelet._formats.ip import commands
+from routelet._formats.ip.context import Context
+from routelet._formats.ip.words import Words
 
 
 def counts(rules):

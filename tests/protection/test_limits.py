@@ -10,7 +10,7 @@ from routelet import ConfigError, InvalidError, LimitError, NextHop, Rule, confi
 from routelet._daemon.api_server import MAX_CLIENTS
 from routelet._daemon.configuration.plan import MAX_UNSAVED_ROUTES
 from routelet._daemon.configuration.store import MAX_REVISIONS
-from routelet._iproute import files
+from routelet._formats import files
 from routelet._protocol.wire import MAX_MESSAGE
 from routelet.model._convert import MAX_DEVICE_NAME, MAX_NAME
 from routelet.model._link import MAX_DESCRIPTION, MAX_MTU

@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench.full_table import cpu_seconds
 from routelet import RouterError
-from routelet._bench.table import FULL_SIZE
+from routelet._cli.bench.table import FULL_SIZE
 from routelet._testbed import Testbed, TestbedError, lacking, wait_until
 from routelet.packet import udp
 from routelet.traffic import Traffic

@@ -4,7 +4,7 @@ import socket
 from contextlib import suppress
 from ipaddress import ip_network
 
-from routelet._bench.table import FULL_SIZE, synthetic_table
+from routelet._cli.bench.table import FULL_SIZE, synthetic_table
 from routelet._protocol.batch import RECORD
 from routelet.traffic._prefixes import prefixes_of
 

@@ -2,7 +2,8 @@
 
 from contextlib import contextmanager
 
-from routelet import Router, _pcapng
+from routelet import Router
+from routelet._formats import pcapng
 from routelet.packet import _as_frame, udp
 
 MAC = "02:00:00:00:00:01"
@@ -13,7 +14,7 @@ QUERY = udp(src="10.0.0.2", dst="203.0.113.9", dport=53, payload=b"tracker.examp
 def flooded_daemon(directory, config=""):
     """It has a route for the packet, and `flood()` starts the replay."""
     with (directory / "query.pcapng").open("wb") as file:
-        _pcapng.Writer(file).write(
+        pcapng.Writer(file).write(
             bytes.fromhex(MAC.replace(":", "")) + _as_frame(bytes(QUERY))[6:], time_ns=0
         )
     (directory / "routelet.toml").write_text(f"version = 1\n{config}")

@@ -17,17 +17,17 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import routelet
-from routelet import _bench, config, lab, packet, pytest_plugin, traffic
-from routelet._audit import Difference
-from routelet._cli import dispatch, invocation
+from routelet import config, lab, packet, pytest_plugin, traffic
+from routelet._cli import bench, dispatch, invocation
+from routelet._cli.audit import Difference
 from routelet._cli.completion import expected
+from routelet._cli.doctor import Finding, facts
+from routelet._cli.system.status import Slot
 from routelet._daemon.metrics.families import exposition
-from routelet._doctor import Finding, facts
 from routelet._engine import routes
 from routelet._engine.census import DROP_REASONS
-from routelet._iproute.words import Grammar
+from routelet._formats.ip.words import Grammar
 from routelet._protocol.capture import DIRECTIONS
-from routelet._system.status import Slot
 from routelet.config._config import NAMED
 from routelet.config._schema import schema
 from routelet.lab import _lab
@@ -192,8 +192,8 @@ _LITERALS = {
     ),
     "Traffic.run(size)": ("imix", "traffic/_frames.py"),
     "ThroughputRow.limit": ("loss line sender", "traffic/_throughput.py"),
-    "routelet route show's prefix": ("root match exact", "_iproute/route.py"),
-    "system's state": ("good pending trial failed empty", "_system/status.py"),
+    "routelet route show's prefix": ("root match exact", "_formats/ip/route.py"),
+    "system's state": ("good pending trial failed empty", "_cli/system/status.py"),
 }
 
 
@@ -280,7 +280,7 @@ def command_line():
     for command in ("bench", "bench lookup"):  # these two parse their own options
         text = io.StringIO()
         with redirect_stdout(text), suppress(SystemExit):
-            _bench.main([*command.split()[1:], "--help"], json=False)
+            bench.main([*command.split()[1:], "--help"], json=False)
         yield Row(f"routelet {command}", re.findall(r"\[(-[\w-]+)", text.getvalue()))
     statuses = ("DONE", "REFUSED", "BAD_USAGE", "UNREACHABLE")
     yield Row(

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from threading import Event
 
 from routelet._cli.invocation import CAPTURE_OPTIONS, Invocation, to_json
-from routelet._iproute.words import Fields, UsageError, Words
+from routelet._formats.ip.words import Fields, UsageError, Words
 from routelet._protocol.capture import CaptureRequest
 from routelet.api import Capture
 from routelet.model import InvalidError

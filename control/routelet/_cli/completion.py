@@ -7,8 +7,8 @@ from typing import Any
 
 from routelet._cli.dispatch import COMMANDS
 from routelet._cli.invocation import OPTIONS, Invocation, parse
-from routelet._iproute.context import Context
-from routelet._iproute.words import CURSOR, Expected, Keywords, Words
+from routelet._formats.ip.context import Context
+from routelet._formats.ip.words import CURSOR, Expected, Keywords, Words
 from routelet.api import Router
 from routelet.model import Interface, Neighbour, Route, RouterError, Rule, _convert
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from routelet._cli.invocation import Invocation, warn
-from routelet._iproute.words import Keywords, Words
+from routelet._formats.ip.words import Keywords, Words
 from routelet.api._configuration import Configuration
 from routelet.model import ConfigChange, ConfigDiff, Neighbour, Route, Rule, _convert
 from routelet.model._text import route_text, rule_text

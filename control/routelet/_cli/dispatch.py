@@ -9,10 +9,11 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import TypeAlias
 
-from routelet._cli import audit, capture, configure, monitor, network, ping, reports, run, shell, usage
+from routelet._cli import capture, configure, monitor, network, ping, reports, run, shell, usage
+from routelet._cli.audit.command import audit
 from routelet._cli.invocation import Invocation, parse
-from routelet._iproute.commands import OBJECTS
-from routelet._iproute.words import Keywords, UsageError, Words, refused
+from routelet._formats.ip.commands import OBJECTS
+from routelet._formats.ip.words import Keywords, UsageError, Words, refused
 from routelet.model import RouterError, UnreachableError
 
 DONE, REFUSED, BAD_USAGE, UNREACHABLE = range(4)
@@ -21,9 +22,9 @@ Handler: TypeAlias = Callable[[Words, Invocation], int | None]
 
 
 def _bench(words: Words, invocation: Invocation) -> int:
-    from routelet import _bench
+    from routelet._cli import bench
 
-    return _bench.main(words.rest(), invocation.json)
+    return bench.main(words.rest(), invocation.json)
 
 
 def _top(words: Words, invocation: Invocation) -> None:
@@ -33,13 +34,13 @@ def _top(words: Words, invocation: Invocation) -> None:
 
 
 def _doctor(words: Words, invocation: Invocation) -> int:
-    from routelet._cli.doctor import doctor
+    from routelet._cli.doctor.command import doctor
 
     return doctor(words, invocation)
 
 
 def _system(words: Words, invocation: Invocation) -> None:
-    from routelet._cli.system import system
+    from routelet._cli.system.command import system
 
     system(words, invocation)
 
@@ -67,7 +68,7 @@ COMMANDS: Keywords[Handler] = Keywords(
         "stats": reports.stats,
         "top": _top,
         "doctor": _doctor,
-        "audit": audit.audit,
+        "audit": audit,
         "ping": ping.ping,
         "mo[nitor]": monitor.monitor,
         "shell": shell.shell,

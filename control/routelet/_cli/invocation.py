@@ -10,8 +10,8 @@ from typing import Any
 
 import attrs
 
-from routelet._iproute.context import Context, rt_tables
-from routelet._iproute.words import Fields, Keywords, Reader, UsageError, Words, refused, sets, takes
+from routelet._formats.ip.context import Context, rt_tables
+from routelet._formats.ip.words import Fields, Keywords, Reader, UsageError, Words, refused, sets, takes
 from routelet._protocol import Backend, Change
 from routelet.api import Router
 from routelet.model import _convert

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from routelet._cli.invocation import Invocation, to_json
-from routelet._iproute import address
-from routelet._iproute.link import type_of
-from routelet._iproute.requests import Show
-from routelet._iproute.words import Fields
+from routelet._formats.ip import address
+from routelet._formats.ip.link import type_of
+from routelet._formats.ip.requests import Show
+from routelet._formats.ip.words import Fields
 from routelet.model import Address, Interface, InterfaceStats, NotFoundError, Vrf, _convert
 
 # Interfaces and VRFs share one list, so each has the other's fields too.

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from routelet._cli.invocation import Invocation, to_json
 from routelet._cli.show import neighbour_line, rule_line
-from routelet._iproute.words import Keywords, Words
+from routelet._formats.ip.words import Keywords, Words
 from routelet.model import Address, Event, Interface, Neighbour, Route, Rule, Table, Vrf, _convert
 from routelet.model._event import EVENT_KINDS
 from routelet.model._text import route_text

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from routelet._cli import show
 from routelet._cli.invocation import Invocation, warn
-from routelet._iproute.batch import read_script
-from routelet._iproute.context import Context
-from routelet._iproute.files import Progress
-from routelet._iproute.requests import Command, Follow, Load, Show
-from routelet._iproute.routefile import read_routes
-from routelet._iproute.words import Words
+from routelet._formats.files import Progress
+from routelet._formats.ip.batch import read_script
+from routelet._formats.ip.context import Context
+from routelet._formats.ip.requests import Command, Follow, Load, Show
+from routelet._formats.ip.words import Words
+from routelet._formats.routefile import read_routes
 from routelet._protocol import Change
 from routelet.model import RouterError, Rule, _fit
 

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from routelet._cli.invocation import Invocation
-from routelet._iproute import values
-from routelet._iproute.words import Fields, Grammar, Words, require, sets, takes
+from routelet._formats.ip import values
+from routelet._formats.ip.words import Fields, Grammar, Words, require, sets, takes
 from routelet.model import Echo, Ping, _convert
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from routelet._cli.invocation import Invocation
-from routelet._iproute.words import Words
+from routelet._formats.ip.words import Words
 from routelet.model._report import FATES
 
 

@@ -2,7 +2,7 @@
 
 from routelet._cli.configure import only_file
 from routelet._cli.invocation import Invocation
-from routelet._iproute.words import Words
+from routelet._formats.ip.words import Words
 
 
 def run(words: Words, invocation: Invocation) -> None:
@@ -13,8 +13,8 @@ def run(words: Words, invocation: Invocation) -> None:
 
 
 def demo(words: Words, invocation: Invocation) -> int:
-    from routelet import _demo
+    from routelet._cli.demo import run as run_demo
 
     invocation.allow()
     words.end()
-    return _demo.run()
+    return run_demo()

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from routelet import api, model, packet
 from routelet._cli.invocation import Invocation
-from routelet._iproute.words import Words
+from routelet._formats.ip.words import Words
 from routelet.model._display import Displayed
 
 _PACKETS = ("Packet", "ip", "udp", "tcp", "icmp")

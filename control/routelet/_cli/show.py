@@ -11,9 +11,9 @@ from attrs import evolve
 
 from routelet._cli import links
 from routelet._cli.invocation import Invocation, to_json, warn
-from routelet._iproute.context import Context
-from routelet._iproute.requests import Follow, Show
-from routelet._iproute.route import scope_of
+from routelet._formats.ip.context import Context
+from routelet._formats.ip.requests import Follow, Show
+from routelet._formats.ip.route import scope_of
 from routelet._protocol import route_pages
 from routelet._protocol.batch import RECORD, RouteBatch
 from routelet.model import Neighbour, NotFoundError, Route, RouterError, Rule, Vrf, _convert

@@ -16,7 +16,7 @@ from rich.live import Live
 from routelet._cli.invocation import Invocation
 from routelet._cli.top_screen import draw
 from routelet._cli.top_view import Sample, view
-from routelet._iproute.words import Keywords, Words
+from routelet._formats.ip.words import Keywords, Words
 from routelet.model import InvalidError
 
 _WORDS = Keywords({"i[nterval]": "interval"})

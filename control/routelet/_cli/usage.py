@@ -2,7 +2,7 @@
 
 import textwrap
 
-from routelet._iproute.words import Keywords
+from routelet._formats.ip.words import Keywords
 from routelet.model._rule import SELECTORS
 
 _CHOICES = [f"[{each.key}\0{each.syntax}{'[/MASK]' * bool(each.mask)}]" for each in SELECTORS]

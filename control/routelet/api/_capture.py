@@ -13,7 +13,7 @@ from typing import IO, Self
 
 from attrs import frozen
 
-from routelet import _pcapng
+from routelet._formats import pcapng
 from routelet._protocol import Backend
 from routelet._protocol.capture import DIRECTIONS, CaptureRequest
 from routelet.model import InvalidError, MachineError, UnreachableError, _convert
@@ -26,7 +26,7 @@ File = str | os.PathLike[str] | IO[bytes]
 _TURN = 0.2  # the seconds that a reader waits before it lets another thread close the capture
 _RECORD = struct.Struct("=IHHQHBB4x")  # the data plane's struct rl_captured
 _DIRECTION_NAMES = {bits: name for name, bits in DIRECTIONS.items()}
-_FLAGS: dict[str, _pcapng.Direction] = {"in": "in", "out": "out"}
+_FLAGS: dict[str, pcapng.Direction] = {"in": "in", "out": "out"}
 _VLAN, _ARP, _IP = b"\x81\x00", b"\x08\x06", (b"\x08\x00", b"\x86\xdd")
 
 
@@ -112,7 +112,7 @@ class Capture(Closing):
                 file = stack.enter_context(create(file))
             self._file = file
             if file:
-                self._writer = _pcapng.Writer(file, request.interfaces or self._names.values())
+                self._writer = pcapng.Writer(file, request.interfaces or self._names.values())
                 file.flush()
             self._resources = stack.pop_all()
 

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar, cast
 
 from attrs import fields
 
-from routelet._iproute.context import Context
-from routelet._iproute.routefile import read_routes
+from routelet._formats.ip.context import Context
+from routelet._formats.routefile import read_routes
 from routelet._protocol import KINDS, Backend, Change, RouteBatch, route_pages
 from routelet.api import _sections
 from routelet.model import Interface, InvalidError, Loaded, Route, Rule, Table, _convert

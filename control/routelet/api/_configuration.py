@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from routelet._iproute.files import FileName, read_text
+from routelet._formats.files import FileName, read_text
 from routelet._protocol import Backend
 from routelet.model import ConfigDiff, InvalidError, Revision
 

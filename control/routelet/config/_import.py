@@ -9,11 +9,12 @@ from typing import TypeAlias
 
 from attrs import evolve
 
-from routelet._iproute import derived, files, listing, route, rule
-from routelet._iproute.context import Context
-from routelet._iproute.devices import HEADING, Link, read_link
-from routelet._iproute.requests import split
-from routelet._iproute.words import Fields, Words
+from routelet._formats import files
+from routelet._formats.ip import derived, listing, route, rule
+from routelet._formats.ip.context import Context
+from routelet._formats.ip.devices import HEADING, Link, read_link
+from routelet._formats.ip.requests import split
+from routelet._formats.ip.words import Fields, Words
 from routelet.config import _connected
 from routelet.config._config import Config
 from routelet.model import ConfigError, Interface, InvalidError, Route, Rule, Table, Vrf, _names

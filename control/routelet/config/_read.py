@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from typing import Any
 
-from routelet._iproute.files import read_text
+from routelet._formats.files import read_text
 from routelet._protocol import KINDS
 from routelet.config._config import LISTED, NAMED, REPORTED, SETTINGS, VERSION, Config, keys_of
 from routelet.config._source import Keys, Source

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from attrs import frozen
 
-from routelet._iproute.files import MAX_TEXT
+from routelet._formats.files import MAX_TEXT
 from routelet.config._scan import MAX_KEY_PARTS, MAX_WORD, Place, first_excess, lines_of_places
 from routelet.model import ConfigError
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from routelet._engine.timekeeping import NEVER, SECOND
-from routelet._pcapng import Writer
+from routelet._formats.pcapng import Writer
 from routelet.api._capture import create
 from routelet.lab._clock import Clock
 from routelet.model import MachineError, UnreachableError

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from ipaddress import ip_network
 from typing import TypeAlias
 
-from routelet._iproute.context import Context
-from routelet._iproute.routefile import read_routes
+from routelet._formats.ip.context import Context
+from routelet._formats.routefile import read_routes
 from routelet._protocol.batch import RECORD
 from routelet.api import Router
 from routelet.model import Route, _convert

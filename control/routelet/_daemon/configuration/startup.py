@@ -11,7 +11,7 @@ from pathlib import Path
 
 from routelet._daemon.configuration.durable import replace_file
 from routelet._daemon.configuration.store import Store
-from routelet._iproute.files import read_text
+from routelet._formats.files import read_text
 from routelet.config import Config, load, loads
 from routelet.model import ConfigError, InvalidError, NotFoundError
 

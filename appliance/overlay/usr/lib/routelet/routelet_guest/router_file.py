@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from routelet import ConfigError
-from routelet._iproute.files import read_text
+from routelet._formats.files import read_text
 from routelet_guest import places, system
 
 _HEADING = """\

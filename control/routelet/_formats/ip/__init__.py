@@ -1,0 +1,1 @@
+"""The language of `ip`: its commands and its output."""

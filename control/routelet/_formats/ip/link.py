@@ -1,0 +1,154 @@
+"""`ip link` and `ip vrf`. To `ip` a VRF is a kind of link; to the router it is an object of its own."""
+
+from routelet._formats.ip.requests import Command, Show, split
+from routelet._formats.ip.words import (
+    Fields,
+    Grammar,
+    Keywords,
+    Reader,
+    UsageError,
+    Words,
+    only,
+    refused,
+    require,
+    sets,
+    switch,
+    takes,
+)
+from routelet._protocol import Change
+from routelet.model import Interface, NotFoundError, Vrf
+
+_NAME = takes("name")
+_VRF_WORDS: dict[str, Reader] = {
+    "table": lambda words: {"table": words.context.table_number(words.take("a table"))},
+    "fallthrough": sets(fallthrough=True),
+    "netns": takes("netns"),
+}
+_TYPES = {
+    "vlan": Grammar(
+        {
+            "id": takes("vlan"),
+            "proto[col]": only("802.1Q"),
+            "reorder_hdr gvrp mvrp loose_binding bridge_binding ingress-qos-map egress-qos-map": refused(),
+        }
+    ),
+    "vrf": Grammar(_VRF_WORDS),
+    "dummy": Grammar({}),
+}
+
+
+def _type(words: Words) -> Fields:
+    words.offer(Keywords(_TYPES))
+    if words.take("a type") not in _TYPES:
+        raise UsageError(
+            f"'type {words.last}' is not supported; use {', '.join(_TYPES)} or `port KIND:DEVICE`"
+        )
+    return {"type": words.last}
+
+
+_SETTINGS: dict[str, Reader] = {
+    "dev": _NAME,
+    "up": sets(up=True),
+    "down": sets(up=False),
+    "mtu": takes("mtu"),
+    "addr[ess]": takes("mac"),
+    "master vrf": takes("vrf"),
+    "nomaster": sets(vrf=None),
+    "alias": takes("description"),
+    "fwmark": takes("fwmark"),
+    "urpf": takes("urpf"),
+    "urpf_allow_default": takes("urpf_allow_default", switch),
+    "arp": only("on"),
+    "multicast": only("on"),
+    "txqueuelen txqlen qlen promisc allmulticast dynamic trailers carrier broadcast brd netns group index "
+    "numtxqueues numrxqueues addrgenmode protodown xdp xdpgeneric xdpdrv vf mode state": refused(),
+}
+_ADD = Grammar(
+    {
+        **_SETTINGS,
+        "name": _NAME,
+        "link": takes("parent"),
+        "port": takes("port"),
+        "type": lambda words: _type(words) | _TYPES[words.last].read(words),
+    },
+    bare=_NAME,
+)
+_SET = Grammar(_SETTINGS | {"name type": refused("delete the interface and add it again")}, bare=_NAME)
+_DELETE = Grammar({"dev name": _NAME, "type": _type}, bare=_NAME)
+SELECTORS: dict[str, Reader] = {"dev": _NAME, "up": sets(up=True), "master vrf": takes("vrf"), "type": _type}
+_SHOW = Grammar(SELECTORS | {"nomaster": sets(vrf=None), "group": refused()}, bare=_NAME)
+_VRF_ADD = Grammar(_VRF_WORDS | {"name": _NAME}, bare=_NAME)
+_VRF_NAME = Grammar({"name": _NAME}, bare=_NAME)
+
+
+def type_of(link: Interface | Vrf) -> str:
+    if isinstance(link, Vrf):
+        return "vrf"
+    return "vlan" if link.parent else "port" if link.port else "loopback" if link.name == "lo" else "dummy"
+
+
+def _check_vrf_settings(settings: Fields) -> None:
+    if settings.pop("up", True) is False:
+        raise UsageError("a VRF cannot be set down; set its interfaces down, or delete it")
+    if settings:
+        raise UsageError(f"a VRF has no {next(iter(settings))}")
+
+
+def _add_vrf(fields: Fields) -> list[Change]:
+    require(fields, "a VRF", name="a name", table="`table NUMBER`")
+    vrf = Vrf.from_dict(split(fields, "name", *_VRF_WORDS))
+    _check_vrf_settings(fields)
+    return [Change("add", "vrfs", [vrf])]
+
+
+def _add(words: Words) -> list[Change]:
+    fields = _ADD.read(words)
+    kind = fields.pop("type", None)
+    if kind == "vrf":
+        return _add_vrf(fields)
+    if (kind is None) == ("port" not in fields):
+        raise UsageError("link add needs either `port KIND:DEVICE` or `type vlan|vrf|dummy`")
+    if kind == "vlan":
+        require(fields, "a VLAN", parent="`link PARENT`", vlan="`id NUMBER`")
+    require(fields, "link add", name="a name")
+    return [Change("add", "interfaces", [Interface.from_dict(fields)])]
+
+
+def _set(words: Words) -> list[Change]:
+    fields = _SET.read(words)
+    require(fields, "link set", name="an interface")
+    where = split(fields, "name")
+    if words.context.is_vrf(where["name"]):
+        _check_vrf_settings(fields)
+        return []
+    return [Change("set", "interfaces", where=where, update=fields)]
+
+
+def _delete(words: Words) -> list[Change]:
+    fields = _DELETE.read(words)
+    require(fields, "link delete", name="an interface")
+    if "type" in fields and (actual := type_of(words.context.link(fields["name"]))) != fields["type"]:
+        raise NotFoundError(f"{fields['name']} is of type {actual}, not {fields['type']}")
+    is_vrf = words.context.is_vrf(fields["name"])
+    return [Change("delete", "vrfs" if is_vrf else "interfaces", where=split(fields, "name"))]
+
+
+def _delete_vrf(words: Words) -> list[Change]:
+    where = _VRF_NAME.read(words)
+    require(where, "vrf delete", name="a name")
+    return [Change("delete", "vrfs", where=where)]
+
+
+VERBS: dict[str, Command] = {
+    "a[dd]": _add,
+    "s[et] c[hange]": _set,
+    "d[elete]": _delete,
+    "sh[ow] l[ist] ls[t]": lambda words: Show("interfaces", {}, _SHOW.read(words)),
+    "r[eplace] xstats afstats property": refused(),
+}
+VRF_VERBS: dict[str, Command] = {
+    "s[how] l[ist] ls[t]": lambda words: Show("vrfs", _VRF_NAME.read(words)),
+    "a[dd]": lambda words: _add_vrf(_VRF_ADD.read(words)),
+    "d[elete]": _delete_vrf,
+    "e[xec] i[dentify] p[ids]": refused("run programs in a VRF with `ip vrf` and kernel twins"),
+}
