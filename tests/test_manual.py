@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "appliance/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def examples(page):
@@ -17,8 +17,11 @@ def examples(page):
     ("page", "last_line"),
     [
         ("README.md", "answer with ICMP type 3 code 13"),
-        ("docs/api.md", "forward out of wan2"),
-        ("docs/labs.md", "dropped at r, link_loss: the link from r.wan to server.eth0 loses every frame"),
+        ("docs/reference/api.md", "forward out of wan2"),
+        (
+            "docs/tasks/labs.md",
+            "dropped at r, link_loss: the link from r.wan to server.eth0 loses every frame",
+        ),
     ],
 )
 def test_the_first_python_example_runs(page, last_line, capsys):
@@ -27,14 +30,14 @@ def test_the_first_python_example_runs(page, last_line, capsys):
 
 
 def test_the_scripting_tutorial_runs(pytester):
-    script = pytester.makepyfile("".join(examples("docs/tutorials/scripting.md")))
+    script = pytester.makepyfile("".join(examples("docs/learn/scripting.md")))
     result = pytester.runpython(script)
     assert result.ret == 0
     assert "10.1.0.1 10.0.13.3 10.3.0.2" in result.outlines
     assert (pytester.path / "triangle.svg").exists()
 
 
-@pytest.mark.parametrize(("page", "tests"), [("docs/tutorials/pytest.md", 3), ("docs/pytest.md", 11)])
+@pytest.mark.parametrize(("page", "tests"), [("docs/learn/pytest.md", 3), ("docs/tasks/pytest.md", 11)])
 def test_the_tests_of_a_page_pass(pytester, page, tests):
     pytester.makepyfile(test_page="import pytest\n" + "".join(examples(page)))
     pytester.runpytest_subprocess().assert_outcomes(passed=tests)
@@ -45,7 +48,7 @@ def anchors(page):
     return {"", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_pages_and_headings_that_exist(page):
     links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text())
     assert [

@@ -1,4 +1,4 @@
-"""`./dev bench`: every figure of docs/performance.md that has a target or a peer. It needs root."""
+"""`./dev bench`: every figure of docs/design/performance.md that has a target or a peer. It needs root."""
 
 import argparse
 import contextlib

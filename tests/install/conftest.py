@@ -67,6 +67,6 @@ def sealed(testbed):
 @pytest.fixture(scope="session")
 def documented():
     """The packages that the manual asks for: to `build` routelet, and to run its `wheel`."""
-    page = (PROJECT / "docs/install.md").read_text()
+    page = (PROJECT / "docs/learn/install.md").read_text()
     build, wheel = re.findall(r"^sudo apt-get install (\w.*)$", page, re.M)
     return {"build": build.split(), "wheel": run("bash", "-c", f"echo {wheel}").split()}

@@ -99,7 +99,7 @@ def test_the_manual_lists_each_metric_with_its_labels(network):
     gpu = GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
     ours = [family for family in parsed(r, fpm=(fpm,), gpu=gpu) if not family.name.startswith("process_")]
 
-    page = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/tasks/monitoring.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \|([^|]*)\|", page[: page.index("## The log")], re.M)
     assert {(family.samples[0].name, family.type): {*family.samples[0].labels} for family in ours} == {
         (f"routelet_{name}", "counter" if name.endswith("_total") else "gauge"): {*re.findall(r"\w+", labels)}

@@ -1,4 +1,4 @@
-"""What docs/linux-differences.md says of forwarding. Its points on rules and VRFs are tested with those."""
+"""What docs/reference/linux-differences.md says of forwarding. Rules and VRFs have tests of their own."""
 
 from scapy.layers.inet import IP, UDP, IPOption_RR, IPOption_Timestamp
 from scapy.layers.inet6 import HBHOptUnknown, IPv6, IPv6ExtHdrHopByHop

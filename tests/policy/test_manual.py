@@ -1,11 +1,11 @@
-"""Runs the Python in docs/policy.md."""
+"""Runs the Python in docs/reference/policy.md."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs" / "policy.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/policy.md").read_text()
 EXAMPLES = {
     section.partition("\n")[0]: code
     for section in re.split(r"^#+ ", PAGE, flags=re.MULTILINE)

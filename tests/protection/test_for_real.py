@@ -92,7 +92,7 @@ def test_the_manuals_ruleset_admits_peers_and_the_defaults_throttle_no_transfer(
     with pytest.raises(InvalidError, match="kernel is kept"):
         router.routes.add("198.18.0.0/15", type="blackhole", owner="kernel")
 
-    page = (Path(__file__).parents[2] / "docs/protection.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/tasks/protection.md").read_text()
     net.box.run("nft", "-f", "-", stdin=re.search(r"```nft\n(.*?)```", page, re.DOTALL)[1])
 
     def connects(host, address, port, patience):

@@ -29,7 +29,9 @@ def native(name):
 
 
 def test_the_manual_states_the_limits_that_the_code_has():
-    rows = re.findall(r"^\| (.+?) \| ([\d,]+) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\| (.+?) \| ([\d,]+) \|", (ROOT / "docs/reference/limits.md").read_text(), re.MULTILINE
+    )
     assert {what: int(number.replace(",", "")) for what, number in rows} == {
         "Workers": native("WORKERS"),
         "Ports": native("PORTS"),
@@ -52,7 +54,7 @@ def test_the_manual_states_the_limits_that_the_code_has():
         "Packets waiting for one neighbour": native("HELD_EACH"),
         "Packets waiting for all neighbours": native("HELD"),
         "Routes of the owner `api`, for the `config` commands": MAX_UNSAVED_ROUTES,
-        "Revisions in the [history](changes.md#the-history)": MAX_REVISIONS,
+        "Revisions in the [history](../tasks/changes.md#the-history)": MAX_REVISIONS,
         "API clients at once": MAX_CLIENTS,
         "MiB in an API message": MAX_MESSAGE >> 20,
         "MiB in a configuration file, or in a line of any file": files.MAX_TEXT >> 20,

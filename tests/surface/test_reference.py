@@ -1,4 +1,4 @@
-"""docs/reference.md is the record of what is public. The code keeps to it, and the manual explains it.
+"""docs/reference/names.md is the record of what is public. The code keeps to it, and the manual explains it.
 
 A name that is not recorded yet fails nothing. `./dev reference` records it, by running this file.
 """
@@ -17,7 +17,7 @@ from surface.reference import broken, read, write
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
-PAGE = DOCS / "reference.md"
+PAGE = DOCS / "reference/names.md"
 REFRESH = os.environ.get("ROUTELET_REFRESH")
 
 
@@ -50,7 +50,7 @@ def test_the_code_keeps_every_name_that_is_recorded(cli, router):
 
 
 def test_the_manual_lists_every_drop_as_the_data_plane_words_it():
-    page = DOCS / "drops.md"
+    page = DOCS / "reference/drops.md"
     head, rule, table = page.read_text().partition("|---|---|\n")
     rows = "".join(f"| `{name}` | {meaning} |\n" for name, meaning in _native.DROPS[1:])
     if REFRESH:
@@ -75,13 +75,13 @@ def test_the_version_1_file_has_every_key():
 
 
 def test_the_manual_explains_every_key():
-    explained = spans(DOCS / "configuration.md", DOCS / "protection.md")
+    explained = spans(DOCS / "reference/configuration.md", DOCS / "tasks/protection.md")
     assert {key for row in recorded("Configuration") for key in keys(row)} - explained == set()
 
 
 def test_the_manual_gives_the_settings_defaults():
     rows = re.findall(
-        r"^\| `(\w+)\.(\w+)` \| `?(.*?)`? \|", (DOCS / "configuration.md").read_text(), re.MULTILINE
+        r"^\| `(\w+)\.(\w+)` \| `?(.*?)`? \|", (DOCS / "reference/configuration.md").read_text(), re.MULTILINE
     )
     given = {(f"[{section}]", key): default for section, key, default in rows}
     for row in recorded("Configuration"):
@@ -91,7 +91,7 @@ def test_the_manual_gives_the_settings_defaults():
 
 def test_help_and_the_manual_give_every_command(cli):
     commands = next(row for row in recorded("Command line") if row.name == "routelet").members
-    for text in ("\n".join(cli("help")), (DOCS / "cli.md").read_text()):
+    for text in ("\n".join(cli("help")), (DOCS / "reference/cli.md").read_text()):
         stems = (word.partition("[")[0] for word in commands)
         assert [stem for stem in stems if not re.search(rf"\b{stem}", text) and stem != "neighbor"] == []
 
@@ -105,7 +105,7 @@ def test_the_manual_mentions_every_python_name():
         for name in row.members
         if not name.startswith("_")
     }
-    assert " ".join(sorted(names - spans(*DOCS.glob("*.md")))) == ""
+    assert " ".join(sorted(names - spans(*DOCS.rglob("*.md")))) == ""
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_a_result_is_frozen_and_reads_well(line):
 
 
 def test_the_manuals_example_prints_what_the_manual_shows(capsys):
-    page = (Path(__file__).parents[2] / "docs/traffic.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/tasks/traffic.md").read_text()
     _, example, _, output, *_ = page.split("```")
     exec(example.removeprefix("python"), {})
     assert capsys.readouterr().out.strip() == output.strip()

@@ -1,4 +1,4 @@
-"""Each metric's name, meaning and source. The names are public, and docs/monitoring.md lists them."""
+"""Each metric's name, meaning and source. The names are public, and docs/tasks/monitoring.md lists them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
