@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from routelet import Router
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.config import Dataplane
 from routelet.lab import Lab
 from support.api import serving

@@ -7,7 +7,7 @@ from ipaddress import IPv4Network
 import pytest
 
 from routelet import InvalidError, LimitError, NextHop, Route, RouterError, TimedOutError
-from routelet._engine import Path, Target
+from routelet._engine.path import Path, Target
 from routelet._protocol.batch import pack_prefix
 from routelet.packet import udp
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from routelet import LimitError, Router
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.config import Dataplane
 from support.api import serving
 

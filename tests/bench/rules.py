@@ -11,10 +11,9 @@ import time
 from ipaddress import ip_network
 
 from routelet import Rule
-from routelet._cli.bench import tables
 from routelet._cli.bench.frames import frame
 from routelet._cli.bench.rig import Rig, gateway
-from routelet._cli.bench.table import addresses_inside
+from routelet._cli.bench.table import addresses_inside, tables
 
 FLOWS = 1_000_000
 PAIRS = 7

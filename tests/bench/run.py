@@ -13,7 +13,7 @@ import rates
 import routes
 import tunnel
 
-from routelet._cli.bench import tables
+from routelet._cli.bench.table import tables
 from routelet._testbed import Testbed
 
 # Each scenario, and the IP versions that it is run for.

@@ -10,8 +10,8 @@ from resident import mebibytes
 from workloads import sample
 
 from routelet import Route
-from routelet._cli.bench import tables
 from routelet._cli.bench.rig import DEFAULTS, Rig, gateway, gateway_mac, install
+from routelet._cli.bench.table import tables
 
 VRFS, PREFIXES = 1000, 100
 

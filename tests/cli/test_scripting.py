@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import pytest
 
 from routelet import Router
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._protocol import backend
 from routelet._testbed import wait_until
 from routelet.config import Dataplane

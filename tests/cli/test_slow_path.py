@@ -5,7 +5,8 @@ from ipaddress import ip_network
 import pytest
 
 from routelet import Rule
-from routelet._engine import Diversion, Path, Target
+from routelet._engine.path import Path, Target
+from routelet._engine.state import Diversion
 from routelet._protocol.batch import pack_prefix
 from routelet.packet import udp
 

@@ -11,7 +11,7 @@ from attrs import evolve
 from jsonschema import Draft7Validator
 
 from routelet import ConfigError
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.config import Dataplane, load, loads
 from routelet.config._check import check
 from routelet.config._config import SETTINGS, dumps

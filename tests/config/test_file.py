@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from routelet import ConfigError, Router
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.config import Config, load
 from routelet.config._check import check
 

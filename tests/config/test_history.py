@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from routelet import InUseError, MachineError, NotFoundError
-from routelet._daemon.configuration import keeper, store
+from routelet._daemon.configuration import manager, store
 from routelet.config import load
 from support.configured import BASE, Box, everything, route
 
@@ -35,7 +35,7 @@ def test_an_unconfirmed_change_reverts_and_a_confirmed_one_stays(box):
     r.config.apply(text=RISKY, confirm_within=60)
     r.config.confirm()
     box.advance(600)
-    assert (gateway(r), box.keeper.warnings()) == ("192.0.2.3", [])
+    assert (gateway(r), box.manager.warnings()) == ("192.0.2.3", [])
     assert actions(r) == ["start", "apply", "revert", "apply", "confirm"]
 
 
@@ -61,7 +61,7 @@ def test_a_restart_during_a_trial_goes_back_to_what_was_running_even_if_unsaved(
     r = box.restart()
 
     assert (gateway(r), r.routes.count(type="blackhole")) == ("192.0.2.2", 1)
-    assert (actions(r), box.keeper.warnings()) == (["start", "edit", "apply", "revert"], [])
+    assert (actions(r), box.manager.warnings()) == (["start", "edit", "apply", "revert"], [])
     with pytest.raises(NotFoundError, match="was reverted, since the router restarted"):
         r.config.confirm()
     assert box.restart().routes.count(type="blackhole") == 0
@@ -89,7 +89,7 @@ def test_a_reverted_edit_of_the_start_up_file_stays_out_until_the_operator_acts(
     for _ in range(2):
         r = box.restart()
         assert gateway(r) == "192.0.2.2"
-        assert "a change that was never confirmed" in box.keeper.warnings()[0]
+        assert "a change that was never confirmed" in box.manager.warnings()[0]
     assert box.file.read_text().startswith(RISKY)
 
     {
@@ -99,7 +99,7 @@ def test_a_reverted_edit_of_the_start_up_file_stays_out_until_the_operator_acts(
         "save": r.config.save,
     }[cure]()
     assert gateway(box.restart()) == ("192.0.2.2" if cure == "save" else "192.0.2.3")
-    assert box.keeper.warnings() == []
+    assert box.manager.warnings() == []
     assert load(box.state / "last-good.toml") == load(box.file)
 
 
@@ -112,10 +112,10 @@ def test_a_start_from_the_last_good_file_leaves_the_broken_one_until_a_save(box,
     r = box.start(broken, last_good=True)
 
     assert gateway(r) == "192.0.2.2"
-    assert "last good configuration" in box.keeper.warnings()[0]
+    assert "last good configuration" in box.manager.warnings()[0]
     assert box.file.read_text() == broken
     r.config.save()
-    assert (box.file.read_text(), box.keeper.warnings()) == (BASE, [])
+    assert (box.file.read_text(), box.manager.warnings()) == (BASE, [])
 
 
 def test_a_save_does_not_make_untried_settings_the_last_good_ones(box):
@@ -223,7 +223,7 @@ def test_a_second_router_on_the_same_file_leaves_the_firsts_trial_alone(box):
     second = Box(box.file.parent)
     second.start()
     second.close()
-    assert "another router is using" in second.keeper.warnings()[0]
+    assert "another router is using" in second.manager.warnings()[0]
     assert (box.state / "unconfirmed.toml").exists()
 
 
@@ -237,7 +237,7 @@ def test_a_trial_that_expires_while_the_next_apply_is_checked_does_not_outlast_i
         return []
 
     with monkeypatch.context() as meanwhile:
-        meanwhile.setattr(keeper, "check", expire)
+        meanwhile.setattr(manager, "check", expire)
         r.config.apply()
     box.advance(1)
 
@@ -257,4 +257,4 @@ def test_a_revert_that_could_not_be_written_down_does_not_undo_a_later_save(box)
     r.config.save()
 
     assert box.restart().routes.count(type="blackhole") == 1
-    assert box.keeper.warnings() == []
+    assert box.manager.warnings() == []

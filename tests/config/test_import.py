@@ -7,7 +7,7 @@ import pytest
 from attrs import evolve
 
 from routelet import Interface, NextHop, Route, Router, Rule, Table, Vrf
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.config import load
 from routelet.config._check import check
 

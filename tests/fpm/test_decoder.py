@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from routelet._engine.fpm import Hop, decode
+from routelet._engine.fpm import Hop
+from routelet._engine.fpm_decoder import decode
 from routelet._protocol.batch import unpack_prefixes
 from support import zebra
 from support.zebra import add, attribute, delete, frame, frames, group, message, nexthop
@@ -127,9 +128,9 @@ def test_mutated_recordings_give_only_valid_records(recording):
 def test_the_decoder_is_loaded_when_first_used_and_brings_no_dpdk():
     script = """if True:
         from pathlib import Path
-        from routelet._engine.fpm import decode
+        import routelet._daemon.fpm.session
         assert "fpm_decoder" not in Path("/proc/self/maps").read_text()
-        decode(b"")
+        import routelet._engine.fpm_decoder
         print(Path("/proc/self/maps").read_text())
     """
     maps = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

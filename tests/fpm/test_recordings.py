@@ -11,7 +11,7 @@ import pytest
 from routelet import Route
 from routelet._daemon.fpm.nexthops import NextHops
 from routelet._daemon.fpm.session import Session
-from routelet._engine.fpm import decode
+from routelet._engine.fpm_decoder import decode
 from routelet._protocol.batch import unpack_prefixes
 from routelet.lab import Lab
 from support.zebra import NumberedSite, mutated

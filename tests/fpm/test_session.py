@@ -10,7 +10,7 @@ from routelet import LimitError, NextHop
 from routelet._daemon.fpm import nexthops
 from routelet._daemon.fpm.session import Session
 from routelet._daemon.kernel.devices import Device
-from routelet._engine import Feed
+from routelet._engine.feed import Feed
 from routelet.packet import udp
 from support import zebra
 from support.zebra import NumberedSite, add, attribute, delete, delete_nexthop, frame, frames, group, nexthop

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from fuzz.network import build
 from routelet._daemon.fpm.session import Session
-from routelet._engine.fpm import decode
+from routelet._engine.fpm_decoder import decode
 from support.zebra import NumberedSite
 
 INTERFACES = {1: "lo", 2: "lan", 3: "wan", 4: "thin", 5: "guest"}

@@ -53,7 +53,7 @@ def build(**settings):
         tx.rules.add(priority=2300, ipproto="udp", sport=7, type="unreachable")
         tx.rules.add(priority=2400, fwmark=7, table="side")
         tx.rules.add(priority=2500, ipproto="udp", dport=53, table="side")
-    rig.clock.settle()
+    rig.clock.run_pending()
     return rig
 
 
@@ -63,20 +63,20 @@ class Scratch:
     def __init__(self):
         self.rig, self._commits = build(), 0
 
-    def _census(self):
+    def _counts(self):
         return [self.rig.engine.count(kind, {"table": "all"} if kind == "routes" else {}) for kind in KINDS]
 
     def commit(self, changes, owner):
         """Checks that a refusal changes nothing, and that the router can list whatever it accepts."""
-        engine, before = self.rig.engine, self._census()
+        engine, before = self.rig.engine, self._counts()
         try:
             engine.commit(changes, owner)
         except Exception:
-            if self._census() != before:
+            if self._counts() != before:
                 raise Finding("a refused transaction changed the router") from None
             raise
         try:
-            self.rig.clock.settle()
+            self.rig.clock.run_pending()
             for kind in KINDS:
                 list(engine.select(kind, {"table": "all"} if kind == "routes" else {}))
         except Exception as error:

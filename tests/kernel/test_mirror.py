@@ -7,7 +7,7 @@ import pytest
 
 from routelet import Router, config
 from routelet._daemon.kernel import Kernel
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._testbed import wait_until
 from support.twins import becomes, exported_routes, link
 

@@ -9,7 +9,8 @@ from scapy.data import DLT_EN10MB
 from scapy.utils import wrpcap
 
 from routelet import InUseError, InvalidError, MachineError, Router
-from routelet._engine import Engine, identity
+from routelet._engine import identity
+from routelet._engine.engine import Engine
 from routelet._testbed import wait_until
 from routelet.config import Dataplane
 from support.families import V4

@@ -43,7 +43,7 @@ class Twin:
 
     def send(self, packet):
         self.socket.send(bytes(Ether(src=self._peer.router_mac, dst=self._peer.mac) / packet))
-        self._rig.clock.settle()
+        self._rig.clock.run_pending()
 
     def raw(self):
         heard, self._heard = self._heard, []

@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 import pytest
 
 from routelet import Router
-from routelet._daemon.configuration.keeper import Keeper
+from routelet._daemon.configuration.manager import ConfigManager
 from routelet._daemon.configuration.startup import Startup
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.config import Dataplane
 
 BASE = """\
@@ -65,9 +65,9 @@ class Box:
         self._engine = self._parts.enter_context(closing(Engine(Dataplane(), virtual=True, seed=0)))
         self._now = 0
         config._apply(self._engine)
-        self.keeper = self._parts.enter_context(closing(Keeper(self._engine, config, startup)))
-        self.keeper.start()
-        self._engine.keeper = self.keeper.call
+        self.manager = self._parts.enter_context(closing(ConfigManager(self._engine, config, startup)))
+        self.manager.start()
+        self._engine.config_handler = self.manager.call
         return self.client("api")
 
     restart = start

@@ -4,8 +4,8 @@ from scapy.layers.inet6 import ICMPv6MLReport, ICMPv6MLReport2, ICMPv6ND_NA, ICM
 from scapy.layers.l2 import ARP, Ether
 
 from routelet import Router
-from routelet._engine import Engine
 from routelet._engine.dataplane import create_wire
+from routelet._engine.engine import Engine
 from routelet.config import Dataplane
 from routelet.lab._clock import Clock
 
@@ -39,10 +39,10 @@ class Peer:
         """Sends them as one burst, and lets the router finish with them."""
         for packet in packets:
             assert self.port.send(self.frame(packet))
-        self._clock.settle()
+        self._clock.run_pending()
 
     def _take(self):
-        self._clock.settle()
+        self._clock.run_pending()
         return list(iter(self.port.receive, None))
 
     def raw(self):
@@ -65,7 +65,7 @@ class Peer:
 
     def set_up(self, up):
         self._wire.set_up(up)
-        self._clock.settle()
+        self._clock.run_pending()
 
 
 class Rig:
@@ -89,7 +89,7 @@ class Rig:
             self.router.interfaces.add(name, port=f"ring:{name}", addresses=addresses, **fields)
         for address in known:
             self.router.neighbours.add(address, dev=name, lladdr=mac)
-        self.clock.settle()  # its first announcements go
+        self.clock.run_pending()  # its first announcements go
         return Peer(self.clock, wire, far, mac, self.router.interfaces.find(name).mac)
 
     def advance(self, seconds):

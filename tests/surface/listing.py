@@ -21,11 +21,12 @@ from routelet import config, lab, packet, pytest_plugin, traffic
 from routelet._cli import bench, dispatch, invocation
 from routelet._cli.audit import Difference
 from routelet._cli.completion import expected
+from routelet._cli.dispatch import COMMANDS
 from routelet._cli.doctor import Finding, facts
 from routelet._cli.system.status import Slot
 from routelet._daemon.metrics.families import exposition
 from routelet._engine import routes
-from routelet._engine.census import DROP_REASONS
+from routelet._engine.counts import DROP_REASONS
 from routelet._formats.ip.words import Grammar
 from routelet._protocol.capture import DIRECTIONS
 from routelet.config._config import NAMED
@@ -188,7 +189,7 @@ _LITERALS = {
     "ConfigChange.action": ("add change delete", "config/_compare.py"),
     "Revision.action": (
         "start apply confirm revert rollback save edit overwrite",
-        "_daemon/configuration/keeper.py",
+        "_daemon/configuration/manager.py",
     ),
     "Traffic.run(size)": ("imix", "traffic/_frames.py"),
     "ThroughputRow.limit": ("loss line sender", "traffic/_throughput.py"),
@@ -261,14 +262,14 @@ def _spellings(keywords):
 
 def grammars(path=(), above=()):
     """Each place in a command where a new set of keywords begins."""
-    next_word = expected(path)
+    next_word = expected(COMMANDS, path)
     if (keywords := next_word.keywords) is None:
         if next_word.what and path[-1] != "VALUE":
             yield from grammars((*path, "VALUE"), above)
     elif keywords.synonyms and keywords.synonyms not in above:
         yield path, keywords
         for word, *_ in keywords.synonyms:
-            if not isinstance(keywords, Grammar) or expected([*path, word]).keywords:
+            if not isinstance(keywords, Grammar) or expected(COMMANDS, [*path, word]).keywords:
                 yield from grammars((*path, word), (*above, keywords.synonyms))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from routelet._cli.completion import expected
+from routelet._cli.dispatch import COMMANDS
 from support.configured import everything
 from surface.listing import grammars
 
@@ -73,7 +74,7 @@ def test_no_command_acts_while_it_is_being_completed(offered, router, capsys):
         offered(line)
     for path, keywords in grammars():
         for word, *_ in keywords.synonyms:
-            expected([*path, word])
+            expected(COMMANDS, [*path, word])
     assert (everything(router), *capsys.readouterr()) == (before, "", "")
 
 

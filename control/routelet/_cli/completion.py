@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from routelet._cli.dispatch import COMMANDS
 from routelet._cli.invocation import OPTIONS, Invocation, parse
 from routelet._formats.ip.context import Context
 from routelet._formats.ip.words import CURSOR, Expected, Keywords, Words
@@ -38,7 +37,7 @@ _NAMES = {
 _PATHS = ("file", "director", "bundle", "socket", "state")  # what the description of a path has
 
 
-def completion(words: Words, invocation: Invocation) -> int:
+def completion(commands: Keywords[Any], words: Words, invocation: Invocation) -> int:
     invocation.allow()
     script = _SCRIPTS.take(words, "shell")
     words.end()
@@ -49,12 +48,12 @@ def completion(words: Words, invocation: Invocation) -> int:
         _, *before, begun = shlex.split(f"{line}?")  # the mark makes a word of one that is not begun
     except ValueError:  # inside quotes
         return _FILES
-    found, files = _complete(before, begun[:-1])
+    found, files = _complete(commands, before, begun[:-1])
     print(*found, sep="\n")
     return _FILES if files else 0
 
 
-def expected(arguments: Sequence[str]) -> Expected:
+def expected(commands: Keywords[Any], arguments: Sequence[str]) -> Expected:
     """What may follow these arguments. After a mistake, nothing may."""
     try:
         if arguments and (option := OPTIONS.get(arguments[-1])):
@@ -62,7 +61,7 @@ def expected(arguments: Sequence[str]) -> Expected:
         invocation, words = parse(arguments)
         command = [word for word in words.rest() if word != "help"]
         reading = Words([*command, CURSOR], Context(invocation.family))
-        COMMANDS.take(reading, "command")(reading, invocation)
+        commands.take(reading, "command")(reading, invocation)
     except Expected as expectation:
         return expectation
     except RouterError:
@@ -70,11 +69,11 @@ def expected(arguments: Sequence[str]) -> Expected:
     return Expected()
 
 
-def _complete(before: list[str], begun: str) -> tuple[list[str], bool]:
+def _complete(commands: Keywords[Any], before: list[str], begun: str) -> tuple[list[str], bool]:
     """The words that `begun` may become, and whether it may be a file's name."""
     if begun.startswith("-"):
         return [*_keywords(OPTIONS, begun)], False
-    next_word = expected(before)
+    next_word = expected(commands, before)
     found = [*_keywords(next_word.keywords, begun)] if next_word.keywords else []
     values = _names(before, next_word.what) if next_word.what in _NAMES else _choices(next_word)
     found += [value for value in [*values, *["help"] * (not before)] if value.startswith(begun)]

@@ -48,7 +48,7 @@ def _system(words: Words, invocation: Invocation) -> None:
 def _completion(words: Words, invocation: Invocation) -> int:
     from routelet._cli.completion import completion
 
-    return completion(words, invocation)
+    return completion(COMMANDS, words, invocation)
 
 
 COMMANDS: Keywords[Handler] = Keywords(

@@ -11,8 +11,8 @@ from functools import partial
 
 from routelet._daemon.api_socket import uid_of, user_name
 from routelet._daemon.owners import reserving
-from routelet._engine import Engine, privilege
-from routelet._engine.opener import opening_ahead
+from routelet._engine import privilege
+from routelet._engine.engine import Engine
 from routelet._protocol import Change, Where, wire
 from routelet._protocol.limits import check_request
 from routelet.model import InvalidError, LimitError, RouterError, Status
@@ -57,7 +57,7 @@ class ApiServer:
 
     def _commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
         adding = (each for each in changes if isinstance(each, Change) and each.kind == "interfaces")
-        with opening_ahead(self._engine, (value for each in adding for value in each.values)):
+        with self._engine.opening_ahead(value for each in adding for value in each.values):
             self._engine.commit(changes, owner, confirm_within)
 
     def _accept(self) -> None:

@@ -7,7 +7,8 @@ import logging
 import threading
 import time
 
-from routelet._engine import Engine, netdev
+from routelet._engine import netdev
+from routelet._engine.engine import Engine
 from routelet._protocol import Change
 from routelet.model import Event
 from routelet.model._defaults import SYSTEM

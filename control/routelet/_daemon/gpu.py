@@ -3,7 +3,7 @@
 import logging
 import threading
 
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 
 _PERIOD = 1.0  # between looks at a device that works; without one, the thread sleeps until a table changes
 

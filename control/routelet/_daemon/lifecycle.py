@@ -17,7 +17,8 @@ from routelet._daemon.fpm import FpmServer
 from routelet._daemon.gpu import GpuLog
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.owners import reserved_owners
-from routelet._engine import Engine, opener
+from routelet._engine import opener
+from routelet._engine.engine import Engine
 from routelet.config import Config
 from routelet.model import RouterError, Status
 from routelet.model._display import printable
@@ -55,14 +56,14 @@ def _route(startup: Startup, socket: str | None) -> None:
         store.discard_untaken()
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         fpm.start()
-        from routelet._daemon.configuration.keeper import Keeper  # which loads the data plane
+        from routelet._daemon.configuration.manager import ConfigManager  # which loads the data plane
 
-        keeper = parts.enter_context(closing(Keeper(engine, config, startup)))
-        keeper.start()
-        engine.keeper = keeper.call
+        manager = parts.enter_context(closing(ConfigManager(engine, config, startup)))
+        manager.start()
+        engine.config_handler = manager.call
 
         def status() -> Status:
-            return full_status(engine, kernel, fpm, keeper.warnings())
+            return full_status(engine, kernel, fpm, manager.warnings())
 
         api = ApiServer(listener, engine, status, reserved_owners(config))
         parts.enter_context(closing(api))

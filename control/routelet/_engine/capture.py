@@ -18,8 +18,8 @@ from routelet.model import UnreachableError
 class CaptureSource(Source):
     """Its first batch is what to add to a frame's time, the names of the drops, and those of the interfaces.
 
-    Each later one is `rl_captured` records, the number lost so far, any news of the interfaces, and whether
-    it is the last. Any reply stops it, and what it holds by then is still delivered.
+    Each later one is `rl_captured` records, the number lost so far, the interfaces' names if changed, and
+    whether it is the last. Any reply stops it, and what it holds by then is still delivered.
     """
 
     def __init__(self, engine: Engine, arguments: Where, wake: Wake) -> None:
@@ -47,7 +47,7 @@ class CaptureSource(Source):
                 self._stop()  # or the workers would go on using it once it was freed
                 raise
         epoch = 0 if isinstance(engine.time, VirtualTime) else time.time_ns() - time.monotonic_ns()
-        self._greeting: Any = (epoch, [name for name, _ in _native.DROPS], self._names.news())
+        self._greeting: Any = (epoch, [name for name, _ in _native.DROPS], self._names.if_changed())
 
     def _stop(self) -> None:
         # The duration's timer may come to this after the stream, and even the router, has been closed.
@@ -66,7 +66,7 @@ class CaptureSource(Source):
             return greeting
         running = self._running
         records, lost = self._capture.read()
-        return (records, lost, self._names.news(), not records) if records or not running else None
+        return (records, lost, self._names.if_changed(), not records) if records or not running else None
 
     def close(self) -> None:
         self._stop()

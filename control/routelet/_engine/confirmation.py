@@ -72,7 +72,7 @@ class Confirmation:
             core.release_ports()
             raise
         self.pending, self.warnings = pending, ()
-        core.news.announce("transaction", "commit", self._describe(pending))
+        core.events.announce("transaction", "commit", self._describe(pending))
         return draft.changed
 
     def _arm(self, steps: Sequence[Change], owner: str, seconds: float) -> Pending:
@@ -128,7 +128,7 @@ class Confirmation:
         self.remember(fate)
         core.release_ports()
         _log.info("the transaction of %s %s", pending.owner, fate)
-        core.news.announce("transaction", action, ended := self._describe(pending, skipped))
+        core.events.announce("transaction", action, ended := self._describe(pending, skipped))
         pending.ended(action == "confirm")
         return ended
 

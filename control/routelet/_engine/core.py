@@ -11,7 +11,7 @@ from routelet._engine.edit_links import edit_addresses, edit_interfaces, edit_ne
 from routelet._engine.edit_routes import derive_routes, edit_routes
 from routelet._engine.edit_rules import edit_rules, insert_rule
 from routelet._engine.edit_tables import adopt_orphans, check_orphans, edit_tables, edit_vrfs
-from routelet._engine.news import News
+from routelet._engine.event_source import EventSource
 from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
@@ -48,7 +48,7 @@ class Core:
         self.counters_at_birth: dict[str, tuple[int, ...]] = {}  # by interface, since ids are used again
         self.twins: set[str] = set()  # the interfaces that have one
         self.makers: dict[tuple[str, object], str] = {}  # the owner that added each of `State.ownerless`
-        self.news = News(self, time)
+        self.events = EventSource(self, time)
         self.echo_ids = itertools.count(seed)
         self._seed = seed
         with self.transaction(SYSTEM) as draft:
@@ -78,7 +78,7 @@ class Core:
 
     @contextmanager
     def transaction(self, owner: str) -> Iterator[Draft]:
-        self.news.catch_up()
+        self.events.catch_up()
         draft = Draft(self.router, self.routes, self.ports, self._seed, self.state, self.state.copy(), owner)
         try:
             yield draft
@@ -86,7 +86,7 @@ class Core:
             privilege.check_transaction(draft.before, draft.state)
             self._stage(draft)
             self.router.prepare(draft.atomic)
-            staged = self.news.read_staged(draft)
+            staged = self.events.read_staged(draft)
             # Last of all that can fail, since it may restart a NIC.
             for link in filter(None, map(draft.state.links.get, sorted(draft.touched))):
                 if link.value.port:
@@ -96,7 +96,7 @@ class Core:
             raise
         else:
             self._publish(draft)
-            self.news.published(draft, staged)
+            self.events.published(draft, staged)
         finally:
             self._tidy(draft)
 

@@ -9,7 +9,7 @@ import attrs
 
 from routelet._engine import _native
 from routelet._engine.draft import Draft
-from routelet._engine.groups import Path
+from routelet._engine.path import Path
 from routelet._engine.routes import (
     ADD,
     COVERING,

@@ -7,18 +7,29 @@ import importlib.metadata
 import os
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from routelet._engine import machine
+from routelet._engine import machine, privilege
 from routelet._engine.feed import Feed
+from routelet._engine.opener import DPDK_KINDS
 from routelet._engine.slow_path import SlowPath
 from routelet._engine.stream import EngineStream
 from routelet._engine.timekeeping import NEVER, LabClock, RealTime, VirtualTime
 from routelet._protocol import Change, RouteBatch, Where
 from routelet._protocol.backend import Mismatch
-from routelet.model import InvalidError, Route, Stats, Status, Trace, Unconfirmed, UnreachableError, _convert
+from routelet.model import (
+    Interface,
+    InvalidError,
+    Route,
+    Stats,
+    Status,
+    Trace,
+    Unconfirmed,
+    UnreachableError,
+    _convert,
+)
 from routelet.model._defaults import FRR_METRIC
 from routelet.model._settings import Dataplane
 from routelet.model._value import Value, convert
@@ -59,7 +70,7 @@ class Engine:
         self._watchers: list[Watcher] = []
         self._link_watch: threading.Thread | None = None
         self._closed = False
-        self.keeper: Callable[[str, Where, str | None], Any] | None = None  # which answers `configure`
+        self.config_handler: Callable[[str, Where, str | None], Any] | None = None  # answers `configure`
         self._streams: set[EngineStream] | None = set()  # None once it is closing
         self.time = VirtualTime(clock) if virtual else RealTime()
         self.slow_path = SlowPath(self.locked)
@@ -115,9 +126,9 @@ class Engine:
             yield
 
     def configure(self, verb: str, arguments: Where, user: str | None = None) -> Any:
-        if not self.keeper:
+        if not self.config_handler:
             raise InvalidError("this router keeps no configuration")
-        return self.keeper(verb, arguments, user)
+        return self.config_handler(verb, arguments, user)
 
     def conclude(self, owner: str, keep: bool) -> Unconfirmed:
         with self.locked() as core:
@@ -211,6 +222,26 @@ class Engine:
             if interface in core.twins:
                 core.router.set_twin(core.state.links[interface].id, -1)
                 core.twins.remove(interface)
+
+    @contextmanager
+    def opening_ahead(self, interfaces: Iterable[object]) -> Iterator[None]:
+        """Opens these interfaces' ports with no lock held, so that a transaction in the block need not.
+
+        A failure is left for that transaction to raise, since it knows which of its changes is at fault.
+        """
+        ports = (each.port for each in interfaces if isinstance(each, Interface))
+        with ExitStack() as unused:
+            for port in ports if privilege.is_held() else ():
+                if not (port and port.startswith(DPDK_KINDS)):
+                    continue
+                with self.locked() as core:
+                    if port in core.ports.held or port in core.state.port_mtus():
+                        continue
+                    attempt = core.ports.opener.begin(port)
+                unused.callback(core.ports.opener.discard, port)
+                if not attempt.succeeds():
+                    break
+            yield
 
     @contextmanager
     def plugged(self, port: str, end: _native.Port) -> Iterator[None]:

@@ -29,7 +29,7 @@ class Listener(Source):
         self._held = 0
         self._lost = Counter[str]()
         with engine.locked() as core:
-            self.descriptor = core.news.add(self)
+            self.descriptor = core.events.add(self)
         self._notices = select.poll()
         self._notices.register(self.descriptor, select.POLLIN)
 
@@ -51,7 +51,7 @@ class Listener(Source):
     def take(self) -> tuple[object, ...] | None:
         if self._notices.poll(0):
             with self._engine.locked() as core:
-                core.news.catch_up()
+                core.events.catch_up()
         with self._lock:
             queue, lost = self._queue, self._lost
             self._queue, self._held, self._lost = [], 0, Counter()
@@ -61,4 +61,4 @@ class Listener(Source):
 
     def close(self) -> None:
         with self._engine.locked() as core:
-            core.news.remove(self)
+            core.events.remove(self)

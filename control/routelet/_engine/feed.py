@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from routelet._engine.groups import Path
+from routelet._engine.path import Path, Target
 from routelet._engine.slow_path import SlowPath
 from routelet._engine.state import Diversion
 from routelet.model import Route
@@ -17,20 +17,8 @@ if TYPE_CHECKING:
     from routelet._engine.core import Core
 
 
-class Target(NamedTuple):
-    """What to do with a prefix. With no `path` the feed's route is deleted, if it has one.
-
-    Routes with the same `shared` key share one group, which `Feed.apply` can redefine in one update.
-    """
-
-    table: int
-    protocol: int
-    path: Path | None
-    shared: Hashable | None = None
-
-
 class Feed:
-    """One thread changes it. Any may call `census` and `diversions`."""
+    """One thread changes it. Any may call `count_type` and `diversions`."""
 
     def __init__(self, locked: Callable[[], AbstractContextManager[Core]], owner: str, metric: int) -> None:
         self._locked = locked
@@ -54,7 +42,7 @@ class Feed:
                 for group, former in groups.former.items()
                 if _is_management(former) != _is_management(groups[group])
             ]
-            core.news.regrouped()
+            core.events.regrouped()
             if moved:
                 core.routes.change_metrics(moved, self._metric_of)
             for metric in self._metrics:
@@ -77,10 +65,10 @@ class Feed:
     def diversions(self) -> list[Diversion]:
         return [each for _, each in self._diversions]
 
-    def census(self, tables: Iterable[int], type: str) -> tuple[int, Route | None]:
+    def count_type(self, tables: Iterable[int], type: str) -> tuple[int, Route | None]:
         """How many of this feed's routes there have this type, and the first of them."""
         with self._locked() as core:
-            return core.routes.census(core.state, sorted(tables), self._owner, type)
+            return core.routes.count_type(core.state, sorted(tables), self._owner, type)
 
     def mark(self, tables: Collection[int]) -> None:
         """Makes this feed's routes there stale. They keep forwarding, and `apply` makes one fresh again."""

@@ -64,9 +64,3 @@ class Decoded(NamedTuple):
     nexthops: list[NextHopMessage]
     skipped: Counter[str]  # what is neither an IP route nor a next hop, and malformed frames, by name
     error: str | None  # why nothing after `consumed` can ever be read
-
-
-def decode(data: bytes) -> Decoded:
-    from routelet._engine import fpm_decoder
-
-    return fpm_decoder.decode(data)

@@ -1,40 +1,22 @@
 """Next-hop groups. Routes that do the same share one, and the data plane says when it is unused."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from routelet._engine import _native
+from routelet._engine.path import Path
 from routelet._engine.state import State
-from routelet.model import NextHop
-from routelet.model._convert import IPAddress
 from routelet.model._route import ROUTE_TYPES
-
-if TYPE_CHECKING:
-    from routelet._engine import _native
 
 _BY_VRF = len(ROUTE_TYPES)  # RL_ROUTE_VRF
 
 
-class Path(NamedTuple):
-    """What a route does. Each next hop has its `dev`. Unicast with no next hop is dead."""
-
-    type: str = "unicast"
-    nexthops: tuple[NextHop, ...] = ()
-    prefsrc: IPAddress | None = None
-    mtu: int | None = None
-    kernel_lacks: bool = False  # so the slow path cannot carry its packets
-    onward: int = 0  # the table in which the lookup goes on, if the one next hop is a VRF
-
-    def uses(self, dev: str) -> bool:
-        return any(hop.dev == dev for hop in self.nexthops)
-
-    def within(self, state: State) -> Path:
-        """Without the next hops whose interfaces or VRF do not exist."""
-        if len(self.nexthops) == 1 and (vrf := state.vrfs.get(str(self.nexthops[0].dev))):
-            return self if self.onward == vrf.table else self._replace(onward=vrf.table)
-        hops = tuple(hop for hop in self.nexthops if hop.dev in state.links)
-        return self if len(hops) == len(self.nexthops) else self._replace(nexthops=hops, onward=0)
+def _within(path: Path, state: State) -> Path:
+    """`path` without the next hops whose interfaces or VRF do not exist."""
+    if len(path.nexthops) == 1 and (vrf := state.vrfs.get(str(path.nexthops[0].dev))):
+        return path if path.onward == vrf.table else path._replace(onward=vrf.table)
+    hops = tuple(hop for hop in path.nexthops if hop.dev in state.links)
+    return path if len(hops) == len(path.nexthops) else path._replace(nexthops=hops, onward=0)
 
 
 class _Shared(NamedTuple):
@@ -64,7 +46,7 @@ class Groups:
         """The group for `path`, or with `shared` the group of that name, made if need be."""
         if path.type == "throw":
             path, shared = Path("throw"), None
-        path = path.within(state)
+        path = _within(path, state)
         key = path if shared is None else _Shared(shared)
         if key not in self._ids:
             group = self._ids[key] = self._define(None, path, state)
@@ -72,7 +54,7 @@ class Groups:
         return self._ids[key]
 
     def redefine(self, shared: Hashable, path: Path, state: State) -> None:
-        group, path = self._ids.get(_Shared(shared)), path.within(state)
+        group, path = self._ids.get(_Shared(shared)), _within(path, state)
         if group is not None and self._paths[group] != path:
             self._define(group, path, state)
 
@@ -96,7 +78,7 @@ class Groups:
     def drop_missing_members(self, state: State) -> None:
         """After interfaces or VRFs have gone, since their ids will be used again."""
         for group, path in [*self._paths.items()]:
-            if (rest := path.within(state)) is not path:
+            if (rest := _within(path, state)) is not path:
                 self._define(group, rest, state)
                 if self._keys.get(group) == path:
                     del self._ids[self._keys.pop(group)]

@@ -80,7 +80,7 @@ class InterfaceNames:
         self._state: State | None = None
         self._sent: dict[int, str] = {}
 
-    def news(self) -> list[tuple[int, str]] | None:
+    def if_changed(self) -> list[tuple[int, str]] | None:
         """Every interface's id and name, if they are not as they were last time."""
         state = self._core.state
         if state is self._state:
@@ -90,7 +90,7 @@ class InterfaceNames:
 
 
 class HookSource(Source):
-    """A batch is its `rl_hooked` structures, its bytes, and any news of the interfaces.
+    """A batch is its `rl_hooked` structures, its bytes, and the interfaces' names if changed.
 
     The reply is a fate for each packet, and any `rl_amendment`s as tuples. Neither takes the writer's lock.
     """
@@ -113,7 +113,7 @@ class HookSource(Source):
 
     def take(self) -> Any:
         packets, data = self._router.read_hook(self._number)
-        return (packets, data, self._names.news()) if packets else None
+        return (packets, data, self._names.if_changed()) if packets else None
 
     def close(self) -> None:
         with self._engine.locked() as core:

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from routelet._engine import privilege
-from routelet.model import Interface, MachineError
+from routelet.model import MachineError
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port
-    from routelet._engine.engine import Engine
 
 TIMEOUT = 20  # seconds: more than a NIC needs, and too few for systemd's watchdog to fire
 # With a handler, which the daemon installs, it makes a blocked system call fail. Without one it is ignored.
 INTERRUPT = signal.SIGURG
 _INTERRUPT_PERIOD = 0.05
-_DPDK_KINDS = ("pci:", "af_xdp:", "memif:", "vdev:")
+DPDK_KINDS = ("pci:", "af_xdp:", "memif:", "vdev:")
 
 
 class _Attempt:
@@ -79,7 +77,7 @@ class Opener:
 
     def open(self, port: str) -> Port:
         privilege.require(f"open {port}", "port")
-        if not port.startswith(_DPDK_KINDS):
+        if not port.startswith(DPDK_KINDS):
             return self._create(port)
         return (self._begun.pop(port, None) or _Attempt(port, self._create)).result()
 
@@ -90,24 +88,3 @@ class Opener:
     def discard(self, port: str) -> None:
         if attempt := self._begun.pop(port, None):
             attempt.abandon()
-
-
-@contextmanager
-def opening_ahead(engine: Engine, interfaces: Iterable[object]) -> Iterator[None]:
-    """Waits for their ports with no lock held, so that a transaction in the block need not.
-
-    A failure is left for that transaction to raise, since it knows which of its changes is at fault.
-    """
-    ports = (each.port for each in interfaces if isinstance(each, Interface))
-    with ExitStack() as unused:
-        for port in ports if privilege.is_held() else ():
-            if not (port and port.startswith(_DPDK_KINDS)):
-                continue
-            with engine.locked() as core:
-                if port in core.ports.held or port in core.state.port_mtus():
-                    continue
-                attempt = core.ports.opener.begin(port)
-            unused.callback(core.ports.opener.discard, port)
-            if not attempt.succeeds():
-                break
-        yield

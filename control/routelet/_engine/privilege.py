@@ -4,15 +4,10 @@ A port's arguments can name any file or kernel interface, and some drivers run p
 ports are opened and transactions end, so they hold for every command that leads there.
 """
 
-from __future__ import annotations
-
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
+from routelet._engine.state import State
 from routelet.model import MachineError
-
-if TYPE_CHECKING:
-    from routelet._engine.state import State
 
 _privileged = ContextVar("privileged", default=True)
 

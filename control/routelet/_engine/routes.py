@@ -5,8 +5,8 @@ from ipaddress import IPv4Network, IPv6Network
 from typing import TYPE_CHECKING, Any
 
 from routelet._engine import _native
-from routelet._engine.feed import Target
-from routelet._engine.groups import Groups, Path
+from routelet._engine.groups import Groups
+from routelet._engine.path import Path, Target
 from routelet._engine.state import State
 from routelet._engine.where import converted
 from routelet._protocol import RouteBatch, Where
@@ -178,7 +178,9 @@ class Routes:
     def fed(self, table: int, owner: str, metric: int, *, stale: bool = False) -> _native.Filter:
         return _native.Filter(table=table, metric=metric, owners=self.only(owner), stale=stale)
 
-    def census(self, state: State, tables: Iterable[int], owner: str, type: str) -> tuple[int, Route | None]:
+    def count_type(
+        self, state: State, tables: Iterable[int], owner: str, type: str
+    ) -> tuple[int, Route | None]:
         """How many of an owner's routes in these tables have this type, and the first of them."""
         groups = [group for group in self.groups if self.groups[group].type == type]
         total, first = 0, None

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from routelet._engine.groups import Path
+from routelet._engine.path import Path
 from routelet._engine.state import Diversion, TwinSettings
 from routelet._protocol.batch import RECORD
 from routelet.model import Route

@@ -2,17 +2,15 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from routelet._engine.path import Path
 from routelet.model import Address, Interface, InvalidError, Neighbour, NotFoundError, Rule, Table, Vrf
 from routelet.model._convert import IPAddress, IPInterface, IPNetwork
 from routelet.model._defaults import SYSTEM
 from routelet.model._link import LEAST_IPV6_MTU, eui64_link_local
 from routelet.model._names import TABLE_MAIN, TABLES
 from routelet.model._rule import TOS_MASKS
-
-if TYPE_CHECKING:
-    from routelet._engine.groups import Path
 
 LOOPBACK = "lo"
 
@@ -32,7 +30,7 @@ class DerivedRoute(NamedTuple):
     table: int
     dst: IPNetwork
     metric: int
-    path: "Path"
+    path: Path
 
 
 class TwinSettings(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from routelet._engine.timekeeping import NEVER, SECOND
 from routelet._formats.pcapng import Writer
@@ -14,12 +14,21 @@ from routelet.lab._clock import Clock
 from routelet.model import MachineError, UnreachableError
 
 if TYPE_CHECKING:
-    from routelet._engine._native import FrameRow
-    from routelet.lab._link import Link
+    from routelet._engine._native import FrameRow, Wire
 
 _COMMENTS = (None, "lost on the link", "duplicated by the link")  # in the order of enum rl_wire_fate
 _INTERVAL = SECOND // 20  # between writes, in real time
 _STEPS = 64  # between writes, in virtual time, which may stand still through any number of frames
+
+
+class Link(Protocol):
+    """What a capture needs of a lab's link."""
+
+    @property
+    def _wire(self) -> Wire: ...
+
+    @property
+    def ends(self) -> Sequence[object]: ...
 
 
 def _senders(links: Iterable[Link]) -> list[str]:

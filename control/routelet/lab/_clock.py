@@ -54,17 +54,17 @@ class Clock:
         with self.lock:
             self._steppers.pop(stepper, None)
 
-    def settle(self) -> None:
+    def run_pending(self) -> None:
         """After any change: does all that can happen without time passing."""
         with self.lock:
-            self._settle()
+            self._step_until_idle()
 
     def run(self, seconds: float, until: Callable[[], object] = lambda: False) -> bool:
         """Lets time pass, up to `seconds`. Returns whether `until` came true."""
         with self.lock:
             end = self._now + round(seconds * SECOND)
             while True:
-                deadline = self._settle()
+                deadline = self._step_until_idle()
                 if until():
                     return True
                 if self._now >= end:
@@ -89,7 +89,7 @@ class Clock:
                 deadline = due
         return worked, deadline
 
-    def _settle(self) -> int:
+    def _step_until_idle(self) -> int:
         while True:
             worked, deadline = self._step_all()
             if deadline > self._now and not worked:
@@ -115,9 +115,9 @@ class RealClock(Clock):
 
     def add(self, stepper: Stepper, ports: Callable[[], Iterable[Port]] = tuple) -> None:
         super().add(stepper, ports)
-        self.settle()
+        self.run_pending()
 
-    def settle(self) -> None:
+    def run_pending(self) -> None:
         """After any change: has the thread look again at its steppers and their ports."""
         with self.lock:
             if not self._closed:
@@ -125,7 +125,7 @@ class RealClock(Clock):
 
     def run(self, seconds: float, until: Callable[[], object] | None = None) -> bool:
         end = self.seconds + seconds
-        self.settle()
+        self.run_pending()
         with self.lock:
             while not (until and until()):
                 if self._failure:

@@ -14,7 +14,7 @@ from routelet import config
 from routelet._daemon.fpm import FpmServer
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.lifecycle import full_status
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._testbed import Frr, TestbedError
 from routelet.lab._errors import CommandError
 from routelet.lab._sandbox import Sandbox

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from ipaddress import ip_address
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsBytes
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, SupportsBytes
 
 import attrs
 
@@ -28,7 +28,6 @@ from routelet.packet import _ECHO_REPLIES, Packet, _as_frame, icmp
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port
-    from routelet.lab._witness import Witness
 
 _TIME_EXCEEDED = {("icmp", 11), ("ipv6-icmp", 3)}
 _DESTINATIONS = {b"\x08\x00": slice(30, 34), b"\x86\xdd": slice(38, 54)}  # in a frame, by its type
@@ -44,12 +43,22 @@ class Plan(NamedTuple):
     to: IPAddress | bytes | None
 
 
+class _Log(Protocol):
+    """What a host needs of the lab's `PacketLog`."""
+
+    def saw(self, host: Host, frame: bytes) -> None: ...
+
+    def explain(self, wanted: Mapping[str, Any]) -> str: ...
+
+    def retrace(self, wanted: Mapping[str, Any]) -> str: ...
+
+
 class Host(Pinger):
     """It sends by the interface whose network holds the destination, and otherwise through its gateway."""
 
-    def __init__(self, _clock: Clock, _name: str, _seed: int, _topology: Topology, _witness: Witness) -> None:
+    def __init__(self, _clock: Clock, _name: str, _seed: int, _topology: Topology, _packet_log: _Log) -> None:
         self.name = _name
-        self._clock, self._seed, self._topology, self._witness = _clock, _seed, _topology, _witness
+        self._clock, self._seed, self._topology, self._packet_log = _clock, _seed, _topology, _packet_log
         self._nics: dict[str, Nic] = {}
         self._gateways: dict[int, tuple[Nic, IPAddress]] = {}  # those that were named, by IP version
         self._inbox: deque[Packet] = deque(maxlen=_INBOX_SIZE)
@@ -81,8 +90,8 @@ class Host(Pinger):
 
     def send(self, packet: SupportsBytes | bytes) -> None:
         """Sends an IP packet or an Ethernet frame. In virtual time it travels as far as it can at once."""
-        self._witness.saw(self, self._transmit(packet))
-        self._clock.settle()
+        self._packet_log.saw(self, self._transmit(packet))
+        self._clock.run_pending()
 
     def expect(self, *, timeout: float = _PATIENCE, **fields: Any) -> Packet:
         """Takes the oldest packet received that has these fields of a `Packet`, waiting for it if need be."""
@@ -92,7 +101,7 @@ class Host(Pinger):
             return packet
         with self._clock.lock:
             others = "".join(f"\n  {each!r}" for each in [*self._inbox][-5:]) or " nothing"
-        where = self._witness.explain(wanted)
+        where = self._packet_log.explain(wanted)
         raise AssertionError(f"{self.name} received no packet with {fields}. It has:{others}{where}")
 
     def expect_none(self, *, timeout: float = _PATIENCE, **fields: Any) -> None:
@@ -100,7 +109,7 @@ class Host(Pinger):
         __tracebackhide__ = True
         wanted = converted(Packet, fields)
         if packet := self._take(lambda each: matching([each], wanted), timeout):
-            way = self._witness.retrace({"src": packet.src, "dst": packet.dst, **wanted})
+            way = self._packet_log.retrace({"src": packet.src, "dst": packet.dst, **wanted})
             raise AssertionError(f"{self.name} received {packet!r}{way}")
 
     def traceroute(

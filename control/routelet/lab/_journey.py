@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, SupportsBytes
+from typing import SupportsBytes
 
 from attrs import evolve
 
+from routelet.lab._host import Host
 from routelet.lab._link import Link, Node
 from routelet.lab._router import LabRouter
 from routelet.lab._topology import Listener, Topology
@@ -17,9 +18,6 @@ from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Row, Section
 from routelet.model._text import route_text
 from routelet.packet import Packet, _as_frame, _checksum
-
-if TYPE_CHECKING:
-    from routelet.lab._host import Host
 
 _ENDINGS = {
     "received": "received by",

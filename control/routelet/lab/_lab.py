@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, Self, SupportsBytes, TypeVar, overload
 
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._engine.timekeeping import NEVER
 from routelet.lab._capture import Captures, LinkCapture, save_recent
 from routelet.lab._clock import Clock, RealClock
@@ -19,11 +19,11 @@ from routelet.lab._host import Host
 from routelet.lab._journey import Follower, Journey
 from routelet.lab._link import Attachment, Link, Node
 from routelet.lab._namespace_host import NamespaceHost, refuse_namespace
+from routelet.lab._packet_log import PacketLog
 from routelet.lab._router import LabRouter
 from routelet.lab._sandbox import Sandbox
 from routelet.lab._switch import Switch
 from routelet.lab._topology import Topology, addresses_near
-from routelet.lab._witness import Witness
 from routelet.model import ExistsError, InvalidError, UnreachableError, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._settings import Dataplane
@@ -54,7 +54,7 @@ class Lab:
         self._clock = _CLOCKS[convert("clock", lambda name: _convert.choice(name, _CLOCKS), clock)]()
         self._sandbox = Sandbox(self.close, real_time=not self._clock.virtual)
         self._topology = Topology()
-        self._witness = Witness(self._nodes, self._links, self._topology)
+        self._packet_log = PacketLog(self._nodes, self._links, self._topology)
         self._captures = Captures(self._clock, self._links)
         if self._clock.virtual:
             self._clock.add(self._step_wires)  # the first stepper, so that the others find the time set
@@ -128,7 +128,7 @@ class Lab:
             return self._add(
                 NamespaceHost(self._sandbox, self._clock, name, self._seed_for(name), self._topology)
             )
-        return self._add(Host(self._clock, name, self._seed_for(name), self._topology, self._witness))
+        return self._add(Host(self._clock, name, self._seed_for(name), self._topology, self._packet_log))
 
     def switch(self, name: str, *, ageing_time: float = 300) -> Switch:
         """It forgets an address `ageing_time` seconds after it last heard it."""

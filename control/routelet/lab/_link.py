@@ -138,7 +138,7 @@ class Link:
         if not self._clock.virtual:
             for end in self._ends:
                 end.node._follow_links()
-        self._clock.settle()
+        self._clock.run_pending()
 
     def __setattr__(self, name: str, value: object) -> None:
         """A test that wrote `link.loss = 1` would otherwise pass with no loss."""

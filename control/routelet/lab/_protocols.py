@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_interface
 from typing import Any, NamedTuple
 
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._frr.compare import Difference, against_frr
 from routelet._frr.zebra import Zebra
 from routelet._testbed import Frr

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._protocol import Where
 from routelet.api import Router
 from routelet.lab._link import Attachment
@@ -16,7 +16,7 @@ from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, 
 from routelet.model._convert import IPInterface
 
 if TYPE_CHECKING:
-    from routelet._daemon.configuration.keeper import Keeper
+    from routelet._daemon.configuration.manager import ConfigManager
     from routelet._engine._native import Port
     from routelet.config import Config
 
@@ -42,9 +42,9 @@ class LabRouter(Router):
         self._linked: set[str] = set()
         self._listed: tuple[object, list[Interface]] = (None, [])  # a state, and its interfaces
         self._config: Config | None = None
-        self._keeper: Keeper | None = None
+        self._manager: ConfigManager | None = None
         self._kept = ExitStack()
-        _engine.keeper = self._keep
+        _engine.config_handler = self._keep
         with _engine.locked() as core:
             core.ports.in_lab = True
 
@@ -62,7 +62,7 @@ class LabRouter(Router):
 
     def _keep(self, verb: str, arguments: Where, user: str | None) -> Any:
         """Answers `config`. The history begins with the first call, and the file is never written."""
-        from routelet._daemon.configuration.keeper import Keeper
+        from routelet._daemon.configuration.manager import ConfigManager
         from routelet._daemon.configuration.startup import Startup
         from routelet.config import Config, loads
         from routelet.config._compare import canonical
@@ -71,14 +71,16 @@ class LabRouter(Router):
         def adapt(config: Config) -> Config:
             return rewritten(config, canonical(_with_lab_ports(config)))
 
-        if not self._keeper:
+        if not self._manager:
             state = self._kept.enter_context(TemporaryDirectory(prefix="routelet-"))
             startup = self._kept.enter_context(closing(Startup(None, state)))
             config = adapt(self._config or loads(Config().to_toml(), name=self.name))
-            self._keeper = self._kept.enter_context(closing(Keeper(self._engine, config, startup, adapt)))
-            self._keeper.start()
+            self._manager = self._kept.enter_context(
+                closing(ConfigManager(self._engine, config, startup, adapt))
+            )
+            self._manager.start()
         before = {interface.name for interface in self.interfaces}
-        result = self._keeper.call(verb, arguments, user)
+        result = self._manager.call(verb, arguments, user)
         self._configured |= {interface.name for interface in self.interfaces} - before
         return result
 

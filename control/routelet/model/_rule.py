@@ -148,7 +148,7 @@ class Rule(Value):
     bytes: int = field(default=0, eq=False)
 
     def __attrs_post_init__(self) -> None:
-        self._settle_family()
+        self._infer_family()
         self._check_selectors()
         self._check_action()
         # Equal rules must compare equal, however they were written.
@@ -172,7 +172,7 @@ class Rule(Value):
             object.__setattr__(rule, key, fields[key] if key in fields else getattr(self, key))
         return rule
 
-    def _settle_family(self) -> None:
+    def _infer_family(self) -> None:
         implied = {key: _convert.FAMILIES[p.version] for key in ("src", "dst") if (p := getattr(self, key))}
         if self.flowlabel is not None:
             implied["flowlabel"] = "inet6"

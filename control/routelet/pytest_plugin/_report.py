@@ -67,7 +67,7 @@ def _held(frames: Iterable[FrameType]) -> Iterator[tuple[str, Trace | Journey]]:
 def _sent(lab: Lab) -> Iterator[tuple[str, Journey]]:
     """The ways of the last packets, the newest first. A ping often fails on its way back, so that follows."""
     flows: dict[object, tuple[Host, bytes, Packet]] = {}
-    for host, frame, packet in lab._witness.latest():
+    for host, frame, packet in lab._packet_log.latest():
         flows.setdefault((host, packet.dst, packet.ipproto, packet.dport), (host, frame, packet))
     for host, frame, packet in islice(flows.values(), _PACKETS):
         with suppress(RouterError):  # a router has been closed
@@ -86,7 +86,7 @@ def _sent(lab: Lab) -> Iterator[tuple[str, Journey]]:
 
 
 def _drops(lab: Lab) -> Iterator[str]:
-    yield from lab._witness.losses()
+    yield from lab._packet_log.losses()
     clean = []
     for router in lab.nodes.values():
         with suppress(RouterError):

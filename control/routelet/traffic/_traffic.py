@@ -113,7 +113,7 @@ class Traffic(Closing):
             host._attach(host.at(_INTERFACE, *addresses, mac=mac, vlan=vlan, gateway=gateway), opened, None)
             undo.pop_all()
         tester_of(self._lab).mtus[host] = mtu
-        self._lab._clock.settle()
+        self._lab._clock.run_pending()
         return host
 
     def run(self, sender: Host, packet: SupportsBytes | bytes, **options: Unpack[_Run]) -> Result:
@@ -131,7 +131,7 @@ class Traffic(Closing):
         source, schedule = self._sender(sender, options), Schedule(**_timing(options))
         flows = self._flows(packet, options)
         with suppress(RouterError):  # so that a failed test can show the packet's way
-            self._lab._witness.saw(sender, sender._plan(flows.first).frame)
+            self._lab._packet_log.saw(sender, sender._plan(flows.first).frame)
         return self._keep(source.generate(flows, source.sizes(options.get("size"), flows.first), schedule))
 
     def replay(self, sender: Host, file: str | os.PathLike[str], **options: Unpack[_Replay]) -> ReplayResult:
@@ -239,7 +239,7 @@ class Traffic(Closing):
             finished._close()
             self._runs.remove(finished)
         self._runs.append(run)
-        self._lab._clock.settle()
+        self._lab._clock.run_pending()
         return run
 
     def _finish(self, run: Run[R]) -> R:

@@ -7,22 +7,13 @@ from typing import Any
 
 from routelet._cli.bench.frames import frames_to
 from routelet._cli.bench.rig import Rig
-from routelet._cli.bench.table import FULL_SIZE, addresses_inside, of_family, synthetic_table
-from routelet._formats.routefile import read_routes
+from routelet._cli.bench.table import addresses_inside, tables
 from routelet._protocol.batch import RECORD
 from routelet.model import _convert
 from routelet.model._settings import SIMD
 
 _DESTINATIONS = 2_000_000
 _SLICE = 0.3  # seconds
-
-
-def tables(path: str | None) -> dict[int, bytes]:
-    """By IP version: the prefixes in a route file, or synthetic ones."""
-    if path is None:
-        return {version: synthetic_table(version, size) for version, size in FULL_SIZE.items()}
-    records = read_routes(path, type="blackhole").batch.records
-    return {version: table for version in FULL_SIZE if (table := of_family(records, version))}
 
 
 def _run(rig: Rig, version: int, table: bytes, seconds: float) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Self
 from routelet._cli.bench.frames import ROUTER_MAC, SOURCE_MAC, SOURCES, TTL
 from routelet._cli.bench.load import Load, pack
 from routelet._cli.bench.table import spread
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._protocol import Change, RouteBatch
 from routelet.api import Router
 from routelet.model import Route

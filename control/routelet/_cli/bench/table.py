@@ -2,6 +2,7 @@
 
 import random
 
+from routelet._formats.routefile import read_routes
 from routelet._protocol.batch import RECORD
 
 FULL_SIZE = {4: 1_000_000, 6: 200_000}
@@ -80,3 +81,11 @@ def addresses_inside(table: bytes, count: int, seed: int = 0) -> list[bytes]:
         (int.from_bytes(address[: bits // 8]) | rng.getrandbits(bits - length)).to_bytes(bits // 8)
         for address, _, length, _ in rng.choices(records, k=count)
     ]
+
+
+def tables(path: str | None) -> dict[int, bytes]:
+    """By IP version: the prefixes in a route file, or synthetic ones."""
+    if path is None:
+        return {version: synthetic_table(version, size) for version, size in FULL_SIZE.items()}
+    records = read_routes(path, type="blackhole").batch.records
+    return {version: table for version in FULL_SIZE if (table := of_family(records, version))}

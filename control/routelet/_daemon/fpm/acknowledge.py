@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Hashable, Mapping, Sequence
 
-from routelet._engine import Path, Target
 from routelet._engine.fpm import Decoded
+from routelet._engine.path import Path, Target
 from routelet._protocol.batch import RECORD
 
 _OFFLOADED, _OFFLOAD_FAILED = 0x4000, 0x2000_0000  # RTM_F_*

@@ -15,7 +15,7 @@ from routelet._daemon.fpm.peer import peer_user, trusted_users
 from routelet._daemon.fpm.resync import Resync
 from routelet._daemon.fpm.session import Session
 from routelet._daemon.fpm.site import Site
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.config import Fpm
 from routelet.model import FpmStatus, MachineError, NotFoundError
 from routelet.model._defaults import STAND_IN_GATEWAY
@@ -85,7 +85,7 @@ class Listener:
                 f"{self._name}: routes on {dev} have {STAND_IN_GATEWAY} in place of their IPv6 gateway, "
                 "and zebra has made no neighbour for it; set `fpm use-next-hop-groups` in FRR"
             )
-        unresolved, first = self._feed.census(self._tables, "unresolved")
+        unresolved, first = self._feed.count_type(self._tables, "unresolved")
         if first:
             warnings.append(
                 f"{self._name}: zebra has not sent the next hops of {unresolved:,} routes, such as "

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from attrs import evolve
 
 from routelet._daemon.kernel.devices import Device
-from routelet._engine import Path
 from routelet._engine.fpm import Hop, NextHopMessage
+from routelet._engine.path import Path
 from routelet.model import InvalidError, NextHop
 
 UNRESOLVED, KERNEL, MANAGEMENT = Path("unresolved"), Path("kernel"), Path("management")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from routelet._daemon.fpm.listener import Listener
 from routelet._daemon.fpm.site import Site, TwinSite
 from routelet._daemon.kernel import Kernel
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.config import Fpm
 from routelet.model import FpmStatus, MachineError
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.kernel.devices import Device
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._engine.state import Diversion
 from routelet.model import Interface, Route, Vrf
 from routelet.model._names import TABLE_LOCAL, TABLE_MAIN

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from routelet._daemon.kernel.findings import Findings
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._protocol import Change, RouteBatch
 from routelet.model import Address, Neighbour, Route, RouterError, Rule
 

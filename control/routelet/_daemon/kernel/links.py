@@ -17,7 +17,7 @@ from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, decode, message
 from routelet._daemon.kernel.tap import Tap, open_tap
 from routelet._daemon.systemd import DescriptorStore
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.model import ExistsError, Interface, MachineError, NotFoundError, RouterError, Vrf
 from routelet.model._link import LEAST_IPV6_MTU
 

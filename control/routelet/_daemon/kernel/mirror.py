@@ -14,7 +14,7 @@ from routelet import config
 from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.imports import Imports
 from routelet._daemon.systemd import DescriptorStore
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._engine.state import ALL_TRANSIT, TwinSettings
 from routelet.model import Interface, Route, RouterError, Vrf
 

@@ -18,7 +18,7 @@ from routelet._daemon.kernel.links import Links, ask_for_device
 from routelet._daemon.kernel.netlink import Netlink
 from routelet._daemon.kernel.notices import ROUTE_GROUPS, Notices, deletes_an_export
 from routelet._daemon.systemd import DescriptorStore
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet._engine.state import Diversion, TwinSettings
 from routelet.model import (
     ExistsError,

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 from routelet._daemon.metrics.families import exposition
 from routelet._daemon.metrics.server import MetricsServer, listen
-from routelet._engine import Engine
+from routelet._engine.engine import Engine
 from routelet.config import Metrics
 from routelet.model import Status
 

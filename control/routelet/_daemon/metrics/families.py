@@ -7,7 +7,8 @@ from typing import Any
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from routelet._engine import Engine, census
+from routelet._engine.counts import DROP_REASONS, Counts, count_objects
+from routelet._engine.engine import Engine
 from routelet.model import Interface, Rule, Stats, Status
 from routelet.model._report import FATES
 from routelet.model._text import rule_text
@@ -30,7 +31,7 @@ class _Collector:
         stats, status = self._engine.stats(), self._status()
         interfaces: Any = self._engine.select("interfaces", {})
         with self._engine.locked() as core:
-            counts = census.take(core, MOST_RULES)
+            counts = count_objects(core, MOST_RULES)
         yield from _health(status)
         yield from _packets(stats)
         yield from _interfaces(interfaces, stats)
@@ -69,7 +70,7 @@ def _packets(stats: Stats) -> Iterator[Metric]:
     yield _single("delivered_packets_total", "Packets delivered to the router itself", stats.delivered)
     yield _single("slow_path_packets_total", "Packets given to the kernel to forward", stats.slow_path)
     # A series that appeared only with its first drop would hide that drop from rate().
-    drops = ((reason, stats.drops[reason]) for reason in census.DROP_REASONS)
+    drops = ((reason, stats.drops[reason]) for reason in DROP_REASONS)
     yield _family("dropped_packets_total", "Packets dropped", "reason", drops)
     yield _family("worker_packets_total", "Frames processed", "worker", enumerate(stats.worker_packets))
     pools = stats.pools.items()
@@ -117,7 +118,7 @@ def _gpu(status: Status) -> Iterator[Metric]:
         yield _family(f"gpu_{field}_total", meaning, "device", ((g.device, getattr(g, field)) for g in gpus))
 
 
-def _neighbours_and_rules(counts: census.Census) -> Iterator[Metric]:
+def _neighbours_and_rules(counts: Counts) -> Iterator[Metric]:
     def labels(rule: Rule) -> tuple[Any, ...]:
         return rule.priority, rule.family, rule.owner, rule_text(rule)
 

@@ -155,7 +155,7 @@ def _is_ipv4(fields: Fields) -> bool:
     return "dst" in fields and _convert.network(fields["dst"]).version == 4
 
 
-def _settle(words: Words, fields: Fields) -> Fields:
+def _normalise(words: Words, fields: Fields) -> Fields:
     """Gives `default` its family, and drops what Linux adds to a route's own fields.
 
     As in Linux, an `onlink` that comes before the next hops is for all of them in IPv6, and for none in IPv4.
@@ -185,7 +185,7 @@ def listed(words: Words, line: str, *, busybox: bool = False) -> Fields:
     require(fields, "a route", dst="a prefix")
     if fields["dst"] == "default" and line != "default":
         fields["dst"] = values.EVERYWHERE["inet6" if _listed_as_ipv6(fields, line, busybox) else "inet"]
-    return _settle(words, fields)
+    return _normalise(words, fields)
 
 
 def _listed_as_ipv6(fields: Fields, line: str, busybox: bool) -> bool:
@@ -200,7 +200,7 @@ def _listed_as_ipv6(fields: Fields, line: str, busybox: bool) -> bool:
 
 def _checked(words: Words, fields: Fields) -> Fields:
     require(fields, "a route", dst="a prefix, or default")
-    values.family(words, [_convert.network(_settle(words, fields)["dst"])])
+    values.family(words, [_convert.network(_normalise(words, fields)["dst"])])
     if fields.get("type") in ("local", "broadcast") and "vrf" not in fields:
         fields.setdefault("table", "local")
     return fields
@@ -280,7 +280,7 @@ def _flush(words: Words) -> list[Change]:
 
 def _load(words: Words) -> Load:
     path = words.take("a file")
-    return Load(path, _settle(words, _LOAD.read(words)))
+    return Load(path, _normalise(words, _LOAD.read(words)))
 
 
 VERBS: dict[str, Command] = {

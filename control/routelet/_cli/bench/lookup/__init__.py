@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from routelet._cli.bench import tables
 from routelet._cli.bench.lookup import charts
 from routelet._cli.bench.lookup.parts import Plan
 from routelet._cli.bench.lookup.race import Effort
 from routelet._cli.bench.lookup.results import Results
 from routelet._cli.bench.lookup.workloads import ADDRESSES, Workload, usable_size
+from routelet._cli.bench.table import tables
 from routelet._engine.contenders import native_errors, start_dpdk
 from routelet.model import ConfigError, MachineError, _convert
 from routelet.model._settings import Dataplane

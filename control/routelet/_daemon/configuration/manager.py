@@ -11,8 +11,7 @@ from attrs import evolve
 
 from routelet._daemon.configuration.plan import API, CONFIG, Holdings, Plan
 from routelet._daemon.configuration.startup import Startup
-from routelet._engine import Engine
-from routelet._engine.opener import opening_ahead
+from routelet._engine.engine import Engine
 from routelet._protocol import Where
 from routelet.config import Config, load, loads
 from routelet.config._check import check
@@ -46,7 +45,7 @@ class _Trial:
     kept: bool | None = None
 
 
-class Keeper:
+class ConfigManager:
     """Its lock comes before the engine's, and no file is written while the engine's is held.
 
     `adapt` is given each configuration that a client sends.
@@ -93,7 +92,7 @@ class Keeper:
     def call(self, verb: str, arguments: Where, user: str | None = None) -> Any:
         command = getattr(self, "_" + convert("verb", lambda word: _convert.choice(word, _VERBS), verb))
         with self._lock:
-            self._settle()
+            self._record_trial_end()
             self._user = user
             try:
                 return command(**arguments)
@@ -115,13 +114,13 @@ class Keeper:
     def _confirm(self) -> None:
         self._engine.conclude(CONFIG, True)
         self._startup.forget_trial()  # whose failure the operator must hear of
-        self._settle()
+        self._record_trial_end()
 
     def _rollback(self, revision: int | None, confirm_within: Any) -> ConfigDiff:
         running = self._running()
         if revision is None and self._trial:
             skipped = self._engine.conclude(CONFIG, False).skipped
-            self._settle()
+            self._record_trial_end()
             changes = differences(running, self._running())
             return ConfigDiff(changes=changes, warnings=(*skipped, *self.warnings()))
         proven = (e.number for e in self._history() if not e.confirm_within and e.action != "overwrite")
@@ -140,7 +139,7 @@ class Keeper:
         return [revision for revision, _ in self._revisions()]
 
     def _save(self) -> ConfigDiff:
-        self._leave_trials_behind()
+        self._require_no_trial()
         path, old_text = self._startup.path(), self._startup.text()
         try:
             # The settings of a file that could not start must not become the last good ones.
@@ -207,10 +206,10 @@ class Keeper:
                 "or restart with the new ones in the start-up file"
             )
             raise ConfigError(config._source.describe(keys[0].split("."), why))
-        self._leave_trials_behind()
+        self._require_no_trial()
         before = self._written(self._running())
         with (
-            opening_ahead(self._engine, config.interfaces),
+            self._engine.opening_ahead(config.interfaces),
             self._on_trial(before, config) if seconds else nullcontext(),
             self._engine.exclusive(),
         ):
@@ -260,17 +259,17 @@ class Keeper:
             raise
 
     def _notice_end(self, trial: _Trial) -> Callable[[bool], None]:
-        def settle() -> None:
+        def record() -> None:
             with self._lock, suppress(UnreachableError):
-                self._settle()
+                self._record_trial_end()
 
         def notice(kept: bool) -> None:
             trial.kept = kept
-            self._engine.time.after(0, settle)  # since the engine's lock is held here
+            self._engine.time.after(0, record)  # since the engine's lock is held here
 
         return notice
 
-    def _settle(self) -> None:
+    def _record_trial_end(self) -> None:
         """Brings the files up to date with a trial that has ended."""
         if not (trial := self._trial) or trial.kept is None:
             return
@@ -287,11 +286,11 @@ class Keeper:
                 self._startup.end_trial()
             self._record("confirm" if trial.kept else "revert", self._written(self._running()))
 
-    def _leave_trials_behind(self) -> None:
-        """One may have expired since the command began. Settled afterwards, it would undo this on disk."""
+    def _require_no_trial(self) -> None:
+        """A trial may have expired during this command. Recorded later, it would undo the command on disk."""
         with self._engine.exclusive():
             self._refuse_while_unconfirmed()
-        self._settle()
+        self._record_trial_end()
 
     def _refuse_while_unconfirmed(self) -> None:
         if pending := self._engine.confirmation.pending:

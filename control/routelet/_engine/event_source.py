@@ -63,7 +63,7 @@ _SURVEYS: dict[str, tuple[Callable[[Core], Told], set[str]]] = {
 }
 
 
-class News:
+class EventSource:
     def __init__(self, core: Core, time: RealTime | VirtualTime) -> None:
         self._core, self._time = core, time
         self._listeners: dict[str, list[Listener]] = {}  # by kind

@@ -20,7 +20,7 @@ from routelet.packet import Packet
 _REMEMBERED = 64
 
 
-class Witness:
+class PacketLog:
     def __init__(self, nodes: Mapping[str, Node], links: Sequence[Link], topology: Topology) -> None:
         self._nodes, self._links, self._topology = nodes, links, topology
         self._sent: deque[tuple[Host, bytes]] = deque(maxlen=_REMEMBERED)

@@ -11,13 +11,13 @@ from routelet.model._link import NEIGHBOUR_STATES
 DROP_REASONS = tuple(name for name, _ in _native.DROPS if name)
 
 
-class Census(NamedTuple):
+class Counts(NamedTuple):
     neighbours: Counter[tuple[str, str, str]]  # by interface, family and state
     rules: Counter[str]  # by owner
     first_rules: list[Rule]  # with their counters
 
 
-def take(core: Core, rules_described: int) -> Census:
+def count_objects(core: Core, rules_described: int) -> Counts:
     state, names = core.state, core.state.names_by_id()
     neighbours = Counter(
         (names[interface], _convert.FAMILIES[4 if len(address) == 4 else 6], NEIGHBOUR_STATES[number])
@@ -25,4 +25,4 @@ def take(core: Core, rules_described: int) -> Census:
         if interface in names
     )
     first = [core.rules.describe(state, rule) for rule in state.rules[:rules_described]]
-    return Census(neighbours, Counter(str(rule.owner) for rule in state.rules), first)
+    return Counts(neighbours, Counter(str(rule.owner) for rule in state.rules), first)
