@@ -13,7 +13,7 @@ from routelet._engine.engine import Engine
 from routelet._engine.timekeeping import NEVER
 from routelet.lab._capture import Captures, LinkCapture, save_recent
 from routelet.lab._clock import Clock, RealClock
-from routelet.lab._drawing import Drawing, Picture
+from routelet.lab._drawing import Drawing, draw
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._host import Host
 from routelet.lab._journey import Follower, Journey
@@ -181,7 +181,7 @@ class Lab:
     def draw(self, file: File | None = None, *, journey: Journey | None = None) -> Drawing:
         """The lab as SVG, which is also written to `file`. `journey` is what `trace` gives."""
         self._check_open()
-        drawing = Picture(self._nodes, self._links).draw(journey)
+        drawing = draw(self._nodes.values(), self._links, journey)
         if file is not None:
             drawing._save(file)
         return drawing
