@@ -97,9 +97,9 @@ def test_an_empty_fpm_section_listens_where_zebra_connects():
     assert read('version = 1\nfpm.listen = "[::1]:2621"').fpm._host == "::1"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_a_file_saved_on_windows_reads_the_same(encoding):
-    assert read(EXAMPLE.replace("\n", "\r\n").encode(encoding)) == read(EXAMPLE)
+    assert read(f"\ufeff{EXAMPLE}".replace("\n", "\r\n").encode(encoding)) == read(EXAMPLE)
 
 
 def test_stray_spaces_change_nothing_or_are_shown_in_the_error():

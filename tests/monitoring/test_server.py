@@ -1,14 +1,14 @@
 """The metrics' HTTP server, and clients that are slow or wrong."""
 
 import socket
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from routelet import ConfigError, MachineError, config
 from routelet._daemon.metrics import server
 
-GET = b"GET /metrics HTTP/1.1\r\nHost: router\r\n\r\n"
+GET = b"GET /metrics HTTP/1.1\r\nConnection: close\r\n\r\n"
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def serve():
 
         def start(collect=lambda: b"up 1\n"):
             listener = stack.enter_context(server.listen("127.0.0.1:0", None))
-            stack.enter_context(closing(server.MetricsServer(listener, collect)))
+            stack.enter_context(server.serve(listener, collect))
 
             def connect(request=b""):
                 client = stack.enter_context(socket.create_connection(listener.getsockname(), timeout=60))
@@ -40,11 +40,10 @@ def answer(client):
     ("request_", "status", "body"),
     [
         (GET, 200, b"up 1\n"),
-        (b"GET /metrics?name[]=up HTTP/1.0\n\n", 200, b"up 1\n"),
-        (b"HEAD /metrics HTTP/1.1\r\n\r\n", 200, b""),
-        (b"GET / HTTP/1.1\r\n\r\n", 404, b"the metrics are at /metrics\n"),
-        (b"POST /metrics HTTP/1.1\r\n\r\n", 405, b"use GET\n"),
-        (b"\x16\x03\x01\xff\r\n\r\n", 400, b"this is not HTTP/1\n"),
+        (b"GET /metrics?name[]=up HTTP/1.0\r\n\r\n", 200, b"up 1\n"),
+        (b"HEAD /metrics HTTP/1.0\r\n\r\n", 200, b""),
+        (b"GET / HTTP/1.0\r\n\r\n", 404, b"the metrics are at /metrics\n"),
+        (b"POST /metrics HTTP/1.0\r\n\r\n", 405, b"use GET\n"),
     ],
 )
 def test_each_request_gets_its_answer(serve, request_, status, body):
@@ -53,7 +52,7 @@ def test_each_request_gets_its_answer(serve, request_, status, body):
 
 
 def test_idle_clients_and_one_that_never_reads_keep_no_scraper_waiting(serve, monkeypatch):
-    monkeypatch.setattr(server, "PATIENCE_SECONDS", 3600)
+    monkeypatch.setattr(server, "IDLE_SECONDS", 3600)
     body = bytes(16 << 20)  # more than sockets hold
     connect = serve(lambda: body)
     idle = [connect(b"GET /met") for _ in range(server.MOST_CLIENTS)]
@@ -63,12 +62,13 @@ def test_idle_clients_and_one_that_never_reads_keep_no_scraper_waiting(serve, mo
     assert answer(idle[0]) == b""
 
 
-def test_a_request_that_is_too_slow_or_too_long_is_cut_off(serve, monkeypatch):
-    monkeypatch.setattr(server, "PATIENCE_SECONDS", 3600)
+def test_a_request_that_is_garbled_too_long_or_too_slow_is_cut_off(serve, monkeypatch, caplog):
+    monkeypatch.setattr(server, "IDLE_SECONDS", 1)
     connect = serve()
-    assert answer(connect(b"GET /" + b"a" * 9000)) == b""
-    monkeypatch.setattr(server, "PATIENCE_SECONDS", 0.05)
+    assert b" 400 " in answer(connect(b"\x16\x03\x01\xff\r\n\r\n"))
+    assert b" 431 " in answer(connect(b"GET /".ljust(8192, b"a")))
     assert answer(connect(b"GET /")) == b""
+    assert not caplog.text
 
 
 def test_scrapes_in_quick_succession_share_one_collection(serve, monkeypatch):

@@ -1,7 +1,6 @@
-"""Reads users' files by their content: compressed or not, and in whatever encoding an editor left them."""
+"""Reads users' files: compressed or not, in UTF-8 unless a byte-order mark says otherwise."""
 
 import bz2
-import codecs
 import gzip
 import io
 import os
@@ -14,13 +13,15 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO, TypeAlias, cast
 
+import webencodings
+
 from routelet.model import ConfigError
 
 FileName: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[int, int | None], None]  # the bytes read so far, and the size if it is known
 
 _CHUNK = 1 << 18
-MAX_TEXT = 256 << 20  # that is held at once: a configuration, or the one line of `ip -j`'s whole table
+MAX_TEXT = 256 << 20  # to hold in memory: a configuration, or the one line of `ip -j`'s whole table
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNSUPPORTED = {b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 
@@ -83,38 +84,22 @@ def _expand(name: str, file: _Metered) -> Iterator[bytes]:
         yield chunk
 
 
-def encoding_of(head: bytes) -> str | None:
-    """The encoding of a text that begins with `head`, or None if it is not text."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    head = head[:16]
-    if 0 not in head:
-        return "utf-8-sig"
-    for encoding, (low, high) in {"utf-16-le": (0, 1), "utf-16-be": (1, 0)}.items():
-        if all(head[low::2]) and not any(head[high::2]):
-            return encoding
-    return None
-
-
 def lines(name: str, content: Iterable[bytes]) -> Iterator[str]:
     """The lines of a text, however they end. The last line of a cut-off file is left out."""
-    decoder, rest = None, ""
-    for chunk in content:
-        if decoder is None:
-            if (encoding := encoding_of(chunk)) is None:
-                raise ConfigError(f"{name} is not a text file")
-            # A comment in Latin-1 is harmless, and anywhere else the replacement character is refused.
-            decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
-        text, newline, unfinished = decoder.decode(chunk).rpartition("\n")
+    # A comment in Latin-1 is harmless, and anywhere else the replacement character is refused.
+    pieces, _ = webencodings.iter_decode(content, "utf-8", errors="replace")
+    newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
+    for number, piece in enumerate(pieces):
+        if number == 0 and "\0" in piece[:16]:
+            raise ConfigError(f"{name} is not a text file; if it is meant to be, save it as UTF-8")
+        text, newline, unfinished = newlines.decode(piece).rpartition("\n")
         if newline:
             yield from _clean(rest + text).split("\n")
             rest = ""
         rest += unfinished
         if len(rest) > MAX_TEXT:
             raise ConfigError(f"{name} has a line of more than {MAX_TEXT >> 20} MiB")
-    if decoder and (rest := rest + decoder.decode(b"", final=True)):
+    if rest := rest + newlines.decode("", final=True):
         yield _clean(rest).removesuffix("\n")
 
 

@@ -3,8 +3,10 @@
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
 from typing import TypeAlias
+
+import tree_sitter_toml
+from tree_sitter import Language, Node, Parser
 
 Place: TypeAlias = tuple[str | int, ...]
 
@@ -19,7 +21,6 @@ _PART = rf"(?:{_STRING}|{_BARE}{{1,{MAX_WORD}}}+(?!{_BARE}))"
 _DOT = r"[ \t]*+\.[ \t]*+"
 _DOTTED = rf"{_PART}(?:{_DOT}{_PART}){{0,{MAX_KEY_PARTS - 1}}}+(?!{_DOT}{_PART})"
 _WITHIN_LIMITS = re.compile(rf"(?:[\s.,=\[\]{{}}]++|#.*|{_LONG_STRING}|{_DOTTED})*+")
-_TOKEN = re.compile(rf"#.*|{_LONG_STRING}|{_DOTTED}|[\n,=\[\]{{}}]")
 
 
 def first_excess(text: str) -> int | None:
@@ -31,42 +32,24 @@ def first_excess(text: str) -> int | None:
 def lines_of_places(text: str) -> dict[Place, int]:
     """The line on which each table, key and array item of valid TOML first appears."""
     lines: dict[Place, int] = {}
-    for place, line in _places(text):
-        while place and place not in lines:
-            lines[place], place = line, place[:-1]
+    entries = Counter[Place]()  # the length so far of each array of tables
+
+    def visit(node: Node, place: Place) -> None:
+        children = [child for child in node.named_children if child.type != "comment"]
+        if node.type == "pair":
+            place += _parts(children.pop(0))
+        elif node.type in ("table", "table_array_element"):
+            place = _heading(_parts(children.pop(0)), entries, is_entry=node.type != "table")
+        for depth in range(len(place)):
+            lines.setdefault(place[: depth + 1], node.start_point[0] + 1)
+        for index, child in enumerate(children):
+            visit(child, (*place, index) if node.type == "array" else place)
+
+    visit(Parser(Language(tree_sitter_toml.language())).parse(text.encode(errors="replace")).root_node, ())
     return lines
 
 
-def _places(text: str) -> Iterator[tuple[Place, int]]:
-    entries = Counter[Place]()  # of each array of tables
-    table: Place = ()  # under whose heading we are
-    value: Place = ()  # of the last key
-    nest: list[
-        Place
-    ] = []  # what is open: an array's place and its current index, or an inline table's and ""
-    line, previous, brackets = 1, "", 0  # the brackets that have opened a heading
-    for token in (found[0] for found in _TOKEN.finditer(text) if found[0][0] != "#"):
-        index = nest[-1][-1] if nest else None
-        if isinstance(index, int) and previous in "[," and token not in "]\n":
-            yield (value := nest[-1]), line
-        if token == "=":
-            yield (value := (*(nest[-1][:-1] if nest else table), *_parts(previous))), line
-        elif token == "[" and not nest and previous != "=":
-            brackets += 1
-        elif brackets:
-            table, brackets = _heading(_parts(token), entries, is_entry=brackets == 2), 0
-            yield table, line
-        elif token in "[{":
-            nest.append((*value, 0 if token == "[" else ""))
-        elif token in "]}" and nest:
-            nest.pop()
-        elif token == "," and isinstance(index, int):
-            nest[-1] = (*nest[-1][:-1], index + 1)
-        line += token.count("\n")
-        previous = previous if token == "\n" else token
-
-
-def _heading(parts: list[str], entries: Counter[Place], *, is_entry: bool) -> Place:
+def _heading(parts: tuple[str, ...], entries: Counter[Place], *, is_entry: bool) -> Place:
     """A heading under an array of tables belongs to its last entry."""
     place: Place = ()
     for number, part in enumerate(parts, 1):
@@ -78,6 +61,8 @@ def _heading(parts: list[str], entries: Counter[Place], *, is_entry: bool) -> Pl
     return place
 
 
-def _parts(key: str) -> list[str]:
-    parts = re.findall(_PART, key)
-    return [tomllib.loads(f"part = {part}")["part"] if part[0] in "\"'" else part for part in parts]
+def _parts(key: Node) -> tuple[str, ...]:
+    if key.type == "dotted_key":
+        return tuple(part for child in key.named_children for part in _parts(child))
+    text = (key.text or b"").decode()
+    return (*tomllib.loads(f"{text} = 0"),) if key.type == "quoted_key" else (text,)

@@ -1,10 +1,10 @@
 """Prometheus metrics: what they are, and the HTTP server that gives them out."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from routelet._daemon.metrics.families import exposition
-from routelet._daemon.metrics.server import MetricsServer, listen
+from routelet._daemon.metrics.server import listen, serve
 from routelet._engine.engine import Engine
 from routelet.config import Metrics
 from routelet.model import Status
@@ -15,6 +15,6 @@ def serving(settings: Metrics, engine: Engine, status: Callable[[], Status]) -> 
     assert settings.listen
     with (
         listen(settings.listen, settings.netns) as listener,
-        closing(MetricsServer(listener, lambda: exposition(engine, status))),
+        serve(listener, lambda: exposition(engine, status)),
     ):
         yield

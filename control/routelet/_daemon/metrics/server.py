@@ -1,27 +1,29 @@
-"""Serves /metrics from one thread, within bounds that no scraper can stretch.
+"""Serves /metrics with waitress, and bounds what clients can cost the router.
 
-The library's own server gives each connection a thread and no deadline, and collects for every request.
+prometheus_client's own server has no limit on connections and no timeout, and collects for every request.
 """
 
-import asyncio
 import logging
-import re
 import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from http import HTTPStatus
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from waitress import wasyncore
+from waitress.server import create_server
 
 from routelet import _netns
 from routelet.config._sections import split_listen
 from routelet.model import MachineError
 
 MOST_CLIENTS = 32  # another one displaces the oldest, so that idle ones cannot shut Prometheus out
-PATIENCE_SECONDS = 10  # for a whole exchange
+IDLE_SECONDS = 10
 FRESH_SECONDS = 1.0  # an answer is used again for at least this long
 _CPU_SHARE = 0.05  # and for longer, if collecting would take more than this of a CPU
-_ACCEPT_PAUSE = 0.005
+_PAUSE = 0.005  # seconds between polls, so that a flood of clients cannot keep the interpreter busy
 _LONGEST_REQUEST = 8192
 _TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _IP_FREEBIND = 15
@@ -53,73 +55,67 @@ def listen(address: str, netns: str | None) -> socket.socket:
     return listener
 
 
-class MetricsServer:
-    """The caller closes `listener`, after this."""
+class _Application:
+    def __init__(self, collect: Callable[[], bytes]) -> None:
+        self._collect = collect
+        self._cached, self._stale_at = b"", 0.0
 
-    def __init__(self, listener: socket.socket, collect: Callable[[], bytes]) -> None:
-        self._listener, self._collect = listener, collect
-        self._answer, self._stale_at = b"", 0.0
-        listener.setblocking(False)
-        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self._loop = self._runner.get_loop()
-        self._closing = asyncio.Event()
-        self._thread = threading.Thread(target=self._run, name="metrics", daemon=True)
-        self._thread.start()
-        host, port = listener.getsockname()[:2]
-        _log.info("metrics at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
+    def __call__(self, request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        status, body = self._respond(request["REQUEST_METHOD"], request["PATH_INFO"])
+        headers = {"Content-Type": _TYPE, "Content-Length": str(len(body)), "Allow": "GET, HEAD"}
+        start_response(status, [*headers.items()])
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
 
-    def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
-
-    def _run(self) -> None:
-        with self._runner:  # which cancels the tasks that are left
-            self._accepting = self._loop.create_task(self._accept())
-            self._runner.run(self._closing.wait())
-
-    async def _accept(self) -> None:
-        clients: list[asyncio.Task[None]] = []
-        while True:
-            with suppress(OSError):  # the client has gone, or we have no descriptor to spare
-                client, _ = await self._loop.sock_accept(self._listener)
-                clients = [each for each in clients if not each.done()]
-                if len(clients) == MOST_CLIENTS:
-                    clients.pop(0).cancel()
-                clients.append(self._loop.create_task(self._serve(client)))
-            await asyncio.sleep(_ACCEPT_PAUSE)
-
-    async def _serve(self, client: socket.socket) -> None:
-        with client, suppress(OSError):  # of which a timeout is one
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                request = b""
-                while not re.search(rb"\n\r?\n", request):
-                    room = _LONGEST_REQUEST - len(request)
-                    if not room or not (more := await self._loop.sock_recv(client, room)):
-                        return
-                    request += more
-                status, body = self._respond(request)
-                head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {_TYPE}\r\n"
-                head += f"Content-Length: {len(body)}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n"
-                await self._loop.sock_sendall(client, head.encode())
-                if not request.startswith(b"HEAD "):
-                    await self._loop.sock_sendall(client, body)
-
-    def _respond(self, request: bytes) -> tuple[HTTPStatus, bytes]:
-        if not (line := re.match(rb"([A-Z]+) ([^\s?]+)\S* HTTP/1\.\d\r?\n", request)):
-            return HTTPStatus.BAD_REQUEST, b"this is not HTTP/1\n"
-        if line[1] not in (b"GET", b"HEAD"):
-            return HTTPStatus.METHOD_NOT_ALLOWED, b"use GET\n"
-        if line[2] != b"/metrics":
-            return HTTPStatus.NOT_FOUND, b"the metrics are at /metrics\n"
+    def _respond(self, method: str, path: str) -> tuple[str, bytes]:
+        if method not in ("GET", "HEAD"):
+            return "405 Method Not Allowed", b"use GET\n"
+        if path != "/metrics":
+            return "404 Not Found", b"the metrics are at /metrics\n"
         if time.monotonic() >= self._stale_at:
             started = time.thread_time()
             try:
-                self._answer = self._collect()
+                self._cached = self._collect()
             except Exception:
                 _log.exception("metrics: cannot collect them")
-                self._answer = b""
+                self._cached = b""
             cost = time.thread_time() - started
             self._stale_at = time.monotonic() + max(FRESH_SECONDS, cost / _CPU_SHARE)
-        if not self._answer:
-            return HTTPStatus.INTERNAL_SERVER_ERROR, b"the router's log says what failed\n"
-        return HTTPStatus.OK, self._answer
+        if not self._cached:
+            return "500 Internal Server Error", b"the router's log says what failed\n"
+        return "200 OK", self._cached
+
+
+@contextmanager
+def serve(listener: socket.socket, collect: Callable[[], bytes]) -> Iterator[None]:
+    """Serves in the background, and closes `listener` at the end."""
+    logging.getLogger("waitress").setLevel(logging.CRITICAL)  # or any client could fill the router's log
+    sockets: dict[int, Any] = {}
+    server: Any = create_server(
+        _Application(collect),
+        sockets,
+        sockets=[listener],
+        threads=1,
+        channel_timeout=IDLE_SECONDS,
+        cleanup_interval=1,
+        max_request_header_size=_LONGEST_REQUEST,
+        max_request_body_size=_LONGEST_REQUEST,
+    )
+    closing = threading.Event()
+
+    def run() -> None:
+        while not closing.wait(_PAUSE):
+            wasyncore.loop(timeout=1, use_poll=True, map=sockets, count=1)
+            for oldest in [*server.active_channels.values()][:-MOST_CLIENTS]:
+                oldest.handle_close()
+
+    (thread := threading.Thread(target=run, name="metrics", daemon=True)).start()
+    host, port = listener.getsockname()[:2]
+    _log.info("metrics at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
+    try:
+        yield
+    finally:
+        closing.set()
+        server.pull_trigger()
+        thread.join()
+        server.task_dispatcher.shutdown()
+        wasyncore.close_all(sockets)
