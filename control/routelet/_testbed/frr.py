@@ -130,7 +130,7 @@ class Frr:
             config = self.directory / f"{name}.conf"
             config.touch()
             config.chmod(0o644)
-            reads_a_file = name == "zebra" or "mgmtd" not in self._daemons  # those that it feeds have no -f
+            reads_a_file = name == "zebra" or "mgmtd" not in self._daemons  # mgmtd's clients have no -f
             for stale in self._sockets(name):
                 stale.unlink(missing_ok=True)
             self.processes[name] = self.namespace.spawn(

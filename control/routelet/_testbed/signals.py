@@ -1,4 +1,4 @@
-"""The signals that end a program, made to leave time for cleaning up. Only the main thread can set them."""
+"""Lets a program clean up when a signal ends it. Only the main thread can set the handlers."""
 
 import contextlib
 import signal

@@ -48,7 +48,7 @@ def _write(writer: Writer, frames: Iterable[tuple[FrameRow, str]], origin: int) 
 
 
 def save_recent(links: Sequence[Link], clock: Clock, path: str | os.PathLike[str]) -> int:
-    """Writes what the links always remember, and returns how many frames that is."""
+    """Writes the last frames that each link keeps, even without a capture, and returns their number."""
     frames = [
         (row, str(end))
         for link in links
@@ -94,7 +94,7 @@ class LinkCapture:
         return self._link in (None, link)
 
     def _add(self, frames: list[tuple[FrameRow, str]], origin: int) -> None:
-        """A failure waits for `close`, since this may be the lab's own thread."""
+        """A write error is kept for `close` to raise, since this may run on the lab's own thread."""
         if frames and not self._failure:
             try:
                 _write(self._writer, frames, origin)
@@ -108,7 +108,7 @@ class LinkCapture:
 
 
 class Captures:
-    """A lab's open captures. Wires pile frames up, and this deals them out."""
+    """A lab's open captures. Each wire queues its frames, and this copies them to the files."""
 
     def __init__(self, clock: Clock, links: Sequence[Link]) -> None:
         self.links = links
@@ -121,7 +121,7 @@ class Captures:
         with self._clock.lock:
             if self._closed:
                 raise UnreachableError("the lab has been closed")
-            self._deal()
+            self._distribute()
             capture = LinkCapture(self, link, path)
             self._open.append(capture)
             self.update()
@@ -133,10 +133,10 @@ class Captures:
         with self._clock.lock:
             if capture not in self._open:
                 return False
-            self._deal()
+            self._distribute()
             self._open.remove(capture)
             self.update()
-            self._deal()  # frames that came meanwhile must not wait for a later capture
+            self._distribute()  # frames that came meanwhile must not wait for a later capture
             if not self._open:
                 self._clock.remove(self._step)
         return True
@@ -158,11 +158,11 @@ class Captures:
     def _step(self, now: int) -> tuple[bool, int]:
         self._steps += 1
         if self._steps % _STEPS == 0 if self._clock.virtual else now >= self._due:
-            self._deal()
+            self._distribute()
             self._due = now + _INTERVAL
         return False, NEVER if self._clock.virtual else self._due
 
-    def _deal(self) -> None:
+    def _distribute(self) -> None:
         taken = [
             (link, str(end), *link._wire.take_captured(bool(side)))
             for link in self.links

@@ -1,4 +1,4 @@
-"""A lab's time, virtual or real, and the steppers that do its Python's work in it."""
+"""A lab's clock, virtual or real, and its event loop, which calls each node's step function."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from routelet.model import UnreachableError
 if TYPE_CHECKING:
     from routelet._engine._native import Port
 
-_NAP = SECOND // 1000  # between polls of a port that has no descriptor
+_POLL_INTERVAL = SECOND // 1000  # between polls of a port that has no descriptor
 _LONGEST_SLEEP = 86_400_000  # milliseconds; poll(2) takes an int
-_RECHECK = 0.005  # seconds between looks at a condition that no stepper brings about
+_RECHECK = 0.005  # seconds between checks of a condition, which may change while no stepper runs
 
 
 class Stepper(Protocol):
@@ -163,7 +163,7 @@ class RealClock(Clock):
         poll = select.poll()
         for descriptor in (self._alarm, *descriptors):
             if descriptor < 0:
-                deadline = min(deadline, self.now + _NAP)
+                deadline = min(deadline, self.now + _POLL_INTERVAL)
             else:
                 poll.register(descriptor, select.POLLIN)
         milliseconds = min(max(deadline - self.now, 0) / 1e6, _LONGEST_SLEEP)

@@ -1,7 +1,7 @@
 """Waits until the FRRs of a lab have nothing left to do, and their routers hold what they chose.
 
-Silence alone proves nothing, since a protocol can sit on a timer for many seconds. So each look at the lab
-lists what the topology says must still happen, and a quiet spell covers only what no daemon shows.
+Silence alone proves nothing, since a protocol can sit on a timer for many seconds. So each poll lists what
+the topology says must still happen, and the quiet period covers only what no daemon reports.
 """
 
 import re
@@ -19,7 +19,7 @@ from routelet.lab._wiring import Wiring
 from routelet.model import _convert
 from routelet.model._value import convert
 
-_PAUSE = 0.25  # seconds between looks
+_PAUSE = 0.25  # seconds between polls
 _SHOWN = 20  # lines in an error's message
 
 
@@ -30,24 +30,24 @@ def converge(
     ignored = convert("ignore", _patterns, ignore)
     routers = [node for node in nodes if isinstance(node, FrrRouter)]
     deadline = time.monotonic() + timeout
-    before, calm_since = None, 0.0
+    before, quiet_since = None, 0.0
     while routers:
-        began = time.monotonic()  # a stall after the look is not quiet that was seen
-        look = _Look([router for router in routers if router._frr], Wiring(routers, topology))
-        pending = [line for line in look.pending() if not any(word.search(line) for word in ignored)]
+        began = time.monotonic()  # time that passes during the poll does not count as quiet
+        snapshot = _Snapshot([router for router in routers if router._frr], Wiring(routers, topology))
+        pending = [line for line in snapshot.pending() if not any(word.search(line) for word in ignored)]
         now = time.monotonic()
-        if pending or look.progress != before:
-            calm_since = now
-        if not pending and max(began - calm_since, 0) >= quiet:
+        if pending or snapshot.progress != before:
+            quiet_since = now
+        if not pending and max(began - quiet_since, 0) >= quiet:
             return
         if now >= deadline:
             raise _timed_out(timeout, pending or [f"routes or sessions changed within the last {quiet:g} s"])
-        before = look.progress
+        before = snapshot.progress
         time.sleep(_PAUSE)
 
 
 def _patterns(words: str | Iterable[str]) -> list[re.Pattern[str]]:
-    """Each finds its word only whole, so that 10.0.0.1 is not in 10.0.0.10, nor OSPF in OSPFv3."""
+    """Each matches a whole word, so that 10.0.0.1 does not match 10.0.0.10, nor OSPF OSPFv3."""
     several = [words] if isinstance(words, str) else _convert.several(words)
     return [re.compile(rf"(?<![\w.:-]){re.escape(str(word))}(?![\w.-]|:[\w:])") for word in several]
 
@@ -82,7 +82,7 @@ def _unsynchronised(router: FrrRouter, frr: Frr) -> Iterator[str]:
         yield f"for {route.dst} in table {route.table} zebra has {theirs}, and the router {ours}"
 
 
-class _Look:
+class _Snapshot:
     """The state of every FRR at about one moment."""
 
     def __init__(self, routers: Sequence[FrrRouter], wiring: Wiring) -> None:
@@ -90,9 +90,9 @@ class _Look:
         self._wiring = wiring
         self._protocols: dict[str, dict[str, Protocol]] = {}
         self._unsynchronised: dict[str, list[str]] = {}
-        self.progress: list[object] = []  # equal in two looks if nothing happened between them
+        self.progress: list[object] = []  # equal in two snapshots if nothing happened between them
         for router in routers:
-            with router._own_frr().asked() as frr:
+            with router._own_frr().ready() as frr:
                 protocols = self._protocols[router.name] = read_protocols(frr)
                 self._unsynchronised[router.name] = [*_unsynchronised(router, frr)]
             self.progress.append(router.status().fpm[0].messages)
@@ -114,7 +114,7 @@ class _Look:
             if self._is_cut_off(router, peer):
                 if peer.up:
                     yield f"has yet to notice that {who} is cut off"
-            elif not peer.up and not peer.shut and not self._is_shut_out(router, name, peer):
+            elif not peer.up and not peer.shut and not self._is_shut_by_peer(router, name, peer):
                 yield f"{who} is {peer.state}"
         for dev in sorted(protocol.speaks_on):
             facing = [
@@ -130,7 +130,7 @@ class _Look:
                         yield f"has a level {level} database that differs from that of {other}"
 
     def _is_cut_off(self, router: FrrRouter, peer: Peer) -> bool:
-        if self._wiring.is_cut(router.name, peer.dev) or self._wiring.is_stranded(router.name, peer.address):
+        if self._wiring.is_cut(router.name, peer.dev) or self._wiring.is_isolated(router.name, peer.address):
             return True
         if peer.dev or not peer.address:
             return False
@@ -143,7 +143,7 @@ class _Look:
                 return self._wiring.is_cut(router.name, each.name)
         return peer.was_up and not route  # one that was never reached is more likely a mistake
 
-    def _is_shut_out(self, router: FrrRouter, name: str, peer: Peer) -> bool:
+    def _is_shut_by_peer(self, router: FrrRouter, name: str, peer: Peer) -> bool:
         """Whether the other end of the session is shut down on purpose."""
         return any(
             theirs.shut and router.name in self._nodes_behind(other, theirs)

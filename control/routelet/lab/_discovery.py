@@ -54,7 +54,7 @@ def read_nd(packet: Packet, mac: bytes) -> Message | None:
     return Message(packet.src, mac, target) if packet.icmp_type == _SOLICITATION else Message(target, mac)
 
 
-def question(own: IPAddress, mac: bytes, wanted: IPAddress) -> bytes:
+def request(own: IPAddress, mac: bytes, wanted: IPAddress) -> bytes:
     if wanted.version == 4:
         body = _ARP.pack(_ETHERNET_AND_IPV4, _REQUEST, mac, own.packed, bytes(6), wanted.packed)
         return BROADCAST + mac + ETHERTYPE_ARP + body
@@ -63,7 +63,7 @@ def question(own: IPAddress, mac: bytes, wanted: IPAddress) -> bytes:
     return group_mac(group) + mac + _nd(_SOLICITATION, own, group, payload)
 
 
-def answer(own: IPAddress, mac: bytes, to: Message) -> bytes:
+def reply(own: IPAddress, mac: bytes, to: Message) -> bytes:
     if own.version == 4:
         body = _ARP.pack(_ETHERNET_AND_IPV4, _REPLY, mac, own.packed, to.mac, to.sender.packed)
         return to.mac + mac + ETHERTYPE_ARP + body

@@ -41,7 +41,7 @@ def _for_the_lab(text: str) -> str:
 
 
 class RouterFrr:
-    """Making one checks the configuration's syntax. The daemons start meanwhile, and `asked` awaits them."""
+    """The constructor checks the file's syntax. The daemons start meanwhile, and `ready` awaits them."""
 
     def __init__(self, sandbox: Sandbox, engine: Engine, name: str, given: object) -> None:
         self._name, self._engine = name, engine
@@ -74,7 +74,7 @@ class RouterFrr:
             self.maps_apply_at = time.monotonic() + self._map_delay
 
     @contextlib.contextmanager
-    def asked(self) -> Iterator[Frr]:
+    def ready(self) -> Iterator[Frr]:
         """Waits for FRR to have started. Errors name the router, and a daemon that has ended."""
         try:
             self._started.result()
@@ -95,7 +95,7 @@ class RouterFrr:
         if parse and lines[-1].split()[-1] != "json":
             lines[-1] += " json"
         text = "\n".join(lines)
-        with self.asked() as frr:
+        with self.ready() as frr:
             frr.extend(text)
             output = frr.vtysh(*lines)
         self._note(text)

@@ -19,7 +19,7 @@ class FrrRouter(LabRouter):
     """What `Lab.router(name, frr=...)` gives. Closing it ends its FRR too."""
 
     _frr: RouterFrr | None = None
-    _last_known_by: Sequence[tuple[str, str]] = ()
+    _last_addresses: Sequence[tuple[str, str]] = ()
 
     @property
     def netns(self) -> str:
@@ -44,7 +44,7 @@ class FrrRouter(LabRouter):
         return self._own_frr().status()
 
     def close(self) -> None:
-        self._last_known_by = self._known_by()
+        self._last_addresses = self._addresses()
         frr, self._frr = self._frr, None
         try:
             if frr:
@@ -53,17 +53,17 @@ class FrrRouter(LabRouter):
             super().close()
 
     def _start_frr(self, sandbox: Sandbox, config: object) -> None:
-        from routelet.lab._frr import RouterFrr  # it loads netlink, which other labs can spare themselves
+        from routelet.lab._frr import RouterFrr  # it loads netlink, which a lab without FRR does not need
 
         for vrf in self.vrfs.list():
             if vrf.netns:  # a setting for the real machine, whose namespaces are not the lab's to enter
                 self.vrfs.replace(evolve(vrf, netns=None))
         self._frr = RouterFrr(sandbox, self._engine, self.name, config)
 
-    def _known_by(self) -> Sequence[tuple[str, str]]:
+    def _addresses(self) -> Sequence[tuple[str, str]]:
         """Its IP and MAC addresses with their interfaces, which its neighbours remember after it closes."""
         if not self._frr:
-            return self._last_known_by
+            return self._last_addresses
         macs = [(each.mac, each.name) for each in self.interfaces if each.mac]
         return macs + [(str(each.address.ip), each.dev) for each in self.addresses]
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _TIME_EXCEEDED = {("icmp", 11), ("ipv6-icmp", 3)}
 _DESTINATIONS = {b"\x08\x00": slice(30, 34), b"\x86\xdd": slice(38, 54)}  # in a frame, by its type
-_PATIENCE = 5.0  # seconds; longer than a router takes to give up on a neighbour
+_TIMEOUT = 5.0  # seconds; longer than a router takes to give up on a neighbour
 _INBOX_SIZE = 100_000
 
 
@@ -46,7 +46,7 @@ class Plan(NamedTuple):
 class _Log(Protocol):
     """What a host needs of the lab's `PacketLog`."""
 
-    def saw(self, host: Host, frame: bytes) -> None: ...
+    def record(self, host: Host, frame: bytes) -> None: ...
 
     def explain(self, wanted: Mapping[str, Any]) -> str: ...
 
@@ -90,10 +90,10 @@ class Host(Pinger):
 
     def send(self, packet: SupportsBytes | bytes) -> None:
         """Sends an IP packet or an Ethernet frame. In virtual time it travels as far as it can at once."""
-        self._packet_log.saw(self, self._transmit(packet))
+        self._packet_log.record(self, self._transmit(packet))
         self._clock.run_pending()
 
-    def expect(self, *, timeout: float = _PATIENCE, **fields: Any) -> Packet:
+    def expect(self, *, timeout: float = _TIMEOUT, **fields: Any) -> Packet:
         """Takes the oldest packet received that has these fields of a `Packet`, waiting for it if need be."""
         __tracebackhide__ = True  # so that pytest shows the test's own line
         wanted = converted(Packet, fields)
@@ -104,7 +104,7 @@ class Host(Pinger):
         where = self._packet_log.explain(wanted)
         raise AssertionError(f"{self.name} received no packet with {fields}. It has:{others}{where}")
 
-    def expect_none(self, *, timeout: float = _PATIENCE, **fields: Any) -> None:
+    def expect_none(self, *, timeout: float = _TIMEOUT, **fields: Any) -> None:
         """Fails if a packet with these fields has come, or comes within `timeout` seconds."""
         __tracebackhide__ = True
         wanted = converted(Packet, fields)
@@ -113,7 +113,7 @@ class Host(Pinger):
             raise AssertionError(f"{self.name} received {packet!r}{way}")
 
     def traceroute(
-        self, dst: str | IPAddress, *, max_hops: int = 30, timeout: float = _PATIENCE
+        self, dst: str | IPAddress, *, max_hops: int = 30, timeout: float = _TIMEOUT
     ) -> list[IPAddress | None]:
         """Who answers at each distance, up to the destination or an error. None is a silent hop."""
         hops: list[IPAddress | None] = []
@@ -187,7 +187,7 @@ class Host(Pinger):
         return self._gateways.get(dst.version) or (nics[0], self._find_gateway(nics[0], dst))
 
     def _find_gateway(self, nic: Nic, dst: IPAddress) -> IPAddress | bytes:
-        """It looks each time, since the router's addresses, and the lab, may change."""
+        """The result is not cached, since the router's addresses and the lab may change."""
         routers = self._topology.routers(self, nic.interface.name, nic.vlan)
         near = addresses_near(nic.interface, routers, dst.version)
         if len(near) == 1:
@@ -214,15 +214,15 @@ class Host(Pinger):
                 nic.send(frame, to, self._clock.now)
         return frame
 
-    def _resolve(self, packet: SupportsBytes | bytes, timeout: float = _PATIENCE) -> tuple[Nic, bytes]:
+    def _resolve(self, packet: SupportsBytes | bytes, timeout: float = _TIMEOUT) -> tuple[Nic, bytes]:
         """The whole frame that would carry the packet, once its neighbour has been resolved."""
         with self._clock.lock:
             nic, frame, to = self._plan(packet)
             if to is None or isinstance(to, bytes):
                 return nic, frame if to is None else nic.addressed(frame, to)
             if not nic.known(to, self._clock.now):
-                nic.ask(to, self._clock.now)
-                self._clock.run(timeout, lambda: not nic.is_asking(to))
+                nic.resolve(to, self._clock.now)
+                self._clock.run(timeout, lambda: not nic.is_resolving(to))
             if not (mac := nic.known(to, self._clock.now)):
                 raise UnreachableError(f"{to} does not answer {self.name} on {nic.interface.name}")
             return nic, nic.addressed(frame, mac)
@@ -266,7 +266,7 @@ class Host(Pinger):
         return attrs.evolve(self._nics[name].interface, addresses=self._nics[name].addresses)
 
     def _follow_links(self) -> None:
-        """It has nothing that depends on carrier."""
+        """A host has no state that depends on carrier."""
 
     def _close(self) -> None:
         for name in [*self._nics]:

@@ -83,7 +83,7 @@ class _LostError(Exception):
     """Its arguments are a reason and an explanation."""
 
 
-class Follower:
+class PathTracer:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._hops: list[Hop] = []
@@ -135,7 +135,7 @@ class Follower:
             frame = untagged(trace.frames[0])[0]
             to = frame[:6]
         else:
-            frame = frame if iif == "lo" else _one_hop_older(frame)
+            frame = frame if iif == "lo" else _decrement_ttl(frame)
             to = trace.neighbour.dst
         return self._arrive(self._cross(hop, interface.parent or interface.name, interface.vlan, to), frame)
 
@@ -172,7 +172,7 @@ def _with_source(router: LabRouter, packet: SupportsBytes | bytes) -> SupportsBy
     return packet
 
 
-def _one_hop_older(frame: bytes) -> bytes:
+def _decrement_ttl(frame: bytes) -> bytes:
     """What a router would do to the packet, had it resolved the neighbour."""
     link, ip = frame[:14], bytearray(frame[14:])
     if ip[0] >> 4 == 6:

@@ -16,7 +16,7 @@ from routelet.lab._clock import Clock, RealClock
 from routelet.lab._drawing import Drawing, draw
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._host import Host
-from routelet.lab._journey import Follower, Journey
+from routelet.lab._journey import Journey, PathTracer
 from routelet.lab._link import Attachment, Link, Node
 from routelet.lab._namespace_host import NamespaceHost, refuse_namespace
 from routelet.lab._packet_log import PacketLog
@@ -144,7 +144,7 @@ class Lab:
             if not isinstance(end, Attachment) or self._nodes.get(end.node.name) is not end.node:
                 raise InvalidError(f"{end} is not what at() gives for a node of this lab")
         self._topology.refuse_loop(one.node, other.node)
-        wire = create_wire(real_time=not self._clock.virtual, seed=self._draw(f"{one} {other}"))
+        wire = create_wire(real_time=not self._clock.virtual, seed=self._derive_seed(f"{one} {other}"))
         link = Link(self._clock, wire, (one, other), self._captures)
         link.set(sender=None, **faults)
         self._captures.update([link])
@@ -172,7 +172,7 @@ class Lab:
         refuse_namespace(sender, "be traced from")
         if not isinstance(sender, Host | LabRouter) or self._nodes.get(sender.name) is not sender:
             raise InvalidError(f"{sender!r} is not a router or a host of this lab", "sender")
-        return Follower(self._topology).follow(sender, packet)
+        return PathTracer(self._topology).follow(sender, packet)
 
     def capture(self, file: File) -> LinkCapture:
         """Writes the frames that enter any link from now on, later links too, to a pcapng file."""
@@ -237,13 +237,13 @@ class Lab:
         self._nodes[node.name] = node
         return node
 
-    def _draw(self, purpose: str) -> int:
-        """A seed that depends on nothing else in the lab, so that one more node changes no other."""
+    def _derive_seed(self, purpose: str) -> int:
+        """It depends on nothing else in the lab, so that adding a node changes no other node's seed."""
         return random.Random(f"{self._seed}/{purpose}").getrandbits(64)
 
     def _seed_for(self, name: str) -> int:
         self._check_name(name)
-        return self._draw(name)
+        return self._derive_seed(name)
 
     def _check_name(self, name: str) -> None:
         self._check_open()

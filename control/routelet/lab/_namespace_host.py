@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 Word = str | int | IPAddress | os.PathLike[str]
 
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
 _REPLY = re.compile(r"bytes from ([\w.:]+)(?:%\S+)?: icmp_seq=1 ttl=(\d+) time=([\d.]+)")
 _ERROR = re.compile(r"^From ([\w.:]+)(?:%\S+)? icmp_seq=1 (.*)", re.M)
 
@@ -143,7 +143,7 @@ class NamespaceHost(Pinger):
         return self._open().socket(family, type, proto)
 
     def traceroute(
-        self, dst: str | IPAddress, *, max_hops: int = 30, timeout: float = _PATIENCE
+        self, dst: str | IPAddress, *, max_hops: int = 30, timeout: float = _TIMEOUT
     ) -> list[IPAddress | None]:
         """Who answers at each distance, up to the destination or an error. None is a silent hop."""
         options = ("-nI", "-q1", "-N1", "-m", max_hops, "-w", f"{timeout:f},0,0")

@@ -18,21 +18,21 @@ from routelet.packet import Packet
 if TYPE_CHECKING:
     from routelet._engine._native import Port
 
-_LIFETIME = 30 * SECOND  # of what it learns
+_LIFETIME = 30 * SECOND  # of a neighbour entry
 _TRIES, _RETRY_AFTER = 3, SECOND
 _MOST_WAITING = 1000  # frames, for each neighbour
 _BURST = 256
 
 
 @dataclass
-class _Question:
+class _Resolution:
     due: int
     tries: int = 0
     frames: list[bytes] = field(default_factory=list)
 
 
 class Nic:
-    """Its user holds the clock's lock. `port` may be swapped for one that wraps it."""
+    """The caller holds the clock's lock. `port` may be swapped for one that wraps it."""
 
     def __init__(self, interface: Interface, vlan: int | None, port: Port) -> None:
         self.interface, self.vlan, self.port = interface, vlan, port
@@ -41,7 +41,7 @@ class Nic:
         self.own = {address.ip for address in self.addresses}
         self.unanswered: set[IPAddress] = set()  # the neighbours that it gave up on, until they are heard
         self._neighbours: dict[IPAddress, tuple[bytes, int]] = {}  # each with its time of expiry
-        self._questions: dict[IPAddress, _Question] = {}
+        self._pending: dict[IPAddress, _Resolution] = {}
 
     def reaches(self, address: IPAddress) -> bool:
         return any(address in own.network for own in self.addresses)
@@ -63,15 +63,15 @@ class Nic:
         mac, expiry = self._neighbours.get(neighbour, (None, 0))
         return mac if now < expiry else None
 
-    def ask(self, neighbour: IPAddress, now: int) -> None:
-        """Has `tick` ask for it, unless that is under way."""
-        self._questions.setdefault(neighbour, _Question(now))
+    def resolve(self, neighbour: IPAddress, now: int) -> None:
+        """Starts ARP or neighbour discovery, unless it is under way. `tick` sends the requests."""
+        self._pending.setdefault(neighbour, _Resolution(now))
 
-    def is_asking(self, neighbour: IPAddress) -> bool:
-        return neighbour in self._questions
+    def is_resolving(self, neighbour: IPAddress) -> bool:
+        return neighbour in self._pending
 
     def addressed(self, frame: bytes, to: bytes) -> bytes:
-        """As it would leave."""
+        """The frame with its MAC addresses and VLAN tag."""
         return tagged(to + self.mac + frame[12:], self.vlan)
 
     def send(self, frame: bytes, to: IPAddress | bytes, now: int) -> None:
@@ -81,21 +81,21 @@ class Nic:
         elif mac := self.known(to, now):
             self.port.send(self.addressed(frame, mac))
         else:
-            self.ask(to, now)
-            if len(self._questions[to].frames) < _MOST_WAITING:
-                self._questions[to].frames.append(frame)
+            self.resolve(to, now)
+            if len(self._pending[to].frames) < _MOST_WAITING:
+                self._pending[to].frames.append(frame)
 
     def tick(self, now: int) -> tuple[bool, int]:
-        """Asks the questions that are due. Returns whether any was, and when the next will be."""
-        due = [(wanted, question) for wanted, question in self._questions.items() if question.due <= now]
-        for wanted, question in due:
-            if question.tries == _TRIES or not (own := self.source_for(wanted)):
-                del self._questions[wanted]
+        """Sends the requests that are due. Returns whether any was, and when the next will be."""
+        due = [(wanted, resolution) for wanted, resolution in self._pending.items() if resolution.due <= now]
+        for wanted, resolution in due:
+            if resolution.tries == _TRIES or not (own := self.source_for(wanted)):
+                del self._pending[wanted]
                 self.unanswered.add(wanted)
             else:
-                question.tries, question.due = question.tries + 1, now + _RETRY_AFTER
-                self.port.send(tagged(_discovery.question(own, self.mac, wanted), self.vlan))
-        return bool(due), min([question.due for question in self._questions.values()], default=NEVER)
+                resolution.tries, resolution.due = resolution.tries + 1, now + _RETRY_AFTER
+                self.port.send(tagged(_discovery.request(own, self.mac, wanted), self.vlan))
+        return bool(due), min([resolution.due for resolution in self._pending.values()], default=NEVER)
 
     def receive(self, now: int) -> Iterator[Packet | None]:
         """One item for each frame of a burst: the IP packet if it is for the host, and otherwise None."""
@@ -118,16 +118,16 @@ class Nic:
                 return None
             message = _discovery.read_nd(packet, frame[6:12])
         if message:
-            self._hear(message, now)
+            self._learn(message, now)
         return packet if not message and frame[:6] == self.mac else None
 
-    def _hear(self, message: _discovery.Message, now: int) -> None:
-        """As RFC 826 has it, a stranger is noted only if it asks for us."""
+    def _learn(self, message: _discovery.Message, now: int) -> None:
+        """As RFC 826 has it, an unknown sender is learnt only from a request for our address."""
         sender, asked = message.sender, message.wanted in self.own
         if message.wanted and asked:
-            self.port.send(tagged(_discovery.answer(message.wanted, self.mac, message), self.vlan))
-        if asked or sender in self._neighbours or sender in self._questions:
+            self.port.send(tagged(_discovery.reply(message.wanted, self.mac, message), self.vlan))
+        if asked or sender in self._neighbours or sender in self._pending:
             self._neighbours[sender] = (message.mac, now + _LIFETIME)
             self.unanswered.discard(sender)
-            for frame in self._questions.pop(sender, _Question(now)).frames:
+            for frame in self._pending.pop(sender, _Resolution(now)).frames:
                 self.send(frame, message.mac, now)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from routelet._engine.where import matching
 from routelet._protocol import Where
 from routelet.lab._host import Host
-from routelet.lab._journey import Follower
+from routelet.lab._journey import PathTracer
 from routelet.lab._link import Link, Node
 from routelet.lab._router import LabRouter
 from routelet.lab._switch import Switch
@@ -25,7 +25,7 @@ class PacketLog:
         self._nodes, self._links, self._topology = nodes, links, topology
         self._sent: deque[tuple[Host, bytes]] = deque(maxlen=_REMEMBERED)
 
-    def saw(self, host: Host, frame: bytes) -> None:
+    def record(self, host: Host, frame: bytes) -> None:
         self._sent.append((host, frame))
 
     def explain(self, wanted: Where) -> str:
@@ -38,7 +38,7 @@ class PacketLog:
         for host, frame, packet in self.latest():
             with suppress(RouterError):  # a router has been closed
                 if matching([packet], unchanging):
-                    way = textwrap.indent(str(Follower(self._topology).follow(host, frame)), "  ")
+                    way = textwrap.indent(str(PathTracer(self._topology).follow(host, frame)), "  ")
                     return f"\n{host.name} sent {packet!r}, which would now go this way:\n{way}"
         return ""
 

@@ -36,7 +36,7 @@ class Protocol:
     busy: list[str] = field(default_factory=list)  # each follows the protocol's name in a sentence
     databases: dict[str, object] = field(default_factory=dict)  # by level
     levels: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # joined, by interface
-    progress: object = None  # changes as long as the protocol has news
+    progress: object = None  # changes as long as the protocol exchanges updates
 
 
 def _show(frr: Frr, daemon: str, what: str) -> Any:
@@ -153,11 +153,11 @@ def _isis(frr: Frr) -> Protocol:
             isis.levels[dev].update("12" if levels == "3" else levels)
     parts = re.split(r"IS-IS Level-(\d) link-state database", frr.ask("isisd", "show isis database detail"))
     for level, database in zip(parts[1::2], parts[2::2], strict=True):
-        isis.databases[level] = sorted(re.findall(r"(0x\w{8} +0x\w{4}) +\d", database))  # less the purged
+        isis.databases[level] = sorted(re.findall(r"(0x\w{8} +0x\w{4}) +\d", database))  # without purged LSPs
         own = "".join(re.findall(r"^\S+\.00-\w\w +\*.*\n(?:  .*\n)*", database, re.M))
         wide, narrow = (re.findall(rf"  {kind} Reachability: (\S+)", own) for kind in ("Extended", "IS"))
         listed = wide or narrow
-        routers = [node for node in listed if node.endswith(".00")]  # a deserted LAN may stay listed
+        routers = [node for node in listed if node.endswith(".00")]  # an empty LAN may stay listed
         if not len(routers) <= sum(level in joined for joined in isis.levels.values()) <= len(listed):
             isis.busy.append(f"has yet to advertise its level {level} adjacencies (see lsp-gen-interval)")
     if "Pending" in frr.ask("isisd", "show isis spf-delay-ietf"):

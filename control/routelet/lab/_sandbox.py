@@ -9,7 +9,7 @@ from pathlib import Path
 from routelet._testbed import Namespace, Testbed, lacking
 from routelet.model import InvalidError, MachineError
 
-_CURES = {
+_REMEDIES = {
     "root": "run it with sudo",
     "FRR": "install the package frr, or name an unpacked one in ROUTELET_FRR",
     "the privilege to make namespaces": "in a container, add --privileged",
@@ -43,7 +43,7 @@ class Sandbox:
         if not self._real_time:
             raise InvalidError('real programs need real time; make the lab with Lab(clock="real")', keyword)
         if missing := lacking(frr=keyword == "frr"):
-            raise MachineError(f"needs {missing}; {_CURES.get(missing, 'install it')}", keyword)
+            raise MachineError(f"needs {missing}; {_REMEDIES.get(missing, 'install it')}", keyword)
         if not Path("/dev/net/tun").exists():
             raise MachineError("needs /dev/net/tun; in a container, add --device /dev/net/tun", keyword)
 

@@ -76,7 +76,7 @@ class Topology:
                 yield Listener((leg, *beyond.legs), beyond.interface)
 
     def routers(self, node: Node, interface: str, vlan: int | None) -> list[Interface]:
-        """Whom a host could send through: its link's peer or, beyond a switch, the routers."""
+        """A host's possible gateways: its link's peer or, beyond a switch, the routers."""
         return [
             each.interface
             for each in self.listeners(node, interface, vlan)

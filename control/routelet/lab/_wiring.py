@@ -1,4 +1,4 @@
-"""Whom each interface of the routers with FRR can hear at this moment."""
+"""Which interfaces of the routers with FRR can reach each other at this moment."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -26,16 +26,16 @@ class Wiring:
         self._owners: dict[str | None, set[Place]] = defaultdict(set)
         self._closed: set[str] = set()
         for router in routers:
-            for address, dev in router._known_by():
+            for address, dev in router._addresses():
                 self._owners[address].add((router.name, dev))
             if not router._frr:
                 self._closed.add(router.name)
                 continue
             for interface in router.interfaces:
                 if interface.port or interface.parent:
-                    self._survey(router, interface, topology)
+                    self._add_interface(router, interface, topology)
 
-    def _survey(self, router: FrrRouter, own: Interface, topology: Topology) -> None:
+    def _add_interface(self, router: FrrRouter, own: Interface, topology: Topology) -> None:
         place, port = (router.name, own.name), own.parent or own.name
         leg = topology.leg_from(router, port)
         if not (own.up and own.carrier and leg and _works(leg.link)):
@@ -56,7 +56,7 @@ class Wiring:
     def owners(self, address: str | None) -> set[Place]:
         return self._owners.get(address, set())
 
-    def is_stranded(self, router: str, address: str | None) -> bool:
+    def is_isolated(self, router: str, address: str | None) -> bool:
         """Whether the address is a closed router's, or a neighbour's that `router` no longer hears."""
         owners = self.owners(address)
         return bool(owners) and all(at[0] in self._closed or at in self._unheard[router] for at in owners)

@@ -22,7 +22,7 @@ _FRAMING = 14 + CHECK_SEQUENCE  # what a frame's size has besides its IP packet
 _SMALLEST = 64
 _SIGNATURE = 16  # as in dataplane/traffic/signature.h
 _IMIX = {64: 7, 594: 4, 1518: 1}
-_MOST_TURNS = 1024
+_MOST_SIZES = 1024
 _MOST_FLOWS = 1 << 22
 _PORTS = 1 << 16
 
@@ -32,14 +32,14 @@ def fitted(size: int, packet: Packet) -> int:
     return max(size, _SMALLEST, _FRAMING + len(bytes(packet)) + _SIGNATURE)
 
 
-def _turns(size: Sizes | None, packet: Packet) -> list[int]:
+def _size_cycle(size: Sizes | None, packet: Packet) -> list[int]:
     """The sizes in the order that they take turns, with each of a mix spread evenly."""
     if size is None:
         return [fitted(0, packet)]
     if isinstance(size, str) and size.lower() == "imix":
         return [fitted(each, packet) for each in _spread(_IMIX)]
     if isinstance(size, Mapping):
-        return _spread({each: _convert.integer(weight, 1, _MOST_TURNS) for each, weight in size.items()})
+        return _spread({each: _convert.integer(weight, 1, _MOST_SIZES) for each, weight in size.items()})
     return [*size] if isinstance(size, Iterable) and not isinstance(size, str) else [cast(int, size)]
 
 
@@ -49,9 +49,9 @@ def _spread(weights: Mapping[int, int]) -> list[int]:
 
 
 def sizes_of(size: Sizes | None, packet: Packet, mtu: int) -> list[int]:
-    sizes = [_convert.integer(each, _SMALLEST, MAX_MTU + _FRAMING) for each in _turns(size, packet)]
-    if not 1 <= len(sizes) <= _MOST_TURNS:
-        raise ValueError(f"give from 1 to {_MOST_TURNS} sizes, counting each as often as its weight")
+    sizes = [_convert.integer(each, _SMALLEST, MAX_MTU + _FRAMING) for each in _size_cycle(size, packet)]
+    if not 1 <= len(sizes) <= _MOST_SIZES:
+        raise ValueError(f"give from 1 to {_MOST_SIZES} sizes, counting each as often as its weight")
     if min(sizes) < (least := fitted(0, packet)):
         raise ValueError(f"{min(sizes)} is too small; this packet and its signature need {least} bytes")
     if max(sizes) - _FRAMING > mtu:
@@ -103,7 +103,7 @@ class Flows:
         )
 
     def patches(self, src: IPAddress) -> bytes:
-        """`src` is the sender's, for want of sources."""
+        """Each flow's addresses and ports, packed. `src` is used if no sources were given."""
         packet = self.first
         columns: list[Iterable[bytes]] = [
             self._sources or [src.packed] * self.count,

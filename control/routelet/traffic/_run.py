@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=Counts, covariant=True)
 
 _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p999": 0.999}
-_A_WHILE = 3600  # seconds
+_WAIT_SLICE = 3600  # seconds
 
 
 def counts_of(run: _native.Run, tester: Tester) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class Run(Generic[R]):
     def wait(self) -> R:
         """Lets the run reach its end, and gives its result."""
         while not self.done:
-            self._clock.run(_A_WHILE, until=lambda: self.done)
+            self._clock.run(_WAIT_SLICE, until=lambda: self.done)
         self._close()
         if self._result is None:
             raise UnreachableError("the generator was closed before this run had ended")

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 MOST_PACKETS = (1 << 40) - 1  # a signature has room for no higher number
 _NO_LIMIT = (1 << 64) - 1
 _LONGEST = 366 * 86_400
-_UNLESS_TOLD = 60  # seconds that a run with only a rate lasts
-_VIRTUAL_TICK = 100e-6  # each instant of virtual time costs a round of the whole lab
+_DEFAULT_DURATION = 60  # seconds that a run with only a rate lasts
+_VIRTUAL_TICK = 100e-6  # between bursts, since each wake-up steps the whole lab
 _BURST = 64
 
 
@@ -63,7 +63,7 @@ class Schedule(Value):
 
     def row(self, *, virtual: bool) -> "ScheduleRow":
         count, limit, burst = self.count or MOST_PACKETS, self.duration, self.burst or 1
-        if self.rate and (duration := self.duration or (None if self.count else _UNLESS_TOLD)):
+        if self.rate and (duration := self.duration or (None if self.count else _DEFAULT_DURATION)):
             # The count ends it, so that a sender that is a little late sends all the same packets.
             count, limit = min(count, max(round(self.rate * duration), 1)), duration + self.drain
         if virtual and self.rate and not self.burst:

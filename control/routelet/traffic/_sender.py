@@ -40,7 +40,7 @@ class Sender:
         from routelet._engine.dataplane import native_errors
 
         row = schedule.row(virtual=self._tester.clock.virtual)
-        endpoint, header, src = self._way(flows.first)
+        endpoint, header, src = self._egress(flows.first)
         frames = [header + packet for packet in templates(flows.first, sizes)]
         patches = flows.patches(src)
         with native_errors():
@@ -60,7 +60,7 @@ class Sender:
         schedule = Schedule.from_dict({"count": loops * sum(counts), **timing})
         # Every packet goes to the gateway of its family, as one for a distant network does.
         ways = [
-            self._way(udp(dst=network[1])) if count else None
+            self._egress(udp(dst=network[1])) if count else None
             for network, count in zip(FOR_BENCHMARKS.values(), counts, strict=True)
         ]
         endpoint, *others = {way[0] for way in ways if way}
@@ -86,7 +86,7 @@ class Sender:
                         mtus.append(interface.mtu or MAX_MTU)
         return min(mtus)
 
-    def _way(self, packet: Packet) -> tuple[int, bytes, IPAddress]:
+    def _egress(self, packet: Packet) -> tuple[int, bytes, IPAddress]:
         """The endpoint that the packet leaves by, its Ethernet header there, and its source."""
         host = self._host
         if self._lladdr is None or not host._nics:

@@ -131,7 +131,7 @@ class Traffic(Closing):
         source, schedule = self._sender(sender, options), Schedule(**_timing(options))
         flows = self._flows(packet, options)
         with suppress(RouterError):  # so that a failed test can show the packet's way
-            self._lab._packet_log.saw(sender, sender._plan(flows.first).frame)
+            self._lab._packet_log.record(sender, sender._plan(flows.first).frame)
         return self._keep(source.generate(flows, source.sizes(options.get("size"), flows.first), schedule))
 
     def replay(self, sender: Host, file: str | os.PathLike[str], **options: Unpack[_Replay]) -> ReplayResult:
@@ -231,7 +231,7 @@ class Traffic(Closing):
         if not isinstance(packet, Packet):
             packet = convert("packet", Packet.parse, _as_frame(bytes(packet))[14:])
         assert isinstance(packet, Packet)
-        rng = random.Random(self._lab._draw("traffic"))
+        rng = random.Random(self._lab._derive_seed("traffic"))
         return Flows(packet, rng, **_only(options, ("flows", "sources", "destinations")))
 
     def _keep(self, run: Run[R]) -> Run[R]:
