@@ -44,9 +44,6 @@ class Supervised(Uplinks):
             self.router = self.service.connect()
             yield self.service
 
-    def kill(self):
-        os.kill(int(self.service.property("MainPID")), signal.SIGKILL)
-
     def await_restart(self, count=1):
         self.service.await_restart(count)
         self.router = self.service.connect()
@@ -68,14 +65,14 @@ def network(testbed):
 @NEEDS_BIRD
 def test_after_sigkill_it_has_the_same_twins_and_frrs_whole_table(testbed, network):
     table = [*PREFIXES, *(f"198.18.{n >> 8}.{n & 255}/32" for n in range(5000))]
-    with network.running():
+    with network.running() as service:
         frr = testbed.frr(network.box, frr_peering(*VIA_B), fpm=FPM_PORT)
         peer(network.b, VIA_B, table)
         becomes(lambda: network.router.routes.count(owner="fpm"), len(table))
         twins = network.twins()
 
         for crashes in (1, 2):
-            network.kill()
+            service.kill(signal.SIGKILL)
             network.await_restart(crashes)
             becomes(lambda: network.router.routes.count(owner="fpm"), len(table))
             network.await_exits("b")
@@ -90,9 +87,9 @@ def test_only_the_twins_that_are_still_wanted_and_sound_are_taken_over(network):
         becomes(lambda: service.property("NFileDescriptorStore"), "4")
         before = network.twins()
 
-        os.kill(int(service.property("MainPID")), signal.SIGSTOP)
+        service.kill(signal.SIGSTOP)
         network.box.ip("link set wan1 down", "link set wan1 name other", "link delete wan2")
-        network.kill()
+        service.kill(signal.SIGKILL)
         network.await_restart()
 
         after = network.twins()
@@ -117,9 +114,8 @@ def test_a_stopped_interpreter_leaves_packets_flowing_and_trips_the_watchdog(net
         network.router.routes.add(PREFIXES[0], via=VIA_B[0])
         wait_until(lambda: network.router.status().uptime > 5, "more than the watchdog's time")
         assert service.property("SubState") == "running"
-        pid = int(service.property("MainPID"))
 
-        os.kill(pid, signal.SIGUSR1)
+        service.kill(signal.SIGUSR1)
         with steady_traffic(network, SERVICE[0], 0.005) as arrived:
             becomes(lambda: service.property("SubState"), "stop-watchdog")
             network.a.ip("neighbour flush all")
@@ -127,7 +123,7 @@ def test_a_stopped_interpreter_leaves_packets_flowing_and_trips_the_watchdog(net
             wait_until(lambda: arrived["b"] > before + 100 or arrived["lost"], "more packets")
         assert arrived.keys() == {"b"}
 
-        os.kill(pid, signal.SIGABRT)
+        service.kill(signal.SIGABRT)
         network.await_restart()
         assert "stop_the_interpreter" in service.log()
 

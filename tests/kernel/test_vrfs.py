@@ -13,6 +13,7 @@ vrf = "red"
 [vrfs.red]
 table = 10
 """
+ROUTED = RED + '[[routes]]\ndst = "198.18.0.0/15"\nvia = "192.0.2.2"\nvrf = "red"'
 
 
 def has_vrf_driver(namespace):
@@ -22,24 +23,32 @@ def has_vrf_driver(namespace):
     return True
 
 
-def test_a_vrf_is_a_device_if_the_kernel_has_the_driver_and_otherwise_the_status_says_so(net):
-    driver = has_vrf_driver(net.a)
-    router = net.start(RED + '[[routes]]\ndst = "198.18.0.0/15"\nvia = "192.0.2.2"\nvrf = "red"')
-    if driver:
-        assert link(net.box, "wan")["master"] == "red"
-        assert exported_routes(net.box) == {
-            "198.18.0.0/15 via 192.0.2.2 dev wan table 10",
-            "unreachable default table 10 metric 4278198272",
-            "unreachable default dev lo table 10 metric 4278198272",
-        }
-        wait_until(lambda: net.box.ping("192.0.2.2", "-I", "red"), "an echo inside the VRF")
-        assert not net.box.ping("192.0.2.2")
-    else:
-        assert router.status().twins == ("lan",)
-        assert "VRF red has no kernel twins" in net.warning("set vrfs.red.netns")
-        assert exported_routes(net.box) == set()
-        wait_until(lambda: net.b.ping("192.0.2.1"), "the data plane's own echo")
+def test_a_vrf_is_a_device_if_the_kernel_has_the_driver(net):
+    if not has_vrf_driver(net.a):
+        pytest.skip("needs a kernel with the vrf driver")
+    net.start(ROUTED)
+    assert link(net.box, "wan")["master"] == "red"
+    assert exported_routes(net.box) == {
+        "198.18.0.0/15 via 192.0.2.2 dev wan table 10",
+        "unreachable default table 10 metric 4278198272",
+        "unreachable default dev lo table 10 metric 4278198272",
+    }
+    wait_until(lambda: net.box.ping("192.0.2.2", "-I", "red"), "an echo inside the VRF")
+    assert not net.box.ping("192.0.2.2")
 
+
+def test_without_the_driver_a_vrf_has_no_twins_and_the_status_says_so(net):
+    if has_vrf_driver(net.a):
+        pytest.skip("needs a kernel without the vrf driver")
+    router = net.start(ROUTED)
+    assert router.status().twins == ("lan",)
+    assert "VRF red has no kernel twins" in net.warning("set vrfs.red.netns")
+    assert exported_routes(net.box) == set()
+    wait_until(lambda: net.b.ping("192.0.2.1"), "the data plane's own echo")
+
+
+def test_deleting_a_vrf_returns_its_twins_to_the_main_table(net):
+    router = net.start(ROUTED)
     with router.transaction() as tx:
         tx.routes.flush(vrf="red")
         tx.interfaces.set("wan", vrf=None)

@@ -81,7 +81,8 @@ def test_a_busy_zebra_gets_the_addresses_of_new_interfaces(lab):
         for n in range(6):
             lab.link(r.at(f"lan{n}", f"10.0.{n}.1/24"), lab.host(f"h{n}").at("eth0", f"10.0.{n}.2/24"))
         wait_until(lambda: "10.0.5.1/24" in r._frr.namespace.ip("addr"), "the last twin")
-    assert wait_until(lambda: r.routes.find("198.51.100.0/24"), "the static route").dev == "lan5"
+    lab.converge()
+    assert r.routes.find("198.51.100.0/24").dev == "lan5"
 
 
 @pytest.mark.frr
@@ -94,12 +95,11 @@ def test_addresses_in_frrs_file_reach_interfaces_that_come_later(lab):
     lab.converge(quiet=0)
 
     for dev in wanted:
-        r.interfaces.add(dev, port=f"ring:{dev}")
+        lab.link(r.at(dev), lab.host(dev).at("eth0"))
+    lab.converge()
 
-    def imported():
-        return {each.dev: str(each.address) for each in r.addresses.list(owner="kernel")}
-
-    wait_until(lambda: imported() == wanted, "every address")
+    imported = [each for each in r.addresses.list(owner="kernel") if not each.address.is_link_local]
+    assert {each.dev: str(each.address) for each in imported} == wanted
 
 
 @pytest.mark.frr

@@ -10,6 +10,7 @@ import shlex
 import signal
 import socket
 import subprocess
+import tempfile
 import termios
 from pathlib import Path
 
@@ -47,7 +48,9 @@ class Guest:
         self.namespace = testbed.namespace(label)
         self.nics = nics
         self._home = home = self.namespace.directory
-        self.disk = home / "disk.qcow2"
+        # The testbed's own directory is in /run, where all that a guest writes would take memory.
+        disks = testbed.enter_context(tempfile.TemporaryDirectory(prefix="routelet-", dir="/var/tmp"))
+        self.disk = Path(disks, "disk.qcow2")
         qemu.make_overlay(self.disk, image, *filter(None, [size]))
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "test", "-f", home / "key")
         self.public_key = (home / "key.pub").read_text().strip()

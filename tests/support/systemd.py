@@ -111,6 +111,11 @@ class Service:
     def property(self, name):
         return self.systemctl("show", "--value", f"--property={name}")
 
+    def kill(self, number):
+        pid = int(self.property("MainPID"))
+        assert pid > 0, "the service is not running"  # 0 would signal our own process group
+        os.kill(pid, number)
+
     def await_restart(self, count):
         def restarted():
             return self.property("NRestarts") == str(count) and self.property("SubState") == "running"

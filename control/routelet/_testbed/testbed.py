@@ -16,7 +16,7 @@ from routelet._testbed.daemon import Daemon
 from routelet._testbed.frr import Frr
 from routelet._testbed.installation import find_installation
 from routelet._testbed.namespace import End, Namespace
-from routelet._testbed.process import Word, environment, run, wait_until
+from routelet._testbed.process import T, Word, environment, run, wait_until
 
 # Each testbed holds a lock on its directory here, and its namespaces' names start with that directory's.
 # The path is short because sockets live under it.
@@ -69,6 +69,10 @@ class Testbed:
                 for namespace in self.namespaces:
                     namespace.kill()
                 _remove(self.directory)
+
+    def enter_context(self, manager: contextlib.AbstractContextManager[T]) -> T:
+        """Enters `manager`, and leaves it after the testbed's programs have ended."""
+        return self._held.enter_context(manager)
 
     def namespace(self, label: str) -> Namespace:
         """A new namespace with `lo` up, and with forwarding and duplicate address detection off."""
