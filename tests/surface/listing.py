@@ -44,7 +44,6 @@ PACKAGE = Path(routelet.__file__).parent
 class Row(NamedTuple):
     name: str
     members: list[str]
-    summary: str = ""
     repeated: bool = False  # an inherited method, which the page gives only once
 
 
@@ -57,10 +56,6 @@ _CALLED = {
     "Packet", "Route", "Rule", "Table", "Traffic", "Vrf",
 }  # fmt: skip
 _PROTOCOLS = ("__bool__", "__bytes__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__")
-
-
-def _summary(thing):
-    return " ".join((thing.__doc__ or "").split("\n\n")[0].split())
 
 
 def _parameters(function):
@@ -108,7 +103,7 @@ def _class(name, cls, seen):
         members = [member for member in members if member != "from_dict"]
     if issubclass(cls, routelet.Router) and cls is not routelet.Router:
         members = [member for member in members if member not in ("connect", "start")]
-    yield Row(name, members, _summary(cls))
+    yield Row(name, members)
     exported = {getattr(module, each) for module in MODULES for each in module.__all__}
     bases = [base for base in cls.__mro__[1:-1] if base in exported or base.__module__ == "builtins"]
     if bases := [base.__name__ for base in bases if base not in (Exception, BaseException)]:
@@ -118,7 +113,7 @@ def _class(name, cls, seen):
     for member in members:
         if inspect.isroutine(method := getattr(cls, member, None)) and member not in _PROTOCOLS:
             function = getattr(method, "__func__", method)
-            yield Row(f"{name}.{member}()", _parameters(method), _summary(method), function in seen)
+            yield Row(f"{name}.{member}()", _parameters(method), function in seen)
             seen.add(function)
 
 
@@ -128,7 +123,7 @@ def python(module, router, seen):
     for name in module.__all__:
         thing = getattr(module, name)
         if not inspect.isclass(thing):
-            yield Row(f"{name}()", _parameters(thing), _summary(thing))
+            yield Row(f"{name}()", _parameters(thing))
             continue
         yield from _class(name, thing, seen)
         for attribute, held in vars(holders[name]).items() if name in holders else ():

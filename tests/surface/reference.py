@@ -1,43 +1,47 @@
-"""Writes and reads the reference's tables, and tells which of their promises the code would break."""
+"""Writes and reads the list of public names, and tells which of its promises the code would break."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from surface.listing import Row
 
 Sections = dict[str, list[Row]]
 
 _INTRODUCTION = """\
-# Reference
+# Public names
 
-Every name here is public, and is kept: a later release may add to this page, and takes nothing from it. All
-else is private, including the modules `routelet.api` and `routelet.model`, the API socket's messages and
-the command line's text. `./dev reference` writes the page from the code, and a test holds the code to it.
+These names are public. All else is private, including `routelet.api`, `routelet.model`, the API socket's
+messages and the command line's text. `./dev reference` writes this page, and a test holds the code to it.
 
-In Python, a class's row has its members, and a call's row its parameters. A method that several classes
-share has its parameters under the first. A parameter or key with no `=` is required, and `=...` marks one
-that is optional. A command's word may be shortened as far as its `[`. JSON's fields are written as for
-`jq`; where one has the name of a value after it, that value's row gives the rest.
+A line gives a class's members, a call's parameters or a command's words; `help()` describes the Python ones.
+An inherited method appears once. A parameter or key with no `=` is required, and `=...` marks an optional
+one. A word may be shortened as far as its `[`. JSON's fields are written as for `jq`.
 """
 
 
 def write(sections: Sections) -> str:
     lines = [_INTRODUCTION]
     for title, rows in sections.items():
-        prose = any(row.summary for row in rows)
-        lines += [f"## {title}", "", "| Name | Has |" + " Summary |" * prose, "|---|---|" + "---|" * prose]
-        for row in rows:
-            cells = [f"`{row.name}`", ", ".join(f"`{member}`" for member in row.members)]
-            cells += [row.summary.replace("|", "\\|")] * prose
-            lines += [f"| {' | '.join(cells)} |"] * (not row.repeated)
-        lines.append("")
+        lines += [f"## {title}", "", *_lines(row for row in rows if not row.repeated), ""]
     return "\n".join(lines)
+
+
+def _lines(rows: Iterable[Row]) -> Iterator[str]:
+    """Names with the same members share a line, except that a method stays with its class."""
+    alike = defaultdict(list)
+    for row in rows:
+        alike[row.name.rpartition(".")[0], tuple(row.members)].append(row.name)
+    for (_, members), names in alike.items():
+        yield "- " + ": ".join(", ".join(f"`{word}`" for word in part) for part in (names, members) if part)
 
 
 def read(page: str) -> Sections:
     return {
         section.partition("\n")[0]: [
             Row(name, re.findall("`(.*?)`", members))
-            for name, members in re.findall(r"^\| `(.*?)` \|(.*?)\|", section, re.MULTILINE)
+            for names, members in re.findall(r"^- ((?:`[^`]*`(?:, )?)+)(.*)", section, re.MULTILINE)
+            for name in re.findall("`(.*?)`", names)
         ]
         for section in re.split("^## ", page, flags=re.MULTILINE)[1:]
     }
