@@ -12,6 +12,7 @@ from routelet._daemon.configuration.plan import MAX_UNSAVED_ROUTES
 from routelet._daemon.configuration.store import MAX_REVISIONS
 from routelet._formats import files
 from routelet._protocol.wire import MAX_MESSAGE
+from routelet.config._scan import MAX_KEY_PARTS
 from routelet.model._convert import MAX_DEVICE_NAME, MAX_NAME
 from routelet.model._link import MAX_DESCRIPTION, MAX_MTU
 from routelet.model._route import MAX_NEXTHOPS
@@ -33,6 +34,7 @@ def test_the_manual_states_the_limits_that_the_code_has():
         r"^\| (.+?) \| ([\d,]+) \|", (ROOT / "docs/reference/limits.md").read_text(), re.MULTILINE
     )
     assert {what: int(number.replace(",", "")) for what, number in rows} == {
+        "Parts in a key of the configuration": MAX_KEY_PARTS,
         "Workers": native("WORKERS"),
         "Ports": native("PORTS"),
         "Interfaces, VLANs included": native("INTERFACES"),

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _TUNSETCARRIER = 0x4004_54E2
 _LONGEST_FRAME = MAX_MTU + 64
 _BURST = 64
+_NO_OFFLOADS = bytes(10)  # the struct virtio_net_hdr that precedes each frame
 
 
 class Tap:
@@ -61,10 +62,10 @@ class Tap:
                 return
             with suppress(OSError):  # there is no more
                 for _ in range(_BURST):
-                    self._port.send(os.read(self._descriptor, _LONGEST_FRAME))
+                    self._port.send(os.read(self._descriptor, _LONGEST_FRAME)[len(_NO_OFFLOADS) :])
             for _ in range(_BURST):
                 if not (frame := self._port.receive()):
                     break
                 with suppress(OSError):  # the device is down
-                    os.write(self._descriptor, frame)
+                    os.write(self._descriptor, _NO_OFFLOADS + frame)
             self._port.arm()
