@@ -66,7 +66,7 @@ def _state(link: Interface | Vrf) -> str:
 def _flags(link: Interface | Vrf) -> str:
     if isinstance(link, Vrf):
         return "<NOARP,MASTER,UP,LOWER_UP>"
-    kind = "BROADCAST,MULTICAST" if link.port or link.parent else "LOOPBACK"
+    kind = link._type.flags
     if not link.up:
         return f"<{kind}>"
     return f"<{kind},UP,LOWER_UP>" if link.carrier else f"<NO-CARRIER,{kind},UP>"
@@ -91,11 +91,7 @@ def _details(link: Interface | Vrf) -> Iterator[str]:
             + f" netns {link.netns}" * bool(link.netns)
         )
         return
-    if link.port or link.parent:
-        yield f"link/ether {link.mac} brd ff:ff:ff:ff:ff:ff"
-        yield f"port {link.port}" if link.port else f"vlan protocol 802.1Q id {link.vlan}"
-    else:
-        yield "link/loopback"
+    yield from link._type.details(link)
     if link.fwmark:
         yield f"fwmark {link.fwmark:#x}"
     if link.urpf != "off":

@@ -7,7 +7,13 @@ from contextlib import contextmanager
 from routelet._engine import _native, privilege
 from routelet._engine.dataplane import native_errors
 from routelet._engine.draft import Draft
-from routelet._engine.edit_links import edit_addresses, edit_interfaces, edit_neighbours, put_interface
+from routelet._engine.edit_links import (
+    check_unique,
+    edit_addresses,
+    edit_interfaces,
+    edit_neighbours,
+    put_interface,
+)
 from routelet._engine.edit_routes import derive_routes, edit_routes
 from routelet._engine.edit_rules import edit_rules, insert_rule
 from routelet._engine.edit_tables import adopt_orphans, check_orphans, edit_tables, edit_vrfs
@@ -83,6 +89,9 @@ class Core:
         try:
             yield draft
             check_orphans(draft)
+            for name in draft.touched & draft.state.links.keys() & draft.before.links.keys():
+                if (new := draft.state.links[name].value).vrf != draft.before.links[name].value.vrf:
+                    check_unique(new, draft.state.links.values())
             privilege.check_transaction(draft.before, draft.state)
             self._stage(draft)
             self.router.prepare(draft.atomic)
@@ -143,11 +152,14 @@ class Core:
 
     def _publish(self, draft: Draft) -> None:
         before, state = draft.before, draft.state
-        gone = [before.links[name] for name in draft.touched - state.links.keys() if name in before.links]
-        for link in gone:
-            self.router.set_twin(link.id, -1)
-            self.twins.discard(link.value.name)
-            del self.counters_at_birth[link.value.name]
+        gone = (draft.touched - state.links.keys()) & before.links.keys()
+        for name in draft.touched & before.links.keys():
+            old, new = before.links[name], state.links.get(name)
+            if not new or new.value._type.twin != old.value._type.twin:
+                self.router.set_twin(old.id, -1)
+                self.twins.discard(name)
+            if not new:
+                del self.counters_at_birth[name]
         for name in (draft.touched & state.links.keys()) - before.links.keys():
             self.counters_at_birth[name] = self.router.interface_counters(state.links[name].id)
         self.state = state

@@ -21,9 +21,7 @@ from routelet.model import (
     _fit,
 )
 from routelet.model._defaults import MIRRORING_OWNERS, SYSTEM
-from routelet.model._link import MAX_MTU
-
-FIXED_FIELDS = ("port", "parent", "vlan")
+from routelet.model._link_type import fixed_fields
 
 
 def _new_id(draft: Draft, name: str) -> int:
@@ -43,19 +41,28 @@ def _new_id(draft: Draft, name: str) -> int:
     raise LimitError(f"a router has at most {_native.MAX_INTERFACES} interfaces")
 
 
+def check_unique(new: Interface, others: Iterable[Link]) -> None:
+    if claim := new._claim():
+        blamed = new._type.unique[-1]
+        for other in (link.value for link in others):
+            if (
+                getattr(other, blamed) == getattr(new, blamed)
+                and other._claim() == claim
+                and other.name != new.name
+            ):
+                raise InUseError(new._type.clash.format(other), blamed)
+
+
 def _check_place(draft: Draft, new: Interface) -> None:
     if new.name in draft.state.vrfs:
         raise ExistsError(f"a VRF is named {new.name}", "name")
-    for other in draft.state.links.values():
-        if new.port and other.value.port == new.port:
-            raise InUseError(f"{other.value.name} is using {new.port}", "port")
-        if new.parent and (other.value.parent, other.value.vlan) == (new.parent, new.vlan):
-            raise InUseError(f"{other.value.name} is VLAN {new.vlan} on {new.parent}", "vlan")
+    # One that has lost its VRF is in the main table only for now.
+    check_unique(new, (link for name, link in draft.state.links.items() if name not in draft.orphans))
     if new.parent and not draft.state.link(new.parent, "parent").value.port:
         raise InvalidError(f"{new.parent} has no port of its own", "parent")
 
 
-def _settle(draft: Draft, value: Interface, id: int) -> None:
+def _store_link(draft: Draft, value: Interface, id: int) -> None:
     """Works out what the interface takes from its port or parent, and what its VLANs take from it."""
     state = draft.state
     if value.port:
@@ -70,13 +77,13 @@ def _settle(draft: Draft, value: Interface, id: int) -> None:
         )
         _fit.check_vlan_mtu(value, parent.mtu)
     else:
-        link = Link(value, id, None, value.mac, value.mtu or MAX_MTU, value.up)
+        link = Link(value, id, None, value.mac, value.mtu or value._type.mtu, value.up)
     for each in state.addresses.get(value.name, ()):
         _fit.check_address(each.address, link.mtu, "mtu")
     state.links[value.name] = link
     draft.touch(value.name)
     for child in _vlans_of(draft, value.name) if value.port else ():
-        _settle(draft, child.value, child.id)
+        _store_link(draft, child.value, child.id)
 
 
 def _vlans_of(draft: Draft, name: str) -> list[Link]:
@@ -94,7 +101,7 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
         raise InvalidError("lo stays outside VRFs; add another interface with no port", "vrf")
     if not old:
         _check_place(draft, new)
-    for key in FIXED_FIELDS:
+    for key in fixed_fields():
         if old and getattr(old.value, key) != getattr(new, key):
             raise InvalidError(f"cannot change; delete {new.name} and add it again", key)
     if old and old.value.vrf != new.vrf:
@@ -106,7 +113,9 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
             if a.owner in MIRRORING_OWNERS or a.address in new.addresses
         )
         state.addresses[new.name] = tuple(kept)
-    _settle(draft, attrs.evolve(new, addresses=(), carrier=None), old.id if old else _new_id(draft, new.name))
+    _store_link(
+        draft, attrs.evolve(new, addresses=(), carrier=None), old.id if old else _new_id(draft, new.name)
+    )
     for address in new.addresses:
         if address not in (each.address for each in state.addresses_of(new.name)):
             _put_address(draft, Address(address=address, dev=new.name), exclusive=True, key="addresses")
@@ -189,7 +198,7 @@ def edit_addresses(draft: Draft, change: Change) -> None:
 
 
 def _put_neighbour(draft: Draft, new: Neighbour, *, exclusive: bool) -> None:
-    if not draft.state.link(new.dev).port:
+    if not draft.state.link(new.dev).value._type.is_ethernet:
         raise InvalidError(f"{new.dev} has no port, and so no neighbours", "dev")
     _fit.check_neighbour(new)
     if exclusive and (new.dev, new.dst) in draft.state.neighbours:

@@ -19,7 +19,7 @@ from routelet._engine.timekeeping import SECOND
 from routelet._protocol import Where
 from routelet.model import Echo, InvalidError, NextHop, _convert
 from routelet.model._convert import IPAddress
-from routelet.model._link import MAX_MTU
+from routelet.model._link_type import MAX_MTU
 from routelet.model._names import TABLE_MAIN
 from routelet.model._value import Value, named
 from routelet.packet import icmp
@@ -172,9 +172,10 @@ class Pinger(Source):
         if isinstance(way, str):
             return _unsent(seq, way)
         link, src = core.state.link(str(way.hop.dev)), request.src or way.prefsrc
-        if not link.port or not core.router.is_running(link.id):
+        carries = link.value._type.carries_packets
+        if not carries or not core.router.is_running(link.id):
             return _unsent(
-                seq, "interface_down" if not link.up else "nexthop_down" if link.port else "loopback_route"
+                seq, "interface_down" if not link.up else "nexthop_down" if carries else "loopback_route"
             )
         if _HEADERS[request.dst.version] + request.size > link.mtu:
             return _unsent(seq, "too_big")

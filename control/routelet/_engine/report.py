@@ -75,7 +75,7 @@ def _run_trace(core: Core, packet: bytes, where: Where) -> _native.Trace:
     oif = state.link(wanted["oif"], "oif") if wanted.get("oif") else None
     vrf = wanted.get("vrf") or (oif and oif.value.vrf)
     if iif.value.name != LOOPBACK:
-        if not iif.port:
+        if not iif.value._type.carries_packets:
             raise InvalidError(f"{iif.value.name} has no port, so nothing arrives on it", "iif")
         if oif or vrf not in (None, iif.value.vrf):
             raise InvalidError(

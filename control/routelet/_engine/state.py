@@ -100,7 +100,7 @@ class State:
     def addresses_of(self, name: str) -> tuple[Address, ...]:
         """Those that were added, and the link-local one that every Ethernet interface has."""
         link, added = self.links[name], self.addresses.get(name, ())
-        if not link.port or not link.mac or link.mtu < LEAST_IPV6_MTU:
+        if not link.value._type.is_ethernet or not link.mac or link.mtu < LEAST_IPV6_MTU:
             return added
         own = eui64_link_local(link.mac)
         if any(address.address.ip == own.ip for address in added):

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 import attrs
 
 from routelet._engine.draft import Draft
-from routelet._engine.edit_links import FIXED_FIELDS
 from routelet._engine.state import State
 from routelet._protocol import Change, RouteBatch
 from routelet._protocol.batch import RECORD
 from routelet.model import Address, Interface, InvalidError
 from routelet.model._defaults import MIRRORING_OWNERS, VRF_RULE
+from routelet.model._link_type import fixed_fields
 from routelet.model._rule import by_priority
 
 Steps = tuple[list[Change], list[Change]]  # what takes the new away, and what puts the old back
@@ -68,7 +68,9 @@ def remade_interfaces(before: State, after: State) -> set[str]:
     """The interfaces that no `set` can put back, and that are therefore deleted or added whole."""
     remade = set(before.links.keys() ^ after.links.keys())
     kept = [(before.links[name].value, after.links[name].value) for name in before.links.keys() - remade]
-    remade |= {old.name for old, new in kept if any(getattr(old, k) != getattr(new, k) for k in FIXED_FIELDS)}
+    remade |= {
+        old.name for old, new in kept if any(getattr(old, k) != getattr(new, k) for k in fixed_fields())
+    }
     return remade | {old.name for old, _ in kept if old.parent in remade}
 
 

@@ -5,7 +5,7 @@ from socket import IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_TCP, IPPROTO_UDP
 from typing import Any, NamedTuple, SupportsBytes
 
 from routelet.model import InvalidError
-from routelet.model._link import MAX_MTU
+from routelet.model._link_type import MAX_MTU
 from routelet.model._value import refuse_unknown
 from routelet.packet import Packet, _checksum
 

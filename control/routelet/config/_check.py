@@ -14,7 +14,6 @@ from routelet.config._references import References
 from routelet.config._source import Finding, Keys, dotted
 from routelet.config._warnings import warnings
 from routelet.model import Interface, InvalidError, NextHop, Route, Rule, _fit
-from routelet.model._link import MAX_MTU
 
 
 def check(config: Config) -> list[str]:
@@ -51,7 +50,7 @@ class _Checker(References):
             yield from self._misfits(interface)
         for index, neighbour in enumerate(self._config.neighbours):
             link = self._interfaces.get(neighbour.dev)
-            if not (link and (link.port or link.parent)):
+            if not (link and link._type.is_ethernet):
                 yield ("neighbours", index, "dev"), f"there is no Ethernet interface {neighbour.dev}"
             yield from _unfit(("neighbours", index), _fit.check_neighbour, neighbour)
         for index, route in enumerate(self._config.routes):
@@ -68,11 +67,10 @@ class _Checker(References):
             *((("vrfs", vrf.name, "netns"), "namespace", vrf.netns) for vrf in config.vrfs if vrf.netns),
             *((("vrfs", name), "name", name) for name in self.vrfs),
             *((("interfaces", name), "name", name) for name in self._interfaces),
-            *((("interfaces", i.name, "port"), "port", i.port) for i in config.interfaces if i.port),
             *(
-                (("interfaces", i.name, "vlan"), "VLAN", (i.parent, i.vlan))
-                for i in config.interfaces
-                if i.vlan
+                (("interfaces", name, i._type.unique[-1]), i._type.claim, claim)
+                for name, i in self._interfaces.items()
+                if (claim := i._claim())
             ),
             *((("neighbours", n), "address", (e.dst, e.dev)) for n, e in enumerate(config.neighbours)),
             *(
@@ -109,7 +107,7 @@ class _Checker(References):
             parent = self._interfaces.get(interface.parent or "")
             if interface.parent and not (parent and parent.port):
                 yield ("interfaces", name, "parent"), f"there is no interface {interface.parent} with a port"
-            if name == "lo" and (interface.port or interface.parent or interface.vrf):
+            if name == "lo" and (interface.type != "loopback" or interface.vrf):
                 yield ("interfaces", name), "is the loopback, and has no port, parent or VRF"
             if self._twin_is_beside_ports(interface) and name in self._kernel_devices:
                 cure = "rename the interface, or set kernel.netns"
@@ -125,7 +123,7 @@ class _Checker(References):
     def _misfits(self, interface: Interface) -> Iterator[Finding]:
         """What is wrong with its MTU and addresses. An MTU that is left to a port cannot be known here."""
         parent = self._interfaces.get(interface.parent or "")
-        keys, inherited = ("interfaces", interface.name), (parent and parent.mtu) or MAX_MTU
+        keys, inherited = ("interfaces", interface.name), (parent and parent.mtu) or interface._type.mtu
         yield from _unfit(keys, _fit.check_vlan_mtu, interface, inherited)
         firsts: dict[object, object] = {}
         for address in interface.addresses:

@@ -27,7 +27,7 @@ def _interfaces(config: Config, references: References) -> Iterator[Finding]:
     for interface in config.interfaces:
         name = interface.name
         parent, _, vlan = name.rpartition(".")
-        if parent in with_ports and vlan.isdecimal() and not (interface.port or interface.parent):
+        if parent in with_ports and vlan.isdecimal() and not interface._type.carries_packets:
             yield (
                 ("interfaces", name),
                 f'is a loopback; for a VLAN, add parent = "{parent}" and vlan = {vlan}',
@@ -45,7 +45,7 @@ def _interfaces(config: Config, references: References) -> Iterator[Finding]:
 
 
 def _routes(config: Config, references: References) -> Iterator[Finding]:
-    loopbacks = {"lo", *(i.name for i in config.interfaces if not (i.port or i.parent))}
+    loopbacks = {"lo", *(i.name for i in config.interfaces if not i._type.carries_packets)}
     networks = (a.network for i in config.interfaces for a in i.addresses if _has_broadcast(a))
     broadcasts: dict[object, object] = {network.broadcast_address: network for network in networks}
     for index, route in enumerate(config.routes):

@@ -64,7 +64,7 @@ def _unsynchronised(router: FrrRouter, frr: Frr) -> Iterator[str]:
     """What FRR has yet to take in, and what the router has yet to hear from zebra."""
     status, working = router.status(), read_working(frr)
     for each in router.interfaces:
-        if each.name in status.twins and (each.port or each.parent):
+        if each.name in status.twins and each._type.carries_packets:
             if bool(each.up and each.carrier) != (each.name in working):
                 yield f"zebra has yet to see {each.name} go {'down' if each.name in working else 'up'}"
             elif each.name in working:

@@ -22,7 +22,8 @@ from routelet.lab._topology import Topology, addresses_near
 from routelet.lab._vlan import tagged, untagged
 from routelet.model import Echo, ExistsError, Interface, InvalidError, UnreachableError, _convert
 from routelet.model._convert import IPAddress, IPInterface
-from routelet.model._link import MAX_MTU, vlan_id
+from routelet.model._link import vlan_id
+from routelet.model._link_type import MAX_MTU
 from routelet.model._value import convert
 from routelet.packet import _ECHO_REPLIES, Packet, _as_frame, icmp
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from routelet.lab._clock import Clock
 from routelet.model import Echo, Ping, _convert
 from routelet.model._convert import IPAddress
-from routelet.model._link import MAX_MTU
+from routelet.model._link_type import MAX_MTU
 from routelet.model._value import convert
 
 LEAST_SIZE = 16  # with less, ping(8) has no room for the time

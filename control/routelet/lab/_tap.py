@@ -14,7 +14,7 @@ from routelet._daemon.kernel.tap import open_tap
 from routelet._daemon.systemd import DescriptorStore
 from routelet._testbed import Namespace
 from routelet.model import Interface
-from routelet.model._link import MAX_MTU
+from routelet.model._link_type import MAX_MTU
 
 if TYPE_CHECKING:
     from routelet._engine._native import Port

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from ipaddress import IPv6Interface
 from typing import Any, cast
 
-from attrs import field, frozen
+from attrs import field, fields, frozen
 from attrs.converters import optional
 
 from routelet.model import _convert
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._errors import InvalidError
+from routelet.model._link_type import MAX_MTU, LinkType, fixed_fields, link_types
 from routelet.model._value import Value, named
 
-MAX_MTU = 9500  # which containerlab gives its links
 MAX_DESCRIPTION = 255  # as for a kernel device's alias
 LEAST_IPV6_MTU = 1280
 PORT_KINDS = ("pci", "af_packet", "af_xdp", "tap", "memif", "vdev", "ring")
@@ -68,6 +68,10 @@ def _own_addresses(values: Iterable[str | IPInterface]) -> tuple[IPInterface, ..
     return tuple(_own_address(cast(Any, value)) for value in _convert.several(values))
 
 
+def _type_name(value: str) -> str:
+    return _convert.choice(value, link_types())
+
+
 def _urpf(value: str) -> str:
     return _convert.choice(value, ("off", "strict", "loose"))
 
@@ -78,12 +82,14 @@ def _state(value: str) -> str:
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
 class Interface(Value):
-    """What has addresses: a `port`, a `vlan` on a `parent`, or, with neither, a loopback.
+    """What has addresses: a `port`, a `vlan` on a `parent`, another `type`, or else a loopback.
 
+    Unless it is given, `type` becomes `port`, `vlan`, `dummy` or, for lo, `loopback`.
     `mtu` and `mac` default to the port's or the parent's. `carrier` is reported, never set.
     """
 
     name: str = field(converter=_convert.device_name)
+    type: str | None = field(default=None, converter=optional(_type_name))
     port: str | None = field(default=None, converter=optional(_port))
     parent: str | None = field(default=None, converter=optional(_convert.device_name))
     vlan: int | None = field(default=None, converter=optional(vlan_id))
@@ -105,6 +111,43 @@ class Interface(Value):
             raise InvalidError("is required with a parent", "vlan")
         if self.vlan is not None and not self.parent:
             raise InvalidError("is required with a vlan", "parent")
+        object.__setattr__(self, "type", self.type or self._implied_type())
+        self._check_type()
+
+    def _check_type(self) -> None:
+        own = self._type
+        for key in own.required:
+            if getattr(self, key) is None:
+                raise InvalidError(f"is required with type {self.type}", key)
+        for key in fixed_fields():
+            if (
+                key not in (*own.fields, "type")
+                and getattr(self, key) != getattr(fields(Interface), key).default
+            ):
+                raise InvalidError(f"does not apply to type {self.type}", key)
+        if self.mac and own.twin == "tun":
+            raise InvalidError(f"does not apply to type {self.type}", "mac")
+        if self.type in ("loopback", "dummy") and self.type != self._implied_type():
+            raise InvalidError(f"{self.name} would be of type {self._implied_type()}", "type")
+
+    def _implied_type(self) -> str:
+        return (
+            "port" if self.port else "vlan" if self.parent else "loopback" if self.name == "lo" else "dummy"
+        )
+
+    @property
+    def _type(self) -> LinkType:
+        return link_types()[str(self.type)]
+
+    def _claim(self) -> tuple[object, ...] | None:
+        """What no other interface may have too."""
+        return (self.type, *(getattr(self, key) for key in self._type.unique)) if self._type.unique else None
+
+    def _given(self) -> dict[str, Any]:
+        given = Value._given(self)
+        if self.type == self._implied_type():
+            del given["type"]
+        return given
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)

@@ -10,7 +10,7 @@ import attrs
 
 from routelet.model import InvalidError, _convert
 from routelet.model._convert import IPAddress
-from routelet.model._link import MAX_MTU
+from routelet.model._link_type import MAX_MTU
 from routelet.model._value import convert
 from routelet.packet import Packet
 from routelet.traffic._prefixes import Prefixes, Table, draw, prefixes_of

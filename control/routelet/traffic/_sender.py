@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from routelet.lab import Host, Lab, LabRouter
 from routelet.model import InvalidError, _convert
-from routelet.model._link import MAX_MTU
+from routelet.model._link_type import MAX_MTU
 from routelet.model._value import convert
 from routelet.packet import Packet, _as_frame, udp
 from routelet.traffic._frames import Flows, Sizes, sizes_of, templates

@@ -4,16 +4,16 @@ from typing import Any
 
 from attrs import evolve, fields
 
-from routelet._engine.edit_links import FIXED_FIELDS
 from routelet._engine.state import State
 from routelet.config import Config
 from routelet.config._compare import IMPLIED, identity
 from routelet.config._config import REPORTED, key_of
 from routelet.model import Interface, Table, Vrf
+from routelet.model._link_type import fixed_fields
 from routelet.model._revision import Configured
 
 # These say which object it is, or are objects with owners of their own.
-_NOT_SETTINGS = {"name", "id", "table", "addresses", *FIXED_FIELDS, *REPORTED}
+_NOT_SETTINGS = {"name", "id", "table", "addresses", *fixed_fields(), *REPORTED}
 
 
 def with_outside_settings(config: Config, applied: Config, state: State) -> tuple[Config, list[str]]:

@@ -135,8 +135,8 @@ def _for_loopbacks(links: Links, addresses: Iterable[Address]) -> list[Address]:
     """ospf6d ignores any device but lo that has no link-local address, even if it is passive."""
     six = [each for each in addresses if each.address.version == 6 and each.dev in links.interfaces]
     lacking = {each.dev for each in six} - {each.dev for each in six if each.address.is_link_local} - {"lo"}
-    portless = (dev for dev in lacking if not (links.interfaces[dev].port or links.interfaces[dev].parent))
-    return [Address(address=ip_interface("fe80::1/64"), dev=dev) for dev in portless]
+    loopbacks = (dev for dev in lacking if not links.interfaces[dev]._type.carries_packets)
+    return [Address(address=ip_interface("fe80::1/64"), dev=dev) for dev in loopbacks]
 
 
 def _encode(address: Address, links: Links) -> Message:

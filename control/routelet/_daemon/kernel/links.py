@@ -1,4 +1,4 @@
-"""The devices that we keep in one namespace: a TAP for each interface, and a `vrf` device for each VRF."""
+"""The devices that we keep in one namespace: a TAP or TUN per interface, and a `vrf` device per VRF."""
 
 import errno
 import os
@@ -82,14 +82,15 @@ class Links:
                     changes[name] = changed | ({"vrf": vrfs[changed["vrf"]]} if "vrf" in changed else {})
         return changes
 
-    def prune(self, interfaces: Collection[str], vrfs: Sequence[Vrf]) -> None:
+    def prune(self, interfaces: Sequence[Interface], vrfs: Sequence[Vrf]) -> None:
         """Removes our devices, except those for `interfaces` and `vrfs` that are still as we named them."""
         present = self._present
         # An interface that was deleted and added again needs a new TAP, or zebra would not resend its routes.
         with self._engine.locked() as core:
-            kept = {*interfaces} - (self._attached - core.twins)
+            remade = self._attached - core.twins
+        kept = {(each.name, each._type.twin == "tun") for each in interfaces if each.name not in remade}
         for name, tap in [*self._taps.items()]:
-            if name not in kept or name not in present or present[name]["index"] != tap.ifindex:
+            if (name, tap.is_tun) not in kept or name not in present or present[name]["index"] != tap.ifindex:
                 self._close(name)
         wanted = {(vrf.name, vrf.table) for vrf in vrfs}
         unwanted = [link for name, link in present.items() if (name, vrf_table(link)) not in wanted]
@@ -161,7 +162,7 @@ class Links:
                     f"it belongs to {master.name}, which gets only the frames for {name}'s own MAC address"
                 )
                 findings.divert_device(cause, name)
-            if link["flags"] & IFF_NOARP:
+            if link["flags"] & IFF_NOARP and not self._taps[name].is_tun:
                 findings.divert_device("ARP is off there", name)
                 findings.kernel_arp.add(name)
             if link.get(("xdp", "attached")):
@@ -198,13 +199,14 @@ class Links:
 
     def _provide_twin(self, interface: Interface, link: Message, master: int, warnings: list[str]) -> None:
         if interface.name not in self._taps:
-            self._taps[interface.name] = open_tap(interface.name, self._netns, self._store)
+            self._taps[interface.name] = open_tap(
+                interface.name, self._netns, self._store, is_tun=interface._type.twin == "tun"
+            )
             self._publish()
             if link and link["index"] == self._taps[interface.name].ifindex:  # from a daemon that crashed
                 self._agreed[interface.name] = _fields_of(link)
         tap = self._taps[interface.name]
-        has_port = bool(interface.port or interface.parent)
-        if has_port and interface.name not in self._attached:
+        if interface._type.carries_packets and interface.name not in self._attached:
             with suppress(NotFoundError):  # deleted just now, as the next pass will find
                 self._engine.attach_twin(interface.name, tap.descriptor)
             self._attached.add(interface.name)
@@ -229,7 +231,7 @@ class Links:
             if (interface.mtu or 0) >= LEAST_IPV6_MTU:
                 self._uninitialised.remove(interface.name)
         if "up" in wrong:
-            flags = IFF_UP * interface.up | IFF_NOARP * (not has_port)
+            flags = IFF_UP * interface.up | IFF_NOARP * (not interface._type.is_ethernet)
             self._netlink.require(_change(tap.ifindex, flags=flags, change=IFF_UP | IFF_NOARP * (not agreed)))
         elif link and bool(link["flags"] & IFF_RUNNING) != bool(link["flags"] & IFF_LOWER_UP):
             # Linux sits on a change of carrier for up to a second, unless it is asked about that one device.

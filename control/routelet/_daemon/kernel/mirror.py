@@ -209,12 +209,12 @@ class Kernel:
             return [each for each in interfaces if each.vrf in members], [] if namespace.vrf else devices
 
         apart = {vrf.name for vrf in vrfs if vrf.netns}
-        near = tuple(each.name for each in interfaces if each.vrf not in apart and (each.port or each.parent))
+        near = tuple(each.name for each in interfaces if each.vrf not in apart and each._type.carries_packets)
         self._namespaces[0].sources = near if apart else None
         # An interface that moves must lose its old twin before it gets the new one.
         for namespace in self._namespaces:
             members, masters = share(namespace)
-            namespace.links.prune({each.name for each in members}, masters)
+            namespace.links.prune(members, masters)
         for namespace in self._namespaces:
             errors += namespace.links.provide(*share(namespace), namespace.scope(findings))
             namespace.routes.distrust()

@@ -149,7 +149,7 @@ class Namespace:
         """Reads what changes without notice."""
         findings = self.scope(findings)
         neighbours.find_proxies(self.netlink, self.links, findings)
-        twins = [each for each in self.links.interfaces.values() if each.port or each.parent]
+        twins = [each for each in self.links.interfaces.values() if each._type.carries_packets]
         slow = self.routes.tunnelled | self._engine.slow_path.versions({*findings.twins, *self.homes()})
         place = f"in namespace {self.name}, " if self.name else ""
         with _netns.entered(self.name):

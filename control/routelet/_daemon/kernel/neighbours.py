@@ -55,7 +55,7 @@ def _is_static(entry: Message, twin: Interface | None) -> bool:
     """Whether a program made it, and the kernel never asks whether it still holds."""
     if entry["state"] & NUD_PERMANENT:
         return True
-    if not twin or not (twin.port or twin.parent):
+    if not twin or not twin._type.is_ethernet:
         return False
     # The kernel makes `noarp` entries itself, for groups and broadcasts, and on a device with ARP off.
     lladdr = entry.get_attr("NDA_LLADDR")

@@ -17,6 +17,7 @@ from routelet._formats.ip.words import (
 )
 from routelet._protocol import Change
 from routelet.model import Interface, NotFoundError, Vrf
+from routelet.model._link_type import link_types
 
 _NAME = takes("name")
 _VRF_WORDS: dict[str, Reader] = {
@@ -24,16 +25,20 @@ _VRF_WORDS: dict[str, Reader] = {
     "fallthrough": sets(fallthrough=True),
     "netns": takes("netns"),
 }
+_VLAN_OPTIONS: dict[str, Reader] = {
+    "proto[col]": only("802.1Q"),
+    "reorder_hdr gvrp mvrp loose_binding bridge_binding ingress-qos-map egress-qos-map": refused(),
+}
+
+
+def _words_of(name: str) -> dict[str, Reader]:
+    return {spellings: takes(key) for key, spellings in link_types()[name].words.items()}
+
+
 _TYPES = {
-    "vlan": Grammar(
-        {
-            "id": takes("vlan"),
-            "proto[col]": only("802.1Q"),
-            "reorder_hdr gvrp mvrp loose_binding bridge_binding ingress-qos-map egress-qos-map": refused(),
-        }
-    ),
+    "vlan": Grammar(_words_of("vlan") | _VLAN_OPTIONS),
     "vrf": Grammar(_VRF_WORDS),
-    "dummy": Grammar({}),
+    **{name: Grammar(_words_of(name)) for name in link_types() if name not in ("port", "vlan", "loopback")},
 }
 
 
@@ -82,9 +87,7 @@ _VRF_NAME = Grammar({"name": _NAME}, bare=_NAME)
 
 
 def type_of(link: Interface | Vrf) -> str:
-    if isinstance(link, Vrf):
-        return "vrf"
-    return "vlan" if link.parent else "port" if link.port else "loopback" if link.name == "lo" else "dummy"
+    return "vrf" if isinstance(link, Vrf) else str(link.type)
 
 
 def _check_vrf_settings(settings: Fields) -> None:
@@ -103,13 +106,14 @@ def _add_vrf(fields: Fields) -> list[Change]:
 
 def _add(words: Words) -> list[Change]:
     fields = _ADD.read(words)
-    kind = fields.pop("type", None)
+    kind = fields.get("type")
     if kind == "vrf":
+        del fields["type"]
         return _add_vrf(fields)
     if (kind is None) == ("port" not in fields):
-        raise UsageError("link add needs either `port KIND:DEVICE` or `type vlan|vrf|dummy`")
-    if kind == "vlan":
-        require(fields, "a VLAN", parent="`link PARENT`", vlan="`id NUMBER`")
+        raise UsageError(f"link add needs either `port KIND:DEVICE` or `type {'|'.join(_TYPES)}`")
+    link_type = link_types()[kind or "port"]
+    require(fields, link_type.noun, **link_type.required)
     require(fields, "link add", name="a name")
     return [Change("add", "interfaces", [Interface.from_dict(fields)])]
 

@@ -1,0 +1,23 @@
+"""The list of features. The core names a feature nowhere else, and reaches one only through `declared`.
+
+A feature is a folder under `_features`, with whichever of these parts it needs:
+
+| Part | May declare | Loaded |
+|---|---|---|
+| `model` | `LINK_TYPES`, `KINDS` | by every client, so it imports only `routelet.model` |
+| `words` | `OBJECTS`, its `ip` commands | by the command line |
+| `engine` | `EDITORS`, `EXTENSIONS`, `SOURCES` | with the data plane |
+| `daemon` | `SERVICES`, each made from the engine and closed at the end | by the daemon |
+"""
+
+from importlib import import_module
+from typing import Any
+
+FEATURES: dict[str, tuple[str, ...]] = {}
+
+
+def declared(part: str, name: str) -> dict[str, Any]:
+    """All the features' dictionaries of this name in this part, merged."""
+    having = (feature for feature, parts in FEATURES.items() if part in parts)
+    modules = (import_module(f"routelet._features.{feature}.{part}") for feature in having)
+    return {key: value for module in modules for key, value in getattr(module, name, {}).items()}

@@ -1,0 +1,91 @@
+"""The types of interface. Each fills one table, and nothing else asks what an interface is."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from attrs import frozen
+
+from routelet import _registry
+
+MAX_MTU = 9500  # which containerlab gives its links
+
+
+@frozen(kw_only=True)
+class LinkType:
+    """The functions take an `Interface` of this type. The mappings are keyed by its fields."""
+
+    noun: str  # as in "a VLAN needs ..."
+    native: str  # its name in the data plane
+    settings: Callable[[Any], bytes] = lambda _: b""  # packed as the data plane's struct for the type
+
+    fields: tuple[str, ...] = ()  # which only this type has, and which cannot change
+    required: Mapping[str, str] = {}  # each with the `ip` words that give it
+    words: Mapping[str, str] = {}  # the keywords that may follow `ip link add ... type NAME`
+    unique: tuple[str, ...] = ()  # no two interfaces agree in all of these; an error blames the last
+    claim: str = ""  # what those fields are called together
+    clash: str = ""  # the error, formatted with the interface that has them
+
+    # A TAP carries Ethernet and a TUN bare IP. "address" is a TAP that only holds the interface's addresses.
+    twin: Literal["tap", "tun", "address"]
+    mtu: int = MAX_MTU  # the default, unless a port or a parent gives one
+
+    flags: str  # as `ip link show` prints them
+    details: Callable[[Any], list[str]]  # its own lines there
+
+    @property
+    def is_ethernet(self) -> bool:
+        """Whether it has neighbours, and a link-local address that follows from its MAC address."""
+        return self.twin == "tap"
+
+    @property
+    def carries_packets(self) -> bool:
+        return self.twin != "address"
+
+
+_ETHER = "link/ether {0.mac} brd ff:ff:ff:ff:ff:ff"
+_PORT = LinkType(
+    noun="a port",
+    native="port",
+    fields=("port",),
+    required={"port": "`port KIND:DEVICE`"},
+    unique=("port",),
+    claim="port",
+    clash="{0.name} is using {0.port}",
+    twin="tap",
+    flags="BROADCAST,MULTICAST",
+    details=lambda link: [_ETHER.format(link), f"port {link.port}"],
+)
+_VLAN = LinkType(
+    noun="a VLAN",
+    native="port",
+    fields=("parent", "vlan"),
+    required={"parent": "`link PARENT`", "vlan": "`id NUMBER`"},
+    words={"vlan": "id"},
+    unique=("parent", "vlan"),
+    claim="VLAN",
+    clash="{0.name} is VLAN {0.vlan} on {0.parent}",
+    twin="tap",
+    flags="BROADCAST,MULTICAST",
+    details=lambda link: [_ETHER.format(link), f"vlan protocol 802.1Q id {link.vlan}"],
+)
+_LOOPBACK = LinkType(
+    noun="a loopback",
+    native="loopback",
+    twin="address",
+    flags="LOOPBACK",
+    details=lambda _: ["link/loopback"],
+)
+
+
+@functools.cache
+def link_types() -> dict[str, LinkType]:
+    """By name. As in Linux, only lo is of type loopback. Loaded late, since features import this package."""
+    own = {"port": _PORT, "vlan": _VLAN, "loopback": _LOOPBACK, "dummy": _LOOPBACK}
+    return own | _registry.declared("model", "LINK_TYPES")
+
+
+@functools.cache
+def fixed_fields() -> tuple[str, ...]:
+    """The fields of an interface that change only if it is deleted and added again."""
+    return (*dict.fromkeys(key for each in link_types().values() for key in each.fields), "type")
