@@ -2,7 +2,7 @@
 #include "native.hpp"
 
 extern "C" {
-#include "bench/contender.h"
+#include "testing/bench/contender.h"
 }
 
 #include <cerrno>

@@ -1,6 +1,6 @@
 python.extension_module(
   '_native',
-  files('bench.cpp', 'clients.cpp', 'module.cpp', 'ports.cpp', 'router.cpp', 'routes.cpp', 'rules.cpp',
+  files('bench.cpp', 'capture.cpp', 'hook.cpp', 'module.cpp', 'ports.cpp', 'router.cpp', 'routes.cpp', 'rules.cpp',
         'tables.cpp', 'traffic.cpp'),
   dependencies: [dataplane, dependency('pybind11', include_type: 'system')],
   # pybind11 is most of the cost of each file, so they compile as one, and share their unnamed namespaces.

@@ -2,7 +2,7 @@
 #include "native.hpp"
 
 extern "C" {
-#include "base/census.h"
+#include "base/pool_usage.h"
 }
 
 const uint8_t *to_mac(const std::string &mac)
@@ -92,5 +92,6 @@ PYBIND11_MODULE(_native, module)
     bind_router(module, router);
     bind_traffic(module);
     bind_bench(module);
-    bind_clients(module, router);
+    bind_capture(module, router);
+    bind_hook(module, router);
 }

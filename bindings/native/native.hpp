@@ -77,6 +77,11 @@ rl_prefix to_prefix(const Prefix &prefix);
 py::bytes from_addr(const rl_addr &addr);
 py::tuple from_route(const rl_route &route);
 
+inline py::bytes to_bytes(const void *start, size_t size)
+{
+    return {static_cast<const char *>(start), size};
+}
+
 // RECORD in routelet/_protocol/batch.py.
 struct Record {
     uint8_t address[16];
@@ -101,7 +106,8 @@ template <typename T> void append(void *list, const T *item)
 }
 
 void bind_bench(py::module_ &module);
-void bind_clients(py::module_ &module, py::class_<Router> &router);
+void bind_capture(py::module_ &module, py::class_<Router> &router);
+void bind_hook(py::module_ &module, py::class_<Router> &router);
 void bind_ports(py::module_ &module, py::class_<Router> &router);
 void bind_router(py::module_ &module, py::class_<Router> &router);
 void bind_routes(py::module_ &module, py::class_<Router> &router);

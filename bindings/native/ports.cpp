@@ -3,10 +3,10 @@
 
 extern "C" {
 #include "port/device.h"
-#include "port/switch.h"
-#include "port/wire.h"
 #include "runtime/ports.h"
-#include "traffic/load.h"
+#include "testing/lab/switch.h"
+#include "testing/lab/wire.h"
+#include "testing/traffic/load.h"
 }
 
 #include <array>

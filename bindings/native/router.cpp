@@ -23,7 +23,8 @@ Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time,
 void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> port, uint16_t vlan,
                      uint16_t mtu, uint16_t vrf, uint32_t table, uint32_t mark, const std::string &mac,
                      bool up, int urpf, bool urpf_allow_default, const std::vector<Prefix> &addresses,
-                     const std::tuple<int, uint16_t, bool, bool, bool> &twin)
+                     const std::tuple<int, uint16_t, bool, bool, bool> &twin, const std::string &type,
+                     const std::string &settings)
 {
     const auto [rp_filter, mtu6, answers_arp, skips_dad, apart] = twin;
     std::vector<rl_prefix> prefixes(addresses.size());
@@ -40,8 +41,13 @@ void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> p
                               static_cast<rl_urpf>(urpf),
                               prefixes.data(),
                               static_cast<unsigned>(prefixes.size()),
-                              {static_cast<rl_urpf>(rp_filter), mtu6, answers_arp, skips_dad, apart}};
+                              {static_cast<rl_urpf>(rp_filter), mtu6, answers_arp, skips_dad, apart},
+                              type.c_str(),
+                              {}};
 
+    if (settings.size() > sizeof(spec.settings))
+        throw py::value_error("the settings are too long");
+    std::copy(settings.begin(), settings.end(), spec.settings);
     std::transform(addresses.begin(), addresses.end(), prefixes.begin(), to_prefix);
     memcpy(spec.mac, to_mac(mac), sizeof(spec.mac));
     check(rl_router_stage_interface(router.get(), &spec));
@@ -189,7 +195,8 @@ void bind_router(py::module_ &module, py::class_<Router> &router)
         .def("lock", method(rl_router_lock), WithoutGil())
         .def("unlock", method(rl_router_unlock))
         .def("stage_interface", stage_interface, "id"_a, "port"_a, "vlan"_a, "mtu"_a, "vrf"_a, "table"_a,
-             "mark"_a, "mac"_a, "up"_a, "urpf"_a, "urpf_allow_default"_a, "addresses"_a, "twin"_a)
+             "mark"_a, "mac"_a, "up"_a, "urpf"_a, "urpf_allow_default"_a, "addresses"_a, "twin"_a, "type"_a,
+             "settings"_a)
         .def(
             "stage_interface_removal",
             [](const Router &self, uint16_t id) { check(rl_router_stage_interface_removal(self.get(), id)); })

@@ -1,6 +1,10 @@
 // Tables and their engines.
 #include "native.hpp"
 
+extern "C" {
+#include "features/gpu/gpu.h"
+}
+
 #include <tuple>
 
 namespace

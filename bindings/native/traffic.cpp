@@ -2,7 +2,7 @@
 #include "native.hpp"
 
 extern "C" {
-#include "traffic/tester.h"
+#include "testing/traffic/tester.h"
 }
 
 namespace

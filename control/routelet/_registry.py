@@ -5,7 +5,7 @@ A feature is a folder under `_features`, with whichever of these parts it needs:
 | Part | May declare | Loaded |
 |---|---|---|
 | `model` | `LINK_TYPES`, `KINDS` | by every client, so it imports only `routelet.model` |
-| `words` | `OBJECTS`, its `ip` commands | by the command line |
+| `words` | `OBJECTS`, its `ip` commands, and `TOPICS`, their help | by the command line |
 | `engine` | `EDITORS`, `EXTENSIONS`, `SOURCES` | with the data plane |
 | `daemon` | `SERVICES`, each made from the engine and closed at the end | by the daemon |
 """
@@ -13,7 +13,11 @@ A feature is a folder under `_features`, with whichever of these parts it needs:
 from importlib import import_module
 from typing import Any
 
-FEATURES: dict[str, tuple[str, ...]] = {}
+FEATURES = {
+    "capture": ("engine",),
+    "gpu": ("engine", "daemon"),
+    "hook": ("engine",),
+}
 
 
 def declared(part: str, name: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@
     X(RX_OVER_MTU, "rx_over_mtu", "the frame is longer than the receiving port's MTU allows") \
     X(NO_BUFFER, "no_buffer", "no packet buffer was free") \
     X(HANDOFF_FULL, "handoff_full", "the worker for this flow has fallen behind") \
+    X(TOO_DEEP, "too_deep", "the packet would enter or leave more than four tunnels in a row, as when a tunnel's own packets are routed into it") \
     X(TRUNCATED, "truncated", "the frame is shorter than its headers say") \
     X(NO_INTERFACE, "no_interface", "no interface has this port and VLAN") \
     X(INTERFACE_DOWN, "interface_down", "the interface is administratively down") \

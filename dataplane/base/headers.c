@@ -1,5 +1,9 @@
 #include "base/headers.h"
 
+#define MAX_802_3_LENGTH 1500
+#define ETHER_TYPE_JUMBO_LLC 0x8870
+#define LLC_ISO 0xfefe
+
 /* RFC 8200 section 4. A chain that is cut short ends at the header that does not fit. */
 struct rl_transport rl_ip6_skip_extensions(const uint8_t *ip)
 {
@@ -71,4 +75,12 @@ void rl_ip_write(uint8_t *ip, const struct rl_ip_fields *fields)
     memcpy(ip + RL_IP4(src_addr), fields->src.bytes, 4);
     memcpy(ip + RL_IP4(dst_addr), fields->dst.bytes, 4);
     rl_ip4_set_checksum(ip);
+}
+
+bool rl_frame_is_isis(const uint8_t *frame)
+{
+    const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
+
+    return (type <= MAX_802_3_LENGTH || type == ETHER_TYPE_JUMBO_LLC) &&
+           rl_load16(frame + RL_ETHER_SIZE) == LLC_ISO;
 }

@@ -231,3 +231,14 @@ uint16_t rl_ip_pseudo_sum(const uint8_t *ip, uint8_t protocol, unsigned length);
 
 /* The Internet checksum of the bytes and a sum so far, ready to store. Over intact data it is 0. */
 uint16_t rl_checksum(const uint8_t *bytes, unsigned length, uint16_t sum);
+
+bool rl_frame_is_isis(const uint8_t *frame);
+
+#define RL_DEFAULT_TTL 64
+#define RL_ICMP_SIZE 8
+#define RL_ICMP_CHECKSUM 2
+
+static inline uint8_t rl_icmp_protocol(enum rl_family family)
+{
+    return family == RL_IP4 ? IPPROTO_ICMP : IPPROTO_ICMPV6;
+}

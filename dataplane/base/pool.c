@@ -1,7 +1,7 @@
 #include "base/pool.h"
 
-#include "base/census.h"
 #include "base/error.h"
+#include "base/pool_usage.h"
 
 #include <rte_eal.h>
 #include <rte_errno.h>

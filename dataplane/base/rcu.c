@@ -35,22 +35,22 @@ void rl_rcu_wait(struct rte_rcu_qsbr *rcu)
     }
 }
 
-void rl_limbo_add(struct rl_limbo *limbo, struct rl_retired *entry, void *memory)
+void rl_defer_queue_add(struct rl_defer_queue *deferred, struct rl_retired *entry, void *memory)
 {
-    *entry = (struct rl_retired){.memory = memory, .token = rte_rcu_qsbr_start(limbo->rcu)};
-    if (limbo->first)
-        limbo->last->next = entry;
+    *entry = (struct rl_retired){.memory = memory, .token = rte_rcu_qsbr_start(deferred->rcu)};
+    if (deferred->first)
+        deferred->last->next = entry;
     else
-        limbo->first = entry;
-    limbo->last = entry;
+        deferred->first = entry;
+    deferred->last = entry;
 }
 
-void rl_limbo_reclaim(struct rl_limbo *limbo)
+void rl_defer_queue_reclaim(struct rl_defer_queue *deferred)
 {
-    while (limbo->first && rte_rcu_qsbr_check(limbo->rcu, limbo->first->token, false)) {
-        void *memory = limbo->first->memory;
+    while (deferred->first && rte_rcu_qsbr_check(deferred->rcu, deferred->first->token, false)) {
+        void *memory = deferred->first->memory;
 
-        limbo->first = limbo->first->next;
+        deferred->first = deferred->first->next;
         free(memory);
     }
 }

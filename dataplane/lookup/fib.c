@@ -1,14 +1,14 @@
 #include "lookup/fib.h"
 
 #include "base/memory.h"
-#include "lookup/digest.h"
 #include "lookup/gpu/gpu.h"
+#include "lookup/range_index.h"
 
 #include <stdlib.h>
 
 /* The sizes at which a table moves to a larger root. It moves back at a quarter of them. */
 #define WIDE_ROUTES 512
-#define VAST_ROUTES 20000
+#define DIR24_ROUTES 20000
 
 /*
  * A small table takes twenty times the memory in 256-way nodes that it does in an LPC-trie, but is quicker.
@@ -17,7 +17,7 @@
 #define MANY_TABLES 128
 
 /* The most that are worth reading after each change, at about 0.3 ms a thousand. */
-#define DIGEST_NODES 8192
+#define INDEX_NODES 8192
 
 enum rl_engine_choice rl_engine_choice_named(const char *name)
 {
@@ -35,16 +35,16 @@ enum rl_engine_choice rl_engine_choice_named(const char *name)
 const struct rl_engine *rl_engine_for(enum rl_engine_choice choice, enum rl_family family, size_t routes,
                                       const struct rl_engine *current)
 {
-    const bool vast = routes >= VAST_ROUTES / (current && current->root_bits == RL_VAST_ROOT_BITS ? 4 : 1);
+    const bool huge = routes >= DIR24_ROUTES / (current && current->root_bits == RL_DIR24_BITS ? 4 : 1);
 
     if (choice == RL_ENGINE_GPU)
         return &rl_gpu_engine;
     if (choice == RL_ENGINE_LPC)
         return &rl_lpc;
-    if (family == RL_IP4 && (choice == RL_ENGINE_DIR24_8 || (choice == RL_ENGINE_AUTO && vast)))
+    if (family == RL_IP4 && (choice == RL_ENGINE_DIR24_8 || (choice == RL_ENGINE_AUTO && huge)))
         return &rl_dir24_8;
-    if (family == RL_IP6 && vast)
-        return &rl_trie256_vast;
+    if (family == RL_IP6 && huge)
+        return &rl_trie256_dir24;
     return routes >= WIDE_ROUTES / (current == &rl_trie256_wide ? 4 : 1) ? &rl_trie256_wide : &rl_trie256;
 }
 
@@ -76,14 +76,14 @@ void rl_fib_destroy(struct rl_fib *fib)
     if (!fib)
         return;
     fib->engine->release(fib);
-    free(fib->digest);
+    free(fib->range_index);
     free(fib->withdrawn);
     free(fib);
 }
 
 struct rl_fib_stats rl_fib_measure(const struct rl_fib *fib, const uint32_t *count_by_length)
 {
-    struct rl_fib_stats stats = {.bytes = fib->digest ? fib->digest->bytes : 0};
+    struct rl_fib_stats stats = {.bytes = fib->range_index ? fib->range_index->bytes : 0};
 
     fib->engine->measure(fib, count_by_length, &stats);
     return stats;
@@ -94,29 +94,29 @@ size_t rl_fib_bytes_needed(const struct rl_fib *fib, unsigned length)
     return fib->engine->bytes_needed(fib, length);
 }
 
-static void withdraw_digest(struct rl_fib *fib)
+static void withdraw_index(struct rl_fib *fib)
 {
-    if (fib->digest) {
-        fib->withdrawn = fib->digest;
-        rl_publish(fib->digest, NULL);
+    if (fib->range_index) {
+        fib->withdrawn = fib->range_index;
+        rl_publish(fib->range_index, NULL);
     }
 }
 
-/* An IPv6 digest leads on into 256-way nodes. */
-static bool is_digestible(const struct rl_fib *fib)
+/* An IPv6 range index leads on into 256-way nodes. */
+static bool is_indexable(const struct rl_fib *fib)
 {
-    return fib->node_count <= DIGEST_NODES &&
-           (fib->root ? fib->root_bits < RL_VAST_ROOT_BITS : fib->family == RL_IP4);
+    return fib->node_count <= INDEX_NODES &&
+           (fib->root ? fib->root_bits < RL_DIR24_BITS : fib->family == RL_IP4);
 }
 
-void rl_fib_settle(struct rl_fib *fib, bool among_many)
+void rl_fib_commit(struct rl_fib *fib, bool among_many)
 {
     free(fib->withdrawn);
     fib->withdrawn = NULL;
-    if (fib->engine->settle)
-        fib->engine->settle(fib);
-    if (among_many && !fib->digest && is_digestible(fib))
-        rl_publish(fib->digest, rl_digest_create(fib));
+    if (fib->engine->commit)
+        fib->engine->commit(fib);
+    if (among_many && !fib->range_index && is_indexable(fib))
+        rl_publish(fib->range_index, rl_range_index_create(fib));
 }
 
 static void set_fallback(struct rl_fib *fib, uint32_t leaf)
@@ -126,7 +126,7 @@ static void set_fallback(struct rl_fib *fib, uint32_t leaf)
 
 void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t value)
 {
-    withdraw_digest(fib);
+    withdraw_index(fib);
     if (prefix->length)
         fib->engine->insert(fib, prefix, rl_leaf(value, prefix->length));
     else
@@ -135,7 +135,7 @@ void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t 
 
 void rl_fib_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover)
 {
-    withdraw_digest(fib);
+    withdraw_index(fib);
     if (prefix->length)
         fib->engine->remove(fib, prefix, rl_leaf_length(cover) ? cover : 0);
     else

@@ -5,79 +5,16 @@
  * old or its new leaf, provided that a grace period lies between additions and the removals that they make
  * up for. Nodes that the writer gives up are retired, and it is the writer's job to
  * recycle them after a grace period.
- *
- * An engine that is a root over 256-way nodes shows that root, so that lookahead.h, mixed.h and digest.h
- * can walk it by themselves. Any other keeps its structure in `state`, and is reached only by its functions.
  */
 #pragma once
 
-#include "base/bytes.h"
-#include "lookup/nodes.h"
-
-#include <rte_branch_prediction.h>
-#include <rte_prefetch.h>
-
-#define RL_VAST_ROOT_BITS 24 /* what a table has when it is too large for the caches */
-
-/* A burst of addresses, each family in the form that is quickest to look up. */
-union rl_keys {
-    uint32_t ip4[RL_BURST];    /* in host order */
-    uint32_t ip6[RL_BURST][4]; /* as they lie in the packets */
-};
-
-struct rl_fib {
-    const struct rl_engine *engine;
-    uint32_t *root; /* indexed by the address's first root_bits; NULL, and they 0, if there is none */
-    unsigned root_bits;
-    enum rl_family family;
-    /* The default route stays out of the engine, where it would fill every entry. Above its leaf is a
-     * count of changes, by which readers know that they saw it and the engine at one moment. */
-    uint64_t fallback;
-    struct rl_digest *digest; /* may be NULL */
-    struct rl_nodes *nodes;
-    size_t node_count;           /* of 256-way nodes, or as many as would take as long to digest */
-    struct rl_digest *withdrawn; /* until no reader can have it */
-    void *state;                 /* the engine's own */
-};
-
-/* A route's depth is how many nodes a lookup reads to reach it, the root included. A default has none. */
-struct rl_fib_stats {
-    size_t nodes, bytes;
-    size_t routes, total_depth; /* the one over the other is the mean depth */
-    unsigned max_depth;
-};
-
-/* `leaf` is the answer from the address `first` on, until the next call's. */
-typedef void rl_range_visitor(void *context, uint32_t first, uint32_t leaf);
-
-struct rl_engine {
-    const char *name;
-    unsigned root_bits;
-    int (*init)(struct rl_fib *fib);
-    void (*release)(struct rl_fib *fib);
-    size_t (*bytes_needed)(const struct rl_fib *fib, unsigned length);
-    void (*insert)(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t leaf);
-    void (*remove)(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover);
-    void (*lookup[RL_FAMILIES])(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves,
-                                unsigned count);
-    void (*measure)(const struct rl_fib *fib, const uint32_t *count_by_length, struct rl_fib_stats *stats);
-
-    /* Optional: called by rl_fib_settle(). */
-    void (*settle)(struct rl_fib *fib);
-
-    /* Only without a root: looks up some of the keys, each in a FIB of its own that has this engine. */
-    void (*lookup_each[RL_FAMILIES])(const struct rl_fib *const *fibs, const union rl_keys *keys,
-                                     uint32_t *leaves, rl_packet_set which);
-
-    /* Likewise: lists an IPv4 table's ranges in order, for its digest. */
-    void (*list_ranges)(const struct rl_fib *fib, rl_range_visitor *visitor, void *context);
-};
+#include "lookup/engine.h"
 
 extern const struct rl_engine rl_dir24_8;
 extern const struct rl_engine rl_lpc;
-extern const struct rl_engine rl_trie256;      /* with an 8-bit root */
-extern const struct rl_engine rl_trie256_wide; /* with a 16-bit root */
-extern const struct rl_engine rl_trie256_vast; /* with a 24-bit root, for IPv6 */
+extern const struct rl_engine rl_trie256;       /* with an 8-bit root */
+extern const struct rl_engine rl_trie256_wide;  /* with a 16-bit root */
+extern const struct rl_engine rl_trie256_dir24; /* with a 24-bit root, for IPv6 */
 
 enum rl_engine_choice {
     RL_ENGINE_AUTO,
@@ -112,8 +49,8 @@ void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t 
 /* Removes the prefix if it is there. `cover` is the leaf of the longest that contains it, or 0. */
 void rl_fib_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover);
 
-/* A grace period after changes. With `among_many`, a small table gets a digest for lookup/mixed.h. */
-void rl_fib_settle(struct rl_fib *fib, bool among_many);
+/* A grace period after changes. With `among_many`, a small table gets a range index for lookup/mixed.h. */
+void rl_fib_commit(struct rl_fib *fib, bool among_many);
 
 uint32_t rl_fib_lookup_one(const struct rl_fib *fib, const struct rl_addr *addr);
 

@@ -18,12 +18,12 @@ struct rl_lookahead {
 RL_INLINE void rl_lookahead_begin(struct rl_lookahead *ahead, const struct rl_fib *fib, enum rl_family family,
                                   const union rl_keys *keys, uint32_t *leaves, size_t count)
 {
-    if (fib->root_bits < RL_VAST_ROOT_BITS)
+    if (fib->root_bits < RL_DIR24_BITS)
         return;
     if (family == RL_IP4) {
         const uint32_t *root = fib->root;
 
-        RL_PREFETCH_ALL(i, count, &root[keys->ip4[i] >> (32 - RL_VAST_ROOT_BITS)]);
+        RL_PREFETCH_ALL(i, count, &root[keys->ip4[i] >> (32 - RL_DIR24_BITS)]);
         return;
     }
     ahead->fib = fib;

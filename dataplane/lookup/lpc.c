@@ -7,7 +7,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
-/* So many slots take about as long to digest as one 256-way node. */
+/* So many slots take about as long to index as one 256-way node. */
 #define SLOTS_PER_NODE 16
 
 /* After freeing this many slots at once, it is worth the time to give their pages back. */
@@ -38,7 +38,7 @@ static void free_node(struct rl_fib *fib, struct rl_lpc_node *node)
         free(node);
 }
 
-static void lpc_settle(struct rl_fib *fib)
+static void lpc_commit(struct rl_fib *fib)
 {
     struct rl_lpc *trie = fib->state;
     size_t freed = 0;
@@ -71,7 +71,7 @@ static void lpc_release(struct rl_fib *fib)
 {
     struct rl_lpc *trie = fib->state;
 
-    lpc_settle(fib);
+    lpc_commit(fib);
     free_below(fib, trie->root);
     free(trie);
 }
@@ -180,7 +180,7 @@ const struct rl_engine rl_lpc = {
     .remove = lpc_remove,
     .lookup = {rl_lpc_lookup4, rl_lpc_lookup6},
     .measure = rl_lpc_measure,
-    .settle = lpc_settle,
+    .commit = lpc_commit,
     .lookup_each = {rl_lpc_lookup_each4, rl_lpc_lookup_each6},
     .list_ranges = rl_lpc_list_ranges,
 };

@@ -48,7 +48,7 @@ struct rl_lpc {
     struct rl_lpc_node *unfinished; /* what the resize under way has made */
     size_t slots;                   /* of the nodes that are not retired */
     uint64_t draft; /* counts the reshapings. No reader has seen what the present one has made. */
-    bool starved;   /* a resize has found no memory, so none is tried until the changes are settled */
+    bool starved;   /* a resize has found no memory, so none is tried until the changes are committed */
 };
 
 RL_INLINE rl_lpc_key rl_lpc_key_of(const void *bytes)

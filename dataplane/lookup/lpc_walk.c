@@ -1,4 +1,4 @@
-/* Reads a whole LPC-trie in the order of addresses, for its statistics and for its digest. */
+/* Reads a whole LPC-trie in the order of addresses, for its statistics and for its range index. */
 #include "lookup/lpc.h"
 
 /* Each prefix is counted where it first gives an answer. */

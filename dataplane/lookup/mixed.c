@@ -1,36 +1,36 @@
 /* One descent serves every table that is a root over 256-way nodes. Other engines answer for themselves. */
 #include "lookup/mixed.h"
 
-#include "lookup/digest.h"
+#include "lookup/range_index.h"
 
-#define DIGESTED_BYTES 4
+#define INDEXED_BYTES 4
 
 static const uint32_t miss; /* where a rootless key sits out the descent */
 
 RL_INLINE void begin(struct rl_mixed *mixed, enum rl_family family, const union rl_keys *keys, size_t count)
 {
-    const struct rl_digest *digests[RL_BURST];
+    const struct rl_range_index *indexes[RL_BURST];
     size_t branches[RL_BURST];
 
     mixed->rootless = 0;
     for (size_t i = 0; i < count; i++) {
         mixed->fallbacks[i] = rl_acquire(mixed->fibs[i]->fallback);
-        digests[i] = rl_acquire(mixed->fibs[i]->digest);
-        rl_digest_prefetch(digests[i]);
+        indexes[i] = rl_acquire(mixed->fibs[i]->range_index);
+        rl_range_index_prefetch(indexes[i]);
     }
     for (size_t i = 0; i < count; i++)
         branches[i] =
-            likely(digests[i]) ? rl_digest_find_branch(digests[i], rl_key_head(family, keys, i)) : 0;
+            likely(indexes[i]) ? rl_range_index_find_branch(indexes[i], rl_key_head(family, keys, i)) : 0;
     for (size_t i = 0; i < count; i++) {
         const uint32_t key = rl_key_head(family, keys, i);
         const struct rl_fib *fib = mixed->fibs[i];
 
-        if (likely(digests[i])) {
-            mixed->places[i] = rl_digest_find_line(digests[i], branches[i], key);
-            mixed->starts[i] = DIGESTED_BYTES;
+        if (likely(indexes[i])) {
+            mixed->places[i] = rl_range_index_find_line(indexes[i], branches[i], key);
+            mixed->starts[i] = INDEXED_BYTES;
         } else if (!fib->root) {
             mixed->places[i] = &miss;
-            mixed->starts[i] = DIGESTED_BYTES + 1;
+            mixed->starts[i] = INDEXED_BYTES + 1;
             mixed->rootless |= (rl_packet_set)1 << i;
         } else {
             mixed->places[i] = &fib->root[key >> (32 - fib->root_bits)];
@@ -82,10 +82,10 @@ RL_INLINE struct rl_descent take(struct rl_mixed *mixed, enum rl_family family)
         rl_descent_take(&descent, mixed->slots);
         return descent;
     }
-    descent.byte = DIGESTED_BYTES;
+    descent.byte = INDEXED_BYTES;
     for (size_t i = 0; i < descent.count; i++) {
-        if (likely(mixed->starts[i] == DIGESTED_BYTES)) {
-            leaves[i] = rl_digest_find_entry(mixed->places[i], rl_key_head(family, descent.keys, i));
+        if (likely(mixed->starts[i] == INDEXED_BYTES)) {
+            leaves[i] = rl_range_index_find_entry(mixed->places[i], rl_key_head(family, descent.keys, i));
         } else {
             leaves[i] = rl_acquire(*(const uint32_t *)mixed->places[i]);
             descent.byte = RTE_MIN(descent.byte, mixed->starts[i]);

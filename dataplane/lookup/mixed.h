@@ -5,7 +5,7 @@
 
 struct rl_mixed {
     const struct rl_fib *fibs[RL_BURST]; /* the caller's to fill in; they share one node pool */
-    const void *places[RL_BURST];        /* a digest's bottom line, or a root's entry */
+    const void *places[RL_BURST];        /* a range index's bottom line, or a root's entry */
     uint64_t fallbacks[RL_BURST];
     uint32_t starts[RL_BURST]; /* the byte of the key that is left after its place */
     uint32_t slots[RL_BURST];

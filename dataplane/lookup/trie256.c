@@ -50,4 +50,4 @@ static void trie_lookup6(const struct rl_fib *fib, const union rl_keys *keys, ui
 
 const struct rl_engine rl_trie256 = TRIE256(8);
 const struct rl_engine rl_trie256_wide = TRIE256(16);
-const struct rl_engine rl_trie256_vast = TRIE256(RL_VAST_ROOT_BITS);
+const struct rl_engine rl_trie256_dir24 = TRIE256(RL_DIR24_BITS);

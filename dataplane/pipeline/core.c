@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "pipeline/capture.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -18,6 +17,7 @@ struct rl_core *rl_core_create(struct rl_plane *plane, unsigned index)
         return NULL;
     core->plane = plane;
     core->index = index;
+    core->deadline = RL_NEVER;
     core->handed_off = rl_ring_create(RING_SIZE);
     core->to_transmit = rl_ring_create(RING_SIZE);
     core->alarm = RL_NO_DESCRIPTOR;
@@ -46,10 +46,27 @@ void rl_core_wake(struct rl_core *core)
         eventfd_write(core->alarm, 1);
 }
 
-void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
+unsigned rl_core_run_timers(struct rl_core *core)
+{
+    uint64_t deadline = RL_NEVER;
+    unsigned handled = 0;
+
+    for (uint32_t rest = rl_attached(&core->plane->features, RL_POINT_TIMER); rest;)
+        handled += rl_next_handler(&rest, RL_POINT_TIMER).timer(core, &deadline);
+    rl_publish(core->deadline, deadline);
+    return handled;
+}
+
+void rl_count_drops(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
 {
     core->counters.drops[reason] += count;
-    rl_capture_drops(core, packets, count, reason);
+    for (uint32_t rest = rl_attached(&core->plane->features, RL_POINT_DROP); unlikely(rest);)
+        rl_next_handler(&rest, RL_POINT_DROP).drops(core, packets, count, reason);
+}
+
+void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
+{
+    rl_count_drops(core, packets, count, reason);
     rte_pktmbuf_free_bulk(packets, count);
 }
 
@@ -58,12 +75,6 @@ void rl_drop(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason)
     if (core->trace)
         core->trace->drop = reason;
     rl_drop_many(core, &packet, 1, reason);
-}
-
-void rl_punt_local(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif)
-{
-    rl_packet_notes(packet)->iif = iif;
-    rl_punt(core, packet, RL_PUNT_LOCAL);
 }
 
 void rl_transmit_direct(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
@@ -89,17 +100,19 @@ void rl_transmit_many(struct rl_core *core, struct rte_mbuf *const *packets, uns
     outbox->count += count;
 }
 
-/* Returns how many it took: by this worker's own queue if it has one, or through the ring of one that has. */
-static unsigned send_packets(struct rl_core *core, uint16_t number, struct rte_mbuf **packets, unsigned count)
+/* By this worker's own queue if it has one, or through the ring of one that has. Returns how many went. */
+static unsigned send_packets(struct rl_core *core, uint16_t number, struct rl_outbox *outbox)
 {
     const struct rl_plane *plane = core->plane;
     struct rl_port *port = rl_acquire(plane->ports[number]);
+    struct rte_mbuf **packets = outbox->packets;
+    unsigned count = outbox->count;
 
     if (unlikely(!port))
         return 0;
     if (likely(core->index < port->tx_queues)) {
-        rl_capture_frames(core, number, packets, count, RL_DIRECTION_OUT);
-        return port->driver->transmit(port, core->index, packets, count);
+        outbox->count = rl_frame_point(core, RL_POINT_PORT_OUT, number, packets, count);
+        return port->driver->transmit(port, core->index, packets, outbox->count);
     }
 
     struct rl_core *owner = plane->workers[core->index % port->tx_queues];
@@ -117,8 +130,9 @@ void rl_core_flush_port(struct rl_core *core, uint16_t port)
     unsigned sent = 0;
 
     if (likely(!core->trace)) {
-        sent = send_packets(core, port, outbox->packets, outbox->count);
+        sent = send_packets(core, port, outbox);
     } else {
+        outbox->count = rl_frame_point(core, RL_POINT_PORT_OUT, port, outbox->packets, outbox->count);
         for (unsigned i = 0; i < outbox->count; i++)
             core->trace->on_frame(core->trace->context, rl_packet_data(outbox->packets[i]),
                                   outbox->packets[i]->data_len);
@@ -134,6 +148,6 @@ void rl_core_flush(struct rl_core *core)
         rl_core_flush_port(core, core->busy[--core->busy_count]);
     if (unlikely(core->punted)) {
         core->punted = false;
-        rl_core_wake(core->plane->service);
+        rl_core_wake(core->plane->service_core);
     }
 }

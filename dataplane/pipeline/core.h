@@ -6,17 +6,16 @@
 
 #include "base/headers.h"
 #include "base/ring.h"
-#include "pipeline/announce.h"
-#include "pipeline/hook.h"
-#include "pipeline/notice.h"
-#include "pipeline/ping.h"
+#include "pipeline/feature.h"
 #include "pipeline/police.h"
 #include "pipeline/report.h"
 #include "port/port.h"
 #include "state/state.h"
 
+#define RL_MAX_DEPTH 4 /* of tunnels */
+
 struct rl_bursts;
-struct rl_core;
+struct rl_service;
 
 /*
  * Takes the waiting burst through to the core's outboxes, and then this one from `port`, unless it is to wait
@@ -34,28 +33,16 @@ struct rl_plane {
     struct rl_core *workers[RL_MAX_WORKERS];
     unsigned worker_count;
     bool handoff; /* a port with fewer queues than there are workers spreads its flows in software */
-    struct rl_core *service;
-    rl_forward *forward; /* `stages`, or pipeline/offload.h's queue before them; published by the writer */
+    struct rl_core *service_core;
     rl_forward *stages;
+    struct rl_features features;
     uint64_t seed;
     uint64_t dhcp_until; /* a twin's DHCP client may be awaiting an answer; published by the service thread */
-    unsigned capture_limit; /* no capture's slot has reached this, so it is 0 when there is none */
-    struct rl_capture *captures[RL_MAX_CAPTURES]; /* published by the writer */
-    struct rl_hooks hooks;
+    struct rl_service *service; /* which only the service thread and the writer use */
 
     /* Any core charges the policers. They favour those whom the service thread has put in the rest. */
     struct rl_policer policers[RL_PUNT_QUEUES];
     struct rl_recent stations, peers, conversations, flows;
-
-    /* The service thread's. */
-    unsigned held; /* the weight of the packets that wait for neighbours */
-    struct rl_doubts doubts[RL_DOUBTS];
-    uint16_t next_ip_id;
-    struct rl_announcer announcer;
-
-    /* The service thread shares these with the writer. */
-    struct rl_notices notices;
-    struct rl_echoes echoes;
 };
 
 struct rl_outbox {
@@ -67,8 +54,13 @@ struct rl_core {
     struct rl_plane *plane;
     unsigned index; /* as a worker and a reader; the service's follows the last worker's */
     uint64_t now;
-    struct rl_trace *trace;     /* if set, nothing that this core does is seen outside it */
-    struct rl_offload *offload; /* NULL without a `gpu` table; published by the writer */
+    uint64_t deadline;        /* of the features' timers; another thread may lower it to 0 */
+    struct rl_trace *trace;   /* if set, nothing that this core does is seen outside it */
+    struct rl_bursts *bursts; /* during a worker's step */
+
+    /* If set, hears that one of the router's own packets is being dropped. */
+    void (*on_own_drop)(struct rl_core *core, const uint8_t *ip, enum rl_drop reason);
+
     struct rl_counters counters;
     bool punted;
 
@@ -79,7 +71,14 @@ struct rl_core {
 
     struct rl_interface_counters interfaces[RL_MAX_INTERFACES];
     struct rl_tally rules[RL_MAX_RULE_COUNTERS];
-    uint64_t fates[RL_MAX_HOOKS][RL_FATES];
+
+    /* Packets that are to go through the stages again, by how many times they have. */
+    unsigned depth;
+    struct rl_reentries {
+        unsigned count;
+        struct rte_mbuf *packets[RL_BURST];
+        struct rl_origin origins[RL_BURST];
+    } reentries[RL_MAX_DEPTH];
 
     /* Other cores use these. In both rings a packet's `port` is the router's number for its port. */
     struct rte_ring *handed_off __rte_cache_aligned; /* received by another worker, for this one's flows */
@@ -88,14 +87,19 @@ struct rl_core {
     bool sleeping;
 };
 
-/* Why a packet is on its way to the service thread. Ids and addresses, never pointers: rings outlast them. */
+/*
+ * A packet's metadata, which survives a ring and a wait for a neighbour. It is written only when the packet
+ * leaves the fast path. It has ids and addresses, and never pointers into the state, which a ring outlasts.
+ */
 struct rl_notes {
     struct rte_mbuf *next_held;
     struct rl_addr neighbour;
     uint32_t detail; /* an ICMP error's MTU or pointer, or the route's MTU if it waits for a neighbour */
     uint16_t iif, oif;
     enum rl_drop reason;
-    bool transit; /* on the slow path: it is not for the router itself */
+    uint8_t icmp_type, icmp_code;
+    bool transit;        /* on the slow path: it is not for the router itself */
+    uint64_t scratch[2]; /* for the feature that has claimed it */
 };
 
 _Static_assert(sizeof(struct rl_notes) <= RL_PACKET_NOTES, "notes fit a packet's private area");
@@ -103,6 +107,15 @@ _Static_assert(sizeof(struct rl_notes) <= RL_PACKET_NOTES, "notes fit a packet's
 RL_INLINE struct rl_notes *rl_packet_notes(struct rte_mbuf *packet)
 {
     return rte_mbuf_to_priv(packet);
+}
+
+/*
+ * Notes the interface that a packet came by, for the drop point. No port is asked to fill or read this field,
+ * and in a new buffer it is 0, which is the loopback's id and so right for the router's own packets.
+ */
+RL_INLINE void rl_packet_stamp(struct rte_mbuf *packet, uint16_t interface)
+{
+    packet->vlan_tci_outer = interface;
 }
 
 struct rl_core *rl_core_create(struct rl_plane *plane, unsigned index);
@@ -115,11 +128,24 @@ void rl_core_wake(struct rl_core *core);
 void rl_core_flush(struct rl_core *core);
 void rl_core_flush_port(struct rl_core *core, uint16_t port);
 
-/* Each of these takes the packet over. */
+/* These two take the packets over. */
 void rl_drop(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason);
 void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason);
-void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class class);
-void rl_punt_local(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif);
+
+/* Counts drops, and leaves the packets to the caller. */
+void rl_count_drops(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason);
+
+/* Runs the features at one of the points for frames. Returns how many frames are left. */
+RL_INLINE unsigned rl_frame_point(struct rl_core *core, enum rl_point point, uint16_t port,
+                                  struct rte_mbuf **frames, unsigned count)
+{
+    for (uint32_t rest = rl_attached(&core->plane->features, point); unlikely(rest) && count;)
+        count = rl_next_handler(&rest, point).frames(core, port, frames, count);
+    return count;
+}
+
+/* Runs the features' timers. Returns how much they had to do. */
+unsigned rl_core_run_timers(struct rl_core *core);
 
 RL_INLINE bool rl_has_twin(const struct rl_core *core, uint16_t interface)
 {
@@ -159,6 +185,14 @@ RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, uni
 {
     rl_leave_interface(core, packet, egress);
     rl_transmit(core, packet, egress.port);
+}
+
+/* Counts an IP packet that fits a tunnel, and gives it to that. */
+RL_INLINE void rl_transmit_into(struct rl_core *core, struct rte_mbuf *packet,
+                                const struct rl_interface *tunnel)
+{
+    rl_tally_add(&core->interfaces[tunnel->origin.iif].tx, 1, packet->data_len);
+    tunnel->type->output(core, packet, tunnel);
 }
 
 /* Queues finished frames, at least one and at most a burst. */

@@ -1,7 +1,7 @@
 #include "pipeline/divert.h"
 
-#include "pipeline/icmp.h"
-#include "pipeline/output.h"
+#include "pipeline/punt.h"
+#include "pipeline/reject.h"
 #include "pipeline/route.h"
 #include "pipeline/source.h"
 
@@ -39,7 +39,7 @@ static bool turns_on_a_rule_apart(const struct rl_state *state, const uint8_t *i
                rl_leaf_value(rl_fib_lookup_one(rl_acquire(in->origin.table->fibs[dst.family]), &dst));
 }
 
-/* The kernel knows nothing of the mark that an interface or a hook gave the packet. */
+/* The kernel knows nothing of the mark that an interface or a feature gave the packet. */
 static bool turns_on_mark(struct rl_core *core, uint8_t *ip, struct rl_origin origin, uint32_t leaf)
 {
     if (!origin.mark)
@@ -120,15 +120,15 @@ static bool is_echo_request(const uint8_t *ip, enum rl_family family)
 }
 
 /*
- * A hook's packets come here again when they resume. Those for the router reach the twin in any case, but for
- * echo requests, which we would answer. Those for management go no further.
+ * Packets for the router reach the twin in any case, but for echo requests, which we would answer. Those for
+ * management go no further.
  */
 static bool is_exempt(const struct rl_core *core, const uint8_t *ip, enum rl_family family, uint16_t iif,
                       const struct rl_adjacency *adjacency)
 {
     if (adjacency->kind == RL_ADJACENCY_LOCAL)
         return !is_echo_request(ip, family) || !rl_has_twin(core, iif);
-    return adjacency->kind == RL_ADJACENCY_HOOK || adjacency->reason == RL_DROP_MANAGEMENT;
+    return adjacency->reason == RL_DROP_MANAGEMENT;
 }
 
 void rl_divert_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)

@@ -1,25 +1,14 @@
 #include "pipeline/ether.h"
 
-#include "pipeline/twin.h"
+#include "pipeline/dhcp.h"
+#include "pipeline/punt.h"
 #include "pipeline/validate.h"
-
-#define MAX_802_3_LENGTH 1500
-#define ETHER_TYPE_JUMBO_LLC 0x8870
-#define LLC_ISO 0xfefe
-
-bool rl_frame_is_isis(const uint8_t *frame)
-{
-    const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
-
-    return (type <= MAX_802_3_LENGTH || type == ETHER_TYPE_JUMBO_LLC) &&
-           rl_load16(frame + RL_ETHER_SIZE) == LLC_ISO;
-}
 
 /* RFC 1812 5.3.4: what arrives as a link-layer broadcast or multicast is never forwarded. */
 static void group_ip(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
                      enum rl_family family)
 {
-    if (!rl_validate_carefully(core, packet, family, &interface->origin))
+    if (!rl_validate_one(core, packet, family, &interface->origin))
         return;
 
     const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(rl_packet_ip(packet), family));

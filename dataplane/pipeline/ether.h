@@ -6,24 +6,22 @@
 /* Takes every frame that is not IP for a running interface's MAC address. `interface` may be NULL. */
 void rl_ether_other(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface);
 
-bool rl_frame_is_isis(const uint8_t *frame);
-
 RL_INLINE bool rl_type_precedes(const uint8_t *payload, uint16_t type)
 {
     return rl_load16(payload - sizeof(type)) == __builtin_bswap16(type);
 }
 
-/* What frames for the interface start with, or what none does. */
+/* The destination MAC to accept; an impossible value if the interface is down. */
 RL_INLINE uint64_t rl_mac_to_accept(const struct rl_interface *interface)
 {
     return interface && interface->up ? interface->mac : UINT64_MAX;
 }
 
-RL_INLINE const uint32_t *rl_vast_root_for(const struct rl_interface *interface)
+RL_INLINE const uint32_t *rl_dir24_root_for(const struct rl_interface *interface)
 {
     const struct rl_fib *fib = interface ? rl_acquire(interface->origin.table->fibs[RL_IP4]) : NULL;
 
-    return fib && fib->root_bits == RL_VAST_ROOT_BITS ? fib->root : NULL;
+    return fib && fib->root_bits == RL_DIR24_BITS ? fib->root : NULL;
 }
 
 RL_INLINE bool rl_frame_is_for(const uint8_t *frame, uint64_t mac)
@@ -42,7 +40,7 @@ RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family fami
                                    size_t count)
 {
     const uint64_t mac = rl_mac_to_accept(interface);
-    const uint32_t *root = family == RL_IP4 ? rl_vast_root_for(interface) : NULL;
+    const uint32_t *root = family == RL_IP4 ? rl_dir24_root_for(interface) : NULL;
     const size_t first = vector->count;
     size_t i = 0;
 
@@ -53,7 +51,7 @@ RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family fami
             unlikely(!rl_frame_is_for(ip - RL_ETHER_SIZE, mac)))
             break;
         if (root)
-            rte_prefetch1(&root[rl_load_be32(rl_ip_dst(ip, family)) >> (32 - RL_VAST_ROOT_BITS)]);
+            rte_prefetch1(&root[rl_load_be32(rl_ip_dst(ip, family)) >> (32 - RL_DIR24_BITS)]);
         rl_vector_receive(vector, family, first + i, packets[i], ip, &interface->origin);
     }
     vector->count += i;

@@ -1,11 +1,11 @@
 #include "pipeline/forward.h"
 
+#include "pipeline/dhcp.h"
 #include "pipeline/divert.h"
 #include "pipeline/ether.h"
 #include "pipeline/output.h"
 #include "pipeline/route.h"
 #include "pipeline/source.h"
-#include "pipeline/twin.h"
 #include "pipeline/validate.h"
 
 #define AVX2 "avx2,bmi,bmi2,movbe"
@@ -25,7 +25,20 @@ RL_INLINE void begin_family(struct rl_core *core, struct rl_vector *vector, enum
     if (!vector->count)
         return;
     rl_validate_stage(core, vector, family);
+    if (unlikely(rl_attached(&core->plane->features, RL_POINT_PREROUTING)))
+        rl_packet_point(core, RL_POINT_PREROUTING, vector, family);
     rl_route_look_ahead(vector, family, rl_acquire(core->plane->state.policies[family]));
+}
+
+RL_INLINE void after_routing(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    if (family == RL_IP4 && unlikely(vector->suspects))
+        rl_source_stage(core, vector);
+    if (unlikely(rl_attached(&core->plane->features, RL_POINT_FORWARD)))
+        rl_packet_point(core, RL_POINT_FORWARD, vector, family);
+    if (unlikely(rl_acquire(core->plane->state.diversions[family])))
+        rl_divert_stage(core, vector, family);
+    rl_output_stage(core, vector, family);
 }
 
 RL_INLINE void finish_family(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
@@ -35,11 +48,7 @@ RL_INLINE void finish_family(struct rl_core *core, struct rl_vector *vector, enu
     rl_route_stage(core, vector, family, false);
     if (family == RL_IP4 && unlikely(core->now < rl_acquire(core->plane->dhcp_until)))
         rl_take_dhcp_answers(core, vector);
-    if (unlikely(vector->suspects))
-        rl_source_stage(core, vector, family);
-    if (unlikely(rl_acquire(core->plane->state.diversions[family])))
-        rl_divert_stage(core, vector, family);
-    rl_output_stage(core, vector, family);
+    after_routing(core, vector, family);
 }
 
 RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t port,
@@ -102,14 +111,66 @@ enum rl_simd rl_cpu_simd(void)
                                                                                        : RL_SIMD_AVX2;
 }
 
-void rl_forward_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
-                    const struct rl_origin *origin)
+void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    struct rl_vector vectors[RL_FAMILIES];
+    vector->suspects = true;
+    after_routing(core, vector, family);
+}
 
-    RL_FOREACH_FAMILY(each)
-        vectors[each].count = each == family;
-    rl_vector_receive(&vectors[family], family, 0, packet, rl_packet_ip(packet), origin);
-    begin_sse4(core, vectors);
-    finish_sse4(core, vectors);
+static void route_own(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    rl_route(core, vector, family, false);
+    rl_choose_adjacencies(core->plane, vector, family, vector->adjacencies);
+    rl_output(core, vector, family);
+}
+
+/* Takes on the packets that wait at the core's depth, and then any that those bring back. */
+static void run_reentries(struct rl_core *core) // NOLINT(misc-no-recursion): RL_MAX_DEPTH bounds it
+{
+    struct rl_reentries *waiting = &core->reentries[core->depth++];
+    struct rl_vector received[RL_FAMILIES];
+    struct rl_vector own[RL_FAMILIES];
+
+    RL_FOREACH_FAMILY(family)
+        received[family].count = own[family].count = 0;
+    for (unsigned i = 0; i < waiting->count; i++) {
+        struct rte_mbuf *packet = waiting->packets[i];
+        const struct rl_origin *origin = &waiting->origins[i];
+        uint8_t *ip = rl_packet_ip(packet);
+        const enum rl_family family = rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4) ? RL_IP4 : RL_IP6;
+
+        if (origin->iif == RL_LOOPBACK)
+            rl_vector_add(&own[family], family, packet, ip, origin);
+        else
+            rl_vector_receive(&received[family], family, received[family].count++, packet, ip, origin);
+    }
+    begin_sse4(core, received);
+    finish_sse4(core, received);
+    RL_FOREACH_FAMILY(family)
+        route_own(core, &own[family], family);
+    waiting->count = 0;
+    if (core->depth < RL_MAX_DEPTH && core->reentries[core->depth].count)
+        run_reentries(core);
+    core->depth--;
+}
+
+void rl_reenter(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin)
+{
+    if (core->depth == RL_MAX_DEPTH) {
+        rl_drop(core, packet, RL_DROP_TOO_DEEP);
+        return;
+    }
+    struct rl_reentries *waiting = &core->reentries[core->depth];
+
+    if (waiting->count == RL_BURST)
+        run_reentries(core);
+    waiting->packets[waiting->count] = packet;
+    waiting->origins[waiting->count++] = *origin;
+}
+
+void rl_forward_flush(struct rl_core *core)
+{
+    if (unlikely(core->reentries[0].count))
+        run_reentries(core);
+    rl_core_flush(core);
 }

@@ -23,6 +23,15 @@ RL_INLINE void rl_bursts_init(struct rl_bursts *bursts)
 enum rl_simd rl_cpu_simd(void);
 rl_forward *rl_forward_for(enum rl_simd simd);
 
-/* From the IP stages on, for one packet that is to be seen as coming from `origin`. */
-void rl_forward_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
-                    const struct rl_origin *origin);
+/* The stages after routing, for packets that a feature has routed itself. */
+void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
+
+/*
+ * Takes over an IP packet, behind an Ethernet header that gives its family, to go through the stages again on
+ * this core. A decapsulated one is validated, as coming from `origin`. An encapsulated one is the router's
+ * own, with RL_LOOPBACK as its `iif`, and starts at the routing stage.
+ */
+void rl_reenter(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin);
+
+/* Takes those packets on, and then does rl_core_flush(). Each core ends its step with this. */
+void rl_forward_flush(struct rl_core *core);

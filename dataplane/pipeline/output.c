@@ -1,7 +1,8 @@
 #include "pipeline/output.h"
 
 #include "pipeline/divert.h"
-#include "pipeline/icmp.h"
+#include "pipeline/punt.h"
+#include "pipeline/reject.h"
 
 #include <rte_ip_frag.h>
 
@@ -13,9 +14,23 @@ static bool may_fragment(const uint8_t *ip)
     return rl_ip_family(ip) == RL_IP4 && !(rl_load_be16(ip + RL_IP4(fragment_offset)) & RTE_IPV4_HDR_DF_FLAG);
 }
 
+/* The way out: to a resolved neighbour, whose `to` has been read, or with no `to` into a tunnel. */
+struct way {
+    const struct rl_interface *interface;
+    struct rl_adjacency *neighbour;
+    uint64_t to;
+};
+
+static void transmit(struct rl_core *core, struct rte_mbuf *packet, struct way way)
+{
+    if (way.to)
+        rl_transmit_to(core, packet, rl_ip_family(rl_packet_ip(packet)), way.neighbour, way.to);
+    else
+        rl_transmit_into(core, packet, way.interface);
+}
+
 /* RFC 791 section 3.2. Returns whether it could. */
-static bool fragment(struct rl_core *core, struct rte_mbuf *packet, struct rl_adjacency *neighbour,
-                     uint64_t to, uint16_t mtu)
+static bool fragment(struct rl_core *core, struct rte_mbuf *packet, struct way way, uint16_t mtu)
 {
     struct rte_mempool *pool = rl_pool_shared(mtu);
     struct rte_mbuf *fragments[MAX_FRAGMENTS];
@@ -25,7 +40,7 @@ static bool fragment(struct rl_core *core, struct rte_mbuf *packet, struct rl_ad
         pool ? rte_ipv4_fragment_copy_nonseg_packet(packet, fragments, MAX_FRAGMENTS, mtu, pool) : -ENOMEM;
 
     if (count < 0) {
-        rte_pktmbuf_prepend(packet, RL_ETHER_SIZE); /* for captures */
+        rte_pktmbuf_prepend(packet, RL_ETHER_SIZE); /* for the drop point */
         rl_drop(core, packet, count == -ENOMEM ? RL_DROP_NO_BUFFER : RL_DROP_TOO_BIG);
         return false;
     }
@@ -34,7 +49,7 @@ static bool fragment(struct rl_core *core, struct rte_mbuf *packet, struct rl_ad
         rl_ip4_set_checksum(rl_packet_data(fragments[i]));
         fragments[i]->data_off -= RL_ETHER_SIZE;
         rl_packet_set_length(fragments[i], fragments[i]->data_len + RL_ETHER_SIZE);
-        rl_transmit_to(core, fragments[i], RL_IP4, neighbour, to);
+        transmit(core, fragments[i], way);
     }
     return true;
 }
@@ -43,12 +58,8 @@ static bool fragment(struct rl_core *core, struct rte_mbuf *packet, struct rl_ad
 static bool ends_here(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif,
                       const struct rl_adjacency *adjacency)
 {
-    if (adjacency->kind == RL_ADJACENCY_REJECT || adjacency->kind == RL_ADJACENCY_VRF) {
+    if (adjacency->kind >= RL_ADJACENCY_REJECT && adjacency->kind != RL_ADJACENCY_KERNEL) {
         rl_reject(core, packet, iif, adjacency->reason, 0);
-        return true;
-    }
-    if (adjacency->kind == RL_ADJACENCY_HOOK) {
-        rl_hook_offer(core, packet);
         return true;
     }
     if (adjacency->kind != RL_ADJACENCY_LOCAL)
@@ -67,13 +78,14 @@ static bool ends_here(struct rl_core *core, struct rte_mbuf *packet, uint16_t ii
 }
 
 static void trace_next_hop(struct rl_trace *trace, const struct rl_adjacency *adjacency,
-                           const struct rl_addr *addr, const struct rl_adjacency *neighbour)
+                           const struct rl_addr *addr, struct way way)
 {
     trace->has_member = true;
     trace->member = (struct rl_member_spec){.interface = adjacency->interface, .gateway = adjacency->addr};
-    trace->has_neighbour = true;
-    trace->neighbour = neighbour ? rl_adjacency_describe(neighbour)
-                                 : (struct rl_neighbour){.interface = adjacency->interface, .addr = *addr};
+    trace->has_neighbour = way.interface->type->ethernet;
+    trace->neighbour = way.neighbour
+                           ? rl_adjacency_describe(way.neighbour)
+                           : (struct rl_neighbour){.interface = adjacency->interface, .addr = *addr};
 }
 
 /* The size is checked before the TTL falls, so that an error quotes the packet as it came. */
@@ -87,77 +99,121 @@ static void send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t
     const bool connected = adjacency->kind == RL_ADJACENCY_CONNECTED;
     const struct rl_addr addr = connected ? rl_addr_from(family, rl_ip_dst(ip, family)) : adjacency->addr;
 
-    if (!interface || interface->port == RL_NO_PORT) {
+    if (!interface || interface->type->loopback) {
         rl_drop(core, packet, interface ? RL_DROP_LOOPBACK_ROUTE : RL_DROP_NEXTHOP_DOWN);
         return;
     }
-    if (connected && rl_sieve_may_hold(&state->sieves[family], family, addr.bytes) &&
+    if (connected && rl_local_filter_may_hold(&state->local_filters[family], family, addr.bytes) &&
         rl_interface_has(interface, &addr)) {
         rl_reject(core, packet, iif, RL_DROP_OWN_ADDRESS, 0);
         return;
     }
-    struct rl_adjacency *neighbour =
-        connected ? rl_adjacency_find(&state->nexthops.adjacencies, adjacency->interface, &addr) : adjacency;
-    const uint64_t to = neighbour ? rl_acquire(neighbour->to) : 0;
-    const unsigned mtu = RTE_MIN(route_mtu, to ? rl_adjacency_mtu(to) : rl_interface_mtu(interface, family));
+    struct way way = {interface};
+    unsigned mtu = RTE_MIN(route_mtu, rl_interface_mtu(interface, family));
+
+    if (interface->type->ethernet) {
+        way.neighbour = connected
+                            ? rl_adjacency_find(&state->nexthops.adjacencies, adjacency->interface, &addr)
+                            : adjacency;
+        way.to = way.neighbour ? rl_acquire(way.neighbour->to) : 0;
+    } else {
+        mtu = RTE_MIN(mtu, interface->type->path_mtu(core, interface));
+    }
     const bool fits = rl_ip_length(ip, family) <= mtu;
 
     if (core->trace)
-        trace_next_hop(core->trace, adjacency, &addr, neighbour);
+        trace_next_hop(core->trace, adjacency, &addr, way);
     if (!fits && !may_fragment(ip)) {
         rl_reject(core, packet, iif, RL_DROP_TOO_BIG, mtu);
         return;
     }
     if (decrement)
         rl_decrement_ttl(ip, family);
-    if (!to) {
+    if (interface->type->ethernet && !way.to) {
         *rl_packet_notes(packet) = (struct rl_notes){
             .neighbour = addr, .detail = route_mtu, .iif = iif, .oif = adjacency->interface};
         rl_punt(core, packet, RL_PUNT_UNRESOLVED);
         return;
     }
     if (fits)
-        rl_transmit_to(core, packet, family, neighbour, to);
-    if (fits || fragment(core, packet, neighbour, to, mtu))
+        transmit(core, packet, way);
+    if (fits || fragment(core, packet, way, mtu))
         core->counters.forwarded += iif != RL_LOOPBACK;
 }
 
+void rl_output_held(struct rl_core *core, struct rte_mbuf *packet, struct rl_adjacency *neighbour)
+{
+    const struct rl_notes *notes = rl_packet_notes(packet);
+
+    send_on_link(core, packet, notes->iif, neighbour, notes->detail, false);
+}
+
 /* A twin takes only what has arrived, so the router's own packets have no slow path. */
-void rl_output(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, struct rl_adjacency *adjacency)
+static bool own_leaves(struct rl_core *core, struct rte_mbuf *packet, const struct rl_adjacency *adjacency)
 {
     const struct rl_origin own = {.iif = RL_LOOPBACK};
 
-    if (iif != RL_LOOPBACK)
-        send_on_link(core, packet, iif, adjacency, rl_packet_notes(packet)->detail, false);
-    else if (ends_here(core, packet, iif, adjacency))
-        return;
-    else if (adjacency->kind != RL_ADJACENCY_KERNEL && !rl_is_diverted(core, packet, &own, adjacency))
-        send_on_link(core, packet, iif, adjacency, RL_MAX_MTU, false);
-    else if (core->trace)
+    if (ends_here(core, packet, RL_LOOPBACK, adjacency))
+        return false;
+    if (adjacency->kind != RL_ADJACENCY_KERNEL && !rl_is_diverted(core, packet, &own, adjacency))
+        return true;
+    if (core->trace)
         rl_punt(core, packet, RL_PUNT_KERNEL);
     else
-        rl_reject(core, packet, iif, RL_DROP_UNSUPPORTED, 0);
+        rl_reject(core, packet, RL_LOOPBACK, RL_DROP_UNSUPPORTED, 0);
+    return false;
 }
 
-/* As in Linux, the routing verdict comes before the TTL check. */
-void rl_forward_carefully(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,
-                          uint32_t leaf, struct rl_adjacency *adjacency)
+/* Whether it is to go out on a link. If not, it is taken over. As in Linux, the route comes before the TTL.
+ */
+static bool leaves(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,
+                   uint32_t leaf, const struct rl_adjacency *adjacency)
 {
     const uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
     const struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
-    const uint16_t iif = origin->iif;
 
-    if (adjacency->kind == RL_ADJACENCY_KERNEL) {
+    if (origin->iif == RL_LOOPBACK)
+        return own_leaves(core, packet, adjacency);
+    if (adjacency->kind == RL_ADJACENCY_KERNEL)
         rl_divert(core, packet, origin, leaf);
-        return;
-    }
-    if (ends_here(core, packet, iif, adjacency))
-        return;
-    if (rl_ip_ttl(ip, family) <= 1)
-        rl_reject(core, packet, iif, RL_DROP_TTL_EXPIRED, 0); /* RFC 1812 5.3.1, RFC 8200 section 3 */
+    else if (ends_here(core, packet, origin->iif, adjacency))
+        return false;
+    else if (rl_ip_ttl(ip, family) <= 1)
+        rl_reject(core, packet, origin->iif, RL_DROP_TTL_EXPIRED, 0); /* RFC 1812 5.3.1, RFC 8200 section 3 */
     else if (rl_addr_is_link_local(&src))
-        rl_reject(core, packet, iif, RL_DROP_BEYOND_SCOPE, 0); /* RFC 4291 2.5.6 */
+        rl_reject(core, packet, origin->iif, RL_DROP_BEYOND_SCOPE, 0); /* RFC 4291 2.5.6 */
     else
-        send_on_link(core, packet, iif, adjacency, rl_route_mtu(&core->plane->state.nexthops, leaf), true);
+        return true;
+    return false;
+}
+
+void rl_output(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    rl_packet_set taken = 0;
+
+    for (unsigned i = 0; i < vector->count; i++)
+        if (!leaves(core, vector->packets[i], vector->origins[i], vector->leaves[i], vector->adjacencies[i]))
+            taken |= (rl_packet_set)1 << i;
+    rl_vector_remove(vector, family, taken);
+    rl_packet_point(core, RL_POINT_POSTROUTING, vector, family);
+    for (unsigned i = 0; i < vector->count; i++) {
+        const uint16_t iif = vector->origins[i]->iif;
+
+        send_on_link(core, vector->packets[i], iif, vector->adjacencies[i],
+                     rl_route_mtu(&core->plane->state.nexthops, vector->leaves[i]), iif != RL_LOOPBACK);
+    }
+}
+
+void rl_output_one(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,
+                   uint32_t leaf, struct rl_adjacency *adjacency)
+{
+    uint8_t *ip = rl_packet_ip(packet);
+    struct rl_vector vector;
+
+    vector.count = 0;
+    rl_vector_add(&vector, rl_ip_family(ip), packet, ip, origin);
+    vector.leaves[0] = leaf;
+    vector.adjacencies[0] = adjacency;
+    rl_output(core, &vector, rl_ip_family(ip));
 }

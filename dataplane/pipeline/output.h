@@ -1,27 +1,24 @@
 /* The last stage: from the leaf to an adjacency, and out with a new TTL and Ethernet header. */
 #pragma once
 
-#include "pipeline/vector.h"
+#include "pipeline/route.h"
 
-/* Forwards a routed packet whatever its adjacency, TTL and size. */
-void rl_forward_carefully(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,
-                          uint32_t leaf, struct rl_adjacency *adjacency);
+/* The stage for packets that have their `adjacencies`, whatever those, their TTLs and their sizes. */
+void rl_output(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
 
-/* Sends the router's own packet, whose `iif` is RL_LOOPBACK, or one that has waited for its neighbour. */
-void rl_output(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, struct rl_adjacency *adjacency);
+/* The same for one routed packet. */
+void rl_output_one(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,
+                   uint32_t leaf, struct rl_adjacency *adjacency);
 
-RL_INLINE struct rl_adjacency *rl_target_pick(void *target, const uint8_t *ip, enum rl_family family,
-                                              uint64_t seed)
+/* The same for the router's own packet, whose `iif` is RL_LOOPBACK, and whose route's MTU does not apply. */
+static inline void rl_output_own(struct rl_core *core, struct rte_mbuf *packet,
+                                 const struct rl_origin *origin, struct rl_adjacency *adjacency)
 {
-    return rl_target_is_ecmp(target) ? rl_ecmp_pick(rl_target_ecmp(target), rl_ip_flow_hash(ip, family, seed))
-                                     : target;
+    rl_output_one(core, packet, origin, RL_GROUP_MISS, adjacency);
 }
 
-RL_INLINE struct rl_adjacency *rl_choose_adjacency(const struct rl_plane *plane, uint32_t leaf,
-                                                   const uint8_t *ip, enum rl_family family)
-{
-    return rl_target_pick(rl_group_target(&plane->state.nexthops, leaf), ip, family, plane->seed);
-}
+/* Sends a packet that has waited for its neighbour. */
+void rl_output_held(struct rl_core *core, struct rte_mbuf *packet, struct rl_adjacency *neighbour);
 
 RL_INLINE void rl_decrement_ttl(uint8_t *ip, enum rl_family family)
 {
@@ -95,20 +92,25 @@ RL_INLINE size_t rl_choose_adjacencies(const struct rl_plane *plane, const struc
 }
 
 /* A run is queued before the packet that ends it, so that no flow is reordered. */
-RL_INLINE void rl_output_stage(struct rl_core *core, const struct rl_vector *vector, enum rl_family family)
+RL_INLINE void rl_output_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
     struct rl_adjacency *adjacencies[RL_BURST];
     union rl_egress egresses[RL_BURST];
     const size_t count = rl_choose_adjacencies(core->plane, vector, family, adjacencies);
 
+    if (unlikely(rl_attached(&core->plane->features, RL_POINT_POSTROUTING))) {
+        memcpy(vector->adjacencies, adjacencies, count * sizeof(void *));
+        rl_output(core, vector, family);
+        return;
+    }
     for (size_t first = 0; first < count;) {
         const size_t end = rl_rewrite_run(core, vector, family, adjacencies, egresses, first, count);
 
         if (end > first)
             rl_transmit_run(core, vector, egresses, first, end);
         if (end < count)
-            rl_forward_carefully(core, vector->packets[end], vector->origins[end], vector->leaves[end],
-                                 adjacencies[end]);
+            rl_output_one(core, vector->packets[end], vector->origins[end], vector->leaves[end],
+                          adjacencies[end]);
         first = end + 1;
     }
 }

@@ -17,8 +17,7 @@ enum rl_punt_class {
     RL_PUNT_UNRESOLVED,
     RL_PUNT_TOO_BIG, /* apart from the other errors, so that no flood of those stops MTU discovery */
     RL_PUNT_ERROR,
-    RL_PUNT_CLASSES,
-    RL_PUNT_KERNEL = RL_PUNT_CLASSES, /* the slow path, which pipeline/twin.h serves a burst at a time */
+    RL_PUNT_KERNEL, /* the slow path, which goes to the twins a burst at a time */
     RL_PUNT_QUEUES,
 };
 

@@ -1,8 +1,5 @@
 #include "pipeline/punt.h"
 
-#include "pipeline/ether.h"
-#include "pipeline/icmp.h"
-
 #include <rte_arp.h>
 #include <rte_tcp.h>
 
@@ -287,4 +284,10 @@ void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class c
         rl_drop(core, packet, rank == RL_RANK_REFUSED ? classes[class].refusal : RL_DROP_PUNT_FULL);
     else
         rte_pktmbuf_free(packet);
+}
+
+void rl_punt_local(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif)
+{
+    rl_packet_notes(packet)->iif = iif;
+    rl_punt(core, packet, RL_PUNT_LOCAL);
 }

@@ -14,6 +14,10 @@ static inline unsigned rl_packet_weight(const struct rte_mbuf *packet)
     return packet->buf_len > RTE_MBUF_DEFAULT_BUF_SIZE ? 4 : 1;
 }
 
+/* These take the packet over. */
+void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class class);
+void rl_punt_local(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif);
+
 /* `rates` are in packets a second. */
 int rl_punts_init(struct rl_plane *plane, const unsigned rates[RL_PUNT_QUEUES]);
 void rl_punts_release(struct rl_plane *plane);

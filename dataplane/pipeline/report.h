@@ -26,11 +26,13 @@ enum rl_outcome {
     RL_OUTCOME_GOTO,
     RL_OUTCOME_NOP,
     RL_OUTCOME_REJECT,
-    RL_OUTCOME_HOOK,
+    RL_OUTCOME_OFFERED,
+    RL_OUTCOME_ENCAPSULATE,
+    RL_OUTCOME_DECAPSULATE,
 };
 
 struct rl_trace_step {
-    uint32_t rule; /* its counter, which names it */
+    uint32_t rule; /* its counter, which names it; or for the last two outcomes a tunnel's id */
     enum rl_outcome outcome;
     uint32_t table; /* 0 if it looked in none */
     bool has_route;

@@ -20,16 +20,30 @@ void rl_route_look_anew(struct rl_vector *vector, enum rl_family family, const s
 /* Routes one packet that need not have a buffer. */
 uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin *origin, bool quietly);
 
+RL_INLINE struct rl_adjacency *rl_target_pick(void *target, const uint8_t *ip, enum rl_family family,
+                                              uint64_t seed)
+{
+    return rl_target_is_ecmp(target) ? rl_ecmp_pick(rl_target_ecmp(target), rl_ip_flow_hash(ip, family, seed))
+                                     : target;
+}
+
+RL_INLINE struct rl_adjacency *rl_choose_adjacency(const struct rl_plane *plane, uint32_t leaf,
+                                                   const uint8_t *ip, enum rl_family family)
+{
+    return rl_target_pick(rl_group_target(&plane->state.nexthops, leaf), ip, family, plane->seed);
+}
+
 RL_INLINE rl_packet_set rl_vector_maybe_local(const struct rl_vector *vector, enum rl_family family,
-                                              const struct rl_sieve *sieve)
+                                              const struct rl_local_filter *filter)
 {
     const size_t count = vector->count;
     uint32_t tags[RL_BURST];
 
     for (size_t i = 0; i < count; i++)
-        tags[i] = family == RL_IP4 ? __builtin_bswap32(vector->destinations.ip4[i])
-                                   : rl_sieve_tag(family, (const uint8_t *)vector->destinations.ip6[i]);
-    return rl_sieve_sift(sieve, tags, count);
+        tags[i] = family == RL_IP4
+                      ? __builtin_bswap32(vector->destinations.ip4[i])
+                      : rl_local_filter_tag(family, (const uint8_t *)vector->destinations.ip6[i]);
+    return rl_local_filter_match(filter, tags, count);
 }
 
 /* The packets whose lookup sends them on to the next rule. There seldom are any, so that is asked first. */
@@ -99,7 +113,7 @@ RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_fa
     /* What was read under other rules may lack the routes that were added for these. */
     if (unlikely(vector->ahead_policy != policy))
         rl_route_look_anew(vector, family, policy);
-    undecided |= rl_vector_maybe_local(vector, family, &walk->core->plane->state.sieves[family]);
+    undecided |= rl_vector_maybe_local(vector, family, &walk->core->plane->state.local_filters[family]);
     if (vector->one_table) {
         in_vrfs = vector->origins[0]->vrf ? all : 0; /* no VRF has the main table */
         rl_lookahead_finish(&vector->ahead, rl_shortcut_fib(policy, family, vector->origins[0]), family,

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "pipeline/forward.h"
 #include "pipeline/output.h"
-#include "pipeline/route.h"
+#include "pipeline/punt.h"
 
 #include <errno.h>
 
@@ -36,8 +36,8 @@ static int trace_own(struct rl_core *core, struct rte_mbuf *packet)
     if (rl_addr_is_loopback(&dst))
         rl_punt_local(core, packet, RL_LOOPBACK);
     else
-        rl_output(core, packet, RL_LOOPBACK,
-                  rl_choose_adjacency(core->plane, rl_route_one(core, ip, &origin, false), ip, family));
+        rl_output_own(core, packet, &origin,
+                      rl_choose_adjacency(core->plane, rl_route_one(core, ip, &origin, false), ip, family));
     return 0;
 }
 
@@ -51,10 +51,15 @@ static void trace_received(struct rl_core *core, struct rte_mbuf *packet,
 
     if (!rl_load_mac(frame))
         rl_store_mac(frame, interface->mac);
-    if (core->trace->mark != RL_ANY && interface->up && rl_load_mac(frame) == interface->mac &&
+    if ((core->trace->mark != RL_ANY || !interface->type->ethernet) && interface->up &&
+        rl_load_mac(frame) == interface->mac &&
         (type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6)) {
-        marked.mark = (uint32_t)core->trace->mark;
-        rl_forward_one(core, packet, type == RTE_ETHER_TYPE_IPV4 ? RL_IP4 : RL_IP6, &marked);
+        marked.mark = core->trace->mark == RL_ANY ? marked.mark : (uint32_t)core->trace->mark;
+        rl_reenter(core, packet, &marked);
+        return;
+    }
+    if (!interface->type->ethernet) {
+        rl_drop(core, packet, interface->up ? RL_DROP_NO_INTERFACE : RL_DROP_INTERFACE_DOWN);
         return;
     }
     if (interface->vlan && type != RTE_ETHER_TYPE_VLAN)
@@ -83,7 +88,7 @@ int rl_trace_run(struct rl_core *core, struct rl_trace *trace, const uint8_t *fr
         result = trace_own(core, packet);
     else
         trace_received(core, packet, rl_interface_get(&state->interfaces, trace->iif));
-    rl_core_flush(core);
+    rl_forward_flush(core);
     pthread_mutex_unlock(&state->nexthops.lock);
     return result;
 }

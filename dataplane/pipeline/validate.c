@@ -1,6 +1,7 @@
 #include "pipeline/validate.h"
 
-#include "pipeline/icmp.h"
+#include "pipeline/punt.h"
+#include "pipeline/reject.h"
 
 #define OPTION_END 0
 #define OPTION_NOP 1
@@ -74,8 +75,8 @@ static bool is_for_whole_link(const struct rl_addr *dst)
     return rl_addr_is_multicast(dst) && (dst->bytes[1] & 0x0f) == SCOPE_LINK_LOCAL;
 }
 
-bool rl_validate_carefully(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
-                           const struct rl_origin *origin)
+bool rl_validate_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
+                     const struct rl_origin *origin)
 {
     const uint8_t *ip = rl_packet_ip(packet);
     enum rl_drop reason = check_header(packet, family);
@@ -111,16 +112,16 @@ bool rl_validate_carefully(struct rl_core *core, struct rte_mbuf *packet, enum r
     return false;
 }
 
-void rl_validate_odd_ones(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
-                          const uint32_t *oddities)
+void rl_validate_exceptions(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
+                            const uint32_t *exceptions)
 {
     unsigned kept = 0;
 
     for (unsigned i = 0; i < vector->count; i++) {
-        if (oddities[i]) {
-            if (!rl_validate_carefully(core, vector->packets[i], family, vector->origins[i]))
+        if (exceptions[i]) {
+            if (!rl_validate_one(core, vector->packets[i], family, vector->origins[i]))
                 continue;
-            vector->lengths[i] |= RL_LENGTH_CAREFUL;
+            vector->lengths[i] |= RL_LENGTH_EXCEPTION;
         }
         rl_vector_move(vector, family, kept++, i);
     }

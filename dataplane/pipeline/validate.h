@@ -1,7 +1,7 @@
 /*
  * The second stage: the header checks of RFC 1812 and RFC 8200.
  *
- * The loop asks only whether a packet is ordinary, and has no branches. Any other gets the careful function,
+ * The loop asks only whether a packet is ordinary, and has no branches. Any other gets rl_validate_one(),
  * which makes each check in the RFC's order and is the one that decides. A buffer is far longer than any
  * header, so the loop's reads are safe even in a runt.
  */
@@ -10,12 +10,12 @@
 #include "pipeline/vector.h"
 
 /* Trims link-layer padding. Returns whether the packet is to be routed; if not, it has been taken over. */
-bool rl_validate_carefully(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
-                           const struct rl_origin *origin);
+bool rl_validate_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_family family,
+                     const struct rl_origin *origin);
 
-/* Gives the careful function the packets whose `oddities` are not 0. */
-void rl_validate_odd_ones(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
-                          const uint32_t *oddities);
+/* Gives rl_validate_one() the packets whose `exceptions` are not 0. */
+void rl_validate_exceptions(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
+                            const uint32_t *exceptions);
 
 /* A head's words are little-endian. */
 RL_INLINE uint32_t rl_head_byte(const uint32_t *head, size_t offset)
@@ -66,10 +66,9 @@ RL_INLINE uint32_t rl_is_ordinary(const uint32_t *head, uint32_t dst, enum rl_fa
 }
 
 /* Counts each frame, sound or not, for its interface. */
-RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *vector)
 {
     const struct rl_origin *first = vector->origins[0];
-    bool checked = first->checks_sources[family];
     uintptr_t difference = 0;
     unsigned outside_vrfs = !first->vrf;
 
@@ -80,13 +79,11 @@ RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *
         for (size_t i = 0; i < vector->count; i++) {
             const struct rl_origin *origin = vector->origins[i];
 
-            checked |= origin->checks_sources[family];
             outside_vrfs |= !origin->vrf;
             difference |= (uintptr_t)origin->table ^ (uintptr_t)first->table;
             rl_tally_add(&core->interfaces[origin->iif].rx, 1, vector->lengths[i]);
         }
     }
-    vector->suspects = checked;
     vector->all_in_vrfs = !outside_vrfs;
     vector->one_table = !difference;
 }
@@ -94,11 +91,11 @@ RL_INLINE void rl_validate_note_origins(struct rl_core *core, struct rl_vector *
 RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
     const size_t count = vector->count;
-    uint32_t firsts[RL_BURST], oddities[RL_BURST];
-    uint32_t odd = 0;
+    uint32_t firsts[RL_BURST], exceptions[RL_BURST];
+    uint32_t any = 0;
     uint32_t padding = 0;
 
-    rl_validate_note_origins(core, vector, family);
+    rl_validate_note_origins(core, vector);
     for (size_t i = 0; i < count; i++)
         firsts[i] = rl_key_head(family, &vector->destinations, i);
     for (size_t i = 0; i < count; i++) {
@@ -110,16 +107,16 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
         const uint32_t ttl_word = head[rl_ip_ttl_offset(family) / 4];
         const bool expires = rl_head_byte(head, rl_ip_ttl_offset(family)) <= 1;
 
-        oddities[i] = (spare < 0) | !rl_is_ordinary(head, firsts[i], family);
-        odd |= oddities[i];
+        exceptions[i] = (spare < 0) | !rl_is_ordinary(head, firsts[i], family);
+        any |= exceptions[i];
         padding |= spare;
-        vector->lengths[i] = length | (expires ? RL_LENGTH_CAREFUL : 0);
+        vector->lengths[i] = length | (expires ? RL_LENGTH_EXCEPTION : 0);
         vector->ttl_words[i] = rl_ttl_word_decrement(ttl_word, family);
     }
-    if (family == RL_IP4)
-        vector->suspects |= rl_sieve_sift(&core->plane->state.sieves[family], vector->sources, count) != 0;
-    if (unlikely(odd))
-        rl_validate_odd_ones(core, vector, family, oddities);
+    vector->suspects = family == RL_IP4 && rl_local_filter_match(&core->plane->state.local_filters[family],
+                                                                 vector->sources, count) != 0;
+    if (unlikely(any))
+        rl_validate_exceptions(core, vector, family, exceptions);
     for (size_t i = 0; padding && i < vector->count; i++)
         rl_packet_set_length(vector->packets[i], RL_ETHER_SIZE + (vector->lengths[i] & RL_LENGTH_BITS));
 }

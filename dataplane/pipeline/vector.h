@@ -12,9 +12,10 @@
 
 #define RL_HEAD_WORDS 4
 
-/* Beside a length: whatever its next hop's MTU, the packet is to be forwarded carefully. */
+/* Beside a length: whatever its next hop's MTU, the packet must take rl_output_one(), and not the fast path.
+ */
 #define RL_LENGTH_BITS 0xffffU
-#define RL_LENGTH_CAREFUL 0x10000U
+#define RL_LENGTH_EXCEPTION 0x10000U
 
 struct rl_vector {
     struct rte_mbuf *packets[RL_BURST];
@@ -26,6 +27,7 @@ struct rl_vector {
     uint32_t sources[RL_BURST];              /* likewise: the head's last word, in IPv4 the source */
     uint32_t ttl_words[RL_BURST];            /* the header's word that has the TTL, as it is to leave */
     uint32_t leaves[RL_BURST];
+    struct rl_adjacency *adjacencies[RL_BURST]; /* only off the fast path */
 
     /* The lookup that has been begun, in one table or in several, and the rules that chose them, or NULL. */
     struct rl_lookahead ahead;
@@ -35,8 +37,8 @@ struct rl_vector {
     unsigned count;
     bool one_table;   /* for certain, all the origins have the same */
     bool all_in_vrfs; /* for certain, too */
-    bool answered;    /* unless `one_table`: the leaves are there already, from a GPU */
-    bool suspects;    /* some packet's source needs a reverse lookup */
+    bool answered;    /* unless `one_table`: a feature has set the leaves already */
+    bool suspects;    /* some packet's source may be one of the router's addresses */
 } __rte_cache_aligned;
 
 RL_INLINE void rl_vector_put(struct rl_vector *vector, enum rl_family family, size_t i,
@@ -61,7 +63,7 @@ RL_INLINE void rl_vector_receive(struct rl_vector *vector, enum rl_family family
 RL_INLINE void rl_vector_add(struct rl_vector *vector, enum rl_family family, struct rte_mbuf *packet,
                              uint8_t *ip, const struct rl_origin *origin)
 {
-    vector->lengths[vector->count] = rl_ip_length(ip, family) | RL_LENGTH_CAREFUL;
+    vector->lengths[vector->count] = rl_ip_length(ip, family) | RL_LENGTH_EXCEPTION;
     vector->ttl_words[vector->count] = 0;
     rl_vector_put(vector, family, vector->count++, packet, ip, origin);
 }
@@ -73,7 +75,7 @@ RL_INLINE void rl_vector_move(struct rl_vector *vector, enum rl_family family, s
     vector->ttl_words[to] = vector->ttl_words[from];
 }
 
-/* Closes the gaps left by packets that were taken over after the routing stage. */
+/* Closes the gaps left by packets that have been taken over. */
 static inline void rl_vector_remove(struct rl_vector *vector, enum rl_family family, rl_packet_set taken)
 {
     unsigned kept = 0;
@@ -81,11 +83,23 @@ static inline void rl_vector_remove(struct rl_vector *vector, enum rl_family fam
     for (unsigned i = 0; taken && i < vector->count; i++) {
         if (!(taken >> i & 1)) {
             rl_vector_move(vector, family, kept, i);
+            vector->adjacencies[kept] = vector->adjacencies[i];
             vector->leaves[kept++] = vector->leaves[i];
         }
     }
     vector->count -= __builtin_popcountll(taken);
 }
+
+/* Where a routed packet's leaf leads, or with several next hops the first. */
+RL_INLINE const struct rl_adjacency *rl_vector_onward(const struct rl_core *core,
+                                                      const struct rl_vector *vector, unsigned i)
+{
+    return rl_target_first(rl_group_target(&core->plane->state.nexthops, vector->leaves[i]));
+}
+
+/* Runs the features at one of the points for packets. */
+void rl_packet_point(struct rl_core *core, enum rl_point point, struct rl_vector *vector,
+                     enum rl_family family);
 
 RL_INLINE bool rl_vector_has_one_origin(const struct rl_vector *vector)
 {

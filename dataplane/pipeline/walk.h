@@ -93,18 +93,20 @@ RL_INLINE const struct rl_table *rl_rule_table(const struct rl_rule *rule, const
     return rule->action == RL_ACTION_LOOKUP ? rule->table : origin->table;
 }
 
-/* Returns whether the packet goes to the rule's hook. Only one that has arrived can, so a reply makes no
- * loop. */
-RL_INLINE bool rl_walk_hook(struct rl_walk *walk, enum rl_family family, unsigned i,
-                            const struct rl_rule *rule)
+/* Returns whether a feature claims the packet. The router's own are not offered, so a reply makes no loop. */
+RL_INLINE bool rl_walk_offer(struct rl_walk *walk, enum rl_family family, unsigned i,
+                             const struct rl_rule *rule)
 {
     struct rl_vector *vector = walk->vector;
 
     if (walk->quietly || vector->origins[i]->iif == RL_LOOPBACK)
         return false;
-    rl_walk_note(walk, family, i, rule, RL_OUTCOME_HOOK, NULL, 0);
-    vector->leaves[i] = RL_GROUP_HOOK;
-    return rl_hook_claims(walk->core, rule, vector->packets[i], vector->origins[i]);
+    rl_walk_note(walk, family, i, rule, RL_OUTCOME_OFFERED, NULL, 0);
+    vector->leaves[i] = RL_GROUP_CLAIMED;
+    RL_FOREACH_FEATURE(feature)
+        if (feature->claim && feature->claim(walk->core, rule, vector->packets[i], vector->origins[i]))
+            return true;
+    return false;
 }
 
 /* Goes on to the packet's next lookup and returns that rule, or decides the packet and returns NULL. */
@@ -129,8 +131,8 @@ RL_INLINE const struct rl_rule *rl_walk_advance(struct rl_walk *walk, enum rl_fa
         } else if (rule->action <= RL_ACTION_NOP) {
             rl_walk_note(walk, family, i, rule,
                          rule->action == RL_ACTION_GOTO ? RL_OUTCOME_GOTO : RL_OUTCOME_NOP, NULL, 0);
-        } else if (rule->action >= RL_ACTION_HOOK_OR_RESUME) {
-            if (rl_walk_hook(walk, family, i, rule))
+        } else if (rule->action >= RL_ACTION_OFFER_OR_RESUME) {
+            if (rl_walk_offer(walk, family, i, rule))
                 return NULL;
         } else {
             walk->vector->leaves[i] = RL_GROUP_BLACKHOLE_RULE + rule->action - RL_ACTION_BLACKHOLE;
@@ -197,14 +199,14 @@ RL_INLINE void rl_walk_on(struct rl_walk *walk, enum rl_family family, rl_packet
 /* Takes them through the whole list. */
 RL_INLINE void rl_walk_rules(struct rl_walk *walk, enum rl_family family, rl_packet_set packets)
 {
-    const struct rl_sieve *sieve = &walk->core->plane->state.sieves[family];
+    const struct rl_local_filter *filter = &walk->core->plane->state.local_filters[family];
     const bool may_skip_local = walk->policy->local_first && !walk->core->trace;
 
     for (rl_packet_set rest = packets; rest;) {
         const unsigned i = rl_packet_set_pop(&rest);
         const uint8_t *dst = rl_ip_dst(walk->vector->headers[i], family);
 
-        walk->positions[i] = may_skip_local & !rl_sieve_may_hold(sieve, family, dst);
+        walk->positions[i] = may_skip_local & !rl_local_filter_may_hold(filter, family, dst);
     }
     rl_walk_on(walk, family, packets);
 }

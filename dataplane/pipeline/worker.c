@@ -1,8 +1,6 @@
 #include "pipeline/worker.h"
 
-#include "pipeline/capture.h"
 #include "pipeline/forward.h"
-#include "pipeline/offload.h"
 
 /* The worker for a frame's flow. What is not sound IP stays with the worker that received it. */
 static unsigned worker_for(const struct rl_core *core, const struct rte_mbuf *packet)
@@ -52,7 +50,14 @@ static unsigned hand_off(struct rl_core *core, uint16_t port, struct rte_mbuf **
     return kept;
 }
 
-static unsigned poll_port(struct rl_core *core, struct rl_bursts *bursts, uint16_t number)
+static void forward(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count)
+{
+    count = rl_frame_point(core, RL_POINT_PORT_IN, port, packets, count);
+    if (count)
+        core->plane->stages(core, core->bursts, port, packets, count);
+}
+
+static unsigned poll_port(struct rl_core *core, uint16_t number)
 {
     const struct rl_plane *plane = core->plane;
     struct rl_port *port = rl_acquire(plane->ports[number]);
@@ -63,19 +68,15 @@ static unsigned poll_port(struct rl_core *core, struct rl_bursts *bursts, uint16
         return 0;
 
     const unsigned received = port->driver->receive(port, queue, packets, RL_BURST);
+    unsigned count = rl_frame_point(core, RL_POINT_RECEIVE, number, packets, received);
 
-    rl_capture_frames(core, number, packets, received, RL_DIRECTION_IN);
-
-    const unsigned count = plane->handoff && port->rx_queues < plane->worker_count
-                               ? hand_off(core, number, packets, received)
-                               : received;
-
-    if (count)
-        rl_acquire(plane->forward)(core, bursts, number, packets, count);
+    if (plane->handoff && port->rx_queues < plane->worker_count)
+        count = hand_off(core, number, packets, count);
+    forward(core, number, packets, count);
     return received;
 }
 
-static unsigned forward_handed_off(struct rl_core *core, struct rl_bursts *bursts)
+static unsigned forward_handed_off(struct rl_core *core)
 {
     struct rte_mbuf *packets[RL_BURST];
     const unsigned count = rl_ring_take(core->handed_off, packets, RL_BURST);
@@ -85,7 +86,7 @@ static unsigned forward_handed_off(struct rl_core *core, struct rl_bursts *burst
 
         while (++end < count && packets[end]->port == port)
             continue;
-        rl_acquire(core->plane->forward)(core, bursts, port, packets + first, end - first);
+        forward(core, port, packets + first, end - first);
     }
     return count;
 }
@@ -103,15 +104,15 @@ static unsigned transmit_for_others(struct rl_core *core)
     return waiting;
 }
 
-static unsigned poll_all(struct rl_core *core, struct rl_bursts *bursts)
+static unsigned poll_all(struct rl_core *core)
 {
     unsigned handled = 0;
 
     /* The rings are emptied as often as a port is polled, or several ports' traffic could outrun them. */
     for (unsigned port = 0, limit = rl_acquire(core->plane->port_limit); port < limit || !port; port++) {
         handled += transmit_for_others(core); /* first, so that nothing overtakes what was held for ARP */
-        handled += poll_port(core, bursts, port) + forward_handed_off(core, bursts);
-        rl_core_flush(core);
+        handled += poll_port(core, port) + forward_handed_off(core);
+        rl_forward_flush(core);
     }
     return handled;
 }
@@ -123,14 +124,14 @@ unsigned rl_worker_step(struct rl_core *core, unsigned rounds)
     unsigned latest;
 
     rl_bursts_init(&bursts);
+    core->bursts = &bursts;
     do
-        handled += latest = poll_all(core, &bursts);
+        handled += latest = poll_all(core);
     while (latest >= RL_BURST && --rounds);
-    if (unlikely(rl_acquire(core->offload)))
-        handled += rl_offload_step(core, &bursts);
-    if (bursts.waiting) {
+    handled += rl_core_run_timers(core);
+    if (bursts.waiting)
         core->plane->stages(core, &bursts, 0, NULL, 0);
-        rl_core_flush(core);
-    }
+    rl_forward_flush(core);
+    core->bursts = NULL;
     return handled;
 }

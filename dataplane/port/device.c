@@ -5,9 +5,9 @@
 #include "base/error.h"
 #include "base/headers.h"
 #include "base/memory.h"
-#include "port/features.h"
+#include "port/capabilities.h"
 #include "port/netdev.h"
-#include "port/offload.h"
+#include "port/superframe.h"
 
 #include <rte_dev.h>
 #include <rte_ethdev.h>

@@ -36,7 +36,7 @@ bool rl_netdev_is_gone(const struct rl_netdev *netdev)
     struct sockaddr_ll address = {0};
     socklen_t size = sizeof(address);
 
-    return netdev->silenced && getsockname(netdev->witness, (struct sockaddr *)&address, &size) == 0 &&
+    return netdev->silenced && getsockname(netdev->watcher, (struct sockaddr *)&address, &size) == 0 &&
            address.sll_ifindex != netdev->index;
 }
 
@@ -115,7 +115,7 @@ int rl_netdev_open(struct rl_netdev *netdev, const char *name, struct rl_port *p
     *netdev = (struct rl_netdev){
         .control = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE),
         .claim = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
-        .witness = -1,
+        .watcher = -1,
         .index = (int)if_nametoindex(name),
     };
     if (!netdev->index)
@@ -217,8 +217,8 @@ int rl_netdev_silence(struct rl_netdev *netdev, const char *name)
     const struct sockaddr_ll address = {.sll_family = AF_PACKET, .sll_ifindex = netdev->index};
 
     /* With no protocol, it receives nothing. */
-    netdev->witness = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
-    if (netdev->witness < 0 || bind(netdev->witness, (const struct sockaddr *)&address, sizeof(address)))
+    netdev->watcher = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+    if (netdev->watcher < 0 || bind(netdev->watcher, (const struct sockaddr *)&address, sizeof(address)))
         return rl_netdev_fail("watch", name);
     netdev->owns_qdisc = tc_qdisc(netdev, RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL) == 0;
     netdev->silenced = netdev->owns_qdisc || errno == EEXIST;
@@ -237,8 +237,8 @@ void rl_netdev_release(struct rl_netdev *netdev)
         else if (netdev->silenced)
             tc_filters(netdev, RTM_DELTFILTER, 0);
     }
-    if (netdev->witness >= 0)
-        close(netdev->witness);
+    if (netdev->watcher >= 0)
+        close(netdev->watcher);
     if (netdev->control >= 0)
         close(netdev->control);
     if (netdev->claim >= 0)

@@ -11,12 +11,12 @@
 struct rl_netdev {
     int control; /* a socket in the interface's namespace */
     int claim;   /* a socket whose name keeps other routers off the interface */
-    int witness; /* once it is silenced, a socket that the kernel unbinds when the interface goes */
+    int watcher; /* once it is silenced, a socket that the kernel unbinds when the interface goes */
     int index;
     bool raised, silenced, owns_qdisc; /* what rl_netdev_release() has to undo */
 };
 
-#define RL_NO_NETDEV ((struct rl_netdev){.control = -1, .claim = -1, .witness = -1})
+#define RL_NO_NETDEV ((struct rl_netdev){.control = -1, .claim = -1, .watcher = -1})
 
 /* Finds the interface, claims it, brings it up, and gives the port its MTU and MAC address. */
 int rl_netdev_open(struct rl_netdev *netdev, const char *name, struct rl_port *port);

@@ -8,7 +8,7 @@
 #include "base/headers.h"
 #include "base/memory.h"
 #include "port/netdev.h"
-#include "port/offload.h"
+#include "port/superframe.h"
 
 #include <errno.h>
 #include <linux/if_ether.h>

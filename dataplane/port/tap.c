@@ -1,9 +1,10 @@
 /* TAP devices, driven by their descriptors: DPDK's driver cannot send jumbo frames, or adopt a twin. */
 #include "base/error.h"
+#include "base/headers.h"
 #include "base/memory.h"
 #include "base/pool.h"
 #include "port/netdev.h"
-#include "port/offload.h"
+#include "port/superframe.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,6 +18,7 @@ struct tap_port {
     struct rl_port port;
     struct rl_netdev netdev;
     bool merges_udp;
+    unsigned missing; /* bytes of a frame that the device does not pass: a TUN has no Ethernet header */
 };
 
 static struct rl_netdev *netdev_of(struct rl_port *port)
@@ -27,18 +29,22 @@ static struct rl_netdev *netdev_of(struct rl_port *port)
 static unsigned tap_receive(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
                             unsigned count)
 {
+    const unsigned missing = container_of(port, struct tap_port, port)->missing;
     uint8_t frame[RL_MAX_FRAME + 1];
     unsigned received = 0;
 
+    memset(frame, 0, missing);
     for (unsigned i = 0; i < count; i++) {
-        const ssize_t length = read(port->descriptor, frame, sizeof(frame));
+        const ssize_t length = read(port->descriptor, frame + missing, sizeof(frame) - missing);
 
         /* A deleted device's descriptor is always readable, and would keep its worker awake. */
         if (length < 0 && errno == EBADFD)
             rl_publish(port->gone, true);
         if (length <= 0)
             break;
-        packets[received] = rl_packet_copy(frame, length);
+        if (missing)
+            rl_store_be16(frame + RL_ETHER_TYPE, rl_ether_type_of(rl_ip_family(frame + missing)));
+        packets[received] = rl_packet_copy(frame, missing + length);
         if (packets[received])
             received++;
         else
@@ -50,10 +56,11 @@ static unsigned tap_receive(struct rl_port *port, unsigned queue __rte_unused, s
 static unsigned tap_transmit(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
                              unsigned count)
 {
+    const unsigned missing = container_of(port, struct tap_port, port)->missing;
     unsigned sent = 0;
 
-    while (sent < count &&
-           write(port->descriptor, rl_packet_data(packets[sent]), packets[sent]->data_len) > 0)
+    while (sent < count && write(port->descriptor, rl_packet_data(packets[sent]) + missing,
+                                 packets[sent]->data_len - missing) > 0)
         sent++;
     rte_pktmbuf_free_bulk(packets, sent);
     return sent;
@@ -142,28 +149,26 @@ static const struct rl_port_driver twin_driver = {
     .close = tap_close,
 };
 
-/* If the TAP was made with IFF_VNET_HDR, has the kernel leave checksums and TCP's segmentation to us. */
-static bool take_offloads(int descriptor)
-{
-    const unsigned long offloads = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
-    struct ifreq request;
-
-    if (ioctl(descriptor, TUNGETIFF, &request) || !(request.ifr_flags & IFF_VNET_HDR))
-        return false;
-    ioctl(descriptor, TUNSETOFFLOAD, offloads);
-    return true;
-}
-
 struct rl_port *rl_port_adopt_tap(int descriptor)
 {
     struct tap_port *self = rl_allocate(sizeof(*self), "a port");
+    struct ifreq request = {0};
 
     if (!self)
         return NULL;
+    ioctl(descriptor, TUNGETIFF, &request);
+
+    /* With this flag, the kernel can leave checksums and TCP's segmentation to us. */
+    const bool offloads = request.ifr_flags & IFF_VNET_HDR;
+
+    if (offloads)
+        ioctl(descriptor, TUNSETOFFLOAD,
+              (unsigned long)(TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN));
+    self->missing = request.ifr_flags & IFF_TUN ? RL_ETHER_SIZE : 0;
     self->netdev = RL_NO_NETDEV;
     self->merges_udp = rl_kernel_segments_udp();
-    self->port = (struct rl_port){take_offloads(descriptor) ? &twin_driver : &tap_driver, .rx_queues = 1,
-                                  .tx_queues = 1, .descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0)};
+    self->port = (struct rl_port){offloads ? &twin_driver : &tap_driver, .rx_queues = 1, .tx_queues = 1,
+                                  .descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0)};
     if (self->port.descriptor < 0) {
         rl_netdev_fail("keep", "a TAP's descriptor");
         free(self);

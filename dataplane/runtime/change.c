@@ -1,5 +1,6 @@
 /* The writer's changes to a router. */
 #include "runtime/internal.h"
+#include "runtime/router.h"
 
 #include "base/error.h"
 
@@ -47,12 +48,31 @@ void rl_router_prune_tables(struct rl_router *router, const uint32_t *keep, size
     rl_tables_prune(&router->plane.state.routes.tables, keep, count);
 }
 
+static const struct rl_interface_type *type_named(const char *name)
+{
+    static const struct rl_interface_type own[] = {{"port", .ethernet = true},
+                                                   {"loopback", .loopback = true}};
+
+    for (size_t i = 0; i < RTE_DIM(own); i++)
+        if (strcmp(own[i].name, name) == 0)
+            return &own[i];
+    RL_FOREACH_FEATURE(feature)
+        for (size_t i = 0; feature->types && feature->types[i]; i++)
+            if (strcmp(feature->types[i]->name, name) == 0)
+                return feature->types[i];
+    rl_fail(EINVAL, "there is no interface type %s", name);
+    return NULL;
+}
+
 int rl_router_stage_interface(struct rl_router *router, const struct rl_interface_spec *spec)
 {
     struct rl_state *state = &router->plane.state;
-    const struct rl_table *table = rl_table_get(&state->routes.tables, spec->table);
+    const struct rl_interface_type *type = type_named(spec->type);
+    const struct rl_table *table = type ? rl_table_get(&state->routes.tables, spec->table) : NULL;
 
-    return table ? rl_interfaces_stage(&state->interfaces, spec, table) : -rl_error_code();
+    if (table && type->ethernet != (spec->port != RL_NO_PORT))
+        return rl_fail(EINVAL, "an interface has a port if, and only if, its type is Ethernet");
+    return table ? rl_interfaces_stage(&state->interfaces, spec, type, table) : -rl_error_code();
 }
 
 int rl_router_stage_interface_removal(struct rl_router *router, uint16_t id)
@@ -84,7 +104,7 @@ int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *en
     if (!table)
         return -rl_error_code();
     table->staged_choice = rl_engine_choice_named(engine);
-    return table->staged_choice == RL_ENGINE_GPU ? rl_router_open_gpu(router) : 0;
+    return 0;
 }
 
 void rl_router_expect_route(const struct rl_router *router, uint32_t table, const struct rl_prefix *prefix)
@@ -107,28 +127,50 @@ void rl_router_mark_routes(struct rl_router *router, const struct rl_route_filte
     rl_routes_mark(&router->plane.state.routes, filter);
 }
 
+static void attach_for_interfaces(struct rl_plane *plane)
+{
+    RL_FOREACH_FEATURE(feature)
+        if (feature->wanted_by)
+            rl_feature_attach_all(&plane->features, feature,
+                                  rl_interfaces_any(&plane->state.interfaces, feature->wanted_by));
+}
+
 int rl_router_prepare(struct rl_router *router, bool atomic)
 {
-    return rl_state_prepare(&router->plane.state, atomic);
+    struct rl_plane *plane = &router->plane;
+
+    if (plane->state.interfaces.staged_count)
+        attach_for_interfaces(plane);
+    RL_FOREACH_FEATURE(feature)
+        if (feature->prepare && feature->prepare(plane))
+            return -rl_error_code();
+    return rl_state_prepare(&plane->state, atomic);
+}
+
+/* Returns whether the transaction had interfaces. */
+static bool end_transaction(struct rl_plane *plane, void (*end)(struct rl_state *state))
+{
+    const bool had_interfaces = plane->state.interfaces.staged_count != 0;
+
+    end(&plane->state);
+    rl_state_reselect(&plane->state); /* even after a roll-back, which leaves a redefined group as it is */
+    if (had_interfaces)
+        attach_for_interfaces(plane);
+    RL_FOREACH_FEATURE(feature)
+        if (feature->finish)
+            feature->finish(plane);
+    return had_interfaces;
 }
 
 void rl_router_publish(struct rl_router *router)
 {
-    struct rl_state *state = &router->plane.state;
-    const bool interfaces_changed = state->interfaces.staged_count != 0;
-
-    rl_state_publish(state);
-    rl_state_settle(state);
-    rl_router_review_gpu(router);
-    if (interfaces_changed)
+    if (end_transaction(&router->plane, rl_state_publish))
         rl_router_check_links(router);
-    else if (rl_acquire(state->nexthops.adjacencies.deadline) == 0)
-        rl_core_wake(router->plane.service);
+    else if (rl_acquire(router->plane.state.nexthops.adjacencies.deadline) == 0)
+        rl_core_wake(router->plane.service_core);
 }
 
 void rl_router_roll_back(struct rl_router *router)
 {
-    rl_state_roll_back(&router->plane.state);
-    rl_state_settle(&router->plane.state); /* a redefined group is not rolled back */
-    rl_router_review_gpu(router);
+    end_transaction(&router->plane, rl_state_roll_back);
 }

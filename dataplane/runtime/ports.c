@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "runtime/internal.h"
+#include "runtime/router.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
@@ -78,7 +79,7 @@ void rl_router_list_duplicates(struct rl_router *router,
                                void (*visitor)(void *context, const struct rl_duplicate *duplicate),
                                void *context)
 {
-    const struct rl_announcer *announcer = &router->plane.announcer;
+    const struct rl_announcer *announcer = &router->plane.service->announcer;
 
     if (!rl_acquire(announcer->duplicates))
         return;

@@ -1,5 +1,6 @@
 /* What the writer may read of a router. */
 #include "runtime/internal.h"
+#include "runtime/router.h"
 
 #include "base/memory.h"
 #include "pipeline/trace.h"
@@ -80,12 +81,15 @@ int rl_router_lookup_many(struct rl_router *router, uint32_t id, const struct rl
     const struct rl_routes *routes = &router->plane.state.routes;
     const struct rl_table *table = rl_table_find(&routes->tables, id);
     uint32_t *leaves = rl_allocate(count * sizeof(*leaves), "lookups");
-    bool answered[RL_FAMILIES];
+    bool answered[RL_FAMILIES] = {false};
 
     if (!leaves)
         return -ENOMEM;
     RL_FOREACH_FAMILY(family)
-        answered[family] = table && rl_router_ask_gpu(router, table->fibs[family], addrs, leaves, count);
+        RL_FOREACH_FEATURE(feature)
+            if (table && feature->look_up && !answered[family])
+                answered[family] =
+                    feature->look_up(&router->plane, table->fibs[family], addrs, leaves, count);
     for (size_t i = 0; i < count; i++) {
         struct rl_route route;
         const bool found = answered[addrs[i].family]
@@ -118,7 +122,7 @@ static const struct rl_core *core_at(const struct rl_plane *plane, unsigned inde
 {
     if (index < plane->worker_count)
         return plane->workers[index];
-    return index == plane->worker_count ? plane->service : NULL;
+    return index == plane->worker_count ? plane->service_core : NULL;
 }
 
 static void add_drops(struct rl_counters *total, const uint64_t *drops)

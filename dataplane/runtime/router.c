@@ -1,15 +1,18 @@
+#include "runtime/router.h"
+
 /* A router's life, and its step in virtual time. */
 #include "runtime/internal.h"
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "lookup/gpu/gpu.h"
 #include "pipeline/forward.h"
-#include "pipeline/neighbour.h"
 #include "pipeline/punt.h"
-#include "pipeline/service.h"
-#include "pipeline/twin.h"
 #include "pipeline/worker.h"
+#include "service/announce.h"
+#include "service/neighbour.h"
+#include "service/ping.h"
+#include "service/service.h"
+#include "service/twin.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
@@ -27,26 +30,28 @@ static int plane_init(struct rl_plane *plane, const struct rl_router_settings *s
 {
     plane->worker_count = settings->workers;
     plane->handoff = settings->handoff;
-    plane->forward = plane->stages = rl_forward_for(settings->simd);
+    plane->stages = rl_forward_for(settings->simd);
     plane->seed = rl_hash_word(settings->seed, 1);
     if (rl_state_init(&plane->state, settings->workers + 1, rl_hash_word(settings->seed, 2)))
         return -ENOMEM;
-    if (rl_punts_init(plane, settings->punt_rates))
+    if (rl_punts_init(plane, settings->punt_rates) || rl_features_init(&plane->features))
         return -ENOMEM;
     for (unsigned index = 0; index < settings->workers; index++)
         if (!(plane->workers[index] = rl_core_create(plane, index)))
             return -ENOMEM;
-    plane->service = rl_core_create(plane, settings->workers);
-    return plane->service ? 0 : -ENOMEM;
+    plane->service_core = rl_core_create(plane, settings->workers);
+    if (!plane->service_core)
+        return -ENOMEM;
+    plane->service_core->on_own_drop = rl_ping_dropped;
+    return 0;
 }
 
 static void plane_release(struct rl_plane *plane)
 {
-    if (plane->service)
-        rl_neighbours_release(plane->service);
-    rl_hooks_release(&plane->hooks);
-    rl_announcer_release(&plane->announcer);
-    rl_core_destroy(plane->service);
+    if (plane->service_core)
+        rl_neighbours_release(plane->service_core);
+    rl_announcer_release(&plane->service->announcer);
+    rl_core_destroy(plane->service_core);
     for (unsigned index = 0; index < plane->worker_count; index++)
         rl_core_destroy(plane->workers[index]);
     rl_punts_release(plane);
@@ -55,6 +60,10 @@ static void plane_release(struct rl_plane *plane)
     for (unsigned number = 0; number < plane->port_limit; number++)
         rl_port_close(plane->ports[number]);
     rl_state_release(&plane->state);
+    RL_FOREACH_FEATURE(feature)
+        if (feature->release && plane->service_core)
+            feature->release(plane);
+    rl_features_release(&plane->features);
 }
 
 static int router_init(struct rl_router *router, const struct rl_router_settings *settings)
@@ -66,7 +75,8 @@ static int router_init(struct rl_router *router, const struct rl_router_settings
     pthread_mutex_init(&router->writer, &recursive);
     pthread_mutexattr_destroy(&recursive);
 
-    router->kernel_links = router->unsettled = RL_NO_DESCRIPTOR;
+    router->plane.service = &router->service_state;
+    router->kernel_links = router->failover_alarm = RL_NO_DESCRIPTOR;
     router->twin_poll = epoll_create1(EPOLL_CLOEXEC);
     router->link_events = eventfd(0, EFD_CLOEXEC);
     if (router->twin_poll < 0 || router->link_events < 0)
@@ -93,13 +103,11 @@ struct rl_router *rl_router_create(const struct rl_router_settings *settings)
 void rl_router_destroy(struct rl_router *router)
 {
     const int descriptors[] = {router->twin_poll, router->link_events, router->kernel_links,
-                               router->unsettled};
+                               router->failover_alarm};
 
     rl_threads_stop(router);
-    rl_router_stop_offload(router);
     rl_core_destroy(router->tracer);
     plane_release(&router->plane);
-    rl_gpu_close(router->plane.state.routes.tables.nodes.gpu);
     for (unsigned i = 0; i < RTE_DIM(descriptors); i++)
         if (descriptors[i] >= 0)
             close(descriptors[i]);
@@ -125,20 +133,20 @@ int rl_router_link_events(const struct rl_router *router)
 void rl_router_check_links(struct rl_router *router)
 {
     rl_publish(router->links_unsure, true);
-    rl_core_wake(router->plane.service);
+    rl_core_wake(router->plane.service_core);
 }
 
 void rl_router_wake_all(struct rl_router *router)
 {
     for (unsigned index = 0; index < router->plane.worker_count; index++)
         rl_core_wake(router->plane.workers[index]);
-    rl_core_wake(router->plane.service);
+    rl_core_wake(router->plane.service_core);
 }
 
-void rl_router_settle(struct rl_router *router)
+void rl_router_reselect(struct rl_router *router)
 {
     rl_router_lock(router);
-    rl_state_settle(&router->plane.state);
+    rl_state_reselect(&router->plane.state);
     rl_router_unlock(router);
     eventfd_write(router->link_events, 1);
 }
@@ -149,7 +157,7 @@ void rl_router_follow_links(struct rl_router *router)
     while (rl_acquire(router->links_unsure))
         usleep(20);
     rl_router_synchronise(router);
-    rl_router_settle(router);
+    rl_router_reselect(router);
 }
 
 static unsigned serve_twins(struct rl_router *router)
@@ -161,7 +169,7 @@ static unsigned serve_twins(struct rl_router *router)
     for (int i = 0; i < count; i++) {
         const struct rl_port *twin = rl_acquire(router->plane.twins[ready[i].data.u32]);
 
-        handled += rl_twin_output(router->plane.service, ready[i].data.u32);
+        handled += rl_twin_output(router->plane.service_core, ready[i].data.u32);
         if (twin && twin->gone)
             epoll_ctl(router->twin_poll, EPOLL_CTL_DEL, twin->descriptor, NULL);
     }
@@ -172,7 +180,8 @@ unsigned rl_router_serve(struct rl_router *router)
 {
     const unsigned from_twins = rl_acquire(router->twin_count) ? serve_twins(router) : 0;
 
-    return from_twins + rl_twins_input(router->plane.service) + rl_service_step(router->plane.service);
+    return from_twins + rl_twins_input(router->plane.service_core) +
+           rl_service_step(router->plane.service_core);
 }
 
 /* The writer's lock keeps everything in place, so these cores need not be readers. */
@@ -182,10 +191,10 @@ bool rl_router_step(struct rl_router *router, uint64_t now)
     bool worked = false;
 
     rl_router_lock(router);
-    plane->service->now = now;
-    if (rl_service_check_links(plane->service,
+    plane->service_core->now = now;
+    if (rl_service_check_links(plane->service_core,
                                __atomic_exchange_n(&router->links_unsure, false, __ATOMIC_ACQ_REL))) {
-        rl_router_settle(router);
+        rl_router_reselect(router);
         worked = true;
     }
     worked |= rl_router_serve(router) != 0;
@@ -199,5 +208,9 @@ bool rl_router_step(struct rl_router *router, uint64_t now)
 
 uint64_t rl_router_deadline(const struct rl_router *router)
 {
-    return rl_service_deadline(&router->plane);
+    uint64_t deadline = rl_service_deadline(&router->plane);
+
+    for (unsigned index = 0; index < router->plane.worker_count; index++)
+        deadline = RTE_MIN(deadline, rl_acquire(router->plane.workers[index]->deadline));
+    return deadline;
 }

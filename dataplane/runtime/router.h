@@ -7,12 +7,11 @@
  */
 #pragma once
 
-#include "lookup/gpu/status.h"
-#include "pipeline/notice.h"
-#include "pipeline/ping.h"
 #include "pipeline/police.h"
 #include "pipeline/report.h"
 #include "port/port.h"
+#include "service/echo.h"
+#include "service/notice.h"
 
 struct rl_router;
 
@@ -123,13 +122,11 @@ struct rl_table_shape rl_router_measure_table(struct rl_router *router, uint32_t
 bool rl_router_lookup(struct rl_router *router, uint32_t table, const struct rl_addr *addr,
                       struct rl_route *route);
 
-/* The same for many, in order, which a `gpu` table's device may answer. An address with no route gives NULL.
+/* The same for many, in order. An address with no route gives NULL.
  */
 int rl_router_lookup_many(struct rl_router *router, uint32_t id, const struct rl_addr *addrs, size_t count,
                           void (*visitor)(void *context, const struct rl_route *route), void *context);
 
-/* Returns false unless a table asks for the `gpu` engine. */
-bool rl_router_describe_gpu(struct rl_router *router, struct rl_gpu_status *status);
 int rl_router_trace(struct rl_router *router, struct rl_trace *trace, const uint8_t *frame, size_t length);
 bool rl_router_is_running(struct rl_router *router, uint16_t interface);
 struct rl_port *rl_router_port(struct rl_router *router, uint16_t number);

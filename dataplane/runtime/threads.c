@@ -3,11 +3,12 @@
  * None of them ever runs Python.
  */
 #include "runtime/internal.h"
+#include "runtime/router.h"
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "pipeline/service.h"
 #include "pipeline/worker.h"
+#include "service/service.h"
 
 #include <rte_lcore.h>
 
@@ -58,7 +59,9 @@ static void worker_sleep(struct rl_core *core, uint64_t idle_time)
 {
     const struct rl_plane *plane = core->plane;
     struct pollfd waits[1 + RL_MAX_PORTS] = {{.fd = core->alarm, .events = POLLIN}};
-    uint64_t duration = RL_NEVER;
+    const uint64_t nap = RTE_MIN(idle_time / 8, LONGEST_NAP);
+    const uint64_t deadline = rl_acquire(core->deadline);
+    uint64_t duration = deadline == RL_NEVER ? RL_NEVER : deadline - RTE_MIN(deadline, core->now);
     unsigned count = 1;
 
     for (unsigned number = 0, limit = rl_acquire(plane->port_limit); number < limit; number++) {
@@ -67,7 +70,7 @@ static void worker_sleep(struct rl_core *core, uint64_t idle_time)
         if (!port || port->gone || rl_worker_queue(core, number) >= port->rx_queues)
             continue;
         if (port->descriptor == RL_NO_DESCRIPTOR)
-            duration = RTE_MIN(idle_time / 8, LONGEST_NAP);
+            duration = RTE_MIN(duration, nap);
         else
             waits[count++] = (struct pollfd){.fd = rl_port_arm(port), .events = POLLIN};
     }
@@ -130,7 +133,7 @@ static void service_loop(struct rl_core *core)
 
         if ((waits[1].revents && drain(router->kernel_links)) || unsure || core->now >= next_link_poll) {
             if (rl_service_check_links(core, unsure))
-                eventfd_write(router->unsettled, 1);
+                eventfd_write(router->failover_alarm, 1);
             next_link_poll = core->now + LINK_POLL_TIME;
         }
         const bool busy = rl_router_serve(router) != 0;
@@ -148,7 +151,7 @@ static void *core_main(void *argument)
     /* This gives the thread a cache of packet buffers. If DPDK has no slot left, it works without. */
     rte_thread_register();
     rte_rcu_qsbr_thread_online(rcu, core->index);
-    if (core == core->plane->service)
+    if (core == core->plane->service_core)
         service_loop(core);
     else
         worker_loop(core);
@@ -159,13 +162,13 @@ static void *core_main(void *argument)
 }
 
 /* Moving a dead group's routes aside is the writer's work, which the service thread must not wait for. */
-static void *settler_main(void *argument)
+static void *failover_main(void *argument)
 {
     struct rl_router *router = argument;
     eventfd_t ignored;
 
-    while (eventfd_read(router->unsettled, &ignored) == 0 && !rl_acquire(router->stopping))
-        rl_router_settle(router);
+    while (eventfd_read(router->failover_alarm, &ignored) == 0 && !rl_acquire(router->stopping))
+        rl_router_reselect(router);
     return NULL;
 }
 
@@ -176,14 +179,14 @@ static int open_descriptors(struct rl_router *router)
     bool failed = false;
 
     for (unsigned index = 0; index <= plane->worker_count; index++) {
-        struct rl_core *core = index < plane->worker_count ? plane->workers[index] : plane->service;
+        struct rl_core *core = index < plane->worker_count ? plane->workers[index] : plane->service_core;
 
         core->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
         failed |= core->alarm < 0;
     }
-    router->unsettled = eventfd(0, EFD_CLOEXEC);
+    router->failover_alarm = eventfd(0, EFD_CLOEXEC);
     router->kernel_links = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    if (failed || router->unsettled < 0 ||
+    if (failed || router->failover_alarm < 0 ||
         bind(router->kernel_links, (const struct sockaddr *)&links, sizeof(links)))
         return rl_fail(ENOSPC, "cannot make a router: %s", strerror(errno));
     return 0;
@@ -212,9 +215,9 @@ int rl_threads_start(struct rl_router *router, const int *cpus)
     /* The other two keep off the workers' CPUs, if that leaves them any. */
     const cpu_set_t *others = CPU_COUNT(&spare) ? &spare : NULL;
 
-    if (rl_thread_start(&router->service, "rl-service", others, core_main, plane->service))
+    if (rl_thread_start(&router->service, "rl-service", others, core_main, plane->service_core))
         return -ENODEV;
-    return rl_thread_start(&router->settler, "rl-settler", others, settler_main, router);
+    return rl_thread_start(&router->failover, "rl-failover", others, failover_main, router);
 }
 
 void rl_threads_stop(struct rl_router *router)
@@ -222,9 +225,9 @@ void rl_threads_stop(struct rl_router *router)
     const struct rl_plane *plane = &router->plane;
 
     rl_publish(router->stopping, true);
-    rl_thread_join(&router->settler, router->unsettled);
-    if (plane->service) {
-        rl_thread_join(&router->service, plane->service->alarm);
+    rl_thread_join(&router->failover, router->failover_alarm);
+    if (plane->service_core) {
+        rl_thread_join(&router->service, plane->service_core->alarm);
         for (unsigned index = 0; index < plane->worker_count; index++)
             rl_thread_join(&router->workers[index], plane->workers[index]->alarm);
     }

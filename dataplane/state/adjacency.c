@@ -46,7 +46,7 @@ struct rl_adjacency *rl_adjacency_get(struct rl_adjacencies *adjacencies,
 }
 
 void rl_adjacency_remove(struct rl_adjacencies *adjacencies, struct rl_adjacency *adjacency,
-                         struct rl_limbo *limbo)
+                         struct rl_defer_queue *deferred)
 {
     struct rl_adjacency **link =
         &adjacencies->buckets[bucket_of(adjacencies, adjacency->interface, &adjacency->addr)];
@@ -55,14 +55,14 @@ void rl_adjacency_remove(struct rl_adjacencies *adjacencies, struct rl_adjacency
         link = &(*link)->next;
     rl_publish(*link, adjacency->next);
     adjacencies->count--;
-    rl_limbo_add(limbo, &adjacency->retired, adjacency);
+    rl_defer_queue_add(deferred, &adjacency->retired, adjacency);
 }
 
 void rl_adjacency_refresh(struct rl_adjacency *adjacency, const struct rl_interfaces *interfaces)
 {
     const struct rl_interface *interface = rl_interface_get(interfaces, adjacency->interface);
-    const bool running = interface && interface->port != RL_NO_PORT &&
-                         rl_interface_is_running(interfaces, adjacency->interface);
+    const bool running =
+        interface && interface->type->ethernet && rl_interface_is_running(interfaces, adjacency->interface);
 
     if (running != adjacency->running) {
         /* After a link has been down, anything may be at its other end. */

@@ -14,9 +14,9 @@ enum rl_adjacency_kind {
     RL_ADJACENCY_CONNECTED, /* the packet's destination is the neighbour */
     RL_ADJACENCY_LOCAL,
     RL_ADJACENCY_REJECT,
-    RL_ADJACENCY_HOOK,
-    RL_ADJACENCY_KERNEL, /* the slow path */
-    RL_ADJACENCY_VRF,    /* which the routing stage follows, so that no later one sees it */
+    RL_ADJACENCY_CLAIMED, /* by a feature, which takes the packet before any stage reads this */
+    RL_ADJACENCY_KERNEL,  /* the slow path */
+    RL_ADJACENCY_VRF,     /* which the routing stage follows, so that no later one sees it */
 };
 
 /* Why a neighbour may not exist. Anyone can make such entries, so only the newest of each kind are kept. */
@@ -114,7 +114,7 @@ struct rl_adjacency *rl_adjacency_get(struct rl_adjacencies *adjacencies,
                                       const struct rl_addr *addr);
 
 void rl_adjacency_remove(struct rl_adjacencies *adjacencies, struct rl_adjacency *adjacency,
-                         struct rl_limbo *limbo);
+                         struct rl_defer_queue *deferred);
 
 /* Brings the header into line with the entry's state and its interface. */
 void rl_adjacency_refresh(struct rl_adjacency *adjacency, const struct rl_interfaces *interfaces);

@@ -21,9 +21,9 @@ static int stage(struct rl_interfaces *interfaces, uint16_t id, struct rl_interf
 }
 
 int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interface_spec *spec,
-                        const struct rl_table *table)
+                        const struct rl_interface_type *type, const struct rl_table *table)
 {
-    if (spec->port != RL_NO_PORT && !interfaces->by_vlan[spec->port]) {
+    if (type->ethernet && !interfaces->by_vlan[spec->port]) {
         rl_publish(interfaces->by_vlan[spec->port], rl_allocate(RL_VLAN_IDS * sizeof(uint16_t), "a port"));
         if (!interfaces->by_vlan[spec->port])
             return -ENOMEM;
@@ -34,22 +34,19 @@ int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interf
     if (!interface)
         return -ENOMEM;
     *interface = (struct rl_interface){
-        .origin = {.table = table,
-                   .mark = spec->mark,
-                   .iif = spec->id,
-                   .vrf = spec->vrf,
-                   .urpf = spec->urpf,
-                   .rp_filter = spec->twin.rp_filter,
-                   .checks_sources = {[RL_IP4] = spec->urpf || spec->twin.rp_filter, [RL_IP6] = spec->urpf},
-                   .urpf_allow_default = spec->urpf_allow_default},
+        .origin = {.table = table, .mark = spec->mark, .iif = spec->id, .vrf = spec->vrf},
         .mac = rl_load_mac(spec->mac),
         .port = spec->port,
         .vlan = spec->vlan,
         .mtu = spec->mtu,
         .up = spec->up,
+        .urpf_allow_default = spec->urpf_allow_default,
+        .urpf = spec->urpf,
+        .type = type,
         .twin = spec->twin,
         .address_count = spec->address_count,
     };
+    memcpy(interface->settings, spec->settings, sizeof(spec->settings));
     for (unsigned i = 0; i < spec->address_count; i++)
         interface->addresses[i] = spec->addresses[i];
     return stage(interfaces, spec->id, interface);
@@ -62,14 +59,14 @@ int rl_interfaces_stage_removal(struct rl_interfaces *interfaces, uint16_t id)
 
 static uint16_t *slot_of(const struct rl_interfaces *interfaces, const struct rl_interface *interface)
 {
-    return interface && interface->port != RL_NO_PORT ? &interfaces->by_vlan[interface->port][interface->vlan]
-                                                      : NULL;
+    return interface && interface->type->ethernet ? &interfaces->by_vlan[interface->port][interface->vlan]
+                                                  : NULL;
 }
 
 static bool runs(const struct rl_interfaces *interfaces, const struct rl_interface *interface)
 {
     return interface && interface->up &&
-           (interface->port == RL_NO_PORT || rl_acquire(interfaces->carriers[interface->port]));
+           (!interface->type->ethernet || rl_acquire(interfaces->carriers[interface->port]));
 }
 
 void rl_interfaces_foresee(const struct rl_interfaces *interfaces, bool running[RL_MAX_INTERFACES])
@@ -78,6 +75,17 @@ void rl_interfaces_foresee(const struct rl_interfaces *interfaces, bool running[
         running[id] = id < interfaces->limit && runs(interfaces, interfaces->by_id[id]);
     for (size_t i = 0; i < interfaces->staged_count; i++)
         running[interfaces->staged[i].id] = runs(interfaces, interfaces->staged[i].new);
+}
+
+bool rl_interfaces_any(const struct rl_interfaces *interfaces, bool (*test)(const struct rl_interface *))
+{
+    for (size_t i = 0; i < interfaces->staged_count; i++)
+        if (interfaces->staged[i].new &&test(interfaces->staged[i].new))
+            return true;
+    for (unsigned id = 0; id < interfaces->limit; id++)
+        if (interfaces->by_id[id] && test(interfaces->by_id[id]))
+            return true;
+    return false;
 }
 
 void rl_interfaces_publish(struct rl_interfaces *interfaces)

@@ -9,9 +9,21 @@ struct rl_origin {
     const struct rl_table *table; /* its VRF's, or main */
     uint32_t mark;
     uint16_t iif, oif, vrf;
-    bool urpf_allow_default;
-    uint8_t urpf, rp_filter;          /* each an rl_urpf: the interface's own check, and its twin's */
-    bool checks_sources[RL_FAMILIES]; /* by either of them */
+};
+
+struct rl_core;
+struct rl_interface;
+struct rte_mbuf;
+
+/* All that depends on what an interface is. One that is neither Ethernet nor a loopback is a tunnel. */
+struct rl_interface_type {
+    const char *name;
+    bool ethernet; /* it has a port, whose carrier it follows, and a MAC address and neighbours */
+    bool loopback; /* it only holds addresses */
+
+    /* A tunnel's. `output` takes over an IP packet that fits, behind room for an Ethernet header. */
+    void (*output)(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface);
+    unsigned (*path_mtu)(struct rl_core *core, const struct rl_interface *interface);
 };
 
 struct rl_interface {
@@ -19,7 +31,11 @@ struct rl_interface {
     uint64_t mac;
     uint16_t port, vlan, mtu;
     bool up;
+    bool urpf_allow_default;
+    enum rl_urpf urpf;
+    const struct rl_interface_type *type;
     struct rl_twin_settings twin;
+    uint8_t settings[RL_MAX_SETTINGS];
     unsigned address_count;
     struct rl_prefix addresses[];
 };
@@ -39,11 +55,14 @@ struct rl_interfaces {
 };
 
 int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interface_spec *spec,
-                        const struct rl_table *table);
+                        const struct rl_interface_type *type, const struct rl_table *table);
 int rl_interfaces_stage_removal(struct rl_interfaces *interfaces, uint16_t id);
 
 /* Fills `running`, by id, with what rl_interface_is_running() will say once they are published. */
 void rl_interfaces_foresee(const struct rl_interfaces *interfaces, bool running[RL_MAX_INTERFACES]);
+
+/* For the writer: whether any interface passes the test, of those in force and those that are staged. */
+bool rl_interfaces_any(const struct rl_interfaces *interfaces, bool (*test)(const struct rl_interface *));
 
 /* While the readers are paused. */
 void rl_interfaces_publish(struct rl_interfaces *interfaces);

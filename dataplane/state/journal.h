@@ -1,7 +1,9 @@
 /* What the two halves of state/routes.h share: routes.c writes the journal, and publish.c reads it. */
 #pragma once
 
-#include "state/routes.h"
+#include "state/table.h"
+
+struct rl_routes;
 
 enum rl_journal_event {
     RL_JOURNAL_INSERTED,

@@ -20,7 +20,7 @@ static struct rl_adjacency fixed_targets[RL_FIXED_GROUPS] = {
     [RL_GROUP_BLACKHOLE_RULE] = REJECT(BLACKHOLE_RULE),
     [RL_GROUP_UNREACHABLE_RULE] = REJECT(UNREACHABLE_RULE),
     [RL_GROUP_PROHIBIT_RULE] = REJECT(PROHIBIT_RULE),
-    [RL_GROUP_HOOK] = {.kind = RL_ADJACENCY_HOOK},
+    [RL_GROUP_CLAIMED] = {.kind = RL_ADJACENCY_CLAIMED, .reason = RL_DROP_NO_ROUTE},
 };
 
 static struct rl_adjacency targets_by_type[] = {
@@ -42,7 +42,7 @@ int rl_nexthops_init(struct rl_nexthops *nexthops, const struct rl_interfaces *i
 {
     pthread_mutex_init(&nexthops->lock, NULL);
     nexthops->interfaces = interfaces;
-    nexthops->limbo.rcu = rcu;
+    nexthops->deferred.rcu = rcu;
     nexthops->adjacencies.seed = seed;
     nexthops->adjacencies.deadline = RL_NEVER;
     nexthops->targets = rl_map(POINTERS_SIZE, POINTERS_SIZE, "next hops");
@@ -69,8 +69,8 @@ static void set_target(struct rl_nexthops *nexthops, uint32_t id, void *target)
 
     rl_publish(nexthops->targets[id], target);
     if (old) {
-        rl_limbo_add(&nexthops->limbo, &old->retired, old);
-        rl_limbo_reclaim(&nexthops->limbo);
+        rl_defer_queue_add(&nexthops->deferred, &old->retired, old);
+        rl_defer_queue_reclaim(&nexthops->deferred);
     }
 }
 
@@ -143,7 +143,7 @@ static void group_refresh(struct rl_nexthops *nexthops, uint32_t id, bool change
         set_target(nexthops, id, target_for(nexthops, group));
     if (alive != group->alive) {
         rl_publish(group->alive, alive);
-        rl_publish(nexthops->unsettled, true);
+        rl_publish(nexthops->flapped, true);
     }
 }
 
@@ -330,8 +330,8 @@ void rl_nexthops_release(struct rl_nexthops *nexthops)
         if (nexthops->groups[id])
             group_destroy(nexthops, id);
     RL_FOREACH_NEIGHBOUR(adjacency, &nexthops->adjacencies)
-        rl_adjacency_remove(&nexthops->adjacencies, adjacency, &nexthops->limbo);
-    rl_limbo_reclaim(&nexthops->limbo);
+        rl_adjacency_remove(&nexthops->adjacencies, adjacency, &nexthops->deferred);
+    rl_defer_queue_reclaim(&nexthops->deferred);
     rl_ids_release(&nexthops->ids);
     rl_unmap(nexthops->groups, POINTERS_SIZE);
     rl_unmap(nexthops->targets, POINTERS_SIZE);

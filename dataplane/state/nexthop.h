@@ -19,7 +19,7 @@ enum {
     RL_GROUP_BLACKHOLE_RULE,
     RL_GROUP_UNREACHABLE_RULE,
     RL_GROUP_PROHIBIT_RULE,
-    RL_GROUP_HOOK,
+    RL_GROUP_CLAIMED,
     RL_FIXED_GROUPS,
 };
 
@@ -55,7 +55,7 @@ struct rl_group {
     /* The writer's own. */
     bool routable; /* `alive` as the tables have it, which lags until the writer has caught up */
     bool admitted; /* `routable` has been set for the first time */
-    bool unsettled;
+    bool flapped;
     bool suspect; /* on the list of those that may have no routes */
     uint32_t next_suspect;
     size_t routes;
@@ -69,9 +69,9 @@ struct rl_nexthops {
     struct rl_group **groups;
     struct rl_ids ids;
     uint32_t suspects;
-    bool unsettled; /* some group has died or revived */
+    bool flapped; /* some group has died or revived */
     const struct rl_interfaces *interfaces;
-    struct rl_limbo limbo;
+    struct rl_defer_queue deferred;
     struct rl_adjacencies adjacencies;
 };
 

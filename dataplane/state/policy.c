@@ -54,7 +54,8 @@ static bool fill(struct rl_policy *policy, enum rl_family family, const struct r
         rule->suppress = spec->suppress;
         rule->counter = spec->counter;
         rule->priority = spec->priority;
-        rule->hook = spec->argument;
+        rule->queue = spec->argument;
+        policy->offers |= spec->action >= RL_ACTION_OFFER_OR_RESUME;
         rule->next = spec->action == RL_ACTION_GOTO ? goto_target(specs, count, position) : position + 1;
         if (spec->action == RL_ACTION_LOOKUP && !(rule->table = rl_table_get(tables, spec->argument)))
             return false;

@@ -11,16 +11,18 @@ struct rl_rule {
     int suppress;
     uint32_t counter;
     uint32_t next; /* the position to go on from: the following one, or a goto's target */
-    uint32_t priority, hook;
+    uint32_t priority;
+    uint32_t queue; /* that the rule offers its packets to */
 };
 
 struct rl_policy {
-    /* The list starts with `from all lookup local`, which a packet may skip if the sieve allows. */
+    /* The list starts with `from all lookup local`, which a packet may skip if the local filter allows. */
     bool local_first;
     /* The lookup that a packet then comes to if it matches no conditional rule, outside a VRF and inside
      * one; or NULL if what it comes to is not a plain lookup. */
     const struct rl_rule *shortcuts[2];
-    bool plain; /* no rule comes before the shortcuts, so packets need not be classified to take them */
+    bool plain;  /* no rule comes before the shortcuts, so packets need not be classified to take them */
+    bool offers; /* some rule offers packets to a feature */
     struct rl_classifier classifier;
     struct rl_rule rules[];
 };

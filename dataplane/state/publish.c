@@ -1,5 +1,6 @@
 /* Carries a transaction's journal from the RIBs to the FIBs, and moves tables between engines. */
 #include "state/journal.h"
+#include "state/routes.h"
 
 #include "base/error.h"
 #include "lookup/gpu/gpu.h"
@@ -17,23 +18,23 @@ int rl_routes_reconsider(struct rl_routes *routes, const bool *running)
     struct rl_nexthops *nexthops = routes->nexthops;
     bool any = false;
 
-    rl_publish(nexthops->unsettled, running != NULL); /* a forecast is checked afterwards */
+    rl_publish(nexthops->flapped, running != NULL); /* a forecast is checked afterwards */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     for (uint32_t id = RL_FIXED_GROUPS; id < nexthops->ids.fresh; id++) {
         struct rl_group *group = nexthops->groups[id];
 
         if (group && group->routable != rl_group_is_alive(group, running)) {
             group->routable = !group->routable;
-            group->unsettled = true;
+            group->flapped = true;
         }
-        any |= group && group->unsettled;
+        any |= group && group->flapped;
     }
     for (unsigned i = 0; any && i < routes->tables.count; i++) {
         struct rl_table *table = routes->tables.all[i];
 
         RL_FOREACH_FAMILY(family) {
             RL_FOREACH_ROUTE(entry, &table->ribs[family]) {
-                if (!nexthops->groups[entry->route.group]->unsettled)
+                if (!nexthops->groups[entry->route.group]->flapped)
                     continue;
 
                 const struct rl_prefix prefix = rl_rib_prefix(&table->ribs[family], entry);
@@ -136,7 +137,7 @@ static void insert_if_winner(const struct rl_routes *routes, const struct rl_rib
     if (rl_routes_winner(routes, rib, &prefix) == entry)
         rl_fib_insert(fib, &prefix, entry->route.group);
     if (has_scrap(fib, steps))
-        rl_fib_settle(fib, false);
+        rl_fib_commit(fib, false);
 }
 
 static int by_ip6_address(const void *left, const void *right)
@@ -195,7 +196,7 @@ void rl_routes_build(struct rl_routes *routes)
         const struct rl_journal_entry *step = &routes->journal[i];
 
         if (step->event == RL_JOURNAL_TOUCHED)
-            routes->nexthops->groups[step->route.group]->unsettled = false;
+            routes->nexthops->groups[step->route.group]->flapped = false;
         if (!moves_early(routes, step->table, step->prefix.addr.family))
             routes->journal[kept++] = *step;
     }
@@ -251,7 +252,7 @@ void rl_routes_publish_additions(struct rl_routes *routes, struct rte_rcu_qsbr *
         step->published = winner != NULL;
         if (routes->commit != RL_COMMIT_PAUSED && has_scrap(step->table->fibs[family], i + 1)) {
             rl_rcu_wait(rcu);
-            rl_fib_settle(step->table->fibs[family], false);
+            rl_fib_commit(step->table->fibs[family], false);
         }
     }
 }
@@ -320,7 +321,7 @@ void rl_routes_finish(struct rl_routes *routes)
 
         table->choice = table->staged_choice;
         RL_FOREACH_FAMILY(family) {
-            rl_fib_settle(table->fibs[family], routes->tables.count > 2); /* main and local */
+            rl_fib_commit(table->fibs[family], routes->tables.count > 2); /* main and local */
             rl_fib_destroy(table->spares[family]);
             table->spares[family] = NULL;
             table->swapped[family] = table->erased[family] = false;

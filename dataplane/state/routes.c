@@ -1,4 +1,5 @@
 /* Changes and queries of the RIBs. */
+#include "state/routes.h"
 #include "state/journal.h"
 
 #include "base/error.h"

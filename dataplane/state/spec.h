@@ -8,6 +8,7 @@
 
 #define RL_LOOPBACK 0 /* the interface that the router's own packets come from */
 #define RL_NO_PORT UINT16_MAX
+#define RL_MAX_SETTINGS 64 /* bytes, for an interface's type */
 
 enum rl_urpf {
     RL_URPF_OFF,
@@ -39,6 +40,8 @@ struct rl_interface_spec {
     const struct rl_prefix *addresses;
     unsigned address_count;
     struct rl_twin_settings twin;
+    const char *type;
+    uint8_t settings[RL_MAX_SETTINGS]; /* which only its type understands */
 };
 
 enum rl_route_type {
@@ -123,8 +126,8 @@ enum rl_action {
     RL_ACTION_BLACKHOLE,
     RL_ACTION_UNREACHABLE,
     RL_ACTION_PROHIBIT,
-    RL_ACTION_HOOK_OR_RESUME,
-    RL_ACTION_HOOK_OR_DROP,
+    RL_ACTION_OFFER_OR_RESUME,
+    RL_ACTION_OFFER_OR_DROP,
 };
 
 /* A rule that is replaced needs a second counter while the old list is still in use. */
@@ -135,7 +138,7 @@ struct rl_rule_spec {
     uint32_t priority;
     bool families[RL_FAMILIES];
     enum rl_action action;
-    uint32_t argument; /* the table, the hook, or the priority to go to */
+    uint32_t argument; /* the table, the queue to offer the packet to, or the priority to go to */
     int suppress;      /* a result no longer than this is discarded; -1 for none */
     uint32_t counter;
 };

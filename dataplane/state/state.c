@@ -120,12 +120,10 @@ int rl_state_stage_neighbour(struct rl_state *state, uint16_t interface, const s
     return adjacency ? 0 : -ENOMEM;
 }
 
-static bool checks_sources(const struct rl_interfaces *interfaces)
+/* For the way back, or for the tunnel's own way. */
+static bool looks_up_twice(const struct rl_interface *interface)
 {
-    for (unsigned id = 0; id < interfaces->limit; id++)
-        if (interfaces->by_id[id] && interfaces->by_id[id]->origin.checks_sources[RL_IP4])
-            return true;
-    return false;
+    return interface->urpf || interface->twin.rp_filter || interface->type->output;
 }
 
 /* Whether one packet could meet two of the transaction's changes, and only one of them be made. */
@@ -137,7 +135,7 @@ static bool needs_pause(const struct rl_state *state)
 
     for (unsigned i = 0; i < routes->tables.count; i++)
         parts += routes->tables.all[i]->changes[RL_IP4] || routes->tables.all[i]->changes[RL_IP6];
-    return parts > 1 || (routes->journal_count > 1 && checks_sources(&state->interfaces));
+    return parts > 1 || (routes->journal_count > 1 && rl_interfaces_any(&state->interfaces, looks_up_twice));
 }
 
 int rl_state_prepare(struct rl_state *state, bool atomic)
@@ -157,13 +155,14 @@ int rl_state_prepare(struct rl_state *state, bool atomic)
     return rl_routes_reconsider(routes, running) ? -ENOMEM : rl_routes_prepare(routes, RL_COMMIT_PAUSED);
 }
 
-static void update_sieves(struct rl_state *state, bool exact)
+static void update_local_filters(struct rl_state *state, bool exact)
 {
     const struct rl_table *local = rl_table_find(&state->routes.tables, RL_TABLE_LOCAL);
 
     if (state->routes.local_changed || state->interfaces.staged_count)
         RL_FOREACH_FAMILY(family)
-            rl_sieve_update(&state->sieves[family], &state->interfaces, &local->ribs[family], exact);
+            rl_local_filter_update(&state->local_filters[family], &state->interfaces, &local->ribs[family],
+                                   exact);
 }
 
 static void swap(struct rl_policy **live, struct rl_policy **staged)
@@ -204,7 +203,7 @@ void rl_state_publish(struct rl_state *state)
         rl_publish(state->paused, true);
         rl_rcu_wait(state->rcu);
     } else {
-        update_sieves(state, false);
+        update_local_filters(state, false);
     }
     if (state->interfaces.staged_count || staged->neighbour_count)
         publish_links(state);
@@ -223,7 +222,7 @@ void rl_state_publish(struct rl_state *state)
     if (!pauses)
         rl_rcu_wait(state->rcu);
     rl_routes_publish_deletions(&state->routes);
-    update_sieves(state, true);
+    update_local_filters(state, true);
     rl_publish(state->paused, false);
 
     rl_rcu_wait(state->rcu);
@@ -237,13 +236,13 @@ void rl_state_roll_back(struct rl_state *state)
     unstage(state);
 }
 
-void rl_state_settle(struct rl_state *state)
+void rl_state_reselect(struct rl_state *state)
 {
-    if (!rl_acquire(state->nexthops.unsettled))
+    if (!rl_acquire(state->nexthops.flapped))
         return;
     if (rl_routes_reconsider(&state->routes, NULL) || rl_routes_prepare(&state->routes, RL_COMMIT_LOOSE)) {
         rl_state_roll_back(state);
-        rl_publish(state->nexthops.unsettled, true); /* out of memory: try again after the next change */
+        rl_publish(state->nexthops.flapped, true); /* out of memory: try again after the next change */
     } else {
         rl_state_publish(state);
     }

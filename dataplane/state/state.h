@@ -6,9 +6,9 @@
  */
 #pragma once
 
+#include "state/local_filter.h"
 #include "state/policy.h"
 #include "state/routes.h"
-#include "state/sieve.h"
 
 struct rl_state {
     struct rl_policy *policies[RL_FAMILIES];
@@ -16,7 +16,7 @@ struct rl_state {
     bool kernel_lacks_rules;                   /* so it cannot be trusted to choose as we do */
     bool paused;
     struct rte_rcu_qsbr *rcu;
-    struct rl_sieve sieves[RL_FAMILIES];
+    struct rl_local_filter local_filters[RL_FAMILIES];
     struct rl_nexthops nexthops;
     struct rl_interfaces interfaces;
     struct rl_routes routes;
@@ -57,4 +57,4 @@ void rl_state_publish(struct rl_state *state);
 void rl_state_roll_back(struct rl_state *state);
 
 /* Lets routes give way to, or take over from, others after their groups have died or revived. */
-void rl_state_settle(struct rl_state *state);
+void rl_state_reselect(struct rl_state *state);

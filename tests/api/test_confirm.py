@@ -7,8 +7,8 @@ from unittest.mock import Mock
 import pytest
 
 from routelet import InUseError, InvalidError, NotFoundError, Route, Router, RouterError, Rule
-from routelet._engine import edit_routes
 from routelet._engine.core import Core
+from routelet._engine.editors import routes as edit_routes
 from routelet._engine.path import Path, Target
 from routelet._protocol import RouteBatch
 from routelet._protocol.batch import RECORD, pack_prefix

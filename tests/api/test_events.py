@@ -227,7 +227,7 @@ def test_closing_ends_another_threads_iteration(r):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda r, _: r.events("routes"), "kinds: 'routes' is not one of interface, address"),
+        (lambda r, _: r.events("routes"), "kinds: 'routes' is not one of table, vrf"),
         (lambda r, _: r.events(limit=0), "limit: 0 is not between"),
         (lambda r, _: r.events(timeout="soon"), "timeout: 'soon' is not a number of seconds"),
         (lambda _, events: events.wait(carier=False), "carier: unknown key; did you mean carrier"),

@@ -10,8 +10,7 @@ from contextlib import closing
 import pytest
 
 from routelet import InvalidError, Router, UnreachableError
-from routelet._engine.engine import Engine
-from routelet._engine.sources import SOURCES
+from routelet._engine.engine import SOURCES, Engine
 from routelet._engine.stream import Source
 from routelet.config import Dataplane
 from support.api import serving

@@ -2,7 +2,7 @@
 shared_module(
   'preload',
   'preload.c',
-  '../../dataplane/traffic/load.c',
+  '../../dataplane/testing/traffic/load.c',
   build_by_default: false,
   c_args: dataplane_arguments,
   dependencies: dataplane_needs,

@@ -6,7 +6,7 @@
  *
  * It also stands in for what l3fwd needs from a NIC, and lifts the limit of 65,536 routes in its source.
  */
-#include "traffic/load.h"
+#include "testing/traffic/load.h"
 
 #include <rte_ethdev.h>
 #include <rte_fib.h>

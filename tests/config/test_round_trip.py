@@ -9,8 +9,7 @@ from attrs import evolve, fields_dict
 
 from routelet import InvalidError, NextHop, RouterError, Rule
 from routelet.config import load
-from routelet.config._compare import SECTIONS
-from routelet.config._config import REPORTED
+from routelet.config._config import REPORTED, SECTIONS
 from support.configured import Box, everything
 
 START = "# Kept throughout.\nversion = 1\n"

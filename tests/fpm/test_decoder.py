@@ -2,8 +2,6 @@
 
 import random
 import struct
-import subprocess
-import sys
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 
@@ -123,16 +121,3 @@ def test_mutated_recordings_give_only_valid_records(recording):
         assert decoded.consumed <= len(data)
         assert decoded.uses == [targets.count(target) for target in range(len(decoded.routes))]
         assert sum(decoded.uses) == len(targets)
-
-
-def test_the_decoder_is_loaded_when_first_used_and_brings_no_dpdk():
-    script = """if True:
-        from pathlib import Path
-        import routelet._daemon.fpm.session
-        assert "fpm_decoder" not in Path("/proc/self/maps").read_text()
-        import routelet._engine.fpm_decoder
-        print(Path("/proc/self/maps").read_text())
-    """
-    maps = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "fpm_decoder" in maps
-    assert "librte" not in maps

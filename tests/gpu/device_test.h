@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "lookup/fib.h"
 #include "lookup/gpu/batch.h"
 
 #include <stdio.h>

@@ -140,7 +140,7 @@ static void measure_uploads(const struct workload *load)
     uint64_t before = rl_gpu_describe(nodes.gpu).counters.uploaded;
     uint64_t start = rl_clock_now();
 
-    rl_fib_settle(load->gpu, false);
+    rl_fib_commit(load->gpu, false);
     printf("The first upload: %.0f ms, %.1f MiB. ", microseconds_since(start) / 1000,
            (double)(rl_gpu_describe(nodes.gpu).counters.uploaded - before) / (1 << 20));
     before = rl_gpu_describe(nodes.gpu).counters.uploaded;
@@ -150,7 +150,7 @@ static void measure_uploads(const struct workload *load)
 
         insert(load->cpu, prefix, 1 + i);
         insert(load->gpu, prefix, 1 + i);
-        rl_fib_settle(load->gpu, false);
+        rl_fib_commit(load->gpu, false);
     }
     printf("One route's change: %.0f us, %.1f KiB.\n", microseconds_since(start) / UPDATES,
            (double)(rl_gpu_describe(nodes.gpu).counters.uploaded - before) / UPDATES / 1024);

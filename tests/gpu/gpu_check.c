@@ -25,8 +25,8 @@ static void check(struct rl_gpu_batch *batch, enum rl_family family)
     struct rl_fib *fib = create_fib(&rl_gpu_engine, family);
     struct rl_fib *other = create_fib(&rl_gpu_engine, family);
 
-    rl_fib_settle(fib, false);
-    rl_fib_settle(other, false);
+    rl_fib_commit(fib, false);
+    rl_fib_commit(other, false);
     for (size_t i = 0; i < KEYS; i++) {
         addrs[i] = draw_inside(&everything);
         set_key(keys, i, &addrs[i]);
@@ -40,8 +40,8 @@ static void check(struct rl_gpu_batch *batch, enum rl_family family)
             insert(i % 4 ? fib : other, &prefix, 1 + i);
         }
         require(!rl_gpu_stamp(fib), "a table that is changing has a stamp");
-        rl_fib_settle(fib, false);
-        rl_fib_settle(other, false);
+        rl_fib_commit(fib, false);
+        rl_fib_commit(other, false);
         rl_gpu_batch_wait(batch);
         require(!rl_gpu_batch_read(batch, fib, 0, leaves, count), "answers outlived a change");
 

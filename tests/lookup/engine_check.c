@@ -130,11 +130,11 @@ static void toggle(unsigned i)
     } else {
         rl_fib_remove(fib, &prefixes[i], reference(&prefixes[i].addr, prefixes[i].length, PREFIXES));
     }
-    const bool wants_digest = i % 16 == 0;
+    const bool wants_index = i % 16 == 0;
 
-    if (nodes.ids.retired || fib->withdrawn || wants_digest || device || i % 8 == 1) {
+    if (nodes.ids.retired || fib->withdrawn || wants_index || device || i % 8 == 1) {
         rl_rcu_wait(rcu);
-        rl_fib_settle(fib, wants_digest);
+        rl_fib_commit(fib, wants_index);
         rl_ids_recycle(&nodes.ids);
     }
 }
@@ -316,8 +316,8 @@ static const struct rl_engine *engine_named(const char *name)
         return &rl_dir24_8;
     if (strcmp(name, "lpc") == 0)
         return &rl_lpc;
-    if (strcmp(name, "trie256_vast") == 0)
-        return &rl_trie256_vast;
+    if (strcmp(name, "trie256_dir24") == 0)
+        return &rl_trie256_dir24;
     return strcmp(name, "trie256") == 0 ? &rl_trie256 : &rl_trie256_wide;
 }
 
@@ -383,7 +383,7 @@ int main(int argc, char **argv)
             toggle(i);
     if (starved) { /* what was put off is done when a change next comes by */
         starved = false;
-        rl_fib_settle(fib, false);
+        rl_fib_commit(fib, false);
         for (unsigned i = 0; i < 2 * PREFIXES; i++)
             toggle(i / 2);
     }
@@ -392,7 +392,7 @@ int main(int argc, char **argv)
         require(rl_gpu_describe(nodes.gpu).counters.lookups > 5000, "the device hardly answered");
     }
     require(rl_fib_measure(fib, (uint32_t[129]){0}).nodes <= 1, "an empty table still has nodes");
-    rl_fib_settle(fib, false);
+    rl_fib_commit(fib, false);
     require(nodes.ids.busy * RL_NODE_BYTES == free_cells() * RL_CELL_BYTES, "the pool has lost memory");
     printf("%lu\n", compared);
     return 0;

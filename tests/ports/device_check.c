@@ -8,7 +8,7 @@
 #include "base/eal.h"
 #include "base/error.h"
 #include "base/pool.h"
-#include "port/features.h"
+#include "port/capabilities.h"
 #include "port/port.h"
 
 #include <dlfcn.h>

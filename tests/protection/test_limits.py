@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def native(name):
-    headers = "".join(path.read_text() for path in (ROOT / "dataplane").glob("*/*.h"))
+    headers = "".join(path.read_text() for path in (ROOT / "dataplane").rglob("*.h"))
     ((number, shift),) = re.findall(rf"#define RL_MAX_{name} \(?(\d+)(?:U << (\d+))?", headers)
     return int(number) << int(shift or 0)
 

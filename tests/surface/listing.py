@@ -29,6 +29,7 @@ from routelet._engine import routes
 from routelet._engine.counts import DROP_REASONS
 from routelet._formats.ip.words import Grammar
 from routelet._protocol.capture import DIRECTIONS
+from routelet._protocol.kinds import EVENT_KINDS
 from routelet.config._config import NAMED
 from routelet.config._schema import schema
 from routelet.lab import _lab
@@ -203,7 +204,7 @@ def values():
     yield Row("Route.protocol", [*_names.ROUTE_PROTOCOLS])
     yield Row("Rule.ipproto", [*_names.IP_PROTOCOLS])
     yield Row("Rule.dscp", [*_names.DSCP])
-    yield Row("Event.kind", [*_event.EVENT_KINDS])
+    yield Row("Event.kind", [*EVENT_KINDS])
     yield Row("Event.action", [*_event.ACTIONS])
     yield Row("TraceStep.outcome", [*_trace.OUTCOMES])
     yield Row("Router.capture(direction)", [*DIRECTIONS])

@@ -3,11 +3,10 @@
 from datetime import datetime
 
 from routelet._cli.invocation import Invocation, to_json
-from routelet._cli.show import neighbour_line, rule_line
+from routelet._cli.show import rule_line
 from routelet._formats.ip.words import Keywords, Words
-from routelet.model import Address, Event, Interface, Neighbour, Route, Rule, Table, Vrf, _convert
-from routelet.model._event import EVENT_KINDS
-from routelet.model._text import route_text
+from routelet._protocol.kinds import EVENT_KINDS, KINDS, PLAIN_KINDS
+from routelet.model import Address, Event, Interface, Neighbour, Route, Rule, Unconfirmed, _convert
 
 _KINDS = Keywords(
     {
@@ -19,6 +18,7 @@ _KINDS = Keywords(
         "t[ables]": ("table",),
         "v[rfs]": ("vrf",),
         "tr[ansactions]": ("transaction",),
+        **{name: (kind.noun.lower(),) for name, kind in PLAIN_KINDS.items() if name != "neighbours"},
         "all": tuple(EVENT_KINDS),
     }
 )
@@ -63,16 +63,8 @@ def _text(event: Event, invocation: Invocation) -> str:
             state = "DOWN" if not value.up else "UP" if value.carrier else "NO-CARRIER"
             master = f" master {value.vrf}" if value.vrf else ""
             return f"{value.name} {state} mtu {value.mtu}{master}{_other_changes(value, event.previous)}"
-        case Address():
-            return f"{value.address} dev {value.dev} owner {value.owner}"
-        case Neighbour():
-            return neighbour_line(value)
-        case Route():
-            return route_text(value)
         case Rule():
             return " ".join(rule_line(value, invocation).split())
-        case Table():
-            return f"{value.name or value.id} id {value.id} engine {value.engine}"
-        case Vrf():
-            return f"{value.name} table {value.table}"
-    return "; ".join([f"owner {value.owner}, {value.remaining:.0f} s left", *value.skipped])
+        case Unconfirmed():
+            return "; ".join([f"owner {value.owner}, {value.remaining:.0f} s left", *value.skipped])
+    return next(kind.line(value) for kind in KINDS.values() if isinstance(value, kind.cls))

@@ -14,9 +14,9 @@ from routelet._cli.invocation import Invocation, to_json, warn
 from routelet._formats.ip.context import Context
 from routelet._formats.ip.requests import Follow, Show
 from routelet._formats.ip.route import scope_of
-from routelet._protocol import route_pages
+from routelet._protocol import KINDS, route_pages
 from routelet._protocol.batch import RECORD, RouteBatch
-from routelet.model import Neighbour, NotFoundError, Route, RouterError, Rule, Vrf, _convert
+from routelet.model import NotFoundError, Route, RouterError, Rule, Vrf, _convert
 from routelet.model._text import route_text, rule_text
 
 _STAND_INS = {4: _convert.network("255.255.255.254/31"), 6: _convert.network("ffff::/127")}
@@ -115,15 +115,10 @@ def _others(request: Show, context: Context, invocation: Invocation) -> Iterator
             yield to_json(value)
         elif isinstance(value, Rule):
             yield rule_line(evolve(value, table=_table_label(value.table, context, invocation)), invocation)
-        elif isinstance(value, Neighbour):
-            yield neighbour_line(value)
         elif isinstance(value, Vrf):
             yield f"{value.name:16} {value.table:5}"
-
-
-def neighbour_line(neighbour: Neighbour) -> str:
-    lladdr = f" lladdr {neighbour.lladdr}" if neighbour.lladdr else ""
-    return f"{neighbour.dst} dev {neighbour.dev}{lladdr} {neighbour.state.upper()}"
+        else:
+            yield KINDS[request.kind].line(value)
 
 
 def rule_line(rule: Rule, invocation: Invocation) -> str:

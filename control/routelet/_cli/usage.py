@@ -2,6 +2,7 @@
 
 import textwrap
 
+from routelet import _registry
 from routelet._formats.ip.words import Keywords
 from routelet.model._rule import SELECTORS
 
@@ -136,6 +137,7 @@ usage: routelet config check FILE
        routelet config schema
 FILE defaults to the start-up file, which only save writes. --prune also removes unsaved additions.
 For import, save the output of `ip -d addr`, `ip route show table all`, `ip rule` and `ip -6 rule`.""",
+        **_registry.declared("words", "TOPICS"),
     }
 )
 

@@ -7,17 +7,17 @@ from contextlib import ExitStack, closing, contextmanager
 
 from attrs import evolve
 
-from routelet import _logs
+from routelet import _logs, _registry
 from routelet._daemon import systemd
 from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
 from routelet._daemon.carriers import CarrierLog
+from routelet._daemon.configuration.manager import ConfigManager
 from routelet._daemon.configuration.startup import Startup
 from routelet._daemon.fpm import FpmServer
-from routelet._daemon.gpu import GpuLog
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.owners import reserved_owners
-from routelet._engine import opener
+from routelet._engine import machine, opener
 from routelet._engine.engine import Engine
 from routelet.config import Config
 from routelet.model import RouterError, Status
@@ -56,8 +56,6 @@ def _route(startup: Startup, socket: str | None) -> None:
         store.discard_untaken()
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         fpm.start()
-        from routelet._daemon.configuration.manager import ConfigManager  # which loads the data plane
-
         manager = parts.enter_context(closing(ConfigManager(engine, config, startup)))
         manager.start()
         engine.config_handler = manager.call
@@ -71,8 +69,8 @@ def _route(startup: Startup, socket: str | None) -> None:
             from routelet._daemon import metrics  # most daemons can spare themselves the library
 
             parts.enter_context(metrics.serving(config.metrics, engine, status))
-        parts.enter_context(closing(CarrierLog(engine)))
-        parts.enter_context(closing(GpuLog(engine)))
+        for service in (CarrierLog, *_registry.declared("daemon", "SERVICES").values()):
+            parts.enter_context(closing(service(engine)))
 
         _log.info("ready, with its API at %s", path)
         systemd.notify("READY=1")
@@ -95,7 +93,7 @@ def _make_engine(config: Config) -> Engine:
     ports = {interface.name: interface.port for interface in config.interfaces if interface.port}
     for name, port in ports.items():
         try:
-            Engine.check_port(port)
+            machine.check_port_exists(port)  # worth hearing of before all else that the machine lacks
         except RouterError as error:
             raise type(error)(config._source.describe(("interfaces", name, "port"), error.message)) from None
     settings = config.dataplane

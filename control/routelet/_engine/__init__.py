@@ -1,1 +1,1 @@
-"""A router in this process. Importing `engine` loads no native code; making an `Engine` does."""
+"""A router in this process. It loads DPDK, so clients do not import it."""

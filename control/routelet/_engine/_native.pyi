@@ -69,7 +69,7 @@ class Wire:
     def take_captured(self, end: bool, /) -> tuple[list[FrameRow], int]: ...
     def close(self) -> None: ...
 
-# Count, time limit, drain, rate, burst, speed, back-pressure: dataplane/traffic/run.h's schedule.
+# Count, time limit, drain, rate, burst, speed, back-pressure: dataplane/testing/traffic/run.h's schedule.
 ScheduleRow: TypeAlias = tuple[int, int, int, float, int, float, bool]
 
 class Replay:
@@ -238,6 +238,8 @@ class Router:
         urpf_allow_default: bool,
         addresses: Sequence[_Prefix],
         twin: tuple[int, int, bool, bool, bool],
+        type: str,
+        settings: bytes,
     ) -> None: ...
     def stage_interface_removal(self, id: int, /) -> None: ...
     def stage_rules(self, rules: Sequence[Rule], /) -> None: ...

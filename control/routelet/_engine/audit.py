@@ -1,17 +1,15 @@
 """Checks what the lookup engines return against the routes that they were given."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from ipaddress import ip_address
 
 from routelet._engine import _native
-from routelet._engine.core import Core
+from routelet._engine.core import Core, Locked
 from routelet._protocol.backend import Mismatch
 
 _MOST_PER_TABLE = 1000
 
 
-def mismatches(locked: Callable[[], AbstractContextManager[Core]]) -> list[Mismatch]:
+def mismatches(locked: Locked) -> list[Mismatch]:
     """Takes the lock for one table and family at a time, so that changes wait no longer than that."""
     with locked() as core:
         tables = [row[:2] for row in core.router.list_tables()]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from routelet._engine.core import Core
+from routelet._engine.core import Core, Locked
 from routelet._engine.dataplane import native_errors
 from routelet._engine.timekeeping import Cancel, RealTime, VirtualTime
 from routelet._engine.undo import undo
@@ -35,7 +35,7 @@ class Confirmation:
 
     def __init__(
         self,
-        locked: Callable[[], AbstractContextManager[Core]],
+        locked: Locked,
         time: RealTime | VirtualTime,
         tell: Callable[[set[str]], None],
     ) -> None:

@@ -2,55 +2,41 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
+from routelet import _registry
 from routelet._engine import _native, privilege
 from routelet._engine.dataplane import native_errors
 from routelet._engine.draft import Draft
-from routelet._engine.edit_links import (
-    check_unique,
-    edit_addresses,
-    edit_interfaces,
-    edit_neighbours,
-    put_interface,
-)
-from routelet._engine.edit_routes import derive_routes, edit_routes
-from routelet._engine.edit_rules import edit_rules, insert_rule
-from routelet._engine.edit_tables import adopt_orphans, check_orphans, edit_tables, edit_vrfs
+from routelet._engine.editors import editors
+from routelet._engine.editors.interfaces import put_interface
+from routelet._engine.editors.routes import derive_routes
+from routelet._engine.editors.rules import insert_rule
 from routelet._engine.event_source import EventSource
 from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
-from routelet._engine.state import LOOPBACK, Link, State, TwinSettings
+from routelet._engine.state import LOOPBACK, State
+from routelet._engine.store import Extension, Store
 from routelet._engine.timekeeping import RealTime, VirtualTime
 from routelet._protocol import Change
-from routelet.model import Interface, InvalidError, RouterError, Table
-from routelet.model._convert import mac_bytes
+from routelet.model import Interface, InvalidError, RouterError, Rule, Table
 from routelet.model._defaults import DEFAULT_RULES, SYSTEM
 from routelet.model._names import TABLES
 
+Locked = Callable[[], AbstractContextManager["Core"]]  # takes the writer's lock
+
 _VERBS = ("add", "replace", "delete", "flush")
-_EDITORS: dict[str, tuple[Callable[[Draft, Change], None], tuple[str, ...]]] = {
-    "interfaces": (edit_interfaces, (*_VERBS, "set")),
-    "addresses": (edit_addresses, (*_VERBS, "sync")),
-    "neighbours": (edit_neighbours, (*_VERBS, "sync")),
-    "tables": (edit_tables, (*_VERBS, "set", "withdraw")),
-    "vrfs": (edit_vrfs, (*_VERBS, "withdraw")),
-    "routes": (edit_routes, (*_VERBS, "sync", "withdraw", "restore")),
-    "rules": (edit_rules, (*_VERBS, "sync", "withdraw", "restore")),
-}
-_URPF = ("off", "strict", "loose")
 
 
-class Core:
+class Core(Store):
     """Its user holds the writer's lock."""
 
     def __init__(self, router: _native.Router, workers: int, seed: int, time: RealTime | VirtualTime) -> None:
-        self.router = router
-        self.state: State = State()
-        self.ports = Ports(router, workers)
-        self.routes = Routes(router)
-        self.rules = Rules(router)
+        super().__init__(router, State(), Ports(router, workers), Routes(router), Rules(router, self._offer))
+        self.extensions: dict[str, Extension] = {
+            name: make(router) for name, make in _registry.declared("engine", "EXTENSIONS").items()
+        }
         self.counters_at_birth: dict[str, tuple[int, ...]] = {}  # by interface, since ids are used again
         self.twins: set[str] = set()  # the interfaces that have one
         self.makers: dict[tuple[str, object], str] = {}  # the owner that added each of `State.ownerless`
@@ -63,6 +49,9 @@ class Core:
             for rule in DEFAULT_RULES:
                 insert_rule(draft, rule)
 
+    def _offer(self, rule: Rule) -> int:
+        return next((n for each in self.extensions.values() if (n := each.offer(rule)) is not None), 0)
+
     def commit(self, changes: Sequence[Change], owner: str) -> set[str]:
         """Returns the kinds that may have changed."""
         with self.transaction(owner) as draft:
@@ -72,12 +61,11 @@ class Core:
     def edit(self, draft: Draft, changes: Sequence[Change]) -> None:
         for index, change in enumerate(changes):
             try:
-                edit, verbs = _EDITORS.get(change.kind, (edit_rules, ()))
-                if change.verb not in verbs:
+                editor = editors().get(change.kind)
+                if not editor or change.verb not in (*_VERBS, *editor.more_verbs):
                     raise InvalidError(f"{change.kind} cannot take the change {change.verb}")
                 with native_errors():
-                    edit(draft, change)
-                adopt_orphans(draft, change)
+                    editor.edit(draft, change)
             except RouterError as error:
                 raise error._at(index if len(changes) > 1 else error.index or 0) from None
             draft.changed.add(change.kind)
@@ -85,13 +73,11 @@ class Core:
     @contextmanager
     def transaction(self, owner: str) -> Iterator[Draft]:
         self.events.catch_up()
-        draft = Draft(self.router, self.routes, self.ports, self._seed, self.state, self.state.copy(), owner)
+        draft = Draft(
+            self.router, self.state.copy(), self.ports, self.routes, self.rules, self._seed, self.state, owner
+        )
         try:
             yield draft
-            check_orphans(draft)
-            for name in draft.touched & draft.state.links.keys() & draft.before.links.keys():
-                if (new := draft.state.links[name].value).vrf != draft.before.links[name].value.vrf:
-                    check_unique(new, draft.state.links.values())
             privilege.check_transaction(draft.before, draft.state)
             self._stage(draft)
             self.router.prepare(draft.atomic)
@@ -110,45 +96,9 @@ class Core:
             self._tidy(draft)
 
     def _stage(self, draft: Draft) -> None:
-        before, state = draft.before, draft.state
         derive_routes(draft)
-        for name in sorted(draft.touched):
-            if name in state.links:
-                self._stage_interface(state, state.links[name])
-            elif name in before.links:
-                self.router.stage_interface_removal(before.links[name].id)
-        renamed = draft.changed & {"interfaces", "vrfs"} and (
-            state.links.keys() != before.links.keys() or state.vrf_numbers != before.vrf_numbers
-        )
-        if renamed or ("rules" in draft.changed and state.rules != before.rules):
-            self.rules.stage(state)
-        if "diversions" in draft.changed or (renamed and state.diversions):
-            self.rules.stage_diversions(state)
-        if "neighbours" in draft.changed:
-            self._stage_neighbours(draft)
-
-    def _stage_interface(self, state: State, link: Link) -> None:
-        value = link.value
-        self.router.stage_interface(
-            id=link.id,
-            port=self.ports[link.port].number if link.port else None,
-            vlan=value.vlan or 0,
-            mtu=link.mtu,
-            vrf=state.vrf_numbers[value.vrf] if value.vrf else 0,
-            table=state.table_of(link),
-            mark=value.fwmark,
-            mac=mac_bytes(link.mac),
-            up=link.up,
-            urpf=_URPF.index(value.urpf),
-            urpf_allow_default=value.urpf_allow_default,
-            addresses=[
-                (a.address.ip.packed, a.address.network.prefixlen) for a in state.addresses_of(value.name)
-            ],
-            twin=(
-                *state.twins.get(value.name, TwinSettings()),
-                bool(value.vrf and state.vrfs[value.vrf].netns),
-            ),
-        )
+        for editor in editors().values():
+            editor.stage(draft)
 
     def _publish(self, draft: Draft) -> None:
         before, state = draft.before, draft.state
@@ -167,15 +117,6 @@ class Core:
         if gone or ("vrfs" in draft.changed and before.vrfs != state.vrfs):
             self.routes.groups.drop_missing_members(state)
 
-    def _stage_neighbours(self, draft: Draft) -> None:
-        state = draft.state
-        permanent = {(state.links[dev].id, dst): each for (dev, dst), each in state.neighbours.items()}
-        for id, dst in draft.forgotten - permanent.keys():
-            self.router.stage_neighbour(id, dst.packed, None)
-        for (id, dst), each in permanent.items():
-            if draft.before.neighbours.get((each.dev, dst)) != each:
-                self.router.stage_neighbour(id, dst.packed, mac_bytes(each.lladdr))
-
     def release_ports(self) -> None:
         self.ports.held = set()
         self.ports.keep_only(self.state.port_mtus())
@@ -187,5 +128,7 @@ class Core:
         if draft.changed - {"routes"} or state is draft.before:
             self.ports.keep_only(state.port_mtus())
             self.rules.keep_only(state)
+            for extension in self.extensions.values():
+                extension.keep_only(state)
             named = [state.table_id(rule.table) for rule in state.rules]
             self.router.prune_tables([*state.tables, *state.vrfs_by_table(), *named])

@@ -1,4 +1,4 @@
-"""Loads the data plane and starts DPDK. Nothing imports this until a router is made."""
+"""Starts DPDK, and makes the data plane's objects."""
 
 import errno
 import os

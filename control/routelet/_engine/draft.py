@@ -4,10 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
-from routelet._engine import _native
-from routelet._engine.ports import Ports
-from routelet._engine.routes import Routes
 from routelet._engine.state import State
+from routelet._engine.store import Store
 from routelet._protocol import Change
 from routelet.model import InvalidError, RouterError
 from routelet.model._convert import IPAddress
@@ -18,13 +16,9 @@ V = TypeVar("V", bound=Value)
 
 
 @dataclass
-class Draft:
-    router: _native.Router
-    routes: Routes
-    ports: Ports
+class Draft(Store):
     seed: int
     before: State
-    state: State
     owner: str
     changed: set[str] = field(default_factory=set)  # kinds
     touched: set[str] = field(default_factory=set)  # interfaces to publish again

@@ -1,22 +1,26 @@
 """The backend behind every `Router`: it takes the locks, and passes each call on."""
 
-from __future__ import annotations
-
 import functools
 import importlib.metadata
 import os
 import secrets
 import threading
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from routelet._engine import machine, privilege
+from routelet import _registry
+from routelet._engine import _native, audit, dataplane, privilege, report, status
+from routelet._engine.confirmation import Confirmation
+from routelet._engine.events import EventQueue
 from routelet._engine.feed import Feed
 from routelet._engine.opener import DPDK_KINDS
+from routelet._engine.ping import Pinger
 from routelet._engine.slow_path import SlowPath
 from routelet._engine.stream import EngineStream
 from routelet._engine.timekeeping import NEVER, LabClock, RealTime, VirtualTime
+from routelet._engine.writer import Writer
 from routelet._protocol import Change, RouteBatch, Where
 from routelet._protocol.backend import Mismatch
 from routelet.model import (
@@ -34,9 +38,7 @@ from routelet.model._defaults import FRR_METRIC
 from routelet.model._settings import Dataplane
 from routelet.model._value import Value, convert
 
-if TYPE_CHECKING:
-    from routelet._engine import _native
-    from routelet._engine.core import Core
+SOURCES = {"events": EventQueue, "ping": Pinger, **_registry.declared("engine", "SOURCES")}
 
 Watcher = Callable[[frozenset[str]], None]
 
@@ -46,7 +48,7 @@ def _version() -> str:
     return importlib.metadata.version("routelet")
 
 
-class Engine:
+class Engine(Writer):
     """A router in this process. Any thread may call it.
 
     With `virtual` it has no threads, and does its work only in `step`; its waits run `clock`. The same
@@ -61,45 +63,18 @@ class Engine:
         seed: int | None = None,
         clock: LabClock | None = None,
     ) -> None:
-        from routelet._engine import confirmation, core, dataplane, report, status
-
-        self._dataplane, self._report, self._status = dataplane, report, status
         self._settings = settings
         self._workers = settings.workers or len(settings.cpus) or 1
-        self._lock = threading.RLock()
+        seed = secrets.randbits(64) if seed is None else seed
+        router = dataplane.create_router(settings, workers=self._workers, virtual=virtual, seed=seed)
+        super().__init__(router, self._workers, seed, VirtualTime(clock) if virtual else RealTime())
         self._watchers: list[Watcher] = []
         self._link_watch: threading.Thread | None = None
-        self._closed = False
         self.config_handler: Callable[[str, Where, str | None], Any] | None = None  # answers `configure`
         self._streams: set[EngineStream] | None = set()  # None once it is closing
-        self.time = VirtualTime(clock) if virtual else RealTime()
         self.slow_path = SlowPath(self.locked)
         self._started = self.time.now()
-        self.confirmation = confirmation.Confirmation(self.locked, self.time, self._tell)
-        seed = secrets.randbits(64) if seed is None else seed
-        self._router = dataplane.create_router(settings, workers=self._workers, virtual=virtual, seed=seed)
-        self._router.lock()
-        try:
-            self._core = core.Core(self._router, self._workers, seed, self.time)
-        finally:
-            self._router.unlock()
-
-    @staticmethod
-    def check_port(port: str) -> None:
-        """Refuses a missing device, which is worth hearing of before anything else that the machine lacks."""
-        machine.check_port_exists(port)
-
-    @contextmanager
-    def locked(self) -> Iterator[Core]:
-        with self._lock:
-            if self._closed:
-                raise UnreachableError("the router has been closed")
-            self._router.lock()
-            try:
-                with self._dataplane.native_errors():
-                    yield self._core
-            finally:
-                self._router.unlock()
+        self.confirmation = Confirmation(self.locked, self.time, self._tell)
 
     def commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
         if not all(isinstance(change, Change) for change in changes):
@@ -136,55 +111,49 @@ class Engine:
 
     def page(self, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:
         with self.locked() as core:
-            return self._report.page(core, where, limit, after)
+            return report.page(core, where, limit, after)
 
     def select(self, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
         with self.locked() as core:
-            return self._report.select(core, kind, where)
+            return report.select(core, kind, where)
 
     def count(self, kind: str, where: Where) -> int:
         with self.locked() as core:
-            return self._report.count(core, kind, where)
+            return report.count(core, kind, where)
 
     def lookup(self, addresses: Sequence[Any], where: Where) -> Sequence[Route | None]:
         with self.locked() as core:
-            return self._report.lookup(core, addresses, where)
+            return report.lookup(core, addresses, where)
 
     def trace(self, packet: bytes, where: Where) -> Trace:
         with self.locked() as core:
-            return self._report.trace(core, packet, where)
+            return report.trace(core, packet, where)
 
     def audit(self) -> Sequence[Mismatch]:
-        from routelet._engine.audit import mismatches
-
-        return mismatches(self.locked)
+        return audit.mismatches(self.locked)
 
     def stats(self) -> Stats:
         with self.locked() as core:
-            return self._status.stats(core, self._workers)
+            return status.stats(core, self._workers)
 
     def status(self) -> Status:
-        from routelet._engine import gpu
-
         with self.locked() as core:
             return Status(
                 version=_version(),
                 pid=os.getpid(),
                 uptime=self.time.now() - self._started,
                 workers=self._workers,
-                simd=self._dataplane.choose_simd(self._settings),
-                hugepages=self._dataplane.has_hugepages(),
-                tables=self._status.tables(core),
-                gpu=gpu.status(core),
+                simd=dataplane.choose_simd(self._settings),
+                hugepages=dataplane.has_hugepages(),
+                tables=status.tables(core),
                 twins=(),
                 fpm=(),
                 unconfirmed=self.confirmation.status(),
-                warnings=(*self._status.warnings(core, self._settings.cpus), *self.confirmation.warnings),
+                warnings=(*status.warnings(core, self._settings.cpus), *self.confirmation.warnings),
+                **ChainMap(*(each.status() for each in core.extensions.values())),
             )
 
     def open(self, kind: str, arguments: Where) -> EngineStream:
-        from routelet._engine.sources import SOURCES
-
         source = SOURCES[convert("kind", lambda kind: _convert.choice(kind, SOURCES), kind)]
         stream = EngineStream(lambda wake: source(self, arguments, wake), self.time, self._forget)
         with self._lock:

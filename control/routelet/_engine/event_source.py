@@ -4,70 +4,50 @@ Routes are read from each transaction's journal. All else is compared with what 
 transaction and each of the service thread's notices. Every method needs the writer's lock.
 """
 
-from __future__ import annotations
-
 import os
 import struct
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from attrs import evolve
 
 from routelet._engine import _native, listing
 from routelet._engine.draft import Draft
+from routelet._engine.editors import editors
 from routelet._engine.routes import type_of
 from routelet._engine.state import State
+from routelet._engine.store import Store
 from routelet._engine.timekeeping import RealTime, VirtualTime
-from routelet._protocol import RouteBatch
+from routelet._protocol import KINDS, RouteBatch
 from routelet.model import Event
 from routelet.model._value import Value
-
-if TYPE_CHECKING:
-    from routelet._engine.core import Core
-    from routelet._engine.events import Listener
 
 NOTICE = struct.Struct("<Q16sHBB6sBB4x")  # struct rl_notice
 _NOTICE_KINDS = ("interface", "neighbour", "address")
 _REPORTED = {"interface": "carrier", "address": "duplicate"}  # fields that equality ignores
 
-Told = dict[Any, Any]  # the objects of one kind, by identity
 # The routes that a transaction took out and put in, or only how many they were.
 Staged = tuple[tuple[RouteBatch, ...], tuple[RouteBatch, ...]] | int
 
 
-def _interfaces(core: Core) -> Told:
-    return {each.name: each for each in listing.interfaces(core.router, core.state, {})}
+# The kinds of event that come from comparing, each with the name of its objects' kind.
+_SURVEYED = {kind.noun.lower(): name for name, kind in KINDS.items() if name != "routes"}
 
 
-def _addresses(core: Core) -> Told:
-    return {(each.dev, each.address): each for each in listing.addresses(core.router, core.state, {})}
+class Listener(Protocol):
+    kinds: set[str]
 
+    def room(self, kind: str) -> int: ...
 
-def _neighbours(core: Core) -> Told:
-    return {(each.dev, each.dst): each for each in listing.neighbours(core.router, core.state, {})}
-
-
-def _rules(core: Core) -> Told:
-    return {rule: core.rules.describe(core.state, rule) for rule in core.state.rules}
-
-
-# How to list each kind by identity, and which of a transaction's changes can alter it.
-_SURVEYS: dict[str, tuple[Callable[[Core], Told], set[str]]] = {
-    "table": (lambda core: {**core.state.tables}, {"tables"}),
-    "vrf": (lambda core: {**core.state.vrfs}, {"vrfs"}),
-    "interface": (_interfaces, {"interfaces"}),
-    "address": (_addresses, {"addresses"}),
-    "neighbour": (_neighbours, {"neighbours", "interfaces"}),
-    "rule": (_rules, {"rules", "tables"}),
-}
+    def offer(self, kind: str, item: object, count: int) -> None: ...
 
 
 class EventSource:
-    def __init__(self, core: Core, time: RealTime | VirtualTime) -> None:
+    def __init__(self, core: Store, time: RealTime | VirtualTime) -> None:
         self._core, self._time = core, time
         self._listeners: dict[str, list[Listener]] = {}  # by kind
-        self._told: dict[str, Told] = {}
+        self._told: dict[str, dict[Any, Any]] = {}  # by kind and key
         self._pipe: tuple[int, int] | None = None
 
     def add(self, listener: Listener) -> int:
@@ -77,8 +57,8 @@ class EventSource:
         for kind in listener.kinds:
             self._listeners.setdefault(kind, []).append(listener)
         self._listen()
-        for kind in listener.kinds & _SURVEYS.keys() - self._told.keys():
-            self._told[kind] = _SURVEYS[kind][0](self._core)
+        for kind in listener.kinds & _SURVEYED.keys() - self._told.keys():
+            self._told[kind] = editors()[_SURVEYED[kind]].survey(self._core)
         return self._pipe[0]
 
     def remove(self, listener: Listener) -> None:
@@ -117,7 +97,11 @@ class EventSource:
 
     def _survey(self, kind: str, before: State | None = None) -> None:
         """`before` is the state before a transaction, if one is the cause."""
-        told, found, time = self._told[kind], _SURVEYS[kind][0](self._core), self._time.stamp()
+        told, found, time = (
+            self._told[kind],
+            editors()[_SURVEYED[kind]].survey(self._core),
+            self._time.stamp(),
+        )
         for name, old in before.links.items() if before and kind == "interface" else ():
             new = self._core.state.links.get(name)
             if new and (new.port, new.up) == (old.port, old.up):  # its carrier is told in turn, by a notice
@@ -173,8 +157,8 @@ class EventSource:
         return old, tuple(self._core.routes.batch(draft.state, packed) for packed in staged[2:] if packed[0])
 
     def published(self, draft: Draft, staged: Staged) -> None:
-        for kind, (_, causes) in _SURVEYS.items():
-            if kind in self._told and causes & draft.changed:
+        for kind, name in _SURVEYED.items():
+            if kind in self._told and draft.changed & {name, *KINDS[name].needs}:
                 self._survey(kind, draft.before)
         self._tell_of_routes(staged)
         self.regrouped()

@@ -4,31 +4,31 @@ import select
 import threading
 from collections import Counter
 
-from routelet._engine.engine import Engine
 from routelet._engine.stream import Source, Wake
+from routelet._engine.writer import Writer
 from routelet._protocol import Where
+from routelet._protocol.kinds import EVENT_KINDS
 from routelet.model import Event, _convert
-from routelet.model._event import EVENT_KINDS
 from routelet.model._value import convert
 
 _MAX_LIMIT = 1_000_000
 
 
-class Listener(Source):
+class EventQueue(Source):
     """A batch holds events and, for routes, `(time, batches taken out, batches put in)`."""
 
-    def __init__(self, engine: Engine, arguments: Where, wake: Wake) -> None:
+    def __init__(self, writer: Writer, arguments: Where, wake: Wake) -> None:
         self.kinds = {
             convert("kinds", lambda kind: _convert.choice(kind, EVENT_KINDS), kind)
             for kind in arguments["kinds"] or EVENT_KINDS
         }
         self._limit: int = convert("limit", lambda n: _convert.integer(n, 1, _MAX_LIMIT), arguments["limit"])
-        self._engine, self._wake = engine, wake
+        self._writer, self._wake = writer, wake
         self._lock = threading.Lock()
         self._queue: list[object] = []
         self._held = 0
         self._lost = Counter[str]()
-        with engine.locked() as core:
+        with writer.locked() as core:
             self.descriptor = core.events.add(self)
         self._notices = select.poll()
         self._notices.register(self.descriptor, select.POLLIN)
@@ -50,15 +50,15 @@ class Listener(Source):
 
     def take(self) -> tuple[object, ...] | None:
         if self._notices.poll(0):
-            with self._engine.locked() as core:
+            with self._writer.locked() as core:
                 core.events.catch_up()
         with self._lock:
             queue, lost = self._queue, self._lost
             self._queue, self._held, self._lost = [], 0, Counter()
-        time = self._engine.time.stamp()
+        time = self._writer.time.stamp()
         overflows = (Event(kind=kind, action="overflow", time=time, lost=n) for kind, n in lost.items())
         return (*queue, *overflows) or None
 
     def close(self) -> None:
-        with self._engine.locked() as core:
+        with self._writer.locked() as core:
             core.events.remove(self)

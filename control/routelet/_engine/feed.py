@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
+from routelet._engine._native import Filter
+from routelet._engine.core import Core, Locked
 from routelet._engine.path import Path, Target
 from routelet._engine.slow_path import SlowPath
 from routelet._engine.state import Diversion
 from routelet.model import Route
 from routelet.model._defaults import MANAGEMENT_METRIC
 
-if TYPE_CHECKING:
-    from routelet._engine._native import Filter
-    from routelet._engine.core import Core
-
 
 class Feed:
     """One thread changes it. Any may call `count_type` and `diversions`."""
 
-    def __init__(self, locked: Callable[[], AbstractContextManager[Core]], owner: str, metric: int) -> None:
+    def __init__(self, locked: Locked, owner: str, metric: int) -> None:
         self._locked = locked
         self._owner = owner
         self._metrics = [metric]  # and MANAGEMENT_METRIC, from the first route that needs it

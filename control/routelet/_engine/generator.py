@@ -1,4 +1,4 @@
-"""The native parts of the traffic generator. Nothing imports this until one is needed."""
+"""The native parts of the traffic generator."""
 
 import os
 

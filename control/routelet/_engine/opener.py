@@ -6,13 +6,10 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING
 
 from routelet._engine import privilege
+from routelet._engine._native import Port
 from routelet.model import MachineError
-
-if TYPE_CHECKING:
-    from routelet._engine._native import Port
 
 TIMEOUT = 20  # seconds: more than a NIC needs, and too few for systemd's watchdog to fire
 # With a handler, which the daemon installs, it makes a blocked system call fail. Without one it is ignored.

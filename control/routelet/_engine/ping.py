@@ -12,10 +12,10 @@ from attrs.converters import optional
 
 from routelet._engine import _native, listing, report
 from routelet._engine.core import Core
-from routelet._engine.engine import Engine
 from routelet._engine.routes import COVERING, native_prefix
 from routelet._engine.stream import Source, Wake
 from routelet._engine.timekeeping import SECOND
+from routelet._engine.writer import Writer
 from routelet._protocol import Where
 from routelet.model import Echo, InvalidError, NextHop, _convert
 from routelet.model._convert import IPAddress
@@ -129,19 +129,19 @@ def _unsent(seq: int, reason: str) -> Echo:
 class Pinger(Source):
     """A batch holds the echoes that have come to an end, and may be empty."""
 
-    def __init__(self, engine: Engine, arguments: Where, wake: Wake) -> None:
+    def __init__(self, writer: Writer, arguments: Where, wake: Wake) -> None:
         self._request = _Request.from_dict(arguments)
-        self._engine = engine
-        with engine.locked() as core:
+        self._writer = writer
+        with writer.locked() as core:
             _find_way(core, self._request)  # a bad request is refused now
             self._id = next(core.echo_ids) & 0xFFFF
         self._sequence = itertools.count(1)
-        self._next: float | None = engine.time.now()  # when a request is due
+        self._next: float | None = writer.time.now()  # when a request is due
         self._waiting: dict[int, tuple[int, float]] = {}  # by sequence number: the slot, and the deadline
         self.descriptor, self._pipe = self._ends = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
 
     def take(self) -> tuple[Echo, ...] | None:
-        now = self._engine.time.now() + _SLACK
+        now = self._writer.time.now() + _SLACK
         ended = {echo.seq: echo for echo in self._answers() if echo.seq in self._waiting}
         for seq, (_, deadline) in self._waiting.items():
             if deadline <= now:
@@ -149,7 +149,7 @@ class Pinger(Source):
         due = (next_request := self._next_request()) is not None and next_request <= now
         if not ended and not due:
             return None
-        with self._engine.locked() as core:
+        with self._writer.locked() as core:
             for seq in ended:
                 core.router.forget_echo(self._waiting.pop(seq)[0])
             if due and (echo := self._send(core)):
@@ -164,7 +164,7 @@ class Pinger(Source):
 
     def _send(self, core: Core) -> Echo | None:
         """Returns the echo if it has ended already."""
-        request, seq, now = self._request, next(self._sequence), self._engine.time.now()
+        request, seq, now = self._request, next(self._sequence), self._writer.time.now()
         self._next = now + request.interval if seq < request.count else None
         way = _find_way(core, request)
         if way is None:
@@ -209,7 +209,7 @@ class Pinger(Source):
         return Echo._answered(seq, sender, rtt, ttl, type, code)
 
     def close(self) -> None:
-        with self._engine.locked() as core:
+        with self._writer.locked() as core:
             for slot, _ in self._waiting.values():
                 core.router.forget_echo(slot)
         for end in self._ends:

@@ -1,14 +1,15 @@
 """Answers to questions about a router: listings, lookups and traces."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from ipaddress import ip_address
 from typing import Any
 
 from routelet._engine import _native, listing
 from routelet._engine.core import Core
+from routelet._engine.editors import editors
 from routelet._engine.routes import route_query
 from routelet._engine.rules import select_rules
-from routelet._engine.state import LOOPBACK, State
+from routelet._engine.state import LOOPBACK
 from routelet._engine.where import converted
 from routelet._protocol import PAGE_ROUTES, RouteBatch, Where
 from routelet.model import (
@@ -26,24 +27,15 @@ from routelet.model._value import Value, convert
 from routelet.packet import _as_frame
 
 _DUPLICATE = next(drop for drop in _native.DROPS if drop[0] == "duplicate_address")
-_LISTINGS: dict[str, Callable[[_native.Router, State, Where], Sequence[Value]]] = {
-    "interfaces": listing.interfaces,
-    "addresses": listing.addresses,
-    "neighbours": listing.neighbours,
-    "tables": listing.tables,
-    "vrfs": listing.vrfs,
-}
 
 
 def select(core: Core, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
     state = core.state
     if kind == "routes":
         return core.routes.select(state, core.routes.filter(state, route_query(where)))
-    if kind == "rules":
-        return [core.rules.describe(state, rule) for rule in select_rules(state, where)]
-    if kind not in _LISTINGS:
+    if kind not in editors():
         raise InvalidError(f"a router has no {kind}")
-    return _LISTINGS[kind](core.router, state, where)
+    return editors()[kind].select(core, where)
 
 
 def page(core: Core, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from ipaddress import IPv4Network, IPv6Network
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from routelet._engine import _native
 from routelet._engine.groups import Groups
@@ -15,9 +15,6 @@ from routelet.model import InvalidError, LimitError, NextHop, Route, _convert
 from routelet.model._convert import IPNetwork
 from routelet.model._defaults import OWNERS_FIRST, OWNERS_LAST
 from routelet.model._names import ROUTE_PROTOCOLS, number_of
-
-if TYPE_CHECKING:
-    from routelet._engine._native import Packed, RouteRow
 
 ADD, REPLACE, DELETE = range(3)
 EQUAL, WITHIN, COVERING = range(1, 4)
@@ -121,11 +118,11 @@ class Routes:
     def _table(state: State, wanted: Where, everywhere: bool) -> int:
         return state.table_id(None if everywhere else wanted.get("table"), wanted.get("vrf"))
 
-    def describe(self, state: State, rows: Sequence["RouteRow"]) -> list[Route]:
+    def describe(self, state: State, rows: Sequence["_native.RouteRow"]) -> list[Route]:
         vrfs = state.vrfs_by_table() if rows else {}
         return [self._route(state, vrfs, row) for row in rows]
 
-    def _route(self, state: State, vrfs: dict[int, str], row: "RouteRow") -> Route:
+    def _route(self, state: State, vrfs: dict[int, str], row: "_native.RouteRow") -> Route:
         address, length, table, metric, group, owner, protocol = row
         path = self.groups[group] if group in self.groups else Path()  # a lingering entry's may have gone
         return Route(
@@ -144,12 +141,12 @@ class Routes:
     def select(self, state: State, selected: _native.Filter, limit: int | None = None) -> RouteBatch:
         return self.batch(state, self._router.list_routes(selected, limit))
 
-    def batch(self, state: State, packed: "Packed") -> RouteBatch:
+    def batch(self, state: State, packed: "_native.Packed") -> RouteBatch:
         return RouteBatch(tuple(self.describe(state, packed[1])), packed[0])
 
     def page(
-        self, state: State, selected: _native.Filter, limit: int, after: "RouteRow | None"
-    ) -> tuple[RouteBatch, "RouteRow | None"]:
+        self, state: State, selected: _native.Filter, limit: int, after: "_native.RouteRow | None"
+    ) -> tuple[RouteBatch, "_native.RouteRow | None"]:
         """With the last of them, if more may follow."""
         records, rows = packed = self._router.list_routes(selected, limit, after)
         if len(records) < limit * RECORD.size:
@@ -165,7 +162,7 @@ class Routes:
         return [*self.select(state, self.exported(), limit)], self._router.count_routes(self.exported())
 
     def repoint(
-        self, state: State, packed: "Packed", change: Callable[[Path], Path | None], *, exported: bool
+        self, state: State, packed: "_native.Packed", change: Callable[[Path], Path | None], *, exported: bool
     ) -> None:
         """Stages these routes again with changed paths, or deletes those for which `change` gives none."""
         targets = []

@@ -1,9 +1,9 @@
 """Rules as the data plane's classifier takes them, and their counters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from routelet._engine import _native
-from routelet._engine.hooks import Hooks
 from routelet._engine.routes import native_prefix
 from routelet._engine.state import ALL_TRANSIT, LOOPBACK, Diversion, State
 from routelet._engine.where import converted, matching
@@ -49,7 +49,9 @@ def _packet_selectors(rule: Rule, family: str) -> Selectors:
     }
 
 
-def _compile(state: State, rule: Rule, places: Selectors, counter: int, hooks: Hooks) -> list[_native.Rule]:
+def _compile(
+    state: State, rule: Rule, places: Selectors, counter: int = 0, offer: int = 0
+) -> list[_native.Rule]:
     """One rule, or one for each family where they differ."""
     families = [rule.family] if rule.family else [*_convert.FAMILIES.values()]
     action = (
@@ -65,7 +67,7 @@ def _compile(state: State, rule: Rule, places: Selectors, counter: int, hooks: H
             dst=native_prefix(rule.dst),
             selectors=places | _packet_selectors(rule, covered[0]),
             action=_ACTIONS.index(action),
-            argument=hooks.number(rule.hook) if rule.hook else rule.goto or state.table_id(rule.table),
+            argument=offer if rule.fallback else rule.goto or state.table_id(rule.table),
             suppress=-1 if rule.suppress_prefixlength is None else rule.suppress_prefixlength,
             counter=counter,
         )
@@ -73,9 +75,9 @@ def _compile(state: State, rule: Rule, places: Selectors, counter: int, hooks: H
     ]
 
 
-def _compile_diversion(state: State, diversion: Diversion, hooks: Hooks) -> list[_native.Rule]:
+def _compile_diversion(state: State, diversion: Diversion) -> list[_native.Rule]:
     transit: Selectors = {} if diversion.own else {"iif": (1, _native.MAX_INTERFACES - 1)}
-    return _compile(state, diversion.match, transit | _place_selectors(state, diversion.match), 0, hooks)
+    return _compile(state, diversion.match, transit | _place_selectors(state, diversion.match))
 
 
 def select_rules(state: State, where: Where) -> list[Rule]:
@@ -100,11 +102,10 @@ class _Installed:
 
 
 class Rules:
-    def __init__(self, router: _native.Router) -> None:
-        self._router = router
+    def __init__(self, router: _native.Router, offer: Callable[[Rule], int]) -> None:
+        self._router, self._offer = router, offer
         self._installed: dict[Rule, _Installed] = {}
         self._free: list[int] = []
-        self.hooks = Hooks(router)
 
     def stage(self, state: State) -> None:
         """Only new rules, and those whose interfaces have come or gone, are converted again."""
@@ -114,18 +115,16 @@ class Rules:
         for rule in state.rules:
             installed = self._installed.get(rule) or self._install(rule)
             if (places := _place_selectors(state, rule)) != installed.places:
-                installed.places, installed.compiled = (
-                    places,
-                    _compile(state, rule, places, installed.counter, self.hooks),
-                )
+                installed.compiled = _compile(state, rule, places, installed.counter, self._offer(rule))
+                installed.places = places
             compiled += installed.compiled
         self._router.stage_rules(compiled)
 
     def stage_diversions(self, state: State) -> None:
         wanted = dict.fromkeys(each for asked in state.diversions.values() for each in asked)
-        compiled = [rule for each in wanted for rule in _compile_diversion(state, each, self.hooks)]
+        compiled = [rule for each in wanted for rule in _compile_diversion(state, each)]
         if len(compiled) > _native.MAX_RULES:  # the kernel can tell the rest apart
-            compiled = _compile_diversion(state, ALL_TRANSIT, self.hooks)
+            compiled = _compile_diversion(state, ALL_TRANSIT)
         self._router.stage_diversions(compiled, "rules" in state.kernel_lacks)
 
     def _install(self, rule: Rule) -> _Installed:
@@ -136,7 +135,6 @@ class Rules:
     def keep_only(self, state: State) -> None:
         for rule in self._installed.keys() - state.rules:
             self._free.append(self._installed.pop(rule).counter)
-        self.hooks.keep_only(state)
 
     def describe(self, state: State, rule: Rule) -> Rule:
         installed = self._installed[rule]

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
+from routelet._engine.core import Locked
 from routelet._engine.path import Path
 from routelet._engine.state import Diversion, TwinSettings
 from routelet._protocol.batch import RECORD
 from routelet.model import Route
 from routelet.model._convert import FAMILIES, IPInterface
-
-if TYPE_CHECKING:
-    from routelet._engine.core import Core
 
 _OWNER = "kernel"
 
@@ -22,7 +18,7 @@ _OWNER = "kernel"
 class SlowPath:
     """Each call is a transaction, unless it changes nothing. No watcher hears of it."""
 
-    def __init__(self, locked: Callable[[], AbstractContextManager[Core]]) -> None:
+    def __init__(self, locked: Locked) -> None:
         self._locked = locked
 
     def divert(self, source: str, diversions: Iterable[Diversion], *, keep_old: bool = False) -> None:

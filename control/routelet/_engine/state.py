@@ -2,13 +2,15 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from routelet._engine.path import Path
-from routelet.model import Address, Interface, InvalidError, Neighbour, NotFoundError, Rule, Table, Vrf
-from routelet.model._convert import IPAddress, IPInterface, IPNetwork
+from routelet._protocol.kinds import PLAIN_KINDS
+from routelet.model import Address, Interface, InvalidError, NotFoundError, Rule, Table, Vrf
+from routelet.model._convert import IPInterface, IPNetwork
 from routelet.model._defaults import SYSTEM
 from routelet.model._link import LEAST_IPV6_MTU, eui64_link_local
+from routelet.model._link_type import fixed_fields
 from routelet.model._names import TABLE_MAIN, TABLES
 from routelet.model._rule import TOS_MASKS
 
@@ -65,7 +67,7 @@ def made_up_mac(seed: int, name: str) -> str:
 class State:
     links: dict[str, Link] = field(default_factory=dict)
     addresses: dict[str, tuple[Address, ...]] = field(default_factory=dict)  # by interface
-    neighbours: dict[tuple[str, IPAddress], Neighbour] = field(default_factory=dict)
+    objects: dict[str, dict[Any, Any]] = field(default_factory=lambda: {name: {} for name in PLAIN_KINDS})
     tables: dict[int, Table] = field(default_factory=dict)
     vrfs: dict[str, Vrf] = field(default_factory=dict)
     vrf_numbers: dict[str, int] = field(default_factory=dict)
@@ -79,7 +81,21 @@ class State:
     kernel_lacks: set[str] = field(default_factory=set)  # "rules", while it has not all of the router's
 
     def copy(self) -> "State":
-        return replace(self, **{name: value.copy() for name, value in vars(self).items()})
+        copy = replace(self, **{name: value.copy() for name, value in vars(self).items()})
+        copy.objects = {kind: held.copy() for kind, held in self.objects.items()}
+        return copy
+
+    def objects_on(self, dev: str) -> list[tuple[str, Any]]:
+        """The plain kinds' objects that go with this interface, each after its kind."""
+        every = ((kind, each) for kind, held in self.objects.items() for each in held.values())
+        return [(kind, each) for kind, each in every if getattr(each, "dev", None) == dev]
+
+    def remade(self, other: "State") -> set[str]:
+        """The interfaces that no `set` can make as in `other`, which are therefore deleted or added whole."""
+        remade = set(self.links.keys() ^ other.links.keys())
+        kept = [(self.links[name].value, other.links[name].value) for name in self.links.keys() - remade]
+        remade |= {a.name for a, b in kept if any(getattr(a, k) != getattr(b, k) for k in fixed_fields())}
+        return remade | {a.name for a, _ in kept if a.parent in remade}
 
     def ownerless(self) -> set[tuple[str, object]]:
         """The kind and key of each object that has no `owner`."""
@@ -96,6 +112,10 @@ class State:
         if name not in self.vrfs:
             raise NotFoundError(f"there is no VRF {name}", "vrf")
         return self.vrfs[name]
+
+    def has_vrf(self, vrf: Vrf) -> bool:
+        """With that table, since a VRF cannot change its table."""
+        return vrf.name in self.vrfs and self.vrfs[vrf.name].table == vrf.table
 
     def addresses_of(self, name: str) -> tuple[Address, ...]:
         """Those that were added, and the link-local one that every Ethernet interface has."""

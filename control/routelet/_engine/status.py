@@ -1,9 +1,10 @@
 """A router's counters and health."""
 
 import operator
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 
-from routelet._engine import _native, gpu, listing, machine, netdev
+from routelet._engine import _native, listing, machine, netdev
 from routelet._engine.core import Core
 from routelet.model import (
     InterfaceStats,
@@ -39,13 +40,9 @@ def stats(core: Core, workers: int) -> Stats:
         drops={name: count for (name, _), count in zip(_native.DROPS, drops, strict=True) if count},
         interfaces=interfaces,
         worker_packets=tuple(map(core.router.worker_packets, range(workers))),
-        hooks=core.rules.hooks.stats(),
-        pools=_pools(),
+        pools={name: PoolStats(size=size, in_use=in_use) for name, size, in_use in _native.list_pools()},
+        **ChainMap(*(each.stats() for each in core.extensions.values())),
     )
-
-
-def _pools() -> dict[str, PoolStats]:
-    return {name: PoolStats(size=size, in_use=in_use) for name, size, in_use in _native.list_pools()}
 
 
 def tables(core: Core) -> tuple[TableStatus, ...]:
@@ -69,7 +66,8 @@ def tables(core: Core) -> tuple[TableStatus, ...]:
 
 def warnings(core: Core, cpus: Sequence[int]) -> Iterator[str]:
     """Of what only the operator can cure."""
-    yield from gpu.warnings(gpu.status(core))
+    for extension in core.extensions.values():
+        yield from extension.warnings()
     for (name, why), count in zip(_native.DROPS, core.router.counters()[2], strict=True):
         if count and name in _CURES:
             dropped = "1 packet was" if count == 1 else f"{count} packets were"

@@ -15,7 +15,7 @@ Wake = Callable[[], None]
 
 
 class Source:
-    """One kind of stream. `sources.py` lists them, each made as `kind(engine, arguments, wake)`.
+    """One kind of stream. `SOURCES` lists them, each made as `kind(writer, arguments, wake)`.
 
     Its methods never wait, and run one at a time with no lock held. In real time `take` is tried again when
     `descriptor` is readable (`take` must drain it), and when any thread has called `wake`. In virtual time

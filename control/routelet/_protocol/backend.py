@@ -6,30 +6,8 @@ from typing import Any, Protocol, TypeAlias
 from attrs import field, frozen
 
 from routelet._protocol.batch import RouteBatch
-from routelet.model import (
-    Address,
-    Interface,
-    Neighbour,
-    Route,
-    Rule,
-    Stats,
-    Status,
-    Table,
-    Trace,
-    Unconfirmed,
-    Vrf,
-)
+from routelet.model import Route, Stats, Status, Trace, Unconfirmed
 from routelet.model._value import Value
-
-KINDS: dict[str, type[Value]] = {
-    "interfaces": Interface,
-    "addresses": Address,
-    "neighbours": Neighbour,
-    "tables": Table,
-    "vrfs": Vrf,
-    "routes": Route,
-    "rules": Rule,
-}
 
 # Each page costs a pass over the table, and is the most that a listing holds in memory.
 PAGE_ROUTES = 32768

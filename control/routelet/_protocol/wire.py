@@ -15,6 +15,7 @@ import msgspec
 from routelet import model
 from routelet._protocol.backend import Change
 from routelet._protocol.batch import RouteBatch
+from routelet._protocol.kinds import KINDS
 from routelet.model import InvalidError, LimitError, RouterError
 from routelet.model._convert import IPNetwork
 from routelet.model._value import Value
@@ -26,6 +27,7 @@ METHODS = ("commit", "conclude", "page", "select", "count", "lookup", "trace", "
 
 _LENGTH = struct.Struct("!I")
 _CLASSES = [Change, RouteBatch, *(getattr(model, name) for name in model.__all__)]
+_CLASSES += [kind.cls for kind in KINDS.values()]
 _VALUES: dict[str, type[Value]] = {cls.__name__: cls for cls in _CLASSES if issubclass(cls, Value)}
 ERRORS: dict[str, type[RouterError]] = {c.__name__: c for c in _CLASSES if issubclass(c, RouterError)}
 

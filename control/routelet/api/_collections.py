@@ -35,7 +35,7 @@ class Changes(Generic[V]):
 
     def __init__(self, kind: str, submit: Submit, backend: Backend) -> None:
         self._kind = kind
-        self._class = cast(type[V], KINDS[kind])
+        self._class = cast(type[V], KINDS[kind].cls)
         self._submit = submit
         self._backend = backend
 

@@ -6,10 +6,11 @@ from itertools import chain
 from typing import Any
 
 from routelet._protocol import Backend, RouteBatch
+from routelet._protocol.kinds import EVENT_KINDS
 from routelet.model import Event, InvalidError, LimitError, Route, TimedOutError, _convert
 from routelet.model._closing import Closing
 from routelet.model._defaults import SYSTEM
-from routelet.model._event import ACTIONS, EVENT_KINDS
+from routelet.model._event import ACTIONS
 from routelet.model._value import convert, refuse_unknown
 
 _SHOWN = 5  # of the events that a failed wait passed over

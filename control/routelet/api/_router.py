@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Self, SupportsBytes
 
-from routelet._protocol import Backend, Change
+from routelet._protocol import KINDS, Backend, Change
 from routelet._protocol.capture import CaptureRequest
 from routelet._protocol.client import Client
 from routelet._protocol.wire import DEFAULT_SOCKET
@@ -64,6 +64,8 @@ class Transaction:
         self.vrfs = Changes[Vrf]("vrfs", self._buffer, backend)
         self.routes = RouteChanges("routes", self._buffer, backend)
         self.rules = RuleChanges("rules", self._buffer, backend)
+        for kind in KINDS.keys() - vars(self):  # the features'
+            setattr(self, kind, Changes(kind, self._buffer, backend))
 
     def _buffer(self, change: Change) -> None:
         if self._changes is None:
@@ -102,6 +104,8 @@ class Router(Closing, Displayed):
         self.vrfs = Collection[Vrf]("vrfs", self._submit, _backend)
         self.routes = Routes("routes", self._submit, _backend)
         self.rules = Rules("rules", self._submit, _backend)
+        for kind in KINDS.keys() - vars(self):  # the features'
+            setattr(self, kind, Collection(kind, self._submit, _backend))
         self.hooks = Hooks(_backend)
         self.config = Configuration(_backend)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from attrs import evolve
 
+from routelet._protocol.kinds import PLAIN_KINDS
 from routelet.config._config import Config, key_of
 from routelet.config._references import References
 from routelet.config._source import Finding, Keys, dotted
@@ -72,7 +73,11 @@ class _Checker(References):
                 for name, i in self._interfaces.items()
                 if (claim := i._claim())
             ),
-            *((("neighbours", n), "address", (e.dst, e.dev)) for n, e in enumerate(config.neighbours)),
+            *(
+                ((name, n), kind.key_noun, (name, kind.key(each)))
+                for name, kind in PLAIN_KINDS.items()
+                for n, each in enumerate(getattr(config, name, ()))
+            ),
             *(
                 (("routes", n), "prefix, table and metric", (route.dst, self.table_id(route), route.metric))
                 for n, route in enumerate(config.routes)

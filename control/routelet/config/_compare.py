@@ -1,20 +1,19 @@
 """One spelling for each configuration, and the differences between two."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
 from attrs import evolve, fields
 
-from routelet._protocol import RouteBatch
-from routelet.config._config import SETTINGS, Config
+from routelet._protocol import KINDS, RouteBatch
+from routelet.config._config import SECTIONS, SETTINGS, Config
 from routelet.config._references import References
-from routelet.model import ConfigChange, Interface, Neighbour, Route, Rule, Table, _names
-from routelet.model._revision import Configured
+from routelet.model import ConfigChange, Interface, Route, Rule, Table, _names
+from routelet.model._kind import diff
 from routelet.model._route import default_table
 from routelet.model._rule import by_priority
 
-SECTIONS = ("tables", "vrfs", "interfaces", "neighbours", "routes", "rules")
 IMPLIED = {Interface(name="lo"), *(Table(name=name, id=id) for name, id in _names.TABLES.items())}
 
 
@@ -52,20 +51,6 @@ def each_route(change: Callable[[Route], Route], routes: Iterable[Route]) -> Ite
     return iter(RouteBatch(tuple(map(change, batch.templates)), batch.records))
 
 
-def identity(value: Configured) -> Hashable:
-    """What stays the same when an object is changed and not replaced. A rule is all identity."""
-    match value:
-        case Table():
-            return value.id
-        case Neighbour():
-            return value.dev, value.dst
-        case Route():
-            return value.dst, value.vrf, value.table or default_table(value), value.metric
-        case Rule():
-            return value
-    return value.name
-
-
 def canonical(config: Config) -> Config:
     """The same router, without what every router has, and with its rules in their order."""
     spell = Speller(config)
@@ -84,14 +69,10 @@ def differences(old: Config, new: Config) -> tuple[ConfigChange, ...]:
 
 
 def _keyed(section: str, old: Config, new: Config) -> Iterator[ConfigChange]:
-    were, are = ({identity(value): value for value in getattr(each, section)} for each in (old, new))
-    for key in were | are:
-        before, after = were.get(key), are.get(key)
-        if before != after:
-            action = "change" if before and after else "delete" if before else "add"
-            yield ConfigChange(
-                action=action, section=section, value=after or were[key], previous=after and before
-            )
+    for _, before, after in diff(*(KINDS[section].by_key(getattr(each, section)) for each in (old, new))):
+        action = "change" if before and after else "delete" if before else "add"
+        value: Any = after or before
+        yield ConfigChange(action=action, section=section, value=value, previous=after and before)
 
 
 def _ordered(were: dict[int, list[Rule]], are: dict[int, list[Rule]]) -> Iterator[ConfigChange]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import tomli_w
-from attrs import field, frozen
+from attrs import Attribute, field, frozen
 
-from routelet._protocol import Backend, Change, RouteBatch
+from routelet._protocol import KINDS, Backend, Change, RouteBatch
 from routelet.config._sections import Api, Fpm, Kernel, Metrics
 from routelet.config._source import Keys, Source
 from routelet.model import (
@@ -33,8 +33,9 @@ SETTINGS: dict[str, type[Value]] = {
     "api": Api,
     "metrics": Metrics,
 }
-NAMED = ("interfaces", "vrfs", "tables")  # written as [interfaces.NAME]
-LISTED = ("neighbours", "routes", "rules")  # written as [[routes]]
+SECTIONS = tuple(name for name, kind in KINDS.items() if kind.section)
+NAMED = tuple(name for name in reversed(SECTIONS) if KINDS[name].section == "named")  # interfaces first
+LISTED = tuple(name for name in SECTIONS if name not in NAMED)
 REPORTED = ("carrier", "packets", "bytes", "owner", "state")
 
 
@@ -48,7 +49,13 @@ def key_of(value: Any) -> str:
     return str(value.name or value.id) if isinstance(value, Table) else value.name
 
 
-@frozen(kw_only=True)
+def _with_features(_: type, fields: "list[Attribute[Any]]") -> "list[Attribute[Any]]":
+    """Adds a field like `rules` for each of the features' sections."""
+    own = {each.name: each for each in fields}
+    return [*fields, *(own["rules"].evolve(name=name, alias=name) for name in SECTIONS if name not in own)]
+
+
+@frozen(kw_only=True, field_transformer=_with_features)
 class Config:
     """What a configuration file says. `fpm` is None when the file has no such section."""
 
@@ -85,9 +92,9 @@ class Config:
         for interface in sorted(self.interfaces, key=lambda interface: interface.parent is not None):
             verb = "replace" if interface.name == "lo" else "add"
             yield ("interfaces", interface.name), Change(verb, "interfaces", [interface])
-        yield ("neighbours",), Change("add", "neighbours", self.neighbours)
-        yield ("routes",), Change("add", "routes", RouteBatch.of(self.routes))
-        yield ("rules",), Change("add", "rules", self.rules)
+        for kind in LISTED:
+            values = getattr(self, kind)
+            yield (kind,), Change("add", kind, RouteBatch.of(values) if kind == "routes" else values)
 
     def _apply(self, backend: Backend) -> None:
         """Commits everything as one transaction. A refusal gains its line."""

@@ -83,14 +83,14 @@ def _named(source: Source, kind: str, body: object) -> tuple[Value, ...]:
         for key in implied.keys() & fields.keys():
             if fields[key] != implied[key]:
                 raise source.error([kind, name, key], f"the heading makes it {implied[key]}")
-        values.append(_value(source, (kind, name), KINDS[kind], fields | implied))
+        values.append(_value(source, (kind, name), KINDS[kind].cls, fields | implied))
     return tuple(values)
 
 
 def _listed(source: Source, kind: str, body: object) -> tuple[Value, ...]:
     if not isinstance(body, list):
         raise source.error([kind], f"write each one under a heading [[{kind}]], with two brackets")
-    return tuple(_value(source, (kind, index), KINDS[kind], fields) for index, fields in enumerate(body))
+    return tuple(_value(source, (kind, index), KINDS[kind].cls, fields) for index, fields in enumerate(body))
 
 
 def _value(source: Source, keys: Keys, cls: type[Value], fields: object) -> Value:

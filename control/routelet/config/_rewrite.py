@@ -14,8 +14,9 @@ from typing import Any
 import tomlkit
 from attrs import evolve
 
-from routelet.config._compare import IMPLIED, SECTIONS, Speller, canonical, differences, identity
-from routelet.config._config import NAMED, Config, dumps, entry_text, key_of
+from routelet._protocol import KINDS
+from routelet.config._compare import IMPLIED, Speller, canonical, differences
+from routelet.config._config import NAMED, SECTIONS, Config, dumps, entry_text, key_of
 from routelet.config._read import loads
 from routelet.model import ConfigError, Rule
 from routelet.model._revision import Configured
@@ -100,14 +101,14 @@ def _rewrite_section(blocks: list[_Block], section: str, old: Config, new: Confi
                 del document[section]
                 block.text = document.as_string()
         entries, written = [], []
-    wanted: dict[Hashable, Configured] = {identity(value): value for value in getattr(new, section)}
+    wanted: dict[Hashable, Configured] = KINDS[section].by_key(getattr(new, section))
     peers = by_priority(new.rules)
     for block, value in zip(entries, written, strict=True):
         if isinstance(value, Rule):  # which stays only if it is next in its priority's order
             in_turn = peers.get(value.priority, [])[:1] == [value]
             successor = wanted.pop(peers[value.priority].pop(0)) if in_turn else None
         else:
-            successor = wanted.pop(identity(value), None)
+            successor = wanted.pop(KINDS[section].key(value), None)
         if successor and (section not in NAMED or key_of(value) == key_of(successor)):
             block.text = block.text if successor == value else _edited(block.text, section, value, successor)
         elif successor:

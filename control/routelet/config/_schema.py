@@ -24,7 +24,7 @@ def schema() -> Schema:
             "version": {"const": VERSION},
             **{section: _object(cls) for section, cls in SETTINGS.items()},
             **{kind: _named(kind) for kind in NAMED},
-            **{kind: {"type": "array", "items": _object(KINDS[kind])} for kind in LISTED},
+            **{kind: {"type": "array", "items": _object(KINDS[kind].cls)} for kind in LISTED},
         },
         "required": ["version"],
         "additionalProperties": False,
@@ -32,7 +32,7 @@ def schema() -> Schema:
 
 
 def _named(kind: str) -> Schema:
-    cls = KINDS[kind]
+    cls = KINDS[kind].cls
     named = {
         "type": "object",
         "propertyNames": _convert.wanted(keys_of(cls)["name"]),

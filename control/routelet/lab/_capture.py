@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import Protocol, Self
 
+from routelet._engine import _native
+from routelet._engine._native import Wire
 from routelet._engine.timekeeping import NEVER, SECOND
 from routelet._formats.pcapng import Writer
 from routelet.api._capture import create
 from routelet.lab._clock import Clock
 from routelet.model import MachineError, UnreachableError
-
-if TYPE_CHECKING:
-    from routelet._engine._native import FrameRow, Wire
 
 _COMMENTS = (None, "lost on the link", "duplicated by the link")  # in the order of enum rl_wire_fate
 _INTERVAL = SECOND // 20  # between writes, in real time
@@ -35,7 +34,7 @@ def _senders(links: Iterable[Link]) -> list[str]:
     return [str(end) for link in links for end in link.ends]
 
 
-def _write(writer: Writer, frames: Iterable[tuple[FrameRow, str]], origin: int) -> None:
+def _write(writer: Writer, frames: Iterable[tuple[_native.FrameRow, str]], origin: int) -> None:
     for (_, time, frame, length, fate), sender in sorted(frames):
         writer.write(
             frame,
@@ -93,7 +92,7 @@ class LinkCapture:
     def _covers(self, link: Link) -> bool:
         return self._link in (None, link)
 
-    def _add(self, frames: list[tuple[FrameRow, str]], origin: int) -> None:
+    def _add(self, frames: list[tuple[_native.FrameRow, str]], origin: int) -> None:
         """A write error is kept for `close` to raise, since this may run on the lab's own thread."""
         if frames and not self._failure:
             try:

@@ -7,13 +7,11 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from routelet._engine._native import Port
 from routelet._engine.timekeeping import NEVER, SECOND
 from routelet.model import UnreachableError
-
-if TYPE_CHECKING:
-    from routelet._engine._native import Port
 
 _POLL_INTERVAL = SECOND // 1000  # between polls of a port that has no descriptor
 _LONGEST_SLEEP = 86_400_000  # milliseconds; poll(2) takes an int

@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from ipaddress import ip_address
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, SupportsBytes
+from typing import Any, NamedTuple, Protocol, SupportsBytes
 
 import attrs
 
+from routelet._engine._native import Port
 from routelet._engine.state import made_up_mac
 from routelet._engine.timekeeping import NEVER, SECOND
 from routelet._engine.where import converted, matching
@@ -26,9 +27,6 @@ from routelet.model._link import vlan_id
 from routelet.model._link_type import MAX_MTU
 from routelet.model._value import convert
 from routelet.packet import _ECHO_REPLIES, Packet, _as_frame, icmp
-
-if TYPE_CHECKING:
-    from routelet._engine._native import Port
 
 _TIME_EXCEEDED = {("icmp", 11), ("ipv6-icmp", 3)}
 _DESTINATIONS = {b"\x08\x00": slice(30, 34), b"\x86\xdd": slice(38, 54)}  # in a frame, by its type

@@ -7,10 +7,12 @@ import random
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Literal, Self, SupportsBytes, TypeVar, overload
+from typing import Literal, Self, SupportsBytes, TypeVar, overload
 
+from routelet._engine.dataplane import create_wire
 from routelet._engine.engine import Engine
 from routelet._engine.timekeeping import NEVER
+from routelet.config import Config, load
 from routelet.lab._capture import Captures, LinkCapture, save_recent
 from routelet.lab._clock import Clock, RealClock
 from routelet.lab._drawing import Drawing, draw
@@ -28,9 +30,6 @@ from routelet.model import ExistsError, InvalidError, UnreachableError, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._settings import Dataplane
 from routelet.model._value import convert
-
-if TYPE_CHECKING:
-    from routelet.config import Config
 
 N = TypeVar("N", bound=Node)
 File = str | os.PathLike[str]
@@ -90,8 +89,6 @@ class Lab:
 
         With `frr`, the path or the text of an frr.conf, it has an FRR of its own. That needs root.
         """
-        from routelet.config import Config, load
-
         seed, virtual = self._seed_for(name), self._clock.virtual
         loaded = Config() if config is None else config
         if not isinstance(loaded, Config):
@@ -137,8 +134,6 @@ class Lab:
 
     def link(self, one: Attachment, other: Attachment, **faults: float | None) -> Link:
         """Joins two interfaces, each from a node's `at`. It takes the keywords of `Link.set`."""
-        from routelet._engine.dataplane import create_wire
-
         self._check_open()
         for end in (one, other):
             if not isinstance(end, Attachment) or self._nodes.get(end.node.name) is not end.node:

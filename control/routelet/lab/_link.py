@@ -5,18 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+from routelet._engine._native import Port, Wire
 from routelet._engine.timekeeping import SECOND
+from routelet.lab._capture import Captures, LinkCapture
 from routelet.lab._clock import Clock
 from routelet.lab._faults import Faults, LinkStats
-from routelet.model import InvalidError, UnreachableError, _convert
+from routelet.model import Interface, InvalidError, UnreachableError, _convert
 from routelet.model._value import convert
-
-if TYPE_CHECKING:
-    from routelet._engine._native import Port, Wire
-    from routelet.lab._capture import Captures, LinkCapture
-    from routelet.model import Interface
 
 
 class Node(Protocol):

@@ -13,6 +13,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 from typing import TYPE_CHECKING
 
+from routelet._engine._native import Port
 from routelet._engine.state import made_up_mac
 from routelet._testbed import Namespace, Process, TestbedError, wait_until
 from routelet._testbed.process import environment
@@ -36,7 +37,6 @@ from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._value import convert
 
 if TYPE_CHECKING:
-    from routelet._engine._native import Port
     from routelet.lab._tap import Tap
 
 Word = str | int | IPAddress | os.PathLike[str]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
-from typing import TYPE_CHECKING
 
+from routelet._engine._native import Port
 from routelet._engine.timekeeping import NEVER, SECOND
 from routelet.lab import _discovery
 from routelet.lab._vlan import tagged, untagged
@@ -14,9 +14,6 @@ from routelet.model import Interface, InvalidError
 from routelet.model._convert import IPAddress, mac_bytes
 from routelet.model._link import eui64_link_local
 from routelet.packet import Packet
-
-if TYPE_CHECKING:
-    from routelet._engine._native import Port
 
 _LIFETIME = 30 * SECOND  # of a neighbour entry
 _TRIES, _RETRY_AFTER = 3, SECOND

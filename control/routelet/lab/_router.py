@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
+from routelet._engine._native import Port
+from routelet._engine.dataplane import create_wire
 from routelet._engine.engine import Engine
 from routelet._protocol import Where
 from routelet.api import Router
+from routelet.config import Config, loads
 from routelet.lab._link import Attachment
 from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, UnreachableError
 from routelet.model._convert import IPInterface
 
 if TYPE_CHECKING:
     from routelet._daemon.configuration.manager import ConfigManager
-    from routelet._engine._native import Port
-    from routelet.config import Config
 
 
 def _port_for(interface: str) -> str:
@@ -64,7 +65,6 @@ class LabRouter(Router):
         """Answers `config`. The history begins with the first call, and the file is never written."""
         from routelet._daemon.configuration.manager import ConfigManager
         from routelet._daemon.configuration.startup import Startup
-        from routelet.config import Config, loads
         from routelet.config._compare import canonical
         from routelet.config._rewrite import rewritten
 
@@ -122,8 +122,6 @@ class LabRouter(Router):
             core.ports.replace(_port_for(interface), port)
 
     def _detach(self, interface: str) -> None:
-        from routelet._engine.dataplane import create_wire
-
         self._linked.remove(interface)
         if interface in self._configured:
             self._replug(interface, create_wire().open(False))

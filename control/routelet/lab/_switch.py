@@ -5,19 +5,18 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from attrs import frozen
 
+from routelet._engine._native import Port
+from routelet._engine.dataplane import create_switch
 from routelet._engine.timekeeping import NEVER, SECOND
 from routelet.lab._clock import Clock
 from routelet.lab._link import Attachment
 from routelet.model import ExistsError, Interface, InvalidError, LimitError, _convert
 from routelet.model._link import vlan_id
 from routelet.model._value import Report, convert
-
-if TYPE_CHECKING:
-    from routelet._engine._native import Port
 
 _DEFAULT_VLAN = 1
 _EVERY_VLAN = range(1, 4095)
@@ -53,8 +52,6 @@ class Switch:
     """It learns addresses, floods what it has not learnt, and keeps 802.1Q VLANs apart."""
 
     def __init__(self, _clock: Clock, _name: str, _ageing_time: float) -> None:
-        from routelet._engine.dataplane import create_switch
-
         ageing = round(convert("ageing_time", _convert.seconds, _ageing_time) * SECOND)
         self.name = _name
         self._clock = _clock

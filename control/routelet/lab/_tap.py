@@ -8,16 +8,13 @@ import select
 import struct
 import threading
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
 
 from routelet._daemon.kernel.tap import open_tap
 from routelet._daemon.systemd import DescriptorStore
+from routelet._engine._native import Port
 from routelet._testbed import Namespace
 from routelet.model import Interface
 from routelet.model._link_type import MAX_MTU
-
-if TYPE_CHECKING:
-    from routelet._engine._native import Port
 
 _TUNSETCARRIER = 0x4004_54E2
 _LONGEST_FRAME = MAX_MTU + 64

@@ -4,22 +4,8 @@ from typing import Any
 
 from attrs import frozen
 
-from routelet.model._link import Address, Interface, Neighbour
-from routelet.model._report import Unconfirmed
-from routelet.model._route import Route, Table, Vrf
-from routelet.model._rule import Rule
 from routelet.model._value import Report, Value
 
-EVENT_KINDS: dict[str, type[Value]] = {
-    "interface": Interface,
-    "address": Address,
-    "neighbour": Neighbour,
-    "route": Route,
-    "rule": Rule,
-    "table": Table,
-    "vrf": Vrf,
-    "transaction": Unconfirmed,
-}
 ACTIONS = ("add", "change", "delete", "commit", "confirm", "revert", "overflow")
 
 

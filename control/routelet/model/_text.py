@@ -1,5 +1,6 @@
 """Routes and rules in the words of `ip`."""
 
+from routelet.model._link import Neighbour
 from routelet.model._route import NextHop, Route
 from routelet.model._rule import SELECTORS, Rule, Selector
 
@@ -56,3 +57,8 @@ def rule_text(rule: Rule) -> str:
         fallback=rule.fallback,
     )
     return " ".join([*words, rule.type] if rule.type else words)
+
+
+def neighbour_text(neighbour: Neighbour) -> str:
+    lladdr = f" lladdr {neighbour.lladdr}" if neighbour.lladdr else ""
+    return f"{neighbour.dst} dev {neighbour.dev}{lladdr} {neighbour.state.upper()}"

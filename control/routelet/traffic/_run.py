@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
+from routelet._engine import _native
 from routelet._engine.timekeeping import SECOND
 from routelet.model import UnreachableError
 from routelet.traffic._frames import CHECK_SEQUENCE
 from routelet.traffic._results import Counts, Latency, Result
 from routelet.traffic._schedule import Schedule
 from routelet.traffic._tester import Tester
-
-if TYPE_CHECKING:
-    from routelet._engine import _native
 
 R = TypeVar("R", bound=Counts, covariant=True)
 

@@ -1,17 +1,15 @@
 """When a run's packets go, and what ends it."""
 
 import math
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from attrs import field, frozen
 from attrs.converters import optional
 
+from routelet._engine import _native
 from routelet._engine.timekeeping import SECOND
 from routelet.model import InvalidError, _convert
 from routelet.model._value import Value, named
-
-if TYPE_CHECKING:
-    from routelet._engine._native import ScheduleRow
 
 MOST_PACKETS = (1 << 40) - 1  # a signature has room for no higher number
 _NO_LIMIT = (1 << 64) - 1
@@ -61,7 +59,7 @@ class Schedule(Value):
     def back_pressured(self) -> bool:
         return bool(self.count and not self.rate and not self.speed)
 
-    def row(self, *, virtual: bool) -> "ScheduleRow":
+    def row(self, *, virtual: bool) -> "_native.ScheduleRow":
         count, limit, burst = self.count or MOST_PACKETS, self.duration, self.burst or 1
         if self.rate and (duration := self.duration or (None if self.count else _DEFAULT_DURATION)):
             # The count ends it, so that a sender that is a little late sends all the same packets.

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import TYPE_CHECKING
 
+from routelet._engine.dataplane import native_errors
+from routelet._engine.generator import read_capture
 from routelet.lab import Host, Lab, LabRouter
 from routelet.model import InvalidError, _convert
+from routelet.model._convert import IPAddress
 from routelet.model._link_type import MAX_MTU
 from routelet.model._value import convert
 from routelet.packet import Packet, _as_frame, udp
@@ -17,9 +19,6 @@ from routelet.traffic._results import ReplayResult, Result
 from routelet.traffic._run import Run, counts_of, result_of
 from routelet.traffic._schedule import Schedule
 from routelet.traffic._tester import tester_of
-
-if TYPE_CHECKING:
-    from routelet.model._convert import IPAddress
 
 _ANY_CPU = -1
 
@@ -37,8 +36,6 @@ class Sender:
         return [*convert(field, lambda each: sizes_of(each, packet, self._mtu), size)]
 
     def generate(self, flows: Flows, sizes: list[int], schedule: Schedule) -> Run[Result]:
-        from routelet._engine.dataplane import native_errors
-
         row = schedule.row(virtual=self._tester.clock.virtual)
         endpoint, header, src = self._egress(flows.first)
         frames = [header + packet for packet in templates(flows.first, sizes)]
@@ -52,9 +49,6 @@ class Sender:
     def replay(
         self, path: str | os.PathLike[str], filter: str, loops: int, **timing: object
     ) -> Run[ReplayResult]:
-        from routelet._engine.dataplane import native_errors
-        from routelet._engine.generator import read_capture
-
         capture = read_capture(path, filter, self._link_mtu())
         *counts, skipped = capture.contents()
         schedule = Schedule.from_dict({"count": loops * sum(counts), **timing})

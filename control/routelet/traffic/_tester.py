@@ -2,6 +2,8 @@
 
 from weakref import WeakKeyDictionary
 
+from routelet._engine.dataplane import native_errors
+from routelet._engine.generator import create_tester
 from routelet.lab import Host, Lab
 from routelet.lab._nic import Nic
 
@@ -12,8 +14,6 @@ class Tester:
     __test__ = False
 
     def __init__(self, lab: Lab) -> None:
-        from routelet._engine.generator import create_tester
-
         self.clock = lab._clock
         self.native = create_tester(virtual=self.clock.virtual)
         self.endpoints: dict[Nic, int] = {}
@@ -26,8 +26,6 @@ class Tester:
 
     def attach(self, host: Host) -> None:
         """Takes over those of the host's ports that it does not have yet."""
-        from routelet._engine.dataplane import native_errors
-
         with self.clock.lock, native_errors():
             for nic in host._nics.values():
                 if nic not in self.endpoints:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, SupportsBytes, TypedDict, TypeVar, Unpack
 
 from routelet._engine import machine
+from routelet._engine.generator import open_port
 from routelet.lab import Host, Lab
 from routelet.lab._namespace_host import refuse_namespace
 from routelet.model import Interface, InvalidError, MachineError, RouterError, UnreachableError, _convert
@@ -94,8 +95,6 @@ class Traffic(Closing):
         netns: str | None = None,
     ) -> Host:
         """A host on a real port, such as `"af_packet:eth1"`. It is named for the device, unless by `name`."""
-        from routelet._engine.generator import open_port
-
         self._check_open()
         if self._lab._clock.virtual:
             raise InvalidError('a real port needs Lab(clock="real"), or a generator with no lab', "port")

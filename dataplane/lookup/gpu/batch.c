@@ -1,5 +1,7 @@
 #include "lookup/gpu/batch.h"
 
+#include "lookup/fib.h"
+
 #include <stdlib.h>
 
 #define WORK_GROUP 64

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "lookup/fib.h"
+#include "lookup/engine.h"
 #include "lookup/gpu/status.h"
 
 /* Fewer addresses than this are not worth a journey to the device. */
@@ -19,7 +19,7 @@
 /* A device that has not finished something in this time has failed. */
 #define RL_GPU_TIMEOUT (5 * RL_SECOND)
 
-/* Its FIBs need `gpu` set in their node pool. rl_fib_settle() brings the mirror up to date. */
+/* Its FIBs need `gpu` set in their node pool. rl_fib_commit() brings the mirror up to date. */
 extern const struct rl_engine rl_gpu_engine;
 
 struct rl_gpu;

@@ -160,7 +160,7 @@ static bool upload(struct rl_gpu *gpu, const struct rl_fib *fib)
     return finish(gpu, &work);
 }
 
-static void gpu_settle(struct rl_fib *fib)
+static void gpu_commit(struct rl_fib *fib)
 {
     struct rl_gpu *gpu = fib->nodes->gpu;
     struct mirror *mirror = fib->state;
@@ -235,5 +235,5 @@ const struct rl_engine rl_gpu_engine = {
     .remove = gpu_remove,
     .lookup = {on_the_cpu, on_the_cpu},
     .measure = rl_stride_measure,
-    .settle = gpu_settle,
+    .commit = gpu_commit,
 };

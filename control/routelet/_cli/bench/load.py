@@ -1,4 +1,4 @@
-"""A load for a null device: the block of memory that dataplane/traffic/load.h describes."""
+"""A load for a null device: the block of memory that dataplane/testing/traffic/load.h describes."""
 
 import functools
 import mmap

@@ -5,12 +5,11 @@ from typing import Any
 from attrs import evolve, fields
 
 from routelet._engine.state import State
+from routelet._protocol import KINDS
 from routelet.config import Config
-from routelet.config._compare import IMPLIED, identity
+from routelet.config._compare import IMPLIED
 from routelet.config._config import REPORTED, key_of
-from routelet.model import Interface, Table, Vrf
 from routelet.model._link_type import fixed_fields
-from routelet.model._revision import Configured
 
 # These say which object it is, or are objects with owners of their own.
 _NOT_SETTINGS = {"name", "id", "table", "addresses", *fixed_fields(), *REPORTED}
@@ -19,18 +18,14 @@ _NOT_SETTINGS = {"name", "id", "table", "addresses", *fixed_fields(), *REPORTED}
 def with_outside_settings(config: Config, applied: Config, state: State) -> tuple[Config, list[str]]:
     """`config` with the running settings that neither it nor `applied` accounts for, and their keys."""
     links = {name: link.value for name, link in state.links.items()}
-    held: list[tuple[str, type[Configured], dict[Any, Any]]] = [
-        ("interfaces", Interface, links),
-        ("vrfs", Vrf, state.vrfs),
-        ("tables", Table, state.tables),
-    ]
+    held: dict[str, dict[Any, Any]] = {"interfaces": links, "vrfs": state.vrfs, "tables": state.tables}
     sections: dict[str, Any] = {}
     kept = []
-    for section, cls, running in held:
-        defaults = {field.name: field.default for field in fields(cls) if field.name not in _NOT_SETTINGS}
-        were = {identity(value): value for value in getattr(applied, section)}
-        are = {identity(value): value for value in getattr(config, section)}
-        implied: dict[Any, Any] = {identity(value): value for value in IMPLIED if type(value) is cls}
+    for section, running in held.items():
+        kind = KINDS[section]
+        defaults = {each.name: each.default for each in fields(kind.cls) if each.name not in _NOT_SETTINGS}
+        were, are = kind.by_key(getattr(applied, section)), kind.by_key(getattr(config, section))
+        implied: Any = kind.by_key(value for value in IMPLIED if isinstance(value, kind.cls))
         for key, new in (implied | are).items():
             outside = {
                 name: value

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from attrs import evolve
+from attrs import evolve, fields
 
 from routelet._daemon.configuration.drift import with_outside_settings
 from routelet._engine import _native
 from routelet._engine.core import Core
 from routelet._engine.routes import USERS
 from routelet._engine.state import LOOPBACK, Link, State
-from routelet._engine.undo import remade_interfaces, steps_between
+from routelet._engine.undo import steps_between
 from routelet._protocol import Change, RouteBatch
+from routelet._protocol.kinds import KINDS, PLAIN_KINDS
 from routelet.config import Config
-from routelet.config._compare import canonical, each_route, identity
+from routelet.config._compare import canonical, each_route
 from routelet.config._references import References
 from routelet.config._source import Keys
 from routelet.model import (
@@ -37,6 +38,7 @@ from routelet.model._value import convert
 
 CONFIG, API = OPERATOR = ("config", "api")
 MAX_UNSAVED_ROUTES = 100_000
+_ROUTES = KINDS["routes"]
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,12 @@ class Holdings:
 
         # Where both have a route, it is that of api which forwards, and that comes later.
         ownerless = each_route(lambda route: evolve(route, owner=None), self.routes)
-        routes = {identity(route): route for route in ownerless}.values()
-        rules, neighbours = dict.fromkeys(owned(state.rules)), owned(state.neighbours.values())
+        routes = _ROUTES.by_key(ownerless).values()
+        plain: Any = {k: tuple(owned(held.values())) for k, held in state.objects.items() if KINDS[k].section}
         addresses = {name: [each.address for each in owned(held)] for name, held in state.addresses.items()}
         names = made("interfaces", state.links) | {name for name, held in addresses.items() if held}
-        names |= {hop.dev for route in routes for hop in route.nexthops} | {each.dev for each in neighbours}
+        names |= {hop.dev for route in routes for hop in route.nexthops}
+        names |= {getattr(each, "dev", None) for values in plain.values() for each in values}
         names |= {link.value.parent for name, link in state.links.items() if name in names}
         links = [link.value for name, link in state.links.items() if name in names]
         vrfs = made("vrfs", state.vrfs) | {link.vrf for link in links} | (names & state.vrfs.keys())
@@ -86,9 +89,9 @@ class Holdings:
                 tables=tuple(state.tables[id] for id in sorted(made("tables", state.tables))),
                 vrfs=tuple(vrf for name, vrf in state.vrfs.items() if name in vrfs),
                 interfaces=tuple(evolve(link, addresses=addresses.get(link.name, ())) for link in links),
-                neighbours=tuple(neighbours),
                 routes=tuple(routes),
-                rules=tuple(rules),
+                rules=tuple(dict.fromkeys(owned(state.rules))),
+                **plain,
             )
         )
 
@@ -136,17 +139,15 @@ class Plan:
             name: Link(evolve(v, addresses=()), 0, None, None, 0, True) for name, v in values.items()
         }
         state.addresses = {name: self._addresses(name) for name in state.links}
-        state.neighbours, state.rules = self._neighbours(), self._rules(state)
-        taken = {*map(identity, self._routes)}
-        spared = [r for r in now.routes if r.owner not in self._replaced and identity(r) not in taken]
+        state.objects, state.rules = {name: self._plain(name) for name in PLAIN_KINDS}, self._rules(state)
+        taken = {*map(_ROUTES.key, self._routes)}
+        spared = [r for r in now.routes if r.owner not in self._replaced and _ROUTES.key(r) not in taken]
         makers = {(kind, key): CONFIG for kind, values in self.named.items() for key in values}
         self.outcome = Holdings(state, now.makers | makers, [*self._routes, *spared])
 
-    def _stored(self, value: Any, **fields: Any) -> Any:
+    def _stored(self, value: Any, **more: Any) -> Any:
         named = isinstance(value, Route) or value.table is not None
-        return evolve(
-            value, owner=CONFIG, table=self._references.table_id(value) if named else None, **fields
-        )
+        return evolve(value, owner=CONFIG, table=self._references.table_id(value) if named else None, **more)
 
     def _merged(self, kind: str, held: dict[Any, Any]) -> dict[Any, Any]:
         kept = {key: value for key, value in held.items() if self._now.maker(kind, key) not in self._replaced}
@@ -169,14 +170,16 @@ class Plan:
         slots = [each.owner in self._replaced or each.address.ip in wanted for each in held]
         return tuple(_filled(held, slots, [*wanted.values()]))
 
-    def _neighbours(self) -> dict[Any, Any]:
-        held = self._now.state.neighbours
-        neighbours = {key: each for key, each in held.items() if each.owner not in self._replaced}
-        for index, each in enumerate(self.config.neighbours):
-            if other := held.get((each.dev, each.dst)):
-                self._yields(other, ("neighbours", index), each.dst)
-            neighbours[each.dev, each.dst] = evolve(each, owner=CONFIG)
-        return neighbours
+    def _plain(self, name: str) -> dict[Any, Any]:
+        kind, held = KINDS[name], self._now.state.objects[name]
+        kept = {
+            key: each for key, each in held.items() if not kind.section or each.owner not in self._replaced
+        }
+        for index, each in enumerate(getattr(self.config, name, ())):
+            if other := held.get(kind.key(each)):
+                self._yields(other, (name, index), getattr(each, fields(kind.cls)[0].name))
+            kept[kind.key(each)] = evolve(each, owner=CONFIG)
+        return kept
 
     def _rules(self, state: State) -> list[Rule]:
         held, wanted = defaultdict[int, list[Rule]](list), defaultdict[int, list[Rule]](list)
@@ -212,7 +215,7 @@ class Plan:
 
     def _casualties(self, core: Core) -> Iterator[tuple[str, str, str]]:
         now, then = self._now.state, self.outcome.state
-        renewed = remade_interfaces(now, then)
+        renewed = now.remade(then)
         for name, link in then.links.items():
             vrf, parent = link.value.vrf, link.value.parent
             if name not in self.named["interfaces"] and name in now.links:
@@ -226,12 +229,10 @@ class Plan:
             vrf = link.value.vrf
             if name in renewed:
                 why = f"{name} would be deleted{' and added again' * (name in then.links)}"
-                for each in now.neighbours.values():
-                    if each.dev == name and each.owner not in (*self._replaced, *MIRRORING_OWNERS):
-                        yield str(each.owner), "neighbours", why
-                for address in () if name in then.links else now.addresses.get(name, ()):
-                    if address.owner not in (*self._replaced, *MIRRORING_OWNERS):
-                        yield str(address.owner), "addresses", why
+                addresses = () if name in then.links else now.addresses.get(name, ())
+                for kind, each in (*now.objects_on(name), *(("addresses", each) for each in addresses)):
+                    if each.owner not in (*self._replaced, *MIRRORING_OWNERS):
+                        yield str(each.owner), kind, why
             elif vrf != then.links[name].value.vrf or (vrf and now.vrfs[vrf].table != then.vrfs[vrf].table):
                 why = f"{name} would change its VRF"
             else:

@@ -12,6 +12,7 @@ from routelet._daemon.fpm.nexthops import KERNEL, MANAGEMENT, NextHops, Refusal
 from routelet._daemon.fpm.site import Site
 from routelet._engine.feed import Feed
 from routelet._engine.fpm import Decoded, RouteMessage
+from routelet._engine.fpm_decoder import decode
 from routelet._engine.path import Path, Target
 from routelet._engine.state import ALL_TRANSIT, Diversion
 from routelet._protocol.batch import RECORD, RouteBatch, unpack_prefixes
@@ -58,7 +59,6 @@ class Session:
         """Commits the frames that `data` completes as one transaction. Gives them, and the refusals."""
         self._device.cache_clear()
         data = self._partial_frame + data
-        from routelet._engine.fpm_decoder import decode  # native code, which a client does not load
 
         decoded = decode(data)
         self._partial_frame = data[decoded.consumed :]

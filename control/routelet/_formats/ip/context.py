@@ -129,7 +129,7 @@ def _agrees(kind: str, value: object, where: Where) -> bool:
         _convert.FAMILIES[value.address.version],
     ):
         return False
-    converters = KINDS[kind]._converters()
+    converters = KINDS[kind].cls._converters()
     return all(
         getattr(value, key) == converters[key](wanted) or (key == "family" and getattr(value, key) is None)
         for key, wanted in where.items()

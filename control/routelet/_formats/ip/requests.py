@@ -1,11 +1,11 @@
 """What a command can ask for, besides changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from attrs import field, frozen
 
-from routelet._formats.ip.words import Fields, Words
+from routelet._formats.ip.words import Fields, Keywords, Words
 from routelet._protocol import Change
 from routelet.packet import Packet
 
@@ -42,3 +42,12 @@ Command: TypeAlias = Callable[[Words], Request]
 def split(fields: Fields, *keys: str) -> Fields:
     """Takes those of `keys` that `fields` has out of it."""
     return {key: fields.pop(key) for key in keys if key in fields}
+
+
+def by_verb(verbs: Mapping[str, Command]) -> Command:
+    keywords = Keywords(verbs)
+
+    def read(words: Words) -> Request:
+        return keywords.take(words if words else Words(["show"], words.context), "verb")(words)
+
+    return read

@@ -16,7 +16,7 @@ from routelet._cli.bench.lookup.race import Effort
 from routelet._cli.bench.lookup.results import Results
 from routelet._cli.bench.lookup.workloads import ADDRESSES, Workload, usable_size
 from routelet._cli.bench.table import tables
-from routelet._engine.contenders import native_errors, start_dpdk
+from routelet._engine.dataplane import native_errors, start_dpdk
 from routelet.model import ConfigError, MachineError, _convert
 from routelet.model._settings import Dataplane
 

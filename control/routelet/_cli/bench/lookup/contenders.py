@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from routelet._cli.bench.lookup.linux import LinuxTable
 from routelet._cli.bench.lookup.results import Shape
 from routelet._cli.bench.lookup.workloads import Workload
-from routelet._engine.contenders import Contender
+from routelet._engine._native import Contender
 from routelet.model._route import ENGINES
 
 # The values of `enum rte_fib_lookup_type` and `enum rte_fib6_lookup_type`.

@@ -7,7 +7,7 @@ from ipaddress import ip_network
 from typing import NamedTuple
 
 from routelet._cli.bench.table import FULL_SIZE, synthetic_table
-from routelet._engine.contenders import draw_keys
+from routelet._engine._native import draw_keys
 from routelet._protocol.batch import RECORD, pack_prefix
 
 ADDRESSES = ("in-prefix", "uniform", "zipf")

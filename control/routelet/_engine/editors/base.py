@@ -1,0 +1,94 @@
+"""The one editor. As it stands it suits a plain kind, and the others override what is particular to them."""
+
+from collections.abc import Iterable, Set
+from typing import Any, Generic, cast
+
+import attrs
+
+from routelet._engine.draft import Draft, V
+from routelet._engine.state import State
+from routelet._engine.store import Store
+from routelet._engine.where import converted, matching, nothing_matches
+from routelet._protocol import KINDS, Change, Where
+from routelet.model import ExistsError
+from routelet.model._defaults import MIRRORING_OWNERS
+from routelet.model._kind import diff
+
+Steps = tuple[list[Change], list[Change]]  # what takes the new away, and what puts the old back
+
+
+class Editor(Generic[V]):
+    more_verbs: tuple[str, ...] = ("sync",)  # besides add, replace, delete and flush; each is a method
+
+    def __init__(self, name: str) -> None:
+        self.name, self.kind = name, KINDS[name]
+        self.cls = cast(type[V], self.kind.cls)
+
+    def select(self, store: Store, where: Where) -> list[V]:
+        """The objects that have these fields, as users see them."""
+        return matching(store.state.objects[self.name].values(), converted(self.cls, where))
+
+    def survey(self, store: Store) -> dict[Any, V]:
+        """By key, the objects whose changes are events."""
+        return self.kind.by_key(self.select(store, {}))
+
+    def edit(self, draft: Draft, change: Change) -> None:
+        if change.verb in ("add", "replace"):
+            draft.for_each(change, self.cls, lambda new: self.put(draft, new, exclusive=change.verb == "add"))
+        elif change.verb in ("delete", "flush"):
+            for old in self.chosen(draft, change):
+                self.remove(draft, old)
+        else:
+            getattr(self, change.verb)(draft, change)
+
+    def chosen(self, draft: Draft, change: Change) -> list[V]:
+        """What the change's `where` selects: for a flush any number, and otherwise exactly one."""
+        found = self.select(draft, change.where)
+        if change.where.get("owner") is None:
+            found = [value for value in found if getattr(value, "owner", None) not in MIRRORING_OWNERS]
+        if change.verb == "flush":
+            return found
+        if not found:
+            raise nothing_matches(self.kind.noun, change.where)
+        return found[:1]
+
+    def put(self, draft: Draft, new: Any, *, exclusive: bool) -> None:
+        held, key = draft.state.objects[self.name], self.kind.key(new)
+        if dev := getattr(new, "dev", None):
+            draft.state.link(dev)
+        if exclusive and key in held:
+            raise ExistsError(f"a {self.kind.noun} with this {self.kind.key_noun} exists; use replace")
+        held[key] = attrs.evolve(new, owner=draft.owner_of(new.owner))
+
+    def remove(self, draft: Draft, old: V) -> None:
+        draft.state.objects[self.name].pop(self.kind.key(old), None)
+
+    def sync(self, draft: Draft, change: Change) -> None:
+        held = draft.state.objects[self.name]
+
+        def put(new: Any) -> None:
+            draft.check_syncable(new.owner)
+            if held.get(self.kind.key(new), new).owner in (None, draft.owner):
+                self.put(draft, new, exclusive=False)
+
+        for old in [each for each in held.values() if each.owner == draft.owner]:
+            self.remove(draft, old)
+        draft.for_each(change, self.cls, put)
+
+    def stage(self, draft: Draft) -> None:
+        """Gives the data plane what the finished draft has changed. It runs for every transaction."""
+
+    def steps(self, after: State, before: State, remade: Set[str]) -> Steps:
+        """The changes that lead from `after` to `before`, given which interfaces are `remade` on the way."""
+        held = after.objects[self.name]
+        kept = {key: each for key, each in held.items() if getattr(each, "dev", None) not in remade}
+        away, back = [], []
+        for _, old, new in diff(before.objects[self.name], kept):
+            if old and old.owner not in MIRRORING_OWNERS:  # a mirror puts back its own
+                back.append(old)
+            elif new:
+                away.append(Change("flush", self.name, where=new._given()))
+        return away, self.each("replace", back)
+
+    def each(self, verb: str, values: Iterable[V | None]) -> list[Change]:
+        return [Change(verb, self.name, (value,)) for value in values if value]

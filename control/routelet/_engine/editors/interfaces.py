@@ -1,0 +1,246 @@
+"""Interfaces, and what each takes from its port or parent."""
+
+import itertools
+from collections.abc import Iterable, Set
+
+import attrs
+
+from routelet._engine import _native, listing
+from routelet._engine.draft import Draft
+from routelet._engine.editors.addresses import put_address
+from routelet._engine.editors.base import Editor, Steps
+from routelet._engine.editors.neighbours import NeighbourEditor
+from routelet._engine.editors.routes import derive_routes, drop_routes_through
+from routelet._engine.state import LOOPBACK, Link, State, TwinSettings, made_up_mac
+from routelet._engine.store import Store
+from routelet._engine.where import converted, matching
+from routelet._protocol import KINDS, Change, Where
+from routelet.model import (
+    Address,
+    ExistsError,
+    Interface,
+    InUseError,
+    InvalidError,
+    LimitError,
+    _fit,
+)
+from routelet.model._convert import mac_bytes
+from routelet.model._defaults import MIRRORING_OWNERS
+from routelet.model._link_type import fixed_fields
+
+_URPF = ("off", "strict", "loose")  # in the order of enum rl_urpf
+
+
+def _new_id(draft: Draft, name: str) -> int:
+    """A name keeps one id for a whole transaction, so that the groups which name it stay right."""
+    if name in draft.before.links:
+        return draft.before.links[name].id
+    if name in draft.new_ids:
+        return draft.new_ids[name]
+    taken = {link.id for link in draft.before.links.values()} | {*draft.new_ids.values()}
+    # Past the highest first, so that a packet still on its way is not taken for a new interface's.
+    ids = itertools.chain(
+        range(max(taken, default=-1) + 1, _native.MAX_INTERFACES), range(_native.MAX_INTERFACES)
+    )
+    for id in ids:
+        if id not in taken:
+            return draft.new_ids.setdefault(name, id)
+    raise LimitError(f"a router has at most {_native.MAX_INTERFACES} interfaces")
+
+
+def check_unique(new: Interface, others: Iterable[Link]) -> None:
+    if claim := new._claim():
+        blamed = new._type.unique[-1]
+        for other in (link.value for link in others):
+            if (
+                getattr(other, blamed) == getattr(new, blamed)
+                and other._claim() == claim
+                and other.name != new.name
+            ):
+                raise InUseError(new._type.clash.format(other), blamed)
+
+
+def _check_place(draft: Draft, new: Interface) -> None:
+    if new.name in draft.state.vrfs:
+        raise ExistsError(f"a VRF is named {new.name}", "name")
+    # One that has lost its VRF is in the main table only for now.
+    check_unique(new, (link for name, link in draft.state.links.items() if name not in draft.orphans))
+    if new.parent and not draft.state.link(new.parent, "parent").value.port:
+        raise InvalidError(f"{new.parent} has no port of its own", "parent")
+
+
+def _store_link(draft: Draft, value: Interface, id: int) -> None:
+    """Works out what the interface takes from its port or parent, and what its VLANs take from it."""
+    state = draft.state
+    if value.port:
+        draft.ports.open(value.port)
+        port = draft.ports[value.port]
+        mac = value.mac or port.mac or made_up_mac(draft.seed, value.name)
+        link = Link(value, id, value.port, mac, value.mtu or port.default_mtu, value.up)
+    elif value.parent:
+        parent = state.links[value.parent]
+        link = Link(
+            value, id, parent.port, value.mac or parent.mac, value.mtu or parent.mtu, value.up and parent.up
+        )
+        _fit.check_vlan_mtu(value, parent.mtu)
+    else:
+        link = Link(value, id, None, value.mac, value.mtu or value._type.mtu, value.up)
+    for each in state.addresses.get(value.name, ()):
+        _fit.check_address(each.address, link.mtu, "mtu")
+    state.links[value.name] = link
+    draft.touch(value.name)
+    for child in _vlans_of(draft, value.name) if value.port else ():
+        _store_link(draft, child.value, child.id)
+
+
+def _vlans_of(draft: Draft, name: str) -> list[Link]:
+    return [link for link in draft.state.links.values() if link.value.parent == name]
+
+
+def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addresses: bool = True) -> None:
+    state = draft.state
+    old = state.links.get(new.name)
+    if old and exclusive:
+        raise ExistsError(f"{new.name} exists", "name")
+    if new.vrf:
+        state.vrf(new.vrf)
+    if new.name == LOOPBACK and new.vrf:
+        raise InvalidError("lo stays outside VRFs; add another interface with no port", "vrf")
+    if not old:
+        _check_place(draft, new)
+    for key in fixed_fields():
+        if old and getattr(old.value, key) != getattr(new, key):
+            raise InvalidError(f"cannot change; delete {new.name} and add it again", key)
+    if old and old.value.vrf != new.vrf:
+        drop_routes_through(draft, new.name)
+    if addresses:
+        kept = (
+            a
+            for a in state.addresses.get(new.name, ())
+            if a.owner in MIRRORING_OWNERS or a.address in new.addresses
+        )
+        state.addresses[new.name] = tuple(kept)
+    _store_link(
+        draft, attrs.evolve(new, addresses=(), carrier=None), old.id if old else _new_id(draft, new.name)
+    )
+    for address in new.addresses:
+        if address not in (each.address for each in state.addresses_of(new.name)):
+            put_address(draft, Address(address=address, dev=new.name), exclusive=True, key="addresses")
+
+
+def _stage_interface(draft: Draft, link: Link) -> None:
+    state, value = draft.state, link.value
+    draft.router.stage_interface(
+        id=link.id,
+        port=draft.ports[link.port].number if link.port else None,
+        vlan=value.vlan or 0,
+        mtu=link.mtu,
+        vrf=state.vrf_numbers[value.vrf] if value.vrf else 0,
+        table=state.table_of(link),
+        mark=value.fwmark,
+        mac=mac_bytes(link.mac),
+        up=link.up,
+        urpf=_URPF.index(value.urpf),
+        urpf_allow_default=value.urpf_allow_default,
+        addresses=[
+            (a.address.ip.packed, a.address.network.prefixlen) for a in state.addresses_of(value.name)
+        ],
+        type="port" if link.port else "loopback",
+        settings=b"",
+        twin=(
+            *state.twins.get(value.name, TwinSettings()),
+            bool(value.vrf and state.vrfs[value.vrf].netns),
+        ),
+    )
+
+
+class InterfaceEditor(Editor[Interface]):
+    more_verbs = ("set",)
+
+    def select(self, store: Store, where: Where) -> list[Interface]:
+        state, wanted = store.state, converted(Interface, where)
+        described = (
+            attrs.evolve(
+                link.value,
+                mac=link.mac,
+                mtu=link.mtu,
+                addresses=[each.address for each in state.addresses_of(link.value.name)],
+                carrier=store.router.is_running(link.id),
+            )
+            for link in map(state.link, listing.names(state, wanted, "name"))
+        )
+        return matching(described, wanted)
+
+    def edit(self, draft: Draft, change: Change) -> None:
+        super().edit(draft, change)
+        # An orphan whose VRF has now been named, be that none, is where its user wants it.
+        named = self.select(draft, change.where) if draft.orphans and "vrf" in change.update else []
+        for each in (*named, *draft.values(change, Interface)):
+            draft.orphans.pop(each.name, None)
+
+    def chosen(self, draft: Draft, change: Change) -> list[Interface]:
+        if change.verb != "flush" and "name" in change.where:
+            draft.state.link(str(change.where["name"]), "name")
+        found = super().chosen(draft, change)
+        if change.verb == "delete" and found[0].name == LOOPBACK:
+            raise InvalidError("lo cannot be deleted", "name")
+        return found
+
+    def put(self, draft: Draft, new: Interface, *, exclusive: bool) -> None:
+        put_interface(draft, new, exclusive=exclusive)
+
+    def set(self, draft: Draft, change: Change) -> None:
+        name = self.chosen(draft, change)[0].name
+        if change.update.get("name", name) != name:
+            raise InvalidError("an interface cannot be renamed", "name")
+        new = Interface.from_dict(draft.state.links[name].value._given() | dict(change.update))
+        put_interface(draft, new, addresses="addresses" in change.update)
+
+    def remove(self, draft: Draft, old: Interface) -> None:
+        state, name, neighbours = draft.state, old.name, NeighbourEditor("neighbours")
+        if name == LOOPBACK or name not in state.links:  # a VLAN may have gone with its parent
+            return
+        for child in _vlans_of(draft, name):
+            self.remove(draft, child.value)
+        drop_routes_through(draft, name, deleted=True)
+        for neighbour in neighbours.select(draft, {"dev": name}):
+            neighbours.remove(draft, neighbour)
+        for kind, each in state.objects_on(name):
+            del state.objects[kind][KINDS[kind].key(each)]
+            draft.changed.add(kind)
+        state.addresses.pop(name, None)
+        draft.touch(name)
+        # Its own routes go first, while their groups can still be named.
+        derive_routes(draft)
+        del state.links[name]
+
+    def stage(self, draft: Draft) -> None:
+        for name in sorted(draft.touched):
+            old, new = draft.before.links.get(name), draft.state.links.get(name)
+            if old and new and old.value.vrf != new.value.vrf:
+                check_unique(new.value, draft.state.links.values())
+            if new:
+                _stage_interface(draft, new)
+            elif old:
+                draft.router.stage_interface_removal(old.id)
+
+    def steps(self, after: State, before: State, remade: Set[str]) -> Steps:
+        away = [Change("flush", "interfaces", where={"name": name}) for name in after.links if name in remade]
+        back = []
+        for old in sorted((link.value for link in before.links.values()), key=lambda each: bool(each.parent)):
+            if old.name in remade:
+                back.append(Change("add", "interfaces", (old,)))
+                continue
+            new, where = after.links[old.name].value, {"name": old.name}
+            if new.vrf and not before.has_vrf(after.vrfs[new.vrf]):
+                away.append(Change("set", "interfaces", where=where, update={"vrf": None}))
+                new = attrs.evolve(new, vrf=None)
+            if new == old:
+                continue
+            if old.parent and old.mtu != new.mtu:  # so that it fits its parent, whichever way that changes
+                away.append(Change("set", "interfaces", where=where, update={"mtu": None}))
+            keys = [key for key in attrs.fields_dict(Interface) if getattr(old, key) != getattr(new, key)]
+            back.append(
+                Change("set", "interfaces", where=where, update={key: getattr(old, key) for key in keys})
+            )
+        return away, back

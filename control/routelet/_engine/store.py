@@ -1,0 +1,46 @@
+"""All that one router holds, as a query or a transaction sees it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from routelet._engine import _native
+from routelet._engine.ports import Ports
+from routelet._engine.routes import Routes
+from routelet._engine.rules import Rules
+from routelet._engine.state import State
+from routelet.model import Rule
+
+
+class Extension:
+    """A feature's part of one router. The core calls it under the writer's lock."""
+
+    def __init__(self, router: _native.Router) -> None:
+        self._router = router
+
+    def offer(self, rule: Rule) -> int | None:
+        """If the rule offers packets to this feature, the argument that the data plane gives with them."""
+        return None
+
+    def keep_only(self, state: State) -> None:
+        """After a transaction, whether or not it was committed: frees what `state` does not use."""
+
+    def stats(self) -> dict[str, Any]:
+        """Its fields of `Stats`."""
+        return {}
+
+    def status(self) -> dict[str, Any]:
+        """Its fields of `Status`."""
+        return {}
+
+    def warnings(self) -> Iterable[str]:
+        return ()
+
+
+@dataclass
+class Store:
+    router: _native.Router
+    state: State
+    ports: Ports
+    routes: Routes
+    rules: Rules

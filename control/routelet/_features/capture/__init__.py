@@ -1,0 +1,1 @@
+"""Captures: copies of the frames that arrive, leave or are dropped."""

@@ -1,0 +1,1 @@
+"""The `gpu` lookup engine."""

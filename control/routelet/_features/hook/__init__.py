@@ -1,0 +1,1 @@
+"""Hooks: a rule hands packets to a program, which decides their fate."""

@@ -1,0 +1,80 @@
+/* Reverse-path checks (RFC 3704): an interface's own `urpf`, and its twin's `rp_filter`. */
+#include "pipeline/source.h"
+
+static bool leads_out_of(const void *target, uint16_t interface)
+{
+    const struct rl_ecmp *ecmp = rl_target_ecmp(target);
+
+    for (unsigned m = 1; ecmp && m < ecmp->count; m++)
+        if (ecmp->members[m]->interface == interface)
+            return true;
+    return rl_target_first(target)->interface == interface;
+}
+
+static bool fails(enum rl_urpf mode, const void *back, uint16_t iif)
+{
+    const enum rl_adjacency_kind kind = rl_target_kind(back);
+
+    return mode != RL_URPF_OFF && (kind == RL_ADJACENCY_REJECT || kind == RL_ADJACENCY_LOCAL ||
+                                   (mode == RL_URPF_STRICT && !leads_out_of(back, iif)));
+}
+
+static const struct rl_interface *arrival(const struct rl_core *core, const struct rl_vector *vector,
+                                          unsigned i)
+{
+    return rl_interface_get(&core->plane->state.interfaces, vector->origins[i]->iif);
+}
+
+/* The twin's `rp_filter` is for the IPv4 that we forward. The kernel applies it to whatever it is given. */
+static enum rl_urpf twins_mode(const struct rl_core *core, const struct rl_vector *vector, unsigned i)
+{
+    const enum rl_urpf mode = arrival(core, vector, i)->twin.rp_filter;
+
+    return mode && rl_ip_family(vector->headers[i]) == RL_IP4 &&
+                   rl_vector_onward(core, vector, i)->kind <= RL_ADJACENCY_CONNECTED
+               ? mode
+               : RL_URPF_OFF;
+}
+
+static enum rl_drop judge(const struct rl_core *core, const struct rl_vector *vector, unsigned i,
+                          uint32_t leaf)
+{
+    const struct rl_interface *interface = arrival(core, vector, i);
+    const void *back = rl_group_target(&core->plane->state.nexthops, leaf);
+    const enum rl_urpf twins = twins_mode(core, vector, i);
+    const uint16_t iif = interface->origin.iif;
+
+    /* To the kernel, a route by management is a way back like any other. */
+    const bool managed = twins == RL_URPF_LOOSE && rl_target_first(back)->reason == RL_DROP_MANAGEMENT;
+
+    if (rl_target_kind(back) == RL_ADJACENCY_LOCAL && rl_ip_family(vector->headers[i]) == RL_IP4)
+        return rl_judge_own_source(vector->headers[i]);
+    if (fails(interface->urpf, back, iif) || (!managed && fails(twins, back, iif)) ||
+        (interface->urpf && !rl_leaf_length(leaf) && !interface->urpf_allow_default))
+        return RL_DROP_URPF;
+    return RL_DROP_NONE;
+}
+
+/* A source that fails draws no error, even where the destination would have. */
+static void check(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    rl_packet_set checked = 0;
+
+    for (unsigned i = 0; i < vector->count; i++) {
+        const struct rl_addr src = rl_addr_from(family, rl_ip_src(vector->headers[i], family));
+
+        if ((arrival(core, vector, i)->urpf || twins_mode(core, vector, i)) && !rl_addr_is_link_local(&src))
+            checked |= (rl_packet_set)1 << i;
+    }
+    rl_check_sources(core, vector, family, checked, judge);
+}
+
+static bool checks_sources(const struct rl_interface *interface)
+{
+    return interface->urpf || interface->twin.rp_filter;
+}
+
+const struct rl_feature rl_urpf_feature = {
+    .at[RL_POINT_FORWARD].packets = check,
+    .wanted_by = checks_sources,
+};

@@ -1,0 +1,11 @@
+/* Drops that may draw an ICMP error, which the service thread then sends. */
+#pragma once
+
+#include "pipeline/core.h"
+
+/*
+ * Drops a validated packet, and has its sender told if the reason has an ICMP error and the RFCs and
+ * the rate limit allow one. `detail` is the error's second word. Any core may call this.
+ */
+void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum rl_drop reason,
+               uint32_t detail);

@@ -1,0 +1,72 @@
+#include "service/twin.h"
+
+#include "pipeline/dhcp.h"
+#include "pipeline/divert.h"
+#include "pipeline/punt.h"
+#include "port/superframe.h"
+
+/* Takes over packets that all came in on one interface, and are all transit or all not. */
+static void give(struct rl_core *core, struct rte_mbuf **packets, unsigned count, struct rl_notes notes)
+{
+    const struct rl_state *state = &core->plane->state;
+    struct rl_port *twin = rl_acquire(core->plane->twins[notes.iif]);
+
+    /* As in Linux, a firewall sees each datagram that it forwards, and may translate one that seems local. */
+    if (!notes.transit && !rl_acquire(state->diversions[RL_IP4]) && !rl_acquire(state->diversions[RL_IP6]))
+        for (unsigned i = 0; i < count; i++)
+            packets[i]->ol_flags |= RL_MERGEABLE_UDP;
+
+    const unsigned sent = twin ? twin->driver->transmit(twin, 0, packets, count) : 0;
+
+    *(notes.transit ? &core->counters.slow_path : &core->counters.delivered) += sent;
+    for (unsigned i = sent; i < count; i++)
+        rl_drop(core, packets[i], twin ? RL_DROP_TWIN_FULL : RL_DROP_NO_TWIN);
+}
+
+unsigned rl_twins_input(struct rl_core *core)
+{
+    struct rte_mbuf *packets[RL_BURST];
+    const unsigned count = rl_ring_take(core->plane->punts[RL_PUNT_KERNEL], packets, RL_BURST);
+
+    for (unsigned first = 0, end = 0; first < count; first = end) {
+        const struct rl_notes notes = *rl_packet_notes(packets[first]);
+
+        while (end < count && rl_packet_notes(packets[end])->iif == notes.iif &&
+               rl_packet_notes(packets[end])->transit == notes.transit)
+            end++;
+        give(core, packets + first, end - first, notes);
+    }
+    return count;
+}
+
+static enum rl_drop refusal(struct rl_core *core, const struct rte_mbuf *packet,
+                            const struct rl_interface *interface)
+{
+    if (!interface || interface->type->loopback)
+        return RL_DROP_NO_INTERFACE;
+    return interface->up ? rl_judge_kernel_output(core, packet, interface) : RL_DROP_INTERFACE_DOWN;
+}
+
+unsigned rl_twin_output(struct rl_core *core, uint16_t id)
+{
+    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, id);
+    struct rl_port *twin = rl_acquire(core->plane->twins[id]);
+    struct rte_mbuf *packets[RL_BURST];
+    const unsigned count = twin ? twin->driver->receive(twin, 0, packets, RL_BURST) : 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        const enum rl_drop reason = refusal(core, packets[i], interface);
+
+        if (reason) {
+            rl_drop(core, packets[i], reason);
+            continue;
+        }
+        rl_punts_expect_answers(core->plane, id, packets[i]);
+        rl_expect_dhcp_answer(core, packets[i]);
+        if (interface->type->ethernet)
+            rl_transmit_on(core, packets[i], rl_egress_of(interface));
+        else
+            rl_transmit_into(core, packets[i], interface);
+    }
+    return count;
+}

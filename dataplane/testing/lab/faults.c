@@ -1,0 +1,196 @@
+#include "testing/lab/faults.h"
+
+#include "base/bytes.h"
+#include "base/pool.h"
+
+#include <rte_ether.h>
+
+#include <stdlib.h>
+
+#define MOST_BYTES ((size_t)64 << 20)
+#define QUEUE_FRAMES 256                    /* that may wait for bandwidth */
+#define LONGEST_ASIDE (20 * RL_MILLISECOND) /* after which a frame that nothing overtook goes on */
+#define PREAMBLE_AND_GAP 20
+
+struct rl_held {
+    struct rl_held *next;
+    uint64_t due;
+    uint16_t length;
+    bool uncounted;
+    uint8_t frame[];
+};
+
+/* Between 0 and 1, and never 1. */
+static double draw(struct rl_faults *faults)
+{
+    faults->random += UINT64_C(0xa0761d6478bd642f);
+    return (double)(rl_hash_word(rl_hash_word(faults->random, 1), 2) >> 11) * 0x1p-53;
+}
+
+static bool happens(struct rl_faults *faults, double chance)
+{
+    return chance > 0 && draw(faults) < chance;
+}
+
+static bool is_doomed(struct rl_faults *faults)
+{
+    if (faults->spare) {
+        faults->spare--;
+    } else if (faults->lose) {
+        faults->lose--;
+        return true;
+    }
+    return happens(faults, faults->asked.loss);
+}
+
+static uint64_t draw_delay(struct rl_faults *faults)
+{
+    const uint64_t jitter = faults->asked.jitter;
+
+    return faults->asked.delay - jitter + (jitter ? (uint64_t)(2 * (double)jitter * draw(faults)) : 0);
+}
+
+static double still_queued(const struct rl_faults *faults, uint64_t now)
+{
+    return faults->asked.bandwidth > 0 ? RTE_MAX(faults->queued - (double)(now - faults->last_put), 0.0) : 0;
+}
+
+/* Returns how long it is until the frame's last bit has left. */
+static uint64_t queue_for_bandwidth(struct rl_faults *faults, unsigned length, uint64_t now)
+{
+    const unsigned bytes =
+        RTE_MAX(length + RTE_ETHER_CRC_LEN, (unsigned)RTE_ETHER_MIN_LEN) + PREAMBLE_AND_GAP;
+    const double bandwidth = faults->asked.bandwidth;
+
+    faults->frame_time = bandwidth > 0 ? 8.0 * bytes * RL_SECOND / bandwidth : 0;
+    faults->queued = still_queued(faults, now) + faults->frame_time;
+    faults->last_put = now;
+    return (uint64_t)faults->queued;
+}
+
+static struct rl_held *hold(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t due)
+{
+    struct rl_held *held = malloc(sizeof(*held) + packet->data_len);
+
+    if (!held)
+        return NULL;
+    *held = (struct rl_held){.due = due, .length = packet->data_len};
+    memcpy(held->frame, rl_packet_data(packet), held->length);
+    faults->bytes += sizeof(*held) + held->length;
+    rl_publish(faults->count, faults->count + 1);
+    return held;
+}
+
+static void append(struct rl_faults *faults, struct rl_held *held)
+{
+    if (faults->first) {
+        held->due = RTE_MAX(held->due, faults->last->due);
+        faults->last->next = held;
+    } else {
+        faults->first = held;
+    }
+    faults->last = held;
+}
+
+static struct rl_held *next_out(const struct rl_faults *faults)
+{
+    return faults->first ? faults->first : faults->aside;
+}
+
+static void release(struct rl_faults *faults, struct rl_held *next)
+{
+    if (next == faults->first)
+        faults->first = next->next;
+    else
+        faults->aside = NULL;
+    faults->bytes -= sizeof(*next) + next->length;
+    rl_publish(faults->count, faults->count - 1);
+    free(next);
+}
+
+bool rl_faults_apply(const struct rl_faults *faults)
+{
+    const struct rl_wire_faults *asked = &faults->asked;
+
+    return faults->count || faults->lose || asked->delay ||
+           asked->loss + asked->duplicate + asked->reorder + asked->bandwidth > 0;
+}
+
+bool rl_faults_have_room(const struct rl_faults *faults, uint64_t now, size_t backlog)
+{
+    /*
+     * Time alone would let a small frame shorten the queue. The count also means that a frame is to arrive,
+     * which is when a sender that is refused tries again.
+     */
+    if (faults->count > QUEUE_FRAMES && still_queued(faults, now) > QUEUE_FRAMES * faults->frame_time)
+        return false;
+    return faults->asked.delay ? faults->bytes < MOST_BYTES : faults->count < backlog;
+}
+
+enum rl_wire_fate rl_faults_put(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now)
+{
+    const uint64_t due = now + queue_for_bandwidth(faults, packet->data_len, now) + draw_delay(faults);
+    struct rl_held *held = is_doomed(faults) ? NULL : hold(faults, packet, due);
+
+    if (!held) {
+        faults->counters.lost++;
+        return RL_WIRE_LOST;
+    }
+    struct rl_held *copy = happens(faults, faults->asked.duplicate) ? hold(faults, packet, due) : NULL;
+    struct rl_held *overtaken = faults->aside;
+
+    if (!copy && !overtaken && happens(faults, faults->asked.reorder)) {
+        held->due += LONGEST_ASIDE;
+        faults->aside = held;
+        return RL_WIRE_CARRIED;
+    }
+    append(faults, held);
+    if (copy) {
+        append(faults, copy);
+        faults->counters.duplicated++;
+    }
+    if (overtaken) {
+        overtaken->due = due;
+        append(faults, overtaken);
+        faults->aside = NULL;
+        faults->counters.reordered++;
+    }
+    return copy ? RL_WIRE_DUPLICATED : RL_WIRE_CARRIED;
+}
+
+enum rl_wire_fate rl_faults_pass(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now)
+{
+    const uint64_t due = now + faults->asked.delay - faults->asked.jitter;
+    struct rl_held *held = faults->asked.loss < 1 ? hold(faults, packet, due) : NULL;
+
+    if (!held)
+        return RL_WIRE_LOST;
+    held->uncounted = true;
+    append(faults, held);
+    return RL_WIRE_CARRIED;
+}
+
+unsigned rl_faults_take(struct rl_faults *faults, struct rte_mbuf **packets, unsigned count, uint64_t now)
+{
+    unsigned taken = 0;
+
+    for (struct rl_held *next; taken < count && (next = next_out(faults)) && next->due <= now; taken++) {
+        packets[taken] = rl_packet_copy(next->frame, next->length);
+        if (!packets[taken])
+            break;
+        release(faults, next);
+    }
+    return taken;
+}
+
+uint64_t rl_faults_due(const struct rl_faults *faults)
+{
+    return next_out(faults) ? next_out(faults)->due : RL_NEVER;
+}
+
+void rl_faults_empty(struct rl_faults *faults)
+{
+    for (struct rl_held *next; (next = next_out(faults)); release(faults, next))
+        faults->counters.lost += !next->uncounted;
+    faults->queued = 0;
+}

@@ -1,0 +1,43 @@
+/*
+ * One direction of a faulty wire: it decides each frame's fate, and holds frames until they are due.
+ * It holds copies, because a long delay at speed would empty the pool of buffers. Its user serialises
+ * all calls.
+ */
+#pragma once
+
+#include "testing/lab/spec.h"
+
+struct rl_held;
+
+struct rl_faults {
+    struct rl_wire_faults asked;
+    uint64_t spare, lose; /* frames to let by, and then to lose */
+    uint64_t random;
+    uint64_t last_put;
+    double queued, frame_time; /* how long it then needed for the frames so far, and for the last */
+    struct rl_wire_counters counters;
+
+    struct rl_held *first, *last; /* in the order of their times */
+    struct rl_held *aside;        /* waits for the next frame to overtake it */
+    size_t count, bytes;          /* of them all; `count` may be read at any time */
+};
+
+/* Whether a frame must come this way, to meet a fault or to stay behind those that did. */
+bool rl_faults_apply(const struct rl_faults *faults);
+
+/* It holds `backlog` frames or, with a delay, 64 MiB. Fewer may wait for bandwidth. */
+bool rl_faults_have_room(const struct rl_faults *faults, uint64_t now, size_t backlog);
+
+/* The packet stays the caller's. */
+enum rl_wire_fate rl_faults_put(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now);
+
+/* The same, but the frame is only delayed, or lost with all others. It is not counted, and draws no lots. */
+enum rl_wire_fate rl_faults_pass(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now);
+
+unsigned rl_faults_take(struct rl_faults *faults, struct rte_mbuf **packets, unsigned count, uint64_t now);
+
+/* When the next frame arrives, or RL_NEVER. */
+uint64_t rl_faults_due(const struct rl_faults *faults);
+
+/* Loses every frame that is held. */
+void rl_faults_empty(struct rl_faults *faults);
