@@ -218,7 +218,7 @@ def values():
     yield Row("routelet_hook_packets_total{fate}", [*_report.FATES])
     yield Row("doctor's level", [*typing.get_args(facts.Level)])
     yield Row("doctor's topic", _first_column("tasks/monitoring.md", "| Topic | Checks |"))
-    yield Row("audit's kind", _first_column("tasks/audit.md", "| Kind | Means |"))
+    yield Row("audit's kind", _first_column("tasks/monitoring.md", "| Kind | Means |"))
     for name, (words, *sources) in _LITERALS.items():
         text = "".join((PACKAGE / source).read_text() for source in sources)
         yield Row(name, [word for word in words.split() if f'"{word}"' in text])

@@ -75,7 +75,8 @@ def test_the_version_1_file_has_every_key():
 
 
 def test_the_manual_explains_every_key():
-    explained = spans(DOCS / "reference/configuration.md", DOCS / "tasks/protection.md")
+    pages = ("reference/configuration.md", "reference/policy.md", "tasks/protection.md")
+    explained = spans(*(DOCS / page for page in pages))
     assert {key for row in recorded("Configuration") for key in keys(row)} - explained == set()
 
 
