@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from routelet import config
+from routelet.config._check import check
+
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 SCRIPTS = sorted(EXAMPLES.glob("*.py"))
 NEEDS = {"Needs root.": pytest.mark.root, "Needs root and FRR.": pytest.mark.frr}
@@ -22,3 +25,10 @@ def marked(script):
 def test_an_example_runs(script, tmp_path):
     under = ["-m", "pytest", f"--config-file={os.devnull}", "-pno:cacheprovider"] * script.match("test_*")
     subprocess.run([sys.executable, *under, script], cwd=tmp_path, stdin=subprocess.DEVNULL, check=True)
+
+
+@pytest.mark.frr
+@pytest.mark.parametrize("site", ["edge", "branch"])
+def test_a_whole_routers_files_pass_their_checks(site):
+    assert check(config.load(EXAMPLES / site / "router.toml")) == []
+    subprocess.run(["vtysh", "--dryrun", "--inputfile", EXAMPLES / site / "frr.conf"], check=True)

@@ -80,8 +80,10 @@ static bool ends_here(struct rl_core *core, struct rte_mbuf *packet, uint16_t ii
 static void trace_next_hop(struct rl_trace *trace, const struct rl_adjacency *adjacency,
                            const struct rl_addr *addr, struct way way)
 {
+    if (!trace->has_member) /* or the packet has entered a tunnel, which stays its next hop */
+        trace->member =
+            (struct rl_member_spec){.interface = adjacency->interface, .gateway = adjacency->addr};
     trace->has_member = true;
-    trace->member = (struct rl_member_spec){.interface = adjacency->interface, .gateway = adjacency->addr};
     trace->has_neighbour = way.interface->type->ethernet;
     trace->neighbour = way.neighbour
                            ? rl_adjacency_describe(way.neighbour)

@@ -262,6 +262,8 @@ void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class c
     if (core->trace) {
         core->trace->local = class == RL_PUNT_LOCAL;
         core->trace->kernel = class == RL_PUNT_KERNEL;
+        if (class == RL_PUNT_UNRESOLVED)
+            core->trace->on_frame(core->trace->context, rl_packet_data(packet), packet->data_len);
         rte_pktmbuf_free(packet);
         return;
     }

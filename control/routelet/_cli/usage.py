@@ -4,6 +4,7 @@ import textwrap
 
 from routelet import _registry
 from routelet._formats.ip.words import Keywords
+from routelet.model._link_type import link_types
 from routelet.model._rule import SELECTORS
 
 _CHOICES = [f"[{each.key}\0{each.syntax}{'[/MASK]' * bool(each.mask)}]" for each in SELECTORS]
@@ -14,6 +15,11 @@ _SELECTORS = textwrap.fill(
     break_on_hyphens=False,
 ).replace("\0", " ")  # which kept each word on the line of its value
 
+_LINK_TYPES = "".join(
+    f"\n       routelet link add NAME [SETTINGS] type {name} {each.usage}"
+    for name, each in link_types().items()
+    if each.usage
+)
 _OVERVIEW = """\
 usage: routelet [OPTIONS] COMMAND
 
@@ -74,13 +80,13 @@ usage: routelet neigh add|replace ADDRESS lladdr MAC dev NAME
        routelet neigh del|get ADDRESS dev NAME
        routelet neigh show [PREFIX] [dev NAME] [nud STATE]
        routelet neigh flush [ADDRESS|all] [dev NAME] [nud STATE|all]""",
-        "l[ink]": """\
+        "l[ink]": f"""\
 usage: routelet link add NAME port KIND:DEVICE [SETTINGS]
        routelet link add link PARENT name NAME [SETTINGS] type vlan id N
-       routelet link add NAME type dummy | type vrf table N
+       routelet link add NAME type dummy | type vrf table N{_LINK_TYPES}
        routelet link set NAME SETTINGS
        routelet link del NAME
-       routelet link show [NAME] [up] [master VRF] [type vlan|vrf|dummy]
+       routelet link show [NAME] [up] [master VRF] [type TYPE]
 SETTINGS: [up|down] [mtu N] [address MAC] [master VRF | nomaster] [alias TEXT]
           [fwmark N] [urpf off|strict|loose] [urpf_allow_default on|off]""",
         "v[rf]": """\

@@ -87,27 +87,31 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
     state, seen = core.state, _run_trace(core, packet, where)
     rules, names = core.rules.by_counter(), state.names_by_id()
     steps = tuple(
-        TraceStep(
-            rule=core.rules.describe(state, rules[counter]),
+        TraceStep(outcome=[*OUTCOMES][outcome], dev=names[number])
+        if [*OUTCOMES][outcome].endswith("capsulate")
+        else TraceStep(
+            rule=core.rules.describe(state, rules[number]),
             outcome=[*OUTCOMES][outcome],
             table=state.table_name(table) if table else None,
             route=core.routes.describe(state, [row])[0] if row else None,
         )
-        for counter, outcome, table, row in seen.steps
+        for number, outcome, table, row in seen.steps
     )
     nexthop = neighbour = None
-    if seen.member and seen.neighbour:
+    if seen.member:
         dev, gateway = names[seen.member[0]], ip_address(seen.member[1])
         nexthop = NextHop(dev=dev, via=None if gateway.is_unspecified else gateway)
-        hops = steps[-1].route.nexthops if steps and steps[-1].route else ()
+        hops = (hop for step in reversed(steps) if step.route for hop in step.route.nexthops)
         nexthop = next((hop for hop in hops if (hop.dev, hop.via) == (dev, nexthop.via)), nexthop)
-        neighbour = listing.describe_neighbour(state, dev, seen.neighbour)
+    if seen.neighbour:
+        neighbour = listing.describe_neighbour(state, names[seen.neighbour[0]], seen.neighbour)
+    waits = seen.frames and seen.neighbour and not seen.neighbour[3]  # for want of a MAC address
     reason, explanation = _native.DROPS[seen.drop]
     route = steps[-1].route if steps and seen.local else None
     if route and route.dst.network_address in listing.yielded(core.router, state):
         reason, explanation = _DUPLICATE  # which the service thread would find, past the stages
     passage = "kernel" if seen.kernel else "local" if seen.local else "forward"
-    if steps and steps[-1].rule.hook:
+    if steps and steps[-1].outcome == "hook":
         passage = "hook"
     return Trace(
         verdict="drop" if reason else passage,
@@ -117,6 +121,7 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
         steps=steps,
         nexthop=nexthop,
         neighbour=neighbour,
-        frames=tuple(seen.frames),
+        frames=() if waits else tuple(seen.frames),
+        waiting=seen.frames[0][14:] if waits else None,
         icmp=seen.icmp,
     )

@@ -48,7 +48,7 @@ class Diversion(NamedTuple):
     """The transit that `match` selects takes the slow path. Its `oif` is where the router would send it."""
 
     match: Rule
-    own: bool = False  # the router's own packets match too, and are dropped
+    own: bool = False  # packets that the data plane itself sends or unwraps match too, and are dropped
 
     @classmethod
     def of_route(cls, dst: IPNetwork, src: IPNetwork | None, tos: int) -> "Diversion":

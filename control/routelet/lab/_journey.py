@@ -17,7 +17,7 @@ from routelet.model import InvalidError, Trace, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Row, Section
 from routelet.model._text import route_text
-from routelet.packet import Packet, _as_frame, _checksum
+from routelet.packet import Packet, _as_frame
 
 _ENDINGS = {
     "received": "received by",
@@ -125,18 +125,17 @@ class PathTracer:
     def _through(self, router: LabRouter, iif: str, frame: bytes) -> Journey:
         trace = router.trace(frame, iif=iif)
         hop = Hop(router, iif, trace.oif, trace=trace)
-        if not trace.oif or not trace.neighbour or not (interface := router.interfaces.find(trace.oif)):
+        if (
+            not trace.oif
+            or not trace.neighbour
+            or not (interface := router.interfaces.find(trace.neighbour.dev))
+        ):
             return Journey((*self._hops, hop), trace.verdict, trace.reason, trace.explanation)
         if any((each.node, each.iif, each.oif) == (router, iif, trace.oif) for each in self._hops):
             self._hops.append(hop)
             raise _LostError("loop", "it has come this way before, and would circle until its TTL ran out")
-        to: IPAddress | bytes
-        if trace.frames:
-            frame = untagged(trace.frames[0])[0]
-            to = frame[:6]
-        else:
-            frame = frame if iif == "lo" else _decrement_ttl(frame)
-            to = trace.neighbour.dst
+        frame = _as_frame(trace.waiting) if trace.waiting else untagged(trace.frames[0])[0]
+        to = trace.neighbour.dst if trace.waiting else frame[:6]
         return self._arrive(self._cross(hop, interface.parent or interface.name, interface.vlan, to), frame)
 
     def _cross(self, hop: Hop, port: str, vlan: int | None, to: IPAddress | bytes) -> Listener:
@@ -170,15 +169,3 @@ def _with_source(router: LabRouter, packet: SupportsBytes | bytes) -> SupportsBy
             raise InvalidError(f"is required, since {router.name}.{trace.oif} has no such address", "src")
         return evolve(packet, src=src)
     return packet
-
-
-def _decrement_ttl(frame: bytes) -> bytes:
-    """What a router would do to the packet, had it resolved the neighbour."""
-    link, ip = frame[:14], bytearray(frame[14:])
-    if ip[0] >> 4 == 6:
-        ip[7] -= 1
-    else:
-        ip[8] -= 1
-        ip[10:12] = bytes(2)
-        ip[10:12] = _checksum(bytes(ip[: (ip[0] & 15) * 4]))
-    return link + ip

@@ -20,8 +20,10 @@ class LinkType:
     settings: Callable[[Any], bytes] = lambda _: b""  # packed as the data plane's struct for the type
 
     fields: tuple[str, ...] = ()  # which only this type has, and which cannot change
+    check: Callable[[Any], None] = lambda _: None  # refuses values of them that do not suit it
     required: Mapping[str, str] = {}  # each with the `ip` words that give it
     words: Mapping[str, str] = {}  # the keywords that may follow `ip link add ... type NAME`
+    usage: str = ""  # those, for `link help`
     unique: tuple[str, ...] = ()  # no two interfaces agree in all of these; an error blames the last
     claim: str = ""  # what those fields are called together
     clash: str = ""  # the error, formatted with the interface that has them

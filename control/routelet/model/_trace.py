@@ -1,5 +1,7 @@
 """The explanation of one packet's way through a router."""
 
+from itertools import takewhile
+
 from attrs import frozen
 
 from routelet.model._display import Displayed, Row, Section
@@ -20,6 +22,8 @@ OUTCOMES = {
     "nop": "did nothing",
     "reject": "rejected the packet",
     "hook": "took the packet",
+    "encapsulate": "into the tunnel {dev}",
+    "decapsulate": "out of the tunnel {dev}",
 }
 
 
@@ -28,20 +32,25 @@ class TraceStep(Report):
     """A rule that matched, and what came of it.
 
     `outcome` is `found`, `reject` or `hook` for the rule that decided. Before it come `miss`, `throw`,
-    `suppressed`, `other_vrf`, `goto` and `nop`.
+    `suppressed`, `other_vrf`, `goto` and `nop`. An `encapsulate` or `decapsulate` has no rule, but a tunnel
+    as its `dev`. The steps after it are those of the packet that it makes.
     """
 
-    rule: Rule
+    rule: Rule | None = None
     outcome: str
     table: str | int | None = None
     route: Route | None = None
+    dev: str | None = None
 
     def _row(self) -> Row:
-        what = OUTCOMES[self.outcome].format(table=self.table, route=self.route and route_text(self.route))
-        return {"priority": self.rule.priority, "rule": rule_text(self.rule), "outcome": what}
+        what = OUTCOMES[self.outcome].format(
+            table=self.table, route=self.route and route_text(self.route), dev=self.dev
+        )
+        rule = self.rule
+        return {"priority": rule and rule.priority, "rule": rule and rule_text(rule), "outcome": what}
 
     def __str__(self) -> str:
-        return "rule {priority}: {rule}: {outcome}".format_map(self._row())
+        return ("rule {priority}: {rule}: {outcome}" if self.rule else "{outcome}").format_map(self._row())
 
 
 @frozen(repr=False, kw_only=True)
@@ -56,20 +65,24 @@ class Trace(Report, Displayed):
     nexthop: NextHop | None = None
     neighbour: Neighbour | None = None
     frames: tuple[bytes, ...] = ()  # as they would leave; none while the neighbour is unresolved
+    waiting: bytes | None = None  # the IP packet that would then wait for it
     icmp: tuple[int, int] | None = None  # the type and code of the error that the sender is due
 
     _DERIVED = ("rule", "route", "oif")
 
+    def _decision(self) -> TraceStep | None:
+        own = [*takewhile(lambda step: step.outcome != "encapsulate", self.steps)]
+        return own[-1] if own and own[-1].outcome in ("found", "reject", "hook") else None
+
     @property
     def rule(self) -> Rule | None:
-        """The rule that decided."""
-        decided = self.steps and self.steps[-1].outcome in ("found", "reject", "hook")
-        return self.steps[-1].rule if decided else None
+        """The rule that decided. For a packet that enters a tunnel, it is the one that sent it there."""
+        return step.rule if (step := self._decision()) else None
 
     @property
     def route(self) -> Route | None:
         """The route that decided."""
-        return self.steps[-1].route if self.rule else None
+        return step.route if (step := self._decision()) else None
 
     @property
     def oif(self) -> str | None:

@@ -20,7 +20,7 @@ _TEMPLATE, _INTERFACE_ID = 5, 31
 def find(netlink: Netlink, findings: Findings) -> None:
     defaults = netlink.ask(Request(_GET_DEFAULT, bytes(4)))[HEADER.size :]  # for in, fwd and out
     if _BLOCK in defaults[:3]:
-        findings.divert("XFRM blocks what no policy allows", own=defaults[2] == _BLOCK)
+        findings.divert("XFRM blocks what no policy allows", own=_BLOCK in (defaults[0], defaults[2]))
     for raw in netlink.dump_raw(_GET_POLICY, b""):
         dst, src, family, dst_length, src_length, protocol, direction, action = _POLICY.unpack_from(
             raw, HEADER.size
@@ -31,7 +31,7 @@ def find(netlink: Netlink, findings: Findings) -> None:
         size = 4 if family == socket.AF_INET else 16
         findings.divert(
             None,
-            own=direction == _OUT,
+            own=direction != _FORWARD,
             src=ip_network((src[:size], src_length), strict=False),
             dst=ip_network((dst[:size], dst_length), strict=False),
             ipproto=protocol if size == 4 else None,  # XFRM and rules skip different extension headers

@@ -145,8 +145,8 @@ def _stage_interface(draft: Draft, link: Link) -> None:
         addresses=[
             (a.address.ip.packed, a.address.network.prefixlen) for a in state.addresses_of(value.name)
         ],
-        type="port" if link.port else "loopback",
-        settings=b"",
+        type=value._type.native,
+        settings=value._type.settings(value),
         twin=(
             *state.twins.get(value.name, TwinSettings()),
             bool(value.vrf and state.vrfs[value.vrf].netns),
