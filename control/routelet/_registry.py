@@ -17,6 +17,7 @@ FEATURES = {
     "capture": ("engine",),
     "gpu": ("engine", "daemon"),
     "hook": ("engine",),
+    "tunnel": ("model",),
 }
 
 

@@ -39,6 +39,8 @@
     X(HOOK_ABSENT, "hook_absent", "the hook has no client, and the rule's fallback is to drop") \
     X(HOOK_FULL, "hook_full", "the hook's queue was full, and the rule's fallback is to drop") \
     X(HOOK_LATE, "hook_late", "the hook's deadline passed, and the rule's fallback is to drop") \
+    X(BAD_TUNNEL, "bad_tunnel", "a tunnel's packet came as a fragment, empty, or with a mark of congestion that its content cannot take") \
+    X(TUNNEL_FAMILY, "tunnel_family", "the route leads into a tunnel that does not carry this IP version") \
     X(NEXTHOP_DOWN, "nexthop_down", "the route's last next hop has just lost its link") \
     X(LOOPBACK_ROUTE, "loopback_route", "the route leads to a loopback interface that lacks the address") \
     X(OWN_ADDRESS, "own_address", "a leaked route covers the router's address in another VRF, which only a route by that VRF reaches") \

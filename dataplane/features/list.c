@@ -1,10 +1,10 @@
 /* The one place where the features are named. */
 #include "pipeline/feature.h"
 
-extern const struct rl_feature rl_capture_feature, rl_gpu_feature, rl_urpf_feature, rl_hook_feature;
+extern const struct rl_feature rl_capture_feature, rl_gpu_feature, rl_urpf_feature, rl_hook_feature,
+    rl_tunnel_feature;
 
+/* Reverse-path checks come before any feature that takes a packet over. */
 const struct rl_feature *const rl_feature_list[] = {
-    &rl_capture_feature, &rl_gpu_feature,
-    &rl_urpf_feature, /* before any that takes a packet, which must have passed its source check */
-    &rl_hook_feature,    NULL,
+    &rl_capture_feature, &rl_gpu_feature, &rl_urpf_feature, &rl_hook_feature, &rl_tunnel_feature, NULL,
 };

@@ -68,6 +68,10 @@ def _own_addresses(values: Iterable[str | IPInterface]) -> tuple[IPInterface, ..
     return tuple(_own_address(cast(Any, value)) for value in _convert.several(values))
 
 
+def _ttl(value: int | str) -> int | None:
+    return _convert.named_number(value, {"inherit": 0}, 255) or None
+
+
 def _type_name(value: str) -> str:
     return _convert.choice(value, link_types())
 
@@ -85,6 +89,7 @@ class Interface(Value):
     """What has addresses: a `port`, a `vlan` on a `parent`, another `type`, or else a loopback.
 
     Unless it is given, `type` becomes `port`, `vlan`, `dummy` or, for lo, `loopback`.
+    A tunnel, of type `ipip`, runs from `local` to `remote`. Without a `ttl` it copies each packet's.
     `mtu` and `mac` default to the port's or the parent's. `carrier` is reported, never set.
     """
 
@@ -93,6 +98,9 @@ class Interface(Value):
     port: str | None = field(default=None, converter=optional(_port))
     parent: str | None = field(default=None, converter=optional(_convert.device_name))
     vlan: int | None = field(default=None, converter=optional(vlan_id))
+    local: IPAddress | None = field(default=None, converter=optional(_convert.unicast))
+    remote: IPAddress | None = field(default=None, converter=optional(_convert.unicast))
+    ttl: int | None = field(default=None, converter=optional(_ttl))
     vrf: str | None = field(default=None, converter=optional(_convert.device_name))
     addresses: tuple[IPInterface, ...] = field(default=(), converter=_own_addresses)
     mtu: int | None = field(default=None, converter=optional(_mtu))
@@ -125,6 +133,7 @@ class Interface(Value):
                 and getattr(self, key) != getattr(fields(Interface), key).default
             ):
                 raise InvalidError(f"does not apply to type {self.type}", key)
+        own.check(self)
         if self.mac and own.twin == "tun":
             raise InvalidError(f"does not apply to type {self.type}", "mac")
         if self.type in ("loopback", "dummy") and self.type != self._implied_type():

@@ -25,13 +25,17 @@ static const struct rl_interface *arrival(const struct rl_core *core, const stru
     return rl_interface_get(&core->plane->state.interfaces, vector->origins[i]->iif);
 }
 
-/* The twin's `rp_filter` is for the IPv4 that we forward. The kernel applies it to whatever it is given. */
+/* The twin's `rp_filter` is for the IPv4 that we forward or unwrap. The kernel applies it to what it is
+ * given. */
 static enum rl_urpf twins_mode(const struct rl_core *core, const struct rl_vector *vector, unsigned i)
 {
     const enum rl_urpf mode = arrival(core, vector, i)->twin.rp_filter;
+    const uint8_t *ip = vector->headers[i];
 
-    return mode && rl_ip_family(vector->headers[i]) == RL_IP4 &&
-                   rl_vector_onward(core, vector, i)->kind <= RL_ADJACENCY_CONNECTED
+    if (!mode || rl_ip_family(ip) != RL_IP4)
+        return RL_URPF_OFF;
+    return rl_vector_onward(core, vector, i)->kind <= RL_ADJACENCY_CONNECTED ||
+                   ip[RL_IP4(next_proto_id)] == IPPROTO_IPIP
                ? mode
                : RL_URPF_OFF;
 }

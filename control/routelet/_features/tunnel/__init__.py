@@ -1,0 +1,1 @@
+"""Tunnels: interfaces that wrap each packet in another."""

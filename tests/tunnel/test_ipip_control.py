@@ -1,0 +1,88 @@
+"""An ipip tunnel by the API, the command line, the configuration and a lab."""
+
+import pytest
+
+from routelet import Interface, InUseError, InvalidError, config
+from routelet.config._schema import schema
+from routelet.packet import udp
+from support.labs import chain
+
+ENDS = {"type": "ipip", "local": "10.0.2.1", "remote": "10.0.2.2"}
+TOML = 'version = 1\n\n[interfaces.tun]\ntype = "ipip"\nlocal = "10.0.2.1"\nremote = "10.0.2.2"\nttl = 64\n'
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"remote": None}, "remote: is required with type ipip"),
+        ({"local": "2001:db8::1"}, "local: an ipip tunnel's ends are IPv4"),
+        ({"remote": "224.0.0.5"}, "remote: 224.0.0.5 is not a unicast address"),
+        ({"remote": "10.0.2.1"}, "remote: is the same as local"),
+        ({"ttl": 256}, "ttl: 256 is not between"),
+        ({"mac": "02:00:00:00:00:01"}, "mac: does not apply to type ipip"),
+        ({"type": None}, "local: does not apply to type dummy"),
+    ],
+)
+def test_a_bad_tunnel_is_refused_by_its_field(fields, message):
+    with pytest.raises(InvalidError, match=message):
+        Interface(name="tun", **ENDS | fields)
+
+
+def test_two_tunnels_cannot_have_the_same_ends(lab):
+    r = lab.router("r")
+    r.interfaces.add("tun", **ENDS)
+    with pytest.raises(InUseError, match=r"tun runs from 10\.0\.2\.1 to 10\.0\.2\.2"):
+        r.interfaces.add("other", **ENDS)
+
+
+def test_events_tell_of_it_and_a_revert_brings_it_back(lab):
+    r = lab.router("r")
+    with r.events("interface") as events:
+        r.interfaces.add("tun", **ENDS, ttl=5)
+        made = events.wait(action="add", type="ipip", remote="10.0.2.2").value
+    r.routes.add("10.9.0.0/16", dev="tun")
+    with r.transaction(confirm_within=60) as tx:
+        tx.interfaces.delete("tun")
+        tx.interfaces.add("tun", **ENDS | {"remote": "10.0.2.3"})
+    assert r.revert().skipped == ()
+    assert (r.interfaces.find("tun"), made.mtu, made.carrier) == (made, 1480, True)
+    assert r.routes.lookup("10.9.0.1").dev == "tun"
+
+
+def test_a_configuration_holds_it_and_can_move_its_end(lab):
+    loaded = config.loads(TOML)
+    assert loaded.to_toml() == TOML
+    assert (
+        "ipip" in schema()["properties"]["interfaces"]["additionalProperties"]["properties"]["type"]["enum"]
+    )
+    r = lab.router("r", config=loaded)
+    r.config.apply(text=TOML.replace("10.0.2.2", "10.0.2.3"))
+    assert str(r.interfaces.find("tun").remote) == "10.0.2.3"
+
+
+def test_the_command_line_takes_the_words_of_ip(cli, router):
+    cli("link add tun type ipip remote 10.0.0.9 local 10.0.0.1 ttl inherit", "route add 10.9.0.0/16 dev tun")
+    assert [line.strip() for line in cli("link show type ipip")][1:] == [
+        "link/ipip 10.0.0.1 peer 10.0.0.9",
+        "ipip ttl inherit",
+    ]
+    assert cli("route get 10.9.0.1")[0].startswith("10.9.0.1 dev tun")
+    assert "into the tunnel tun" in cli("trace 10.9.0.1 from 10.0.0.1")
+    assert "`remote ADDRESS`" in cli.fails("link add other type ipip local 10.0.0.1", 2)
+    assert "type ipip local" in "".join(cli("link help"))
+
+
+def test_hosts_of_a_lab_reach_each_other_through_it(lab):
+    a, _, _ = chain(lab)
+    r1, r2 = lab.nodes["r1"], lab.nodes["r2"]
+    r1.interfaces.add("tun", **ENDS, addresses=["10.255.0.1/30"])
+    r2.interfaces.add("tun", type="ipip", local="10.0.2.2", remote="10.0.2.1", addresses=["10.255.0.2/30"])
+    r1.routes.add("10.0.3.0/24", via="10.255.0.2")
+    r2.routes.add("10.0.1.0/24", via="10.255.0.1")
+    unresolved = lab.trace(a, udp(dst="10.0.3.2"))
+    assert a.ping("10.0.3.2")
+    assert r1.ping("10.255.0.2", count=1)
+    for journey in (unresolved, lab.trace(a, udp(dst="10.0.3.2"))):
+        assert (journey.verdict, journey.path) == ("received", ["a", "r1", "r2", "b"])
+        assert "out of the tunnel tun" in str(journey)
+    assert r2.stats().interfaces["tun"].rx_packets == 2

@@ -1,0 +1,69 @@
+"""Two daemons with a tunnel between them, and their kernels' programs talking across it."""
+
+import pytest
+
+from routelet._testbed import wait_until
+from routelet._testbed.tcp import transfer
+from support.twins import link
+
+pytestmark = pytest.mark.root
+
+CONFIG = """
+version = 1
+
+[kernel]
+twins = true
+
+[interfaces.wan]
+port = "af_packet:eth0"
+addresses = ["192.0.2.{us}/24"]
+
+[interfaces.tun0]
+type = "ipip"
+local = "192.0.2.{us}"
+remote = "192.0.2.{them}"
+addresses = ["10.255.0.{us}/30"]
+"""
+
+
+def reaches(box):
+    return box.ping("10.255.0.2", "-W1", "-s1452", "-Mdo")
+
+
+@pytest.fixture
+def sites(testbed):
+    a, b = map(testbed.namespace, "ab")
+    testbed.link(a.at("eth0"), b.at("eth0"))
+    routers = [
+        testbed.routelet(box, CONFIG.format(us=n, them=3 - n)).router for n, box in enumerate((a, b), 1)
+    ]
+    wait_until(lambda: reaches(a), "an answer through the tunnel")
+    return a, b, *routers
+
+
+def test_the_twin_is_a_tun_that_carries_the_kernels_own_traffic(sites):
+    a, b, near, far = sites
+    assert (link(a, "tun0")["link_type"], link(a, "tun0")["mtu"]) == ("none", 1480)
+    assert transfer(a, b, "10.255.0.2", bytes(range(256)) * 4000) == bytes(range(256)) * 4000
+    for router in (near, far):
+        assert (router.status().warnings, router.stats().drops["tunnel_family"]) == ((), 0)
+
+
+@pytest.mark.parametrize("direction", ["in", "out"])
+def test_an_ipsec_policy_keeps_the_outer_packets_from_going_in_clear(sites, direction):
+    a, b, near, far = sites
+    box, router = (b, far) if direction == "in" else (a, near)
+    box.ip(
+        f"xfrm policy add src 192.0.2.1 dst 192.0.2.2 proto 4 dir {direction} tmpl proto esp mode transport"
+    )
+    wait_until(lambda: not reaches(a), "the tunnel to stop")
+    assert router.stats().drops["unsupported"]
+
+
+def test_the_twins_rp_filter_applies_to_the_outer_packets(sites):
+    a, b, _, far = sites
+    far.interfaces.add("stub", port="tap:stub0")
+    b.ip("link set stub0 up")
+    b.sysctl("ipv4/conf/wan/rp_filter", 1)
+    far.routes.add("192.0.2.1", dev="stub")
+    wait_until(lambda: not reaches(a) and far.stats().drops["urpf"], "a drop for the reverse path")
