@@ -7,6 +7,8 @@ extern "C" {
 
 #include <cerrno>
 
+CROSSES_AS(rl_shape, given(it.nodes, std::tuple(it.nodes, it.mean_depth, it.max_depth, it.bytes)));
+
 namespace
 {
 
@@ -16,7 +18,7 @@ using Contender = Handle<rl_contender, rl_contender_destroy>;
 class Workload
 {
 public:
-    explicit Workload(std::string_view records) : routes_(records.size() / sizeof(Record))
+    explicit Workload(Bytes records) : routes_(records.size() / sizeof(Record))
     {
         for (size_t i = 0; i < routes_.size(); i++) {
             const Record record = record_at(records, i);
@@ -39,7 +41,7 @@ rl_key_list to_keys(const py::buffer_info &keys, rl_family family)
     return {static_cast<const uint8_t *>(keys.ptr), static_cast<size_t>(keys.size) / rl_addr_size(family)};
 }
 
-void draw_keys(std::string_view records, bool zipf, uint64_t seed, const py::buffer &buffer)
+void draw_keys(Bytes records, bool zipf, uint64_t seed, const py::buffer &buffer)
 {
     const Workload workload(records);
     const py::buffer_info keys = buffer.request(true);
@@ -59,56 +61,50 @@ py::bytes answer_keys(const Contender &self, const py::buffer &buffer, size_t ba
     return answers;
 }
 
-} // namespace
-
-void bind_bench(py::module_ &module)
+int64_t time_keys(const Contender &self, const py::buffer &keys, size_t first, size_t count, size_t batch)
 {
-    using Records = std::string_view;
+    return check(
+        rl_contender_time(self.get(), to_keys(keys.request(), self.get()->family), first, count, batch));
+}
+
+std::pair<std::string, bool> use_device(const Contender &self, size_t batch, unsigned depth)
+{
+    rl_gpu_status status;
+
+    check(rl_contender_use_device(self.get(), batch, depth, &status));
+    return {status.device, status.is_gpu};
+}
+
+void bind_bench(py::module_ &module, py::class_<Router> &)
+{
+    const auto with_workload = [](auto function) {
+        return [function](const Contender &self, Bytes it) {
+            return check(function(self.get(), Workload(it).get()));
+        };
+    };
 
     module.def("draw_keys", draw_keys);
     py::class_<Contender>(module, "Contender")
         .def_static("ours",
-                    [](Records records, const char *engine) {
-                        return Contender(rl_contender_of_ours(Workload(records).get(), engine));
+                    [](Bytes it, const char *engine) {
+                        return Contender(rl_contender_of_ours(Workload(it).get(), engine));
                     })
-        .def_static(
-            "rte_lpm",
-            [](Records records) { return Contender(rl_contender_of_rte_lpm(Workload(records).get())); })
+        .def_static("rte_lpm",
+                    [](Bytes it) { return Contender(rl_contender_of_rte_lpm(Workload(it).get())); })
         .def_static("rte_fib",
-                    [](Records records, unsigned entry_bytes) {
-                        return Contender(rl_contender_of_rte_fib(Workload(records).get(), entry_bytes));
+                    [](Bytes it, unsigned entry_bytes) {
+                        return Contender(rl_contender_of_rte_fib(Workload(it).get(), entry_bytes));
                     })
-        .def("insert",
-             [](const Contender &self, Records records) {
-                 return check(rl_contender_insert(self.get(), Workload(records).get()));
-             })
-        .def("set_rules",
-             [](const Contender &self, Records records) {
-                 check(rl_contender_set_rules(self.get(), Workload(records).get()));
-             })
-        .def("select",
-             [](const Contender &self, unsigned variant) { check(rl_contender_select(self.get(), variant)); })
-        .def("time",
-             [](const Contender &self, const py::buffer &keys, size_t first, size_t count, size_t batch) {
-                 const rl_key_list list = to_keys(keys.request(), self.get()->family);
-
-                 return check(rl_contender_time(self.get(), list, first, count, batch));
-             })
-        .def("measure",
-             [](const Contender &self) -> py::object {
-                 const rl_shape shape = rl_contender_measure(self.get());
-
-                 if (!shape.nodes)
-                     return py::none();
-                 return py::make_tuple(shape.nodes, shape.mean_depth, shape.max_depth, shape.bytes);
-             })
-        .def("use_device",
-             [](const Contender &self, size_t batch, unsigned depth) {
-                 rl_gpu_status status;
-
-                 check(rl_contender_use_device(self.get(), batch, depth, &status));
-                 return py::make_tuple(status.device, status.is_gpu);
-             })
+        .def("insert", with_workload(rl_contender_insert))
+        .def("set_rules", with_workload(rl_contender_set_rules))
+        .def("select", Contender::method(rl_contender_select))
+        .def("time", time_keys)
+        .def("measure", Contender::method(rl_contender_measure))
+        .def("use_device", use_device)
         .def("answer", answer_keys)
         .def("close", &Contender::close);
 }
+
+const Part bench_part(bind_bench);
+
+} // namespace

@@ -8,13 +8,8 @@ extern "C" {
 #include "runtime/router.h"
 }
 
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
+#include "convert.hpp"
 
-#include <memory>
-#include <string>
-
-namespace py = pybind11;
 using namespace pybind11::literals;
 
 // Becomes OSError(code, text).
@@ -23,20 +18,23 @@ struct Failure {
     std::string text;
 };
 
-[[noreturn]] inline void fail()
-{
-    throw Failure{rl_error_code(), rl_error_text()};
-}
-
+// A C function fails with NULL or a negative number.
 template <typename T> T check(T result)
 {
     if constexpr (std::is_pointer_v<T>) {
         if (!result)
-            fail();
-    } else if (result < 0) {
-        fail();
+            throw Failure{rl_error_code(), rl_error_text()};
+    } else if constexpr (std::is_signed_v<T>) {
+        if (result < 0)
+            throw Failure{rl_error_code(), rl_error_text()};
     }
     return result;
+}
+
+// A C visitor that appends to a vector.
+template <typename T> void append(void *list, const T *item)
+{
+    static_cast<std::vector<T> *>(list)->push_back(*item);
 }
 
 // Owns a C object until it is closed or handed over, after which any use raises.
@@ -54,6 +52,31 @@ public:
     T *release() { return get() ? object_.release() : nullptr; }
     void close() { object_.reset(); }
 
+    // A C function that makes a T, or that takes one first, in the form that pybind11 binds.
+    template <typename... Arguments> static auto maker(T *(*function)(Arguments...))
+    {
+        return [function](Arguments... arguments) { return Handle(function(arguments...)); };
+    }
+    template <typename Result, typename Self, typename... Arguments>
+    static auto method(Result (*function)(Self *, Arguments...))
+    {
+        return [function](const Handle &self, Arguments... arguments) {
+            if constexpr (std::is_void_v<Result>)
+                function(self.get(), arguments...);
+            else
+                return check(function(self.get(), arguments...));
+        };
+    }
+    template <typename Item> static auto lister(void (*function)(T *, void (*)(void *, const Item *), void *))
+    {
+        return [function](const Handle &self) {
+            std::vector<Item> items;
+
+            function(self.get(), append<Item>, &items);
+            return items;
+        };
+    }
+
 private:
     static void destroy(T *object)
     {
@@ -68,18 +91,11 @@ using Router = Handle<rl_router, rl_router_destroy>;
 using Port = Handle<rl_port, rl_port_close>;
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
-// Addresses cross as their 4 or 16 bytes, and prefixes as those and a length. No bytes is unspecified.
-using Prefix = std::pair<std::string, unsigned>;
-
-const uint8_t *to_mac(const std::string &mac);
-rl_addr to_addr(const std::string &bytes);
-rl_prefix to_prefix(const Prefix &prefix);
-py::bytes from_addr(const rl_addr &addr);
-py::tuple from_route(const rl_route &route);
-
-inline py::bytes to_bytes(const void *start, size_t size)
+inline const uint8_t *to_mac(Bytes mac)
 {
-    return {static_cast<const char *>(start), size};
+    if (mac.size() != 6)
+        throw py::value_error("a MAC address has 6 bytes");
+    return mac.raw();
 }
 
 // RECORD in routelet/_protocol/batch.py.
@@ -99,18 +115,10 @@ inline Record record_at(std::string_view records, size_t index)
     return record;
 }
 
-// A C visitor that appends to a vector.
-template <typename T> void append(void *list, const T *item)
-{
-    static_cast<std::vector<T> *>(list)->push_back(*item);
-}
+// Each file adds its part to the module by defining one of these. They run in the order of meson.build.
+struct Part {
+    using Bind = void (*)(py::module_ &module, py::class_<Router> &router);
+    static inline std::vector<Bind> all;
 
-void bind_bench(py::module_ &module);
-void bind_capture(py::module_ &module, py::class_<Router> &router);
-void bind_hook(py::module_ &module, py::class_<Router> &router);
-void bind_ports(py::module_ &module, py::class_<Router> &router);
-void bind_router(py::module_ &module, py::class_<Router> &router);
-void bind_routes(py::module_ &module, py::class_<Router> &router);
-void bind_rules(py::module_ &module, py::class_<Router> &router);
-void bind_tables(py::class_<Router> &router);
-void bind_traffic(py::module_ &module);
+    Part(Bind bind) noexcept { all.push_back(bind); }
+};

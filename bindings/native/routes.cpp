@@ -1,18 +1,17 @@
 // Groups, and routes in packed batches.
 #include "native.hpp"
 
-#include <algorithm>
 #include <cerrno>
-#include <map>
-#include <optional>
-#include <tuple>
+
+CROSSES_AS_TUPLE(rl_mismatch, it.addr, given(it.has_expected, it.expected), given(it.has_found, it.found));
 
 namespace
 {
 
 // What to do with a record: verb, IP version or 0 for either, table, metric, group, owner, protocol, export.
 using Target = std::tuple<int, uint8_t, uint32_t, uint32_t, uint32_t, uint16_t, uint8_t, bool>;
-using Member = std::tuple<uint16_t, std::string, uint32_t>;
+using Packed =
+    std::pair<py::bytes, std::vector<rl_route>>; // records, and for each target a route that has it
 
 struct Filter {
     rl_route_filter fields;
@@ -32,7 +31,7 @@ struct Filter {
 };
 
 Filter make_filter(std::optional<uint32_t> table, std::optional<int> version, std::optional<uint32_t> metric,
-                   std::optional<uint8_t> protocol, int relation, const Prefix &prefix,
+                   std::optional<uint8_t> protocol, int relation, rl_prefix prefix,
                    std::pair<uint16_t, uint16_t> owners, bool stale, bool exported,
                    std::optional<std::vector<uint32_t>> groups)
 {
@@ -42,31 +41,22 @@ Filter make_filter(std::optional<uint32_t> table, std::optional<int> version, st
         std::sort(groups->begin(), groups->end());
     if (version)
         version = *version == 4 ? RL_IP4 : RL_IP6;
-    return {{any(table), any(version), any(metric), any(protocol), static_cast<rl_relation>(relation),
-             to_prefix(prefix), owners.first, owners.second, stale, exported, nullptr, 0},
+    return {{any(table), any(version), any(metric), any(protocol), static_cast<rl_relation>(relation), prefix,
+             owners.first, owners.second, stale, exported, nullptr, 0},
             std::move(groups)};
 }
 
 // Creates a group, or redefines the one given.
-uint32_t define_group(const Router &router, std::optional<uint32_t> id, int type, const std::string &source,
-                      const std::vector<Member> &members, uint32_t table, uint16_t mtu, bool kernel_lacks)
+uint32_t define_group(const Router &router, std::optional<uint32_t> id, int type, rl_addr source,
+                      const std::vector<rl_member_spec> &members, uint32_t table, uint16_t mtu,
+                      bool kernel_lacks)
 {
-    std::vector<rl_member_spec> specs;
+    const unsigned count = members.size();
+    const rl_group_spec spec = {
+        static_cast<rl_route_type>(type), source, members.data(), count, table, mtu, kernel_lacks};
 
-    if (members.size() > RL_MAX_MEMBERS)
+    if (count > RL_MAX_MEMBERS)
         throw py::value_error("too many members");
-    specs.reserve(members.size());
-    for (const auto &[interface, gateway, weight] : members)
-        specs.push_back({interface, to_addr(gateway), weight});
-
-    const rl_group_spec spec = {static_cast<rl_route_type>(type),
-                                to_addr(source),
-                                specs.data(),
-                                static_cast<unsigned>(specs.size()),
-                                table,
-                                mtu,
-                                kernel_lacks};
-
     if (!id)
         return check(rl_router_create_group(router.get(), &spec));
     check(rl_router_redefine_group(router.get(), *id, &spec));
@@ -74,8 +64,7 @@ uint32_t define_group(const Router &router, std::optional<uint32_t> id, int type
 }
 
 // Lets a large table's memory be fetched while the records before this one are staged.
-void expect_route(const Router &router, std::string_view records, size_t index,
-                  const std::vector<Target> &targets)
+void expect_route(const Router &router, Bytes records, size_t index, const std::vector<Target> &targets)
 {
     if (index >= records.size() / sizeof(Record))
         return;
@@ -88,8 +77,7 @@ void expect_route(const Router &router, std::string_view records, size_t index,
 }
 
 // Returns the index of the record that adds a route which exists, if one does.
-std::optional<size_t> stage_routes(const Router &router, std::string_view records,
-                                   const std::vector<Target> &targets)
+std::optional<size_t> stage_routes(const Router &router, Bytes records, const std::vector<Target> &targets)
 {
     if (records.size() % sizeof(Record))
         throw Failure{EINVAL, "a batch of routes is cut short"};
@@ -132,8 +120,7 @@ bool listed_before(const rl_route &a, const rl_route &b)
     return a.owner == RL_OWNER_SYSTEM && a.group < b.group;
 }
 
-// Routes as records and, for each target, one route that has it.
-py::tuple pack(const std::vector<rl_route> &routes)
+Packed pack(const std::vector<rl_route> &routes)
 {
     std::vector<rl_route> examples;
     std::vector<Record> records;
@@ -159,13 +146,7 @@ py::tuple pack(const std::vector<rl_route> &routes)
             records.push_back(record);
         }
     }
-    py::list described;
-
-    for (const rl_route &route : examples)
-        described.append(from_route(route));
-    return py::make_tuple(
-        py::bytes(reinterpret_cast<const char *>(records.data()), records.size() * sizeof(Record)),
-        described);
+    return {Bytes(records.data(), records.size() * sizeof(Record)), examples};
 }
 
 // Picks the first `limit` routes that follow `after`, in one pass and in memory for twice as many.
@@ -189,19 +170,11 @@ struct Page {
     }
 };
 
-// Address, length, table, metric, group, owner and protocol, as from_route() gives them.
-using Row = std::tuple<std::string, unsigned, uint32_t, uint32_t, uint32_t, uint16_t, uint8_t>;
-
-py::tuple list_routes(const Router &router, const Filter &filter, std::optional<size_t> limit,
-                      const std::optional<Row> &after)
+Packed list_routes(const Router &router, const Filter &filter, std::optional<size_t> limit,
+                   std::optional<rl_route> after)
 {
-    Page page = {limit.value_or(SIZE_MAX), {}, {}, {}};
+    Page page = {limit.value_or(SIZE_MAX), after, {}, {}};
 
-    if (after) {
-        const auto &[address, length, table, metric, group, owner, protocol] = *after;
-
-        page.after = {to_prefix({address, length}), table, metric, group, owner, protocol, false};
-    }
     {
         const py::gil_scoped_release released;
         const rl_route_filter fields = filter.get();
@@ -217,7 +190,7 @@ py::tuple list_routes(const Router &router, const Filter &filter, std::optional<
 
 // Of the routes that the open transaction touches: those that were there and are to be, each without and
 // then with `exported`. If it has taken more than `limit` steps, their number instead.
-py::object staged_routes(const Router &router, size_t limit)
+std::variant<size_t, std::vector<Packed>> staged_routes(const Router &router, size_t limit)
 {
     std::vector<rl_route_step> steps;
     std::vector<rl_route> lists[4];
@@ -226,7 +199,7 @@ py::object staged_routes(const Router &router, size_t limit)
     rl_router_list_staged(
         router.get(), [](void *total, const rl_route_step *) { ++*static_cast<size_t *>(total); }, &count);
     if (count > limit)
-        return py::int_(count);
+        return count;
     {
         const py::gil_scoped_release released;
 
@@ -242,7 +215,7 @@ py::object staged_routes(const Router &router, size_t limit)
                 lists[2 * inserted + route.exported].push_back(route);
         }
     }
-    return py::make_tuple(pack(lists[0]), pack(lists[1]), pack(lists[2]), pack(lists[3]));
+    return std::vector{pack(lists[0]), pack(lists[1]), pack(lists[2]), pack(lists[3])};
 }
 
 size_t count_routes(const Router &router, const Filter &filter)
@@ -256,82 +229,57 @@ size_t count_routes(const Router &router, const Filter &filter)
     return count;
 }
 
-py::list lookup(const Router &router, uint32_t table, const std::vector<std::string> &addresses)
+using Found = std::vector<std::optional<rl_route>>;
+
+Found lookup(const Router &router, uint32_t table, const std::vector<rl_addr> &addrs)
 {
-    using Found = std::vector<std::optional<rl_route>>;
-    Found found;
-    {
-        const py::gil_scoped_release released;
-        std::vector<rl_addr> addrs(addresses.size());
-
-        std::transform(addresses.begin(), addresses.end(), addrs.begin(), to_addr);
-        found.reserve(addrs.size());
-        check(rl_router_lookup_many(
-            router.get(), table, addrs.data(), addrs.size(),
-            [](void *list, const rl_route *route) {
-                static_cast<Found *>(list)->push_back(route ? std::optional(*route) : std::nullopt);
-            },
-            &found));
-    }
-    py::list described;
-
-    for (const auto &route : found)
-        described.append(route ? py::object(from_route(*route)) : py::none());
-    return described;
-}
-
-py::list audit(const Router &router, const Filter &usable, size_t limit)
-{
-    std::vector<rl_mismatch> mismatches;
-    {
-        const py::gil_scoped_release released;
-        const rl_route_filter fields = usable.get();
-
-        check(rl_audit_table(router.get(), &fields, limit, append<rl_mismatch>, &mismatches));
-    }
-    const auto row = [](bool has, const rl_route &route) {
-        return has ? py::object(from_route(route)) : py::none();
+    const auto add = [](void *list, const rl_route *route) {
+        static_cast<Found *>(list)->push_back(route ? std::optional(*route) : std::nullopt);
     };
-    py::list described;
+    Found found;
 
-    for (const rl_mismatch &each : mismatches)
-        described.append(py::make_tuple(from_addr(each.addr), row(each.has_expected, each.expected),
-                                        row(each.has_found, each.found)));
-    return described;
+    found.reserve(addrs.size());
+    check(rl_router_lookup_many(router.get(), table, addrs.data(), addrs.size(), add, &found));
+    return found;
 }
 
-} // namespace
+std::vector<rl_mismatch> audit(const Router &router, const Filter &usable, size_t limit)
+{
+    const rl_route_filter fields = usable.get();
+    std::vector<rl_mismatch> mismatches;
+
+    check(rl_audit_table(router.get(), &fields, limit, append<rl_mismatch>, &mismatches));
+    return mismatches;
+}
 
 void bind_routes(py::module_ &module, py::class_<Router> &router)
 {
     py::class_<Filter>(module, "Filter")
         .def(py::init(&make_filter), "table"_a = py::none(), "version"_a = py::none(),
-             "metric"_a = py::none(), "protocol"_a = py::none(), "relation"_a = 0, "prefix"_a = Prefix(),
+             "metric"_a = py::none(), "protocol"_a = py::none(), "relation"_a = 0, "prefix"_a = rl_prefix(),
              "owners"_a = std::pair<uint16_t, uint16_t>(0, UINT16_MAX), "stale"_a = false,
              "exported"_a = false, "groups"_a = py::none());
 
+    const auto filtered = [](auto function) {
+        return [function](const Router &self, const Filter &filter) {
+            const rl_route_filter fields = filter.get();
+
+            return Router::method(function)(self, &fields);
+        };
+    };
+
     router.def("define_group", define_group)
-        .def("collect_group", [](const Router &self) { return rl_router_collect_group(self.get()); })
+        .def("collect_group", Router::method(rl_router_collect_group))
         .def("stage_routes", stage_routes, WithoutGil())
-        .def(
-            "stage_flush",
-            [](const Router &self, const Filter &filter) {
-                const rl_route_filter fields = filter.get();
-
-                return check(rl_router_stage_flush(self.get(), &fields));
-            },
-            WithoutGil())
-        .def(
-            "mark_routes",
-            [](const Router &self, const Filter &filter) {
-                const rl_route_filter fields = filter.get();
-
-                rl_router_mark_routes(self.get(), &fields);
-            },
-            WithoutGil())
+        .def("stage_flush", filtered(rl_router_stage_flush), WithoutGil())
+        .def("mark_routes", filtered(rl_router_mark_routes), WithoutGil())
         .def("list_routes", list_routes, "filter"_a, "limit"_a = py::none(), "after"_a = py::none())
         .def("staged_routes", staged_routes)
         .def("count_routes", count_routes, WithoutGil())
-        .def("lookup", lookup)
-        .def("audit", audit);
+        .def("lookup", lookup, WithoutGil())
+        .def("audit", audit, WithoutGil());
 }
+
+const Part routes_part(bind_routes);
+
+} // namespace

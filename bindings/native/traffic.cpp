@@ -5,6 +5,11 @@ extern "C" {
 #include "testing/traffic/tester.h"
 }
 
+CROSSES_AS_TUPLE(rl_replay_contents, it.packets[RL_IP4], it.packets[RL_IP6], it.skipped);
+CROSSES_AS_TUPLE(rl_run_counts, it.sent, it.sent_bytes, it.received, it.duplicates, it.duration, it.done);
+CROSSES_AS_TUPLE(rl_arrivals_report, it.reordered, it.outage, it.least_latency, it.most_latency,
+                 it.total_latency);
+
 namespace
 {
 
@@ -13,9 +18,9 @@ using Run = Handle<rl_run, rl_tester_release_run>;
 using Replay = Handle<rl_replay, rl_replay_destroy>;
 using Schedule = std::tuple<uint64_t, uint64_t, uint64_t, double, unsigned, double, bool>;
 
-rl_frame to_frame(std::string_view bytes)
+rl_frame to_frame(Bytes bytes)
 {
-    return {reinterpret_cast<const uint8_t *>(bytes.data()), bytes.size()};
+    return {bytes.raw(), bytes.size()};
 }
 
 Run start_run(rl_tester *tester, unsigned endpoint, int cpu, const Schedule &row, rl_flows *flows,
@@ -27,8 +32,7 @@ Run start_run(rl_tester *tester, unsigned endpoint, int cpu, const Schedule &row
 }
 
 Run start_flows(const Tester &self, unsigned endpoint, int cpu, const Schedule &schedule,
-                const std::vector<std::string> &templates, size_t ip_offset, std::string_view patches,
-                size_t patch_length)
+                const std::vector<Bytes> &templates, size_t ip_offset, Bytes patches, size_t patch_length)
 {
     rl_tester *tester = self.get();
     std::vector<rl_frame> frames(templates.size());
@@ -36,14 +40,13 @@ Run start_flows(const Tester &self, unsigned endpoint, int cpu, const Schedule &
     std::transform(templates.begin(), templates.end(), frames.begin(), to_frame);
 
     const size_t count = patch_length ? patches.size() / patch_length : 0;
-    const rl_flows_spec spec = {frames.data(),           frames.size(), ip_offset,
-                                to_frame(patches).bytes, count,         patch_length};
+    const rl_flows_spec spec = {frames.data(), frames.size(), ip_offset, patches.raw(), count, patch_length};
 
     return start_run(tester, endpoint, cpu, schedule, check(rl_flows_create(&spec)), nullptr);
 }
 
 Run start_replay(const Tester &self, unsigned endpoint, int cpu, const Schedule &schedule, Replay &capture,
-                 std::string_view header4, std::string_view header6)
+                 Bytes header4, Bytes header6)
 {
     rl_tester *tester = self.get();
 
@@ -52,7 +55,7 @@ Run start_replay(const Tester &self, unsigned endpoint, int cpu, const Schedule 
     return start_run(tester, endpoint, cpu, schedule, nullptr, capture.release());
 }
 
-Port attach_port(const Tester &self, Port &port, const std::string &mac)
+Port attach_port(const Tester &self, Port &port, Bytes mac)
 {
     Port outer(rl_tester_attach(self.get(), port.get(), to_mac(mac)));
 
@@ -60,57 +63,41 @@ Port attach_port(const Tester &self, Port &port, const std::string &mac)
     return outer;
 }
 
-} // namespace
+std::pair<bool, uint64_t> step_tester(const Tester &self, uint64_t now)
+{
+    uint64_t deadline;
+    const bool worked = rl_tester_step(self.get(), now, &deadline);
 
-void bind_traffic(py::module_ &module)
+    return {worked, deadline};
+}
+
+void bind_traffic(py::module_ &module, py::class_<Router> &)
 {
     py::class_<Replay>(module, "Replay")
-        .def(py::init([](const std::string &path, const std::string &filter, unsigned mtu) {
+        .def(py::init([](Bytes path, const char *filter, unsigned mtu) {
             const py::gil_scoped_release without_gil;
 
-            return Replay(rl_replay_read(path.c_str(), filter.c_str(), mtu));
+            return Replay(rl_replay_read(std::string(path).c_str(), filter, mtu));
         }))
-        .def("contents", [](const Replay &self) {
-            const rl_replay_contents contents = rl_replay_contents_of(self.get());
-
-            return py::make_tuple(contents.packets[RL_IP4], contents.packets[RL_IP6], contents.skipped);
-        });
-
+        .def("contents", Replay::method(rl_replay_contents_of));
     py::class_<Run>(module, "Run")
-        .def("counts",
-             [](const Run &self) {
-                 const rl_run_counts counts = rl_tester_count(self.get());
-
-                 return py::make_tuple(counts.sent, counts.sent_bytes, counts.received, counts.duplicates,
-                                       counts.duration, counts.done);
-             })
-        .def("arrivals",
-             [](const Run &self) {
-                 const rl_arrivals_report *arrivals = rl_arrivals_read(self.get()->arrivals);
-
-                 return py::make_tuple(arrivals->reordered, arrivals->outage, arrivals->least_latency,
-                                       arrivals->most_latency, arrivals->total_latency);
-             })
-        .def("percentile", [](const Run &self,
-                              double share) { return rl_arrivals_percentile(self.get()->arrivals, share); })
+        .def("counts", Run::method(rl_tester_count))
+        .def("arrivals", [](const Run &it) { return *rl_arrivals_read(it.get()->arrivals); })
+        .def("percentile",
+             [](const Run &it, double share) { return rl_arrivals_percentile(it.get()->arrivals, share); })
         .def("received_by",
-             [](const Run &self, unsigned endpoint) {
-                 return self.get()->received_by[endpoint % RL_MAX_ENDPOINTS];
-             })
-        .def("stop", [](const Run &self) { rl_tester_stop(self.get()); })
+             [](const Run &it, unsigned end) { return it.get()->received_by[end % RL_MAX_ENDPOINTS]; })
+        .def("stop", Run::method(rl_tester_stop))
         .def("close", &Run::close);
-
     py::class_<Tester>(module, "Tester")
-        .def(py::init([](bool virtual_time) { return Tester(rl_tester_create(virtual_time)); }))
+        .def(py::init(Tester::maker(rl_tester_create)))
         .def("attach", attach_port)
         .def("generate", start_flows)
         .def("replay", start_replay)
-        .def("step",
-             [](const Tester &self, uint64_t now) {
-                 uint64_t deadline;
-                 const bool worked = rl_tester_step(self.get(), now, &deadline);
-
-                 return std::pair(worked, deadline);
-             })
+        .def("step", step_tester)
         .def("close", &Tester::close);
 }
+
+const Part traffic_part(bind_traffic);
+
+} // namespace

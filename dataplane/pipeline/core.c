@@ -1,9 +1,7 @@
 #include "pipeline/core.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 
-#include <errno.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 

@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "runtime/internal.h"
-#include "runtime/router.h"
 
 #include <errno.h>
 #include <sys/epoll.h>

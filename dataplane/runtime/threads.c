@@ -17,7 +17,6 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #define SPIN_TIME (100 * RL_MICROSECOND) /* how long a worker polls in vain before it sleeps */
 #define LONGEST_NAP RL_MILLISECOND       /* for a port that cannot wake it */

@@ -3,7 +3,6 @@
 #include "pipeline/output.h"
 #include "pipeline/punt.h"
 #include "pipeline/reject.h"
-#include "service/icmp.h"
 
 /* RFC 4861 section 10. */
 #define MAX_PROBES 3

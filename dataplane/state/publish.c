@@ -2,7 +2,6 @@
 #include "state/journal.h"
 #include "state/routes.h"
 
-#include "base/error.h"
 #include "lookup/gpu/gpu.h"
 
 #include <errno.h>

@@ -112,7 +112,7 @@ class Pipeline:
     def _accounted(self):
         """How many packets have met a fate that only those received can meet, and how many any fate."""
         with self._rig.engine.locked() as core:
-            forwarded, delivered, drops = core.router.counters()[:3]
+            forwarded, delivered, _, drops = core.router.counters()
         doubtful = sum(
             n for (name, _), n in zip(_native.DROPS, drops, strict=True) if name in ANSWERS_LOST_AS
         )

@@ -33,7 +33,7 @@ def yielded(router: _native.Router, state: State) -> set[IPAddress]:
     return {ip for _, ip in taken} - {ip for name, ip in held if (name, ip) not in taken} if taken else set()
 
 
-def describe_neighbour(state: State, name: str, row: "_native.NeighbourRow") -> Neighbour:
+def describe_neighbour(state: State, name: str, row: tuple[int, bytes, int, bytes]) -> Neighbour:
     _, address, number, mac = row
     learned = Neighbour(
         dst=ip_address(address), dev=name, lladdr=mac.hex(":") or None, state=NEIGHBOUR_STATES[number]

@@ -16,6 +16,9 @@ from routelet.model._convert import IPNetwork
 from routelet.model._defaults import OWNERS_FIRST, OWNERS_LAST
 from routelet.model._names import ROUTE_PROTOCOLS, number_of
 
+RouteRow = tuple[bytes, int, int, int, int, int, int]  # address, length, table, metric, group, owner, protocol
+Packed = tuple[bytes, list[RouteRow]]  # records, and a route for each of their targets
+
 ADD, REPLACE, DELETE = range(3)
 EQUAL, WITHIN, COVERING = range(1, 4)
 
@@ -118,11 +121,11 @@ class Routes:
     def _table(state: State, wanted: Where, everywhere: bool) -> int:
         return state.table_id(None if everywhere else wanted.get("table"), wanted.get("vrf"))
 
-    def describe(self, state: State, rows: Sequence["_native.RouteRow"]) -> list[Route]:
+    def describe(self, state: State, rows: Sequence[RouteRow]) -> list[Route]:
         vrfs = state.vrfs_by_table() if rows else {}
         return [self._route(state, vrfs, row) for row in rows]
 
-    def _route(self, state: State, vrfs: dict[int, str], row: "_native.RouteRow") -> Route:
+    def _route(self, state: State, vrfs: dict[int, str], row: RouteRow) -> Route:
         address, length, table, metric, group, owner, protocol = row
         path = self.groups[group] if group in self.groups else Path()  # a lingering entry's may have gone
         return Route(
@@ -141,12 +144,12 @@ class Routes:
     def select(self, state: State, selected: _native.Filter, limit: int | None = None) -> RouteBatch:
         return self.batch(state, self._router.list_routes(selected, limit))
 
-    def batch(self, state: State, packed: "_native.Packed") -> RouteBatch:
+    def batch(self, state: State, packed: Packed) -> RouteBatch:
         return RouteBatch(tuple(self.describe(state, packed[1])), packed[0])
 
     def page(
-        self, state: State, selected: _native.Filter, limit: int, after: "_native.RouteRow | None"
-    ) -> tuple[RouteBatch, "_native.RouteRow | None"]:
+        self, state: State, selected: _native.Filter, limit: int, after: RouteRow | None
+    ) -> tuple[RouteBatch, RouteRow | None]:
         """With the last of them, if more may follow."""
         records, rows = packed = self._router.list_routes(selected, limit, after)
         if len(records) < limit * RECORD.size:
@@ -162,7 +165,7 @@ class Routes:
         return [*self.select(state, self.exported(), limit)], self._router.count_routes(self.exported())
 
     def repoint(
-        self, state: State, packed: "_native.Packed", change: Callable[[Path], Path | None], *, exported: bool
+        self, state: State, packed: Packed, change: Callable[[Path], Path | None], *, exported: bool
     ) -> None:
         """Stages these routes again with changed paths, or deletes those for which `change` gives none."""
         targets = []

@@ -25,7 +25,7 @@ _CURES = {
 
 
 def stats(core: Core, workers: int) -> Stats:
-    forwarded, delivered, drops = core.router.counters()
+    forwarded, delivered, slow_path, drops = core.router.counters()
     interfaces = {}
     for name, link in core.state.links.items():
         now = core.router.interface_counters(link.id)
@@ -35,7 +35,7 @@ def stats(core: Core, workers: int) -> Stats:
         )
     return Stats(
         forwarded=forwarded,
-        slow_path=core.router.slow_path_packets(),
+        slow_path=slow_path,
         delivered=delivered,
         drops={name: count for (name, _), count in zip(_native.DROPS, drops, strict=True) if count},
         interfaces=interfaces,
@@ -56,7 +56,7 @@ def tables(core: Core) -> tuple[TableStatus, ...]:
             mean_depth=round(mean_depth, 2),
             max_depth=max_depth,
             bytes=size,
-            owners={core.routes.owner_name(owner): share for owner, share in shares.items() if share},
+            owners={core.routes.owner_name(owner): share for owner, share in shares if share},
         )
         for id, version, engine, routes, shares in core.router.list_tables()
         if routes
@@ -68,7 +68,7 @@ def warnings(core: Core, cpus: Sequence[int]) -> Iterator[str]:
     """Of what only the operator can cure."""
     for extension in core.extensions.values():
         yield from extension.warnings()
-    for (name, why), count in zip(_native.DROPS, core.router.counters()[2], strict=True):
+    for (name, why), count in zip(_native.DROPS, core.router.counters()[-1], strict=True):
         if count and name in _CURES:
             dropped = "1 packet was" if count == 1 else f"{count} packets were"
             yield "; ".join(filter(None, (f"{dropped} dropped as {name}, because {why}", _CURES[name])))

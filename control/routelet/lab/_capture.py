@@ -15,6 +15,8 @@ from routelet.api._capture import create
 from routelet.lab._clock import Clock
 from routelet.model import MachineError, UnreachableError
 
+FrameRow = tuple[int, int, bytes, int, int]  # order, time, the bytes that were kept, the whole length, fate
+
 _COMMENTS = (None, "lost on the link", "duplicated by the link")  # in the order of enum rl_wire_fate
 _INTERVAL = SECOND // 20  # between writes, in real time
 _STEPS = 64  # between writes, in virtual time, which may stand still through any number of frames
@@ -34,7 +36,7 @@ def _senders(links: Iterable[Link]) -> list[str]:
     return [str(end) for link in links for end in link.ends]
 
 
-def _write(writer: Writer, frames: Iterable[tuple[_native.FrameRow, str]], origin: int) -> None:
+def _write(writer: Writer, frames: Iterable[tuple[FrameRow, str]], origin: int) -> None:
     for (_, time, frame, length, fate), sender in sorted(frames):
         writer.write(
             frame,
@@ -92,7 +94,7 @@ class LinkCapture:
     def _covers(self, link: Link) -> bool:
         return self._link in (None, link)
 
-    def _add(self, frames: list[tuple[_native.FrameRow, str]], origin: int) -> None:
+    def _add(self, frames: list[tuple[FrameRow, str]], origin: int) -> None:
         """A write error is kept for `close` to raise, since this may run on the lab's own thread."""
         if frames and not self._failure:
             try:

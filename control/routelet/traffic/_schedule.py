@@ -59,7 +59,7 @@ class Schedule(Value):
     def back_pressured(self) -> bool:
         return bool(self.count and not self.rate and not self.speed)
 
-    def row(self, *, virtual: bool) -> "_native.ScheduleRow":
+    def row(self, *, virtual: bool) -> tuple[int, int, int, float, int, float, bool]:
         count, limit, burst = self.count or MOST_PACKETS, self.duration, self.burst or 1
         if self.rate and (duration := self.duration or (None if self.count else _DEFAULT_DURATION)):
             # The count ends it, so that a sender that is a little late sends all the same packets.

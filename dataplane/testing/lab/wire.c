@@ -15,7 +15,6 @@
 #include <errno.h>
 #include <netinet/icmp6.h>
 #include <pthread.h>
-#include <stdlib.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 

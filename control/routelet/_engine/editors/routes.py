@@ -19,6 +19,7 @@ from routelet._engine.routes import (
     REPLACE,
     USERS,
     USERS_AND_KERNEL,
+    RouteRow,
     hop_agrees,
     native_prefix,
     route_query,
@@ -219,7 +220,7 @@ def _sync(draft: Draft, batch: RouteBatch, export: bool) -> None:
     draft.router.stage_flush(_native.Filter(owners=own, stale=True))
 
 
-def _check_unambiguous(draft: Draft, wanted: Where, own: "_native.RouteRow") -> None:
+def _check_unambiguous(draft: Draft, wanted: Where, own: RouteRow) -> None:
     """Linux deletes the best route that fits. If that is another's, it is unclear which is meant."""
     routes, state = draft.routes, draft.state
     _, (best,) = draft.router.list_routes(routes.filter(state, wanted, USERS), 1)

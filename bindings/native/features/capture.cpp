@@ -22,15 +22,13 @@ Capture create_capture(const std::string &filter, const std::vector<uint16_t> &i
     return Capture(rl_capture_create(&spec));
 }
 
-py::tuple read_capture(const Capture &capture)
+std::pair<py::bytes, uint64_t> read_capture(const Capture &capture)
 {
     const std::unique_ptr<uint8_t[]> buffer(new uint8_t[CAPTURE_BATCH]);
     const size_t size = rl_capture_read(capture.get(), buffer.get(), CAPTURE_BATCH);
 
-    return py::make_tuple(to_bytes(buffer.get(), size), rl_capture_lost(capture.get()));
+    return {Bytes(buffer.get(), size), rl_capture_lost(capture.get())};
 }
-
-} // namespace
 
 void bind_capture(py::module_ &module, py::class_<Router> &router)
 {
@@ -39,15 +37,17 @@ void bind_capture(py::module_ &module, py::class_<Router> &router)
              "count"_a)
         .def("read", read_capture)
         .def("close", &Capture::close);
-    router
-        .def("start_capture",
-             [](const Router &self, const Capture &capture) {
-                 return check(rl_router_start_capture(self.get(), capture.get()));
-             })
-        .def(
-            "stop_capture",
-            [](const Router &self, const Capture &capture) {
-                rl_router_stop_capture(self.get(), capture.get());
-            },
-            WithoutGil());
+
+    const auto with_capture = [](auto function) {
+        return [function](const Router &self, const Capture &it) {
+            return Router::method(function)(self, it.get());
+        };
+    };
+
+    router.def("start_capture", with_capture(rl_router_start_capture))
+        .def("stop_capture", with_capture(rl_router_stop_capture), WithoutGil());
 }
+
+const Part capture_part(bind_capture);
+
+} // namespace
