@@ -34,6 +34,7 @@ install_subdir('control/routelet', install_dir: python.get_install_dir())
 subdir('bindings/fpm')
 
 if get_option('tests')
+  subdir('tests/architecture')
   subdir('tests/bench')
   subdir('tests/gpu')
   subdir('tests/lookup')

@@ -6,7 +6,6 @@ import pytest
 from scapy.config import conf
 from scapy.layers.l2 import Neighbor
 
-from routelet._testbed import Testbed
 
 collect_ignore = ["appliance", "install"]  # unless named: they need images, and take many minutes
 pytest_plugins = ["pytester"]
@@ -29,6 +28,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture
 def testbed():
     """A Testbed. A failed test shows its programs' logs, and a router that crashes fails the test."""
+    from support.testbed import Testbed  # not before its assertions can be rewritten
+
     with Testbed() as bed:
         yield bed
         statuses = [daemon.stop() for daemon in bed.daemons if daemon.process.returncode is None]

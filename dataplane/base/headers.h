@@ -98,6 +98,11 @@ RL_INLINE const uint8_t *rl_ip_dst(const uint8_t *ip, enum rl_family family)
     return ip + (family == RL_IP4 ? RL_IP4(dst_addr) : RL_IP6(dst_addr));
 }
 
+RL_INLINE struct rl_addr rl_ip_destination(const uint8_t *ip)
+{
+    return rl_addr_from(rl_ip_family(ip), rl_ip_dst(ip, rl_ip_family(ip)));
+}
+
 RL_INLINE size_t rl_ip_ttl_offset(enum rl_family family)
 {
     return family == RL_IP4 ? RL_IP4(time_to_live) : RL_IP6(hop_limits);

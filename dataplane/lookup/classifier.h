@@ -72,8 +72,7 @@ int rl_classifier_build(struct rl_classifier *classifier, enum rl_family family,
                         const struct rl_match *const *matches, unsigned count);
 void rl_classifier_release(struct rl_classifier *classifier);
 
-/* The first rule at or after `from`, and before `limit`, that has a bit and matches packet `i`; or `limit`.
- */
+/* The first rule from `from` to before `limit` that has a bit and matches packet `i`; or `limit`. */
 unsigned rl_classifier_search(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
                               unsigned i, unsigned from, unsigned limit);
 

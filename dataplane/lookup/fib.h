@@ -90,8 +90,7 @@ RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, const uint8_t *address)
         rte_prefetch1(&fib->root[rl_load_be32(address) >> (32 - fib->root_bits)]);
 }
 
-/* Gives misses the default route. Returns false if that has changed since `fallback` was read, before them.
- */
+/* Gives the misses the default route. Returns false if that has changed since `fallback` was read. */
 RL_INLINE bool rl_fib_fall_back(const struct rl_fib *fib, uint64_t fallback, uint32_t *leaves, size_t count)
 {
     __atomic_thread_fence(__ATOMIC_ACQUIRE);

@@ -147,6 +147,11 @@ RL_INLINE unsigned rl_frame_point(struct rl_core *core, enum rl_point point, uin
 /* Runs the features' timers. Returns how much they had to do. */
 unsigned rl_core_run_timers(struct rl_core *core);
 
+RL_INLINE const struct rl_interface *rl_core_interface(const struct rl_core *core, uint16_t id)
+{
+    return rl_interface_get(&core->plane->state.interfaces, id);
+}
+
 RL_INLINE bool rl_has_twin(const struct rl_core *core, uint16_t interface)
 {
     return rl_acquire(core->plane->twins[interface]) != NULL;

@@ -21,7 +21,7 @@ bool rl_is_dhcp_answer(const struct rl_core *core, const uint8_t *ip, uint16_t i
     if (!is_udp_between(ip, DHCP_SERVER, DHCP_CLIENT) || !rl_has_twin(core, iif))
         return false;
 
-    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, iif);
+    const struct rl_interface *interface = rl_core_interface(core, iif);
     const unsigned at = rl_ip4_header_size(ip) + DHCP_CLIENT_MAC;
 
     return interface && at + RTE_ETHER_ADDR_LEN <= rl_ip_length(ip, RL_IP4) &&

@@ -32,7 +32,7 @@ static bool turns_on_a_rule_apart(const struct rl_state *state, const uint8_t *i
                                   uint32_t leaf)
 {
     const struct rl_interface *in = rl_interface_get(&state->interfaces, iif);
-    const struct rl_addr dst = rl_addr_from(rl_ip_family(ip), rl_ip_dst(ip, rl_ip_family(ip)));
+    const struct rl_addr dst = rl_ip_destination(ip);
 
     return in && in->twin.apart &&
            rl_leaf_value(leaf) !=

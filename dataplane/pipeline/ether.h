@@ -64,8 +64,7 @@ RL_INLINE bool rl_packet_is_tagged(const struct rte_mbuf *packet)
            packet->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE;
 }
 
-/* Likewise for tagged frames, whatever they hold. VLAN 0 carries only a priority, and so is the untagged one.
- */
+/* The same for tagged frames. VLAN 0 carries only a priority, and so counts as untagged. */
 RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port,
                                       struct rl_vector vectors[RL_FAMILIES], struct rte_mbuf *const *packets,
                                       size_t count)

@@ -66,9 +66,9 @@ static bool ends_here(struct rl_core *core, struct rte_mbuf *packet, uint16_t ii
         return false;
 
     /* RFC 2644: a directed broadcast is heard on its own network, and not forwarded to it from others. */
-    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, iif);
+    const struct rl_interface *interface = rl_core_interface(core, iif);
     const uint8_t *ip = rl_packet_ip(packet);
-    const struct rl_addr dst = rl_addr_from(rl_ip_family(ip), rl_ip_dst(ip, rl_ip_family(ip)));
+    const struct rl_addr dst = rl_ip_destination(ip);
 
     if (adjacency->reason && !(interface && rl_interface_has_broadcast(interface, &dst)))
         rl_drop(core, packet, adjacency->reason);
@@ -166,8 +166,7 @@ static bool own_leaves(struct rl_core *core, struct rte_mbuf *packet, const stru
     return false;
 }
 
-/* Whether it is to go out on a link. If not, it is taken over. As in Linux, the route comes before the TTL.
- */
+/* Takes over a packet that is not to go out on a link. As in Linux, the route is judged before the TTL. */
 static bool leaves(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,
                    uint32_t leaf, const struct rl_adjacency *adjacency)
 {

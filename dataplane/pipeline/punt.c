@@ -247,7 +247,7 @@ static struct rl_sender identify_unresolved(const struct rl_plane *plane, struct
 {
     const struct rl_notes *notes = rl_packet_notes(packet);
     const uint8_t *ip = rl_packet_ip(packet);
-    const struct rl_addr dst = rl_addr_from(rl_ip_family(ip), rl_ip_dst(ip, rl_ip_family(ip)));
+    const struct rl_addr dst = rl_ip_destination(ip);
 
     if (rl_addr_equal(&dst, &notes->neighbour))
         return identify(plane, packet, false);

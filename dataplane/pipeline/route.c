@@ -34,7 +34,7 @@ uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin 
 
 static uint32_t follow_vrfs(struct rl_core *core, const uint8_t *ip, uint32_t leaf, bool quietly)
 {
-    const struct rl_addr dst = rl_addr_from(rl_ip_family(ip), rl_ip_dst(ip, rl_ip_family(ip)));
+    const struct rl_addr dst = rl_ip_destination(ip);
 
     for (unsigned hops = 0; hops <= MAX_VRF_HOPS; hops++) {
         const struct rl_group *group = rl_group_of(&core->plane->state.nexthops, leaf);

@@ -98,7 +98,7 @@ bool rl_validate_one(struct rl_core *core, struct rte_mbuf *packet, enum rl_fami
     if (!reason && family == RL_IP4)
         reason = check_options(ip, &option_at);
     if (!reason && rl_addr_is_link_local(&dst)) {
-        const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, origin->iif);
+        const struct rl_interface *interface = rl_core_interface(core, origin->iif);
 
         if (!interface || !rl_interface_has(interface, &dst))
             reason = RL_DROP_MARTIAN_DESTINATION;

@@ -12,8 +12,7 @@
 
 #define RL_HEAD_WORDS 4
 
-/* Beside a length: whatever its next hop's MTU, the packet must take rl_output_one(), and not the fast path.
- */
+/* A flag in `lengths`: the packet must leave by rl_output_one(), and not by the fast path. */
 #define RL_LENGTH_BITS 0xffffU
 #define RL_LENGTH_EXCEPTION 0x10000U
 

@@ -175,8 +175,7 @@ static int start(struct device_port *self, uint16_t mtu)
     code = rte_eth_dev_start(self->id);
     if (code)
         return device_fail(self, "start", code);
-    /* Interfaces choose their own MAC addresses, and the Ethernet stage filters. Not all devices need this.
-     */
+    /* Interfaces choose their own MAC addresses, so the Ethernet stage filters, and not the device. */
     rte_eth_promiscuous_enable(self->id);
     rte_eth_allmulticast_enable(self->id);
     self->misleads = features.checksum && !checksum_is_trusted(self, &info);

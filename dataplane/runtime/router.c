@@ -1,13 +1,12 @@
-#include "runtime/router.h"
-
 /* A router's life, and its step in virtual time. */
-#include "runtime/internal.h"
+#include "runtime/router.h"
 
 #include "base/error.h"
 #include "base/memory.h"
 #include "pipeline/forward.h"
 #include "pipeline/punt.h"
 #include "pipeline/worker.h"
+#include "runtime/internal.h"
 #include "service/announce.h"
 #include "service/neighbour.h"
 #include "service/ping.h"

@@ -122,8 +122,7 @@ struct rl_table_shape rl_router_measure_table(struct rl_router *router, uint32_t
 bool rl_router_lookup(struct rl_router *router, uint32_t table, const struct rl_addr *addr,
                       struct rl_route *route);
 
-/* The same for many, in order. An address with no route gives NULL.
- */
+/* The same for many addresses, in order. One that has no route gives NULL. */
 int rl_router_lookup_many(struct rl_router *router, uint32_t id, const struct rl_addr *addrs, size_t count,
                           void (*visitor)(void *context, const struct rl_route *route), void *context);
 

@@ -1,5 +1,4 @@
-/* The router's own addresses, as the service thread uses them: which to answer for, and which to send from.
- */
+/* The router's own addresses: which the service thread answers for, and which it sends from. */
 #pragma once
 
 #include "service/context.h"
@@ -18,8 +17,7 @@ bool rl_address_is_own(const struct rl_plane *plane, const struct rl_addr *addr)
 bool rl_address_is_in_vrf(const struct rl_plane *plane, const struct rl_interface *interface,
                           const struct rl_addr *addr);
 
-/* The interface's address to speak to `peer` from: one on its network, else any of the right scope, or NULL.
- */
+/* The source for a packet to `peer`: an address on its network, else any of the right scope, or NULL. */
 const struct rl_addr *rl_address_on_link(const struct rl_plane *plane, const struct rl_interface *interface,
                                          const struct rl_addr *peer);
 

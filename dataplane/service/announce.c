@@ -129,7 +129,8 @@ static void set_rival(struct rl_core *core, struct rl_claim *claim, uint64_t riv
     rl_notice_duplicates(&plane->service->notices, core->now);
 }
 
-/* RFC 4291 appendix A. No neighbour can have another MAC address for such an address, so it needs no news. */
+/* RFC 4291 appendix A. No neighbour can have another MAC address for such an address, so it is not announced.
+ */
 static bool follows_from_mac(const struct rl_addr *addr, uint64_t mac)
 {
     const uint64_t identifier = ((mac & 0xffffff) ^ 0x02) | UINT64_C(0xfeff) << 24 | mac >> 24 << 40;
@@ -183,7 +184,7 @@ void rl_announcer_tick(struct rl_core *core)
     }
     for (unsigned turn = 0, first = announcer->next; turn < announcer->limit; turn++) {
         const uint16_t id = (first + turn) % announcer->limit;
-        const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, id);
+        const struct rl_interface *interface = rl_core_interface(core, id);
         struct rl_claims *link = announcer->links[id];
 
         /* One that has changed is about to be reviewed. */

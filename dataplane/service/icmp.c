@@ -163,7 +163,7 @@ static struct rte_mbuf *create_answer(struct rl_core *core, const uint8_t *reque
 void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
 {
     const struct rl_notes *notes = rl_packet_notes(packet);
-    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, notes->iif);
+    const struct rl_interface *interface = rl_core_interface(core, notes->iif);
     const uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
     const unsigned quoted =

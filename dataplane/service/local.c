@@ -107,8 +107,7 @@ static void ip_input(struct rl_core *core, struct rte_mbuf *packet, const struct
 
 void rl_local_input(struct rl_core *core, struct rte_mbuf *packet)
 {
-    const struct rl_interface *interface =
-        rl_interface_get(&core->plane->state.interfaces, rl_packet_notes(packet)->iif);
+    const struct rl_interface *interface = rl_core_interface(core, rl_packet_notes(packet)->iif);
     const uint16_t type = rl_load_be16(rl_packet_data(packet) + RL_ETHER_TYPE);
     bool for_twin = false;
 

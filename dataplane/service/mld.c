@@ -150,7 +150,7 @@ bool rl_mld_input(struct rl_core *core, const struct rl_interface *interface, co
     if (length < RL_ICMP_SIZE || ip[RL_IP6(proto)] != IPPROTO_HOPOPTS || rl_ip_ttl(ip, RL_IP6) != 1 ||
         rl_icmp_checksum(ip, offset))
         return false;
-    if (mld[0] != MLD_LISTENER_QUERY) /* other listeners' news, which only queriers need */
+    if (mld[0] != MLD_LISTENER_QUERY) /* other listeners' reports, which only queriers need */
         return mld[0] == MLD_LISTENER_REPORT || mld[0] == MLD_LISTENER_REDUCTION || mld[0] == MLD2_REPORT;
 
     /* 5.1.14 and 8.1. */

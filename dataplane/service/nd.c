@@ -79,8 +79,7 @@ void rl_nd_announce(struct rl_core *core, const struct rl_interface *interface, 
     send_nd(core, interface, &(struct message){ND_NEIGHBOR_ADVERT, ROUTER | OVERRIDE, *own, all_nodes, *own});
 }
 
-/* Finds a link-layer address option, leaving `mac` 0 if there is none. Returns whether all are well formed.
- */
+/* Sets `mac` from the link-layer address option, if any. Returns whether all options are well formed. */
 static bool read_options(const uint8_t *nd, unsigned length, uint8_t wanted, uint64_t *mac)
 {
     for (unsigned at = OPTIONS; at < length; at += nd[at + 1] * OPTION_UNIT) {

@@ -116,8 +116,7 @@ static void release_held(struct rl_core *core, struct rl_adjacency *neighbour, e
 /* Asks again, in state INCOMPLETE of the whole link and in PROBE of the known address; or gives up. */
 static void probe(struct rl_core *core, struct rl_adjacency *neighbour, enum rl_neighbour_state state)
 {
-    const struct rl_interface *interface =
-        rl_interface_get(&core->plane->state.interfaces, neighbour->interface);
+    const struct rl_interface *interface = rl_core_interface(core, neighbour->interface);
     const uint64_t mac = state == RL_NEIGHBOUR_PROBE ? neighbour->mac : 0;
 
     if (!interface || !interface->type->ethernet ||

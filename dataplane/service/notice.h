@@ -15,7 +15,7 @@ enum rl_notice_kind {
     RL_NOTICE_KINDS,
 };
 
-/* NOTICE in routelet/_engine/news.py. */
+/* NOTICE in routelet/_engine/event_source.py. */
 struct rl_notice {
     uint64_t time;
     uint8_t address[16];

@@ -49,7 +49,7 @@ static enum rl_drop refusal(struct rl_core *core, const struct rte_mbuf *packet,
 
 unsigned rl_twin_output(struct rl_core *core, uint16_t id)
 {
-    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, id);
+    const struct rl_interface *interface = rl_core_interface(core, id);
     struct rl_port *twin = rl_acquire(core->plane->twins[id]);
     struct rte_mbuf *packets[RL_BURST];
     const unsigned count = twin ? twin->driver->receive(twin, 0, packets, RL_BURST) : 0;

@@ -2,9 +2,9 @@
 
 import pytest
 
-from routelet._testbed import Testbed
 from support.appliance import Guest
 from support.bundles import MOUNT, Bundles, slots, unpack, upgrade
+from support.testbed import Testbed
 
 
 def make_media(directory):

@@ -18,8 +18,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from resident import mebibytes
 
-from routelet._testbed import Testbed, wait_until
+from routelet._testbed import wait_until
 from support.bird import Bird, frr_peering
+from support.testbed import Testbed
 
 CONFIG = """
 version = 1

@@ -6,7 +6,7 @@
 import time
 from pathlib import Path
 
-from routelet._testbed import Testbed
+from support.testbed import Testbed
 
 SETTLING, SECONDS = 6, 10  # a new twin's addresses are announced again in its first seconds
 

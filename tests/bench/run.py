@@ -11,10 +11,10 @@ import contenders
 import figures
 import rates
 import routes
-import tunnel
 
+import tunnel
 from routelet._cli.bench.table import tables
-from routelet._testbed import Testbed
+from support.testbed import Testbed
 
 # Each scenario, and the IP versions that it is run for.
 SCENARIOS = {

@@ -21,7 +21,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from figures import Figure
 
-from routelet._testbed import Testbed, wait_until
+from routelet._testbed import wait_until
+from support.testbed import Testbed
 
 HOST, SITE = "10.0.0.2", "10.9.0.1"
 PAIRS, SECONDS = 7, 1.0

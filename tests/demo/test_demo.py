@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from routelet._cli import demo as _demo
-from routelet._cli.demo import in_lab
+from routelet._cli import main
+from routelet._cli.demo import network
 
 DEMO = [sys.executable, "-m", "routelet", "demo"]
 # It may still read everything, since the project can be in a directory that only root may enter.
@@ -66,7 +67,7 @@ def test_without_frr_it_runs_in_a_lab_and_says_why(tmp_path):
 
 def test_a_step_that_does_not_happen_fails_it(monkeypatch, capsys):
     monkeypatch.setattr(_demo, "lacking", lambda frr: "root")
-    monkeypatch.setitem(in_lab.PROVIDER_ROUTES, "isp2", {})
-    assert _demo.run() == 1
+    monkeypatch.setitem(network.PROVIDER_ROUTES, "isp2", {})
+    assert main(["demo"]) == 1
     last = capsys.readouterr().out.splitlines()[-1]
     assert last.split()[:3] == ["FAILED", "client:", "traceroute"]

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from routelet._testbed import transfer, wait_until
+from routelet._testbed import wait_until
 from support.bird import NEEDS_BIRD, frr_peering, peer
+from support.tcp import transfer
 from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, VIA_C, Uplinks
 
 pytestmark = [pytest.mark.frr, NEEDS_BIRD]

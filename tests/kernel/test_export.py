@@ -3,7 +3,7 @@
 import pytest
 
 from routelet import NextHop, Route, Rule
-from routelet._testbed import transfer
+from support.tcp import transfer
 from support.twins import PROTOCOL, becomes, exported_routes, lines
 
 pytestmark = pytest.mark.root

@@ -13,7 +13,8 @@ from pyroute2.netlink.rtnl import RTM_GETRULE
 
 from routelet import Address, NextHop, Route, Rule
 from routelet._daemon.kernel.netlink import split
-from routelet._testbed import transfer, wait_until
+from routelet._testbed import wait_until
+from support.tcp import transfer
 from support.twins import PROTOCOL, becomes
 
 pytestmark = pytest.mark.root

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from routelet._testbed import Testbed, TestbedError, transfer, wait_until
+from routelet._testbed import TestbedError, wait_until
 from support.processes import running
+from support.tcp import transfer
+from support.testbed import Testbed
 
 pytestmark = pytest.mark.root
 
 HOLDER = """
 import contextlib, signal
-from routelet._testbed import Testbed
+from support.testbed import Testbed
 with contextlib.suppress(KeyboardInterrupt), Testbed() as bed:
     host = bed.namespace("a")
     sleeper = host.spawn("sh", "-c", "echo started; exec sleep 120")
@@ -40,7 +42,9 @@ def test_a_failed_command_is_reported_with_its_own_words(testbed):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_is_left_after_a_signal(ending):
-    with subprocess.Popen([sys.executable, "-c", HOLDER], stdout=subprocess.PIPE, text=True) as holder:
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER], cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True
+    ) as holder:
         name, pid, directory = holder.stdout.readline().split()
         with Testbed():
             assert running(pid), "a testbed that is in use must be left alone"

@@ -9,7 +9,8 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import ICMPv6ND_RA, ICMPv6NDOptPrefixInfo, IPv6
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 
-from routelet._testbed import TestbedError, transfer, wait_until
+from routelet._testbed import TestbedError, wait_until
+from support.tcp import transfer
 from support.twins import CONFIG, addresses, becomes, exported_routes, lines, link
 
 pytestmark = pytest.mark.root

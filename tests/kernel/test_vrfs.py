@@ -2,7 +2,8 @@
 
 import pytest
 
-from routelet._testbed import TestbedError, transfer, wait_until
+from routelet._testbed import TestbedError, wait_until
+from support.tcp import transfer
 from support.twins import addresses, becomes, exported_routes, lines, link
 
 pytestmark = pytest.mark.root

@@ -16,7 +16,8 @@ from scapy.layers.l2 import ARP, Ether
 
 from linux.network import V4, V6, Frame
 from linux.routers import Linux, Routelet
-from routelet._testbed import Testbed, TestbedError
+from routelet._testbed import TestbedError
+from support.testbed import Testbed
 
 PATIENCE = 15  # seconds
 _VXLAN_PORT, _IGMP, _HOP_BY_HOP, _ICMP6 = 4789, 2, 0, 58

@@ -5,7 +5,8 @@ pc --- lan [routelet] wan --- isp --- site        A VXLAN joins routelet's kerne
 
 import pytest
 
-from routelet._testbed import transfer, wait_until
+from routelet._testbed import wait_until
+from support.tcp import transfer
 
 pytestmark = pytest.mark.root
 

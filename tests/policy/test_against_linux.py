@@ -14,8 +14,8 @@ from policy.routers import Linux, Routelet
 from policy.scenario import DEAD_LINK, LOOPBACK_ADDRESSES, PATHS, Scenario, address_on
 from routelet import Rule
 from routelet._daemon.kernel.rules import _too_new
-from routelet._testbed import Testbed
 from routelet.packet import Packet
+from support.testbed import Testbed
 
 pytestmark = pytest.mark.root
 

@@ -11,9 +11,10 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Dot1Q, Ether
 
 from routelet import InUseError, InvalidError, MachineError
-from routelet._testbed import transfer, wait_until
+from routelet._testbed import wait_until
 from support.families import FAMILIES, V4, V6
 from support.processes import tasks_named
+from support.tcp import transfer
 
 pytestmark = pytest.mark.root
 

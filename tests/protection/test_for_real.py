@@ -11,7 +11,8 @@ from scapy.layers.inet import ICMP, IP, TCP, UDP
 from scapy.layers.l2 import ARP, Ether
 
 from routelet import InvalidError
-from routelet._testbed import transfer, wait_until
+from routelet._testbed import wait_until
+from support.tcp import transfer
 from support.twins import Net
 
 FLOOD_SECONDS = 5  # longer than BFD's detection time

@@ -18,12 +18,13 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from bench.full_table import cpu_seconds
 from routelet import RouterError
 from routelet._cli.bench.table import FULL_SIZE
-from routelet._testbed import Testbed, TestbedError, lacking, wait_until
+from routelet._testbed import TestbedError, lacking, wait_until
 from routelet.packet import udp
 from routelet.traffic import Traffic
 from soak import books, table
 from soak.network import TARGETS, Network
 from soak.troubles import FIRST_PORT, FLOWS, PATIENCE, Troubles
+from support.testbed import Testbed
 
 RATE, BURST = 1000, 20  # packets a second in each family, and how many go together
 GROWTH = 0.03  # the share by which resident memory may end above the early sample

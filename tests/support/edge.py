@@ -6,10 +6,11 @@ left (generator) --eth1-- appliance --eth2-- peer (Linux, FRR) ---- right (gener
 import json
 from contextlib import contextmanager
 
-from routelet._testbed import Testbed, wait_until
+from routelet._testbed import wait_until
 from routelet.packet import udp
 from routelet.traffic import Traffic
 from support.appliance import PATIENCE, Guest, Nic
+from support.testbed import Testbed
 
 ROUTELET = """\
 [interfaces.eth1]

@@ -9,7 +9,11 @@ from routelet._engine import fpm_decoder
 
 def test_the_decoders_stub_has_its_signatures():
     tree = ast.parse((resources.files("routelet._engine") / "fpm_decoder.pyi").read_text())
-    stubs = {node.name: [each.arg for each in node.args.args] for node in tree.body if isinstance(node, ast.FunctionDef)}
+    stubs = {
+        node.name: [each.arg for each in node.args.args]
+        for node in tree.body
+        if isinstance(node, ast.FunctionDef)
+    }
     assert stubs == {"decode": [*inspect.signature(fpm_decoder.decode).parameters]}
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from routelet._testbed import wait_until
-from routelet._testbed.tcp import transfer
+from support.tcp import transfer
 from support.twins import link
 
 pytestmark = pytest.mark.root

@@ -1,4 +1,4 @@
-"""`config`. It imports late, so that the other commands start quickly."""
+"""`config`."""
 
 import json
 import sys
@@ -7,6 +7,10 @@ from collections.abc import Iterator
 from routelet._cli.invocation import Invocation, warn
 from routelet._formats.ip.words import Keywords, Words
 from routelet.api._configuration import Configuration
+from routelet.config import load
+from routelet.config._check import check
+from routelet.config._import import from_linux
+from routelet.config._schema import schema
 from routelet.model import ConfigChange, ConfigDiff, Neighbour, Route, Rule, _convert
 from routelet.model._text import route_text, rule_text
 from routelet.model._value import Value, convert, plain
@@ -20,9 +24,6 @@ def only_file(words: Words, invocation: Invocation, *options: str) -> str:
 
 
 def _check(words: Words, invocation: Invocation) -> None:
-    from routelet.config import load
-    from routelet.config._check import check
-
     path = only_file(words, invocation)
     warnings = check(load(path))
     if invocation.json:
@@ -33,8 +34,6 @@ def _check(words: Words, invocation: Invocation) -> None:
 
 
 def _import(words: Words, invocation: Invocation) -> None:
-    from routelet.config._import import from_linux
-
     invocation.allow("partial")
     paths = [words.take("files that hold the output of `ip`, or -"), *words.rest("files")]
     config, warnings = from_linux(paths, words.context.table_numbers, partial=invocation.partial)
@@ -50,8 +49,6 @@ def _print_toml(text: str) -> None:
 
 
 def _schema(words: Words, invocation: Invocation) -> None:
-    from routelet.config._schema import schema
-
     invocation.allow()
     words.end()
     print(json.dumps(schema(), indent=2))

@@ -2,6 +2,7 @@
 
 import io
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -9,8 +10,9 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import TypeAlias
 
-from routelet._cli import capture, configure, monitor, network, ping, reports, run, shell, usage
+from routelet._cli import capture, monitor, network, ping, reports, shell, usage
 from routelet._cli.audit.command import audit
+from routelet._cli.completion import completion
 from routelet._cli.invocation import Invocation, parse
 from routelet._formats.ip.commands import OBJECTS
 from routelet._formats.ip.words import Keywords, UsageError, Words, refused
@@ -21,33 +23,12 @@ DONE, REFUSED, BAD_USAGE, UNREACHABLE = range(4)
 Handler: TypeAlias = Callable[[Words, Invocation], int | None]
 
 
-def _bench(words: Words, invocation: Invocation) -> int:
-    from routelet._cli import bench
-
-    return bench.main(words.rest(), invocation.json)
-
-
-def _top(words: Words, invocation: Invocation) -> None:
-    from routelet._cli.top import top
-
-    top(words, invocation)
-
-
-def _doctor(words: Words, invocation: Invocation) -> int:
-    from routelet._cli.doctor.command import doctor
-
-    return doctor(words, invocation)
-
-
-def _system(words: Words, invocation: Invocation) -> None:
-    from routelet._cli.system.command import system
-
-    system(words, invocation)
+def _late(name: str) -> Handler:
+    """A command whose module is imported only when it runs, so that the others start quickly."""
+    return lambda words, invocation: pkgutil.resolve_name(f"routelet._cli.{name}")(words, invocation)
 
 
 def _completion(words: Words, invocation: Invocation) -> int:
-    from routelet._cli.completion import completion
-
     return completion(COMMANDS, words, invocation)
 
 
@@ -57,25 +38,25 @@ COMMANDS: Keywords[Handler] = Keywords(
             spellings: command if isinstance(command, refused) else partial(network.execute, command)
             for spellings, command in OBJECTS.items()
         },
-        "run": run.run,
-        "demo": run.demo,
-        "config": configure.config,
+        "run": _late("run:run"),
+        "demo": _late("demo:demo"),
+        "config": _late("configure:config"),
         **{
             verb: refused(f"use `routelet config {verb}`")
             for verb in ("check", "diff", "apply", "confirm", "rollback", "save", "history")
         },
         "status": reports.status,
         "stats": reports.stats,
-        "top": _top,
-        "doctor": _doctor,
+        "top": _late("top:top"),
+        "doctor": _late("doctor.command:doctor"),
         "audit": audit,
         "ping": ping.ping,
         "mo[nitor]": monitor.monitor,
         "shell": shell.shell,
         "batch": network.batch,
         "capture": capture.capture,
-        "bench": _bench,
-        "system": _system,
+        "bench": _late("bench:bench"),
+        "system": _late("system.command:system"),
         "completion": _completion,
     }
 )

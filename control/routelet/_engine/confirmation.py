@@ -1,7 +1,5 @@
 """The one transaction that may await confirmation, and the timer that takes it back."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress

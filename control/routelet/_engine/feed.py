@@ -1,7 +1,5 @@
 """Routes from a routing daemon: already resolved, and in bulk."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 from routelet._engine._native import Filter

@@ -1,7 +1,5 @@
 """Opens DPDK's devices on threads of their own, since a driver may block for ever, as on a FIFO."""
 
-from __future__ import annotations
-
 import signal
 import threading
 from collections.abc import Callable

@@ -16,7 +16,9 @@ from routelet.model._convert import IPNetwork
 from routelet.model._defaults import OWNERS_FIRST, OWNERS_LAST
 from routelet.model._names import ROUTE_PROTOCOLS, number_of
 
-RouteRow = tuple[bytes, int, int, int, int, int, int]  # address, length, table, metric, group, owner, protocol
+RouteRow = tuple[
+    bytes, int, int, int, int, int, int
+]  # address, length, table, metric, group, owner, protocol
 Packed = tuple[bytes, list[RouteRow]]  # records, and a route for each of their targets
 
 ADD, REPLACE, DELETE = range(3)

@@ -1,7 +1,5 @@
 """What the kernel beside the router tells the data plane, besides the objects that it imports."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 

@@ -4,15 +4,15 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 from routelet._protocol import wire
-from routelet._protocol.backend import Change, Mismatch, Stream, Where
-from routelet._protocol.batch import RouteBatch
-from routelet.model import Route, RouterError, Stats, Status, Trace, Unconfirmed, UnreachableError, _convert
-from routelet.model._value import Value, convert
+from routelet._protocol.backend import Stream, Where
+from routelet.model import RouterError, UnreachableError, _convert
+from routelet.model._value import convert
 
 _PARTING_SECONDS = 5
 _HINTS: dict[type[OSError], str] = {
@@ -140,38 +140,11 @@ class Client(_Connection):
         super().__init__(path, timeout)
         self._streams: weakref.WeakSet[_RemoteStream] = weakref.WeakSet()
 
-    def commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
-        self._call("commit", changes, owner, confirm_within)
-
-    def conclude(self, owner: str, keep: bool) -> Unconfirmed:
-        return cast(Unconfirmed, self._call("conclude", owner, keep))
-
-    def page(self, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:
-        return cast(tuple[RouteBatch, Any], self._call("page", where, limit, after))
-
-    def configure(self, verb: str, arguments: Where) -> Any:
-        return self._call("configure", verb, arguments)
-
-    def select(self, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
-        return cast(Sequence[Value] | RouteBatch, self._call("select", kind, where))
-
-    def count(self, kind: str, where: Where) -> int:
-        return cast(int, self._call("count", kind, where))
-
-    def lookup(self, addresses: Sequence[Any], where: Where) -> Sequence[Route | None]:
-        return cast(Sequence[Route | None], self._call("lookup", addresses, where))
-
-    def trace(self, packet: bytes, where: Where) -> Trace:
-        return cast(Trace, self._call("trace", packet, where))
-
-    def audit(self) -> Sequence[Mismatch]:
-        return cast(Sequence[Mismatch], self._call("audit"))
-
-    def status(self) -> Status:
-        return cast(Status, self._call("status"))
-
-    def stats(self) -> Stats:
-        return cast(Stats, self._call("stats"))
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        """The calls of `Backend` that the router answers at once."""
+        if method not in (*wire.METHODS, "configure"):
+            raise AttributeError(method)
+        return partial(self._call, method)
 
     def open(self, kind: str, arguments: Where) -> Stream:
         self._check_open()

@@ -1,6 +1,5 @@
 """A private FRR inside a namespace."""
 
-import json
 import re
 import shutil
 import socket
@@ -9,7 +8,6 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from routelet._testbed.installation import find_installation
 from routelet._testbed.namespace import Namespace
@@ -156,11 +154,6 @@ class Frr:
     def _sockets(self, name: str) -> list[Path]:
         return [self.directory / file for file in [f"{name}.vty", *["zserv.api"] * (name == "zebra")]]
 
-    def stop(self, *names: str) -> None:
-        """Stops these daemons, or all of them, with SIGTERM."""
-        for name in names or self._daemons[::-1]:
-            self.processes[name].stop()
-
     def _vtysh(self, *words: Word) -> tuple[int, str, str]:
         result = self.namespace.run(
             *("env", "VTYSH_HISTFILE=/dev/null", *self._installation.loader, self._installation.vtysh),
@@ -186,13 +179,6 @@ class Frr:
         if status:
             raise TestbedError(f"vtysh refused `{'; '.join(commands)}`: {(output + errors).strip()}")
         return output
-
-    def configure(self, *lines: str) -> None:
-        self.vtysh("configure terminal", *lines)
-
-    def json(self, command: str) -> Any:
-        """The parsed answer to a `show` command."""
-        return json.loads(self.vtysh(f"{command} json") or "{}")
 
     def ask(self, daemon: str, command: str) -> str:
         """One daemon's answer to a `show` command. This suits polling, since vtysh takes 50 ms to start."""

@@ -1,22 +1,11 @@
 """One network namespace: a host, or the box that a router runs in."""
 
-import json
 import socket
 import subprocess
-from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from routelet import _netns
 from routelet._testbed.process import Process, Word, run
-
-
-class End(NamedTuple):
-    """One end of a veth pair."""
-
-    namespace: "Namespace"
-    device: str
-    addresses: tuple[str, ...]
 
 
 class Namespace:
@@ -35,9 +24,6 @@ class Namespace:
             self.sysctl(f"ipv6/conf/{scope}/accept_dad", 0)
         self.sysctl("ipv4/ip_forward", 0)
         self.ip("link set lo up")
-
-    def at(self, device: str, *addresses: str) -> End:
-        return End(self, device, addresses)
 
     def run(
         self, *words: Word, stdin: str = "", check: bool = True, timeout: float = 60
@@ -62,9 +48,6 @@ class Namespace:
         """Runs `ip` once for each command, and gives all the output."""
         return "".join(run("ip", "-n", self.name, *command.split()).stdout for command in commands)
 
-    def ip_json(self, command: str) -> list[dict[str, Any]]:
-        return [entry for entry in json.loads(self.ip(f"-json {command}") or "[]") if entry]
-
     def sysctl(self, key: str, value: object) -> None:
         """`key` is a path under /proc/sys/net."""
         with _netns.entered(self.name):
@@ -75,23 +58,3 @@ class Namespace:
     ) -> socket.socket:
         with _netns.entered(self.name):
             return socket.socket(family, kind, protocol)
-
-    def ping(self, destination: str, *options: Word) -> bool:
-        """Whether one echo is answered within a second."""
-        return not self.run("ping", "-nqc1", "-W1", *options, destination, check=False).returncode
-
-    def traceroute(self, destination: str, *options: Word) -> list[str | None]:
-        """The address of each hop, or None for one that is silent."""
-        output = self.run("traceroute", "-n", "-q1", "-N1", "-w1", "-m6", *options, destination).stdout
-        hops = [line.split()[1] for line in output.splitlines()[1:]]
-        return [None if hop == "*" else str(ip_address(hop)) for hop in hops]
-
-    def forwarded(self) -> int:
-        """How many packets this namespace's kernel has forwarded, in both families."""
-        counters = json.loads(self.run("nstat", "--json", "--ignore", "--noupdate", "--zeros").stdout)[
-            "kernel"
-        ]
-        return int(counters["IpForwDatagrams"] + counters["Ip6OutForwDatagrams"])
-
-    def __repr__(self) -> str:
-        return f"Namespace({self.name!r})"

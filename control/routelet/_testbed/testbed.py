@@ -6,17 +6,15 @@ import os
 import secrets
 import shutil
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
 from routelet import _netns
 from routelet._testbed import signals
-from routelet._testbed.daemon import Daemon
-from routelet._testbed.frr import Frr
 from routelet._testbed.installation import find_installation
-from routelet._testbed.namespace import End, Namespace
-from routelet._testbed.process import T, Word, environment, run, wait_until
+from routelet._testbed.namespace import Namespace
+from routelet._testbed.process import environment, run, wait_until
 
 # Each testbed holds a lock on its directory here, and its namespaces' names start with that directory's.
 # The path is short because sockets live under it.
@@ -42,11 +40,11 @@ class Testbed:
     """A context manager. Its namespaces have no link to the machine's own network."""
 
     __test__ = False
+    _NAMESPACE = Namespace
 
     def __init__(self) -> None:
         self.directory = _ROOT / f"rl{secrets.token_hex(4)}"
         self.namespaces: list[Namespace] = []
-        self.daemons: list[Daemon] = []
         self._held = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -62,21 +60,13 @@ class Testbed:
 
     def __exit__(self, *_: object) -> None:
         with self._held, signals.ignored():
-            try:
-                for daemon in self.daemons:
-                    daemon.stop()
-            finally:
-                for namespace in self.namespaces:
-                    namespace.kill()
-                _remove(self.directory)
-
-    def enter_context(self, manager: contextlib.AbstractContextManager[T]) -> T:
-        """Enters `manager`, and leaves it after the testbed's programs have ended."""
-        return self._held.enter_context(manager)
+            for namespace in self.namespaces:
+                namespace.kill()
+            _remove(self.directory)
 
     def namespace(self, label: str) -> Namespace:
         """A new namespace with `lo` up, and with forwarding and duplicate address detection off."""
-        namespace = Namespace(label, f"{self.directory.name}-{label}", self.directory / label)
+        namespace = self._NAMESPACE(label, f"{self.directory.name}-{label}", self.directory / label)
         namespace.directory.chmod(0o755)
         self.namespaces.append(namespace)
         return namespace
@@ -87,43 +77,6 @@ class Testbed:
         _delete(namespace.name)
         shutil.rmtree(namespace.directory)
         self.namespaces.remove(namespace)
-
-    def link(self, one: End, other: End) -> None:
-        """Joins two namespaces with a veth pair, with its default offloads, and waits for carrier."""
-        one.namespace.ip(
-            f"link add name {one.device} type veth peer name {other.device} netns {other.namespace.name}"
-        )
-        for namespace, device, addresses in (one, other):
-            namespace.ip(*(f"address add {address} dev {device}" for address in addresses))
-            namespace.ip(f"link set dev {device} up")
-
-        def running() -> bool:
-            links = (end.namespace.ip_json(f"link show dev {end.device}")[0] for end in (one, other))
-            return all(link["operstate"] == "UP" for link in links)
-
-        wait_until(running, f"carrier on {one.device}")
-
-    def routelet(self, namespace: Namespace, config: str) -> Daemon:
-        """Starts `routelet run` on the TOML text `config`."""
-        self.daemons.append(Daemon(namespace, config))
-        return self.daemons[-1]
-
-    def frr(
-        self,
-        namespace: Namespace,
-        config: str = "",
-        *,
-        fpm: int | None = None,
-        daemons: Iterable[str] = (),
-        zebra_options: Iterable[Word] = (),
-    ) -> Frr:
-        """Starts zebra, the daemons that the frr.conf text `config` needs, and `daemons` besides.
-
-        With `fpm`, zebra connects to that port of 127.0.0.1.
-        """
-        frr = Frr(namespace, config, fpm, daemons, zebra_options)
-        frr.start()
-        return frr
 
 
 @contextlib.contextmanager

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
-from routelet._engine import _native
 from routelet._engine._native import Wire
 from routelet._engine.timekeeping import NEVER, SECOND
 from routelet._formats.pcapng import Writer
 from routelet.api._capture import create
 from routelet.lab._clock import Clock
 from routelet.model import MachineError, UnreachableError
+from routelet.model._closing import Closing
 
 FrameRow = tuple[int, int, bytes, int, int]  # order, time, the bytes that were kept, the whole length, fate
 
@@ -61,7 +61,7 @@ def save_recent(links: Sequence[Link], clock: Clock, path: str | os.PathLike[str
     return len(frames)
 
 
-class LinkCapture:
+class LinkCapture(Closing):
     """A file that is complete after `close()`, or once its lab has closed.
 
     It has `captured` so many frames, and `lost` those that came faster than they could be written.
@@ -84,12 +84,6 @@ class LinkCapture:
             self._failure = self._failure or error
         if self._failure:
             raise MachineError(f"cannot write {self.file}: {self._failure.strerror}", "file")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _covers(self, link: Link) -> bool:
         return self._link in (None, link)

@@ -1,7 +1,5 @@
 """A lab's clock, virtual or real, and its event loop, which calls each node's step function."""
 
-from __future__ import annotations
-
 import os
 import select
 import threading

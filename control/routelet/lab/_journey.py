@@ -1,7 +1,5 @@
 """Follows a packet across a lab, with no side effect."""
 
-from __future__ import annotations
-
 import textwrap
 from dataclasses import dataclass
 from typing import SupportsBytes

@@ -1,13 +1,11 @@
 """The lab: its nodes, their links, and their shared clock."""
 
-from __future__ import annotations
-
 import os
 import random
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from types import MappingProxyType
-from typing import Literal, Self, SupportsBytes, TypeVar, overload
+from typing import Literal, SupportsBytes, TypeVar, overload
 
 from routelet._engine.dataplane import create_wire
 from routelet._engine.engine import Engine
@@ -27,6 +25,7 @@ from routelet.lab._sandbox import Sandbox
 from routelet.lab._switch import Switch
 from routelet.lab._topology import Topology, addresses_near
 from routelet.model import ExistsError, InvalidError, UnreachableError, _convert
+from routelet.model._closing import Closing
 from routelet.model._convert import IPAddress
 from routelet.model._settings import Dataplane
 from routelet.model._value import convert
@@ -37,7 +36,7 @@ File = str | os.PathLike[str]
 _CLOCKS = {"virtual": Clock, "real": RealClock}
 
 
-class Lab:
+class Lab(Closing):
     """A network in this process.
 
     Virtual time passes only in blocking calls, and a run with the same `seed` repeats exactly. With
@@ -213,12 +212,6 @@ class Lab:
             steps.callback(self._clock.close)
             steps.callback(self._captures.close)
             steps.callback(self._cleanups.close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         state = "closed" if self._closed else f"of {len(self._nodes)} nodes and {len(self._links)} links"

@@ -1,7 +1,5 @@
 """A lab host's interface: it frames packets, resolves neighbours, and answers those who resolve it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address

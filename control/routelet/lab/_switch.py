@@ -1,7 +1,5 @@
 """A lab's switch. Its frames move in C; this names its ports and says where a frame could go."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator

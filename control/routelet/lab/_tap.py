@@ -1,7 +1,5 @@
 """A namespace host's interface: a TAP, and a thread that moves frames between it and a link."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import select

@@ -1,7 +1,5 @@
 """A run in progress, and the reading of its result."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar

@@ -6,7 +6,6 @@ from typing import cast
 from attrs import field, frozen
 from attrs.converters import optional
 
-from routelet._engine import _native
 from routelet._engine.timekeeping import SECOND
 from routelet.model import InvalidError, _convert
 from routelet.model._value import Value, named

@@ -1,7 +1,5 @@
 """A host as the source of runs: its way to the next hop, and the launching of each run."""
 
-from __future__ import annotations
-
 import functools
 import os
 

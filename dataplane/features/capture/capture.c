@@ -106,7 +106,7 @@ static void dropped(struct rl_core *core, struct rte_mbuf **packets, unsigned co
     for (unsigned i = 0; i < count; i++) {
         /* A packet that came before the capture began has no stamp, and may have anything in its place. */
         const uint16_t id = packets[i]->vlan_tci_outer % RL_MAX_INTERFACES;
-        const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, id);
+        const struct rl_interface *interface = rl_core_interface(core, id);
         const uint16_t parent = interface && interface->vlan ? id_on(core, interface->port, 0) : id;
 
         offer(core, packets[i], (struct place){id, parent}, RL_DIRECTION_DROP, reason);

@@ -75,8 +75,7 @@ void rl_router_hook_counters(struct rl_router *router, unsigned number, uint64_t
     }
 }
 
-/* How much of a transport header comes before what a client knows as the payload. 0 if it is not all there.
- */
+/* The size of the transport header that precedes the payload, or 0 if it is cut short. */
 static unsigned header_size(const uint8_t *header, unsigned available, uint8_t protocol)
 {
     unsigned size = 0;

@@ -89,8 +89,7 @@ static uint32_t route_from(struct rl_core *core, struct rl_vector *vector, const
 
     walk.positions[0] = position_after(policy, bookmark);
 
-    /* The local table's rule is behind it, but it may have been rewritten to one of the router's addresses.
-     */
+    /* The packet has passed the local table, but the client may have readdressed it to the router. */
     if (policy->local_first && walk.positions[0] && !vector->origins[0]->vrf) {
         const uint32_t leaf = rl_fib_lookup_one(rl_acquire(policy->rules[0].table->fibs[dst->family]), dst);
 
@@ -104,17 +103,10 @@ static uint32_t route_from(struct rl_core *core, struct rl_vector *vector, const
     return vector->leaves[0];
 }
 
-static struct rl_addr destination_of(const struct rte_mbuf *packet)
-{
-    const uint8_t *ip = rl_packet_ip(packet);
-
-    return rl_addr_from(rl_ip_family(ip), rl_ip_dst(ip, rl_ip_family(ip)));
-}
-
 static void resume(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
                    const struct rl_bookmark *bookmark)
 {
-    const struct rl_addr dst = destination_of(packet);
+    const struct rl_addr dst = rl_ip_destination(rl_packet_ip(packet));
     uint8_t *ip = rl_packet_ip(packet);
     struct rl_origin origin = interface->origin;
     struct rl_vector vector;
@@ -152,7 +144,7 @@ static void enqueue(struct rl_core *core, struct rte_mbuf *packet)
         return;
     }
     const enum rl_fate fate = hook ? RL_FATE_FULL : RL_FATE_ABSENT;
-    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, bookmark.iif);
+    const struct rl_interface *interface = rl_core_interface(core, bookmark.iif);
 
     count_fate(core, bookmark.hook, fate);
     if (bookmark.drops || !interface)
@@ -213,7 +205,7 @@ static void send_out(struct rl_core *core, struct rte_mbuf *packet, const struct
 {
     const struct rl_state *state = &core->plane->state;
     const struct rl_interface *oif = rl_interface_get(&state->interfaces, amendment->oif);
-    const struct rl_addr dst = destination_of(packet);
+    const struct rl_addr dst = rl_ip_destination(rl_packet_ip(packet));
     struct rl_adjacency unknown = {.interface = amendment->oif, .addr = amendment->via};
     struct rl_adjacency *adjacency = NULL;
 
@@ -263,7 +255,7 @@ static struct rte_mbuf *restore(const struct rl_away *away, const struct rl_amen
 static void carry_out(struct rl_core *core, const struct rl_away *away, enum rl_fate fate)
 {
     struct rl_bookmark bookmark = away->bookmark;
-    const struct rl_interface *interface = rl_interface_get(&core->plane->state.interfaces, bookmark.iif);
+    const struct rl_interface *interface = rl_core_interface(core, bookmark.iif);
     const struct rl_amendment none = {.mark = bookmark.mark};
     const struct rl_amendment *amendment = away->amendment ? away->amendment : &none;
     struct rte_mbuf *packet = restore(away, amendment);

@@ -103,8 +103,7 @@ static struct rl_origin write_outer(const struct rl_core *core, const struct rl_
     rl_ip_write(outer, &fields);
     rl_store_be16(outer + RL_IP4(fragment_offset), RTE_IPV4_HDR_DF_FLAG);
     rl_ip4_set_checksum(outer);
-    return (struct rl_origin){
-        .table = rl_interface_get(&core->plane->state.interfaces, RL_LOOPBACK)->origin.table};
+    return (struct rl_origin){.table = rl_core_interface(core, RL_LOOPBACK)->origin.table};
 }
 
 static unsigned path_mtu(struct rl_core *core, const struct rl_interface *tunnel)

@@ -22,7 +22,7 @@ static bool fails(enum rl_urpf mode, const void *back, uint16_t iif)
 static const struct rl_interface *arrival(const struct rl_core *core, const struct rl_vector *vector,
                                           unsigned i)
 {
-    return rl_interface_get(&core->plane->state.interfaces, vector->origins[i]->iif);
+    return rl_core_interface(core, vector->origins[i]->iif);
 }
 
 /* The twin's `rp_filter` is for the IPv4 that we forward or unwrap. The kernel applies it to what it is

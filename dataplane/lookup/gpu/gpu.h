@@ -35,8 +35,7 @@ bool rl_gpu_works(const struct rl_gpu *gpu);
 
 struct rl_gpu_status rl_gpu_describe(const struct rl_gpu *gpu);
 
-/* Blocking lookups for one thread, with `depth` batches under way at a time. NULL if the device has failed.
- */
+/* Blocking lookups for one thread, `depth` batches at a time. NULL if the device has failed. */
 struct rl_gpu_stream *rl_gpu_stream_create(struct rl_gpu *gpu, size_t batch_size, unsigned depth);
 void rl_gpu_stream_destroy(struct rl_gpu_stream *stream);
 

@@ -12,8 +12,7 @@
 
 struct rl_tester;
 
-/* In virtual time it works only in rl_tester_step(). Otherwise it has a thread for as long as it has a run.
- */
+/* In virtual time it works only in rl_tester_step(). In real time it has a thread while it has a run. */
 struct rl_tester *rl_tester_create(bool virtual_time);
 void rl_tester_release(struct rl_tester *tester);
 

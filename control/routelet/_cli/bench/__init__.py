@@ -5,9 +5,12 @@ import json as json_module
 import statistics
 from typing import Any
 
+from routelet._cli.bench import lookup
 from routelet._cli.bench.frames import frames_to
 from routelet._cli.bench.rig import Rig
 from routelet._cli.bench.table import addresses_inside, tables
+from routelet._cli.invocation import Invocation
+from routelet._formats.ip.words import Words
 from routelet._protocol.batch import RECORD
 from routelet.model import _convert
 from routelet.model._settings import SIMD
@@ -36,10 +39,9 @@ def _run(rig: Rig, version: int, table: bytes, seconds: float) -> dict[str, Any]
     }
 
 
-def main(argv: list[str], json: bool) -> int:
+def bench(words: Words, invocation: Invocation) -> int:
+    argv, json = words.rest(), invocation.json
     if argv[:1] == ["lookup"]:
-        from routelet._cli.bench import lookup
-
         return lookup.main(argv[1:], json)
     parser = argparse.ArgumentParser(
         prog="routelet bench",

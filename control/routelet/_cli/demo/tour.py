@@ -1,9 +1,13 @@
-"""The steps that both forms of the demo take. Each one checks its outcome."""
+"""The steps of the demo. Each one checks its outcome."""
 
 import json
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
+from typing import Any
 
-from routelet._cli.demo.network import CLIENT, ISP2, NODE_AT, OFFERED, ROUTER, SERVER, SERVER6, Network
+from routelet._cli.demo.network import CLIENT, ISP2, NODE_AT, OFFERED, ROUTER, SERVER, SERVER6
 from routelet._cli.demo.screen import Screen
 from routelet.model._text import nexthop_text
 
@@ -12,13 +16,12 @@ _DETOUR = [ROUTER, "isp2", "isp1", "server"]
 
 
 class Tour:
-    def __init__(self, screen: Screen, network: Network) -> None:
-        self._screen = screen
-        self._network = network
+    def __init__(self, screen: Screen, nodes: dict[str, Any]) -> None:
+        self._screen, self._nodes, self._router = screen, nodes, nodes[ROUTER]
 
     def show_routes(self) -> None:
         for prefix in OFFERED:
-            route = self._network.router.routes.find(prefix)
+            route = self._router.routes.find(prefix)
             outcome = f"{nexthop_text(route.nexthops[0])} proto {route.protocol}" if route else "missing"
             self._screen.check(route is not None and route.dev == "wan1", prefix, outcome)
 
@@ -27,6 +30,26 @@ class Tour:
         self._ping("client", SERVER, answered=True)
         self._ping("client", SERVER6, answered=True)
         self._traceroute("client", _DIRECT)
+
+    def transfer(self) -> None:
+        data = os.urandom(4_000_000)
+        for family, address in ((socket.AF_INET, SERVER), (socket.AF_INET6, SERVER6)):
+            server, client = (self._nodes[name].socket(family) for name in ("server", "client"))
+            with server, client, ThreadPoolExecutor() as pool:
+                server.bind((address, 0))
+                server.listen()
+                client.settimeout(20)
+                client.connect(server.getsockname())
+                pool.submit(client.sendall, data)
+                with server.accept()[0] as connection, connection.makefile("rb") as stream:
+                    connection.settimeout(20)
+                    whole = stream.read(len(data)) == data
+            self._screen.check(
+                whole, f"client: TCP to {address}", f"4 MB arrived {'intact' if whole else 'damaged'}"
+            )
+        stats = self._router.stats()
+        outcome = f"{stats.forwarded:,} by DPDK, {stats.slow_path} by the kernel"
+        self._screen.check(stats.forwarded > 0 == stats.slow_path, "packets forwarded", outcome)
 
     def steer_by_rule(self) -> None:
         self._screen.heading("A rule sends the client, and nobody else, by isp2")
@@ -55,14 +78,14 @@ class Tour:
             *(f"{key}={json.dumps(value)}" for key, value in keywords.items()),
         ]
         self._screen.code(f"router.{method}({', '.join(words)})")
-        attrgetter(method)(self._network.router)(*arguments, **keywords)
+        attrgetter(method)(self._router)(*arguments, **keywords)
 
     def _ping(self, host: str, destination: str, *, answered: bool) -> None:
         # A first echo can be lost while the neighbours along its way are resolved.
-        heard = any(self._network.ping(host, destination) for _ in range(3 if answered else 1))
+        heard = any(self._nodes[host].ping(destination, timeout=2) for _ in range(3 if answered else 1))
         outcome = f"{NODE_AT[destination]} {'answers' if heard else 'is unreachable'}"
         self._screen.check(heard == answered, f"{host}: ping {destination}", outcome)
 
     def _traceroute(self, host: str, expected: list[str]) -> None:
-        path = [NODE_AT.get(hop, hop) if hop else "*" for hop in self._network.traceroute(host, SERVER)]
+        path = [NODE_AT.get(str(hop), str(hop or "*")) for hop in self._nodes[host].traceroute(SERVER)]
         self._screen.check(path == expected, f"{host}: traceroute {SERVER}", " > ".join(path))

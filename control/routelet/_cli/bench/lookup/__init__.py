@@ -56,46 +56,19 @@ def _parser(json: bool) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("table", nargs="?", help="a route file; without one, a synthetic full table")
-    add("--only", type=_some_of(PARTS), default=PARTS, metavar="PART,...", help=", ".join(PARTS))
-    add(
-        "--addresses",
-        type=_some_of(ADDRESSES),
-        default=ADDRESSES,
-        metavar="KIND,...",
-        help=", ".join(ADDRESSES),
-    )
+    for flag, choices, noun in (("--only", PARTS, "PART"), ("--addresses", ADDRESSES, "KIND")):
+        add(flag, type=_some_of(choices), default=choices, metavar=f"{noun},...", help=", ".join(choices))
     for version in _convert.FAMILIES:
         add(f"-{version}", dest="versions", action="append_const", const=version, help=f"only IPv{version}")
-    add(
-        "--sizes",
-        type=sizes,
-        default=(),
-        metavar="N,...",
-        help="other numbers of routes, for internet and hosts",
-    )
-    add(
-        "--max-routes",
-        type=routes,
-        default=_MOST_ROUTES,
-        metavar="N",
-        help="a cap on routes, rules and batches",
-    )
     add("--pages", choices=("2M", "4K"), help="for all but the kernel (default: 2M, where they can be had)")
-    add("--rounds", type=_within(int, 1, 1000), default=5, metavar="N", help="turns for each (default: 5)")
-    add(
-        "--slice",
-        type=_within(float, 0.01, 1000),
-        default=8,
-        metavar="MS",
-        help="a turn's length (default: 8)",
-    )
-    add(
-        "--patience",
-        type=_within(float, 0.001, 3600),
-        default=20,
-        metavar="S",
-        help="to fill a table (default: 20)",
-    )
+    for flag, kind, default, noun, purpose in (
+        ("--sizes", sizes, (), "N,...", "other numbers of routes, for internet and hosts"),
+        ("--max-routes", routes, _MOST_ROUTES, "N", "a cap on routes, rules and batches"),
+        ("--rounds", _within(int, 1, 1000), 5, "N", "turns for each (default: 5)"),
+        ("--slice", _within(float, 0.01, 1000), 8, "MS", "a turn's length (default: 8)"),
+        ("--patience", _within(float, 0.001, 3600), 20, "S", "to fill a table (default: 20)"),
+    ):
+        add(flag, type=kind, default=default, metavar=noun, help=purpose)
     add("--plot", metavar="FILE", help="draw the results too, as SVG, PNG or PDF")
     add("--json", action="store_true", default=json)
     return parser
