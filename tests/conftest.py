@@ -6,7 +6,6 @@ import pytest
 from scapy.config import conf
 from scapy.layers.l2 import Neighbor
 
-
 collect_ignore = ["appliance", "install"]  # unless named: they need images, and take many minutes
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("support")
