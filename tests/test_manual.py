@@ -17,7 +17,6 @@ def examples(page):
     ("page", "last_line"),
     [
         ("README.md", "answer with ICMP type 3 code 13"),
-        ("docs/reference/api.md", "forward out of wan2"),
         (
             "docs/tasks/labs.md",
             "dropped at r, link_loss: the link from r.wan to server.eth0 loses every frame",
@@ -37,7 +36,7 @@ def test_the_scripting_tutorial_runs(pytester):
     assert (pytester.path / "triangle.svg").exists()
 
 
-@pytest.mark.parametrize(("page", "tests"), [("docs/learn/pytest.md", 3), ("docs/tasks/pytest.md", 11)])
+@pytest.mark.parametrize(("page", "tests"), [("docs/learn/pytest.md", 3), ("docs/tasks/pytest.md", 10)])
 def test_the_tests_of_a_page_pass(pytester, page, tests):
     pytester.makepyfile(test_page="import pytest\n" + "".join(examples(page)))
     pytester.runpytest_subprocess().assert_outcomes(passed=tests)

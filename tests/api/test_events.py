@@ -124,7 +124,7 @@ def test_a_flap_that_was_over_before_anyone_read_is_still_told(net):
 
 def test_a_neighbour_is_told_as_it_is_resolved(net):
     net.far.addresses.add("10.0.1.9/24", dev="wan1")
-    net.far.ping("10.0.1.9", count=1)  # by then its announcement has gone
+    assert net.far.ping("10.0.1.1", src="10.0.1.2", count=2, interval=0.05)  # behind its announcement
     with net.r.events("neighbour") as events:
         net.r.routes.add("198.18.0.0/15", via="10.0.1.9")
         assert events.wait(dst="10.0.1.9", timeout=60).value.state == "incomplete"

@@ -70,7 +70,9 @@ class Operator:
         place = [
             {"port": f"ring:{self.pick(n, n, 9)}"},
             {"parent": f"e{n % 2}", "vlan": self.pick(n or 1, 9)},
-            {},
+            self.pick({}, {"type": "ipip", "local": "10.0.0.1", "remote": "10.0.9.9", "ttl": 9})
+            if n == 4
+            else {},
         ]
         addresses = [
             f"10.0.{n}.1/24",
@@ -88,6 +90,8 @@ class Operator:
             description=TEXTS,
             chance=0.25,
         )
+        if "remote" in place[n // 2]:
+            settings.pop("mac", None)
         name = ["e0", "e1", "e0.2", "v3", "d4", "lo"][n]
         if old := r.interfaces.find(name):  # whose routes would be left with no network
             for each in r.routes.list(table="all", owner="api") + r.routes.list(table="all", owner="config"):

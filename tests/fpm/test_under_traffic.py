@@ -100,6 +100,7 @@ def test_each_packet_takes_its_old_or_new_next_hop_while_100_000_routes_churn(ne
     assert network.router.routes.count(owner="fpm") == 1
 
 
+@pytest.mark.slow
 def test_a_script_that_blocks_for_20_seconds_does_not_hold_up_a_full_table(network, zebra):
     four, six = (whole_table(version, hops[0]) for version, hops in zip(FULL_SIZE, zebra.hops, strict=True))
     zebra.connection.settimeout(15)  # after which a real zebra gives up on a reader

@@ -86,6 +86,7 @@ def test_routes_outlive_zebra_and_go_after_the_hold_time_of_the_next(testbed):
 
 
 @pytest.mark.parametrize("zebra_too", [False, True], ids=["bgpd", "zebra and bgpd"])
+@pytest.mark.slow
 def test_a_graceful_restart_loses_no_packet_and_what_was_withdrawn_meanwhile_goes(testbed, zebra_too):
     network = Uplinks(testbed, fpm="hold_time = 15")
     # One session, since zebra 8.4 would not wait for a second that comes back later than the first.

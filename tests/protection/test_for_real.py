@@ -45,6 +45,7 @@ def mixed_flood(router_mac):
 
 
 @pytest.mark.frr
+@pytest.mark.slow
 def test_bgp_and_bfd_stay_up_through_a_mixed_flood(testbed):
     net = Net(testbed)
     classes = ("neighbour", "echo", "local", "unresolved")

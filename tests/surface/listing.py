@@ -27,7 +27,8 @@ from routelet._cli.system.status import Slot
 from routelet._daemon.metrics.families import exposition
 from routelet._engine import routes
 from routelet._engine.counts import DROP_REASONS
-from routelet._formats.ip.words import Grammar
+from routelet._formats.ip.context import Context
+from routelet._formats.ip.words import Grammar, Words
 from routelet._protocol.capture import DIRECTIONS
 from routelet._protocol.kinds import EVENT_KINDS
 from routelet.config._config import NAMED
@@ -178,9 +179,9 @@ def configuration():
 
 # Sets of words that the code keeps no list of, with the files that must go on spelling them.
 _LITERALS = {
-    "Trace.verdict": ("forward local hook drop", "_engine/report.py"),
+    "Trace.verdict": ("forward local hook kernel drop", "_engine/report.py"),
     "Echo.reason, besides the drops": ("no_source", "_engine/ping.py"),
-    "Journey.verdict": ("received local hook drop", "lab/_journey.py"),
+    "Journey.verdict": ("received local hook kernel drop", "lab/_journey.py"),
     "Journey.reason, besides the drops": ("link_down link_loss no_neighbour loop", "lab/_journey.py"),
     "ConfigChange.action": ("add change delete", "config/_compare.py"),
     "Revision.action": (
@@ -277,7 +278,7 @@ def command_line():
     for command in ("bench", "bench lookup"):  # these two parse their own options
         text = io.StringIO()
         with redirect_stdout(text), suppress(SystemExit):
-            bench.main([*command.split()[1:], "--help"], json=False)
+            bench.bench(Words([*command.split()[1:], "--help"], Context()), invocation.Invocation())
         yield Row(f"routelet {command}", re.findall(r"\[(-[\w-]+)", text.getvalue()))
     statuses = ("DONE", "REFUSED", "BAD_USAGE", "UNREACHABLE")
     yield Row(
