@@ -44,7 +44,7 @@ PYBIND11_MODULE(_native, module)
         "start_dpdk", [](bool huge, unsigned mebibytes) { check(rl_eal_start(huge, mebibytes)); },
         WithoutGil());
     module.def("has_hugepages", rl_eal_has_hugepages);
-    module.def("widest_simd", [] { return +rl_router_widest_simd(); });
+    module.def("widest_simd", [] { return +rl_cpu_simd(); });
     module.def("list_pools", list_pools);
 
     py::class_<Router> router(module, "Router");

@@ -35,6 +35,8 @@ enum rl_simd {
     RL_SIMD_AVX512,
 };
 
+enum rl_simd rl_cpu_simd(void); /* the widest that this CPU runs well */
+
 /* For stages that take the family as a constant, so that each family gets code of its own. */
 #ifdef __SANITIZE_ADDRESS__
 #define RL_INLINE static inline /* every copy would be instrumented, which is slow to compile */

@@ -40,6 +40,7 @@
     X(HOOK_FULL, "hook_full", "the hook's queue was full, and the rule's fallback is to drop") \
     X(HOOK_LATE, "hook_late", "the hook's deadline passed, and the rule's fallback is to drop") \
     X(BAD_TUNNEL, "bad_tunnel", "a tunnel's packet came as a fragment, empty, or with a mark of congestion that its content cannot take") \
+    X(TUNNEL_ENDS, "tunnel_ends", "the tunnel's `local` is not the router's address in the main table, or its `remote` is") \
     X(TUNNEL_FAMILY, "tunnel_family", "the route leads into a tunnel that does not carry this IP version") \
     X(NEXTHOP_DOWN, "nexthop_down", "the route's last next hop has just lost its link") \
     X(LOOPBACK_ROUTE, "loopback_route", "the route leads to a loopback interface that lacks the address") \

@@ -55,8 +55,8 @@ RL_INLINE __m128i rl_range_index_compare(const int32_t *ends, uint32_t key)
 /* `range_index` may be NULL. */
 RL_INLINE void rl_range_index_prefetch(const struct rl_range_index *range_index)
 {
-    rte_prefetch0((const void *)((uintptr_t)range_index +
-                                 offsetof(struct rl_range_index, lines))); // NOLINT(*-int-to-ptr)
+    // NOLINTNEXTLINE(*-int-to-ptr)
+    rte_prefetch0((const void *)((uintptr_t)range_index + offsetof(struct rl_range_index, lines)));
 }
 
 RL_INLINE size_t rl_range_index_child(const struct rl_range_index *range_index, size_t line, uint32_t key)

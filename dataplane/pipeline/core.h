@@ -192,14 +192,6 @@ RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, uni
     rl_transmit(core, packet, egress.port);
 }
 
-/* Counts an IP packet that fits a tunnel, and gives it to that. */
-RL_INLINE void rl_transmit_into(struct rl_core *core, struct rte_mbuf *packet,
-                                const struct rl_interface *tunnel)
-{
-    rl_tally_add(&core->interfaces[tunnel->origin.iif].tx, 1, packet->data_len);
-    tunnel->type->output(core, packet, tunnel);
-}
-
 /* Queues finished frames, at least one and at most a burst. */
 void rl_transmit_many(struct rl_core *core, struct rte_mbuf *const *packets, unsigned count, uint16_t port);
 

@@ -18,8 +18,7 @@ int rl_features_init(struct rl_features *features)
 void rl_features_release(struct rl_features *features)
 {
     for (unsigned place = 0; rl_feature_list[place]; place++)
-        if (features->states[place])
-            rl_unmap(features->states[place], rl_feature_list[place]->state_size);
+        rl_unmap(features->states[place], rl_feature_list[place]->state_size);
 }
 
 static unsigned place_of(const struct rl_feature *feature)

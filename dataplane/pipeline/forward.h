@@ -19,8 +19,6 @@ RL_INLINE void rl_bursts_init(struct rl_bursts *bursts)
     bursts->waiting = false;
 }
 
-/* The widest that this CPU runs well. */
-enum rl_simd rl_cpu_simd(void);
 rl_forward *rl_forward_for(enum rl_simd simd);
 
 /* The stages after routing, for packets that a feature has routed itself. */

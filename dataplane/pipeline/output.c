@@ -23,10 +23,12 @@ struct way {
 
 static void transmit(struct rl_core *core, struct rte_mbuf *packet, struct way way)
 {
-    if (way.to)
+    if (way.to) {
         rl_transmit_to(core, packet, rl_ip_family(rl_packet_ip(packet)), way.neighbour, way.to);
-    else
-        rl_transmit_into(core, packet, way.interface);
+    } else {
+        rl_tally_add(&core->interfaces[way.interface->origin.iif].tx, 1, packet->data_len);
+        way.interface->type->output(core, packet, way.interface);
+    }
 }
 
 /* RFC 791 section 3.2. Returns whether it could. */
@@ -90,8 +92,8 @@ static void trace_next_hop(struct rl_trace *trace, const struct rl_adjacency *ad
                            : (struct rl_neighbour){.interface = adjacency->interface, .addr = *addr};
 }
 
-/* The size is checked before the TTL falls, so that an error quotes the packet as it came. */
-static void send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif,
+/* Returns whether it left. The size is checked before the TTL falls, so an error quotes it as it came. */
+static bool send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif,
                          struct rl_adjacency *adjacency, unsigned route_mtu, bool decrement)
 {
     const struct rl_state *state = &core->plane->state;
@@ -103,12 +105,12 @@ static void send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t
 
     if (!interface || interface->type->loopback) {
         rl_drop(core, packet, interface ? RL_DROP_LOOPBACK_ROUTE : RL_DROP_NEXTHOP_DOWN);
-        return;
+        return false;
     }
     if (connected && rl_local_filter_may_hold(&state->local_filters[family], family, addr.bytes) &&
         rl_interface_has(interface, &addr)) {
         rl_reject(core, packet, iif, RL_DROP_OWN_ADDRESS, 0);
-        return;
+        return false;
     }
     struct way way = {interface};
     unsigned mtu = RTE_MIN(route_mtu, rl_interface_mtu(interface, family));
@@ -127,7 +129,7 @@ static void send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t
         trace_next_hop(core->trace, adjacency, &addr, way);
     if (!fits && !may_fragment(ip)) {
         rl_reject(core, packet, iif, RL_DROP_TOO_BIG, mtu);
-        return;
+        return false;
     }
     if (decrement)
         rl_decrement_ttl(ip, family);
@@ -135,19 +137,24 @@ static void send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t
         *rl_packet_notes(packet) = (struct rl_notes){
             .neighbour = addr, .detail = route_mtu, .iif = iif, .oif = adjacency->interface};
         rl_punt(core, packet, RL_PUNT_UNRESOLVED);
-        return;
+        return false;
     }
     if (fits)
         transmit(core, packet, way);
-    if (fits || fragment(core, packet, way, mtu))
-        core->counters.forwarded += iif != RL_LOOPBACK;
+    return fits || fragment(core, packet, way, mtu);
 }
 
 void rl_output_held(struct rl_core *core, struct rte_mbuf *packet, struct rl_adjacency *neighbour)
 {
-    const struct rl_notes *notes = rl_packet_notes(packet);
+    const struct rl_notes notes = *rl_packet_notes(packet);
 
-    send_on_link(core, packet, notes->iif, neighbour, notes->detail, false);
+    if (send_on_link(core, packet, notes.iif, neighbour, notes.detail, false))
+        core->counters.forwarded += notes.iif != RL_LOOPBACK;
+}
+
+void rl_output_from_twin(struct rl_core *core, struct rte_mbuf *packet, uint16_t tunnel)
+{
+    send_on_link(core, packet, tunnel, &(struct rl_adjacency){.interface = tunnel}, RL_MAX_MTU, false);
 }
 
 /* A twin takes only what has arrived, so the router's own packets have no slow path. */
@@ -159,7 +166,7 @@ static bool own_leaves(struct rl_core *core, struct rte_mbuf *packet, const stru
         return false;
     if (adjacency->kind != RL_ADJACENCY_KERNEL && !rl_is_diverted(core, packet, &own, adjacency))
         return true;
-    if (core->trace)
+    if (core->trace && !core->depth) /* a program on the twin could send it, but not a tunnel */
         rl_punt(core, packet, RL_PUNT_KERNEL);
     else
         rl_reject(core, packet, RL_LOOPBACK, RL_DROP_UNSUPPORTED, 0);
@@ -200,9 +207,10 @@ void rl_output(struct rl_core *core, struct rl_vector *vector, enum rl_family fa
     rl_packet_point(core, RL_POINT_POSTROUTING, vector, family);
     for (unsigned i = 0; i < vector->count; i++) {
         const uint16_t iif = vector->origins[i]->iif;
+        const unsigned mtu = rl_route_mtu(&core->plane->state.nexthops, vector->leaves[i]);
 
-        send_on_link(core, vector->packets[i], iif, vector->adjacencies[i],
-                     rl_route_mtu(&core->plane->state.nexthops, vector->leaves[i]), iif != RL_LOOPBACK);
+        if (send_on_link(core, vector->packets[i], iif, vector->adjacencies[i], mtu, iif != RL_LOOPBACK))
+            core->counters.forwarded += iif != RL_LOOPBACK;
     }
 }
 

@@ -20,6 +20,9 @@ static inline void rl_output_own(struct rl_core *core, struct rte_mbuf *packet,
 /* Sends a packet that has waited for its neighbour. */
 void rl_output_held(struct rl_core *core, struct rte_mbuf *packet, struct rl_adjacency *neighbour);
 
+/* Sends an IP packet from a tunnel's twin into the tunnel, whose path may be narrower than the twin knows. */
+void rl_output_from_twin(struct rl_core *core, struct rte_mbuf *packet, uint16_t tunnel);
+
 RL_INLINE void rl_decrement_ttl(uint8_t *ip, enum rl_family family)
 {
     uint8_t *word = rl_ip_ttl_word(ip, family);

@@ -20,11 +20,6 @@
 
 #define TWINS_PER_STEP 16
 
-enum rl_simd rl_router_widest_simd(void)
-{
-    return rl_cpu_simd();
-}
-
 static int plane_init(struct rl_plane *plane, const struct rl_router_settings *settings)
 {
     plane->worker_count = settings->workers;

@@ -25,7 +25,6 @@ struct rl_router_settings {
     const unsigned *punt_rates; /* packets a second, for each rl_punt_class */
 };
 
-enum rl_simd rl_router_widest_simd(void);
 struct rl_router *rl_router_create(const struct rl_router_settings *settings);
 void rl_router_destroy(struct rl_router *router);
 

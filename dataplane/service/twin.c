@@ -2,6 +2,7 @@
 
 #include "pipeline/dhcp.h"
 #include "pipeline/divert.h"
+#include "pipeline/output.h"
 #include "pipeline/punt.h"
 #include "port/superframe.h"
 
@@ -44,6 +45,8 @@ static enum rl_drop refusal(struct rl_core *core, const struct rte_mbuf *packet,
 {
     if (!interface || interface->type->loopback)
         return RL_DROP_NO_INTERFACE;
+    if (!interface->type->ethernet && !rl_packet_holds_ip(packet))
+        return RL_DROP_BAD_HEADER;
     return interface->up ? rl_judge_kernel_output(core, packet, interface) : RL_DROP_INTERFACE_DOWN;
 }
 
@@ -66,7 +69,7 @@ unsigned rl_twin_output(struct rl_core *core, uint16_t id)
         if (interface->type->ethernet)
             rl_transmit_on(core, packets[i], rl_egress_of(interface));
         else
-            rl_transmit_into(core, packets[i], interface);
+            rl_output_from_twin(core, packets[i], id);
     }
     return count;
 }

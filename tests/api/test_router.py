@@ -323,3 +323,19 @@ def test_connect_finds_the_socket_as_the_command_line_does(tmp_path, monkeypatch
     with Router.start(tmp_path / "r.toml", socket=socket) as daemon, Router.connect() as client:
         assert client.socket == daemon.socket == socket
         assert client.status().pid == daemon.status().pid
+
+
+def test_a_port_is_taken_even_while_its_interface_is_between_vrfs(r):
+    r.vrfs.add("red", table=10)
+    r.interfaces.set("wan", vrf="red")
+    port = r.interfaces.find("wan").port
+
+    def usurp():
+        with r.transaction() as tx:
+            tx.vrfs.delete("red")
+            tx.interfaces.add("other", port=port)
+            tx.vrfs.add("red", table=10)
+            tx.interfaces.set("wan", vrf="red")
+
+    with pytest.raises(InUseError, match="wan is using"):
+        usurp()

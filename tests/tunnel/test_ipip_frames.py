@@ -4,6 +4,8 @@ import pytest
 from scapy.layers.inet import ICMP, IP, UDP, IPOption_NOP, defragment
 from scapy.layers.inet6 import IPv6
 
+from routelet import InvalidError, Rule
+from routelet._engine.state import Diversion
 from routelet.packet import udp
 from support.rig import Rig
 
@@ -188,3 +190,31 @@ def test_a_trace_shows_both_packets_and_counts_neither(net):
     assert (back.oif, [step.dev for step in back.steps if step.outcome == "decapsulate"]) == ("lan", ["tun"])
     assert net.router.trace(bytes(inward()), iif="tun").oif == "lan"
     assert net.router.stats() == before
+
+
+def test_a_tunnel_in_a_tunnel_knows_the_narrowest_link(net):
+    net.router.interfaces.set("wan", mtu=1400)
+    net.router.interfaces.add("inner", type="ipip", local="10.255.0.1", remote="10.255.0.2")
+    net.router.routes.replace("10.2.0.0/16", dev="inner")
+    net.lan.send(outward(1400, flags="DF"))
+    assert net.lan.one()[ICMP].nexthopmtu == 1360
+
+
+@pytest.mark.parametrize(("local", "remote"), [("203.0.113.9", REMOTE), (LOCAL, "10.0.0.1")])
+def test_a_tunnel_sends_only_from_the_router_to_another(net, local, remote):
+    net.router.interfaces.add("odd", type="ipip", local=local, remote=remote)
+    net.router.routes.replace("10.2.0.0/16", dev="odd")
+    net.lan.send(outward())
+    assert (net.wan.raw(), net.drops()) == ([], {"tunnel_ends": 1})
+    assert net.router.trace(udp(src=PC, dst=FAR), iif="lan").reason == "tunnel_ends"
+
+
+def test_a_trace_knows_that_outer_packets_have_no_slow_path(net):
+    net.engine.slow_path.divert("test", [Diversion(Rule(priority=0, type="nop", dst=REMOTE), own=True)])
+    net.lan.send(outward())
+    assert net.drops() == {net.router.trace(udp(src=PC, dst=FAR), iif="lan").reason: 1} == {"unsupported": 1}
+
+
+def test_a_capture_on_a_tunnel_is_refused(net):
+    with pytest.raises(InvalidError, match="capture on the link that carries it"):
+        net.router.capture("tun")

@@ -67,3 +67,18 @@ def test_the_twins_rp_filter_applies_to_the_outer_packets(sites):
     b.sysctl("ipv4/conf/wan/rp_filter", 1)
     far.routes.add("192.0.2.1", dev="stub")
     wait_until(lambda: not reaches(a) and far.stats().drops["urpf"], "a drop for the reverse path")
+
+
+def test_the_twins_packets_are_cut_to_fit_a_narrower_link(sites):
+    a, _, near, far = sites
+    for router in (near, far):
+        router.interfaces.set("wan", mtu=1400)
+    wait_until(lambda: a.ping("10.255.0.2", "-s1452", "-Mdont"), "an answer in fragments")
+
+
+def test_an_inbound_policy_leaves_the_routers_other_packets_alone(sites):
+    a, b, _, far = sites
+    b.ip("xfrm policy add src 0.0.0.0/0 dst 192.0.2.0/24 proto 4 dir in action block")
+    b.ip("xfrm policy add src 192.0.2.2 dst 192.0.2.1 dir in action block")
+    wait_until(lambda: not reaches(a), "the tunnel to stop")
+    assert far.ping("192.0.2.1", count=1)

@@ -28,10 +28,6 @@ def _late(name: str) -> Handler:
     return lambda words, invocation: pkgutil.resolve_name(f"routelet._cli.{name}")(words, invocation)
 
 
-def _completion(words: Words, invocation: Invocation) -> int:
-    return completion(COMMANDS, words, invocation)
-
-
 COMMANDS: Keywords[Handler] = Keywords(
     {
         **{
@@ -57,7 +53,7 @@ COMMANDS: Keywords[Handler] = Keywords(
         "capture": capture.capture,
         "bench": _late("bench:bench"),
         "system": _late("system.command:system"),
-        "completion": _completion,
+        "completion": lambda words, invocation: completion(COMMANDS, words, invocation),
     }
 )
 

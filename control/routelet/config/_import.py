@@ -20,6 +20,7 @@ from routelet.config._config import Config
 from routelet.model import ConfigError, Interface, InvalidError, Route, Rule, Table, Vrf, _names
 from routelet.model._convert import MAX_DEVICE_NAME
 from routelet.model._defaults import DEFAULT_RULES, VRF_DEFAULT_METRIC, VRF_RULE
+from routelet.model._link_type import link_types
 
 Placed: TypeAlias = tuple[str, str]  # FILE:LINE, and the entry there
 
@@ -140,7 +141,8 @@ class _Importer:
         if link.kind not in ("ether", "vlan", "dummy") and not link.addresses:
             return
         if link.kind not in ("ether", "vlan", "dummy", "vrf", "loopback"):
-            raise InvalidError(f"{name} is not an Ethernet interface, but link/{link.kind}")
+            hint = f"; write its [interfaces.{name}] by hand" * (link.kind in link_types())
+            raise InvalidError(f"{name} is not an Ethernet interface, but link/{link.kind}{hint}")
         if link.parent and link.parent not in self._interfaces:
             raise InvalidError(f"the parent of {name}, {link.parent}, is not here")
         usual_mtu = (self._interfaces[link.parent].mtu if link.parent else None) or _ETHERNET_MTU

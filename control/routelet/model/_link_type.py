@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from routelet import _registry
 
@@ -58,17 +58,15 @@ _PORT = LinkType(
     flags="BROADCAST,MULTICAST",
     details=lambda link: [_ETHER.format(link), f"port {link.port}"],
 )
-_VLAN = LinkType(
+_VLAN = evolve(
+    _PORT,
     noun="a VLAN",
-    native="port",
     fields=("parent", "vlan"),
     required={"parent": "`link PARENT`", "vlan": "`id NUMBER`"},
     words={"vlan": "id"},
     unique=("parent", "vlan"),
     claim="VLAN",
     clash="{0.name} is VLAN {0.vlan} on {0.parent}",
-    twin="tap",
-    flags="BROADCAST,MULTICAST",
     details=lambda link: [_ETHER.format(link), f"vlan protocol 802.1Q id {link.vlan}"],
 )
 _LOOPBACK = LinkType(

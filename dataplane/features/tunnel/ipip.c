@@ -2,6 +2,7 @@
 #include "pipeline/divert.h"
 #include "pipeline/forward.h"
 #include "pipeline/route.h"
+#include "pipeline/source.h"
 
 #include <netinet/ip.h>
 
@@ -114,10 +115,27 @@ static unsigned path_mtu(struct rl_core *core, const struct rl_interface *tunnel
     const uint32_t leaf = rl_route_one(core, outer, &own, true);
     const struct rl_adjacency *way = rl_choose_adjacency(core->plane, leaf, outer, RL_IP4);
     const struct rl_interface *link = rl_interface_get(&state->interfaces, way->interface);
-    const unsigned mtu =
-        RTE_MIN(rl_route_mtu(&state->nexthops, leaf), link ? link->mtu : (unsigned)RL_MAX_MTU);
+    unsigned mtu = RTE_MIN(rl_route_mtu(&state->nexthops, leaf), link ? link->mtu : (unsigned)RL_MAX_MTU);
 
+    if (link && link->type->path_mtu && core->depth < RL_MAX_DEPTH) {
+        core->depth++;
+        mtu = RTE_MIN(mtu, link->type->path_mtu(core, link));
+        core->depth--;
+    }
     return mtu > LEAST_MTU + RL_IP4_SIZE ? mtu - RL_IP4_SIZE : LEAST_MTU;
+}
+
+/* Whether the router has the tunnel's local address, and not its remote one. */
+static bool ends_are_apart(struct rl_core *core, const struct rl_interface *tunnel)
+{
+    const struct rl_nexthops *nexthops = &core->plane->state.nexthops;
+    uint8_t outer[RL_IP4_SIZE];
+    const struct rl_origin own = write_outer(core, tunnel, outer, (struct rl_ip_fields){0});
+
+    return rl_target_kind(rl_group_target(nexthops, rl_route_back(core, outer, &own))) ==
+               RL_ADJACENCY_LOCAL &&
+           rl_target_kind(rl_group_target(nexthops, rl_route_one(core, outer, &own, true))) !=
+               RL_ADJACENCY_LOCAL;
 }
 
 static void encapsulate(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *tunnel)
@@ -132,6 +150,8 @@ static void encapsulate(struct rl_core *core, struct rte_mbuf *packet, const str
 
     if (rl_ip_family(inner) != RL_IP4) {
         rl_drop(core, packet, RL_DROP_TUNNEL_FAMILY);
+    } else if (!ends_are_apart(core, tunnel)) {
+        rl_drop(core, packet, RL_DROP_TUNNEL_ENDS);
     } else if (!rte_pktmbuf_prepend(packet, RL_IP4_SIZE)) {
         rl_drop(core, packet, RL_DROP_TOO_DEEP);
     } else {

@@ -3,6 +3,7 @@
 import socket
 import struct
 from ipaddress import ip_network
+from typing import Any
 
 from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.netlink import HEADER, Netlink, Request, attributes
@@ -20,7 +21,9 @@ _TEMPLATE, _INTERFACE_ID = 5, 31
 def find(netlink: Netlink, findings: Findings) -> None:
     defaults = netlink.ask(Request(_GET_DEFAULT, bytes(4)))[HEADER.size :]  # for in, fwd and out
     if _BLOCK in defaults[:3]:
-        findings.divert("XFRM blocks what no policy allows", own=_BLOCK in (defaults[0], defaults[2]))
+        findings.divert("XFRM blocks what no policy allows", own=defaults[2] == _BLOCK)
+    if defaults[0] == _BLOCK:
+        findings.divert(None, own=True, family="inet", ipproto=socket.IPPROTO_IPIP)
     for raw in netlink.dump_raw(_GET_POLICY, b""):
         dst, src, family, dst_length, src_length, protocol, direction, action = _POLICY.unpack_from(
             raw, HEADER.size
@@ -29,10 +32,11 @@ def find(netlink: Netlink, findings: Findings) -> None:
         if direction > _FORWARD or _INTERFACE_ID in found or not (action == _BLOCK or _TEMPLATE in found):
             continue
         size = 4 if family == socket.AF_INET else 16
-        findings.divert(
-            None,
-            own=direction != _FORWARD,
-            src=ip_network((src[:size], src_length), strict=False),
-            dst=ip_network((dst[:size], dst_length), strict=False),
-            ipproto=protocol if size == 4 else None,  # XFRM and rules skip different extension headers
-        )
+        ends: dict[str, Any] = {
+            key: ip_network((address[:size], length), strict=False)
+            for key, address, length in (("src", src, src_length), ("dst", dst, dst_length))
+        }
+        # XFRM and rules skip different extension headers, so in IPv6 the protocol is not compared.
+        findings.divert(None, own=direction == _OUT, ipproto=protocol if size == 4 else None, **ends)
+        if direction == _IN and size == 4 and protocol in (0, socket.IPPROTO_IPIP):  # which we may unwrap
+            findings.divert(None, own=True, ipproto=socket.IPPROTO_IPIP, **ends)

@@ -48,7 +48,7 @@ def _new_id(draft: Draft, name: str) -> int:
     raise LimitError(f"a router has at most {_native.MAX_INTERFACES} interfaces")
 
 
-def check_unique(new: Interface, others: Iterable[Link]) -> None:
+def _check_unique(new: Interface, others: Iterable[Link]) -> None:
     if claim := new._claim():
         blamed = new._type.unique[-1]
         for other in (link.value for link in others):
@@ -63,8 +63,7 @@ def check_unique(new: Interface, others: Iterable[Link]) -> None:
 def _check_place(draft: Draft, new: Interface) -> None:
     if new.name in draft.state.vrfs:
         raise ExistsError(f"a VRF is named {new.name}", "name")
-    # One that has lost its VRF is in the main table only for now.
-    check_unique(new, (link for name, link in draft.state.links.items() if name not in draft.orphans))
+    _check_unique(new, draft.state.links.values())
     if new.parent and not draft.state.link(new.parent, "parent").value.port:
         raise InvalidError(f"{new.parent} has no port of its own", "parent")
 
@@ -217,8 +216,6 @@ class InterfaceEditor(Editor[Interface]):
     def stage(self, draft: Draft) -> None:
         for name in sorted(draft.touched):
             old, new = draft.before.links.get(name), draft.state.links.get(name)
-            if old and new and old.value.vrf != new.value.vrf:
-                check_unique(new.value, draft.state.links.values())
             if new:
                 _stage_interface(draft, new)
             elif old:

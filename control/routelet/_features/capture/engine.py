@@ -12,7 +12,7 @@ from routelet._engine.timekeeping import VirtualTime
 from routelet._engine.writer import Writer
 from routelet._protocol import Where
 from routelet._protocol.capture import DIRECTIONS, CaptureRequest
-from routelet.model import UnreachableError
+from routelet.model import InvalidError, UnreachableError
 
 
 class CaptureSource(Source):
@@ -26,11 +26,13 @@ class CaptureSource(Source):
         self._writer, self._wake = writer, wake
         request = CaptureRequest.from_dict(arguments)
         with writer.locked() as core:
-            ids = [core.state.link(name, "interfaces").id for name in request.interfaces]
+            links = [core.state.link(name, "interfaces") for name in request.interfaces]
+        if tunnels := [link.value.name for link in links if link.value._type.twin == "tun"]:
+            raise InvalidError(f"{tunnels[0]} is a tunnel; capture on the link that carries it", "interfaces")
         with native_errors("filter"):
             self._capture = _native.Capture(
                 filter=request.filter or "",
-                interfaces=ids,
+                interfaces=[link.id for link in links],
                 directions=DIRECTIONS[request.direction],
                 sample=request.sample,
                 snaplen=min(request.snaplen or 0xFFFF, 0xFFFF),
