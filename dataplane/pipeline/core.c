@@ -58,6 +58,8 @@ unsigned rl_core_run_timers(struct rl_core *core)
 void rl_count_drops(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
 {
     core->counters.drops[reason] += count;
+    if (core->trace && reason != RL_DROP_TX_FULL) /* a trace has no port, and its frames all end so */
+        core->trace->drop = reason;
     for (uint32_t rest = rl_attached(&core->plane->features, RL_POINT_DROP); unlikely(rest);)
         rl_next_handler(&rest, RL_POINT_DROP).drops(core, packets, count, reason);
 }
@@ -70,8 +72,6 @@ void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned coun
 
 void rl_drop(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason)
 {
-    if (core->trace)
-        core->trace->drop = reason;
     rl_drop_many(core, &packet, 1, reason);
 }
 

@@ -53,16 +53,17 @@ struct rl_feature {
     size_t state_size;                            /* each router gives it this much zeroed memory */
     const struct rl_interface_type *const *types; /* that it adds; the last is NULL */
 
-    /* It is attached at all its points for as long as any interface passes this test. */
+    /* It is attached while any interface passes this test. Without one, it attaches itself. */
     bool (*wanted_by)(const struct rl_interface *interface);
 
     /* For a rule whose action is an offer. A packet that it claims comes to [forward] as RL_GROUP_CLAIMED. */
     bool (*claim)(struct rl_core *core, const struct rl_rule *rule, struct rte_mbuf *packet,
                   const struct rl_origin *origin);
 
-    /* The writer calls these around each transaction, whether that is then published or rolled back. The
-     * first attaches for what is staged, and the second detaches for what has gone. */
+    /* For each transaction. `prepare` may fail, and returns 1 if it has staged data to `publish`, which swaps
+     * it in while the workers pause. `finish` frees what is not in force, after a roll-back too. */
     int (*prepare)(struct rl_plane *plane);
+    void (*publish)(struct rl_plane *plane);
     void (*finish)(struct rl_plane *plane);
 
     /* For the writer: sets the leaves of those addresses that are of the FIB's family, or returns false. */

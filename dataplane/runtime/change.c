@@ -135,15 +135,27 @@ static void attach_for_interfaces(struct rl_plane *plane)
                                   rl_interfaces_any(&plane->state.interfaces, feature->wanted_by));
 }
 
+static void publish_features(struct rl_state *state)
+{
+    RL_FOREACH_FEATURE(feature)
+        if (feature->publish)
+            feature->publish(container_of(state, struct rl_plane, state));
+}
+
 int rl_router_prepare(struct rl_router *router, bool atomic)
 {
     struct rl_plane *plane = &router->plane;
 
     if (plane->state.interfaces.staged_count)
         attach_for_interfaces(plane);
-    RL_FOREACH_FEATURE(feature)
-        if (feature->prepare && feature->prepare(plane))
+    RL_FOREACH_FEATURE(feature) {
+        const int result = feature->prepare ? feature->prepare(plane) : 0;
+
+        if (result < 0)
             return -rl_error_code();
+        if (result)
+            plane->state.staged.more = publish_features;
+    }
     return rl_state_prepare(&plane->state, atomic);
 }
 

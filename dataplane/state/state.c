@@ -143,7 +143,7 @@ int rl_state_prepare(struct rl_state *state, bool atomic)
     struct rl_routes *routes = &state->routes;
     bool running[RL_MAX_INTERFACES];
 
-    if (!state->interfaces.staged_count) {
+    if (!state->interfaces.staged_count && !state->staged.more) {
         rl_groups_admit(&state->nexthops, NULL);
         if (!atomic)
             return rl_routes_prepare(routes, RL_COMMIT_LOOSE);
@@ -210,6 +210,8 @@ void rl_state_publish(struct rl_state *state)
     rl_routes_publish_additions(&state->routes, state->rcu);
     if (staged->policies[RL_IP4])
         swap(state->policies, staged->policies);
+    if (staged->more)
+        staged->more(state);
     if (staged->diverts) {
         rl_publish(state->kernel_lacks_rules, staged->kernel_lacks_rules);
         swap(state->diversions, staged->diversions);

@@ -31,6 +31,7 @@ struct rl_state {
             bool permanent; /* or else it is forgotten */
         } * neighbours;
         size_t neighbour_count;
+        void (*more)(struct rl_state *state); /* if set, it publishes the rest while the readers are paused */
     } staged;
 };
 

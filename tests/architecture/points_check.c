@@ -16,6 +16,9 @@
 
 #define ALARM (7 * RL_SECOND)
 
+/* The probe's own data: what [prerouting] writes. */
+static uint8_t first_byte, staged_byte;
+
 static void rewrite(struct rl_vector *vector, const char *point, size_t offset, uint8_t value)
 {
     for (unsigned i = 0; i < vector->count; i++) {
@@ -28,7 +31,7 @@ static void rewrite(struct rl_vector *vector, const char *point, size_t offset, 
 static void prerouting(struct rl_core *core __rte_unused, struct rl_vector *vector,
                        enum rl_family family __rte_unused)
 {
-    rewrite(vector, "prerouting", RL_IP4(dst_addr), 203);
+    rewrite(vector, "prerouting", RL_IP4(dst_addr), first_byte);
 }
 
 static void forward(struct rl_core *core __rte_unused, struct rl_vector *vector,
@@ -68,10 +71,28 @@ static bool any(const struct rl_interface *interface __rte_unused)
     return true;
 }
 
+static int prepare(struct rl_plane *plane __rte_unused)
+{
+    return staged_byte != 0;
+}
+
+static void publish(struct rl_plane *plane)
+{
+    first_byte = plane->state.paused ? staged_byte : 0;
+}
+
+static void finish(struct rl_plane *plane __rte_unused)
+{
+    staged_byte = 0;
+}
+
 static const struct rl_feature early = {.at[RL_POINT_PREROUTING].packets = prerouting,
                                         .at[RL_POINT_FORWARD].packets = forward,
                                         .at[RL_POINT_TIMER].timer = timer,
-                                        .wanted_by = any};
+                                        .wanted_by = any,
+                                        .prepare = prepare,
+                                        .publish = publish,
+                                        .finish = finish};
 static const struct rl_feature late = {.at[RL_POINT_POSTROUTING].packets = postrouting,
                                        .wanted_by = unmarked};
 const struct rl_feature *const rl_feature_list[] = {&early, &late, NULL};
@@ -101,6 +122,14 @@ static void configure(struct rl_router *router, uint32_t mark)
             !rl_router_stage_interface(router, &interfaces[1]) && !rl_router_stage_rules(router, &rule, 1) &&
             !rl_router_stage_route(router, RL_ROUTE_ADD, &route) && !rl_router_prepare(router, true));
     rl_router_publish(router);
+
+    /* Its data changes in a pause, though nothing else does, and not if the transaction is rolled back. */
+    staged_byte = 203;
+    require(!rl_router_prepare(router, true));
+    rl_router_publish(router);
+    staged_byte = 99;
+    require(!rl_router_prepare(router, true));
+    rl_router_roll_back(router);
 }
 
 static void run_until(struct rl_router *router, struct rl_port *peer, uint64_t end)

@@ -6,6 +6,7 @@ import sys
 MODEL = """
 from operator import attrgetter
 from attrs import field, frozen
+from attrs.converters import optional
 from routelet.model import _convert
 from routelet.model._kind import Kind
 from routelet.model._value import Value, named
@@ -15,7 +16,7 @@ class Label(Value):
     name: str = field(converter=_convert.name)
     dev: str = field(converter=_convert.device_name)
     colour: int = field(default=0, converter=_convert.u8)
-    owner: str | None = None
+    owner: str | None = field(default=None, converter=optional(_convert.name))
 
 LINE = "{0.name} is {0.colour}".format
 KINDS = {"labels": Kind(Label, "label", attrgetter("name"), ("interfaces",), line=LINE)}

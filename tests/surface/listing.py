@@ -25,8 +25,7 @@ from routelet._cli.dispatch import COMMANDS
 from routelet._cli.doctor import Finding, facts
 from routelet._cli.system.status import Slot
 from routelet._daemon.metrics.families import exposition
-from routelet._engine import routes
-from routelet._engine.counts import DROP_REASONS
+from routelet._engine import _native, routes
 from routelet._formats.ip.context import Context
 from routelet._formats.ip.words import Grammar, Words
 from routelet._protocol.capture import DIRECTIONS
@@ -209,7 +208,7 @@ def values():
     yield Row("Event.action", [*_event.ACTIONS])
     yield Row("TraceStep.outcome", [*_trace.OUTCOMES])
     yield Row("Router.capture(direction)", [*DIRECTIONS])
-    yield Row("Stats.drops", [*DROP_REASONS])
+    yield Row("Stats.drops", [name for name, _ in _native.DROPS[1:]])
     yield Row("FpmStatus.refused", _first_column("tasks/frr.md", "| Name | Cause |"))
     yield Row("Echo.outcome", _first_column("reference/api.md", "| `outcome` |"))
     yield Row("family", [*_convert.FAMILIES.values()])

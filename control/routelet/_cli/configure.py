@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 from routelet._cli.invocation import Invocation, warn
 from routelet._formats.ip.words import Keywords, Words
+from routelet._protocol import KINDS
 from routelet.api._configuration import Configuration
 from routelet.config import load
 from routelet.config._check import check
 from routelet.config._import import from_linux
 from routelet.config._schema import schema
 from routelet.model import ConfigChange, ConfigDiff, Neighbour, Route, Rule, _convert
+from routelet.model._revision import Configured
 from routelet.model._text import route_text, rule_text
 from routelet.model._value import Value, convert, plain
 
@@ -131,7 +133,7 @@ def _print(diff: ConfigDiff, invocation: Invocation) -> None:
 
 def _lines(change: ConfigChange) -> Iterator[str]:
     noun = change.section.removesuffix("s")
-    if change.previous and not isinstance(change.previous, Route):
+    if change.previous and _name(change.previous):
         were, are = _fields(change.previous), _fields(change.value)
         fields = (f"{key} {were[key]} -> {are[key]}" for key in were if were[key] != are[key])
         yield f"~ {noun} {_name(change.value)}: {', '.join(fields)}"
@@ -160,6 +162,8 @@ def _text(value: Value) -> str:
         return route_text(value)
     if isinstance(value, Rule):
         return f"{value.priority}: {rule_text(value)}" + (f" ({value.family})" if value.family else "")
+    if not isinstance(value, Configured):  # a feature's
+        return next(kind.line(value) for kind in KINDS.values() if isinstance(value, kind.cls))
     fields = _fields(value)
     given = [f"{key} {fields[key]}" for key in value.to_dict() if key not in ("name", "dst", "dev")]
     return f"{_name(value)}: {', '.join(given)}".removesuffix(": ")

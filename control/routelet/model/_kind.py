@@ -15,7 +15,7 @@ V = TypeVar("V")
 class Kind:
     """Its name, such as "routes", is that of its collection and of its section in a configuration."""
 
-    cls: type[Value]
+    cls: type[Value]  # its first field is `add`'s argument, and a feature's needs an `owner`
     noun: str  # for one of them; in lower case, the kind of its events
     key: Callable[[Any], Hashable]  # what stays the same when an object is changed and not replaced
     needs: tuple[str, ...] = ()  # the kinds that it may name, which are therefore added first

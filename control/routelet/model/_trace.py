@@ -105,7 +105,8 @@ class Trace(Report, Displayed):
         elif self.rule and self.rule.hook:
             lines.append(f"hand to hook {self.rule.hook}, or {self.rule.fallback} if it gives no verdict")
         else:
-            lines.append(f"forward out of {self.oif}" if self.oif else "deliver to the router itself")
+            link = f", by {self.neighbour.dev}" if self.neighbour and self.neighbour.dev != self.oif else ""
+            lines.append(f"forward out of {self.oif}{link}" if self.oif else "deliver to the router itself")
         if self.icmp:
             lines.append(f"answer with ICMP type {self.icmp[0]} code {self.icmp[1]}")
         return "\n".join(lines)

@@ -7,9 +7,11 @@ from typing import Any
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from routelet._engine.counts import DROP_REASONS, Counts, count_objects
+from routelet._engine import _native
+from routelet._engine.core import Core
 from routelet._engine.engine import Engine
-from routelet.model import Interface, Rule, Stats, Status
+from routelet.model import Interface, Stats, Status
+from routelet.model._link import NEIGHBOUR_STATES
 from routelet.model._report import FATES
 from routelet.model._text import rule_text
 
@@ -31,13 +33,13 @@ class _Collector:
         stats, status = self._engine.stats(), self._status()
         interfaces: Any = self._engine.select("interfaces", {})
         with self._engine.locked() as core:
-            counts = count_objects(core, MOST_RULES)
+            neighbours_and_rules = _neighbours_and_rules(core)
         yield from _health(status)
         yield from _packets(stats)
         yield from _interfaces(interfaces, stats)
         yield from _tables(status)
         yield from _gpu(status)
-        yield from _neighbours_and_rules(counts)
+        yield from neighbours_and_rules
         yield from _hooks(stats)
         yield from _fpm(status)
         yield from ProcessCollector(registry=None).collect()
@@ -70,7 +72,7 @@ def _packets(stats: Stats) -> Iterator[Metric]:
     yield _single("delivered_packets_total", "Packets delivered to the router itself", stats.delivered)
     yield _single("slow_path_packets_total", "Packets given to the kernel to forward", stats.slow_path)
     # A series that appeared only with its first drop would hide that drop from rate().
-    drops = ((reason, stats.drops[reason]) for reason in DROP_REASONS)
+    drops = ((reason, stats.drops[reason]) for reason, _ in _native.DROPS[1:])
     yield _family("dropped_packets_total", "Packets dropped", "reason", drops)
     yield _family("worker_packets_total", "Frames processed", "worker", enumerate(stats.worker_packets))
     pools = stats.pools.items()
@@ -118,17 +120,25 @@ def _gpu(status: Status) -> Iterator[Metric]:
         yield _family(f"gpu_{field}_total", meaning, "device", ((g.device, getattr(g, field)) for g in gpus))
 
 
-def _neighbours_and_rules(counts: Counts) -> Iterator[Metric]:
-    def labels(rule: Rule) -> tuple[Any, ...]:
-        return rule.priority, rule.family, rule.owner, rule_text(rule)
+def _neighbours_and_rules(core: Core) -> Iterator[Metric]:
+    """Reads them at once, under the lock. The slower work of making metrics is left to the iterator."""
+    names, rows, rules = core.state.names_by_id(), core.router.list_neighbours(), core.state.rules
+    first = [core.rules.describe(core.state, rule) for rule in rules[:MOST_RULES]]
 
-    neighbours = ((*key, count) for key, count in counts.neighbours.items())
-    yield _family("neighbours", "ARP and ND entries", "interface family state", neighbours)
-    yield _family("rules", "Policy rules", "owner", counts.rules.items())
-    for unit in ("packets", "bytes"):
-        hits = ((*labels(rule), getattr(rule, unit)) for rule in counts.first_rules)
-        meaning = f"{unit.capitalize()} that the rule decided"
-        yield _family(f"rule_{unit}_total", meaning, "priority family owner rule", hits)
+    def metrics() -> Iterator[Metric]:
+        neighbours = (
+            (names[id], "inet" if len(ip) == 4 else "inet6", NEIGHBOUR_STATES[state], 1)
+            for id, ip, state, _ in rows
+            if id in names
+        )
+        yield _family("neighbours", "ARP and ND entries", "interface family state", neighbours)
+        yield _family("rules", "Policy rules", "owner", ((rule.owner, 1) for rule in rules))
+        for unit in ("packets", "bytes"):
+            hits = ((r.priority, r.family, r.owner, rule_text(r), getattr(r, unit)) for r in first)
+            meaning = f"{unit.capitalize()} that the rule decided"
+            yield _family(f"rule_{unit}_total", meaning, "priority family owner rule", hits)
+
+    return metrics()
 
 
 def _hooks(stats: Stats) -> Iterator[Metric]:
