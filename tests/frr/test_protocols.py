@@ -140,6 +140,7 @@ def test_a_timeout_names_each_session_and_adjacency_that_is_missing(lab):
     lab.converge(quiet=0)  # nor is anything beyond a link that is down
 
 
+@pytest.mark.slow
 def test_neighbours_are_awaited_across_a_switch_but_not_in_another_vlan_nor_once_closed(lab):
     config = """
         interface lan

@@ -56,6 +56,7 @@ def fed(network):
     return {str(route.dst) for route in network.router.routes.list(owner="fpm")}
 
 
+@pytest.mark.slow
 def test_a_reconnect_loses_no_packet_and_sweeps_what_was_deleted_meanwhile(testbed):
     network = Uplinks(testbed, fpm="hold_time = 3600")
     frr = testbed.frr(network.box, STATIC + "\n".join(DOOMED), fpm=FPM_PORT)
@@ -69,6 +70,7 @@ def test_a_reconnect_loses_no_packet_and_sweeps_what_was_deleted_meanwhile(testb
         await_routes(network, 2)
 
 
+@pytest.mark.slow
 def test_routes_outlive_zebra_and_go_after_the_hold_time_of_the_next(testbed):
     network = Uplinks(testbed, fpm="hold_time = 6")
     frr = testbed.frr(network.box, STATIC, fpm=FPM_PORT)
@@ -108,6 +110,7 @@ def test_a_graceful_restart_loses_no_packet_and_what_was_withdrawn_meanwhile_goe
     assert fed(network) == {PREFIXES[0]}
 
 
+@pytest.mark.slow
 def test_tables_that_zebra_does_not_replay_survive_a_reconnect(testbed):
     network = Uplinks(testbed)
     numbered = [f"ip route 198.18.{n}.0/24 {VIA_B[0]} table 1001" for n in range(3)]

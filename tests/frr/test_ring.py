@@ -41,6 +41,7 @@ interface {name}
 )
 
 
+@pytest.mark.slow
 def test_ospf_reroutes_around_a_cut_link_and_the_generator_reads_the_outage(lab):
     ring = [lab.router(f"r{n}", frr=OSPF.format(n=n)) for n in (1, 2, 3, 4)]
     direct, *_ = [

@@ -46,6 +46,7 @@ def routelet_toml(**interfaces):
     return "\n".join(["version = 1", "kernel.twins = true", "fpm = {}", *sections])
 
 
+@pytest.mark.slow
 def test_two_daemons_share_the_load_and_killing_one_moves_its_flows(testbed):
     client, edge = testbed.namespace("client"), testbed.namespace("edge")
     testbed.link(client.at("eth0", "10.0.0.2/24"), edge.at("lan-port"))
@@ -93,6 +94,7 @@ def test_two_daemons_share_the_load_and_killing_one_moves_its_flows(testbed):
     assert bfd()["to2"] == "up"
 
 
+@pytest.mark.slow
 def test_when_frr_drops_an_ecmp_member_only_its_flows_move_and_they_return_with_it(lab):
     client, edge = lab.host("client"), lab.router("edge", frr=edge_config((1, 2, 3)))
     lab.link(client.at("eth0", "10.0.0.2/24"), edge.at("lan", "10.0.0.1/24"))

@@ -106,6 +106,7 @@ def test_only_the_twins_that_are_still_wanted_and_sound_are_taken_over(network):
         assert (service.property("Result"), link(network.box, "lan")) == ("success", {})
 
 
+@pytest.mark.slow
 def test_a_stopped_interpreter_leaves_packets_flowing_and_trips_the_watchdog(network, tmp_path):
     (script := tmp_path / "stoppable.py").write_text(STOPPABLE)
     # The watchdog's signal is one that does nothing, so that the test decides when the flow may end.

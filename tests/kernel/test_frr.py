@@ -64,6 +64,7 @@ def test_an_address_in_frrs_configuration_is_imported(net, testbed):
     assert net.warnings() == ()
 
 
+@pytest.mark.slow
 def test_a_pbrd_map_steers_traffic_also_after_zebra_reconnects(net, testbed):
     net.a.ip("address add 10.0.0.3/24 dev eth0")
     net.b.ip("address add 198.18.0.1/32 dev lo")

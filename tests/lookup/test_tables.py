@@ -216,6 +216,7 @@ def test_a_named_engine_serves_the_families_that_it_can(rig):
     assert [main_table(rig.router, family).engine for family in ("inet", "inet6")] == ["dir24_8", "trie256"]
 
 
+@pytest.mark.slow
 def test_loading_and_flushing_a_full_ipv6_table_ten_times_installs_every_route_and_frees_every_node(rig):
     Router(rig.engine, owner="anchor").routes.add("2001:db8::/32", dev="b")
     start = main_table(rig.router, "inet6")

@@ -106,6 +106,7 @@ def test_a_flood_of_different_subjects_is_bounded_too():
 
 
 @pytest.mark.root
+@pytest.mark.slow
 def test_a_daemon_logs_carrier_and_serves_metrics_in_the_management_namespace_only(testbed):
     net, management = Net(testbed), testbed.namespace("mgmt")
     router = net.start(f'[fpm]\n[metrics]\nlisten = "127.0.0.1:9820"\nnetns = "{management.name}"')
