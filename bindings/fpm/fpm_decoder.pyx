@@ -369,3 +369,22 @@ def decode(bytes data not None):
             break
         reader.read_frame(Span(take(&rest, length) + FRAME_HEADER, length - FRAME_HEADER))
     return reader.result(len(data) - rest.size, error)
+
+
+def split_except(bytes data not None, ignored):
+    """The netlink messages of a datagram, less the routes of these protocols."""
+    cdef nlmsghdr header
+    cdef rtmsg route
+    cdef Span body, rest = span_of(data)
+    cdef const uint8_t *start
+    cdef list messages = []
+    while rest.size:
+        start = rest.data
+        read(&rest, &header, sizeof(header))
+        take_body(&rest, &body, header.nlmsg_len, sizeof(header))
+        if header.nlmsg_type == RTM_NEWROUTE:
+            read(&body, &route, sizeof(route))
+            if route.rtm_protocol in ignored:
+                continue
+        messages.append(start[:header.nlmsg_len])
+    return messages

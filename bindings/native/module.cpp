@@ -41,7 +41,10 @@ PYBIND11_MODULE(_native, module)
     module.attr("MAX_RULES") = RL_MAX_RULES;
 
     module.def(
-        "start_dpdk", [](bool huge, unsigned mebibytes) { check(rl_eal_start(huge, mebibytes)); },
+        "start_dpdk",
+        [](int memory, unsigned mebibytes) {
+            check(rl_eal_start(static_cast<rl_memory>(memory), mebibytes));
+        },
         WithoutGil());
     module.def("has_hugepages", rl_eal_has_hugepages);
     module.def("widest_simd", [] { return +rl_cpu_simd(); });

@@ -38,6 +38,36 @@ void stop_load(const Router &router, uint16_t port, const py::buffer &block)
     rl_load_release(load);
 }
 
+void configure_port(const Router &router, uint8_t number, uint16_t mtu, bool down, uint32_t speed, bool fixed,
+                    unsigned fec)
+{
+    const rl_link_settings link = {down, speed, fixed, fec};
+
+    check(rl_router_configure_port(router.get(), number, mtu, &link));
+}
+
+void set_filter(const Router &router, uint8_t number, Bytes unicast, Bytes multicast,
+                const std::vector<uint16_t> &vlans)
+{
+    const rl_port_filter filter = {unicast.raw(),        multicast.raw(), unicast.size() / 6,
+                                   multicast.size() / 6, vlans.data(),    vlans.size()};
+
+    check(rl_port_set_filter(rl_router_port(router.get(), number), &filter));
+}
+
+auto report_port(const Router &router, uint8_t number)
+{
+    using Counters = std::map<std::string, uint64_t>;
+    rl_port_report it = {};
+    Counters counters;
+    const bool known = rl_port_describe(
+        rl_router_port(router.get(), number), &it,
+        [](void *all, const char *name, uint64_t value) { (*static_cast<Counters *>(all))[name] = value; },
+        &counters);
+
+    return given(known, std::tuple(it.speed, it.full_duplex, it.rx_errors, it.tx_errors, counters));
+}
+
 void bind_ports(py::module_ &module, py::class_<Router> &router)
 {
     py::class_<Port>(module, "Port")
@@ -63,7 +93,13 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
     router.def("add_port", taking(rl_router_add_port))
         .def("replace_port", taking(rl_router_replace_port), WithoutGil())
         .def("remove_port", Router::method(rl_router_remove_port), WithoutGil())
-        .def("set_mtu", Router::method(rl_router_set_mtu), WithoutGil())
+        .def("configure_port", configure_port, WithoutGil())
+        .def("needs_filter",
+             [](const Router &self, uint8_t number) {
+                 return rl_port_needs_filter(rl_router_port(self.get(), number));
+             })
+        .def("set_filter", set_filter, WithoutGil())
+        .def("report_port", report_port, WithoutGil())
         .def("set_twin", Router::method(rl_router_set_twin), WithoutGil())
         .def("follow_links", Router::method(rl_router_follow_links), WithoutGil())
         .def("port_failure",

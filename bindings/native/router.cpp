@@ -55,9 +55,11 @@ void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> p
     check(rl_router_stage_interface(router.get(), &spec));
 }
 
-void stage_neighbour(const Router &router, uint16_t interface, rl_addr address, std::optional<Bytes> mac)
+void stage_neighbour(const Router &router, uint16_t interface, rl_addr address, std::optional<Bytes> mac,
+                     bool learned)
 {
-    check(rl_router_stage_neighbour(router.get(), interface, &address, mac ? to_mac(*mac) : nullptr));
+    check(
+        rl_router_stage_neighbour(router.get(), interface, &address, mac ? to_mac(*mac) : nullptr, learned));
 }
 
 int start_echo(const Router &router, rl_addr dst, rl_addr src, rl_addr gateway, uint16_t interface,
@@ -92,6 +94,18 @@ Trace trace(const Router &router, Bytes frame, uint16_t iif, uint16_t oif, uint1
     return seen;
 }
 
+// By reason, leaving out those that are 0.
+std::map<unsigned, uint64_t> interface_drops(const Router &router, uint16_t id)
+{
+    const rl_counters counters = rl_router_interface_drops(router.get(), id);
+    std::map<unsigned, uint64_t> drops;
+
+    for (unsigned reason = 0; reason < RL_DROP_COUNT; reason++)
+        if (counters.drops[reason])
+            drops[reason] = counters.drops[reason];
+    return drops;
+}
+
 void bind_router(py::module_ &module, py::class_<Router> &router)
 {
     py::class_<Trace>(module, "Trace")
@@ -121,10 +135,11 @@ void bind_router(py::module_ &module, py::class_<Router> &router)
              "mark"_a, "mac"_a, "up"_a, "urpf"_a, "urpf_allow_default"_a, "addresses"_a, "twin"_a, "type"_a,
              "settings"_a)
         .def("stage_interface_removal", Router::method(rl_router_stage_interface_removal))
+        .def("set_starting", Router::method(rl_router_set_starting))
         .def("prepare", Router::method(rl_router_prepare), WithoutGil())
         .def("publish", Router::method(rl_router_publish), WithoutGil())
         .def("roll_back", Router::method(rl_router_roll_back), WithoutGil())
-        .def("stage_neighbour", stage_neighbour)
+        .def("stage_neighbour", stage_neighbour, "interface"_a, "address"_a, "mac"_a, "learned"_a = false)
         .def("list_neighbours", Router::lister(rl_router_list_neighbours))
         .def("is_running", Router::method(rl_router_is_running))
         .def("trace", trace, "frame"_a, "iif"_a, "oif"_a, "vrf"_a, "table"_a, "mark"_a)
@@ -137,6 +152,7 @@ void bind_router(py::module_ &module, py::class_<Router> &router)
         .def("counters", Router::method(rl_router_counters))
         .def("worker_packets", Router::method(rl_router_worker_packets))
         .def("interface_counters", Router::method(rl_router_interface_counters))
+        .def("interface_drops", interface_drops)
         .def("rule_counters", Router::method(rl_router_rule_counters));
 }
 

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define RL_BURST 64
+#define RL_BUSY_BURST 16 /* after so many frames at once, more are likely to be waiting */
 #define RL_VLAN_IDS 4096
 #define RL_MAX_WORKERS 64
 #define RL_MAX_PORTS 256

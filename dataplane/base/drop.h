@@ -31,6 +31,7 @@
     X(BLACKHOLE_RULE, "blackhole_rule", "the rule is a blackhole") \
     X(UNREACHABLE_RULE, "unreachable_rule", "the rule is of type unreachable") \
     X(PROHIBIT_RULE, "prohibit_rule", "the rule is of type prohibit") \
+    X(STARTING, "starting", "the router has yet to read the kernel's firewall and FRR's routes") \
     X(MANAGEMENT, "management", "the route leaves by a kernel device that is neither a twin, a tunnel nor in `kernel.devices`") \
     X(NOT_IN_KERNEL, "not_in_kernel", "the kernel is to forward the packet, but lacks the route, rule or mark that the router chose its way by") \
     X(UNSUPPORTED, "unsupported", "only the kernel can send the packet as it should go, and no twin can take it there") \

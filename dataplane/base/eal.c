@@ -8,7 +8,6 @@
 #include <rte_log.h>
 
 #include <errno.h>
-#include <glob.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -43,22 +42,9 @@ const char *rl_eal_take_complaint(void)
 }
 
 struct request {
-    bool hugepages;
+    enum rl_memory memory;
     unsigned mebibytes;
 };
-
-/*
- * A NIC under UIO takes physical addresses. DPDK would see that from its devices, but ours come after it has
- * started, and with none it chooses virtual addresses wherever there is an IOMMU.
- */
-static bool has_uio_device(void)
-{
-    glob_t found;
-    const bool any = glob("/sys/bus/pci/drivers/*uio*/*:*", GLOB_NOSORT, NULL, &found) == 0;
-
-    globfree(&found);
-    return any;
-}
 
 /* rte_eal_init() pins its caller, and later threads and children would inherit that: hence this thread. */
 static void *start(void *argument)
@@ -76,9 +62,9 @@ static void *start(void *argument)
     arguments[count++] = "--no-telemetry";
     /* Allowing only the host bridge keeps DPDK off every NIC until a port names it. */
     arguments[count++] = "--allow=0000:00:00.0";
-    if (request->hugepages) {
+    if (request->memory != RL_MEMORY_SMALL) {
         arguments[count++] = "--in-memory";
-        if (geteuid() == 0 && has_uio_device())
+        if (request->memory == RL_MEMORY_PHYSICAL)
             arguments[count++] = "--iova-mode=pa";
     } else {
         arguments[count++] = "--no-huge";
@@ -93,9 +79,9 @@ static void *start(void *argument)
     return NULL;
 }
 
-static void start_once(bool hugepages, unsigned mebibytes)
+static void start_once(enum rl_memory memory, unsigned mebibytes)
 {
-    struct request request = {hugepages, mebibytes};
+    struct request request = {memory, mebibytes};
     FILE *log = fopencookie(NULL, "w", (cookie_io_functions_t){.write = log_write});
     pthread_t thread;
 
@@ -110,18 +96,18 @@ static void start_once(bool hugepages, unsigned mebibytes)
     started_by = getpid();
 }
 
-int rl_eal_start(bool hugepages, unsigned mebibytes)
+int rl_eal_start(enum rl_memory memory, unsigned mebibytes)
 {
     pthread_mutex_lock(&lock);
     if (!started_by)
-        start_once(hugepages, mebibytes);
+        start_once(memory, mebibytes);
     pthread_mutex_unlock(&lock);
 
     if (failure[0])
         return rl_fail(ENODEV, "DPDK cannot start: %s", failure);
     if (rl_eal_is_inherited())
         return rl_fail(ENODEV, "DPDK was started before this process forked; use the spawn start method");
-    if (hugepages && !rl_eal_has_hugepages())
+    if (memory != RL_MEMORY_SMALL && !rl_eal_has_hugepages())
         return rl_fail(ENODEV, "DPDK has already started in this process, without huge pages");
     return 0;
 }

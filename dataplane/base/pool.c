@@ -96,10 +96,14 @@ bool rl_pools_start(void)
 
 struct rte_mempool *rl_pool_shared(uint32_t frame_length)
 {
-    if (frame_length <= RTE_MBUF_DEFAULT_DATAROOM)
-        return standard;
-    /* Most routers never see a jumbo frame, and so never pay for this pool. */
-    return rl_acquire(jumbo) ? jumbo : create_once(&jumbo, "jumbo", frame_length, JUMBO_COUNT);
+    return frame_length <= RTE_MBUF_DEFAULT_DATAROOM ? standard : rl_acquire(jumbo);
+}
+
+struct rte_mempool *rl_pool_provide(uint32_t frame_length)
+{
+    struct rte_mempool *pool = rl_pool_shared(frame_length);
+
+    return pool ? pool : create_once(&jumbo, "jumbo", frame_length, JUMBO_COUNT);
 }
 
 static bool can_serve(const struct purpose *purpose, uint32_t frame_length, unsigned count, int node,

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/common.h"
+#include "base/drop.h"
 
 #include <rte_mbuf.h>
 
@@ -20,8 +21,16 @@
 
 bool rl_pools_start(void);
 
-/* The shared pool for frames of this length. */
+/* The shared pool for frames of this length. For jumbo frames it is NULL until it has been provided. */
 struct rte_mempool *rl_pool_shared(uint32_t frame_length);
+
+/* The same, made if need be. That takes tens of milliseconds, so it is not for the packet path. */
+struct rte_mempool *rl_pool_provide(uint32_t frame_length);
+
+static inline bool rl_pool_provide_for_mtu(uint32_t mtu)
+{
+    return rl_pool_provide(mtu + RL_MAX_FRAME - RL_MAX_MTU) != NULL;
+}
 
 /* A device's share of a pool. */
 struct rl_pool_claim {
@@ -43,6 +52,14 @@ void rl_pools_flush(void);
 /* A packet of `length` uninitialised bytes, or NULL. */
 struct rte_mbuf *rl_packet_create(uint32_t length);
 struct rte_mbuf *rl_packet_copy(const void *frame, uint32_t length);
+
+/* Why a frame that has arrived could not be given a packet. */
+static inline enum rl_drop rl_packet_failure(uint32_t length)
+{
+    if (length > RL_MAX_FRAME)
+        return RL_DROP_RX_TOO_LONG;
+    return rl_pool_shared(length) ? RL_DROP_NO_BUFFER : RL_DROP_RX_OVER_MTU;
+}
 
 RL_INLINE uint8_t *rl_packet_data(const struct rte_mbuf *packet)
 {

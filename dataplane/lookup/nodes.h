@@ -19,6 +19,8 @@ struct rl_nodes {
     struct rl_ids ids;
     struct rl_gpu *gpu; /* where the `gpu` engine mirrors them, or NULL */
     void *free_cells;   /* each starts with the address of the next */
+    size_t free_cell_count;
+    size_t least_spare; /* the fewest bytes that have been unused since the last trim */
 };
 
 int rl_nodes_init(struct rl_nodes *nodes, uint32_t capacity);
@@ -27,7 +29,10 @@ void rl_nodes_release(struct rl_nodes *nodes);
 /* After this, taking cells, and nodes from `ids`, cannot fail until they add up to `bytes`. */
 int rl_nodes_reserve(struct rl_nodes *nodes, size_t bytes);
 
-/* Cache lines that are cut from nodes, and stay cells for good. Give one back only when no reader has it. */
+/* Frees the retired nodes, which no reader may have. When much is unused, gives that back to the system. */
+void rl_nodes_recycle(struct rl_nodes *nodes);
+
+/* Cache lines that are cut from nodes. Give one back only when no reader has it. */
 void *rl_nodes_take_cell(struct rl_nodes *nodes);
 void rl_nodes_give_cell(struct rl_nodes *nodes, void *cell);
 

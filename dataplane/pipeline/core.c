@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #define RING_SIZE 2048
+#define RETRY_TIME (100 * RL_MICROSECOND) /* for routing packets that a port has refused */
 
 struct rl_core *rl_core_create(struct rl_plane *plane, unsigned index)
 {
@@ -46,7 +47,7 @@ void rl_core_wake(struct rl_core *core)
 
 unsigned rl_core_run_timers(struct rl_core *core)
 {
-    uint64_t deadline = RL_NEVER;
+    uint64_t deadline = !core->index && core->plane->priority.waiting ? core->now + RETRY_TIME : RL_NEVER;
     unsigned handled = 0;
 
     for (uint32_t rest = rl_attached(&core->plane->features, RL_POINT_TIMER); rest;)
@@ -58,6 +59,8 @@ unsigned rl_core_run_timers(struct rl_core *core)
 void rl_count_drops(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
 {
     core->counters.drops[reason] += count;
+    for (unsigned i = 0; i < count; i++)
+        core->drops[rl_stamp_of(packets[i])][reason]++;
     if (core->trace && reason != RL_DROP_TX_FULL) /* a trace has no port, and its frames all end so */
         core->trace->drop = reason;
     for (uint32_t rest = rl_attached(&core->plane->features, RL_POINT_DROP); unlikely(rest);)
@@ -75,6 +78,28 @@ void rl_drop(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason)
     rl_drop_many(core, &packet, 1, reason);
 }
 
+uint16_t rl_frame_interface(const struct rl_core *core, uint16_t port, const struct rte_mbuf *frame)
+{
+    const struct rl_interfaces *interfaces = &core->plane->state.interfaces;
+    const uint8_t *data = rl_packet_data(frame);
+    const bool tagged = frame->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE &&
+                        rl_load_be16(data + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN;
+    const struct rl_interface *vlan =
+        tagged ? rl_interface_on(interfaces, port, rl_load_be16(data + RL_ETHER_SIZE) & RL_VLAN_ID_BITS)
+               : NULL;
+    const struct rl_interface *interface = vlan ? vlan : rl_interface_on(interfaces, port, 0);
+
+    return interface ? interface->origin.iif : RL_LOOPBACK;
+}
+
+void rl_drop_at_port(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count,
+                     enum rl_drop reason)
+{
+    for (unsigned i = 0; i < count; i++)
+        rl_packet_stamp(frames[i], rl_frame_interface(core, port, frames[i]));
+    rl_drop_many(core, frames, count, reason);
+}
+
 void rl_transmit_direct(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
                         uint64_t mac, uint16_t type)
 {
@@ -83,6 +108,7 @@ void rl_transmit_direct(struct rl_core *core, struct rte_mbuf *packet, const str
     rl_store_mac(frame, mac);
     rl_store_mac(frame + RL_ETHER_SOURCE, interface->mac);
     rl_store_be16(frame + RL_ETHER_TYPE, type);
+    packet->ol_flags |= RL_PRIORITY;
     rl_transmit_on(core, packet, rl_egress_of(interface));
 }
 
@@ -98,26 +124,71 @@ void rl_transmit_many(struct rl_core *core, struct rte_mbuf *const *packets, uns
     outbox->count += count;
 }
 
+/* A frame is the port's once it is taken, so the features at [sent] are shown copies. */
+static unsigned send_and_show(struct rl_core *core, uint16_t number, struct rl_port *port, unsigned queue,
+                              struct rte_mbuf **frames, unsigned count)
+{
+    struct rte_mbuf *copies[RL_BURST];
+
+    for (unsigned i = 0; i < count; i++)
+        copies[i] = rl_packet_copy(rl_packet_data(frames[i]), frames[i]->data_len);
+
+    const unsigned sent = port->driver->transmit(port, queue, frames, count);
+
+    for (unsigned i = 0; i < sent; i++)
+        rl_frame_point(core, RL_POINT_SENT, number, &copies[i], copies[i] != NULL);
+    rte_pktmbuf_free_bulk(copies, count);
+    return sent;
+}
+
+unsigned rl_send(struct rl_core *core, uint16_t number, struct rl_port *port, unsigned queue,
+                 struct rte_mbuf **frames, unsigned count)
+{
+    if (unlikely(rl_attached(&core->plane->features, RL_POINT_SENT)))
+        return send_and_show(core, number, port, queue, frames, count);
+    return port->driver->transmit(port, queue, frames, count);
+}
+
+/* Sets each frame's `port`, and passes on those that have priority. Returns how many are left. */
+static unsigned take_priority(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count)
+{
+    unsigned left = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        const bool marked = frames[i]->ol_flags & RL_PRIORITY;
+
+        frames[i]->ol_flags &= ~RL_PRIORITY;
+        frames[i]->port = port;
+        if (!marked || !rl_ring_put(core->plane->priority.ring, &frames[i], 1))
+            frames[left++] = frames[i];
+    }
+    if (left < count)
+        rl_core_wake(core->plane->workers[0]);
+    return left;
+}
+
 /* By this worker's own queue if it has one, or through the ring of one that has. Returns how many went. */
 static unsigned send_packets(struct rl_core *core, uint16_t number, struct rl_outbox *outbox)
 {
     const struct rl_plane *plane = core->plane;
     struct rl_port *port = rl_acquire(plane->ports[number]);
     struct rte_mbuf **packets = outbox->packets;
-    unsigned count = outbox->count;
 
     if (unlikely(!port))
         return 0;
     if (likely(core->index < port->tx_queues)) {
-        outbox->count = rl_frame_point(core, RL_POINT_PORT_OUT, number, packets, count);
-        return port->driver->transmit(port, core->index, packets, outbox->count);
+        outbox->count = rl_frame_point(core, RL_POINT_PORT_OUT, number, packets, outbox->count);
+        if (unlikely(rl_acquire(plane->priority.reserved[number])))
+            return 0;
+        return rl_send(core, number, port, core->index, packets, outbox->count);
     }
 
     struct rl_core *owner = plane->workers[core->index % port->tx_queues];
 
-    for (unsigned i = 0; i < count; i++)
-        packets[i]->port = number;
-    count = rl_ring_put(owner->to_transmit, packets, count);
+    outbox->count = take_priority(core, number, packets, outbox->count);
+
+    const unsigned count = rl_ring_put(owner->to_transmit, packets, outbox->count);
+
     rl_core_wake(owner);
     return count;
 }
@@ -136,7 +207,7 @@ void rl_core_flush_port(struct rl_core *core, uint16_t port)
                                   outbox->packets[i]->data_len);
     }
     if (unlikely(sent < outbox->count))
-        rl_drop_many(core, outbox->packets + sent, outbox->count - sent, RL_DROP_TX_FULL);
+        rl_drop_at_port(core, port, outbox->packets + sent, outbox->count - sent, RL_DROP_TX_FULL);
     outbox->count = 0;
 }
 

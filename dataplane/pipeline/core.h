@@ -24,6 +24,20 @@ struct rl_service;
 typedef void rl_forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t port,
                         struct rte_mbuf **packets, unsigned count);
 
+#define RL_PRIORITY (RTE_MBUF_F_LAST_FREE >> 1) /* in `ol_flags`: the frame is for pipeline/priority.h */
+
+struct rl_priority {
+    struct rte_ring *ring; /* to the first worker; a frame's `port` is the router's number for its port */
+    bool reserved[RL_MAX_PORTS]; /* the port has refused some; published by that worker */
+
+    /* That worker's own. */
+    unsigned waiting; /* in all the backlogs */
+    struct rl_backlog {
+        struct rte_mbuf *first, *last; /* chained by their notes */
+        uint64_t since;                /* when the port last took one, or the first came */
+    } backlogs[RL_MAX_PORTS];
+};
+
 struct rl_plane {
     struct rl_state state;
     struct rl_port *ports[RL_MAX_PORTS];      /* published by the writer */
@@ -37,12 +51,15 @@ struct rl_plane {
     rl_forward *stages;
     struct rl_features features;
     uint64_t seed;
+    bool starting;       /* so transit is dropped, and no ICMP error claims that it cannot be delivered */
     uint64_t dhcp_until; /* a twin's DHCP client may be awaiting an answer; published by the service thread */
     struct rl_service *service; /* which only the service thread and the writer use */
 
     /* Any core charges the policers. They favour those whom the service thread has put in the rest. */
     struct rl_policer policers[RL_PUNT_QUEUES];
     struct rl_recent stations, peers, conversations, flows;
+
+    struct rl_priority priority;
 };
 
 struct rl_outbox {
@@ -71,6 +88,7 @@ struct rl_core {
 
     struct rl_interface_counters interfaces[RL_MAX_INTERFACES];
     struct rl_tally rules[RL_MAX_RULE_COUNTERS];
+    uint64_t drops[RL_MAX_INTERFACES][RL_DROP_COUNT];
 
     /* Packets that are to go through the stages again, by how many times they have. */
     unsigned depth;
@@ -110,12 +128,17 @@ RL_INLINE struct rl_notes *rl_packet_notes(struct rte_mbuf *packet)
 }
 
 /*
- * Notes the interface that a packet came by, for the drop point. No port is asked to fill or read this field,
+ * Notes the interface that a drop of the packet is counted for. No port is asked to fill or read this field,
  * and in a new buffer it is 0, which is the loopback's id and so right for the router's own packets.
  */
 RL_INLINE void rl_packet_stamp(struct rte_mbuf *packet, uint16_t interface)
 {
     packet->vlan_tci_outer = interface;
+}
+
+RL_INLINE uint16_t rl_stamp_of(const struct rte_mbuf *packet)
+{
+    return packet->vlan_tci_outer % RL_MAX_INTERFACES;
 }
 
 struct rl_core *rl_core_create(struct rl_plane *plane, unsigned index);
@@ -128,9 +151,18 @@ void rl_core_wake(struct rl_core *core);
 void rl_core_flush(struct rl_core *core);
 void rl_core_flush_port(struct rl_core *core, uint16_t port);
 
-/* These two take the packets over. */
+/* Gives a port frames that have passed [port out]. Returns as its driver's `transmit` does. */
+unsigned rl_send(struct rl_core *core, uint16_t number, struct rl_port *port, unsigned queue,
+                 struct rte_mbuf **frames, unsigned count);
+
+/* These three take the packets over. The last is for frames as they are on a port, with their tags. */
 void rl_drop(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason);
 void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason);
+void rl_drop_at_port(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count,
+                     enum rl_drop reason);
+
+/* The interface of a frame on a port: its VLAN's, or else the port's own, or else RL_LOOPBACK. */
+uint16_t rl_frame_interface(const struct rl_core *core, uint16_t port, const struct rte_mbuf *frame);
 
 /* Counts drops, and leaves the packets to the caller. */
 void rl_count_drops(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason);
@@ -215,6 +247,6 @@ RL_INLINE void rl_transmit_to(struct rl_core *core, struct rte_mbuf *packet, enu
     rl_transmit_on(core, packet, rl_address_to(rl_packet_data(packet), family, neighbour, to));
 }
 
-/* Writes an Ethernet header from the interface to `mac`, and queues the frame. */
+/* For ARP, ND and MLD: writes an Ethernet header to `mac`, and queues the frame ahead of transit. */
 void rl_transmit_direct(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
                         uint64_t mac, uint16_t type);

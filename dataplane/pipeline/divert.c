@@ -35,8 +35,7 @@ static bool turns_on_a_rule_apart(const struct rl_state *state, const uint8_t *i
     const struct rl_addr dst = rl_ip_destination(ip);
 
     return in && in->twin.apart &&
-           rl_leaf_value(leaf) !=
-               rl_leaf_value(rl_fib_lookup_one(rl_acquire(in->origin.table->fibs[dst.family]), &dst));
+           rl_leaf_value(leaf) != rl_leaf_value(rl_table_lookup(&state->nexthops, in->origin.table, &dst));
 }
 
 /* The kernel knows nothing of the mark that an interface or a feature gave the packet. */
@@ -65,6 +64,10 @@ void rl_divert(struct rl_core *core, struct rte_mbuf *packet, const struct rl_or
     uint8_t *ip = rl_packet_ip(packet);
     enum rl_drop reason = RL_DROP_NONE;
 
+    if (rl_acquire(core->plane->starting)) {
+        rl_drop(core, packet, RL_DROP_STARTING);
+        return;
+    }
     if (!rl_has_twin(core, origin->iif))
         reason = RL_DROP_UNSUPPORTED;
     else if (kernel_lacks(state, leaf) || crosses_namespaces(state, origin->iif, adjacency) ||

@@ -20,12 +20,14 @@ static void group_ip(struct rl_core *core, struct rte_mbuf *packet, const struct
         rl_drop(core, packet, RL_DROP_MULTICAST);
 }
 
-void rl_ether_other(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface)
+void rl_ether_other(struct rl_core *core, uint16_t port, struct rte_mbuf *packet,
+                    const struct rl_interface *interface)
 {
     const uint8_t *frame = rl_packet_data(packet);
     const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
     const bool listens = interface && interface->up;
 
+    rl_packet_stamp(packet, interface ? interface->origin.iif : rl_frame_interface(core, port, packet));
     /* A runt counts too, as it does when stale bytes beyond its end make it pass for IP. */
     if (listens)
         rl_tally_add(&core->interfaces[interface->origin.iif].rx, 1, packet->data_len);

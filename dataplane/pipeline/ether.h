@@ -4,7 +4,8 @@
 #include "pipeline/vector.h"
 
 /* Takes every frame that is not IP for a running interface's MAC address. `interface` may be NULL. */
-void rl_ether_other(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface);
+void rl_ether_other(struct rl_core *core, uint16_t port, struct rte_mbuf *packet,
+                    const struct rl_interface *interface);
 
 RL_INLINE bool rl_type_precedes(const uint8_t *payload, uint16_t type)
 {
@@ -91,7 +92,7 @@ RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port,
         else if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))
             rl_vector_receive(&vectors[RL_IP6], RL_IP6, counts[RL_IP6]++, packet, ip, &interfaces[i]->origin);
         else
-            rl_ether_other(core, packet, interfaces[i]);
+            rl_ether_other(core, port, packet, interfaces[i]);
     }
     RL_FOREACH_FAMILY(family)
         vectors[family].count = counts[family];
@@ -114,6 +115,6 @@ RL_INLINE void rl_ether_stage(struct rl_core *core, uint16_t port, struct rte_mb
         done += rl_ether_take_run(&vectors[RL_IP6], RL_IP6, untagged, packets + done, count - done);
         done += rl_ether_take_tagged(core, port, vectors, packets + done, count - done);
         if (done == before)
-            rl_ether_other(core, packets[done++], untagged);
+            rl_ether_other(core, port, packets[done++], untagged);
     }
 }

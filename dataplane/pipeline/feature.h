@@ -2,7 +2,7 @@
  * Features, and the points at which they attach to a packet's path.
  *
  *   rx -> [receive] -> hand-off -> [port in] -> ether -> validate -> [prerouting] -> route -> [forward]
- *      -> output -> [postrouting] -> [port out] -> tx
+ *      -> output -> [postrouting] -> [port out] -> tx -> [sent]
  *
  * A point with nothing attached costs a branch for each burst. The router's own packets pass [postrouting]
  * and [port out]. A trace runs the features too, and they must then change nothing but the packet: see
@@ -27,6 +27,7 @@ enum rl_point {
     RL_POINT_FORWARD,     /* packets with their `leaves`, including those that are local or rejected */
     RL_POINT_POSTROUTING, /* packets with their `adjacencies`, before the TTL falls */
     RL_POINT_PORT_OUT,    /* frames */
+    RL_POINT_SENT,        /* copies of the frames that a port has taken, only to look at */
     RL_POINT_DROP,
     RL_POINT_TIMER,
     RL_POINTS,

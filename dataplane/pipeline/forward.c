@@ -63,7 +63,7 @@ RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t 
     begin(core, fresh);
     if (bursts->waiting)
         finish(core, waiting);
-    bursts->waiting = count == RL_BURST;
+    bursts->waiting = count >= RL_BUSY_BURST;
     if (bursts->waiting) {
         rl_route_look_further(&fresh[RL_IP6]);
         bursts->turn = !bursts->turn;

@@ -4,7 +4,7 @@
 #include "pipeline/vector.h"
 
 /*
- * A full burst means that more are coming. So it is left waiting, with its lookups begun, while the worker
+ * A large burst means that more are coming. So it is left waiting, with its lookups begun, while the worker
  * sends the one before and receives the next. A burst that waits holds pointers into the shared state.
  */
 struct rl_bursts {

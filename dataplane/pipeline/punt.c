@@ -158,9 +158,9 @@ void rl_punts_trust(struct rl_plane *plane, uint16_t interface, uint64_t mac)
     rl_recent_add(&plane->stations, hash_station(plane, interface, mac));
 }
 
-void rl_punts_expect_answers(struct rl_plane *plane, uint16_t interface, const struct rte_mbuf *packet)
+static void expect_answers(struct rl_plane *plane, uint16_t interface, const struct rte_mbuf *packet,
+                           struct summary sent)
 {
-    const struct summary sent = summarise(plane, packet, true);
     const uint8_t handshake = RTE_TCP_SYN_FLAG | RTE_TCP_ACK_FLAG;
 
     if (!rl_addr_is_unspecified(&sent.subject))
@@ -178,6 +178,14 @@ void rl_punts_expect_answers(struct rl_plane *plane, uint16_t interface, const s
         if (sent.class == RL_PUNT_ROUTING)
             rl_punts_trust(plane, interface, rl_load_mac(rl_packet_data(packet)));
     }
+}
+
+bool rl_punts_expect_answers(struct rl_plane *plane, uint16_t interface, const struct rte_mbuf *packet)
+{
+    const struct summary sent = summarise(plane, packet, true);
+
+    expect_answers(plane, interface, packet, sent);
+    return sent.class == RL_PUNT_ROUTING || sent.class == RL_PUNT_NEIGHBOUR;
 }
 
 static const struct rl_adjacency *find_neighbour(const struct rl_plane *plane, uint16_t interface,

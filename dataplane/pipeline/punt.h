@@ -25,5 +25,8 @@ void rl_punts_release(struct rl_plane *plane);
 /* For the service thread: a neighbour has answered us, or the operator vouches for it. */
 void rl_punts_trust(struct rl_plane *plane, uint16_t interface, uint64_t mac);
 
-/* For the service thread: learns whom to expect from a frame that the interface's twin is sending. */
-void rl_punts_expect_answers(struct rl_plane *plane, uint16_t interface, const struct rte_mbuf *packet);
+/*
+ * For the service thread: learns whom to expect from a frame that the interface's twin is sending. Returns
+ * whether it is a routing protocol's, ARP or ND.
+ */
+bool rl_punts_expect_answers(struct rl_plane *plane, uint16_t interface, const struct rte_mbuf *packet);

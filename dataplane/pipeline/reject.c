@@ -61,6 +61,10 @@ void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum
     const enum rl_family family = rl_ip_family(rl_packet_ip(packet));
     const bool due = errors[reason][family].type && iif != RL_LOOPBACK && deserves_error(packet);
 
+    if (rl_acquire(core->plane->starting)) {
+        rl_drop(core, packet, RL_DROP_STARTING);
+        return;
+    }
     if (iif == RL_LOOPBACK && core->on_own_drop)
         core->on_own_drop(core, rl_packet_ip(packet), reason);
     if (core->trace) {

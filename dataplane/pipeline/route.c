@@ -21,6 +21,15 @@ void rl_route_look_anew(struct rl_vector *vector, enum rl_family family, const s
     rl_route_look_ahead(vector, family, policy);
 }
 
+rl_packet_set rl_route_find_dead(const struct rl_core *core, const struct rl_vector *vector)
+{
+    rl_packet_set dead = 0;
+
+    for (unsigned i = 0; i < vector->count; i++)
+        dead |= (rl_packet_set)rl_leaf_is_dead(&core->plane->state.nexthops, vector->leaves[i]) << i;
+    return dead;
+}
+
 uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin *origin, bool quietly)
 {
     const enum rl_family family = rl_ip_family(ip);
@@ -42,7 +51,7 @@ static uint32_t follow_vrfs(struct rl_core *core, const uint8_t *ip, uint32_t le
 
         if (!table)
             return leaf;
-        leaf = rl_fib_lookup_one(rl_acquire(table->fibs[dst.family]), &dst);
+        leaf = rl_table_lookup(&core->plane->state.nexthops, table, &dst);
         if (core->trace && !quietly) {
             const struct rl_rule rule = {.counter = core->trace->rule, .suppress = -1};
 

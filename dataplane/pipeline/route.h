@@ -17,6 +17,9 @@ void rl_route_refine(struct rl_core *core, struct rl_vector *vector, bool quietl
 /* rl_route_look_ahead(), for callers that are not in a hurry. */
 void rl_route_look_anew(struct rl_vector *vector, enum rl_family family, const struct rl_policy *policy);
 
+/* The packets whose leaves name a dead group. */
+rl_packet_set rl_route_find_dead(const struct rl_core *core, const struct rl_vector *vector);
+
 /* Routes one packet that need not have a buffer. */
 uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin *origin, bool quietly);
 
@@ -126,6 +129,8 @@ RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_fa
             rl_mixed_finish(&vector->mixed, family);
     }
     undecided |= rl_vector_misses(vector);
+    if (unlikely(rl_acquire(walk->core->plane->state.nexthops.lagging)))
+        undecided |= rl_route_find_dead(walk->core, vector);
     if (!walk->quietly) {
         struct rl_tally *tallies = walk->core->rules;
 

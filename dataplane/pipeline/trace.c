@@ -76,7 +76,7 @@ int rl_trace_run(struct rl_core *core, struct rl_trace *trace, const uint8_t *fr
     if (length < RL_ETHER_SIZE || length > RL_MAX_FRAME)
         return rl_fail(EINVAL, "a frame has %d to %d bytes, not %zu", RL_ETHER_SIZE, RL_MAX_FRAME, length);
 
-    struct rte_mbuf *packet = rl_packet_copy(frame, length);
+    struct rte_mbuf *packet = rl_pool_provide(length) ? rl_packet_copy(frame, length) : NULL;
 
     if (!packet)
         return rl_fail_memory("a packet");

@@ -54,6 +54,7 @@ RL_INLINE void rl_vector_receive(struct rl_vector *vector, enum rl_family family
                                  struct rte_mbuf *packet, uint8_t *ip, const struct rl_origin *origin)
 {
     vector->lengths[i] = packet->data_len;
+    rl_packet_stamp(packet, origin->iif);
     rl_vector_put(vector, family, i, packet, ip, origin);
     memcpy(vector->heads[i], ip, sizeof(vector->heads[i]));
 }

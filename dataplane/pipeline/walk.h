@@ -5,6 +5,7 @@
 #pragma once
 
 #include "pipeline/vector.h"
+#include "state/fallback.h"
 
 struct rl_walk {
     struct rl_core *core;
@@ -156,6 +157,7 @@ RL_INLINE enum rl_outcome rl_walk_judge(const struct rl_core *core, const struct
 RL_INLINE rl_packet_set rl_walk_round(struct rl_walk *walk, enum rl_family family, rl_packet_set packets)
 {
     struct rl_vector *vector = walk->vector;
+    const struct rl_nexthops *nexthops = &walk->core->plane->state.nexthops;
     const struct rl_rule *rules[RL_BURST];
     const struct rl_table *tables[RL_BURST];
     struct rl_mixed mixed;
@@ -177,6 +179,11 @@ RL_INLINE rl_packet_set rl_walk_round(struct rl_walk *walk, enum rl_family famil
         places[lookups++] = i;
     }
     rl_mixed_lookup(&mixed, family, &keys, leaves, lookups);
+    for (unsigned k = 0; unlikely(rl_acquire(nexthops->lagging)) && k < lookups; k++) {
+        const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(vector->headers[places[k]], family));
+
+        leaves[k] = rl_live_leaf(nexthops, tables[k], &dst, leaves[k]);
+    }
     for (unsigned k = 0; k < lookups; k++) {
         const enum rl_outcome outcome = rl_walk_judge(walk->core, rules[k], leaves[k]);
 

@@ -1,6 +1,7 @@
 #include "pipeline/worker.h"
 
 #include "pipeline/forward.h"
+#include "pipeline/priority.h"
 
 /* The worker for a frame's flow. What is not sound IP stays with the worker that received it. */
 static unsigned worker_for(const struct rl_core *core, const struct rte_mbuf *packet)
@@ -41,7 +42,7 @@ static unsigned hand_off(struct rl_core *core, uint16_t port, struct rte_mbuf **
         }
         const unsigned taken = rl_ring_put(other->handed_off, share, size);
 
-        rl_drop_many(core, share + taken, size - taken, RL_DROP_HANDOFF_FULL);
+        rl_drop_at_port(core, port, share + taken, size - taken, RL_DROP_HANDOFF_FULL);
         rl_core_wake(other);
     }
     for (unsigned i = 0; i < count; i++)
@@ -110,6 +111,8 @@ static unsigned poll_all(struct rl_core *core)
 
     /* The rings are emptied as often as a port is polled, or several ports' traffic could outrun them. */
     for (unsigned port = 0, limit = rl_acquire(core->plane->port_limit); port < limit || !port; port++) {
+        if (!core->index && unlikely(rl_priority_has_work(&core->plane->priority)))
+            handled += rl_priority_transmit(core);
         handled += transmit_for_others(core); /* first, so that nothing overtakes what was held for ARP */
         handled += poll_port(core, port) + forward_handed_off(core);
         rl_forward_flush(core);
@@ -127,7 +130,7 @@ unsigned rl_worker_step(struct rl_core *core, unsigned rounds)
     core->bursts = &bursts;
     do
         handled += latest = poll_all(core);
-    while (latest >= RL_BURST && --rounds);
+    while (latest >= RL_BUSY_BURST && --rounds);
     handled += rl_core_run_timers(core);
     if (bursts.waiting)
         core->plane->stages(core, &bursts, 0, NULL, 0);

@@ -13,6 +13,7 @@
 #include <errno.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
+#include <linux/pkt_sched.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -33,6 +34,7 @@ struct message {
 struct packet_port {
     struct rl_port port;
     struct rl_netdev netdev;
+    int priority_socket; /* which only sends, with a buffer of its own and ahead in the qdisc */
     bool merges_udp;
     unsigned next, count; /* the messages that have been read but not yet handed on */
     struct mmsghdr headers[MESSAGES];
@@ -106,9 +108,10 @@ static unsigned packet_receive(struct rl_port *port, unsigned queue __rte_unused
     return received;
 }
 
-static unsigned packet_transmit(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
+static unsigned packet_transmit(struct rl_port *port, unsigned queue, struct rte_mbuf **packets,
                                 unsigned count)
 {
+    const int descriptor = queue < port->tx_queues ? port->descriptor : packet_port_of(port)->priority_socket;
     struct mmsghdr headers[RL_BURST];
     struct rl_train trains[RL_BURST];
     struct iovec parts[3 * RL_BURST];
@@ -124,7 +127,7 @@ static unsigned packet_transmit(struct rl_port *port, unsigned queue __rte_unuse
         headers[total].msg_hdr = (struct msghdr){.msg_iov = free, .msg_iovlen = trains[total].part_count};
     }
     while (done < total) {
-        const int sent = sendmmsg(port->descriptor, headers + done, total - done, MSG_DONTWAIT);
+        const int sent = sendmmsg(descriptor, headers + done, total - done, MSG_DONTWAIT);
 
         if (sent > 0) {
             done += sent;
@@ -167,6 +170,8 @@ static void packet_close(struct rl_port *port)
 {
     if (port->descriptor >= 0)
         close(port->descriptor);
+    if (packet_port_of(port)->priority_socket >= 0)
+        close(packet_port_of(port)->priority_socket);
     rl_netdev_release(&packet_port_of(port)->netdev);
     free(packet_port_of(port));
 }
@@ -181,32 +186,41 @@ static const struct rl_port_driver packet_driver = {
     .update_drops = packet_update_drops,
 };
 
-static int open_socket(struct packet_port *self)
+static int set_option(int descriptor, int level, int option, int value)
+{
+    return setsockopt(descriptor, level, option, &value, sizeof(value));
+}
+
+/* It receives the frames of `protocol`, or with 0 none. */
+static int open_socket(const struct packet_port *self, int *descriptor, uint16_t protocol, int priority)
 {
     static const int options[] = {PACKET_VNET_HDR, PACKET_AUXDATA, PACKET_IGNORE_OUTGOING};
     const struct packet_mreq promiscuous = {.mr_ifindex = self->netdev.index, .mr_type = PACKET_MR_PROMISC};
     const struct sockaddr_ll address = {.sll_family = AF_PACKET,
-                                        .sll_protocol = rte_cpu_to_be_16(ETH_P_ALL),
+                                        .sll_protocol = rte_cpu_to_be_16(protocol),
                                         .sll_ifindex = self->netdev.index};
-    const int on = 1;
-    const int buffer = SOCKET_BUFFER;
-    const int mark = RL_OWN_MARK;
-    const int descriptor = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+    const int made = *descriptor = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
 
-    self->port.descriptor = descriptor;
-    if (descriptor < 0)
+    if (made < 0)
         return -1;
     for (unsigned i = 0; i < RTE_DIM(options); i++)
-        if (setsockopt(descriptor, SOL_PACKET, options[i], &on, sizeof(on)))
+        if (set_option(made, SOL_PACKET, options[i], true))
             return -1;
     /* Only the real root may pass the system's limit; in a container, take what there is. */
-    if (setsockopt(descriptor, SOL_SOCKET, SO_RCVBUFFORCE, &buffer, sizeof(buffer)))
-        setsockopt(descriptor, SOL_SOCKET, SO_RCVBUF, &buffer, sizeof(buffer));
-    if (setsockopt(descriptor, SOL_SOCKET, SO_SNDBUFFORCE, &buffer, sizeof(buffer)))
-        setsockopt(descriptor, SOL_SOCKET, SO_SNDBUF, &buffer, sizeof(buffer));
-    return setsockopt(descriptor, SOL_SOCKET, SO_MARK, &mark, sizeof(mark)) ||
-           setsockopt(descriptor, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &promiscuous, sizeof(promiscuous)) ||
-           bind(descriptor, (const struct sockaddr *)&address, sizeof(address));
+    if (set_option(made, SOL_SOCKET, SO_RCVBUFFORCE, SOCKET_BUFFER))
+        set_option(made, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER);
+    if (set_option(made, SOL_SOCKET, SO_SNDBUFFORCE, SOCKET_BUFFER))
+        set_option(made, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER);
+    return set_option(made, SOL_SOCKET, SO_MARK, RL_OWN_MARK) ||
+           set_option(made, SOL_SOCKET, SO_PRIORITY, priority) ||
+           setsockopt(made, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &promiscuous, sizeof(promiscuous)) ||
+           bind(made, (const struct sockaddr *)&address, sizeof(address));
+}
+
+static bool open_sockets(struct packet_port *self)
+{
+    return !open_socket(self, &self->port.descriptor, ETH_P_ALL, TC_PRIO_BESTEFFORT) &&
+           !open_socket(self, &self->priority_socket, 0, TC_PRIO_INTERACTIVE);
 }
 
 struct rl_port *rl_port_open_packet(const char *interface, unsigned workers)
@@ -216,10 +230,12 @@ struct rl_port *rl_port_open_packet(const char *interface, unsigned workers)
     if (!self)
         return NULL;
     /* Sending keeps no state, so every worker may use the one socket as a queue of its own. */
-    self->port = (struct rl_port){&packet_driver, .rx_queues = 1, .tx_queues = workers, .descriptor = -1};
+    self->port = (struct rl_port){&packet_driver, .rx_queues = 1, .tx_queues = workers,
+                                  .has_priority_queue = true, .descriptor = -1};
+    self->priority_socket = -1;
     self->merges_udp = rl_kernel_segments_udp();
     if (rl_netdev_open(&self->netdev, interface, &self->port) ||
-        (open_socket(self) && rl_netdev_fail("open a packet socket on", interface)) ||
+        (!open_sockets(self) && rl_netdev_fail("open a packet socket on", interface)) ||
         rl_netdev_silence(&self->netdev, interface)) {
         packet_close(&self->port);
         return NULL;

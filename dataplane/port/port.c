@@ -2,9 +2,18 @@
 
 #include "base/pool.h"
 
+#include <errno.h>
+
+int rl_port_set_mtu(struct rl_port *port, uint16_t mtu)
+{
+    if (!rl_pool_provide_for_mtu(mtu))
+        return -ENOMEM;
+    return port->driver->set_mtu ? port->driver->set_mtu(port, mtu) : 0;
+}
+
 bool rl_port_send_frame(struct rl_port *port, const void *frame, size_t length)
 {
-    struct rte_mbuf *packet = length <= RL_MAX_FRAME ? rl_packet_copy(frame, length) : NULL;
+    struct rte_mbuf *packet = rl_pool_provide(length) ? rl_packet_copy(frame, length) : NULL;
 
     if (packet && port->driver->transmit(port, 0, &packet, 1))
         return true;

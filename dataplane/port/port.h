@@ -12,11 +12,21 @@ struct rte_mbuf;
 struct rl_port {
     const struct rl_port_driver *driver;
     uint16_t rx_queues, tx_queues;
-    int descriptor; /* readable when frames are waiting, if the port has such a thing */
-    bool gone;      /* the device has been deleted, so its descriptor is not worth waiting on */
-    uint16_t mtu;   /* the device's when it was opened */
-    uint8_t mac[6]; /* all zero if the device has none of its own */
+    bool has_priority_queue; /* one more to transmit on, whose frames do not wait behind the others' */
+    int descriptor;          /* readable when frames are waiting, if the port has such a thing */
+    uint64_t fill_time;      /* how soon a receive queue can overflow at the link's speed; 0 if unknown */
+    bool gone;               /* the device has been deleted, so its descriptor is not worth waiting on */
+    uint16_t mtu;            /* the device's when it was opened */
+    uint8_t mac[6];          /* all zero if the device has none of its own */
     uint64_t drops[RL_DROP_COUNT]; /* of frames that never reached the router, or were too long to leave */
+};
+
+/* What only a DPDK device can be told. */
+struct rl_link_settings {
+    bool down;      /* so that the peer sees no link */
+    uint32_t speed; /* in Mbit/s; 0 for the best */
+    bool fixed;     /* without autonegotiation */
+    unsigned fec;   /* 1 more than an rte_eth_fec_mode; 0 leaves it alone */
 };
 
 struct rl_port_driver {
@@ -55,9 +65,11 @@ static inline void rl_port_close(struct rl_port *port)
         port->driver->close(port);
 }
 
-static inline int rl_port_set_mtu(struct rl_port *port, uint16_t mtu)
+int rl_port_set_mtu(struct rl_port *port, uint16_t mtu);
+
+static inline unsigned rl_port_priority_queue(const struct rl_port *port)
 {
-    return port->driver->set_mtu ? port->driver->set_mtu(port, mtu) : 0;
+    return port->has_priority_queue ? port->tx_queues : 0;
 }
 
 /* Returns the descriptor, ready to be waited on. */

@@ -80,14 +80,12 @@ static enum rl_drop whole_frame(const struct rl_superframe *super, struct rte_mb
     const struct virtio_net_hdr *offloads = &super->offloads;
     const bool unfinished = offloads->flags & VIRTIO_NET_HDR_F_NEEDS_CSUM;
 
-    if (super->length > RL_MAX_FRAME)
-        return RL_DROP_RX_TOO_LONG;
     if (unfinished && (offloads->csum_offset == SCTP_CHECKSUM ||
                        offloads->csum_start + offloads->csum_offset + 2U > super->length))
         return RL_DROP_RX_OFFLOAD;
     *packet = rl_packet_copy(super->data, super->length);
     if (!*packet)
-        return RL_DROP_NO_BUFFER;
+        return rl_packet_failure(super->length);
     if (unfinished)
         complete_checksum(*packet, offloads->csum_start, offloads->csum_offset);
     return RL_DROP_NONE;
@@ -168,11 +166,9 @@ static enum rl_drop next_segment(struct rl_superframe *super, struct rte_mbuf **
     const unsigned left = super->length - headers - super->done;
     const unsigned size = RTE_MIN(left, (unsigned)offloads->gso_size);
 
-    if (headers + size > RL_MAX_FRAME)
-        return RL_DROP_RX_TOO_LONG;
     *packet = rl_packet_create(headers + size);
     if (!*packet)
-        return RL_DROP_NO_BUFFER;
+        return rl_packet_failure(headers + size);
     memcpy(rl_packet_data(*packet), super->data, headers);
     memcpy(rl_packet_data(*packet) + headers, super->data + headers + super->done, size);
     *more = size < left;

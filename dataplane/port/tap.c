@@ -48,7 +48,7 @@ static unsigned tap_receive(struct rl_port *port, unsigned queue __rte_unused, s
         if (packets[received])
             received++;
         else
-            rl_port_count_drops(port, length > RL_MAX_FRAME ? RL_DROP_RX_TOO_LONG : RL_DROP_NO_BUFFER, 1);
+            rl_port_count_drops(port, rl_packet_failure(missing + length), 1);
     }
     return received;
 }

@@ -11,6 +11,11 @@ void rl_router_synchronise(struct rl_router *router)
     rl_rcu_wait(router->plane.state.rcu);
 }
 
+void rl_router_set_starting(struct rl_router *router, bool starting)
+{
+    rl_publish(router->plane.starting, starting);
+}
+
 static const struct rl_table *onward_table(struct rl_router *router, const struct rl_group_spec *spec)
 {
     return spec->type == RL_ROUTE_VRF ? rl_table_get(&router->plane.state.routes.tables, spec->table) : NULL;
@@ -72,6 +77,8 @@ int rl_router_stage_interface(struct rl_router *router, const struct rl_interfac
 
     if (table && type->ethernet != (spec->port != RL_NO_PORT))
         return rl_fail(EINVAL, "an interface has a port if, and only if, its type is Ethernet");
+    if (table && !type->loopback && !rl_pool_provide_for_mtu(spec->mtu))
+        return -ENOMEM;
     return table ? rl_interfaces_stage(&state->interfaces, spec, type, table) : -rl_error_code();
 }
 
@@ -92,9 +99,9 @@ int rl_router_stage_diversions(struct rl_router *router, const struct rl_rule_sp
 }
 
 int rl_router_stage_neighbour(struct rl_router *router, uint16_t interface, const struct rl_addr *addr,
-                              const uint8_t *mac)
+                              const uint8_t *mac, bool learned)
 {
-    return rl_state_stage_neighbour(&router->plane.state, interface, addr, mac);
+    return rl_state_stage_neighbour(&router->plane.state, interface, addr, mac, learned);
 }
 
 int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *engine)

@@ -10,6 +10,7 @@ struct rl_router {
     struct rl_core *tracer;
     struct rl_service service_state;
     uint64_t closed_port_drops[RL_DROP_COUNT];
+    uint64_t closed_drops_by_interface[RL_MAX_INTERFACES][RL_DROP_COUNT];
 
     int twin_poll; /* an epoll of the twins, by interface */
     unsigned twin_count;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <netinet/icmp6.h>
 
 void rl_router_listen(struct rl_router *router, int pipe, unsigned kinds)
 {
@@ -30,6 +31,8 @@ int rl_router_start_echo(struct rl_router *router, const struct rl_echo_spec *sp
 {
     struct rl_echoes *echoes = &router->plane.service->echoes;
 
+    if (!rl_pool_provide_for_mtu(RL_IP6_SIZE + sizeof(struct icmp6_hdr) + spec->size))
+        return -ENOMEM;
     for (uint64_t place = echoes->filled; place < echoes->filled + RL_MAX_ECHOES; place++) {
         struct rl_echo *echo = &echoes->slots[place % RL_MAX_ECHOES];
 

@@ -29,16 +29,21 @@ static struct rl_port *withdraw(struct rl_router *router, struct rl_port **place
     return port;
 }
 
-static void close_port(struct rl_router *router, struct rl_port *port)
+/* Its drops stay counted, for the router and for the interface. */
+static void close_port(struct rl_router *router, struct rl_port *port, const struct rl_interface *interface)
 {
-    for (unsigned reason = 0; reason < RL_DROP_COUNT; reason++)
+    for (unsigned reason = 0; reason < RL_DROP_COUNT; reason++) {
         router->closed_port_drops[reason] += port->drops[reason];
+        if (interface && port->drops[reason])
+            router->closed_drops_by_interface[interface->origin.iif][reason] += port->drops[reason];
+    }
     rl_port_close(port);
 }
 
 void rl_router_remove_port(struct rl_router *router, uint16_t number)
 {
-    close_port(router, withdraw(router, &router->plane.ports[number]));
+    close_port(router, withdraw(router, &router->plane.ports[number]),
+               rl_interface_on(&router->plane.state.interfaces, number, 0));
 }
 
 /* The carrier stays as it was until the service thread reads the new port's, and so acts on any change. */
@@ -49,19 +54,15 @@ void rl_router_replace_port(struct rl_router *router, uint16_t number, struct rl
     rl_router_wake_all(router);
 }
 
-int rl_router_set_mtu(struct rl_router *router, uint16_t number, uint16_t mtu)
+int rl_router_configure_port(struct rl_router *router, uint16_t number, uint16_t mtu,
+                             const struct rl_link_settings *link)
 {
-    struct rl_port *port = router->plane.ports[number];
-
-    if (!port->driver->set_mtu)
-        return 0;
-    withdraw(router, &router->plane.ports[number]);
-    const int result = port->driver->set_mtu(port, mtu);
+    struct rl_port *port = withdraw(router, &router->plane.ports[number]);
+    const int result = rl_port_set_mtu(port, mtu) ? -rl_error_code() : rl_port_set_link(port, link);
 
     rl_publish(router->plane.ports[number], port);
     rl_router_wake_all(router);
-    if (result)
-        rl_router_check_links(router);
+    rl_router_check_links(router);
     return result;
 }
 
@@ -105,7 +106,7 @@ int rl_router_set_twin(struct rl_router *router, uint16_t interface, int descrip
         struct rl_port *old = withdraw(router, place);
 
         epoll_ctl(router->twin_poll, EPOLL_CTL_DEL, old->descriptor, NULL);
-        close_port(router, old);
+        close_port(router, old, rl_interface_get(&router->plane.state.interfaces, interface));
         rl_publish(router->twin_count, router->twin_count - 1);
     }
     if (descriptor < 0)

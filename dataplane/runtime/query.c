@@ -180,6 +180,23 @@ struct rl_interface_counters rl_router_interface_counters(struct rl_router *rout
     return total;
 }
 
+struct rl_counters rl_router_interface_drops(struct rl_router *router, uint16_t id)
+{
+    const struct rl_plane *plane = &router->plane;
+    const struct rl_interface *interface = rl_interface_get(&plane->state.interfaces, id);
+    struct rl_counters total = {0};
+    const struct rl_core *core;
+
+    for (unsigned index = 0; (core = core_at(plane, index)); index++)
+        add_drops(&total, core->drops[id]);
+    if (interface && interface->type->ethernet && !interface->vlan && plane->ports[interface->port])
+        add_drops(&total, plane->ports[interface->port]->drops);
+    if (plane->twins[id])
+        add_drops(&total, plane->twins[id]->drops);
+    add_drops(&total, router->closed_drops_by_interface[id]);
+    return total;
+}
+
 struct rl_tally rl_router_rule_counters(struct rl_router *router, uint32_t counter)
 {
     struct rl_tally total = {0};

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "pipeline/forward.h"
+#include "pipeline/priority.h"
 #include "pipeline/punt.h"
 #include "pipeline/worker.h"
 #include "runtime/internal.h"
@@ -28,7 +29,8 @@ static int plane_init(struct rl_plane *plane, const struct rl_router_settings *s
     plane->seed = rl_hash_word(settings->seed, 1);
     if (rl_state_init(&plane->state, settings->workers + 1, rl_hash_word(settings->seed, 2)))
         return -ENOMEM;
-    if (rl_punts_init(plane, settings->punt_rates) || rl_features_init(&plane->features))
+    if (rl_punts_init(plane, settings->punt_rates) || rl_priority_init(&plane->priority) ||
+        rl_features_init(&plane->features))
         return -ENOMEM;
     for (unsigned index = 0; index < settings->workers; index++)
         if (!(plane->workers[index] = rl_core_create(plane, index)))
@@ -49,6 +51,7 @@ static void plane_release(struct rl_plane *plane)
     for (unsigned index = 0; index < plane->worker_count; index++)
         rl_core_destroy(plane->workers[index]);
     rl_punts_release(plane);
+    rl_priority_release(&plane->priority);
     for (unsigned id = 0; id < plane->state.interfaces.limit; id++)
         rl_port_close(plane->twins[id]);
     for (unsigned number = 0; number < plane->port_limit; number++)

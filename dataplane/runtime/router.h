@@ -42,6 +42,9 @@ int rl_router_link_events(const struct rl_router *router);
 void rl_router_lock(struct rl_router *router);
 void rl_router_unlock(struct rl_router *router);
 
+/* While it is set, what is diverted or rejected is dropped in silence. */
+void rl_router_set_starting(struct rl_router *router, bool starting);
+
 /* Returns when every core has finished the step that it was in. */
 void rl_router_synchronise(struct rl_router *router);
 
@@ -75,9 +78,9 @@ int rl_router_stage_rules(struct rl_router *router, const struct rl_rule_spec *s
 /* The packets that any of `specs` matches take the slow path. To them, `oif` is where we would send it. */
 int rl_router_stage_diversions(struct rl_router *router, const struct rl_rule_spec *specs, unsigned count,
                                bool kernel_lacks_rules);
-/* With a `mac` the neighbour is permanent, and with NULL it is forgotten. */
+/* With a `mac` the neighbour is permanent, or stale if it was `learned`. With NULL it is forgotten. */
 int rl_router_stage_neighbour(struct rl_router *router, uint16_t interface, const struct rl_addr *addr,
-                              const uint8_t *mac);
+                              const uint8_t *mac, bool learned);
 int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *engine);
 void rl_router_expect_route(const struct rl_router *router, uint32_t table, const struct rl_prefix *prefix);
 int rl_router_stage_route(struct rl_router *router, enum rl_route_verb verb, const struct rl_route *route);
@@ -133,4 +136,6 @@ struct rl_port *rl_router_port(struct rl_router *router, uint16_t number);
 struct rl_counters rl_router_counters(struct rl_router *router);
 uint64_t rl_router_worker_packets(struct rl_router *router, unsigned worker);
 struct rl_interface_counters rl_router_interface_counters(struct rl_router *router, uint16_t interface);
+/* Only their `drops`. A port's own are as rl_router_counters() last read them. */
+struct rl_counters rl_router_interface_drops(struct rl_router *router, uint16_t id);
 struct rl_tally rl_router_rule_counters(struct rl_router *router, uint32_t counter);

@@ -18,8 +18,9 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#define SPIN_TIME (100 * RL_MICROSECOND) /* how long a worker polls in vain before it sleeps */
-#define LONGEST_NAP RL_MILLISECOND       /* for a port that cannot wake it */
+#define SPIN_TIME (100 * RL_MICROSECOND)   /* how long a worker polls in vain before it sleeps */
+#define LONGEST_NAP RL_MILLISECOND         /* for a port that cannot wake it */
+#define WAKING_TIME (100 * RL_MICROSECOND) /* by which a nap may overrun */
 #define LINK_POLL_TIME (100 * RL_MILLISECOND)
 #define STEPS_PER_CLOCK_READ 16
 #define ROUNDS_PER_STEP 32 /* under full load, which is also how long a writer may have to wait */
@@ -53,12 +54,22 @@ static void sleep_on(struct rl_core *core, struct pollfd *waits, unsigned count,
     rte_rcu_qsbr_thread_online(rcu, core->index);
 }
 
+/* A burst that begins just as the worker falls asleep must fit the receive queue. */
+static uint64_t longest_nap(const struct rl_port *port)
+{
+    const uint64_t half = rl_acquire(port->fill_time) / 2;
+
+    if (!half)
+        return LONGEST_NAP;
+    return half < WAKING_TIME ? 0 : RTE_MIN(half, LONGEST_NAP);
+}
+
 /* A port with no descriptor is polled between naps, which lengthen with the time since its last frame. */
 static void worker_sleep(struct rl_core *core, uint64_t idle_time)
 {
     const struct rl_plane *plane = core->plane;
     struct pollfd waits[1 + RL_MAX_PORTS] = {{.fd = core->alarm, .events = POLLIN}};
-    const uint64_t nap = RTE_MIN(idle_time / 8, LONGEST_NAP);
+    const uint64_t nap = idle_time / 8;
     const uint64_t deadline = rl_acquire(core->deadline);
     uint64_t duration = deadline == RL_NEVER ? RL_NEVER : deadline - RTE_MIN(deadline, core->now);
     unsigned count = 1;
@@ -69,7 +80,7 @@ static void worker_sleep(struct rl_core *core, uint64_t idle_time)
         if (!port || port->gone || rl_worker_queue(core, number) >= port->rx_queues)
             continue;
         if (port->descriptor == RL_NO_DESCRIPTOR)
-            duration = RTE_MIN(duration, nap);
+            duration = RTE_MIN(longest_nap(port), duration < nap ? duration : nap);
         else
             waits[count++] = (struct pollfd){.fd = rl_port_arm(port), .events = POLLIN};
     }

@@ -4,6 +4,7 @@
 #include "pipeline/divert.h"
 #include "pipeline/output.h"
 #include "pipeline/punt.h"
+#include "pipeline/source.h"
 #include "port/superframe.h"
 
 /* Takes over packets that all came in on one interface, and are all transit or all not. */
@@ -50,6 +51,20 @@ static enum rl_drop refusal(struct rl_core *core, const struct rte_mbuf *packet,
     return interface->up ? rl_judge_kernel_output(core, packet, interface) : RL_DROP_INTERFACE_DOWN;
 }
 
+/* Whether the kernel made the frame, and did not forward it. Anyone can send transit to BGP's port. */
+static bool is_own(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface)
+{
+    if (!rl_packet_holds_ip(packet))
+        return true;
+
+    uint8_t *ip = rl_packet_ip(packet);
+    const struct rl_addr src = rl_addr_from(rl_ip_family(ip), rl_ip_src(ip, rl_ip_family(ip)));
+    const uint32_t back = rl_route_back(core, ip, &interface->origin);
+
+    return rl_addr_is_link_local(&src) ||
+           rl_target_kind(rl_group_target(&core->plane->state.nexthops, back)) == RL_ADJACENCY_LOCAL;
+}
+
 unsigned rl_twin_output(struct rl_core *core, uint16_t id)
 {
     const struct rl_interface *interface = rl_core_interface(core, id);
@@ -60,11 +75,13 @@ unsigned rl_twin_output(struct rl_core *core, uint16_t id)
     for (unsigned i = 0; i < count; i++) {
         const enum rl_drop reason = refusal(core, packets[i], interface);
 
+        rl_packet_stamp(packets[i], id);
         if (reason) {
             rl_drop(core, packets[i], reason);
             continue;
         }
-        rl_punts_expect_answers(core->plane, id, packets[i]);
+        if (rl_punts_expect_answers(core->plane, id, packets[i]) && is_own(core, packets[i], interface))
+            packets[i]->ol_flags |= RL_PRIORITY;
         rl_expect_dhcp_answer(core, packets[i]);
         if (interface->type->ethernet)
             rl_transmit_on(core, packets[i], rl_egress_of(interface));

@@ -142,6 +142,7 @@ static void group_refresh(struct rl_nexthops *nexthops, uint32_t id, bool change
     if (changed)
         set_target(nexthops, id, target_for(nexthops, group));
     if (alive != group->alive) {
+        rl_publish(nexthops->lagging, true);
         rl_publish(group->alive, alive);
         rl_publish(nexthops->flapped, true);
     }

@@ -45,9 +45,9 @@ struct rl_group {
     struct rl_addr source;
     struct rl_member *members;
     unsigned member_count;
-    bool alive;
 
-    /* Workers read these three, and nothing else of a group. */
+    /* Workers read these four, and nothing else of a group. */
+    bool alive;
     const struct rl_table *onward; /* where the lookup goes on, or NULL */
     uint16_t mtu;
     bool kernel_lacks;
@@ -65,6 +65,7 @@ struct rl_nexthops {
     void **targets;   /* by group, for workers: an adjacency or an rl_ecmp */
     unsigned refined; /* how many groups have an MTU or an onward table */
     unsigned lacking; /* how many the kernel lacks the routes of */
+    bool lagging;     /* the FIBs may have routes whose groups are dead */
     pthread_mutex_t lock;
     struct rl_group **groups;
     struct rl_ids ids;

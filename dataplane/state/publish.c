@@ -1,8 +1,7 @@
-/* Carries a transaction's journal from the RIBs to the FIBs, and moves tables between engines. */
+/* Carries a transaction's journal from the RIBs to the FIBs, which it rebuilds if need be. */
+#include "state/engine_choice.h"
 #include "state/journal.h"
 #include "state/routes.h"
-
-#include "lookup/gpu/gpu.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -74,22 +73,6 @@ static bool is_rebuilt(const struct rl_routes *routes, const struct rl_table *ta
            (changes > PAUSE_STEPS || 16 * changes > table->ribs[family].count);
 }
 
-static const struct rl_engine *engine_due(const struct rl_tables *tables, const struct rl_table *table,
-                                          enum rl_family family)
-{
-    const struct rl_engine *current =
-        table->staged_choice == table->choice ? table->fibs[family]->engine : NULL;
-    const size_t routes = table->ribs[family].count;
-    enum rl_engine_choice choice = table->staged_choice;
-
-    if (choice == RL_ENGINE_GPU && !rl_gpu_works(tables->nodes.gpu))
-        choice = RL_ENGINE_AUTO;
-    /* These two may see every packet, and there are no more of them however many VRFs there are. */
-    if (choice == RL_ENGINE_AUTO && table->id != RL_TABLE_MAIN && table->id != RL_TABLE_LOCAL)
-        choice = rl_engine_choice_among(tables->count, routes, current);
-    return rl_engine_for(choice, family, routes, current);
-}
-
 int rl_routes_prepare(struct rl_routes *routes, enum rl_commit commit)
 {
     struct rl_tables *tables = &routes->tables;
@@ -100,7 +83,7 @@ int rl_routes_prepare(struct rl_routes *routes, enum rl_commit commit)
         struct rl_table *table = tables->all[i];
 
         RL_FOREACH_FAMILY(family) {
-            const struct rl_engine *engine = engine_due(tables, table, family);
+            const struct rl_engine *engine = rl_engine_due(tables, table, family);
 
             if (engine == table->fibs[family]->engine && !is_rebuilt(routes, table, family))
                 continue;
@@ -139,30 +122,16 @@ static void insert_if_winner(const struct rl_routes *routes, const struct rl_rib
         rl_fib_commit(fib, false);
 }
 
-static int by_ip6_address(const void *left, const void *right)
-{
-    const struct rl_rib_entry *const *a = left;
-    const struct rl_rib_entry *const *b = right;
-
-    return memcmp((*a)->address, (*b)->address, rl_addr_size(RL_IP6));
-}
-
 /* IPv6 goes in by address if there is memory to sort it, so that a node and its children share a page. */
 static void fill(const struct rl_routes *routes, const struct rl_rib *rib, struct rl_fib *fib)
 {
-    const struct rl_rib_entry **sorted =
-        rib->family == RL_IP6 && rib->count ? calloc(rib->count, sizeof(void *)) : NULL;
+    const struct rl_rib_entry **sorted = rib->family == RL_IP6 ? rl_rib_sort(rib) : NULL;
     size_t count = 0;
 
-    RL_FOREACH_ROUTE(entry, rib) {
-        if (sorted)
-            sorted[count++] = entry;
-        else
+    if (!sorted)
+        RL_FOREACH_ROUTE(entry, rib)
             insert_if_winner(routes, rib, entry, fib, ++count);
-    }
-    if (sorted)
-        qsort(sorted, count, sizeof(void *), by_ip6_address);
-    for (size_t i = 0; sorted && i < count; i++)
+    for (size_t i = 0; sorted && i < rib->count; i++)
         insert_if_winner(routes, rib, sorted[i], fib, i + 1);
     free(sorted);
 }
@@ -328,5 +297,5 @@ void rl_routes_finish(struct rl_routes *routes)
             rl_rib_shrink(&table->ribs[family]);
         }
     }
-    rl_ids_recycle(&routes->tables.nodes.ids);
+    rl_nodes_recycle(&routes->tables.nodes);
 }

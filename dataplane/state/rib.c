@@ -44,18 +44,29 @@ static bool is_large(const struct rl_rib *rib)
     return rib->capacity * slot_size(rib) >= RL_HUGE_PAGE;
 }
 
-static void release_slots(struct rl_rib *rib)
+/* Puts other slots in place, and frees the old ones. */
+static void swap_slots(struct rl_rib *rib, char *slots, size_t capacity)
 {
-    if (is_large(rib))
-        rl_unmap(rib->slots, rib->capacity * slot_size(rib));
+    const struct rl_rib old = {rib->slots, rib->capacity, .family = rib->family};
+
+    rte_rwlock_write_lock(&rib->lock);
+    rib->slots = slots;
+    rib->capacity = capacity;
+    if (!slots)
+        memset(rib->count_by_length, 0, sizeof(rib->count_by_length));
+    rte_rwlock_write_unlock(&rib->lock);
+    if (is_large(&old))
+        rl_unmap(old.slots, old.capacity * slot_size(&old));
     else
-        free(rib->slots);
+        free(old.slots);
 }
 
-void rl_rib_release(struct rl_rib *rib)
+void rl_rib_clear(struct rl_rib *rib)
 {
-    release_slots(rib);
+    swap_slots(rib, NULL, 0);
     free(rib->shares);
+    rib->shares = NULL;
+    rib->count = rib->share_count = 0;
 }
 
 /* The index of the owner's share, or share_count if it has none. */
@@ -81,18 +92,16 @@ static int add_share(struct rl_rib *rib, uint16_t owner)
 
 static int resize(struct rl_rib *rib, size_t capacity)
 {
-    struct rl_rib resized = *rib;
+    struct rl_rib resized = {.capacity = capacity, .family = rib->family};
     const size_t bytes = capacity * slot_size(rib);
 
-    resized.capacity = capacity;
     resized.slots = is_large(&resized) ? rl_map(bytes, 0, "routes") : rl_allocate(bytes, "routes");
     if (!resized.slots)
         return -ENOMEM;
     RL_FOREACH_ROUTE(entry, rib)
         memcpy(first_empty(&resized, home_of(rib, entry->address, entry->route.length)), entry,
                slot_size(rib));
-    release_slots(rib);
-    *rib = resized;
+    swap_slots(rib, resized.slots, capacity);
     return 0;
 }
 
@@ -133,10 +142,12 @@ void rl_rib_insert(struct rl_rib *rib, const struct rl_prefix *prefix, struct rl
 {
     struct rl_rib_entry *entry = first_empty(rib, home_of(rib, prefix->addr.bytes, prefix->length));
 
+    rte_rwlock_write_lock(&rib->lock);
     entry->route = route;
     memcpy(entry->address, prefix->addr.bytes, rl_addr_size(rib->family));
     rib->count++;
     rib->count_by_length[prefix->length]++;
+    rte_rwlock_write_unlock(&rib->lock);
     rib->shares[share_of(rib, route.owner)].routes++;
 }
 
@@ -145,6 +156,7 @@ void rl_rib_erase(struct rl_rib *rib, struct rl_rib_entry *entry)
 {
     size_t gap = index_of(rib, entry);
 
+    rte_rwlock_write_lock(&rib->lock);
     rib->count--;
     rib->count_by_length[entry->route.length]--;
     rib->shares[share_of(rib, entry->route.owner)].routes--;
@@ -158,6 +170,7 @@ void rl_rib_erase(struct rl_rib *rib, struct rl_rib_entry *entry)
         }
     }
     slot_at(rib, gap)->route.group = 0;
+    rte_rwlock_write_unlock(&rib->lock);
 }
 
 struct rl_prefix rl_rib_prefix(const struct rl_rib *rib, const struct rl_rib_entry *entry)
@@ -188,4 +201,26 @@ struct rl_rib_entry *rl_rib_next_candidate(const struct rl_rib *rib, const struc
             return entry;
     }
     return NULL;
+}
+
+static int by_address(const void *left, const void *right, void *size)
+{
+    const struct rl_rib_entry *const *a = left;
+    const struct rl_rib_entry *const *b = right;
+
+    return memcmp((*a)->address, (*b)->address, *(const size_t *)size);
+}
+
+const struct rl_rib_entry **rl_rib_sort(const struct rl_rib *rib)
+{
+    const struct rl_rib_entry **sorted = rib->count ? calloc(rib->count, sizeof(void *)) : NULL;
+    size_t size = rl_addr_size(rib->family);
+    size_t count = 0;
+
+    if (!sorted)
+        return NULL;
+    RL_FOREACH_ROUTE(entry, rib)
+        sorted[count++] = entry;
+    qsort_r(sorted, count, sizeof(void *), by_address, &size);
+    return sorted;
 }

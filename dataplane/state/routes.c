@@ -1,5 +1,6 @@
 /* Changes and queries of the RIBs. */
 #include "state/routes.h"
+#include "state/fallback.h"
 #include "state/journal.h"
 
 #include "base/error.h"
@@ -10,6 +11,8 @@
 int rl_journal_add(struct rl_routes *routes, struct rl_table *table, const struct rl_prefix *prefix,
                    struct rl_rib_route route, enum rl_journal_event event)
 {
+    if (event != RL_JOURNAL_TOUCHED && rl_fallback_preserve(table, prefix))
+        return -ENOMEM;
     if (routes->journal_count == routes->journal_capacity) {
         const size_t capacity = routes->journal_capacity * 2 + 64;
         void *grown = reallocarray(routes->journal, capacity, sizeof(*routes->journal));
@@ -26,13 +29,6 @@ int rl_journal_add(struct rl_routes *routes, struct rl_table *table, const struc
     return 0;
 }
 
-static bool outranks(const struct rl_rib_route *a, const struct rl_rib_route *b)
-{
-    if (a->metric != b->metric)
-        return a->metric < b->metric;
-    return a->owner != b->owner ? a->owner < b->owner : a->group < b->group;
-}
-
 const struct rl_rib_entry *rl_routes_winner(const struct rl_routes *routes, const struct rl_rib *rib,
                                             const struct rl_prefix *prefix)
 {
@@ -40,7 +36,7 @@ const struct rl_rib_entry *rl_routes_winner(const struct rl_routes *routes, cons
 
     RL_FOREACH_CANDIDATE(entry, rib, prefix)
         if (routes->nexthops->groups[entry->route.group]->routable &&
-            (!best || outranks(&entry->route, &best->route)))
+            (!best || rl_rib_outranks(&entry->route, &best->route)))
             best = entry;
     return best;
 }
@@ -92,7 +88,7 @@ int rl_routes_change(struct rl_routes *routes, enum rl_route_verb verb, const st
     };
     struct rl_table *table = rl_table_find(&routes->tables, route->table);
 
-    if (!table && verb == RL_ROUTE_DELETE)
+    if (!table && verb >= RL_ROUTE_DELETE)
         return 0;
     if (!table && !(table = rl_table_get(&routes->tables, route->table)))
         return -rl_error_code();
@@ -102,9 +98,11 @@ int rl_routes_change(struct rl_routes *routes, enum rl_route_verb verb, const st
 
     if (old && verb == RL_ROUTE_ADD)
         return rl_fail(EEXIST, "the route exists");
-    if (old && verb == RL_ROUTE_REPLACE && old->route.group == new.group &&
-        old->route.protocol == new.protocol && old->route.exported == new.exported) {
-        old->route.stale = false;
+    if (verb == RL_ROUTE_KEEP ||
+        (old && verb == RL_ROUTE_REPLACE && old->route.group == new.group &&
+         old->route.protocol == new.protocol && old->route.exported == new.exported)) {
+        if (old)
+            old->route.stale = false;
         return 0;
     }
     if (old && record_and_play(routes, table, prefix, old->route, RL_JOURNAL_ERASED))
@@ -130,6 +128,7 @@ void rl_routes_roll_back(struct rl_routes *routes)
         play(routes, &routes->journal[--routes->journal_count], true);
     for (unsigned i = 0; i < routes->tables.count; i++)
         routes->tables.all[i]->staged_choice = routes->tables.all[i]->choice;
+    rl_fallback_release(&routes->tables);
     rl_routes_finish(routes);
 }
 

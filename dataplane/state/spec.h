@@ -97,6 +97,7 @@ enum rl_route_verb {
     RL_ROUTE_ADD,
     RL_ROUTE_REPLACE,
     RL_ROUTE_DELETE, /* which is no error if there is no such route */
+    RL_ROUTE_KEEP,   /* if there is such a route, it is no longer stale */
 };
 
 enum rl_relation {

@@ -1,6 +1,7 @@
 #include "state/state.h"
 
 #include "base/error.h"
+#include "state/fallback.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -99,8 +100,9 @@ int rl_state_stage_diversions(struct rl_state *state, const struct rl_rule_spec 
 
 /* The entry is made now, and held, so that publishing cannot fail. */
 int rl_state_stage_neighbour(struct rl_state *state, uint16_t interface, const struct rl_addr *addr,
-                             const uint8_t *mac)
+                             const uint8_t *mac, bool learned)
 {
+    const enum rl_neighbour_state known = learned ? RL_NEIGHBOUR_STALE : RL_NEIGHBOUR_PERMANENT;
     struct rl_staged *staged = &state->staged;
     void *grown = reallocarray(staged->neighbours, staged->neighbour_count + 1, sizeof(*staged->neighbours));
 
@@ -113,8 +115,8 @@ int rl_state_stage_neighbour(struct rl_state *state, uint16_t interface, const s
 
     if (adjacency) {
         adjacency->references++;
-        staged->neighbours[staged->neighbour_count++] =
-            (struct rl_staged_neighbour){adjacency, mac ? rl_load_mac(mac) : 0, mac != NULL};
+        staged->neighbours[staged->neighbour_count++] = (struct rl_staged_neighbour){
+            adjacency, mac ? rl_load_mac(mac) : 0, mac ? known : RL_NEIGHBOUR_NONE};
     }
     pthread_mutex_unlock(&state->nexthops.lock);
     return adjacency ? 0 : -ENOMEM;
@@ -186,7 +188,12 @@ static void publish_links(struct rl_state *state)
     for (size_t i = 0; i < state->staged.neighbour_count; i++) {
         const struct rl_staged_neighbour *staged = &state->staged.neighbours[i];
 
-        staged->adjacency->state = staged->permanent ? RL_NEIGHBOUR_PERMANENT : RL_NEIGHBOUR_NONE;
+        if (staged->state == RL_NEIGHBOUR_STALE) {
+            if (rl_adjacency_is_resolved(staged->adjacency))
+                continue;
+            staged->adjacency->deadline = 0; /* so that the service thread starts its timer */
+        }
+        staged->adjacency->state = staged->state;
         staged->adjacency->mac = staged->mac;
         rl_adjacency_refresh(staged->adjacency, &state->interfaces);
     }
@@ -207,6 +214,7 @@ void rl_state_publish(struct rl_state *state)
     }
     if (state->interfaces.staged_count || staged->neighbour_count)
         publish_links(state);
+    rl_fallback_release(&state->routes.tables);
     rl_routes_publish_additions(&state->routes, state->rcu);
     if (staged->policies[RL_IP4])
         swap(state->policies, staged->policies);
@@ -240,12 +248,17 @@ void rl_state_roll_back(struct rl_state *state)
 
 void rl_state_reselect(struct rl_state *state)
 {
-    if (!rl_acquire(state->nexthops.flapped))
+    struct rl_nexthops *nexthops = &state->nexthops;
+
+    if (!rl_acquire(nexthops->flapped))
         return;
     if (rl_routes_reconsider(&state->routes, NULL) || rl_routes_prepare(&state->routes, RL_COMMIT_LOOSE)) {
         rl_state_roll_back(state);
-        rl_publish(state->nexthops.flapped, true); /* out of memory: try again after the next change */
-    } else {
-        rl_state_publish(state);
+        rl_publish(nexthops->flapped, true); /* out of memory: try again after the next change */
+        return;
     }
+    rl_state_publish(state);
+    pthread_mutex_lock(&nexthops->lock);
+    rl_publish(nexthops->lagging, nexthops->flapped);
+    pthread_mutex_unlock(&nexthops->lock);
 }

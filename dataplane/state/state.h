@@ -28,7 +28,7 @@ struct rl_state {
         struct rl_staged_neighbour {
             struct rl_adjacency *adjacency;
             uint64_t mac;
-            bool permanent; /* or else it is forgotten */
+            enum rl_neighbour_state state;
         } * neighbours;
         size_t neighbour_count;
         void (*more)(struct rl_state *state); /* if set, it publishes the rest while the readers are paused */
@@ -48,7 +48,7 @@ int rl_state_stage_rules(struct rl_state *state, const struct rl_rule_spec *spec
 int rl_state_stage_diversions(struct rl_state *state, const struct rl_rule_spec *specs, unsigned count,
                               bool kernel_lacks_rules);
 int rl_state_stage_neighbour(struct rl_state *state, uint16_t interface, const struct rl_addr *addr,
-                             const uint8_t *mac);
+                             const uint8_t *mac, bool learned);
 
 /* Reserves all that publishing could need. Unless it is `atomic`, routes may take effect one by one. */
 int rl_state_prepare(struct rl_state *state, bool atomic);

@@ -15,7 +15,8 @@ static void table_destroy(struct rl_table *table)
 {
     RL_FOREACH_FAMILY(family) {
         rl_fib_destroy(table->fibs[family]);
-        rl_rib_release(&table->ribs[family]);
+        rl_rib_clear(&table->ribs[family]);
+        rl_rib_clear(&table->committed[family]);
     }
     free(table);
 }
@@ -65,7 +66,7 @@ struct rl_table *rl_table_get(struct rl_tables *tables, uint32_t id)
         return NULL;
     table->id = id;
     RL_FOREACH_FAMILY(family) {
-        table->ribs[family].family = family;
+        table->ribs[family].family = table->committed[family].family = family;
         table->fibs[family] = rl_fib_create(&rl_trie256, family, &tables->nodes);
         if (!table->fibs[family]) {
             table_destroy(table);

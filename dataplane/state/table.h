@@ -5,11 +5,13 @@
 #include "state/rib.h"
 
 struct rl_table {
-    struct rl_fib *fibs[RL_FAMILIES]; /* published by the writer; everything else is the writer's own */
+    struct rl_fib *fibs[RL_FAMILIES]; /* published by the writer */
     uint32_t id;
     enum rl_engine_choice choice;
     enum rl_engine_choice staged_choice;
+    size_t counted_at; /* how many IPv6 routes it had when their nodes were last counted */
     struct rl_rib ribs[RL_FAMILIES];
+    struct rl_rib committed[RL_FAMILIES]; /* for state/fallback.h */
 
     /* During a commit that builds a FIB aside: first the new one, and once that is swapped in, the old. */
     struct rl_fib *spares[RL_FAMILIES];

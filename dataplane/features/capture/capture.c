@@ -64,9 +64,9 @@ static void offer(const struct rl_core *core, struct rte_mbuf *packet, struct pl
     }
 }
 
-static uint16_t id_on(const struct rl_core *core, uint16_t port, uint16_t vlan)
+static uint16_t untagged_on(const struct rl_core *core, uint16_t port)
 {
-    const struct rl_interface *interface = rl_interface_on(&core->plane->state.interfaces, port, vlan);
+    const struct rl_interface *interface = rl_interface_on(&core->plane->state.interfaces, port, 0);
 
     return interface ? interface->origin.iif : RL_LOOPBACK;
 }
@@ -74,19 +74,12 @@ static uint16_t id_on(const struct rl_core *core, uint16_t port, uint16_t vlan)
 static unsigned offer_frames(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count,
                              enum rl_direction direction)
 {
-    const uint16_t parent = id_on(core, port, 0);
+    const uint16_t parent = untagged_on(core, port);
 
     for (unsigned i = 0; i < count; i++) {
-        const uint8_t *frame = rl_packet_data(packets[i]);
-        const bool has_tag = packets[i]->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE &&
-                             rl_load_be16(frame + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN;
-        const uint16_t vlan = has_tag ? rl_load_be16(frame + RL_ETHER_SIZE) & RL_VLAN_ID_BITS : 0;
-        const uint16_t child = vlan ? id_on(core, port, vlan) : RL_LOOPBACK;
-        const struct place place = {child ? child : parent, parent, child != RL_LOOPBACK};
+        const uint16_t id = rl_frame_interface(core, port, packets[i]);
 
-        if (direction == RL_DIRECTION_IN)
-            rl_packet_stamp(packets[i], place.interface);
-        offer(core, packets[i], place, direction, RL_DROP_NONE);
+        offer(core, packets[i], (struct place){id, parent, id != parent}, direction, RL_DROP_NONE);
     }
     return count;
 }
@@ -96,7 +89,7 @@ static unsigned received(struct rl_core *core, uint16_t port, struct rte_mbuf **
     return offer_frames(core, port, frames, count, RL_DIRECTION_IN);
 }
 
-static unsigned sending(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count)
+static unsigned sent(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count)
 {
     return offer_frames(core, port, frames, count, RL_DIRECTION_OUT);
 }
@@ -104,10 +97,9 @@ static unsigned sending(struct rl_core *core, uint16_t port, struct rte_mbuf **f
 static void dropped(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
 {
     for (unsigned i = 0; i < count; i++) {
-        /* A packet that came before the capture began has no stamp, and may have anything in its place. */
-        const uint16_t id = packets[i]->vlan_tci_outer % RL_MAX_INTERFACES;
+        const uint16_t id = rl_stamp_of(packets[i]);
         const struct rl_interface *interface = rl_core_interface(core, id);
-        const uint16_t parent = interface && interface->vlan ? id_on(core, interface->port, 0) : id;
+        const uint16_t parent = interface && interface->vlan ? untagged_on(core, interface->port) : id;
 
         offer(core, packets[i], (struct place){id, parent}, RL_DIRECTION_DROP, reason);
     }
@@ -115,7 +107,7 @@ static void dropped(struct rl_core *core, struct rte_mbuf **packets, unsigned co
 
 const struct rl_feature rl_capture_feature = {
     .at[RL_POINT_RECEIVE].frames = received,
-    .at[RL_POINT_PORT_OUT].frames = sending,
+    .at[RL_POINT_SENT].frames = sent,
     .at[RL_POINT_DROP].drops = dropped,
     .state_size = sizeof(struct rl_captures),
 };

@@ -150,7 +150,7 @@ static int check(const uint8_t *fates, size_t count, const struct rl_amendment *
         if (each->index >= count || copies[each->index] || each->oif >= RL_MAX_INTERFACES ||
             each->length > RL_MAX_MTU)
             return rl_fail(EINVAL, "a verdict is malformed");
-        if (!(copies[each->index] = duplicate(each)))
+        if (!rl_pool_provide_for_mtu(each->length) || !(copies[each->index] = duplicate(each)))
             return -ENOMEM;
     }
     for (size_t i = 0; i < count; i++)

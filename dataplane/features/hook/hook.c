@@ -171,7 +171,7 @@ static struct rl_adjacency *routed_through(const struct rl_plane *plane, const s
                                            const struct rl_addr *dst, uint16_t oif)
 {
     void *target =
-        rl_group_target(&plane->state.nexthops, rl_fib_lookup_one(rl_acquire(table->fibs[dst->family]), dst));
+        rl_group_target(&plane->state.nexthops, rl_table_lookup(&plane->state.nexthops, table, dst));
     const struct rl_ecmp *ecmp = rl_target_ecmp(target);
 
     for (unsigned m = 0; m < (ecmp ? ecmp->count : 1); m++) {

@@ -115,7 +115,7 @@ static void ours_destroy(struct rl_contender *contender)
     rl_fib_destroy(ours->fib);
     if (ours->nodes.gpu)
         rl_gpu_close(ours->nodes.gpu);
-    rl_rib_release(&ours->rib);
+    rl_rib_clear(&ours->rib);
     rl_nodes_release(&ours->nodes);
     free(ours);
 }

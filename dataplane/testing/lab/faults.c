@@ -50,22 +50,26 @@ static uint64_t draw_delay(struct rl_faults *faults)
     return faults->asked.delay - jitter + (jitter ? (uint64_t)(2 * (double)jitter * draw(faults)) : 0);
 }
 
-static double still_queued(const struct rl_faults *faults, uint64_t now)
+static double still_queued(const struct rl_faults *faults, const struct rl_lane *lane, uint64_t now)
 {
-    return faults->asked.bandwidth > 0 ? RTE_MAX(faults->queued - (double)(now - faults->last_put), 0.0) : 0;
+    return faults->asked.bandwidth > 0 ? RTE_MAX(lane->queued - (double)(now - faults->last_put), 0.0) : 0;
 }
 
-/* Returns how long it is until the frame's last bit has left. */
-static uint64_t queue_for_bandwidth(struct rl_faults *faults, unsigned length, uint64_t now)
+/* Returns how long it is until the frame's last bit has left. Later ordinary frames wait for any frame. */
+static uint64_t queue_for_bandwidth(struct rl_faults *faults, struct rl_lane *lane, unsigned length,
+                                    uint64_t now)
 {
     const unsigned bytes =
         RTE_MAX(length + RTE_ETHER_CRC_LEN, (unsigned)RTE_ETHER_MIN_LEN) + PREAMBLE_AND_GAP;
     const double bandwidth = faults->asked.bandwidth;
 
-    faults->frame_time = bandwidth > 0 ? 8.0 * bytes * RL_SECOND / bandwidth : 0;
-    faults->queued = still_queued(faults, now) + faults->frame_time;
+    lane->frame_time = bandwidth > 0 ? 8.0 * bytes * RL_SECOND / bandwidth : 0;
+    faults->ordinary.queued = still_queued(faults, &faults->ordinary, now) + lane->frame_time;
+    faults->priority.queued = still_queued(faults, &faults->priority, now);
+    if (lane == &faults->priority)
+        lane->queued += lane->frame_time;
     faults->last_put = now;
-    return (uint64_t)faults->queued;
+    return (uint64_t)lane->queued;
 }
 
 static struct rl_held *hold(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t due)
@@ -81,28 +85,36 @@ static struct rl_held *hold(struct rl_faults *faults, const struct rte_mbuf *pac
     return held;
 }
 
-static void append(struct rl_faults *faults, struct rl_held *held)
+static void append(struct rl_lane *lane, struct rl_held *held)
 {
-    if (faults->first) {
-        held->due = RTE_MAX(held->due, faults->last->due);
-        faults->last->next = held;
+    if (lane->first) {
+        held->due = RTE_MAX(held->due, lane->last->due);
+        lane->last->next = held;
     } else {
-        faults->first = held;
+        lane->first = held;
     }
-    faults->last = held;
+    lane->last = held;
+    lane->count++;
 }
 
 static struct rl_held *next_out(const struct rl_faults *faults)
 {
-    return faults->first ? faults->first : faults->aside;
+    struct rl_held *ordinary = faults->ordinary.first ? faults->ordinary.first : faults->aside;
+    struct rl_held *priority = faults->priority.first;
+
+    return priority && (!ordinary || priority->due <= ordinary->due) ? priority : ordinary;
 }
 
 static void release(struct rl_faults *faults, struct rl_held *next)
 {
-    if (next == faults->first)
-        faults->first = next->next;
-    else
+    struct rl_lane *lane = next == faults->priority.first ? &faults->priority : &faults->ordinary;
+
+    if (next == lane->first) {
+        lane->first = next->next;
+        lane->count--;
+    } else {
         faults->aside = NULL;
+    }
     faults->bytes -= sizeof(*next) + next->length;
     rl_publish(faults->count, faults->count - 1);
     free(next);
@@ -116,20 +128,22 @@ bool rl_faults_apply(const struct rl_faults *faults)
            asked->loss + asked->duplicate + asked->reorder + asked->bandwidth > 0;
 }
 
-bool rl_faults_have_room(const struct rl_faults *faults, uint64_t now, size_t backlog)
+bool rl_faults_have_room(const struct rl_faults *faults, const struct rl_lane *lane, uint64_t now,
+                         size_t backlog)
 {
     /*
      * Time alone would let a small frame shorten the queue. The count also means that a frame is to arrive,
      * which is when a sender that is refused tries again.
      */
-    if (faults->count > QUEUE_FRAMES && still_queued(faults, now) > QUEUE_FRAMES * faults->frame_time)
+    if (lane->count > QUEUE_FRAMES && still_queued(faults, lane, now) > QUEUE_FRAMES * lane->frame_time)
         return false;
-    return faults->asked.delay ? faults->bytes < MOST_BYTES : faults->count < backlog;
+    return faults->asked.delay ? faults->bytes < MOST_BYTES : lane->count < backlog;
 }
 
-enum rl_wire_fate rl_faults_put(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now)
+enum rl_wire_fate rl_faults_put(struct rl_faults *faults, struct rl_lane *lane, const struct rte_mbuf *packet,
+                                uint64_t now)
 {
-    const uint64_t due = now + queue_for_bandwidth(faults, packet->data_len, now) + draw_delay(faults);
+    const uint64_t due = now + queue_for_bandwidth(faults, lane, packet->data_len, now) + draw_delay(faults);
     struct rl_held *held = is_doomed(faults) ? NULL : hold(faults, packet, due);
 
     if (!held) {
@@ -137,28 +151,30 @@ enum rl_wire_fate rl_faults_put(struct rl_faults *faults, const struct rte_mbuf 
         return RL_WIRE_LOST;
     }
     struct rl_held *copy = happens(faults, faults->asked.duplicate) ? hold(faults, packet, due) : NULL;
-    struct rl_held *overtaken = faults->aside;
+    const bool ordinary = lane == &faults->ordinary;
+    struct rl_held *overtaken = ordinary ? faults->aside : NULL;
 
-    if (!copy && !overtaken && happens(faults, faults->asked.reorder)) {
+    if (ordinary && !copy && !overtaken && happens(faults, faults->asked.reorder)) {
         held->due += LONGEST_ASIDE;
         faults->aside = held;
         return RL_WIRE_CARRIED;
     }
-    append(faults, held);
+    append(lane, held);
     if (copy) {
-        append(faults, copy);
+        append(lane, copy);
         faults->counters.duplicated++;
     }
     if (overtaken) {
         overtaken->due = due;
-        append(faults, overtaken);
+        append(lane, overtaken);
         faults->aside = NULL;
         faults->counters.reordered++;
     }
     return copy ? RL_WIRE_DUPLICATED : RL_WIRE_CARRIED;
 }
 
-enum rl_wire_fate rl_faults_pass(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now)
+enum rl_wire_fate rl_faults_pass(struct rl_faults *faults, struct rl_lane *lane,
+                                 const struct rte_mbuf *packet, uint64_t now)
 {
     const uint64_t due = now + faults->asked.delay - faults->asked.jitter;
     struct rl_held *held = faults->asked.loss < 1 ? hold(faults, packet, due) : NULL;
@@ -166,7 +182,7 @@ enum rl_wire_fate rl_faults_pass(struct rl_faults *faults, const struct rte_mbuf
     if (!held)
         return RL_WIRE_LOST;
     held->uncounted = true;
-    append(faults, held);
+    append(lane, held);
     return RL_WIRE_CARRIED;
 }
 
@@ -192,5 +208,5 @@ void rl_faults_empty(struct rl_faults *faults)
 {
     for (struct rl_held *next; (next = next_out(faults)); release(faults, next))
         faults->counters.lost += !next->uncounted;
-    faults->queued = 0;
+    faults->ordinary.queued = faults->priority.queued = 0;
 }

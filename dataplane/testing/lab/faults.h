@@ -9,30 +9,46 @@
 
 struct rl_held;
 
+/* Frames in the order of their times. */
+struct rl_lane {
+    struct rl_held *first, *last;
+    size_t count;
+    double queued, frame_time; /* how long it needed at `last_put` for the frames so far, and for the last */
+};
+
 struct rl_faults {
     struct rl_wire_faults asked;
     uint64_t spare, lose; /* frames to let by, and then to lose */
     uint64_t random;
     uint64_t last_put;
-    double queued, frame_time; /* how long it then needed for the frames so far, and for the last */
     struct rl_wire_counters counters;
 
-    struct rl_held *first, *last; /* in the order of their times */
-    struct rl_held *aside;        /* waits for the next frame to overtake it */
-    size_t count, bytes;          /* of them all; `count` may be read at any time */
+    struct rl_lane ordinary;
+    struct rl_lane priority; /* these do not wait for the bandwidth that the others need */
+    struct rl_held *aside;   /* waits for the next ordinary frame to overtake it */
+    size_t count, bytes;     /* of them all; `count` may be read at any time */
 };
+
+/* The lane for a frame. Without a limit on bandwidth all keep their order. */
+static inline struct rl_lane *rl_faults_lane(struct rl_faults *faults, bool priority)
+{
+    return priority && faults->asked.bandwidth > 0 ? &faults->priority : &faults->ordinary;
+}
 
 /* Whether a frame must come this way, to meet a fault or to stay behind those that did. */
 bool rl_faults_apply(const struct rl_faults *faults);
 
-/* It holds `backlog` frames or, with a delay, 64 MiB. Fewer may wait for bandwidth. */
-bool rl_faults_have_room(const struct rl_faults *faults, uint64_t now, size_t backlog);
+/* A lane holds `backlog` frames or, with a delay, 64 MiB. Fewer may wait for bandwidth. */
+bool rl_faults_have_room(const struct rl_faults *faults, const struct rl_lane *lane, uint64_t now,
+                         size_t backlog);
 
 /* The packet stays the caller's. */
-enum rl_wire_fate rl_faults_put(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now);
+enum rl_wire_fate rl_faults_put(struct rl_faults *faults, struct rl_lane *lane, const struct rte_mbuf *packet,
+                                uint64_t now);
 
 /* The same, but the frame is only delayed, or lost with all others. It is not counted, and draws no lots. */
-enum rl_wire_fate rl_faults_pass(struct rl_faults *faults, const struct rte_mbuf *packet, uint64_t now);
+enum rl_wire_fate rl_faults_pass(struct rl_faults *faults, struct rl_lane *lane,
+                                 const struct rte_mbuf *packet, uint64_t now);
 
 unsigned rl_faults_take(struct rl_faults *faults, struct rte_mbuf **packets, unsigned count, uint64_t now);
 

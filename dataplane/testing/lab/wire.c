@@ -156,9 +156,10 @@ static bool is_announcement(const struct rte_mbuf *packet)
            (message == ND_NEIGHBOR_SOLICIT && rl_addr_is_unspecified(&src));
 }
 
-static unsigned carry(struct end *to, struct rte_mbuf **packets, unsigned count)
+static unsigned carry(struct end *to, bool priority, struct rte_mbuf **packets, unsigned count)
 {
     struct rl_faults *faults = &to->faults;
+    struct rl_lane *lane = rl_faults_lane(faults, priority);
     const uint64_t now = time_of(to->wire);
     const uint64_t order = rl_recorder_take_places(count);
     unsigned taken = 0;
@@ -171,26 +172,26 @@ static unsigned carry(struct end *to, struct rte_mbuf **packets, unsigned count)
         }
         return rl_ring_put(to->incoming, packets, count);
     }
-    for (; taken < count && rl_faults_have_room(faults, now, RING_SIZE); taken++) {
+    for (; taken < count && rl_faults_have_room(faults, lane, now, RING_SIZE); taken++) {
         const struct rte_mbuf *packet = packets[taken];
         const bool counts = !is_announcement(packet);
 
         faults->counters.sent += counts;
         rl_recorder_add(&to->recorder, packet, now, order + taken,
-                        counts ? rl_faults_put(faults, packet, now) : rl_faults_pass(faults, packet, now));
+                        counts ? rl_faults_put(faults, lane, packet, now)
+                               : rl_faults_pass(faults, lane, packet, now));
     }
     rte_pktmbuf_free_bulk(packets, taken);
     return taken;
 }
 
-static unsigned wire_transmit(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
-                              unsigned count)
+static unsigned wire_transmit(struct rl_port *port, unsigned queue, struct rte_mbuf **packets, unsigned count)
 {
     struct end *to = end_of(port)->peer;
 
     pthread_mutex_lock(&to->lock);
 
-    const unsigned taken = wire_has_carrier(port) ? carry(to, packets, count) : 0;
+    const unsigned taken = wire_has_carrier(port) ? carry(to, queue == port->tx_queues, packets, count) : 0;
 
     if (to->alarm != AT_ONCE)
         set_alarm(to, RTE_MIN(to->alarm, next_arrival(to)));
@@ -217,7 +218,11 @@ static const struct rl_port_driver wire_driver = {
 
 static bool end_init(struct end *end)
 {
-    end->port = (struct rl_port){&wire_driver, .rx_queues = 1, .tx_queues = 1, .descriptor = RL_NO_DESCRIPTOR,
+    end->port = (struct rl_port){&wire_driver,
+                                 .rx_queues = 1,
+                                 .tx_queues = 1,
+                                 .has_priority_queue = true,
+                                 .descriptor = RL_NO_DESCRIPTOR,
                                  .mtu = RTE_ETHER_MTU};
     end->alarm = RL_NEVER;
     pthread_mutex_init(&end->lock, NULL);

@@ -139,7 +139,7 @@ static bool copy_templates(struct rl_flows *flows, const struct rl_frame *templa
         template->sums.transport = ~rl_load16(from->bytes + flows->checksum_at);
         longest = RTE_MAX(longest, from->length);
     }
-    flows->pool = rl_pool_shared(longest);
+    flows->pool = rl_pool_provide(longest);
     return flows->pool != NULL;
 }
 

@@ -381,7 +381,7 @@ unsigned rl_replay_make(const struct rl_replay *replay, uint64_t sequence, struc
         const size_t header = replay->header_lengths[family];
         const size_t length = rl_ip_length(ip, family);
 
-        packets[i] = rl_packet_create(header + length);
+        packets[i] = rl_pool_provide(header + length) ? rl_packet_create(header + length) : NULL;
         if (!packets[i])
             return i;
         memcpy(rl_packet_data(packets[i]), replay->headers[family], header);
