@@ -18,15 +18,10 @@ from routelet.model._text import route_text, rule_text
 from routelet.model._value import Value, convert, plain
 
 
-def only_file(words: Words, invocation: Invocation, *options: str) -> str:
-    invocation.allow(*options)
+def _check(words: Words, invocation: Invocation) -> None:
+    invocation.allow()
     path = words.take("a configuration file")
     words.end()
-    return path
-
-
-def _check(words: Words, invocation: Invocation) -> None:
-    path = only_file(words, invocation)
     warnings = check(load(path))
     if invocation.json:
         invocation.print_json({"warnings": warnings})

@@ -10,8 +10,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import TypeAlias
 
-from routelet._cli import capture, monitor, network, ping, reports, shell, usage
-from routelet._cli.audit.command import audit
+from routelet._cli import network, reports, usage
 from routelet._cli.completion import completion
 from routelet._cli.invocation import Invocation, parse
 from routelet._formats.ip.commands import OBJECTS
@@ -35,6 +34,7 @@ COMMANDS: Keywords[Handler] = Keywords(
             for spellings, command in OBJECTS.items()
         },
         "run": _late("run:run"),
+        "restart": _late("restart:restart"),
         "demo": _late("demo:demo"),
         "config": _late("configure:config"),
         **{
@@ -45,12 +45,12 @@ COMMANDS: Keywords[Handler] = Keywords(
         "stats": reports.stats,
         "top": _late("top:top"),
         "doctor": _late("doctor.command:doctor"),
-        "audit": audit,
-        "ping": ping.ping,
-        "mo[nitor]": monitor.monitor,
-        "shell": shell.shell,
+        "audit": _late("audit.command:audit"),
+        "ping": _late("ping:ping"),
+        "mo[nitor]": _late("monitor:monitor"),
+        "shell": _late("shell:shell"),
         "batch": network.batch,
-        "capture": capture.capture,
+        "capture": _late("capture:capture"),
         "bench": _late("bench:bench"),
         "system": _late("system.command:system"),
         "completion": lambda words, invocation: completion(COMMANDS, words, invocation),

@@ -24,7 +24,9 @@ def lines(request: Show, invocation: Invocation) -> Iterator[str]:
         for own in invocation.select("addresses"):
             if address.passes(own, filters):
                 addresses.setdefault(own.dev, []).append(own)
-    counters = invocation.backend.stats().interfaces if invocation.stats else {}
+    has_devices = any(isinstance(link, Interface) and link._is_device for link in links)
+    reports = invocation.backend.stats().interfaces if invocation.stats or has_devices else {}
+    counters = reports if invocation.stats else {}
     for index, link in enumerate(links, 1):
         owned = addresses.get(link.name, [])
         if not _passes(link, filters) or (not owned and filters.keys() & {"family", "scope", "to", "owner"}):
@@ -41,7 +43,12 @@ def lines(request: Show, invocation: Invocation) -> Iterator[str]:
         elif invocation.oneline and request.kind == "addresses":
             yield from (f"{index}: {link.name}    {_address_line(own)}" for own in owned)
         else:
-            details = [*_details(link), *map(_address_line, owned), *_counter_lines(counters.get(link.name))]
+            details = [
+                *_details(link),
+                *_link_lines(link, reports.get(link.name)),
+                *map(_address_line, owned),
+                *_counter_lines(counters.get(link.name)),
+            ]
             yield "\n    ".join([f"{index}: {_heading(link)}", *details])
 
 
@@ -106,7 +113,25 @@ def _address_line(own: Address) -> str:
     return f"{family} {own.address} scope {address.scope_of(own)}{flags} owner {own.owner}"
 
 
+def _link_lines(link: Interface | Vrf, stats: InterfaceStats | None) -> Iterator[str]:
+    if isinstance(link, Interface) and stats and (device := stats.device) and link._is_device:
+        asked = f" (set to {link.speed})" * bool(link.speed)
+        yield (
+            f"speed {device.speed or 'unknown'}{asked} duplex {device.duplex or 'unknown'} "
+            f"autoneg {'on' if link.autoneg else 'off'}" + f" fec {link.fec}" * bool(link.fec)
+        )
+
+
 def _counter_lines(stats: InterfaceStats | None) -> Iterator[str]:
-    if stats:
-        yield f"RX: packets {stats.rx_packets} bytes {stats.rx_bytes}"
-        yield f"TX: packets {stats.tx_packets} bytes {stats.tx_bytes}"
+    if not stats:
+        return
+    device = stats.device
+    yield f"RX: packets {stats.rx_packets} bytes {stats.rx_bytes}" + (
+        f" errors {device.rx_errors}" if device else ""
+    )
+    yield f"TX: packets {stats.tx_packets} bytes {stats.tx_bytes}" + (
+        f" errors {device.tx_errors}" if device else ""
+    )
+    for label, counts in (("dropped", stats.drops), ("device", device.extended if device else {})):
+        if any(counts.values()):
+            yield f"{label}: " + " ".join(f"{name} {count}" for name, count in counts.items() if count)

@@ -50,7 +50,7 @@ def _line(event: Event, invocation: Invocation) -> str:
 
 def _other_changes(interface: Interface, previous: object) -> str:
     """The changed fields that an interface's line does not have anyway."""
-    fields = ("mac", "fwmark", "urpf", "urpf_allow_default", "description")
+    fields = ("mac", "speed", "autoneg", "fec", "fwmark", "urpf", "urpf_allow_default", "description")
     changed = [key for key in fields if previous and getattr(previous, key) != getattr(interface, key)]
     return "".join(f" {key} {getattr(interface, key)}" for key in changed)
 

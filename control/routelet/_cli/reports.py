@@ -51,8 +51,16 @@ def stats(words: Words, invocation: Invocation) -> None:
         f"dropped {report.drops.total():,}"
     )
     _print_table(
-        ("interface", "rx packets", "rx bytes", "tx packets", "tx bytes"),
-        [(name, s.rx_packets, s.rx_bytes, s.tx_packets, s.tx_bytes) for name, s in report.interfaces.items()],
+        ("interface", "rx packets", "rx bytes", "tx packets", "tx bytes", "dropped"),
+        [
+            (name, s.rx_packets, s.rx_bytes, s.tx_packets, s.tx_bytes, s.drops.total())
+            for name, s in report.interfaces.items()
+        ],
+    )
+    devices = ((name, each.device) for name, each in report.interfaces.items() if each.device)
+    _print_table(
+        ("device", "Mbit/s", "duplex", "rx errors", "tx errors"),
+        [(name, d.speed or 0, d.duplex or "unknown", d.rx_errors, d.tx_errors) for name, d in devices],
     )
     _print_table(("drop", "packets"), (+report.drops).most_common())
     _print_table(

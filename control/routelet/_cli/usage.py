@@ -25,6 +25,7 @@ usage: routelet [OPTIONS] COMMAND
 
   run CONFIG [--state DIR]    run the router, and keep its history in DIR (default: CONFIG.state)
       [--last-good]           from the last configuration that worked, in place of CONFIG
+  restart                     start it again from its file, while FRR's sessions and routes stay
   demo                        build a small network, and show the router at work in it
   status | stats              its health, and its packet counts
   top [interval SECONDS]      its rates, live
@@ -88,7 +89,8 @@ usage: routelet link add NAME port KIND:DEVICE [SETTINGS]
        routelet link del NAME
        routelet link show [NAME] [up] [master VRF] [type TYPE]
 SETTINGS: [up|down] [mtu N] [address MAC] [master VRF | nomaster] [alias TEXT]
-          [fwmark N] [urpf off|strict|loose] [urpf_allow_default on|off]""",
+          [fwmark N] [urpf off|strict|loose] [urpf_allow_default on|off]
+          [speed MBITS|auto] [autoneg on|off] [fec off|auto|baser|rs|default]""",
         "v[rf]": """\
 usage: routelet vrf add NAME table N [fallthrough] [netns NAME]
        routelet vrf del NAME

@@ -32,10 +32,12 @@ class ApiServer:
         engine: Engine,
         status: Callable[[], Status],
         reserved: Mapping[str, str] = {},
+        restart: Callable[[], None] | None = None,
     ) -> None:
         self._listener = listener
         self._engine = engine
         self._methods = {method: getattr(engine, method) for method in wire.METHODS} | {"status": status}
+        self._methods["restart"] = restart or engine.restart
         self._methods["commit"] = reserving(reserved, self._commit)
         self._clients: dict[socket.socket, threading.Thread] = {}  # each thread removes its own
         self._turned_away: deque[socket.socket] = deque()

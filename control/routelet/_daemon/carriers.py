@@ -1,4 +1,4 @@
-"""Follows the ports' carriers: logs each change, and picks up a kernel interface that is made anew.
+"""Follows the ports' carriers: logs each change, and opens again a device that has failed or been made anew.
 
 A VLAN follows its parent, and so has no line of its own.
 """
@@ -7,14 +7,13 @@ import logging
 import threading
 import time
 
-from routelet._engine import netdev
 from routelet._engine.engine import Engine
 from routelet._protocol import Change
-from routelet.model import Event
+from routelet.model import Event, RouterError
 from routelet.model._defaults import SYSTEM
 
 _BACKLOG = 20_000  # a port's change is an event for each of its VLANs too
-_RECHECK = 1.0  # seconds between looks at the kernel interfaces that have no carrier
+_RECHECK = 1.0  # seconds between looks at the ports that have no carrier
 
 _log = logging.getLogger(__name__)
 
@@ -40,20 +39,22 @@ class CarrierLog:
                 due = due or 0.0
 
     def _revive(self) -> bool:
-        """Returns whether any port on a kernel interface still lacks carrier."""
+        """Returns whether any port still lacks carrier."""
         with self._engine.exclusive():
             with self._engine.locked() as core:
                 idle = {
                     name: port
                     for name, link in core.state.links.items()
-                    if (port := link.value.port or "").partition(":")[0] in netdev.KINDS
-                    and not core.router.is_running(link.id)
+                    if (port := link.value.port) and not core.router.is_running(link.id)
                 }
+                failures = {name: core.ports.failure(port) for name, port in idle.items()}
                 revived = [name for name, port in idle.items() if core.ports.revive(port)]
             for name in revived:
-                _log.info("%s: took up the new device of %s", name, idle[name])
-                # The interface, and its VLANs, take the new device's MAC address.
-                self._engine.commit([Change("set", "interfaces", where={"name": name})], SYSTEM)
+                _log.info("%s: opened %s again, after this: %s", name, idle[name], failures[name])
+                try:  # The interface takes the new device's MAC address, and gives it its settings.
+                    self._engine.commit([Change("set", "interfaces", where={"name": name})], SYSTEM)
+                except RouterError as error:
+                    _log.warning("%s: %s", name, error)
         return bool(idle)
 
 

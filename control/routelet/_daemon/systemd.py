@@ -1,11 +1,18 @@
 """The daemon's side of sd_notify(3): its state, the watchdog and the descriptor store."""
 
 import array
+import json
 import logging
 import os
 import socket
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from routelet.model import MachineError
 
 _FIRST_INHERITED = 3
+_BEQUEST = "ROUTELET_DESCRIPTORS"
 _PATIENCE_SECONDS = 5
 
 _log = logging.getLogger(__name__)
@@ -36,34 +43,87 @@ def watchdog_period() -> float | None:
     return int(os.environ["WATCHDOG_USEC"]) / 4e6 if _names_us("WATCHDOG_PID") else None
 
 
+def restart_service() -> None:
+    """Asks for it, so that the unit's own commands run, and the units that are part of it restart too."""
+    unit = Path("/proc/self/cgroup").read_text().strip().rpartition("/")[2]
+    command = ["systemctl", *["--user"] * ("MANAGERPID" in os.environ), "--no-block", "restart", "--", unit]
+    environment = os.environ | {"SYSTEMD_OFFLINE": "0"}  # or in a chroot it would do nothing, and succeed
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise MachineError(f"systemd does not restart {unit}: {done.stderr.strip()}")
+
+
 class DescriptorStore:
-    """Named descriptors that systemd holds through a crash. It holds nothing until `open` finds systemd."""
+    """Named descriptors that outlast the daemon: systemd holds them, or `bequeath` passes them on."""
 
     def __init__(self) -> None:
-        self._is_open = False
+        self.is_supervised = False  # by systemd
+        self.is_trusted = True  # or else the twins in it are to be replaced
         self._inherited: dict[str, int] = {}
+        self._held: dict[str, int] = {}
 
     def open(self) -> None:
-        self._is_open = _names_us("SYSTEMD_EXEC_PID")
-        if _names_us("LISTEN_PID"):
-            for descriptor, name in enumerate(os.environ["LISTEN_FDNAMES"].split(":"), _FIRST_INHERITED):
-                os.set_inheritable(descriptor, False)
-                self._inherited[name] = descriptor
+        self.is_supervised = _names_us("SYSTEMD_EXEC_PID")
+        if bequeathed := os.environ.pop(_BEQUEST, None):
+            with os.fdopen(int(bequeathed), "rb") as file:
+                self._inherited = json.load(file)
+        elif _names_us("LISTEN_PID"):
+            names = os.environ["LISTEN_FDNAMES"].split(":")
+            self._inherited = {name: descriptor for descriptor, name in enumerate(names, _FIRST_INHERITED)}
+        for descriptor in self._inherited.values():
+            os.set_inheritable(descriptor, False)
 
     def take(self, name: str) -> int | None:
-        """What the last daemon stored under `name`. The caller closes it, and the store keeps its copy."""
-        return self._inherited.pop(name, None)
+        """What the last daemon stored under `name`. The caller removes it before closing it."""
+        if name in self._inherited:
+            self._held[name] = self._inherited.pop(name)
+            return self._held[name]
+        return None
 
     def put(self, name: str, descriptor: int) -> None:
-        if self._is_open:
+        self._held[name] = descriptor
+        if self.is_supervised:
             notify(f"FDSTORE=1\nFDNAME={name}", descriptor)
 
     def remove(self, name: str) -> None:
-        if self._is_open:
+        self._held.pop(name, None)
+        if self.is_supervised:
             notify(f"FDSTOREREMOVE=1\nFDNAME={name}")
+
+    def write(self, name: str, content: bytes) -> None:
+        self.put(name, _memory_file(content))
+
+    def read(self, name: str) -> bytes | None:
+        """What the last daemon wrote, which is then forgotten."""
+        if (descriptor := self.take(name)) is None:
+            return None
+        self.remove(name)
+        with os.fdopen(descriptor, "rb") as file:
+            return file.read()
 
     def discard_untaken(self) -> None:
         while self._inherited:
             name, descriptor = self._inherited.popitem()
             self.remove(name)
             os.close(descriptor)
+
+    def bequeath(self) -> dict[str, str]:
+        """Leaves only these to survive exec(), for which it gives the environment. DPDK's own would too."""
+        held = self._held.copy()
+        index = _memory_file(json.dumps(held).encode())
+        kept = {0, 1, 2, index, *held.values()}
+        for descriptor in open_descriptors():
+            with suppress(OSError):
+                os.set_inheritable(descriptor, descriptor in kept)
+        return os.environ | {_BEQUEST: str(index)}
+
+
+def open_descriptors() -> list[int]:
+    return [int(path.name) for path in Path("/proc/self/fd").iterdir()]
+
+
+def _memory_file(content: bytes) -> int:
+    with os.fdopen(descriptor := os.memfd_create("routelet"), "wb", closefd=False) as file:
+        file.write(content)
+        file.seek(0)
+    return descriptor

@@ -63,7 +63,7 @@ class Confirmation:
                 core.edit(draft, changes)
                 pending = self._arm(undo(draft), owner, seconds)  # now, since a timer too can be refused
                 # A port that it lets go stays open, so that the way back cannot be lost with it.
-                core.ports.held = draft.before.port_mtus().keys() - draft.state.port_mtus().keys()
+                core.ports.held = draft.before.port_links().keys() - draft.state.port_links().keys()
         except BaseException:
             if pending:
                 pending.cancel()

@@ -37,7 +37,8 @@ class Core(Store):
         self.extensions: dict[str, Extension] = {
             name: make(router) for name, make in _registry.declared("engine", "EXTENSIONS").items()
         }
-        self.counters_at_birth: dict[str, tuple[int, ...]] = {}  # by interface, since ids are used again
+        # Each interface's counters and drops, since ids are used again.
+        self.counters_at_birth: dict[str, tuple[tuple[int, ...], dict[int, int]]] = {}
         self.twins: set[str] = set()  # the interfaces that have one
         self.makers: dict[tuple[str, object], str] = {}  # the owner that added each of `State.ownerless`
         self.events = EventSource(self, time)
@@ -85,7 +86,7 @@ class Core(Store):
             # Last of all that can fail, since it may restart a NIC.
             for link in filter(None, map(draft.state.links.get, sorted(draft.touched))):
                 if link.value.port:
-                    self.ports.set_mtu(link.value.port, link.mtu)
+                    self.ports.configure(link.value.port, link)
         except BaseException:
             self.router.roll_back()
             raise
@@ -111,7 +112,8 @@ class Core(Store):
             if not new:
                 del self.counters_at_birth[name]
         for name in (draft.touched & state.links.keys()) - before.links.keys():
-            self.counters_at_birth[name] = self.router.interface_counters(state.links[name].id)
+            id = state.links[name].id
+            self.counters_at_birth[name] = self.router.interface_counters(id), self.router.interface_drops(id)
         self.state = state
         self.router.publish()
         if gone or ("vrfs" in draft.changed and before.vrfs != state.vrfs):
@@ -119,16 +121,20 @@ class Core(Store):
 
     def release_ports(self) -> None:
         self.ports.held = set()
-        self.ports.keep_only(self.state.port_mtus())
+        self.ports.keep_only(self.state.port_links())
 
     def _tidy(self, draft: Draft) -> None:
         """Frees what the state does not use, whether that is now the old one or the new."""
         state = self.state
         self.routes.groups.collect()
         if draft.changed - {"routes"} or state is draft.before:
-            self.ports.keep_only(state.port_mtus())
+            self.ports.keep_only(state.port_links())
             self.rules.keep_only(state)
             for extension in self.extensions.values():
                 extension.keep_only(state)
             named = [state.table_id(rule.table) for rule in state.rules]
             self.router.prune_tables([*state.tables, *state.vrfs_by_table(), *named])
+        touched = (
+            each.links[name] for each in (draft.before, state) for name in draft.touched & each.links.keys()
+        )
+        self.ports.set_filters({link.port for link in touched}, state)

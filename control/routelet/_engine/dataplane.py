@@ -45,8 +45,9 @@ def native_errors(field: str | None = None) -> Iterator[None]:
 def start_dpdk(settings: Dataplane) -> None:
     if settings.hugepages and not has_hugepages():
         machine.check_hugepages()
+    memory = 1 + machine.needs_physical_addresses() if settings.hugepages else 0  # enum rl_memory
     with native_errors():
-        _native.start_dpdk(bool(settings.hugepages), settings.buffers_mib)
+        _native.start_dpdk(memory, settings.buffers_mib)
 
 
 def create_wire(*, real_time: bool = False, seed: int = 0) -> _native.Wire:

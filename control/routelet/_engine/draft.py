@@ -1,5 +1,6 @@
 """A transaction in the making: a copy of the state to edit, beside the routes staged in the data plane."""
 
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
@@ -27,6 +28,11 @@ class Draft(Store):
     forgotten: set[tuple[int, IPAddress]] = field(default_factory=set)  # neighbours, by interface id
     orphans: dict[str, str] = field(default_factory=dict)  # interfaces, and the deleted VRF that each was in
     atomic: bool = True  # no packet meets only some of its routes
+
+    @functools.cached_property
+    def taken_ids(self) -> set[int]:
+        """Of interfaces, whether from before or new."""
+        return {link.id for link in self.before.links.values()}
 
     def touch(self, name: str) -> None:
         self.touched.add(name)

@@ -8,7 +8,7 @@ import threading
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 from routelet import _registry
 from routelet._engine import _native, audit, dataplane, privilege, report, status
@@ -26,6 +26,7 @@ from routelet._protocol.backend import Mismatch
 from routelet.model import (
     Interface,
     InvalidError,
+    Neighbour,
     Route,
     Stats,
     Status,
@@ -34,7 +35,7 @@ from routelet.model import (
     UnreachableError,
     _convert,
 )
-from routelet.model._defaults import FRR_METRIC
+from routelet.model._defaults import FRR_METRIC, SYSTEM
 from routelet.model._settings import Dataplane
 from routelet.model._value import Value, convert
 
@@ -104,6 +105,9 @@ class Engine(Writer):
         if not self.config_handler:
             raise InvalidError("this router keeps no configuration")
         return self.config_handler(verb, arguments, user)
+
+    def restart(self) -> None:
+        raise InvalidError("only a daemon can restart, and this router runs inside its caller")
 
     def conclude(self, owner: str, keep: bool) -> Unconfirmed:
         with self.locked() as core:
@@ -176,6 +180,19 @@ class Engine(Writer):
         with self.locked() as core:
             return core.routes.exports(core.state, limit)
 
+    def learned_neighbours(self) -> list[Neighbour]:
+        found = cast(Sequence[Neighbour], self.select("neighbours", {}))
+        return [each for each in found if each.lladdr and each.state != "permanent"]
+
+    def learn(self, neighbours: Iterable[Neighbour]) -> None:
+        """Takes these as stale: they are used at once, and then checked."""
+        with self.locked() as core, core.transaction(SYSTEM):
+            for each in neighbours:
+                if (link := core.state.links.get(each.dev)) and link.value._type.is_ethernet:
+                    core.router.stage_neighbour(
+                        link.id, each.dst.packed, _convert.mac_bytes(each.lladdr), learned=True
+                    )
+
     def attach_twin(self, interface: str, fd: int) -> None:
         """Moves frames between the interface and a TAP, and keeps the TAP's carrier. `fd` is duplicated.
 
@@ -186,9 +203,9 @@ class Engine(Writer):
                 core.router.set_twin(core.state.link(interface).id, fd)
                 core.twins.add(interface)
 
-    def detach_twin(self, interface: str) -> None:
+    def detach_twins(self, interfaces: Iterable[str]) -> None:
         with self.locked() as core:
-            if interface in core.twins:
+            for interface in core.twins.intersection(interfaces):
                 core.router.set_twin(core.state.links[interface].id, -1)
                 core.twins.remove(interface)
 
@@ -204,7 +221,7 @@ class Engine(Writer):
                 if not (port and port.startswith(DPDK_KINDS)):
                     continue
                 with self.locked() as core:
-                    if port in core.ports.held or port in core.state.port_mtus():
+                    if port in core.ports.held or port in core.state.port_links():
                         continue
                     attempt = core.ports.opener.begin(port)
                 unused.callback(core.ports.opener.discard, port)

@@ -6,7 +6,7 @@ transaction and each of the service thread's notices. Every method needs the wri
 
 import os
 import struct
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -16,7 +16,6 @@ from routelet._engine import _native, listing
 from routelet._engine.draft import Draft
 from routelet._engine.editors import editors
 from routelet._engine.routes import type_of
-from routelet._engine.state import State
 from routelet._engine.store import Store
 from routelet._engine.timekeeping import RealTime, VirtualTime
 from routelet._protocol import KINDS, RouteBatch
@@ -95,18 +94,24 @@ class EventSource:
         if old != new or (new and reported and getattr(old, reported) != getattr(new, reported)):
             self._tell(kind, Event._between(kind, time, old, new))
 
-    def _survey(self, kind: str, before: State | None = None) -> None:
-        """`before` is the state before a transaction, if one is the cause."""
-        told, found, time = (
-            self._told[kind],
-            editors()[_SURVEYED[kind]].survey(self._core),
-            self._time.stamp(),
-        )
-        for name, old in before.links.items() if before and kind == "interface" else ():
-            new = self._core.state.links.get(name)
-            if new and (new.port, new.up) == (old.port, old.up):  # its carrier is told in turn, by a notice
+    def _survey(self, kind: str) -> None:
+        self._compare(kind, self._told[kind].keys(), editors()[_SURVEYED[kind]].survey(self._core))
+
+    def _survey_touched(self, draft: Draft) -> None:
+        """Of the interfaces, of which there may be thousands."""
+        told, editor, found = self._told["interface"], editors()["interfaces"], {}
+        for name in sorted(
+            draft.touched & draft.state.links.keys(), key=lambda name: draft.state.links[name].id
+        ):
+            old, new = draft.before.links.get(name), draft.state.links[name]
+            (found[name],) = editor.select(self._core, {"name": name})
+            if old and (new.port, new.up) == (old.port, old.up):  # its carrier is told in turn, by a notice
                 found[name] = evolve(found[name], carrier=told[name].carrier)
-        for key in [*(key for key in told if key not in found), *found]:
+        self._compare("interface", [name for name in told if name in draft.touched], found)
+
+    def _compare(self, kind: str, known: Iterable[Hashable], found: Mapping[Any, Any]) -> None:
+        time = self._time.stamp()
+        for key in [*(key for key in known if key not in found), *found]:
             self._update(kind, key, found.get(key), time)
 
     def catch_up(self) -> None:
@@ -159,7 +164,7 @@ class EventSource:
     def published(self, draft: Draft, staged: Staged) -> None:
         for kind, name in _SURVEYED.items():
             if kind in self._told and draft.changed & {name, *KINDS[name].needs}:
-                self._survey(kind, draft.before)
+                self._survey_touched(draft) if kind == "interface" else self._survey(kind)
         self._tell_of_routes(staged)
         self.regrouped()
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from routelet._engine._native import Filter
 from routelet._engine.core import Core, Locked
 from routelet._engine.path import Path, Target
+from routelet._engine.routes import KEEP
 from routelet._engine.slow_path import SlowPath
 from routelet._engine.state import Diversion
 from routelet.model import Route
@@ -70,6 +71,13 @@ class Feed:
         with self._locked() as core:
             for selected in self._filters(core, tables, stale=False):
                 core.router.mark_routes(selected)
+
+    def keep(self, records: bytes, tables: Sequence[int]) -> None:
+        """Makes those of these routes that it has fresh, as they are. A record's target picks its table."""
+        with self._locked() as core:
+            owner = core.routes.owner_number(self._owner)
+            for metric in self._metrics:
+                core.router.stage_routes(records, [(KEEP, 0, t, metric, 0, owner, 0, False) for t in tables])
 
     def count_stale(self, tables: Collection[int]) -> int:
         with self._locked() as core:

@@ -1,3 +1,6 @@
+from collections.abc import Container
+
 from routelet._engine.fpm import Decoded
 
 def decode(data: bytes) -> Decoded: ...
+def split_except(data: bytes, ignored: Container[int]) -> list[bytes]: ...

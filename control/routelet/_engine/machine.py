@@ -20,6 +20,18 @@ _PCI_ADDRESS = r"([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _DPDK_DRIVERS = ("vfio-pci", "uio_pci_generic", "igb_uio", "mlx4_core", "mlx5_core")
 _ON_KERNEL_INTERFACES = ("af_packet", "af_xdp")
 NETWORK_CLASS = "0x02"
+_INTEL, _AMAZON = 0x8086, 0x1D0F
+# The 700 series, and the virtual functions of the 82599, X540, X550 and later, as a guest sees them.
+_INTEL_WITHOUT_INTX = {
+    *range(0x1572, 0x158C),
+    0x15FF,
+    *range(0x37CD, 0x37D4),
+    0x10ED,
+    0x1515,
+    0x154C,
+    0x1565,
+    0x1889,
+}
 
 
 def has_cpu(cpu: int) -> bool:
@@ -57,6 +69,25 @@ def kernel_index(port: str) -> int | None:
     kind, _, device = port.partition(":")
     indexes = {name: index for index, name in socket.if_nameindex()} if kind in _ON_KERNEL_INTERFACES else {}
     return indexes.get(device)
+
+
+def has_device(port: str, root: Path = _ROOT) -> bool:
+    """Whether a failed port's device is there to be opened again. A TAP that was deleted is not."""
+    try:
+        check_port_exists(port, root)
+    except MachineError:
+        return False
+    return not port.startswith("tap:")
+
+
+def needs_physical_addresses(root: Path = _ROOT) -> bool:
+    """Whether some NIC has no IOMMU behind its driver.
+
+    DPDK would see that from its devices, but ours come after it has started. With none it chooses virtual
+    addresses wherever there is an IOMMU group, which VFIO makes even without an IOMMU.
+    """
+    bare = ("sys/bus/pci/drivers/*uio*/*:*", "dev/vfio/noiommu-*")
+    return os.geteuid() == 0 and any(any(root.glob(pattern)) for pattern in bare)
 
 
 def numa_warning(port: str, cpus: Iterable[int], root: Path = _ROOT) -> str | None:
@@ -124,10 +155,35 @@ def check_pci_ready(address: str, root: Path = _ROOT) -> None:
     device = root / PCI / address
     if not (device / "class").read_text().startswith(NETWORK_CLASS):
         raise MachineError(f"the PCI device {address} is not a NIC", "port")
-    if (driver := pci_driver(device)) not in _DPDK_DRIVERS:
-        # Debian's kernels have no mode in which VFIO does without an IOMMU.
-        wanted = "vfio-pci" if (device / "iommu_group").exists() else "uio_pci_generic"
-        command = f"modprobe {wanted}; dpdk-devbind.py -b {wanted} {address}"
-        raise MachineError(
-            f"{address} is bound to {driver or 'no driver'}; give it to DPDK with `{command}`", "port"
-        )
+    # On Hyper-V, broadcasts and each flow's first packets come by the synthetic device above the VF.
+    for master in device.glob("net/*/master"):
+        if pci_driver(master / "device") == "hv_netvsc":
+            name = master.resolve().name
+            raise MachineError(f"{address} belongs to the netvsc device {name}; use af_packet:{name}", "port")
+    driver = pci_driver(device)
+    if driver == "uio_pci_generic" and lacks_intx(device):
+        raise MachineError(f"{address} does not work under {driver}; {bind_advice(device)}", "port")
+    if driver not in _DPDK_DRIVERS:
+        raise MachineError(f"{address} is bound to {driver or 'no driver'}; {bind_advice(device)}", "port")
+
+
+def lacks_intx(device: Path) -> bool:
+    """Whether it is without the legacy interrupt that uio_pci_generic needs."""
+    vendor, model = (
+        int(path.read_text(), 16) if path.exists() else 0 for path in (device / "vendor", device / "device")
+    )
+    return (
+        (device / "physfn").exists()
+        or vendor == _AMAZON
+        or (vendor == _INTEL and model in _INTEL_WITHOUT_INTX)
+    )
+
+
+def bind_advice(device: Path) -> str:
+    if (device / "iommu_group").exists():
+        driver, more = "vfio-pci", ""
+    elif lacks_intx(device):  # and Debian's kernels have no mode in which VFIO does without an IOMMU
+        driver, more = "igb_uio", ", from Debian's dpdk-kmods-dkms, or turn on the IOMMU and use vfio-pci"
+    else:
+        driver, more = "uio_pci_generic", ""
+    return f"give it to DPDK with `modprobe {driver}; dpdk-devbind.py -b {driver} {device.name}`{more}"

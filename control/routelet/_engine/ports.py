@@ -2,18 +2,33 @@
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import closing
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from routelet._engine import _native, identity, machine
 from routelet._engine.dataplane import native_errors
 from routelet._engine.opener import Opener
-from routelet.model import InvalidError, LimitError, MachineError, RouterError
+from routelet._engine.state import Link, State, TwinSettings
+from routelet.model import DeviceStats, InvalidError, LimitError, MachineError, RouterError
+from routelet.model._convert import mac_bytes
+from routelet.model._link import FEC_MODES
 
 _LOCALLY_ADMINISTERED = 0x02
+_SINCE = ", and now "  # between why a device failed and why it does not open again
 
 _memif_numbers = itertools.count()
+
+
+class _Settings(NamedTuple):
+    """An MTU, and struct rl_link_settings."""
+
+    mtu: int
+    down: bool = False
+    speed: int = 0
+    fixed: bool = False
+    fec: int = 0
 
 
 @dataclass
@@ -21,8 +36,9 @@ class OpenPort:
     number: int
     mac: str | None
     default_mtu: int
-    mtu: int
-    failure: str | None = None  # why a new device could not take the place of one that was deleted
+    settings: _Settings | None  # None if a change of them failed part of the way
+    failure: str | None = None  # why a new device could not take the place of one that failed
+    refused: str | None = None  # what its receive filter lacks
 
 
 def create_port(port: str, workers: int) -> _native.Port:
@@ -84,15 +100,16 @@ class Ports:
             opened = self.plugged.pop(port, None) or self.opener.open(port)
             opened.set_mtu(opened.mtu)
         mac = _own_mac(port, opened) or (None if self.in_lab else identity.lasting_mac(port))
-        self._open[port] = OpenPort(number, mac, opened.mtu, opened.mtu)
+        self._open[port] = OpenPort(number, mac, opened.mtu, _Settings(opened.mtu))
         self._router.add_port(number, opened)
 
     def replace(self, port: str, new: _native.Port) -> None:
         """Puts another device under the port's interface, if it can carry that interface's MTU."""
         opened = self._open[port]
+        mtu = opened.settings.mtu if opened.settings else opened.default_mtu
         with native_errors():
-            new.set_mtu(opened.mtu)
-        opened.mac, opened.failure = _own_mac(port, new) or opened.mac, None
+            new.set_mtu(mtu)
+        opened.mac, opened.failure, opened.settings = _own_mac(port, new) or opened.mac, None, _Settings(mtu)
         self._router.replace_port(opened.number, new)
 
     def failure(self, port: str) -> str | None:
@@ -101,9 +118,9 @@ class Ports:
         return opened.failure or self._router.port_failure(opened.number)
 
     def revive(self, port: str) -> bool:
-        """If its device was deleted and another now has the name, takes that one. Returns whether it did."""
+        """If its device has failed, opens it or its successor of that name. Returns whether it did."""
         opened = self._open[port]
-        if not (failure := self.failure(port)) or machine.kernel_index(port) is None:
+        if not (failure := self.failure(port)) or not machine.has_device(port):
             return False
         opened.failure = failure
         self._router.replace_port(opened.number, _native.Wire().open(False))  # which frees the device's name
@@ -111,19 +128,57 @@ class Ports:
             with native_errors(), closing(self.opener.open(port)) as new:
                 self.replace(port, new)
         except RouterError as error:
-            opened.failure = error.message
+            opened.failure = f"{failure.partition(_SINCE)[0]}{_SINCE}{error.message}"
         return not opened.failure
 
-    def set_mtu(self, port: str, mtu: int) -> None:
-        opened = self._open[port]
-        if opened.mtu != mtu:
-            with native_errors("mtu"):
-                self._router.set_mtu(opened.number, mtu)
-            opened.mtu = mtu
+    def configure(self, port: str, link: Link) -> None:
+        opened, value = self._open[port], link.value
+        fec = 1 + FEC_MODES.index(value.fec) if value.fec else 0
+        old = opened.settings
+        new = _Settings(link.mtu, value._is_device and not link.up, value.speed or 0, not value.autoneg, fec)
+        if new != old:
+            opened.settings = None
+            changed = (key for key in ("mtu", "fec") if old and getattr(old, key) != getattr(new, key))
+            with native_errors(next(changed, "speed")):
+                self._router.configure_port(opened.number, *new)
+            opened.settings = new
 
-    def keep_only(self, mtus: Mapping[str, int]) -> None:
-        """Closes the other ports, and puts back any MTU that a failed transaction changed."""
-        for port in self._open.keys() - mtus.keys() - self.held:
+    def keep_only(self, links: Mapping[str, Link]) -> None:
+        """Closes the other ports, and puts back any setting that a failed transaction changed."""
+        for port in self._open.keys() - links.keys() - self.held:
             self._router.remove_port(self._open.pop(port).number)
-        for port, mtu in mtus.items():
-            self.set_mtu(port, mtu)
+        for port, link in links.items():
+            self.configure(port, link)
+
+    def set_filters(self, ports: Set[str | None], state: State) -> None:
+        """Tells those of these that are not promiscuous what their interfaces receive."""
+        for port, opened in self._open.items():
+            if port not in ports or not self._router.needs_filter(opened.number):
+                continue
+            links = [link for link in state.links.values() if link.port == port]
+            unicast = b"".join({mac_bytes(link.mac) for link in links})
+            multicast = b"".join({group for link in links for group in _groups(state, link.value.name)})
+            try:
+                vlans = [link.value.vlan for link in links if link.value.vlan]
+                self._router.set_filter(opened.number, unicast, multicast, vlans)
+                opened.refused = None
+            except OSError as error:
+                opened.refused = error.strerror
+
+    def report(self, port: str) -> DeviceStats | None:
+        if not (found := self._router.report_port(self._open[port].number)):
+            return None
+        speed, full, rx_errors, tx_errors, extended = found
+        duplex = ("full" if full else "half") if speed else None
+        return DeviceStats(
+            speed=speed or None, duplex=duplex, rx_errors=rx_errors, tx_errors=tx_errors, extended=extended
+        )
+
+
+def _groups(state: State, name: str) -> Iterator[bytes]:
+    """The multicast MAC addresses that ND needs (RFC 2464 section 7), and those of the twin's programs."""
+    yield from (b"\x33\x33\0\0\0\x01", b"\x33\x33\0\0\0\x02")  # all nodes, and all routers
+    for each in state.addresses_of(name):
+        if each.address.version == 6:
+            yield b"\x33\x33\xff" + each.address.packed[-3:]
+    yield from state.twins.get(name, TwinSettings()).multicast

@@ -21,7 +21,7 @@ def is_held() -> bool:
     return _privileged.get()
 
 
-def require(action: str, field: str) -> None:
+def require(action: str, field: str | None) -> None:
     if not is_held():
         raise MachineError(f"only root and the daemon's user may {action}; use sudo", field)
 

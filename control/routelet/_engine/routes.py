@@ -21,7 +21,7 @@ RouteRow = tuple[
 ]  # address, length, table, metric, group, owner, protocol
 Packed = tuple[bytes, list[RouteRow]]  # records, and a route for each of their targets
 
-ADD, REPLACE, DELETE = range(3)
+ADD, REPLACE, DELETE, KEEP = range(4)
 EQUAL, WITHIN, COVERING = range(1, 4)
 
 # Among equal metrics the lower number wins. Scripts' own names are numbered from 2, as they first appear.

@@ -1,16 +1,18 @@
 """What the kernel beside the router tells the data plane, besides the objects that it imports."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 from routelet._engine.core import Locked
 from routelet._engine.path import Path
-from routelet._engine.state import Diversion, TwinSettings
+from routelet._engine.state import ALL_TRANSIT, Diversion, TwinSettings
 from routelet._protocol.batch import RECORD
 from routelet.model import Route
 from routelet.model._convert import FAMILIES, IPInterface
 
 _OWNER = "kernel"
+_START = "start"
 
 
 class SlowPath:
@@ -29,6 +31,19 @@ class SlowPath:
                     draft.state.diversions[source] = wanted
                     draft.changed.add("diversions")
 
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """No transit passes inside this, nor ever if it raises. Blocks may be nested."""
+        with self._locked() as core:
+            nested = bool(core.state.diversions.get(_START))
+            core.router.set_starting(True)
+        self.divert(_START, [ALL_TRANSIT])
+        yield
+        if not nested:
+            self.divert(_START, ())
+            with self._locked() as core:
+                core.router.set_starting(False)
+
     def set_rules_lacking(self, lacking: bool) -> None:
         """While the kernel's rules differ from the router's, the slow path carries nothing."""
         with self._locked() as core:
@@ -37,11 +52,15 @@ class SlowPath:
                     draft.state.kernel_lacks ^= {"rules"}
                     draft.changed.add("diversions")
 
-    def set_twins(self, settings: Mapping[str, TwinSettings]) -> None:
+    def set_twins(self, settings: Mapping[str, TwinSettings], only: Collection[str] | None = None) -> None:
+        """In place of all, or of those of `only`."""
         with self._locked() as core:
-            if changed := {name for name, _ in settings.items() ^ core.state.twins.items()}:
+            old, plain = core.state.twins, TwinSettings()
+            names = {*old, *settings} if only is None else only
+            if changed := {name for name in names if settings.get(name, plain) != old.get(name, plain)}:
                 with core.transaction(_OWNER) as draft:
-                    draft.state.twins = dict(settings)
+                    new = old | {name: settings.get(name, plain) for name in changed}
+                    draft.state.twins = {name: each for name, each in new.items() if each != plain}
                     draft.touched |= changed & draft.state.links.keys()
 
     def set_routeless(self, addresses: set[tuple[str, IPInterface]]) -> None:
@@ -80,7 +99,8 @@ class SlowPath:
     def versions(self, places: Collection[str | None]) -> set[int]:
         """The IP versions that are diverted at any of these interfaces or VRFs."""
         with self._locked() as core:
-            matches = [each.match for asked in core.state.diversions.values() for each in asked]
+            lasting = (asked for source, asked in core.state.diversions.items() if source != _START)
+            matches = [each.match for asked in lasting for each in asked]
         families = {each.family for each in matches if not (place := each.iif or each.oif) or place in places}
         return {version for version, family in FAMILIES.items() if families & {None, family}}
 

@@ -36,12 +36,13 @@ class DerivedRoute(NamedTuple):
 
 
 class TwinSettings(NamedTuple):
-    """struct rl_twin_settings, less what follows from the VRF."""
+    """struct rl_twin_settings, less what follows from the VRF; and the groups that the twin has joined."""
 
     rp_filter: int = 0  # as the sysctl has it
     mtu6: int = 0
     answers_arp: bool = False
     skips_dad: bool = False
+    multicast: frozenset[bytes] = frozenset()  # MAC addresses; only on a DPDK device
 
 
 class Diversion(NamedTuple):
@@ -152,8 +153,8 @@ class State:
     def vrfs_by_table(self) -> dict[int, str]:
         return {vrf.table: name for name, vrf in self.vrfs.items()}
 
-    def port_mtus(self) -> dict[str, int]:
-        return {link.value.port: link.mtu for link in self.links.values() if link.value.port}
+    def port_links(self) -> dict[str, Link]:
+        return {link.value.port: link for link in self.links.values() if link.value.port}
 
     def names_by_id(self) -> dict[int, str]:
         return {link.id: name for name, link in self.links.items()}

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from routelet._engine import _native, listing, machine, netdev
 from routelet._engine.core import Core
+from routelet._engine.state import Link
 from routelet.model import (
     InterfaceStats,
     PoolStats,
@@ -26,22 +27,31 @@ _CURES = {
 
 def stats(core: Core, workers: int) -> Stats:
     forwarded, delivered, slow_path, drops = core.router.counters()
-    interfaces = {}
-    for name, link in core.state.links.items():
-        now = core.router.interface_counters(link.id)
-        rx_packets, rx_bytes, tx_packets, tx_bytes = map(operator.sub, now, core.counters_at_birth[name])
-        interfaces[name] = InterfaceStats(
-            rx_packets=rx_packets, rx_bytes=rx_bytes, tx_packets=tx_packets, tx_bytes=tx_bytes
-        )
     return Stats(
         forwarded=forwarded,
         slow_path=slow_path,
         delivered=delivered,
         drops={name: count for (name, _), count in zip(_native.DROPS, drops, strict=True) if count},
-        interfaces=interfaces,
+        interfaces={name: _interface_stats(core, link) for name, link in core.state.links.items()},
         worker_packets=tuple(map(core.router.worker_packets, range(workers))),
         pools={name: PoolStats(size=size, in_use=in_use) for name, size, in_use in _native.list_pools()},
         **ChainMap(*(each.stats() for each in core.extensions.values())),
+    )
+
+
+def _interface_stats(core: Core, link: Link) -> InterfaceStats:
+    counts, drops = core.counters_at_birth[link.value.name]
+    rx_packets, rx_bytes, tx_packets, tx_bytes = map(
+        operator.sub, core.router.interface_counters(link.id), counts
+    )
+    since = ((reason, n - drops.get(reason, 0)) for reason, n in core.router.interface_drops(link.id).items())
+    return InterfaceStats(
+        rx_packets=rx_packets,
+        rx_bytes=rx_bytes,
+        tx_packets=tx_packets,
+        tx_bytes=tx_bytes,
+        drops={_native.DROPS[reason][0]: count for reason, count in since if count},
+        device=core.ports.report(link.value.port) if link.value.port else None,
     )
 
 
@@ -90,11 +100,14 @@ def _port_warnings(core: Core, name: str, port: str, cpus: Sequence[int]) -> Ite
     if warning := machine.numa_warning(port, cpus):
         yield warning
     if failure := core.ports.failure(port):
-        cure = (
-            f"it comes back by itself once {device} can be used"
-            if kind in netdev.KINDS
-            else f"to open the port again, delete {name} and add it again"
-        )
+        cure = f"it comes back by itself once {device.partition(',')[0]} can be used"
+        if kind == "tap":
+            cure = f"to open the port again, delete {name} and add it again"
         yield f"{name} is down, because {port} has failed: {failure}; {cure}"
+    elif refused := core.ports[port].refused:
+        yield (
+            f"{name} misses frames, because {port} is not promiscuous and has refused {refused}; "
+            "on its host, run `ip link set PF vf NUMBER trust on`"
+        )
     elif kind in netdev.KINDS and (trouble := netdev.dead_end(device)):
         yield f"{name}: {'; '.join(trouble)}"

@@ -86,6 +86,9 @@ class Backend(Protocol):
     def audit(self) -> Sequence[Mismatch]:
         """The addresses for which a lookup engine does not return its table's best route."""
 
+    def restart(self) -> None:
+        """Returns when the new daemon answers."""
+
     def status(self) -> Status: ...
 
     def stats(self) -> Stats: ...

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from routelet._protocol import wire
@@ -15,6 +16,7 @@ from routelet.model import RouterError, UnreachableError, _convert
 from routelet.model._value import convert
 
 _PARTING_SECONDS = 5
+_RESTART_SECONDS, _RETRY_SECONDS = 120, 0.1
 _HINTS: dict[type[OSError], str] = {
     FileNotFoundError: "is `routelet run` running?",
     ConnectionRefusedError: "is `routelet run` running?",
@@ -151,6 +153,26 @@ class Client(_Connection):
         stream = _RemoteStream(self._path, self._timeout, kind, arguments)
         self._streams.add(stream)
         return stream
+
+    def restart(self) -> None:
+        """The connection ends with the old daemon. If the new one fails, it removes the socket."""
+        self._check_open()
+        with suppress(UnreachableError, OSError):
+            self._call("restart")
+            self._socket.settimeout(_RESTART_SECONDS)
+            self._socket.recv(1)
+        self._socket.close()
+        deadline, absent = time.monotonic() + _RESTART_SECONDS, 0
+        while True:
+            time.sleep(_RETRY_SECONDS)
+            try:
+                self._connect()
+                self._call("count", "vrfs", {})
+                return
+            except UnreachableError:
+                absent += not Path(self._path).exists()
+                if absent > 1 or time.monotonic() > deadline:
+                    raise UnreachableError("the router has not come back; its log says why") from None
 
     def close(self) -> None:
         self._socket.close()

@@ -253,6 +253,13 @@ class Router(Closing, Displayed):
     def stats(self) -> Stats:
         return self._backend.stats()
 
+    def restart(self) -> None:
+        """Restarts the daemon from its file, keeping the twins, FRR's routes and the neighbours.
+
+        It is refused if the file could not start. What scripts have added goes, and open streams end.
+        """
+        self._backend.restart()
+
     def close(self) -> None:
         """Disconnects. Stops the router too, unless it came from `connect`."""
         self._backend.close()

@@ -9,7 +9,7 @@ from attrs import evolve, fields
 from routelet._protocol import KINDS, RouteBatch
 from routelet.config._config import SECTIONS, SETTINGS, Config
 from routelet.config._references import References
-from routelet.model import ConfigChange, Interface, Route, Rule, Table, _names
+from routelet.model import ConfigChange, Interface, Route, Rule, Table, _convert, _names
 from routelet.model._kind import diff
 from routelet.model._route import default_table
 from routelet.model._rule import by_priority
@@ -31,7 +31,7 @@ class Speller:
 
     def _other(self, value: Any) -> Any:
         if isinstance(value, Rule) and value.table and (table := self._references.table_id(value)):
-            return evolve(value, table=self._names.get(table, table))
+            return value._reported(table=_convert.table(self._names.get(table, table)))
         if isinstance(value, Table) and isinstance(name := _names.name_of(value.id, _names.TABLES), str):
             return evolve(value, name=name)
         return value

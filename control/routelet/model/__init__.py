@@ -16,6 +16,7 @@ from routelet.model._event import Event
 from routelet.model._link import Address, Interface, Neighbour
 from routelet.model._ping import Echo, Ping
 from routelet.model._report import (
+    DeviceStats,
     FpmStatus,
     GpuStatus,
     HookStats,
@@ -33,7 +34,7 @@ from routelet.model._rule import Rule
 from routelet.model._trace import Trace, TraceStep
 
 __all__ = [
-    "Address", "ConfigChange", "ConfigDiff", "ConfigError", "Echo", "Event", "ExistsError",
+    "Address", "ConfigChange", "ConfigDiff", "ConfigError", "DeviceStats", "Echo", "Event", "ExistsError",
     "FpmStatus", "GpuStatus", "HookStats", "InUseError", "Interface", "InterfaceStats", "InvalidError",
     "LimitError", "Loaded", "MachineError", "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats",
     "Revision", "Route", "RouterError", "Rule", "Stats", "Status", "Table", "TableStatus", "TimedOutError",

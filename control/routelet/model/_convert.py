@@ -179,6 +179,8 @@ def unicast(value: str | IPAddress) -> IPAddress:
 
 
 def interface_address(value: str | IPInterface | IPAddress) -> IPInterface:
+    if isinstance(value, IPInterface) and not getattr(value, "scope_id", None):
+        return value
     try:
         return ip_interface(_address_text(value, "an address"))
     except ValueError:

@@ -25,3 +25,5 @@ VRF_RULE = Rule(priority=1000, l3mdev=True, owner=SYSTEM)  # while a VRF exists
 
 # What zebra before 10.6 sends, inline, for an IPv4 route's IPv6 gateway.
 STAND_IN_GATEWAY = IPv4Address("169.254.0.1")
+
+FRR_PROTOCOLS = frozenset((11, 42, *range(186, 199)))  # of its routes: zebra, babel, and bgp to srte

@@ -1,5 +1,6 @@
 """Interfaces, and the addresses and neighbours on them."""
 
+import functools
 import unicodedata
 from collections.abc import Iterable
 from ipaddress import IPv6Interface
@@ -17,9 +18,11 @@ from routelet.model._value import Value, named
 MAX_DESCRIPTION = 255  # as for a kernel device's alias
 LEAST_IPV6_MTU = 1280
 PORT_KINDS = ("pci", "af_packet", "af_xdp", "tap", "memif", "vdev", "ring")
+FEC_MODES = ("off", "auto", "baser", "rs")  # ethtool's words, in DPDK's order
 NEIGHBOUR_STATES = ("none", "incomplete", "reachable", "stale", "delay", "probe", "failed", "permanent")
 
 
+@functools.lru_cache(maxsize=256)  # a trunk's VLANs share one
 def eui64_link_local(mac: str) -> IPv6Interface:
     """RFC 4291 appendix A."""
     octets = bytearray(_convert.mac_bytes(mac))
@@ -80,6 +83,14 @@ def _urpf(value: str) -> str:
     return _convert.choice(value, ("off", "strict", "loose"))
 
 
+def _speed(value: int | str) -> int:
+    return _convert.integer(value, 10, 800_000)
+
+
+def _fec(value: str) -> str:
+    return _convert.choice(value, FEC_MODES)
+
+
 def _state(value: str) -> str:
     return _convert.choice(value, NEIGHBOUR_STATES)
 
@@ -91,6 +102,7 @@ class Interface(Value):
     Unless it is given, `type` becomes `port`, `vlan`, `dummy` or, for lo, `loopback`.
     A tunnel, of type `ipip`, runs from `local` to `remote`. Without a `ttl` it copies each packet's.
     `mtu` and `mac` default to the port's or the parent's. `carrier` is reported, never set.
+    A NIC offers only `speed`, in Mbit/s, if that is given; without `autoneg` it is forced to it.
     """
 
     name: str = field(converter=_convert.device_name)
@@ -105,6 +117,9 @@ class Interface(Value):
     addresses: tuple[IPInterface, ...] = field(default=(), converter=_own_addresses)
     mtu: int | None = field(default=None, converter=optional(_mtu))
     mac: str | None = field(default=None, converter=optional(_unicast_mac))
+    speed: int | None = field(default=None, converter=optional(_speed))
+    autoneg: bool = field(default=True, converter=_convert.flag)
+    fec: str | None = field(default=None, converter=optional(_fec))
     up: bool = field(default=True, converter=_convert.flag)
     fwmark: int = field(default=0, converter=_convert.u32)
     urpf: str = field(default="off", converter=_urpf)
@@ -121,6 +136,19 @@ class Interface(Value):
             raise InvalidError("is required with a vlan", "parent")
         object.__setattr__(self, "type", self.type or self._implied_type())
         self._check_type()
+        self._check_link()
+
+    def _check_link(self) -> None:
+        takes_them = self._is_device or str(self.port).startswith("ring:")  # which stands in for one in a lab
+        for key in ("speed", "autoneg", "fec"):
+            if getattr(self, key) != getattr(fields(Interface), key).default and not takes_them:
+                raise InvalidError("is only for a pci or vdev port; for a kernel interface, use ethtool", key)
+        if not (self.autoneg or self.speed):
+            raise InvalidError("is required when autoneg is off", "speed")
+
+    @property
+    def _is_device(self) -> bool:
+        return str(self.port).startswith(("pci:", "vdev:"))
 
     def _check_type(self) -> None:
         own = self._type

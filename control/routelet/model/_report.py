@@ -13,13 +13,29 @@ def _counter(counts: Mapping[str, int]) -> Counter[str]:
 
 
 @frozen(repr=False, kw_only=True)
+class DeviceStats(Report):
+    """What a DPDK device reports. `speed` is in Mbit/s, and `extended` has its driver's own counters."""
+
+    speed: int | None
+    duplex: str | None
+    rx_errors: int
+    tx_errors: int
+    extended: Mapping[str, int]
+
+
+@frozen(repr=False, kw_only=True)
 class InterfaceStats(Report):
-    """Frames and their bytes, without VLAN tags or frame check sequences."""
+    """Frames and their bytes, without VLAN tags or frame check sequences.
+
+    `drops` has, by reason, the packets that came in here and were dropped, or could not leave here.
+    """
 
     rx_packets: int
     rx_bytes: int
     tx_packets: int
     tx_bytes: int
+    drops: Counter[str] = field(factory=dict, converter=_counter, hash=False)
+    device: DeviceStats | None = field(default=None, hash=False)
 
 
 # In the order of the data plane's enum rl_fate.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from routelet._cli.doctor import memory
 from routelet._cli.doctor.facts import Finding, Level, Machine, nic_nodes, ports
 from routelet._engine import machine as checks
 from routelet.config import Config
@@ -48,7 +49,14 @@ def _hugepages(machine: Machine, config: Config | None) -> Iterator[Finding]:
     except RouterError as error:
         yield _refusal("error" if config else "note", "hugepages", error)
         return
-    yield Finding("ok", "hugepages", f"{free} of {reserved} MiB are free")
+    needed = memory.mebibytes_needed(config, nic_nodes(machine, config)) if config else 0
+    if free < needed:
+        text = f"this configuration takes up to {needed} MiB, and {free} of {reserved} are free"
+        advice = f"unless routelet is running, run `sysctl vm.nr_hugepages={(reserved - free + needed) // 2}`"
+        yield Finding("warning", "hugepages", text, advice)
+    else:
+        need = f", and this configuration takes up to {needed}" * bool(needed)
+        yield Finding("ok", "hugepages", f"{free} of {reserved} MiB are free{need}")
     for name, node in nic_nodes(machine, config).items():
         near = f"sys/devices/system/node/node{node}/hugepages"
         if machine.glob(near) and checks.huge_mebibytes(machine.root / near, "nr") < checks.LEAST_HUGE_MIB:
@@ -85,8 +93,11 @@ def _nic(machine: Machine, address: str, subject: str, level: Level) -> Iterator
 
     group = device / "iommu_group"
     if driver == "vfio-pci" and not group.exists():
-        advice = f"{_ENABLE_IOMMU}; or run `dpdk-devbind.py -b uio_pci_generic {address}`"
+        advice = f"{_ENABLE_IOMMU}; or {checks.bind_advice(device)}"
         yield Finding(level, "iommu", f"{subject}vfio-pci needs an IOMMU, and {address} has none", advice)
+    elif driver == "vfio-pci" and machine.read(group / "name") == "vfio-noiommu":
+        text = f"{subject}with no IOMMU, nothing keeps {address} from writing anywhere in memory"
+        yield Finding("note", "iommu", text, _ENABLE_IOMMU)
     elif driver == "vfio-pci":
         others = sorted(
             each.name

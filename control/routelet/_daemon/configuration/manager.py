@@ -86,6 +86,14 @@ class ConfigManager:
         with self._lock:
             self._trial = None
 
+    @contextmanager
+    def restarting(self) -> Iterator[Config]:
+        """Gives what the next start will read. No command changes that while the block lasts."""
+        with self._lock:
+            self._record_trial_end()
+            check(config := self._startup.foresee())
+            yield config
+
     def warnings(self) -> list[str]:
         return [*self._startup.warnings(), *filter(None, [self._trouble])]
 

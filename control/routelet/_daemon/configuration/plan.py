@@ -90,7 +90,9 @@ class Holdings:
                 vrfs=tuple(vrf for name, vrf in state.vrfs.items() if name in vrfs),
                 interfaces=tuple(evolve(link, addresses=addresses.get(link.name, ())) for link in links),
                 routes=tuple(routes),
-                rules=tuple(dict.fromkeys(owned(state.rules))),
+                rules=tuple(
+                    dict.fromkeys(r._reported(owner=None) for r in state.rules if r.owner in OPERATOR)
+                ),
                 **plain,
             )
         )
@@ -192,7 +194,7 @@ class Plan:
             wanted[rule.priority].append(self._stored(rule))
         rules = []
         for priority in sorted(held | wanted):
-            peers, named = held[priority], {evolve(rule, owner=API) for rule in wanted[priority]}
+            peers, named = held[priority], {rule._reported(owner=API) for rule in wanted[priority]}
             slots = [rule.owner in self._replaced or rule in named for rule in peers]
             rules += _filled(peers, slots, wanted[priority])
         return rules

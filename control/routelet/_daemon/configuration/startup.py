@@ -5,6 +5,7 @@ reverted while the start-up file may hold it too, that becomes `reverted.toml`, 
 until its content changes. So the operator's file is never written but by a save.
 """
 
+import copy
 import hashlib
 from contextlib import suppress
 from pathlib import Path
@@ -53,6 +54,13 @@ class Startup:
             return load(str(self._given))
         self.stand_in = self.store.path(name)
         return loads(record.text, name=self.stand_in)
+
+    def foresee(self) -> Config:
+        """What a start from the file would choose now."""
+        self.path()
+        successor = copy.copy(self)
+        successor.rescued = False
+        return successor.choose()
 
     def started(self, config: Config) -> None:
         if self.interrupted:

@@ -15,6 +15,7 @@ from routelet._daemon.fpm.peer import peer_user, trusted_users
 from routelet._daemon.fpm.resync import Resync
 from routelet._daemon.fpm.session import Session
 from routelet._daemon.fpm.site import Site
+from routelet._daemon.kernel import table_dump
 from routelet._engine.engine import Engine
 from routelet.config import Fpm
 from routelet.model import FpmStatus, MachineError, NotFoundError
@@ -42,8 +43,13 @@ class Listener:
         self._listen = f"{settings.listen.rpartition(':')[0]}:{self._socket.getsockname()[1]}"
         self._feed = engine.feed()
         self._tables: set[int] = set()  # that have been given routes
-        self._stale_tables: set[int] = set()
-        self._resync = Resync(settings.hold_time, lambda: self._feed.count_stale(self._stale_tables))
+        pids = table_dump.netlink_ports(site.netns)
+        self._resync = Resync(settings.hold_time, lambda: self._feed.count_stale(self._tables), pids)
+        # After a restart, zebra takes seconds to connect and replay.
+        session = Session(self._feed, site)
+        session.restore()
+        self._tables = session.tables
+        self._feed.mark(self._tables)
 
         # Only the thread writes these. It replaces rather than changes what `status` and `warnings` read.
         self._connection: socket.socket | None = None
@@ -139,14 +145,13 @@ class Listener:
         self._connection = connection
         _log.info("%s: zebra connected", self._name)
         try:
-            session.restore(*self._site.unreplayed_routes())
+            session.restore(except_tables=self._site.replayed())
             self._resync.connected(time.monotonic())
             self._converse(connection, session)
         finally:
             if not self._closing.is_set():
                 _log.info("%s: zebra disconnected; its routes stay in use", self._name)
-                self._stale_tables = self._site.recoverable(self._tables | session.tables)
-                self._feed.mark(self._stale_tables)
+                self._feed.mark(self._tables | session.tables)
             self._tables = self._tables | session.tables
             self._connection = None
 
@@ -163,7 +168,8 @@ class Listener:
             elif ready:
                 self._accept()
             if self._resync.sweep_is_due(time.monotonic()):
-                swept = self._feed.sweep(self._stale_tables)
+                session.keep_those_in_kernel()
+                swept = self._feed.sweep(self._tables)
                 _log.info("%s: deleted the routes that zebra did not repeat: %d", self._name, swept)
 
     def _receive(self, connection: socket.socket, session: Session) -> bool:

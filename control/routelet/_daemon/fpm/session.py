@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -15,15 +15,16 @@ from routelet._engine.fpm import Decoded, RouteMessage
 from routelet._engine.fpm_decoder import decode
 from routelet._engine.path import Path, Target
 from routelet._engine.state import ALL_TRANSIT, Diversion
-from routelet._protocol.batch import RECORD, RouteBatch, unpack_prefixes
-from routelet.model import LimitError, Route, _names
-from routelet.model._convert import IPAddress
-from routelet.model._defaults import STAND_IN_GATEWAY
+from routelet._protocol.batch import RECORD, unpack_prefixes
+from routelet.model import LimitError, _names
+from routelet.model._convert import IPAddress, IPNetwork
+from routelet.model._defaults import FRR_PROTOCOLS, STAND_IN_GATEWAY
 from routelet.model._route import MAX_NEXTHOPS, nearest_mtu
 
 _UNICAST = 1
 _TYPES_WITHOUT_NEXTHOP = {6: "blackhole", 7: "unreachable", 8: "prohibit", 9: "throw"}
-_NO_TABLE = _names.TABLE_LOCAL  # in the target of records that are not to be staged
+_NO_TABLE = _names.TABLE_LOCAL  # in the target of records that change nothing, since FRR has no routes there
+_NO_ROUTE = RouteMessage(True, 4, 0, 0, 0, 0, (), b"", 0, False, None, 0)  # a deletion from no table
 
 _log = logging.getLogger(__name__)
 
@@ -57,47 +58,55 @@ class Session:
 
     def receive(self, data: bytes) -> tuple[Decoded, Counter[str]]:
         """Commits the frames that `data` completes as one transaction. Gives them, and the refusals."""
-        self._device.cache_clear()
         data = self._partial_frame + data
-
         decoded = decode(data)
         self._partial_frame = data[decoded.consumed :]
         refused = decoded.skipped.copy()
-        redefined = self._redefine(self._nexthops.update(decoded.nexthops), refused)
-        counted = zip(decoded.routes, decoded.uses, strict=True)
-        targets = [self._target(route, uses, refused) for route, uses in counted]
-        records, moved = _without_homeless(decoded.records, targets), self._moved_defaults(redefined)
-        self._note_defaults_and_divert(decoded, targets)
-        for version, target in moved.items():  # ahead of what zebra has just said of them
-            records = RECORD.pack(b"", version, 0, len(targets)) + records
-            targets.append(target)
-        if (records or redefined) and not self._commit(records, targets, redefined):
-            installed = zip(targets, decoded.uses, strict=False)
-            refused["limit"] += sum(n for target, n in installed if target.path and target.table != _NO_TABLE)
-            targets, redefined = _left_to_the_kernel(targets, redefined)
+        targets, redefined = self._install(decoded, refused)
         if self._reply:
             self._reply(self._acknowledgements.answer(data, decoded, targets, redefined))
         for id in self._nexthops.expire():
             self._shares.pop(id, None)
         return decoded, +refused
 
-    def restore(self, routes: Iterable[Route], diversions: Sequence[tuple[int, Diversion]]) -> None:
-        """Installs routes that were read from the kernel as if zebra had sent them."""
-        if diversions:
-            self.tables.update(table for table, _ in diversions)
-            self._feed.divert(dict.fromkeys(diversions, True))
-        batch = RouteBatch.of(route for route in routes if self._site.table(_table_of(route)))
-        targets = [
-            Target(
-                _table_of(route),
-                _names.number_of(route.protocol, _names.ROUTE_PROTOCOLS),
-                Path(route.type, route.nexthops, route.prefsrc, route.mtu),
-            )
-            for route in batch.templates
+    def restore(self, *, except_tables: Collection[int] = ()) -> None:
+        """Installs FRR's routes from the kernel, as if zebra had sent them."""
+        self._install(self._from_kernel(except_tables), Counter())
+
+    def keep_those_in_kernel(self) -> None:
+        """Saves them from a sweep. If zebra has not repeated one, its replay has only paused."""
+        decoded = self._from_kernel(())
+        tables = [None if route.selective else self._site.table(route.table) for route in decoded.routes]
+        self._feed.keep(decoded.records, [table or _NO_TABLE for table in tables])
+        self._divert_selective(decoded)
+
+    def _from_kernel(self, except_tables: Collection[int]) -> Decoded:
+        decoded = self._site.kernel_table()
+        routes = [
+            route if route.protocol in FRR_PROTOCOLS and route.table not in except_tables else _NO_ROUTE
+            for route in decoded.routes
         ]
-        if targets:
-            self.tables.update(target.table for target in targets)
-            self._commit(batch.records, targets, {})
+        return decoded._replace(routes=routes)
+
+    def _install(self, decoded: Decoded, refused: Counter[str]) -> tuple[list[Target], dict[Hashable, Path]]:
+        """Gives what became of its routes, and of the next hops that it redefines."""
+        self._device.cache_clear()
+        redefined = self._redefine(self._nexthops.update(decoded.nexthops), refused)
+        counted = zip(decoded.routes, decoded.uses, strict=True)
+        targets = [self._target(route, uses, refused) for route, uses in counted]
+        records, moved = decoded.records, self._moved_defaults(redefined)
+        for _, index in _records_of(decoded, _is_main_default):
+            self._defaults[decoded.routes[index].version] = targets[index]
+        self._divert_selective(decoded)
+        for version, target in moved.items():  # ahead of what zebra has just said of them
+            records = RECORD.pack(b"", version, 0, len(targets)) + records
+            targets.append(target)
+        staged = [target._replace(path=None) if target.table == _NO_TABLE else target for target in targets]
+        wanted = redefined or any(target.table != _NO_TABLE for target in targets)
+        if not wanted or self._commit(records, staged, redefined):
+            return targets, redefined
+        refused["limit"] += sum(n for target, n in zip(staged, decoded.uses, strict=False) if target.path)
+        return _left_to_the_kernel(targets, redefined)
 
     def _commit(self, records: bytes, targets: list[Target], redefined: Mapping[Hashable, Path]) -> bool:
         """Whether the routes fit. If not, their packets take the slow path, and never a wider route."""
@@ -115,16 +124,11 @@ class Session:
             self._feed.apply(records, [target._replace(path=None) for target in targets], redefined)
         return False
 
-    def _note_defaults_and_divert(self, decoded: Decoded, targets: list[Target]) -> None:
-        """These few routes are followed one by one, in the order of their messages."""
-        notable = {i for i, route in enumerate(decoded.routes) if route.selective or _is_main_default(route)}
-        records = RECORD.iter_unpack(decoded.records) if notable else ()
+    def _divert_selective(self, decoded: Decoded) -> None:
         diversions = {}
-        for dst, index in unpack_prefixes(b"".join(RECORD.pack(*r) for r in records if r[-1] in notable)):
+        for dst, index in _records_of(decoded, lambda route: route.selective):
             route = decoded.routes[index]
-            if not route.selective:
-                self._defaults[route.version] = targets[index]
-            elif table := self._site.table(route.table):
+            if table := self._site.table(route.table):
                 diversions[table, Diversion.of_route(dst, route.source, route.tos)] = route.installs
         if diversions:
             self._feed.divert(diversions)
@@ -188,7 +192,14 @@ class Session:
 
 
 def _is_main_default(route: RouteMessage) -> bool:
-    return route.default and route.table == _names.TABLE_MAIN
+    return route.default and route.table == _names.TABLE_MAIN and not route.selective
+
+
+def _records_of(decoded: Decoded, wanted: Callable[[RouteMessage], bool]) -> Iterator[tuple[IPNetwork, int]]:
+    """For the few routes that are followed one by one: each prefix and its route's index, in their order."""
+    indexes = {index for index, route in enumerate(decoded.routes) if wanted(route)}
+    records = RECORD.iter_unpack(decoded.records) if indexes else ()
+    return unpack_prefixes(b"".join(RECORD.pack(*record) for record in records if record[-1] in indexes))
 
 
 def _left_to_the_kernel(
@@ -205,10 +216,6 @@ def _left_to_the_kernel(
     )
 
 
-def _table_of(route: Route) -> int:
-    return _names.number_of(route.table or "main", _names.TABLES)
-
-
 def _fitted(path: Path, version: int, prefsrc: IPAddress | None, mtu: int | None) -> Path:
     """`path` for routes of one IP version."""
     if any(hop.via and hop.via.version < version for hop in path.nexthops):
@@ -216,10 +223,3 @@ def _fitted(path: Path, version: int, prefsrc: IPAddress | None, mtu: int | None
     if len(path.nexthops) > MAX_NEXTHOPS:
         raise Refusal("too_many_nexthops")
     return path._replace(prefsrc=prefsrc, mtu=mtu) if path.nexthops else path
-
-
-def _without_homeless(records: bytes, targets: list[Target]) -> bytes:
-    if not any(target.table == _NO_TABLE for target in targets):
-        return records
-    kept = (record for record in RECORD.iter_unpack(records) if targets[record[-1]].table != _NO_TABLE)
-    return b"".join(RECORD.pack(*record) for record in kept)

@@ -4,11 +4,12 @@ import socket
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
-from routelet._daemon.kernel import Kernel
+from routelet._daemon.kernel import Kernel, table_dump
 from routelet._daemon.kernel.devices import Device
 from routelet._engine.engine import Engine
-from routelet._engine.state import Diversion
-from routelet.model import Interface, Route, Vrf
+from routelet._engine.fpm import Decoded
+from routelet._engine.fpm_decoder import decode
+from routelet.model import Interface, Vrf
 from routelet.model._names import TABLE_LOCAL, TABLE_MAIN
 
 if TYPE_CHECKING:
@@ -43,14 +44,13 @@ class Site:
         """The router's table for zebra's, or None if this zebra may not write to it."""
         return None if number in (0, TABLE_LOCAL) else number
 
-    def recoverable(self, tables: set[int]) -> set[int]:
-        """Those of the router's `tables` whose contents are learned afresh when zebra connects."""
+    def replayed(self) -> set[int]:
+        """zebra's tables that a replay has. It leaves out those that belong to no VRF."""
         vrfs = cast(Iterable[Vrf], self._engine.select("vrfs", {}))
-        return tables & {TABLE_MAIN, *(vrf.table for vrf in vrfs)}
+        return {TABLE_MAIN, *(vrf.table for vrf in vrfs)}
 
-    def unreplayed_routes(self) -> tuple[list[Route], list[tuple[int, Diversion]]]:
-        """FRR's routes in the tables that zebra leaves out of a replay."""
-        return [], []
+    def kernel_table(self) -> Decoded:
+        return decode(table_dump.frames(self.netns))
 
 
 class TwinSite(Site):
@@ -74,8 +74,6 @@ class TwinSite(Site):
             return None
         return super().table(number)
 
-    def recoverable(self, tables: set[int]) -> set[int]:
-        return tables
-
-    def unreplayed_routes(self) -> tuple[list[Route], list[tuple[int, Diversion]]]:
-        return self._namespace.frr_routes()
+    def kernel_table(self) -> Decoded:
+        inherited, self._namespace.inherited_table = self._namespace.inherited_table, None
+        return inherited or super().kernel_table()

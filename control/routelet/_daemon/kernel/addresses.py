@@ -1,7 +1,7 @@
 """Exports the router's addresses to the twins, and finds those that other programs put there."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Iterator, Mapping, Set
 from ipaddress import ip_address, ip_interface
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE
@@ -32,24 +32,25 @@ class Reminders:
 
     def __init__(self) -> None:
         self.due: float | None = None  # by time.monotonic()
+        self.now: set[str] = set()  # the twins whose turn it is in this pass
         self._known = {LOOPBACK}
         self._young: set[int] = set()
         self._pauses: list[float] = []
 
-    def take(self, devices: Collection[int]) -> set[int]:
-        """Those of `devices` whose turn it is now."""
-        now, new = time.monotonic(), {*devices} - self._known
-        self._known = {LOOPBACK, *devices}
+    def begin_pass(self, names: Mapping[int, str]) -> None:
+        now, new = time.monotonic(), names.keys() - self._known
+        self._known = {LOOPBACK, *names}
         self._young &= self._known
-        reminded = {*self._young} if self.due is not None and now >= self.due else set()
+        self.now = (
+            {names[index] for index in self._young} if self.due is not None and now >= self.due else set()
+        )
         if new:
             self._young |= new
             self._pauses = [*_REMINDER_PAUSES]
-        if new or reminded:
+        if new or self.now:
             self.due = now + self._pauses.pop(0) if self._pauses else None
         if self.due is None or not self._young:
             self.due, self._young = None, set()
-        return reminded
 
 
 class Addresses:
@@ -59,22 +60,27 @@ class Addresses:
         self._netlink = netlink
         self._links = links
         self.reminders = Reminders()
-        self.held: set[IPAddress] = set()  # on any device
-        self.without_dad: set[str] = set()  # the twins on which another program has said `nodad`
-        self.connected: set[tuple[str, IPNetwork]] = set()  # the routes that the router derives from them
+        self._held: dict[int, set[IPAddress]] = {}  # by index, on any device
+        self.notable: set[str] = set()  # the twins that have other programs' addresses, or lack one of ours
+        self.without_dad: set[str] = set()  # those on which another program has said `nodad`
+        self.connected: dict[str, set[IPNetwork]] = {}  # by twin, the routes that the router derives
         self.routeless: set[tuple[str, IPInterface]] = set()  # those whose route, if any, is imported instead
 
-    def reconcile(self, model: Iterable[Address], warnings: list[str]) -> list[Address]:
-        """Gives the other programs' addresses that `model` lacks."""
+    def held(self) -> set[IPAddress]:
+        return set().union(*self._held.values())
+
+    def reconcile(
+        self, model: Iterable[Address], warnings: list[str], only: Set[str] | None = None
+    ) -> list[Address]:
+        """Gives the other programs' addresses that `model` lacks. `only` includes the notable twins."""
         netlink, links = self._netlink, self._links
         usable = (each for each in model if each.dev in links.interfaces and not each.duplicate)
         wanted = [Address(address=each.address, dev=each.dev) for each in usable]
-        ours, theirs = self._read(warnings)
+        ours, theirs = self._read(warnings, only)
         wanted += _for_loopbacks(links, [*wanted, *theirs])
         kept, present = set(wanted), {*ours, *theirs}
         netlink.send([Request(RTM_DELADDR, _encode(each, links)) for each in ours if each not in kept])
-        reminded = {links.names[index] for index in self.reminders.take(links.names)}
-        again = [each for each in ours if each in kept and each.dev in reminded]
+        again = [each for each in ours if each in kept and each.dev in self.reminders.now]
         netlink.send([Request(RTM_NEWADDR, _encode(each, links), NLM_F_REPLACE) for each in again])
         lacking = [each for each in wanted if each not in present]
         additions = [
@@ -89,25 +95,40 @@ class Addresses:
         errors = netlink.send(additions)
         warnings += refusals(additions, errors)
 
-        on_twins = {
-            (each.dev, each.address) for each in (kept - {lacking[at] for at in errors}).union(theirs)
-        }
-        self.held |= {address.ip for _, address in on_twins}
-        self.connected = {(dev, address.network) for dev, address in on_twins - self.routeless}
+        refused = {lacking[at] for at in errors}
+        self.notable.update(each.dev for each in (*refused, *theirs))
+        for each in (kept - refused).union(theirs):
+            self._held.setdefault(links.index(each.dev), set()).add(each.address.ip)
+            if (each.dev, each.address) not in self.routeless:
+                self.connected.setdefault(each.dev, set()).add(each.address.network)
         return [address for address in theirs if address not in kept]
 
-    def _read(self, warnings: list[str]) -> tuple[list[Address], list[Address]]:
+    def _dump(self, only: Set[str] | None) -> Iterator[Message]:
+        """Forgets what it is about to read again."""
+        links = self._links
+        self.notable, self.routeless, self.without_dad = set(), set(), set()
+        if only is None:
+            self._held, self.connected = {}, {}
+            yield from self._netlink.dump(RTM_GETADDR, ifaddrmsg())
+            return
+        for index in (*links.deleted, *(links.index(name) for name in only & links.interfaces.keys())):
+            self._held.pop(index, None)
+        for name in only:
+            self.connected.pop(name, None)
+            if name in links.interfaces:
+                yield from self._netlink.dump(RTM_GETADDR, message(ifaddrmsg, index=links.index(name)))
+
+    def _read(self, warnings: list[str], only: Set[str] | None) -> tuple[list[Address], list[Address]]:
         """Ours and the other programs', on the twins."""
         ours: list[Address] = []
         theirs: list[Address] = []
-        self.held, self.routeless, self.without_dad = set(), set(), set()
-        for entry in self._netlink.dump(RTM_GETADDR, ifaddrmsg()):
+        for entry in self._dump(only):
             if entry["family"] not in FAMILIES.values() or entry["flags"] & IFA_F_DADFAILED:
                 continue
             far = ip_address(entry.get_attr("IFA_ADDRESS"))  # the peer, if there is one
             own = ip_address(entry.get_attr("IFA_LOCAL", far))
             if not (dev := self._links.names.get(entry["index"])) or own.is_loopback:
-                self.held.add(own)
+                self._held.setdefault(entry["index"], set()).add(own)
                 continue
             try:
                 address = Address(
@@ -115,12 +136,14 @@ class Addresses:
                 )
             except InvalidError as error:
                 warnings.append(f"an address on {dev} is not imported: {error.message}")
+                self.notable.add(dev)
                 continue
             (ours if entry.get_attr("IFA_PROTO") == PROTOCOL else theirs).append(address)
             if entry.get_attr("IFA_PROTO") != PROTOCOL and entry["flags"] & IFA_F_NODAD:
                 self.without_dad.add(dev)
             if not _has_the_usual_route(entry):
                 self.routeless.add((dev, address.address))
+                self.notable.add(dev)
         return ours, theirs
 
 

@@ -1,5 +1,7 @@
 """What one step of a pass finds in the kernel, besides the objects that it imports."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +49,14 @@ class Findings:
             )
             place = f" in VRF {self.vrf}" if self.vrf else ""
             self.warnings.append(f"{subject}{place} takes the slow path, because {cause}")
+
+    @contextmanager
+    def noting(self, twin: str, notable: set[str]) -> Iterator[None]:
+        """Adds the twin to `notable` if the block finds anything. Findings last only until the next pass."""
+        before = len(self.warnings), len(self.diversions)
+        yield
+        if before != (len(self.warnings), len(self.diversions)):
+            notable.add(twin)
 
     def divert_device(self, cause: str, name: str, **selectors: Any) -> None:
         """In both directions."""

@@ -1,6 +1,7 @@
 """Decides what the router makes of the routes that the kernel and other programs have added."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from ipaddress import ip_network
 
 from attrs import evolve
@@ -9,16 +10,19 @@ from pyroute2.netlink.rtnl.rtmsg import RTNH_F_DEAD, RTNH_F_LINKDOWN, rtmsg
 from routelet._daemon.kernel.devices import Device
 from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.links import Links
-from routelet._daemon.kernel.netlink import Message, decode
+from routelet._daemon.kernel.netlink import HEADER, Message, decode
 from routelet._daemon.kernel.route_message import KERNEL_PROTOCOL, TYPES, Key, decode_route, key_of
 from routelet.model import Route, _names
 from routelet.model._convert import IPNetwork
 from routelet.model._defaults import MANAGEMENT_METRIC
 from routelet.model._rule import TOS_MASKS
 
+PROTOCOL_AT, _TYPE_AT = HEADER.size + 5, HEADER.size + 7  # in a raw message
 _CONNECTED_METRICS = {4: 0, 6: 256}  # the kernel's; the router gives both 0
 _PREFERENCES = {1: -1, 3: 1}  # an advertisement's high and low, as ranks
 _OF_AN_ADDRESS = (TYPES["unicast"], TYPES["local"])  # the kernel's own routes that bear on unicast
+
+Connected = Mapping[str, Collection[IPNetwork]]  # by twin, the routes that the router derives from addresses
 
 
 class Found:
@@ -28,11 +32,12 @@ class Found:
         self.routes: list[tuple[Key, Route]] = []  # of those with one key, the kernel takes the first
         self.selective: list[tuple[Key, IPNetwork | None, int]] = []  # with a source and a TOS
         self.management: dict[int, str] = {}  # by IP version, a management device that has a route
-        for entry in sorted((decode(rtmsg, raw) for raw in raws), key=_rank):
+        bearing = (
+            raw for raw in raws if raw[PROTOCOL_AT] != KERNEL_PROTOCOL or raw[_TYPE_AT] in _OF_AN_ADDRESS
+        )
+        for entry in sorted((decode(rtmsg, raw) for raw in bearing), key=_rank):
             key, device = key_of(entry), devices.get(entry.get_attr("RTA_OIF"))
-            if entry["proto"] == KERNEL_PROTOCOL and (
-                entry["type"] not in _OF_AN_ADDRESS or _is_for_the_link(key.dst)
-            ):
+            if entry["proto"] == KERNEL_PROTOCOL and _is_for_the_link(key.dst):
                 continue
             if entry["src_len"] or entry["tos"]:
                 source = (
@@ -43,6 +48,19 @@ class Found:
             self.routes.append((key, route := decode_route(entry, key, devices)))
             if route.type == "management" and device:
                 self.management[key.dst.version] = device.name
+
+    def take_derived(self, connected: Connected, links: Links) -> set[tuple[str, IPNetwork]]:
+        """Takes out the routes that the router derives for itself. Gives the connected ones among them."""
+        seen, rest = set(), []
+        for key, route in self.routes:
+            if _is_connected(route, key, connected, links):
+                seen.add((str(route.dev), key.dst))
+            elif not (
+                route.type == "local" and route.protocol == "kernel" and route.dev and _is_home(key, links)
+            ):
+                rest.append((key, route))
+        self.routes = rest
+        return seen
 
 
 def _rank(entry: Message) -> tuple[bool, int]:
@@ -55,15 +73,29 @@ def _is_for_the_link(dst: IPNetwork) -> bool:
     return dst.is_loopback or (dst.version == 6 and dst.is_link_local)
 
 
+def expected(connected: Connected, twins: Iterable[str], links: Links) -> set[tuple[str, IPNetwork]]:
+    """The connected routes that the kernel should have on these twins."""
+    routes = ((dev, dst) for dev in twins if dev in links.interfaces for dst in connected.get(dev, ()))
+    return {(dev, dst) for dev, dst in routes if _has_connected_route(links, dev, dst)}
+
+
 def to_import(
-    found: Iterable[Found], connected: Iterable[tuple[str, IPNetwork]], links: Links, findings: Findings
+    found: Iterable[Found],
+    connected: Connected,
+    missing: Iterable[tuple[str, IPNetwork]],
+    links: Links,
+    findings: Findings,
 ) -> dict[Key, Route]:
-    """`connected` has the interface and network of each route that the router derives for itself."""
-    derived = {
-        (dev, dst): _connected_key(links, dev, dst) for dev, dst in connected if dev in links.interfaces
-    }
-    unseen = {(dev, dst) for dev, dst in derived if _has_connected_route(links, dev, dst)}
-    best = {key[:2]: key.metric for key in derived.values()}  # by table and prefix
+    """`missing` has the connected routes that the kernel's own protocol lacks."""
+
+    @functools.cache
+    def best() -> dict[tuple[int, IPNetwork], int]:
+        """The connected routes' metrics, by table and prefix."""
+        keys = (_connected_key(links, dev, dst) for dev in links.interfaces for dst in connected.get(dev, ()))
+        return {key[:2]: key.metric for key in keys}
+
+    networks = set().union(*connected.values())
+    unseen = set(missing)
     theirs: dict[Key, Route] = {}
     management = []
     for each in found:
@@ -74,19 +106,14 @@ def to_import(
         for key, route in each.routes:
             if route.type == "management":
                 management.append((key, route))
-            elif _is_connected(route, key, derived):
+            elif _is_connected(route, key, connected, links):
                 unseen.discard((str(route.dev), key.dst))
-            elif (
-                route.type != "local"
-                or route.protocol != "kernel"
-                or not route.dev
-                or not _is_home(key, links)
-            ):
+            else:
                 own.setdefault(key, route)
         for key, route in own.items():
             # Which protocol's route came first is not known.
             theirs[key] = route if key not in theirs else evolve(route, type="kernel", nexthops=())
-            if key.metric <= best.get(key[:2], -1):
+            if key.dst in networks and key.metric <= best().get(key[:2], -1):
                 findings.divert("the kernel has a route there that may beat the connected one", dst=key.dst)
     for dev, dst in sorted(unseen, key=str):
         findings.divert(f"the kernel's route for that network on {dev} has been deleted or changed", dst=dst)
@@ -105,10 +132,12 @@ def _has_connected_route(links: Links, dev: str, dst: IPNetwork) -> bool:
     )
 
 
-def _is_connected(route: Route, key: Key, derived: Mapping[tuple[str, IPNetwork], Key]) -> bool:
+def _is_connected(route: Route, key: Key, connected: Connected, links: Links) -> bool:
     """Whether it does just what a derived route does, in its table."""
-    same = derived.get((str(route.dev), key.dst))
-    return bool(same and same.table == key.table) and route.type == "unicast" and not (route.via or route.mtu)
+    dev = str(route.dev)
+    derived = dev in links.interfaces and key.dst in connected.get(dev, ())
+    plain = route.type == "unicast" and not (route.via or route.mtu)
+    return derived and plain and _connected_key(links, dev, key.dst).table == key.table
 
 
 def _is_home(key: Key, links: Links) -> bool:

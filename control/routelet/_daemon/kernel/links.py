@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from contextlib import closing, suppress
 from typing import Any
 
@@ -23,11 +23,15 @@ from routelet.model._link import LEAST_IPV6_MTU
 
 _ATTRIBUTES = {"mac": "IFLA_ADDRESS", "mtu": "IFLA_MTU", "vrf": "IFLA_MASTER"}  # by field of an Interface
 _MOST_SEGMENTS = 32  # RL_MOST_SEGMENTS
+_DOOMED = 0x726C_0000  # the group of the twins that are being deleted
 _STACKED = ("vlan", "macvlan", "macvtap", "ipvlan", "macsec")  # kinds that take some of a parent's frames
 
 
 class Links:
-    """Other threads may read `names`, `vrfs` and `devices`, so these are replaced and never changed."""
+    """Other threads may read `names`, `vrfs` and `devices`, so these are replaced and never changed.
+
+    A pass is `changes`, `prune` and `provide`. With `only`, it looks at those twins and no other device.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,12 @@ class Links:
         self._agreed: dict[str, dict[str, Any]] = {}  # each twin's fields, as we last set or saw them
         self._uninitialised: set[str] = set()  # the twins that are yet to have their IPv6 sysctls
         self._present: dict[str, Message] = {}  # all the devices, when the pass began
+        self._others: dict[str, Message] = {}  # the devices that are no twins
+        self._only: Set[str] | None = None
+        self._masters: dict[str, Message] = {}  # our `vrf` devices
         self._has_vrf_driver = True
+        self.deleted: dict[int, str] = {}  # twins, whose notices may be yet to come
+        self.notable: set[str] = set()  # the twins that the last pass had something to say about
         self.devices: dict[int, Device] = {}  # all, by index
         self.names = self._lo  # by index
         self.interfaces: dict[str, Interface] = {}  # those that have a device here
@@ -64,15 +73,29 @@ class Links:
     def twins(self) -> list[str]:
         return [name for name in self.names.values() if name != "lo"]
 
-    def _dump(self) -> dict[str, Message]:
-        return {link.get_attr("IFLA_IFNAME"): link for link in self._netlink.dump(RTM_GETLINK, ifinfmsg())}
+    def _read(self) -> None:
+        if self._only is None:
+            self._present = {
+                link.get_attr("IFLA_IFNAME"): link for link in self._netlink.dump(RTM_GETLINK, ifinfmsg())
+            }
+            self._masters = {name: link for name, link in self._present.items() if vrf_table(link)}
+        for name in self._only or ():
+            if raw := self._netlink.ask(Request(RTM_GETLINK, message(ifinfmsg, {"IFLA_IFNAME": name}))):
+                self._present[name] = decode(ifinfmsg, raw)
+            else:
+                self._present.pop(name, None)
 
-    def changes(self, own_vrf: str | None) -> dict[str, dict[str, Any]]:
-        """Starts a pass. Gives the fields of each interface that another program has set on its twin."""
-        self._present = self._dump()
-        vrfs = {0: own_vrf} | {link["index"]: name for name, link in self._present.items() if vrf_table(link)}
+    def _among(self, names: Collection[str]) -> list[str]:
+        return [*names] if self._only is None else [name for name in sorted(self._only) if name in names]
+
+    def changes(self, own_vrf: str | None, only: Set[str] | None = None) -> dict[str, dict[str, Any]]:
+        """Gives the fields of each interface that another program has set on its twin."""
+        self._only = only
+        self._read()
+        vrfs = {0: own_vrf} | {link["index"]: name for name, link in self._masters.items()}
         changes = {}
-        for name, agreed in self._agreed.items():
+        for name in self._among(self._agreed):
+            agreed = self._agreed[name]
             if (link := self._present.get(name)) and link["index"] == self._taps[name].ifindex:
                 fields = _fields_of(link)
                 if fields["vrf"] not in vrfs:  # a bridge, say
@@ -84,89 +107,117 @@ class Links:
 
     def prune(self, interfaces: Sequence[Interface], vrfs: Sequence[Vrf]) -> None:
         """Removes our devices, except those for `interfaces` and `vrfs` that are still as we named them."""
-        present = self._present
         # An interface that was deleted and added again needs a new TAP, or zebra would not resend its routes.
         with self._engine.locked() as core:
             remade = self._attached - core.twins
         kept = {(each.name, each._type.twin == "tun") for each in interfaces if each.name not in remade}
-        for name, tap in [*self._taps.items()]:
-            if (name, tap.is_tun) not in kept or name not in present or present[name]["index"] != tap.ifindex:
-                self._close(name)
+
+        def stays(name: str, tap: Tap) -> bool:
+            link = self._present.get(name)
+            return (name, tap.is_tun) in kept and bool(link and link["index"] == tap.ifindex)
+
+        doomed = [name for name in self._among(self._taps) if not stays(name, self._taps[name])]
+        self._close(doomed)
         wanted = {(vrf.name, vrf.table) for vrf in vrfs}
-        unwanted = [link for name, link in present.items() if (name, vrf_table(link)) not in wanted]
-        for link in filter(vrf_table, unwanted):
+        unwanted = [link for name, link in self._masters.items() if (name, vrf_table(link)) not in wanted]
+        for link in unwanted:
             self._netlink.send([_deletion(link["index"])])
             for agreed in self._agreed.values():
                 agreed["vrf"] *= agreed["vrf"] != link["index"]  # the kernel releases its members
+        if doomed or unwanted:
+            self._read()
 
-    def _close(self, name: str) -> None:
-        self._engine.detach_twin(name)
-        self._attached.discard(name)
-        self._agreed.pop(name, None)
-        tap = self._taps.pop(name)
-        self._publish()
-        # The data plane may hold its copy of the descriptor a moment longer, and the name must be free now.
-        self._netlink.send([_deletion(tap.ifindex)])
-        self._store.remove(tap.key)
-        os.close(tap.descriptor)
+    def close_twins(self) -> None:
+        self._close([*self._taps])
 
-    def _publish(self) -> None:
-        self.names = self._lo | {tap.ifindex: name for name, tap in self._taps.items()}
+    def _close(self, names: Collection[str]) -> None:
+        if not names:
+            return
+        self._engine.detach_twins(names)
+        self._attached.difference_update(names)
+        taps = {name: self._taps.pop(name) for name in names}
+        self.deleted |= {tap.ifindex: name for name, tap in taps.items()}
+        self.names = {index: name for index, name in self.names.items() if name not in taps}
+        # systemd may hold its copy of a descriptor a moment longer, and the name must be free now. Linux
+        # waits tens of milliseconds for each deletion, but only once for a whole group.
+        self._netlink.send([_change(tap.ifindex, {"IFLA_GROUP": _DOOMED}) for tap in taps.values()])
+        self._netlink.send([Request(RTM_DELLINK, message(ifinfmsg, {"IFLA_GROUP": _DOOMED}))])
+        for name, tap in taps.items():
+            self._agreed.pop(name, None)
+            self._store.remove(tap.key)
+            os.close(tap.descriptor)
 
     def provide(
         self, interfaces: Sequence[Interface], vrfs: Sequence[Vrf], findings: Findings
     ) -> list[RouterError]:
         """Makes and corrects the devices, and gives an error for each that cannot be had."""
         errors, warnings = [], findings.warnings
-        present = self._dump()
-        for vrf in vrfs:
+        for vrf in (lacking := [vrf for vrf in vrfs if vrf.name not in self._masters]):
             try:
-                if not (vrf.name in present and vrf_table(present[vrf.name])):
-                    self._make_vrf(vrf, warnings)
+                self._make_vrf(vrf, warnings)
             except OSError as error:
                 errors.append(self._explain(error, f"vrfs.{vrf.name}", vrf.name))
-        present = self._dump() if vrfs else present
-        self.vrfs = {vrf.name: vrf for vrf in vrfs if vrf.name in present and vrf_table(present[vrf.name])}
+        if lacking and self._has_vrf_driver:
+            self._read()
+        self.vrfs = {vrf.name: vrf for vrf in vrfs if vrf.name in self._masters}
         homeless = {vrf.name for vrf in vrfs} - self.vrfs.keys()
+        self._close([each.name for each in interfaces if each.vrf in homeless and each.name in self._taps])
+        self.notable = set()
         for interface in interfaces:
             try:
-                if interface.vrf in homeless and interface.name in self._taps:
-                    self._close(interface.name)
-                elif interface.vrf not in homeless and interface.name != "lo":
-                    master = present[interface.vrf]["index"] if interface.vrf in self.vrfs else 0
-                    self._provide_twin(interface, present.get(interface.name), master, warnings)
+                if interface.vrf not in homeless and interface.name != "lo":
+                    master = self.index(str(interface.vrf)) if interface.vrf in self.vrfs else 0
+                    with findings.noting(interface.name, self.notable):
+                        self._provide_twin(interface, self._present.get(interface.name), master, warnings)
             except OSError as error:
                 errors.append(self._explain(error, f"interfaces.{interface.name}", interface.name))
-        self.interfaces = {each.name: each for each in interfaces if each.name in self.names.values()}
-        self._present = present
-        self.devices = {link["index"]: device_of(link, self.for_transit) for link in present.values()}
-        self.devices |= {index: Device("interface", name) for index, name in self.names.items()}
+        self._record(interfaces)
         self._inspect(findings)
         return errors
 
+    def _record(self, interfaces: Sequence[Interface]) -> None:
+        here = {
+            each.name: each
+            for each in interfaces
+            if each.name in self._taps or each.name in self._lo.values()
+        }
+        if self._only is None:
+            self.interfaces = here
+            self._others = {name: link for name, link in self._present.items() if name not in self._taps}
+            devices = {link["index"]: device_of(link, self.for_transit) for link in self._others.values()}
+        else:
+            for name in self._only:
+                self.interfaces.pop(name, None)
+            self.interfaces |= here
+            devices = self.devices
+        indexes = {self._taps[name].ifindex if name in self._taps else LOOPBACK: name for name in here}
+        self.devices = devices | {index: Device("interface", name) for index, name in indexes.items()}
+
     def _inspect(self, findings: Findings) -> None:
         """Finds what has been done to the twins that an interface has no field for."""
-        twins = {tap.ifindex: name for name, tap in self._taps.items() if name in self._attached}
-        for name, link in self._present.items():
-            parent = link.get_attr("IFLA_LINK_NETNSID") is None and twins.get(link.get_attr("IFLA_LINK"))
-            if parent and kind_of(link) in _STACKED:
+        for name, link in self._others.items():
+            parent = link.get_attr("IFLA_LINK_NETNSID") is None and self.names.get(link.get_attr("IFLA_LINK"))
+            if parent in self._attached and kind_of(link) in _STACKED:
                 findings.warnings.append(
                     f"the {kind_of(link)} device {name} gets no frames from {parent}, since the data plane "
                     "drops those that are for none of its interfaces; give the router that VLAN or address"
                 )
-            if link["index"] not in twins:
-                continue
-            master = self.devices.get(link.get_attr("IFLA_MASTER"))
-            if master and master.role != "vrf":
-                cause = (
-                    f"it belongs to {master.name}, which gets only the frames for {name}'s own MAC address"
-                )
-                findings.divert_device(cause, name)
-            if link["flags"] & IFF_NOARP and not self._taps[name].is_tun:
-                findings.divert_device("ARP is off there", name)
-                findings.kernel_arp.add(name)
-            if link.get(("xdp", "attached")):
-                findings.divert("an XDP program is attached there", iif=name)
+        for name in self._among(self._taps):
+            link = self._present.get(name)
+            if name in self._attached and link and link["index"] == self._taps[name].ifindex:
+                with findings.noting(name, self.notable):
+                    self._inspect_twin(name, link, findings)
+
+    def _inspect_twin(self, name: str, link: Message, findings: Findings) -> None:
+        master = self.devices.get(link.get_attr("IFLA_MASTER"))
+        if master and master.role != "vrf":
+            cause = f"it belongs to {master.name}, which gets only the frames for {name}'s own MAC address"
+            findings.divert_device(cause, name)
+        if link["flags"] & IFF_NOARP and not self._taps[name].is_tun:
+            findings.divert_device("ARP is off there", name)
+            findings.kernel_arp.add(name)
+        if link.get(("xdp", "attached")):
+            findings.divert("an XDP program is attached there", iif=name)
 
     def _explain(self, error: OSError, field: str, name: str) -> RouterError:
         if error.errno in (errno.EBUSY, errno.EEXIST):
@@ -198,13 +249,15 @@ class Links:
             )
 
     def _provide_twin(self, interface: Interface, link: Message, master: int, warnings: list[str]) -> None:
-        if interface.name not in self._taps:
+        while interface.name not in self._taps:
             self._taps[interface.name] = open_tap(
                 interface.name, self._netns, self._store, is_tun=interface._type.twin == "tun"
             )
-            self._publish()
-            if link and link["index"] == self._taps[interface.name].ifindex:  # from a daemon that crashed
+            self.names = self.names | {self._taps[interface.name].ifindex: interface.name}
+            if link and link["index"] == self._taps[interface.name].ifindex:  # from the last daemon
                 self._agreed[interface.name] = _fields_of(link)
+                if not self._store.is_trusted:
+                    self._close([interface.name])
         tap = self._taps[interface.name]
         if interface._type.carries_packets and interface.name not in self._attached:
             with suppress(NotFoundError):  # deleted just now, as the next pass will find

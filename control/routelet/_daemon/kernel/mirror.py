@@ -7,7 +7,7 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import TYPE_CHECKING, Any
 
 from routelet import config
@@ -15,7 +15,7 @@ from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.imports import Imports
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine.engine import Engine
-from routelet._engine.state import ALL_TRANSIT, TwinSettings
+from routelet._engine.state import State, TwinSettings
 from routelet.model import Interface, Route, RouterError, Vrf
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 # A change of any other kind can affect everything.
 _ALONE = frozenset(("filters", "neighbours", "rules", "routes", "settings"))
 _EVERYTHING = frozenset(("links",))
+_OF_INTERFACES = frozenset(("interfaces", "addresses"))  # of the model's; comparing its states tells which
+_MOST_APART = 64  # twins, beyond which a dump of all is quicker than a question about each
 _PAUSE_SECONDS = 0.01
 _RETRY_SECONDS = 2
 _POLL_SECONDS = 1  # for the settings, or a hundred times as long as reading them takes
@@ -68,10 +70,10 @@ class Kernel:
         self._errors: list[RouterError] = []  # why namespaces or twins are missing
         self._findings: dict[str, Findings] = {}  # by step
         self._due: dict[str, float] = {}  # when to look at a kind again without a notice, by time.monotonic()
+        self._model = State()  # as the last pass saw it
+        self._only: set[str] | None = None  # the twins that this pass is confined to
         self._lacked_routes = False
         self._outranked: set[Route] = set()
-        if settings.twins:  # no transit may pass before the firewall has been read
-            engine.slow_path.divert("start", [ALL_TRANSIT])
 
     def start(self) -> None:
         """Returns once the kernel agrees with the model. If it raises, nothing is left behind."""
@@ -79,14 +81,17 @@ class Kernel:
         try:
             self._namespaces = [self._open(self._settings.netns, None)]
             self._engine.watch(self._committed)
-            self._reconcile(_EVERYTHING)
-            if self._errors:
-                raise self._errors[0]
-            self._engine.slow_path.divert("start", ())
-            self._reconcile(frozenset(["settings"]))
+            with self._engine.slow_path.starting():  # until the firewall has been read
+                self._reconcile(_EVERYTHING)
+                if self._errors:
+                    raise self._errors[0]
         except BaseException:
             self.close()
             raise
+        for namespace in self._namespaces:
+            if namespace.inherited_table:  # which is a moment old
+                namespace.routes.forget()
+                self._committed(frozenset(["routes"]))
         _log_new(self.warnings(), ())
         self._thread.start()
 
@@ -130,22 +135,24 @@ class Kernel:
         problems: list[str] = []
         while not self._stopping.is_set():
             known, failed, problems = self.warnings(), bool(problems), []
-            kinds = None
+            kinds, twins = None, set[str]()
             with _surviving(problems, known):
-                kinds = self._wait(time.monotonic() + _RETRY_SECONDS if failed else min(self._due.values()))
+                kinds, twins = self._wait(
+                    time.monotonic() + _RETRY_SECONDS if failed else min(self._due.values())
+                )
             if self._stopping.wait(_RETRY_SECONDS if kinds is None else 0):
                 return
             started = time.monotonic()
             with _surviving(problems, known):
                 overdue = {kind for kind, due in self._due.items() if due <= started}
-                self._reconcile(_EVERYTHING if failed or kinds is None else kinds | overdue)
+                self._reconcile(_EVERYTHING if failed or kinds is None else kinds | overdue, twins)
             self._report("pass", problems)
             _log_new(self.warnings(), known)
             # Resting as long as the pass took gathers a storm of changes, and leaves others the interpreter.
             self._stopping.wait(max(_PAUSE_SECONDS, time.monotonic() - started))
 
-    def _wait(self, deadline: float) -> frozenset[str]:
-        """The kinds that have changed in the model or the kernel."""
+    def _wait(self, deadline: float) -> tuple[frozenset[str], set[str]]:
+        """The kinds that have changed in the model or the kernel, and the twins that have in particular."""
         assert self._wake is not None
         poll = select.poll()
         poll.register(self._wake, select.POLLIN)
@@ -157,9 +164,31 @@ class Kernel:
             kinds, self._changed = self._changed, set()
             with contextlib.suppress(BlockingIOError):
                 os.eventfd_read(self._wake)
-        return frozenset(kinds.union(*(namespace.changed() for namespace in self._namespaces)))
+        twins: set[str] = set()
+        if kinds & _OF_INTERFACES:
+            kinds = (kinds - _OF_INTERFACES) | {"twins"}
+        for namespace in self._namespaces:
+            general, particular = namespace.changed()
+            kinds |= general | ({"twins"} if particular else set())
+            twins |= particular
+        return frozenset(kinds), twins
 
-    def _reconcile(self, kinds: frozenset[str]) -> None:
+    def _confine(self, kinds: frozenset[str], twins: Set[str]) -> set[str] | None:
+        """The twins that a pass needs to look at, or None for all devices."""
+        with self._engine.locked() as core:
+            old, new = self._model, core.state
+        self._model = new
+        if kinds - _ALONE - {"twins"} or self._errors or old.vrfs != new.vrfs:
+            return None
+        only = set(twins).union(
+            old.links.keys() - new.links.keys(), *(each.notable() for each in self._namespaces)
+        )
+        for was, now in ((old.links, new.links), (old.addresses, new.addresses)):
+            only.update(name for name, value in now.items() if value is not was.get(name))
+        return only if len(only) <= _MOST_APART and "lo" not in only else None
+
+    def _reconcile(self, kinds: frozenset[str], twins: Set[str] = frozenset()) -> None:
+        self._only = None if kinds <= _ALONE else self._confine(kinds, twins)
         steps: dict[str, Callable[[Findings], None]] = {
             "links": self._links,
             "filters": self._filters,
@@ -173,9 +202,13 @@ class Kernel:
             if kind in kinds or not kinds <= _ALONE:
                 findings, former = Findings(), self._findings.get(kind, Findings())
                 self._findings[kind] = findings
+                if kind == "settings" and "settings" in kinds:
+                    self._only = None
                 step(findings)
+                if (findings.diversions, findings.kernel_arp) != (former.diversions, former.kernel_arp):
+                    self._due["settings"] = 0  # which depend on them
                 if kind == "settings" and findings.diversions != former.diversions:
-                    self._due["addresses"] = 0  # IPv6 may have been enabled again
+                    self._due["links"] = 0  # IPv6 may have been enabled again
                 self._engine.slow_path.divert(kind, findings.diversions)
                 self._report(kind, [*dict.fromkeys(findings.warnings)])
 
@@ -187,6 +220,16 @@ class Kernel:
     def _select(self, kind: str, **where: object) -> list[Any]:
         return [*self._engine.select(kind, where)]
 
+    def _select_on(self, kind: str, key: str, names: Set[str] | None) -> list[Any]:
+        with self._engine.locked() as core:
+            if names is None:
+                return self._select(kind)
+            return [
+                each
+                for name in sorted(names & core.state.links.keys())
+                for each in self._select(kind, **{key: name})
+            ]
+
     def _tables(self) -> dict[str, int]:
         """Read these under one lock with the objects that name them, or a commit may come between."""
         names = {vrf.name: vrf.table for vrf in self._select("vrfs")}
@@ -194,12 +237,12 @@ class Kernel:
 
     def _links(self, findings: Findings) -> None:
         for namespace in self._namespaces:
-            for name, fields in namespace.links.changes(
-                namespace.vrf.name if namespace.vrf else None
-            ).items():
+            own_vrf = namespace.vrf.name if namespace.vrf else None
+            for name, fields in namespace.links.changes(own_vrf, self._only).items():
                 self._imports.set_interface(name, fields, findings.warnings)
-        with self._engine.locked():
-            interfaces: list[Interface] = self._select("interfaces")
+        with self._engine.locked() as core:
+            links = core.state.links
+            interfaces: list[Interface] = self._select_on("interfaces", "name", self._only)
             vrfs: list[Vrf] = self._select("vrfs")
         errors = self._follow([vrf for vrf in vrfs if vrf.netns])
         devices = [vrf for vrf in vrfs if not vrf.netns]
@@ -209,15 +252,17 @@ class Kernel:
             return [each for each in interfaces if each.vrf in members], [] if namespace.vrf else devices
 
         apart = {vrf.name for vrf in vrfs if vrf.netns}
-        near = tuple(each.name for each in interfaces if each.vrf not in apart and each._type.carries_packets)
-        self._namespaces[0].sources = near if apart else None
+        near = (
+            n for n, link in links.items() if link.value.vrf not in apart and link.value._type.carries_packets
+        )
+        self._namespaces[0].sources = tuple(near) if apart else None
         # An interface that moves must lose its old twin before it gets the new one.
         for namespace in self._namespaces:
             members, masters = share(namespace)
             namespace.links.prune(members, masters)
         for namespace in self._namespaces:
             errors += namespace.links.provide(*share(namespace), namespace.scope(findings))
-            namespace.routes.distrust()
+            namespace.routes.distrust(self._only)
         self._errors = errors
         self._due["links"] = time.monotonic() + (_RETRY_SECONDS if errors else math.inf)
         findings.warnings[:0] = map(str, errors)
@@ -238,7 +283,8 @@ class Kernel:
         for vrf in vrfs:
             try:
                 if identity(vrf) not in present:
-                    self._namespaces = [*self._namespaces, self._open(vrf.netns, vrf)]
+                    self._namespaces = [*self._namespaces, opened := self._open(vrf.netns, vrf)]
+                    opened.links.changes(vrf.name)
             except RouterError as error:
                 errors.append(error)
         return errors
@@ -246,13 +292,18 @@ class Kernel:
     def _filters(self, findings: Findings) -> None:
         for namespace in self._namespaces:
             namespace.find_filters(findings)
-        self._due["settings"] = 0  # which depend on them
 
     def _addresses(self, findings: Findings) -> None:
-        model = [address for address in self._select("addresses") if address.owner != "kernel"]
-        each = [namespace.addresses for namespace in self._namespaces]
-        found = [addresses.reconcile(model, findings.warnings) for addresses in each]
-        self._due["addresses"] = min(addresses.reminders.due or math.inf for addresses in each)
+        each, only = [namespace.addresses for namespace in self._namespaces], self._only
+        for namespace in self._namespaces:
+            namespace.addresses.reminders.begin_pass(namespace.links.names)
+            only = None if only is None else only | namespace.addresses.reminders.now
+        only = only if only is not None and len(only) <= _MOST_APART else None
+        model = [
+            address for address in self._select_on("addresses", "dev", only) if address.owner != "kernel"
+        ]
+        found = [addresses.reconcile(model, findings.warnings, only) for addresses in each]
+        self._due["twins"] = min(addresses.reminders.due or math.inf for addresses in each)
         self._engine.slow_path.set_routeless({pair for addresses in each for pair in addresses.routeless})
         self._imports.sync("addresses", found, findings)
 
@@ -302,7 +353,7 @@ class Kernel:
         started, slow_path = time.monotonic(), self._engine.slow_path
         settings: dict[str, TwinSettings] = {}
         for namespace in self._namespaces:
-            settings |= namespace.find_settings(findings)
+            settings |= namespace.find_settings(findings, self._only)
         kernel_arp = {name for step in self._findings.values() for name in step.kernel_arp}
         # A firewall may mark or translate a packet before its source is checked, so the kernel must check.
         firewalled = {name for step in self._findings.values() for name in step.firewalled}
@@ -313,6 +364,8 @@ class Kernel:
                     answers_arp=each.answers_arp or name in kernel_arp,
                 )
                 for name, each in settings.items()
-            }
+            },
+            self._only,
         )
-        self._due["settings"] = started + max(_POLL_SECONDS, 100 * (time.monotonic() - started))
+        if self._only is None:
+            self._due["settings"] = started + max(_POLL_SECONDS, 100 * (time.monotonic() - started))

@@ -4,22 +4,34 @@ import contextlib
 import errno
 import logging
 import socket
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 from dataclasses import replace
 
 from attrs import evolve
 
 from routelet import _netns
-from routelet._daemon.kernel import iptables, neighbours, nftables, routes, rules, sysctls, tc, xfrm
+from routelet._daemon.kernel import (
+    iptables,
+    neighbours,
+    nftables,
+    routes,
+    rules,
+    sysctls,
+    table_dump,
+    tc,
+    xfrm,
+)
 from routelet._daemon.kernel.addresses import Addresses
-from routelet._daemon.kernel.devices import Device
+from routelet._daemon.kernel.devices import LOOPBACK, Device
 from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.links import Links, ask_for_device
 from routelet._daemon.kernel.netlink import Netlink
-from routelet._daemon.kernel.notices import ROUTE_GROUPS, Notices, deletes_an_export
+from routelet._daemon.kernel.notices import ROUTE_GROUPS, Notices, deletes_an_export, device_of_notice
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine.engine import Engine
-from routelet._engine.state import Diversion, TwinSettings
+from routelet._engine.fpm import Decoded
+from routelet._engine.fpm_decoder import decode
+from routelet._engine.state import TwinSettings
 from routelet.model import (
     ExistsError,
     MachineError,
@@ -45,7 +57,7 @@ _log = logging.getLogger(__name__)
 
 
 class Namespace:
-    """`device` and `frr_routes` serve any thread; the rest is for the reconciling one."""
+    """`device` and `hand_over` serve any thread; the rest is for the reconciling one."""
 
     def __init__(
         self,
@@ -60,6 +72,7 @@ class Namespace:
         self.vrf = vrf
         self.sources: tuple[str, ...] | None = (vrf.name,) if vrf else None  # as in Findings
         self.outranked: list[Route] = []  # the imported routes that lose to management in the kernel
+        self._unusual: set[str] = set()  # the twins whose sysctls have findings
         self._sockets: dict[int, Netlink] = {}  # by protocol
         self.notices: list[Notices] = []
         with contextlib.ExitStack() as opened:
@@ -76,6 +89,19 @@ class Namespace:
             self._opened = opened.pop_all()
         self.addresses = Addresses(self.netlink, self.links)
         self.routes = routes.Routes(self.netlink, self.links, self.addresses)
+        self._store, self._table_key = store, f"routes/{name or ''}"
+        self.inherited_table: Decoded | None = None  # the kernel's routes, as the last daemon saw them
+        if (
+            (frames := store.read(self._table_key))
+            and store.is_trusted
+            and not (table := decode(frames)).error
+        ):
+            self.inherited_table = table
+            self.routes.presume([*table_dump.routes(frames, routes.IGNORED_PROTOCOLS)])
+
+    def hand_over(self) -> None:
+        """Reads the kernel's routes for the next daemon, which would drop transit while it did."""
+        self._store.write(self._table_key, table_dump.frames(self.name))
 
     def _open(self, protocol: int, groups: Iterable[int], opened: contextlib.ExitStack) -> None:
         try:
@@ -105,33 +131,36 @@ class Namespace:
         with _netns.entered(self.name):
             return ask_for_device(ifindex, self.links.for_transit)
 
-    def frr_routes(self) -> tuple[list[Route], list[tuple[int, Diversion]]]:
-        """FRR's routes in the tables that belong to no VRF, which zebra leaves out of a replay."""
-        if self.vrf:
-            return [], []
-        with _netns.entered(self.name), contextlib.closing(Netlink()) as netlink:
-            tables = [vrf.table for vrf in self.links.vrfs.values()]
-            return routes.frr_routes(netlink, self.links.devices, tables)
-
-    def changed(self) -> set[str]:
-        """The kinds that the kernel has changed since the last call."""
-        kinds = set()
+    def changed(self) -> tuple[set[str], set[str]]:
+        """What the kernel has changed since the last call: kinds in general, and twins in particular."""
+        kinds, twins = set(), set()
         for notices in self.notices:
             for kind, raw in notices.read():
-                kinds.add("routes" if kind == "nexthops" else kind)
                 if kind in ("addresses", "neighbours", "routes", "rules") and deletes_an_export(raw):
                     _log.warning(
                         "one of the router's %s was deleted in the kernel, and is put back; "
                         "delete it with the routelet command",
                         kind,
                     )
+                index = device_of_notice(kind, raw) or 0
+                if index != LOOPBACK and (
+                    twin := self.links.names.get(index) or self.links.deleted.get(index)
+                ):
+                    twins.add(twin)
+                    continue
+                kinds.add("routes" if kind == "nexthops" else kind)
                 if kind == "routes":
                     self.routes.notice(raw)
                 elif kind == "nexthops":
                     self.routes.distrust()
                 elif kind == "overrun":
                     self.routes.forget()
-        return kinds
+        self.links.deleted.clear()
+        return kinds, twins
+
+    def notable(self) -> set[str]:
+        """The twins that every pass must look at, since what was found there would otherwise lapse."""
+        return self.links.notable | self.addresses.notable | self._unusual
 
     def scope(self, findings: Findings) -> Findings:
         """The same findings, for what is found here."""
@@ -145,22 +174,21 @@ class Namespace:
         for protocol, netlink in self._sockets.items():
             _FILTERS[protocol][1](netlink, findings)
 
-    def find_settings(self, findings: Findings) -> dict[str, TwinSettings]:
+    def find_settings(self, findings: Findings, only: Set[str] | None) -> dict[str, TwinSettings]:
         """Reads what changes without notice."""
         findings = self.scope(findings)
         neighbours.find_proxies(self.netlink, self.links, findings)
-        twins = [each for each in self.links.interfaces.values() if each._type.carries_packets]
+        interfaces = self.links.interfaces
+        names = interfaces.keys() if only is None else sorted(only & interfaces.keys())
+        twins = [interfaces[name] for name in names if interfaces[name]._type.carries_packets]
+        self._unusual = set()
         slow = self.routes.tunnelled | self._engine.slow_path.versions({*findings.twins, *self.homes()})
         place = f"in namespace {self.name}, " if self.name else ""
         with _netns.entered(self.name):
             iptables.find(findings)
-            settings = sysctls.read(twins, findings)
-            routed = {
-                each.version
-                for twin in self.links.interfaces.values()
-                for each in twin.addresses
-                if not each.is_link_local
-            }
+            settings = sysctls.read(twins, interfaces, findings, self._unusual)
+            addresses = (each for twin in interfaces.values() for each in twin.addresses) if slow else ()
+            routed = {each.version for each in addresses if not each.is_link_local}
             warnings = sysctls.forwarding_warnings(routed & slow, self.routes.management())
             findings.warnings += (place + warning for warning in warnings)
         findings.warnings += (
@@ -213,6 +241,8 @@ class Namespace:
         """Takes back all that was exported."""
         with self._opened:
             self.changed()
+            self.links.close_twins()
+            self.routes.distrust()
             self.links.changes(None)
             self.links.prune((), ())
             self.links.provide((), (), Findings())

@@ -1,6 +1,7 @@
 """Exports permanent neighbours to the twins, and finds those that other programs put there."""
 
 import socket
+import struct
 from collections.abc import Iterable
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_REPLACE
@@ -9,9 +10,22 @@ from pyroute2.netlink.rtnl.ndmsg import NTF_EXT_LEARNED, NTF_PROXY, NUD_NOARP, N
 
 from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.links import Links
-from routelet._daemon.kernel.netlink import FAMILIES, PROTOCOL, Message, Netlink, Request, message, refusals
+from routelet._daemon.kernel.netlink import (
+    FAMILIES,
+    HEADER,
+    PROTOCOL,
+    Message,
+    Netlink,
+    Request,
+    decode,
+    message,
+    refusals,
+)
 from routelet.model import Interface, Neighbour
 from routelet.model._convert import IPAddress
+
+_STATE = struct.Struct("8xHBB")  # struct ndmsg: state, flags and type
+_RTN_MULTICAST = 5
 
 
 def reconcile(
@@ -25,7 +39,8 @@ def reconcile(
     }
     ours: dict[tuple[IPAddress, str], Neighbour] = {}
     theirs: dict[tuple[IPAddress, str], Neighbour] = {}
-    for entry in netlink.dump(RTM_GETNEIGH, ndmsg()):
+    for raw in filter(_may_be_static, netlink.dump_raw(RTM_GETNEIGH, ndmsg())):
+        entry = decode(ndmsg, raw)
         dev, lladdr = links.names.get(entry["ifindex"]), entry.get_attr("NDA_LLADDR")
         if (
             dev
@@ -49,6 +64,14 @@ def reconcile(
     ]
     warnings += refusals(additions, netlink.send(additions))
     return [neighbour for key, neighbour in theirs.items() if key not in wanted]
+
+
+def _may_be_static(raw: bytes) -> bool:
+    """It spares the decoding of what the kernel learns, and of the multicast entries that each twin has."""
+    state, flags, kind = _STATE.unpack_from(raw, HEADER.size)
+    return bool(
+        state & NUD_PERMANENT or flags & NTF_EXT_LEARNED or (state & NUD_NOARP and kind != _RTN_MULTICAST)
+    )
 
 
 def _is_static(entry: Message, twin: Interface | None) -> bool:

@@ -8,7 +8,7 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyroute2.netlink import (
@@ -22,6 +22,7 @@ from pyroute2.netlink import (
     SOL_NETLINK,
 )
 
+from routelet._engine.fpm_decoder import split_except
 from routelet.model._defaults import EXPORT_PROTOCOL
 
 PROTOCOL = EXPORT_PROTOCOL
@@ -59,15 +60,6 @@ def decode(cls: type, raw: bytes) -> Message:
     decoded = cls(raw)
     decoded.decode()
     return decoded
-
-
-def split(data: bytes) -> Iterator[bytes]:
-    """The messages of one datagram."""
-    offset = 0
-    while offset < len(data):
-        length = HEADER.unpack_from(data, offset)[0]
-        yield data[offset : offset + length]
-        offset += (length + 3) & ~3
 
 
 def attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
@@ -127,11 +119,14 @@ class Netlink:
         except BlockingIOError:
             return b""
 
-    def stream(self, kind: int, wanted: Message) -> Iterator[bytes]:
-        """The raw messages of a dump, which the kernel filters by the fields of `wanted`. Read them all."""
+    def stream(self, kind: int, wanted: Message, ignored: Container[int] = ()) -> Iterator[bytes]:
+        """The raw messages of a dump, which the kernel filters by the fields of `wanted`. Read them all.
+
+        Routes of the `ignored` protocols are passed over.
+        """
         self._socket.send(_encode(Request(kind, wanted, NLM_F_DUMP), 0))
         while True:
-            for raw in split(self._socket.recv(_READ_BYTES)):
+            for raw in split_except(self._socket.recv(_READ_BYTES), ignored):
                 if HEADER.unpack_from(raw)[1] not in (NLMSG_DONE, NLMSG_ERROR):
                     yield raw
                     continue

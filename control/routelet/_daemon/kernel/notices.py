@@ -6,12 +6,17 @@ import socket
 import struct
 from collections.abc import Iterable, Iterator
 
-from pyroute2.netlink import rtnl
+from pyroute2.netlink import NLM_F_REPLACE, rtnl
 
-from routelet._daemon.kernel.netlink import HEADER, PROTOCOL, split
-from routelet._daemon.kernel.routes import IGNORED_PROTOCOLS, PROTOCOL_AT
+from routelet._daemon.kernel.foreign_routes import PROTOCOL_AT
+from routelet._daemon.kernel.netlink import HEADER, PROTOCOL, attributes
+from routelet._daemon.kernel.route_message import KERNEL_PROTOCOL
+from routelet._daemon.kernel.routes import IGNORED_PROTOCOLS
+from routelet._engine.fpm_decoder import split_except
 
 _RTM_NEWNEXTHOP, _RTM_DELNEXTHOP = 104, 105
+_INDEX = struct.Struct("i")
+_NETCONFA_IFINDEX, _RTA_OIF = 1, 4
 _NEXTHOP_PROTOCOL_AT = HEADER.size + 2
 # Links, neighbours and tc; addresses, routes, rules and sysctls of IPv4, and of IPv6; next-hop objects.
 ROUTE_GROUPS = (1, 3, 4, 5, 7, 8, 24, 9, 11, 19, 25, 32)
@@ -61,6 +66,23 @@ def deletes_an_export(raw: bytes) -> bool:
     return bool(port) and kind in _MARKS and struct.pack("HHB", 5, _MARKS[kind], PROTOCOL) in raw
 
 
+def device_of_notice(kind: str, raw: bytes) -> int | None:
+    """The index of the one device that it concerns. Of routes, only the kernel's own have such a thing."""
+    if kind in ("links", "addresses"):
+        return int(_INDEX.unpack_from(raw, HEADER.size + 4)[0])
+    if kind == "settings":
+        value = dict(attributes(raw[HEADER.size + 4 :])).get(_NETCONFA_IFINDEX)
+    elif (
+        kind == "routes"
+        and raw[PROTOCOL_AT] == KERNEL_PROTOCOL
+        and not HEADER.unpack_from(raw)[2] & NLM_F_REPLACE
+    ):
+        value = dict(attributes(raw[HEADER.size + 12 :])).get(_RTA_OIF)
+    else:
+        return None
+    return int(_INDEX.unpack(value)[0]) if value else None
+
+
 class Notices:
     """Belongs to the namespace that it is made in."""
 
@@ -97,7 +119,7 @@ class Notices:
                     raise
                 yield "overrun" if self._routing else "filters", b""
                 continue
-            for raw in split(data):
+            for raw in split_except(data, ()):
                 kind = _KINDS.get(HEADER.unpack_from(raw)[1]) if self._routing else "filters"
                 if kind and (kind != "nexthops" or raw[_NEXTHOP_PROTOCOL_AT] not in IGNORED_PROTOCOLS):
                     yield kind, raw

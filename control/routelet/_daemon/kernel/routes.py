@@ -4,8 +4,7 @@ FRR's routes come by FPM. Here they are kept off the notice socket, and dumps as
 """
 
 import math
-import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Set
 
 from attrs import evolve
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE
@@ -13,28 +12,21 @@ from pyroute2.netlink.rtnl import RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE
 from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
 from routelet._daemon.kernel.addresses import Addresses
-from routelet._daemon.kernel.devices import Device
 from routelet._daemon.kernel.findings import Findings
-from routelet._daemon.kernel.foreign_routes import Found, to_import
+from routelet._daemon.kernel.foreign_routes import PROTOCOL_AT, Found, expected, to_import
 from routelet._daemon.kernel.links import Links
 from routelet._daemon.kernel.netlink import FAMILIES, HEADER, PROTOCOL, Netlink, Request, message, refusals
 from routelet._daemon.kernel.route_message import KERNEL_PROTOCOL, Key, encode_key, encode_route, has_gateway
-from routelet._engine.state import Diversion
 from routelet.model import NextHop, Route, _names
-from routelet.model._convert import IPNetwork
-from routelet.model._defaults import FRR_METRIC, OWNERS_LAST, VRF_DEFAULT_METRIC
+from routelet.model._convert import IPAddress, IPNetwork
+from routelet.model._defaults import FRR_METRIC, FRR_PROTOCOLS, OWNERS_LAST, VRF_DEFAULT_METRIC
 
-_FRR_PROTOCOLS = frozenset((11, 42, *range(186, 199)))  # zebra, babel, and bgp to srte
-IGNORED_PROTOCOLS = frozenset((_names.ROUTE_PROTOCOLS["redirect"], *_FRR_PROTOCOLS))
+IGNORED_PROTOCOLS = frozenset((_names.ROUTE_PROTOCOLS["redirect"], *FRR_PROTOCOLS))
 
-# Offsets in a raw message. The table is RTA_TABLE's value, which the kernel always puts first.
-_FAMILY_AT, PROTOCOL_AT, _TABLE_AT = HEADER.size, HEADER.size + 5, HEADER.size + 16
+_FAMILY_AT = HEADER.size  # in a raw message
 
+_KERNELS_OWN = frozenset((family, KERNEL_PROTOCOL) for family in FAMILIES.values())
 _MAX_WEIGHT = 256
-
-
-def _table_of(raw: bytes) -> int:
-    return int.from_bytes(raw[_TABLE_AT : _TABLE_AT + 4], sys.byteorder)
 
 
 def _kernel_metric(route: Route, rival: int) -> int:
@@ -57,6 +49,9 @@ class Routes:
         self._addresses = addresses
         self._found: dict[tuple[int, int], Found] = {}
         self._stale: set[tuple[int, int]] | None = None  # None: not even the protocols in use are known
+        self._presumed: list[bytes] | None = None
+        self._stale_twins: set[str] = set()  # whose routes of the kernel's own protocol are to be read again
+        self._missing: set[tuple[str, IPNetwork]] = set()  # connected routes that that protocol lacks
         self.tunnelled: set[int] = set()  # the IP versions that have routes into the slow path
         self.outranked: list[Route] = []  # ours and theirs that lose to a route by management
         self.lacking: list[Route] = []  # those of the last model that the kernel has not, or not whole
@@ -71,37 +66,85 @@ class Routes:
         if self._stale is not None:
             self._stale.add((raw[_FAMILY_AT], raw[PROTOCOL_AT]))
 
-    def distrust(self) -> None:
+    def distrust(self, twins: Set[str] | None = None) -> None:
         """IPv4 routes go without notice when their device, source address or next-hop object does."""
-        if self._stale is not None:
-            self._stale |= {
-                source for source, found in self._found.items() if found.routes or found.selective
-            }
-            self._stale |= {(family, KERNEL_PROTOCOL) for family in FAMILIES.values()}
+        if self._stale is None:
+            return
+        others = (source for source, found in self._found.items() if found.routes or found.selective)
+        self._stale |= {source for source in others if source[1] != KERNEL_PROTOCOL}
+        if twins is not None and not self._may_have_others(twins):
+            self._stale_twins |= twins
+        else:
+            self._stale |= _KERNELS_OWN
+
+    def _may_have_others(self, twins: Set[str]) -> bool:
+        """Whether the kernel's own routes there may be any but those that the router derives."""
+        own = (self._found[source] for source in _KERNELS_OWN & self._found.keys())
+        return any(
+            found.selective
+            or any(r.dev in (None, *twins) and r.type != "management" for _, r in found.routes)
+            for found in own
+        )
+
+    def presume(self, dump: list[bytes]) -> None:
+        """The next pass takes this for the kernel's routes. `forget` must follow that."""
+        self._presumed = dump
 
     def forget(self) -> None:
         self._stale = None
 
+    def _dump(self, family: int, protocol: int, oif: int | None = None) -> list[bytes]:
+        """Protocol 0 cannot be asked for, since to the kernel it means any."""
+        wanted = message(rtmsg, {"RTA_OIF": oif}, family=family, proto=protocol)
+        return [
+            raw
+            for raw in self._netlink.stream(RTM_GETROUTE, wanted, IGNORED_PROTOCOLS)
+            if raw[PROTOCOL_AT] == protocol
+        ]
+
+    def _refresh_twins(self, twins: Set[str]) -> bool:
+        """Returns whether they have only the routes that follow from their addresses, as is usual."""
+        links, connected = self._links, self._addresses.connected
+        indexes = [links.index(name) for name in twins if name in links.interfaces]
+        found = Found(
+            (raw for index in indexes for source in _KERNELS_OWN for raw in self._dump(*source, index)),
+            links.devices,
+        )
+        seen = found.take_derived(connected, links)
+        self._missing = {each for each in self._missing if each[0] not in twins} | (
+            expected(connected, twins, links) - seen
+        )
+        return not (found.routes or found.selective)
+
     def _refresh(self) -> None:
         stale, self._stale = self._stale, None
+        twins, self._stale_twins = self._stale_twins, set()
+        presumed, self._presumed = self._presumed, None
         raws: dict[tuple[int, int], list[bytes]] = {}
         if stale is None:
-            self._found = {}
-            for raw in _dump_all(self._netlink, lambda raw: raw[PROTOCOL_AT] not in IGNORED_PROTOCOLS):
+            self._found, raws = {}, {source: [] for source in _KERNELS_OWN}
+            wanted = (message(rtmsg, family=family) for family in FAMILIES.values())
+            dump = (
+                raw for each in wanted for raw in self._netlink.stream(RTM_GETROUTE, each, IGNORED_PROTOCOLS)
+            )
+            for raw in presumed or dump:
                 raws.setdefault((raw[_FAMILY_AT], raw[PROTOCOL_AT]), []).append(raw)
-        for family, protocol in stale or ():
-            # Protocol 0 cannot be asked for, since to the kernel it means any.
-            stream = self._netlink.stream(RTM_GETROUTE, message(rtmsg, family=family, proto=protocol))
-            raws[family, protocol] = [raw for raw in stream if raw[PROTOCOL_AT] == protocol]
-        for source, found in raws.items():
-            self._found[source] = Found(found, self._links.devices)
+        else:
+            if stale & _KERNELS_OWN or not self._refresh_twins(twins):
+                stale |= _KERNELS_OWN
+            raws = {source: self._dump(*source) for source in stale}
+        self._found |= {source: Found(found, self._links.devices) for source, found in raws.items()}
+        if raws.keys() & _KERNELS_OWN:
+            connected = self._addresses.connected
+            seen = (self._found[source].take_derived(connected, self._links) for source in _KERNELS_OWN)
+            self._missing = expected(connected, () if presumed else connected, self._links).difference(*seen)
         self._stale = set()
 
     def reconcile(self, model: Iterable[tuple[int, Route]], findings: Findings) -> list[Route]:
         """`model` pairs each route with its kernel table. Gives the other programs' routes."""
         self._refresh()
         foreign = (found for (_, protocol), found in self._found.items() if protocol != PROTOCOL)
-        theirs = to_import(foreign, self._addresses.connected, self._links, findings)
+        theirs = to_import(foreign, self._addresses.connected, self._missing, self._links, findings)
         rivals = {
             key[:2]: key.metric
             for key in sorted(theirs, key=lambda key: key.metric)
@@ -139,6 +182,7 @@ class Routes:
         """The routes as a dump will give them back, and those of the model that they come from."""
         wanted: dict[Key, Route] = {}
         origins: dict[Key, Route] = {}
+        held = self._addresses.held()
         devices = self._links.interfaces.keys() | self._links.vrfs.keys()
         for table, route in sorted(model, key=lambda pair: _preference(pair[1])):
             if any(hop.dev not in devices for hop in route.nexthops):
@@ -146,12 +190,12 @@ class Routes:
             hops = self._live(route.nexthops)
             key = Key(table, route.dst, _kernel_metric(route, rivals.get((table, route.dst), 0)))
             if (hops or not route.nexthops) and key not in wanted:
-                wanted[key], origins[key] = self._exported(key, route, hops), route
+                wanted[key], origins[key] = self._exported(key, route, hops, held), route
         for vrf in self._links.vrfs.values():
             for default in () if vrf.fallthrough else ("0.0.0.0/0", "::/0"):
                 route = Route(default, type="unreachable")
                 key = Key(vrf.table, route.dst, VRF_DEFAULT_METRIC)
-                wanted[key] = self._exported(key, route, [])
+                wanted[key] = self._exported(key, route, [], held)
         return wanted, origins
 
     def _live(self, hops: Iterable[NextHop]) -> list[NextHop]:
@@ -166,14 +210,14 @@ class Routes:
         scale = min(1, (_MAX_WEIGHT if len(live) > 1 else 1) / heaviest)
         return live if scale == 1 else [evolve(hop, weight=max(1, round(hop.weight * scale))) for hop in live]
 
-    def _exported(self, key: Key, route: Route, hops: list[NextHop]) -> Route:
+    def _exported(self, key: Key, route: Route, hops: list[NextHop], held: Set[IPAddress]) -> Route:
         return Route(
             key.dst,
             type=route.type,
             nexthops=hops,
             table=key.table,
             metric=key.metric,
-            prefsrc=route.prefsrc if route.prefsrc in self._addresses.held else None,
+            prefsrc=route.prefsrc if route.prefsrc in held else None,
             protocol=PROTOCOL,
             mtu=route.mtu,
         )
@@ -207,22 +251,3 @@ class Routes:
 
 def _preference(route: Route) -> tuple[int, int]:
     return route.metric, OWNERS_LAST.index(route.owner) if route.owner in OWNERS_LAST else -1
-
-
-def _dump_all(netlink: Netlink, keep: Callable[[bytes], bool]) -> Iterator[bytes]:
-    for family in FAMILIES.values():
-        yield from filter(keep, netlink.stream(RTM_GETROUTE, message(rtmsg, family=family)))
-
-
-def frr_routes(
-    netlink: Netlink, devices: Mapping[int, Device], vrf_tables: Collection[int]
-) -> tuple[list[Route], list[tuple[int, Diversion]]]:
-    """FRR's routes outside the main table and `vrf_tables`, and by table those that none can hold."""
-    skipped = {_names.TABLE_MAIN, *vrf_tables}
-
-    def keep(raw: bytes) -> bool:
-        return raw[PROTOCOL_AT] in _FRR_PROTOCOLS and _table_of(raw) not in skipped
-
-    found = Found(_dump_all(netlink, keep), devices)
-    diversions = [(key.table, Diversion.of_route(key.dst, src, tos)) for key, src, tos in found.selective]
-    return [route for _, route in found.routes], diversions

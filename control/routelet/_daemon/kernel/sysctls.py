@@ -4,7 +4,8 @@ The functions work in the calling thread's namespace.
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from routelet._daemon.kernel.findings import Findings
@@ -34,14 +35,15 @@ _ECHO_SWITCHES = ("ipv4/icmp_echo_ignore_all", "ipv6/icmp/echo_ignore_all")
 _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
 
 
-def _path(version: int, scope: str, key: str) -> Path:
-    return Path(f"/proc/sys/net/ipv{version}/conf/{scope}/{key}")
+def _path(version: int, scope: str, key: str) -> str:
+    return f"/proc/sys/net/ipv{version}/conf/{scope}/{key}"
 
 
 def _read(version: int, scope: str, key: str) -> int | None:
     """None if the device has gone, or has no IPv6."""
     try:
-        return int(_path(version, scope, key).read_bytes())
+        with open(_path(version, scope, key), "rb", buffering=0) as file:  # noqa: PTH123 (which costs twice as much)
+            return int(file.read(32))
     except FileNotFoundError:
         return None
 
@@ -52,48 +54,63 @@ def initialise(name: str, warnings: list[str], *, only: int | None) -> None:
         present = _read(version, name, key) if only in (None, version) else None
         try:
             if present not in (None, value) and (key, present) != ("accept_ra", _ACCEPT_RA_ALWAYS):
-                _path(version, name, key).write_text(str(value))
+                Path(_path(version, name, key)).write_text(str(value))
         except OSError as error:
             warnings.append(f"cannot set {_path(version, name, key)} to {value}: {error.strerror}")
 
 
-def read(twins: Iterable[Interface], findings: Findings) -> dict[str, TwinSettings]:
+def _multicast() -> dict[str, set[bytes]]:
+    """The groups that programs have joined, by device. No notice tells of them."""
+    groups = defaultdict(set)
+    for line in Path("/proc/thread-self/net/dev_mcast").read_text(errors="replace").splitlines():
+        _, name, _, _, address = line.split()
+        groups[name].add(bytes.fromhex(address))
+    return groups
+
+
+def read(
+    twins: Iterable[Interface], interfaces: Mapping[str, Interface], findings: Findings, notable: set[str]
+) -> dict[str, TwinSettings]:
     common = functools.cache(lambda version, key: _read(version, "all", key) or 0)
-    settings = {}
+    settings, joined = {}, functools.cache(_multicast)
     for switch in (Path("/proc/sys/net", key) for key in _ECHO_SWITCHES):
         if switch.exists() and int(switch.read_bytes()):
             findings.warnings.append(
                 f"{switch.name} is set, but the data plane answers echo; set dataplane.echo_per_second to 0"
             )
     for twin in twins:
-
-        def both(key: str, version: int = 4, name: str = twin.name) -> tuple[int, int]:
-            return _read(version, name, key) or 0, common(version, key)
-
-        forwarding = both("forwarding")
-        if forwarding == (0, 1):
-            findings.divert("its sysctl forwarding is 0", family="inet", iif=twin.name)
-        if _read(6, twin.name, "disable_ipv6"):
-            findings.divert_device("its sysctl disable_ipv6 is 1", twin.name, family="inet6")
-        for key, (join, packets) in _WIDENING.items():
-            if join(both(key)):
-                findings.warnings.append(
-                    f"{key} is set on {twin.name}, but the data plane forwards no {packets}"
-                )
-        if not max(both("ignore_routes_with_linkdown")):
-            findings.warnings.append(
-                f"ignore_routes_with_linkdown is 0 on {twin.name}, but the data plane passes over a route "
-                "with no carrier; add a blackhole of a higher metric to keep its packets from a wider one"
-            )
-        if not forwarding[0] and max(both("proxy_arp")):
-            findings.warnings.append(f"proxy_arp on {twin.name} does nothing until {_FORWARDING[4]} is 1")
-        mtu6 = _read(6, twin.name, "mtu") or 0
-        settings[twin.name] = TwinSettings(
-            rp_filter=min(max(both("rp_filter")), 2),
-            mtu6=mtu6 if mtu6 < (twin.mtu or 0) else 0,
-            answers_arp=any((*both("arp_ignore"), *both("arp_filter"))),
-        )
+        with findings.noting(twin.name, notable):
+            settings[twin.name] = _read_twin(twin, common, findings)
+        if interfaces.get(twin.parent or twin.name, twin)._is_device:
+            settings[twin.name] = settings[twin.name]._replace(multicast=frozenset(joined()[twin.name]))
     return settings
+
+
+def _read_twin(twin: Interface, common: Callable[[int, str], int], findings: Findings) -> TwinSettings:
+    def both(key: str) -> tuple[int, int]:
+        return _read(4, twin.name, key) or 0, common(4, key)
+
+    forwarding = both("forwarding")
+    if forwarding == (0, 1):
+        findings.divert("its sysctl forwarding is 0", family="inet", iif=twin.name)
+    if _read(6, twin.name, "disable_ipv6"):
+        findings.divert_device("its sysctl disable_ipv6 is 1", twin.name, family="inet6")
+    for key, (join, packets) in _WIDENING.items():
+        if join(both(key)):
+            findings.warnings.append(f"{key} is set on {twin.name}, but the data plane forwards no {packets}")
+    if not max(both("ignore_routes_with_linkdown")):
+        findings.warnings.append(
+            f"ignore_routes_with_linkdown is 0 on {twin.name}, but the data plane passes over a route "
+            "with no carrier; add a blackhole of a higher metric to keep its packets from a wider one"
+        )
+    if not forwarding[0] and max(both("proxy_arp")):
+        findings.warnings.append(f"proxy_arp on {twin.name} does nothing until {_FORWARDING[4]} is 1")
+    mtu6 = _read(6, twin.name, "mtu") or 0
+    return TwinSettings(
+        rp_filter=min(max(both("rp_filter")), 2),
+        mtu6=mtu6 if mtu6 < (twin.mtu or 0) else 0,
+        answers_arp=any((*both("arp_ignore"), *both("arp_filter"))),
+    )
 
 
 def forwarding_warnings(slow: Iterable[int], management: dict[int, str]) -> Iterator[str]:

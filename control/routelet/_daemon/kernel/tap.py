@@ -1,4 +1,4 @@
-"""A twin's TAP or TUN: made anew, or taken over from a daemon that crashed."""
+"""A twin's TAP or TUN: made anew, or taken over from the last daemon."""
 
 import fcntl
 import os

@@ -37,6 +37,7 @@ class _Collector:
         yield from _health(status)
         yield from _packets(stats)
         yield from _interfaces(interfaces, stats)
+        yield from _devices(stats)
         yield from _tables(status)
         yield from _gpu(status)
         yield from neighbours_and_rules
@@ -98,6 +99,18 @@ def _interfaces(interfaces: list[Interface], stats: Stats) -> Iterator[Metric]:
     ):
         counts = ((interface, getattr(each, name)) for interface, each in stats.interfaces.items())
         yield _family(f"interface_{name}_total", meaning, "interface", counts)
+    drops = ((name, *drop) for name, each in stats.interfaces.items() for drop in each.drops.items())
+    yield _family("interface_dropped_packets_total", "Packets dropped", "interface reason", drops)
+
+
+def _devices(stats: Stats) -> Iterator[Metric]:
+    devices = [(name, each.device) for name, each in stats.interfaces.items() if each.device]
+    speeds = ((name, d.duplex, d.speed * 125_000) for name, d in devices if d.speed)
+    yield _family("device_speed_bytes", "The link's bytes a second", "interface duplex", speeds)
+    errors = ((name, way, getattr(d, f"{way}_errors")) for name, d in devices for way in ("rx", "tx"))
+    yield _family("device_errors_total", "Frames that the device failed on", "interface direction", errors)
+    extended = ((name, *counter) for name, d in devices for counter in d.extended.items())
+    yield _family("device_counter", "A counter of the device's driver", "interface name", extended)
 
 
 def _tables(status: Status) -> Iterator[Metric]:

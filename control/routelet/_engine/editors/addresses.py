@@ -38,7 +38,10 @@ def put_address(draft: Draft, new: Address, *, exclusive: bool, key: str = "addr
 class AddressEditor(Editor[Address]):
     def select(self, store: Store, where: Where) -> list[Address]:
         state, wanted = store.state, converted(Address, where, family=_convert.family)
-        found = (each for name in listing.names(state, wanted, "dev") for each in state.addresses_of(name))
+        derived, names = wanted.get("owner") in (None, SYSTEM), listing.names(state, wanted, "dev")
+        found = (
+            each for n in names for each in (state.addresses_of(n) if derived else state.addresses.get(n, ()))
+        )
         if taken := listing.duplicates(store.router, state):
             found = (attrs.evolve(each, duplicate=(each.dev, each.address.ip) in taken) for each in found)
         return matching(found, wanted)

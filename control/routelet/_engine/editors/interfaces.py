@@ -1,6 +1,7 @@
 """Interfaces, and what each takes from its port or parent."""
 
 import itertools
+import operator
 from collections.abc import Iterable, Set
 
 import attrs
@@ -37,13 +38,12 @@ def _new_id(draft: Draft, name: str) -> int:
         return draft.before.links[name].id
     if name in draft.new_ids:
         return draft.new_ids[name]
-    taken = {link.id for link in draft.before.links.values()} | {*draft.new_ids.values()}
     # Past the highest first, so that a packet still on its way is not taken for a new interface's.
-    ids = itertools.chain(
-        range(max(taken, default=-1) + 1, _native.MAX_INTERFACES), range(_native.MAX_INTERFACES)
-    )
-    for id in ids:
+    taken = draft.taken_ids
+    start = next(reversed(draft.new_ids.values())) if draft.new_ids else max(taken, default=-1)
+    for id in itertools.chain(range(start + 1, _native.MAX_INTERFACES), range(_native.MAX_INTERFACES)):
         if id not in taken:
+            taken.add(id)
             return draft.new_ids.setdefault(name, id)
     raise LimitError(f"a router has at most {_native.MAX_INTERFACES} interfaces")
 
@@ -51,12 +51,9 @@ def _new_id(draft: Draft, name: str) -> int:
 def _check_unique(new: Interface, others: Iterable[Link]) -> None:
     if claim := new._claim():
         blamed = new._type.unique[-1]
-        for other in (link.value for link in others):
-            if (
-                getattr(other, blamed) == getattr(new, blamed)
-                and other._claim() == claim
-                and other.name != new.name
-            ):
+        wanted, field_of = getattr(new, blamed), operator.attrgetter(f"value.{blamed}")
+        for other in [link.value for link in others if field_of(link) == wanted]:
+            if other._claim() == claim and other.name != new.name:
                 raise InUseError(new._type.clash.format(other), blamed)
 
 
@@ -147,7 +144,7 @@ def _stage_interface(draft: Draft, link: Link) -> None:
         type=value._type.native,
         settings=value._type.settings(value),
         twin=(
-            *state.twins.get(value.name, TwinSettings()),
+            *state.twins.get(value.name, TwinSettings())[:4],
             bool(value.vrf and state.vrfs[value.vrf].netns),
         ),
     )

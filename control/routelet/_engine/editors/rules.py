@@ -1,6 +1,7 @@
 """The rule list."""
 
 import bisect
+import itertools
 import operator
 from collections.abc import Set
 
@@ -22,7 +23,8 @@ _priority = operator.attrgetter("priority")
 
 def _stored(draft: Draft, rule: Rule) -> Rule:
     table = None if rule.table is None else draft.state.table_id(rule.table)
-    return attrs.evolve(rule, table=table, owner=draft.owner_of(rule.owner), packets=0, bytes=0)
+    owner = draft.owner_of(rule.owner)
+    return rule._reported(table=table and _convert.table(table), owner=owner, packets=0, bytes=0)
 
 
 def _peers(rules: list[Rule], priority: int) -> range:
@@ -73,14 +75,16 @@ def _remove(draft: Draft, change: Change) -> None:
     draft.state.rules = rules
 
 
-def _restore(draft: Draft, rule: Rule, place: int) -> None:
-    """At that place among the rules of its priority, unless it is back already."""
-    if rule.owner != SYSTEM or not {rule, attrs.evolve(rule, family=None)} & {*DEFAULT_RULES, VRF_RULE}:
-        rule = _stored(draft, rule)
-    rules = draft.state.rules
-    peers = _peers(rules, rule.priority)
-    if rule not in rules[peers.start : peers.stop]:
-        rules.insert(min(peers.start + _convert.u32(place), peers.stop), rule)
+def _restore(draft: Draft, rules: list[Rule], place: int) -> None:
+    """From that place on among the rules of their one priority, but for those that are back already."""
+    held = draft.state.rules
+    peers = _peers(held, rules[0].priority)
+    present, at = {*held[peers.start : peers.stop]}, min(peers.start + _convert.u32(place), peers.stop)
+    held[at:at] = [rule for rule in dict.fromkeys(rules) if rule not in present]
+
+
+def _is_default(rule: Rule) -> bool:
+    return rule.owner == SYSTEM and bool({rule, attrs.evolve(rule, family=None)} & {*DEFAULT_RULES, VRF_RULE})
 
 
 class RuleEditor(Editor[Rule]):
@@ -118,7 +122,9 @@ class RuleEditor(Editor[Rule]):
         draft.state.rules = [rule for rule in draft.state.rules if rule not in doomed]
 
     def restore(self, draft: Draft, change: Change) -> None:
-        draft.for_each(change, Rule, lambda rule: _restore(draft, rule, change.where["place"]))
+        rules = (rule if _is_default(rule) else _stored(draft, rule) for rule in draft.values(change, Rule))
+        for peers in by_priority(rules).values():
+            _restore(draft, peers, change.where["place"])
 
     def stage(self, draft: Draft) -> None:
         before, state = draft.before, draft.state
@@ -131,7 +137,8 @@ class RuleEditor(Editor[Rule]):
             draft.rules.stage_diversions(state)
 
     def steps(self, after: State, before: State, remade: Set[str]) -> Steps:
-        away, back, were, are = [], [], by_priority(before.rules), by_priority(after.rules)
+        gone: list[Rule] = []
+        back, were, are = [], by_priority(before.rules), by_priority(after.rules)
         # The VRFs' own rule comes and goes with them, so where it lands is put right once they are back.
         if before.vrfs != after.vrfs or (VRF_RULE in after.rules and VRF_RULE not in before.rules):
             are[VRF_RULE.priority] = [rule for rule in are.get(VRF_RULE.priority, ()) if rule != VRF_RULE]
@@ -141,10 +148,8 @@ class RuleEditor(Editor[Rule]):
             # Those that are still in their old order stay. `in` moves the iterator past what it finds.
             rest, common = iter(old), set(old)
             stayed = {rule for rule in new if rule in common and rule in rest}
-            away += [Change("withdraw", "rules", (rule,)) for rule in new if rule not in stayed]
-            back += [
-                Change("restore", "rules", (rule,), where={"place": place})
-                for place, rule in enumerate(old)
-                if rule not in stayed
-            ]
-        return away, back
+            gone += (rule for rule in new if rule not in stayed)
+            for stays, run in itertools.groupby(enumerate(old), lambda each: each[1] in stayed):  # noqa: B023
+                places, rules = zip(*run, strict=True)
+                back += [] if stays else [Change("restore", "rules", rules, where={"place": places[0]})]
+        return [Change("withdraw", "rules", tuple(gone))] * bool(gone), back
