@@ -49,6 +49,20 @@ def test_jumbo_frames_cross(edge):
     edge.await_forwarding()
 
 
+def test_the_nic_reports_its_link_and_a_restart_keeps_bgp_up(edge):
+    assert "speed 1000 duplex full" in edge.run("routelet link show eth2")
+
+    def flaps():
+        return [peer["connectionsDropped"] for peer in edge.frr.json("show bgp neighbors").values()]
+
+    before = flaps()
+    for command in ("sudo routelet restart", "sudo systemctl restart routelet"):
+        edge.run(command)
+        assert edge.json("route show table all proto bgp")
+        edge.await_forwarding()
+    assert flaps() == before
+
+
 def test_a_broken_configuration_boots_to_the_last_good_one_and_says_why(edge):
     edge.run("routelet route add blackhole 192.0.2.0/24 && routelet config save")
     edge.run("vtysh -c configure -c 'ip route 203.0.113.0/24 blackhole' -c end -c 'write memory'")

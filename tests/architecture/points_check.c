@@ -154,7 +154,7 @@ int main(int count, char **arguments)
     const unsigned rates[RL_PUNT_QUEUES] = {1000, 1000, 1000, 1000, 1000, 1000, 1000, 1000, 1000};
     char line[1024];
 
-    require(count == 2 && !rl_eal_start(false, 128));
+    require(count == 2 && !rl_eal_start(RL_MEMORY_SMALL, 128));
 
     struct rl_router *router =
         rl_router_create(&(struct rl_router_settings){1, .virtual_time = true, .punt_rates = rates});

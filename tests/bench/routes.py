@@ -5,7 +5,9 @@ import functools
 import random
 import socket
 import statistics
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from contenders import CPUS, compare
 from figures import Figure
@@ -14,8 +16,11 @@ from resident import mebibytes
 from routelet import NextHop, Route
 from routelet._cli.bench.rig import DEFAULTS, NEXTHOPS, gateway, gateway_mac, install, one_gateway_each
 from routelet._cli.bench.table import spread, synthetic_table
+from routelet._daemon.configuration.manager import ConfigManager
+from routelet._daemon.configuration.startup import Startup
 from routelet._protocol.batch import RECORD
 from routelet._testbed import wait_until
+from routelet.config import Config
 from routelet.lab import Lab
 from routelet.packet import udp
 from routelet.traffic import Traffic
@@ -190,7 +195,7 @@ class Uplinks:
             self.router.neighbours.add(via, dev=dev, lladdr=gateway_mac(number))
             hops.append(NextHop(via=via))
         self.router.routes.add("default", nexthops=hops[2:])
-        install(self.router, [Route(DEFAULTS[4], nexthops=hops[:2])] * NEXTHOPS, table)
+        install(self.router, [Route(DEFAULTS[4], nexthops=hops[:2], owner="bench")] * NEXTHOPS, table)
         records = RECORD.iter_unpack(table[: 256 * RECORD.size])
         self.prefixes = [f"{socket.inet_ntoa(address[:4])}/{length}" for address, _, length, _ in records]
         self.probe = udp(src="198.18.0.2", dst=self.prefixes[0].partition("/")[0])
@@ -212,7 +217,40 @@ class Uplinks:
         return self.outage([self.router.trace(self.probe, iif="lan").oif], PROBE_RATE)
 
     def fall_back(self):
-        return self.outage(["wan1", "wan2"], PROBE_RATE, destinations=self.prefixes)
+        """The time's worth of packets that are lost, at least one's, until the table has been rewritten."""
+        links, native = [self.links["wan1"], self.links["wan2"]], self.router._engine._router
+        with self.traffic.start(
+            self.source, self.probe, rate=PROBE_RATE, drain=0.05, destinations=self.prefixes
+        ) as run:
+            wait_until(lambda: run.received > len(self.prefixes), "traffic")
+            for link in links:
+                link._wire.set_up(False)  # `down` would first wait for the writer's lock
+            native.follow_links()
+        lost = run.wait().lost
+        for link in links:
+            link.up()
+        return max(lost, 1) / PROBE_RATE
+
+    @contextlib.contextmanager
+    def diffing(self):
+        """A client compares the configuration with 60,000 routes, again and again."""
+        engine, over = self.router._engine, threading.Event()
+        more = (Route(f"198.19.{n >> 8}.{n & 255}", type="blackhole") for n in range(60_000))
+        self.router.routes.sync([*self.router.routes.list(owner="api"), *more])
+        manager = ConfigManager(engine, Config(), Startup(None, None))
+        arguments = {"text": manager.call("show", {"revision": None}), "name": "same", "prune": False}
+
+        def repeat():
+            while not over.is_set():
+                manager.call("diff", arguments)
+
+        with ThreadPoolExecutor(1) as client:
+            running = client.submit(repeat)
+            try:
+                yield
+            finally:
+                over.set()
+            running.result()
 
 
 def failover(_bed, load):
@@ -221,13 +259,23 @@ def failover(_bed, load):
         traffic = Traffic(lab)
         large = Uplinks(lab, traffic, "large", table)
         small = Uplinks(lab, traffic, "small", table[: 1000 * RECORD.size])
-        ratio = compare(large.fail_over, small.fail_over, pairs=TRIALS)
-        fallback = statistics.median(large.fall_back() for _ in range(ROUNDS))
-    detail = (
-        f"{ratio.ours * 1e6:.0f} against {ratio.theirs * 1e6:.0f} µs, to the nearest {1e6 / PROBE_RATE:g}"
-    )
-    yield Figure("Failover, a million routes over a thousand", ratio.median, detail, 2, 1, at_most=True)
-    yield Figure("Seconds to fall back from a dead group", fallback, "a million routes", at_most=True)
+        two = Uplinks(lab, traffic, "two", table[: RECORD.size])
+
+        def figure(name, ours, theirs, pairs, *targets):
+            ratio = compare(ours, theirs, pairs=pairs)
+            detail = f"{ratio.ours * 1e6:.0f} against {ratio.theirs * 1e6:.0f} µs"
+            return Figure(
+                name, ratio.median, f"{detail}; upper quartile {ratio.high:.1f}", *targets, at_most=True
+            )
+
+        yield figure(
+            "Failover, a million routes over a thousand", large.fail_over, small.fail_over, TRIALS, 2, 1
+        )
+        yield figure(
+            "To the default route, a million routes over two", large.fall_back, two.fall_back, 11, 10
+        )
+        with large.diffing():
+            yield figure("The same during `config diff`", large.fall_back, two.fall_back, 11, 10)
 
 
 def latency(bed, _load):

@@ -11,6 +11,7 @@ import contenders
 import figures
 import rates
 import routes
+import scale
 
 import tunnel
 from routelet._cli.bench.table import tables
@@ -32,6 +33,8 @@ SCENARIOS = {
         (routes.bulk, (4,)),
         (routes.growth, (4,)),
         (routes.latency, (4,)),
+        (scale.vlans, (4,)),
+        (scale.save, (4,)),
         (tunnel.tunnel, (4,)),
     ]
 }

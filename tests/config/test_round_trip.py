@@ -177,8 +177,8 @@ def test_saving_applying_reverting_and_rolling_back_all_give_the_router_that_a_s
     fresh.close()
 
     assert len(used) == len(SECTIONS)
-    for cls, keys in used.items():  # a VRF's netns needs twins, and these types go without saying
-        assert fields_dict(cls).keys() - keys <= {*REPORTED, "netns", "type"}
+    for cls, keys in used.items():  # some need twins or a NIC, and these types go without saying
+        assert fields_dict(cls).keys() - keys <= {*REPORTED, "netns", "type", "speed", "autoneg", "fec"}
 
     for (text, _, expected), (_, revision, earlier) in zip(saved[::2], saved[7:] + saved[:1], strict=True):
         before = everything(r)

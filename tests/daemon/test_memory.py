@@ -13,6 +13,9 @@ from routelet._protocol.batch import RECORD
 from routelet.packet import udp
 
 CONFIG = """
+[tables.main]
+engine = "trie256"
+
 [interfaces.lan]
 port = "vdev:net_null0,no-rx=1"
 addresses = ["10.0.0.1/24", "2001:db8::1/64"]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from routelet import MachineError, Route
+from routelet import MachineError
 from routelet._daemon.fpm import listener, resync
 from routelet._daemon.fpm.listener import Listener
 from routelet._testbed import wait_until
@@ -86,12 +86,14 @@ def test_routes_outlive_the_connection_with_a_warning(network, serve):
     assert "zebra has gone" in server.listener.warnings()[0]
 
 
-def test_a_reconnect_sweeps_what_was_deleted_meanwhile_except_in_tables_of_no_vrf(network, serve):
+def test_a_reconnect_sweeps_what_was_deleted_meanwhile_and_the_kernel_lacks(network, serve):
     network.router.vrfs.add("red", table=10)
-    server = serve()
+    site = NumberedSite(network.engine, network.interfaces)
+    server = serve(site=site)
     others = frames(*(add(LOST, ("2001:db8:1::2", 2), table=table) for table in (10, 1001)))
     server.hang_up(server.connect(BOTH + others))
 
+    site.in_kernel = frame(add(LOST, ("2001:db8:1::2", 2), table=1001))
     server.connect(frame(add(KEPT, ("10.0.1.2", 2))))
     wait_until(lambda: LOST not in network.routes(), "the sweep")
     routes = network.router.routes.list(table="all", owner="fpm")
@@ -109,11 +111,9 @@ def test_a_new_zebra_sweeps_after_the_hold_time(network, serve):
 
 def test_tables_that_are_not_replayed_are_read_on_connecting(network, serve):
     site = NumberedSite(network.engine, network.interfaces)
-    site.unreplayed_routes = lambda: (
-        [Route(KEPT, via="10.0.2.2", dev="wan2", table=10_000, protocol="pbr")],
-        [],
-    )
-    serve(site=site).connect(BOTH)
+    server = serve(site=site)
+    site.in_kernel = frame(add(KEPT, ("10.0.2.2", 3), table=10_000, protocol=195))
+    server.connect(BOTH)
     route = network.routes(table=10_000)[KEPT]
     assert (route.dev, route.protocol) == ("wan2", "pbr")
 

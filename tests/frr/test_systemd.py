@@ -33,6 +33,15 @@ threading.Thread(target=stop_the_interpreter, daemon=True).start()
 sys.exit(main())
 """
 
+NEWER = """
+import os, sys
+from routelet._cli import main
+from routelet._daemon import restart
+
+restart.FORMAT = os.getpid()
+sys.exit(main())
+"""
+
 
 class Supervised(Uplinks):
     def start(self):
@@ -79,6 +88,37 @@ def test_after_sigkill_it_has_the_same_twins_and_frrs_whole_table(testbed, netwo
             assert network.twins() == twins
         assert twins.keys() == {"lan", "wan1", "wan2"}
         assert [peer["connectionsDropped"] for peer in frr.json("show bgp neighbors").values()] == [0, 0]
+
+
+@NEEDS_BIRD
+def test_both_kinds_of_restart_keep_the_twins_the_sessions_and_the_routes(testbed, network):
+    with network.running() as service:
+        frr = testbed.frr(network.box, frr_peering(*VIA_B), fpm=FPM_PORT)
+        bird = peer(network.b, VIA_B, [*PREFIXES, "198.18.0.0/24"])
+        becomes(lambda: network.router.routes.count(owner="fpm"), 3)
+        twins = network.twins()
+
+        for restart in (network.router.restart, lambda: service.systemctl("restart")):
+            restart()
+            network.router = service.connect()
+            assert network.router.routes.count(owner="fpm") == 3
+            assert network.twins() == twins
+        bird.announce(*PREFIXES, "198.18.1.0/24")  # before zebra is back
+        becomes(lambda: [bool(network.router.routes.lookup(f"198.18.{n}.1")) for n in (0, 1)], [False, True])
+        network.await_exits("b")
+        assert [peer["connectionsDropped"] for peer in frr.json("show bgp neighbors").values()] == [0, 0]
+        assert (service.property("NRestarts"), service.property("NFileDescriptorStore")) == ("0", "3")
+
+
+def test_state_of_another_format_makes_the_start_cold(network, tmp_path):
+    (script := tmp_path / "newer.py").write_text(NEWER)
+    with network.running(launch=[script]) as service:
+        before = network.twins()
+        service.systemctl("restart")
+        network.router = service.connect()
+        assert all(twin[0] != before[name][0] for name, twin in network.twins().items())
+        assert "starting cold" in service.log()
+        assert network.b.ping("10.0.1.1", "-W30")
 
 
 def test_only_the_twins_that_are_still_wanted_and_sound_are_taken_over(network):

@@ -12,7 +12,7 @@ from pyroute2.netlink import NLM_F_CREATE, NLM_F_DUMP, NLM_F_REQUEST
 from pyroute2.netlink.rtnl import RTM_GETRULE
 
 from routelet import Address, NextHop, Route, Rule
-from routelet._daemon.kernel.netlink import split
+from routelet._engine.fpm_decoder import split_except
 from routelet._testbed import wait_until
 from support.tcp import transfer
 from support.twins import PROTOCOL, becomes
@@ -181,7 +181,7 @@ def test_selectors_newer_than_debians_ip_go_both_ways_or_are_not_widened(net, si
             struct.pack("IHHIIB11x", 28, RTM_GETRULE, NLM_F_REQUEST | NLM_F_DUMP, 0, 0, socket.AF_INET6)
         )
         ours, boot = (struct.pack("HHB", 5, FRA_PROTOCOL, protocol) for protocol in (int(PROTOCOL), 3))
-        (raw,) = (raw for raw in split(netlink.recv(65536)) if ours in raw)
+        (raw,) = (raw for raw in split_except(netlink.recv(65536), ()) if ours in raw)
         netlink.send(raw[:6] + struct.pack("H", NLM_F_REQUEST | NLM_F_CREATE) + raw[8:].replace(ours, boot))
     router.rules.delete(priority=10, owner="api")
     becomes(lambda: imported_rules(router), {rule})

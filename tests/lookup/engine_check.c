@@ -325,7 +325,7 @@ static struct rte_lpm *create_stock(void)
 {
     const struct rte_lpm_config config = {.max_rules = PREFIXES, .number_tbl8s = 2 * PREFIXES};
 
-    require(rl_eal_start(false, 512) == 0, rl_error_text());
+    require(rl_eal_start(RL_MEMORY_SMALL, 512) == 0, rl_error_text());
     struct rte_lpm *stock = rte_lpm_create("stock", SOCKET_ID_ANY, &config);
 
     require(stock != NULL, "no rte_lpm");

@@ -96,7 +96,21 @@ UIO, KERNEL = ({f"{NIC}/driver": f"->sys/bus/pci/drivers/{name}"} for name in ("
 NO_IOMMU = {f"{NIC}/iommu_group": None}
 NO_PAGES = {f"sys/kernel/mm/{PAGES}/{which}_hugepages": "0" for which in ("nr", "free")}
 XDP, AS_IS = ("af_packet", "af_xdp"), ("", "")
+X710, ENA = (
+    {f"{NIC}/vendor": vendor, f"{NIC}/device": model}
+    for vendor, model in [("0x8086", "0x1572"), ("0x1d0f", "0xec20")]
+)
+NETVSC = {
+    "sys/bus/vmbus/drivers/hv_netvsc/bind": "",
+    "sys/class/net/eth7/device/driver": "->sys/bus/vmbus/drivers/hv_netvsc",
+    f"{NIC}/net/enP1s1/master": "->sys/class/net/eth7",
+}
 FAULTS = [
+    (X710 | KERNEL | NO_IOMMU, AS_IS, "error drivers", "dpdk-devbind.py -b igb_uio"),
+    (ENA | UIO | NO_IOMMU, AS_IS, "error drivers", "does not work under uio_pci_generic"),
+    (NETVSC, AS_IS, "error drivers", "use af_packet:eth7"),
+    ({f"{GROUP}/name": "vfio-noiommu"}, AS_IS, "note iommu", "with no IOMMU"),
+    ({f"sys/kernel/mm/{PAGES}/free_hugepages": "70"}, AS_IS, "warning hugepages", "takes up to 160 MiB"),
     ({"proc/cpuinfo": "flags : sse2"}, AS_IS, "error cpus", "-cpu host"),
     ({"proc/cpuinfo": "flags : sse4_2"}, AS_IS, "note cpus", "no AVX2"),
     ({"proc/cpuinfo": "flags : sse4_2"}, ("cpus", 'simd = "avx2"\ncpus'), "error cpus", "dataplane.simd"),

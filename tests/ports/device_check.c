@@ -101,18 +101,18 @@ static void choose(unsigned workers)
         .rx_offload_capa = model->rx,
         .tx_offload_capa = model->tx,
     };
-    const struct rl_features features = rl_features_choose(&info, workers);
-    const struct rte_eth_conf *conf = &features.conf;
+    const struct rl_device_plan plan = rl_device_plan_for(&info, workers);
+    const struct rte_eth_conf *conf = &plan.conf;
 
     if (conf->rxmode.offloads & ~model->rx || conf->txmode.offloads & ~model->tx ||
         conf->rx_adv_conf.rss_conf.rss_hf & ~model->hashes)
         errx(1, "it was asked for what it does not offer");
-    printf("%u/%u%s%s%s%s%s%s\n", features.rx_queues, features.tx_queues,
+    printf("%u/%u%s%s%s%s%s%s\n", plan.rx_queues, plan.tx_queues,
            conf->rxmode.mq_mode == RTE_ETH_MQ_RX_RSS ? " rss" : "",
-           conf->rxmode.offloads == RX(IPV4_CKSUM) ? " checksum" : "", features.packet_types ? " types" : "",
-           rl_features_trust_checksum(&info, model->types, RTE_DIM(model->types)) ? " trusted" : "",
+           conf->rxmode.offloads == RX(IPV4_CKSUM) ? " checksum" : "", plan.packet_types ? " types" : "",
+           rl_device_trusts_checksum(&info, model->types, RTE_DIM(model->types)) ? " trusted" : "",
            conf->txmode.offloads == TX(MBUF_FAST_FREE) ? " fast_free" : "",
-           features.maps_pool ? " maps_pool" : "");
+           plan.habits & RL_HABIT_MAPS_POOL ? " maps_pool" : "");
 }
 
 static struct rl_port *open_device(const char *driver, unsigned number)
@@ -120,7 +120,7 @@ static struct rl_port *open_device(const char *driver, unsigned number)
     char name[RTE_ETH_NAME_MAX_LEN];
 
     (void)snprintf(name, sizeof(name), "%s%u", driver, number);
-    struct rl_port *port = rl_eal_start(false, 256) ? NULL : rl_port_open_device(name, 1);
+    struct rl_port *port = rl_eal_start(RL_MEMORY_SMALL, 256) ? NULL : rl_port_open_device(name, 1);
 
     if (!port)
         errx(1, "%s", rl_error_text());
@@ -165,6 +165,7 @@ static void loop(void)
     struct rl_port *null = open_device("net_null", 0);
     struct rte_mbuf *shared = receive(null);
 
+    rl_pool_provide(9000);
     rte_mbuf_refcnt_update(shared, 1);
     send_round(ring, "neighbour", receive(null), TYPE(L3_IPV4));
     send_round(ring, "tunnel", receive(null), TYPE(L3_IPV4) | TYPE(INNER_L3_IPV4));
@@ -173,7 +174,7 @@ static void loop(void)
     send_round(ring, "jumbo", rl_packet_create(9000), 0);
     rte_pktmbuf_free(shared);
     printf("leaked: %u\n",
-           rte_mempool_in_use_count(rl_pool_shared(0)) + rte_mempool_in_use_count(rl_pool_shared(9000)));
+           rte_mempool_in_use_count(rl_pool_shared(0)) + rte_mempool_in_use_count(rl_pool_provide(9000)));
     rl_port_close(null);
     rl_port_close(ring);
 }

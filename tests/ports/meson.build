@@ -4,3 +4,5 @@ executable(
   c_args: dataplane_arguments,
   dependencies: [dataplane, dataplane_needs, dependency('dl')],
 )
+
+shared_module('nic', 'nic.c', c_args: dataplane_arguments + ['-Wno-missing-field-initializers'], dependencies: [dpdk, dependency('dl')])

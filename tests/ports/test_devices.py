@@ -60,7 +60,7 @@ def test_a_device_that_restarts_with_neither_mtu_is_down_and_says_why(tmp_path):
         rig.router.interfaces.add("wan", port=port, addresses=[V4.wan_interface])
         assert rig.router.interfaces.find("wan").carrier
         source.rename(aside := tmp_path / "aside")  # the driver opens it again at each start
-        with pytest.raises(MachineError, match="did not restart with the old MTU either"):
+        with pytest.raises(MachineError, match="did not restart as it was either"):
             rig.router.interfaces.set("wan", mtu=9000)
         lan.send(V4.udp(V4.gateway))
         wan = rig.router.interfaces.find("wan")

@@ -17,7 +17,7 @@ check = functools.partial(output_of, "ports/device_check")
         ("net_i40e", 4, "4/4 rss checksum types trusted fast_free"),
         ("net_ice", 1, "1/1 checksum types trusted fast_free"),
         ("mlx5_pci", 4, "4/4 rss checksum types trusted fast_free"),
-        ("net_virtio", 4, "1/1"),
+        ("net_virtio", 4, "4/4"),
         ("net_e1000_em", 4, "1/1 checksum types"),
         ("net_e1000_igb", 4, "2/2 rss checksum types trusted"),
         ("net_ena", 4, "4/4 rss checksum types trusted"),
@@ -74,3 +74,12 @@ def test_a_worker_on_another_numa_node_than_a_nic_is_warned_of(tmp_path):
     assert warning("pci:03:00.0", [9]) is None
     assert warning("pci:04:00.0", [2, 9]) is None
     assert warning("tap:t0", [2]) is None
+
+
+@pytest.mark.parametrize("path", ["dev/vfio/noiommu-0", "sys/bus/pci/drivers/igb_uio/0000:03:00.0"])
+def test_a_nic_with_no_iommu_behind_its_driver_gets_physical_addresses(tmp_path, monkeypatch, path):
+    monkeypatch.setattr(machine.os, "geteuid", lambda: 0)
+    (tmp_path / "dev/vfio/7").mkdir(parents=True)
+    assert not machine.needs_physical_addresses(tmp_path)
+    (tmp_path / path).mkdir(parents=True)
+    assert machine.needs_physical_addresses(tmp_path)

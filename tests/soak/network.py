@@ -6,6 +6,7 @@ generator --- lan [routelet and FRR] wan1 --- generator       feed --- a BIRD wi
 The traffic is for TARGETS, which only ever lead to the generator's own ports.
 """
 
+import threading
 from ipaddress import ip_network
 
 from support.bird import LOCAL_AS, Bird, frr_peering
@@ -68,6 +69,7 @@ class Network:
             bed.link(self.box.at(device(link)), far.at(link, *addresses(link, 2) * (far is not self.hosts)))
         self.daemon = bed.routelet(self.box, _config())
         self.router = self.daemon.router
+        self.not_restarting = threading.Lock()
         self.sender, *_ = (
             traffic.port(
                 f"af_packet:{link}", *addresses(link, 2), gateway=ips(link, 1), netns=self.hosts.name

@@ -1,4 +1,6 @@
-"""Soaks a daemon and FRR in route churn, link flaps, rule changes and restarts, under traffic. It needs root.
+"""Soaks a daemon and FRR in route churn, link flaps, overload, rule changes and restarts. It needs root.
+
+routelet restarts in the first quarter. Then FRR does, while one process's memory and counters are followed.
 
 The exit status is 0 if the audit is clean, every packet is accounted for, and memory and buffers are flat.
 """
@@ -62,7 +64,7 @@ def start_traffic(traffic, network, seconds):
 def endure(network, runs, ledger, seconds):
     """Prints a line a minute. Gives the troubles, and the early sample."""
     started, minutes, early, was_warm = time.monotonic(), 1, None, False
-    with closing(Troubles(network, started + seconds)) as troubles:
+    with closing(Troubles(network, started + seconds, restart_router=False)) as troubles:
         while minutes * 60 <= seconds or time.monotonic() < started + seconds:
             time.sleep(1)
             troubles.check()
@@ -80,6 +82,16 @@ def endure(network, runs, ledger, seconds):
     return troubles, early
 
 
+def endure_restarts(network, traffic, seconds):
+    """Gives whether every BGP session lasted, and packets arrived."""
+    runs = start_traffic(traffic, network, seconds)
+    with closing(Troubles(network, time.monotonic() + seconds, restart_router=True)) as troubles:
+        results = [run.wait() for run in runs]
+    print(", ".join(f"{count:,} {kind}" for kind, count in troubles.done.most_common()))
+    flaps = sum(peer["connectionsDropped"] for peer in network.frr.json("show bgp neighbors").values())
+    return not flaps and all(each.received >= LEAST_RECEIVED * each.sent > 0 for each in results)
+
+
 def audit(network, swept_at):
     time.sleep(max(swept_at - time.monotonic(), 0))
     result = network.daemon.cli("audit", "vty", network.frr.directory, check=False, timeout=PATIENCE)
@@ -95,6 +107,8 @@ def soak(network, traffic, seconds):
     rest = sample(network)
     print(f"{network.routes():,} routes after {time.monotonic() - started:.0f} s: {describe(rest)}")
 
+    lasted = endure_restarts(network, traffic, seconds / 4) and audit(network, time.monotonic() + 30)
+    seconds *= 3 / 4
     ledger = books.Books(network)
     runs = start_traffic(traffic, network, seconds)
     troubles, early = endure(network, runs, ledger, seconds)
@@ -113,6 +127,7 @@ def soak(network, traffic, seconds):
     for fate, count in {"sent": total.sent, **fates}.items():
         print(f"{count:12,} {fate}")
     return {
+        "routelet's restarts cost no session, and leave a clean audit": lasted,
         "the audit is clean": audit(network, troubles.swept_at),
         "FRR's table is whole": network.routes() >= len(network.table) and not network.fpm().refused,
         "every packet is accounted for": not fates["unaccounted"] and min(fates.values()) >= 0,
@@ -128,7 +143,7 @@ def soak(network, traffic, seconds):
 
 def main():
     parser = argparse.ArgumentParser(prog="./dev soak", description=__doc__)
-    parser.add_argument("minutes", type=float, nargs="?", default=20)
+    parser.add_argument("minutes", type=float, nargs="?", default=30)
     parser.add_argument(
         "table",
         type=lambda word: int(word) if word.isdigit() else Path(word),

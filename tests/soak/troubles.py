@@ -17,7 +17,8 @@ PATIENCE = 900  # seconds for a table to arrive
 FIRST_PORT, FLOWS = 20_000, 1024  # the traffic's source ports
 
 _CHURN_SECONDS, _FLAP_SECONDS, _RULE_SECONDS = 3, 15, 2
-_RESTART_SECONDS = 200
+_RESTART_SECONDS, _ROUTER_SECONDS, _OVERLOAD_SECONDS = 200, 20, 15
+_SHAPER = "tbf rate 500kbit burst 3000 limit 20000"  # a fraction of an uplink's traffic
 _CONTESTED = 600  # prefixes of the table that the churning peer takes over and gives back
 _ACTIONS = [{"table": SIDE_TABLE}, {"type": "blackhole"}, {"type": "prohibit"}]
 
@@ -28,11 +29,18 @@ class Troubles:
     By `swept_at`, the routes that the last restart left stale should have gone.
     """
 
-    def __init__(self, network, end):
+    def __init__(self, network, end, *, restart_router):
+        """Either routelet restarts or FRR does, since each would lose count of the other's messages."""
         self._network, self._end = network, end
         self.done, self.swept_at = Counter(), 0
         self.warm, self._over = threading.Event(), threading.Event()
-        kinds = (self._churn, self._flap, self._change_rules, self._restart)
+        kinds = (
+            self._churn,
+            self._flap,
+            self._change_rules,
+            self._overload,
+            self._restart_router if restart_router else self._restart,
+        )
         self._threads = ThreadPoolExecutor(len(kinds))
         self._running = [self._threads.submit(kind, random.Random(kind.__name__)) for kind in kinds]
 
@@ -75,9 +83,26 @@ class Troubles:
 
         while not self._over.wait(_RULE_SECONDS):
             # A connection for each change, as scripts make, so that the daemon's clients come and go too.
-            with Router.connect(self._network.daemon.socket, owner="soak", timeout=PATIENCE) as router:
+            with (
+                self._network.not_restarting,
+                Router.connect(self._network.daemon.socket, owner="soak", timeout=PATIENCE) as router,
+            ):
                 router.rules.sync([rule(2000 + n) for n in range(rng.randrange(30))])
             self.done["rule changes"] += 1
+
+    def _overload(self, rng):
+        while not self._over.wait(rng.uniform(0, 2 * _OVERLOAD_SECONDS)):
+            name = device(rng.choice(("wan1", "wan2")))
+            self._network.box.run("tc", "qdisc", "replace", "dev", name, "root", *_SHAPER.split())
+            self._over.wait(rng.uniform(0, 10))
+            self._network.box.run("tc", "qdisc", "delete", "dev", name, "root")
+            self.done["overloads"] += 1
+
+    def _restart_router(self, rng):
+        while not self._over.wait(rng.uniform(0, 2 * _ROUTER_SECONDS)):
+            with self._network.not_restarting:
+                self._network.router.restart()
+            self.done["routelet restarts"] += 1
 
     def _restart(self, _):
         """At once, and then by turns with a lost connection, for as long as there is time to recover."""

@@ -6,6 +6,7 @@ from ipaddress import ip_address, ip_network
 
 from routelet._daemon.fpm.site import Site
 from routelet._daemon.kernel.devices import Device
+from routelet._engine.fpm_decoder import decode
 
 BGP, KERNEL = 186, 2
 BLACKHOLE, UNREACHABLE = 6, 7
@@ -17,6 +18,11 @@ _ONLINK = 4
 
 
 class NumberedSite(Site):
+    in_kernel = b""  # frames
+
+    def kernel_table(self):
+        return decode(self.in_kernel)
+
     def __init__(self, engine, interfaces):
         super().__init__(engine)
         self.device = lambda index: (

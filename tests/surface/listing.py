@@ -10,6 +10,7 @@ import textwrap
 import typing
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import attrs
@@ -348,7 +349,11 @@ def metrics(router):
     router.neighbours.replace("10.0.0.9", dev="eth0", lladdr="02:00:00:00:00:09")
     fpm = routelet.FpmStatus(listen="", vrf=None, connected=True, messages=0, refused={"any": 1})
     gpu = routelet.GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
-    text = exposition(router._engine, lambda: attrs.evolve(router.status(), fpm=(fpm,), gpu=gpu))
+    device = routelet.DeviceStats(speed=1, duplex="full", rx_errors=0, tx_errors=0, extended={"any": 1})
+    counters = attrs.evolve(router.stats().interfaces["lo"], drops={"any": 1}, device=device)
+    stats = attrs.evolve(router.stats(), interfaces={"lo": counters})
+    engine = SimpleNamespace(stats=lambda: stats, select=router._engine.select, locked=router._engine.locked)
+    text = exposition(engine, lambda: attrs.evolve(router.status(), fpm=(fpm,), gpu=gpu))
     for family in text_string_to_metric_families(text.decode()):
         if family.name.startswith("routelet_"):
             name = family.name + "_total" * (family.type == "counter")

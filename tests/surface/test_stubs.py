@@ -14,7 +14,10 @@ def test_the_decoders_stub_has_its_signatures():
         for node in tree.body
         if isinstance(node, ast.FunctionDef)
     }
-    assert stubs == {"decode": [*inspect.signature(fpm_decoder.decode).parameters]}
+    assert stubs == {
+        name: [*inspect.signature(getattr(fpm_decoder, name)).parameters]
+        for name in ("decode", "split_except")
+    }
 
 
 def test_the_installed_package_says_that_it_is_typed():
