@@ -40,16 +40,19 @@ class CarrierLog:
 
     def _revive(self) -> bool:
         """Returns whether any port still lacks carrier."""
-        with self._engine.exclusive():
-            with self._engine.locked() as core:
-                idle = {
-                    name: port
-                    for name, link in core.state.links.items()
-                    if (port := link.value.port) and not core.router.is_running(link.id)
-                }
-                failures = {name: core.ports.failure(port) for name, port in idle.items()}
-                revived = [name for name, port in idle.items() if core.ports.revive(port)]
-            for name in revived:
+        with self._engine.locked() as core:
+            idle = {
+                name: port
+                for name, link in core.state.links.items()
+                if (port := link.value.port) and not core.router.is_running(link.id)
+            }
+            failures = {name: core.ports.failure(port) for name, port in idle.items()}
+            vacated = [name for name, port in idle.items() if core.ports.vacate(port)]
+        for name in vacated:
+            with self._engine.opening(idle[name]), self._engine.exclusive():
+                with self._engine.locked() as core:
+                    if not core.ports.revive(idle[name]):
+                        continue
                 _log.info("%s: opened %s again, after this: %s", name, idle[name], failures[name])
                 try:  # The interface takes the new device's MAC address, and gives it its settings.
                     self._engine.commit([Change("set", "interfaces", where={"name": name})], SYSTEM)

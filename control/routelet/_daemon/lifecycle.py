@@ -1,7 +1,9 @@
 """Starts the daemon's parts in order, waits for a signal, and stops them in reverse."""
 
 import logging
+import os
 import signal
+import sys
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 
@@ -20,7 +22,7 @@ from routelet._daemon.owners import reserved_owners
 from routelet._engine import machine, privilege
 from routelet._engine.engine import Engine
 from routelet.config import Config, Dataplane
-from routelet.model import RouterError, Status
+from routelet.model import MachineError, RouterError, Status
 
 _log = logging.getLogger(__name__)
 
@@ -63,6 +65,8 @@ def route(
                 _check_ports(chosen)
                 if store.is_supervised:
                     systemd.restart_service()
+                elif not os.access(sys.executable, os.X_OK):
+                    raise MachineError(f"cannot restart, because {sys.executable} has gone")
                 else:
                     restart.hand_over(engine, kernel, store)
 

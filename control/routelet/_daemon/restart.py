@@ -68,7 +68,10 @@ def hand_over(engine: Engine, kernel: Kernel, store: systemd.DescriptorStore) ->
             store.put(f"unused/{descriptor}", descriptor)
         if not store.is_supervised:
             words = [word for word in sys.orig_argv if word != "--last-good"]
-            os.execve(sys.executable, [sys.executable, *words[1:]], store.bequeath())
+            try:
+                os.execve(sys.executable, [sys.executable, *words[1:]], store.bequeath())
+            except OSError as error:  # and the NICs have gone, so there is no way back
+                os.write(2, f"routelet: cannot start {sys.executable}: {error.strerror}\n".encode())
         os._exit(EXIT_STATUS)
 
 

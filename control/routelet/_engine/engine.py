@@ -210,22 +210,28 @@ class Engine(Writer):
                 core.twins.remove(interface)
 
     @contextmanager
-    def opening_ahead(self, interfaces: Iterable[object]) -> Iterator[None]:
-        """Opens these interfaces' ports with no lock held, so that a transaction in the block need not.
+    def opening(self, port: str) -> Iterator[bool]:
+        """Opens a DPDK device with no lock held, for the block to take. Gives whether that succeeded."""
+        with self.locked() as core:
+            attempt = core.ports.opener.begin(port) if port.startswith(DPDK_KINDS) else None
+        try:
+            yield not attempt or attempt.succeeds()
+        finally:
+            core.ports.opener.discard(port)
 
-        A failure is left for that transaction to raise, since it knows which of its changes is at fault.
+    @contextmanager
+    def opening_ahead(self, interfaces: Iterable[object]) -> Iterator[None]:
+        """`opening`, for those of these interfaces' ports that are not open yet.
+
+        A failure is left for a transaction in the block to raise, since it knows which change is at fault.
         """
-        ports = (each.port for each in interfaces if isinstance(each, Interface))
+        ports = (each.port for each in interfaces if isinstance(each, Interface) and each.port)
         with ExitStack() as unused:
             for port in ports if privilege.is_held() else ():
-                if not (port and port.startswith(DPDK_KINDS)):
-                    continue
                 with self.locked() as core:
                     if port in core.ports.held or port in core.state.port_links():
                         continue
-                    attempt = core.ports.opener.begin(port)
-                unused.callback(core.ports.opener.discard, port)
-                if not attempt.succeeds():
+                if not unused.enter_context(self.opening(port)):
                     break
             yield
 

@@ -117,13 +117,19 @@ class Ports:
         opened = self._open[port]
         return opened.failure or self._router.port_failure(opened.number)
 
-    def revive(self, port: str) -> bool:
-        """If its device has failed, opens it or its successor of that name. Returns whether it did."""
+    def vacate(self, port: str) -> bool:
+        """If its device has failed and one of that name is there, closes it, and returns True."""
         opened = self._open[port]
         if not (failure := self.failure(port)) or not machine.has_device(port):
             return False
         opened.failure = failure
-        self._router.replace_port(opened.number, _native.Wire().open(False))  # which frees the device's name
+        self._router.replace_port(opened.number, _native.Wire().open(False))
+        return True
+
+    def revive(self, port: str) -> bool:
+        """Opens the device of a port that has been vacated. Returns whether it could."""
+        if not (opened := self._open.get(port)) or not (failure := opened.failure):
+            return False
         try:
             with native_errors(), closing(self.opener.open(port)) as new:
                 self.replace(port, new)

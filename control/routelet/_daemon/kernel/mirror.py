@@ -240,6 +240,7 @@ class Kernel:
             own_vrf = namespace.vrf.name if namespace.vrf else None
             for name, fields in namespace.links.changes(own_vrf, self._only).items():
                 self._imports.set_interface(name, fields, findings.warnings)
+                self._committed(_OF_INTERFACES)  # its VLANs may have changed with it
         with self._engine.locked() as core:
             links = core.state.links
             interfaces: list[Interface] = self._select_on("interfaces", "name", self._only)

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import ipaddress
+import json
 import logging
 import socket
 from collections.abc import Collection, Iterable, Set
@@ -91,17 +93,23 @@ class Namespace:
         self.routes = routes.Routes(self.netlink, self.links, self.addresses)
         self._store, self._table_key = store, f"routes/{name or ''}"
         self.inherited_table: Decoded | None = None  # the kernel's routes, as the last daemon saw them
+        missing = store.read(f"missing-{self._table_key}") or b"[]"
         if (
             (frames := store.read(self._table_key))
             and store.is_trusted
             and not (table := decode(frames)).error
         ):
             self.inherited_table = table
-            self.routes.presume([*table_dump.routes(frames, routes.IGNORED_PROTOCOLS)])
+            self.routes.presume(
+                [*table_dump.routes(frames, routes.IGNORED_PROTOCOLS)],
+                {(dev, ipaddress.ip_network(network)) for dev, network in json.loads(missing)},
+            )
 
     def hand_over(self) -> None:
         """Reads the kernel's routes for the next daemon, which would drop transit while it did."""
         self._store.write(self._table_key, table_dump.frames(self.name))
+        missing = json.dumps([*self.routes.missing], default=str)
+        self._store.write(f"missing-{self._table_key}", missing.encode())
 
     def _open(self, protocol: int, groups: Iterable[int], opened: contextlib.ExitStack) -> None:
         try:

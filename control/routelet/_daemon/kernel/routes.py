@@ -51,7 +51,7 @@ class Routes:
         self._stale: set[tuple[int, int]] | None = None  # None: not even the protocols in use are known
         self._presumed: list[bytes] | None = None
         self._stale_twins: set[str] = set()  # whose routes of the kernel's own protocol are to be read again
-        self._missing: set[tuple[str, IPNetwork]] = set()  # connected routes that that protocol lacks
+        self.missing: set[tuple[str, IPNetwork]] = set()  # connected routes that that protocol lacks
         self.tunnelled: set[int] = set()  # the IP versions that have routes into the slow path
         self.outranked: list[Route] = []  # ours and theirs that lose to a route by management
         self.lacking: list[Route] = []  # those of the last model that the kernel has not, or not whole
@@ -86,9 +86,9 @@ class Routes:
             for found in own
         )
 
-    def presume(self, dump: list[bytes]) -> None:
-        """The next pass takes this for the kernel's routes. `forget` must follow that."""
-        self._presumed = dump
+    def presume(self, dump: list[bytes], missing: set[tuple[str, IPNetwork]]) -> None:
+        """The next pass takes these for what the kernel has and lacks. `forget` must follow that."""
+        self._presumed, self.missing = dump, missing
 
     def forget(self) -> None:
         self._stale = None
@@ -111,7 +111,7 @@ class Routes:
             links.devices,
         )
         seen = found.take_derived(connected, links)
-        self._missing = {each for each in self._missing if each[0] not in twins} | (
+        self.missing = {each for each in self.missing if each[0] not in twins} | (
             expected(connected, twins, links) - seen
         )
         return not (found.routes or found.selective)
@@ -137,14 +137,15 @@ class Routes:
         if raws.keys() & _KERNELS_OWN:
             connected = self._addresses.connected
             seen = (self._found[source].take_derived(connected, self._links) for source in _KERNELS_OWN)
-            self._missing = expected(connected, () if presumed else connected, self._links).difference(*seen)
+            missing = expected(connected, connected, self._links).difference(*seen)
+            self.missing = missing & self.missing if presumed else missing  # the dump lacks new addresses
         self._stale = set()
 
     def reconcile(self, model: Iterable[tuple[int, Route]], findings: Findings) -> list[Route]:
         """`model` pairs each route with its kernel table. Gives the other programs' routes."""
         self._refresh()
         foreign = (found for (_, protocol), found in self._found.items() if protocol != PROTOCOL)
-        theirs = to_import(foreign, self._addresses.connected, self._missing, self._links, findings)
+        theirs = to_import(foreign, self._addresses.connected, self.missing, self._links, findings)
         rivals = {
             key[:2]: key.metric
             for key in sorted(theirs, key=lambda key: key.metric)

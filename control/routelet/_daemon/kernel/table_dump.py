@@ -9,6 +9,8 @@ import struct
 from collections.abc import Container, Iterator
 from pathlib import Path
 
+from pyroute2.netlink import NETLINK_GET_STRICT_CHK, SOL_NETLINK
+
 from routelet import _netns
 from routelet._engine.fpm_decoder import split_except
 
@@ -25,6 +27,7 @@ def frames(netns: str | None) -> bytes:
         _netns.entered(netns),
         socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK) as netlink,
     ):
+        netlink.setsockopt(SOL_NETLINK, NETLINK_GET_STRICT_CHK, 1)  # or cached path MTUs would come as routes
         return b"".join(
             (
                 *_dump(netlink, _RTM_GETNEXTHOP, _NEXTHOP_SIZE, socket.AF_UNSPEC),
