@@ -8,7 +8,6 @@ traffic is sent to them. The exit status is 0 if the router ends with exactly th
 
 import argparse
 import gzip
-import os
 import sys
 import time
 from ipaddress import ip_network
@@ -16,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from resident import mebibytes
+from resident import cpu_seconds, mebibytes
 
 from routelet._testbed import wait_until
 from support.bird import Bird, frr_peering
@@ -39,11 +38,6 @@ DIFFERENCES_SHOWN = 100
 def read_prefixes(path):
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
         return {ip_network(words[0]) for line in file if (words := line.split()) and words[0][0] not in "#;"}
-
-
-def cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def await_table(router, size):

@@ -29,10 +29,10 @@ def peering(number, neighbour):
     """
 
 
-def assert_no_flap(frr, neighbour, overload):
+def assert_no_flap(show, neighbour, overload):
     def session():
-        (counters,) = frr.json("show bfd peers counters") or [{}]
-        bgp = frr.json("show bgp neighbors")[neighbour]
+        (counters,) = show("show bfd peers counters") or [{}]
+        bgp = show("show bgp neighbors")[neighbour]
         return (
             bgp["bgpState"],
             counters.get("session-up"),
@@ -73,7 +73,7 @@ def test_bgp_and_bfd_stay_up_for_a_minute_on_a_lab_link():
         def overload():
             Traffic(lab).run(a, udp(dst="198.18.0.1"), rate=RATE, size=SIZE, duration=60, drain=0)
 
-        assert_no_flap(one.frr, "10.0.1.2", overload)
+        assert_no_flap(lambda command: one.vtysh(command, json=True), "10.0.1.2", overload)
         assert one.stats().drops["tx_full"] > 25 * RATE
 
 
@@ -99,5 +99,5 @@ def test_bgp_and_bfd_stay_up_for_a_minute_on_a_shaped_kernel_port(testbed):
                 sender.sendto(bytes(SIZE), sink.getsockname())
                 time.sleep(max(0, started + count / RATE - time.monotonic()))  # the traffic's pace
 
-    assert_no_flap(frr, "192.0.2.2", overload)
+    assert_no_flap(frr.json, "192.0.2.2", overload)
     assert router.stats().interfaces["wan"].drops["tx_full"] > 25 * RATE

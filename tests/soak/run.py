@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from bench.full_table import cpu_seconds
+from bench.resident import cpu_seconds
 from routelet import RouterError
 from routelet._cli.bench.table import FULL_SIZE
 from routelet._testbed import TestbedError, lacking, wait_until
