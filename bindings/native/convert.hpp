@@ -2,7 +2,7 @@
 #pragma once
 
 extern "C" {
-#include "state/spec.h"
+#include "pipeline/report.h"
 }
 
 #include <pybind11/pybind11.h>
@@ -99,6 +99,7 @@ inline py::bytes to_python(const Bytes &bytes)
 template <> struct py::detail::type_caster<Bytes> : Converter<Bytes, std::string_view> {
 };
 CROSSES_AS(rl_addr, Bytes(it.bytes, rl_addr_size(it.family)));
+CROSSES_AS_TUPLE(rl_tally, it.packets, it.bytes);
 CROSSES_AS_TUPLE(rl_prefix, it.addr, it.length);
 CROSSES_AS_TUPLE(rl_route, it.prefix.addr, it.prefix.length, it.table, it.metric, it.group, it.owner,
                  it.protocol);

@@ -3,9 +3,9 @@
 
 CROSSES_AS_TUPLE(rl_counters, it.forwarded, it.delivered, it.slow_path,
                  std::vector(std::begin(it.drops), std::end(it.drops)));
-CROSSES_AS_TUPLE(rl_tally, it.packets, it.bytes);
 CROSSES_AS_TUPLE(rl_interface_counters, it.rx.packets, it.rx.bytes, it.tx.packets, it.tx.bytes);
-CROSSES_AS_TUPLE(rl_trace_step, it.rule, +it.outcome, it.table, given(it.has_route, it.route));
+CROSSES_AS_TUPLE(rl_trace_step, it.rule, +it.outcome, it.table, given(it.has_route, it.route),
+                 std::string(it.detail));
 
 namespace
 {
@@ -127,6 +127,7 @@ void bind_router(py::module_ &module, py::class_<Router> &router)
              "punt_rates"_a)
         .def("close", &Router::close, WithoutGil())
         .def("step", Router::method(rl_router_step))
+        .def("now", Router::method(rl_router_now))
         .def("deadline", Router::method(rl_router_deadline))
         .def("link_events", Router::method(rl_router_link_events))
         .def("lock", Router::method(rl_router_lock), WithoutGil())

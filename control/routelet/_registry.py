@@ -8,6 +8,7 @@ A feature is a folder under `_features`, with whichever of these parts it needs:
 | `words` | `OBJECTS`, its `ip` commands, and `TOPICS`, their help | by the command line |
 | `engine` | `EDITORS`, `EXTENSIONS`, `SOURCES` | with the data plane |
 | `daemon` | `SERVICES`, each made from the engine and closed at the end | by the daemon |
+| `kernel` | `FOLLOWERS` of the twins' namespace, which start before transit flows | with twins |
 """
 
 from importlib import import_module
@@ -15,6 +16,7 @@ from typing import Any
 
 FEATURES = {
     "capture": ("engine",),
+    "firewall": ("model", "engine", "kernel"),
     "gpu": ("engine", "daemon"),
     "hook": ("engine",),
     "tunnel": ("model",),

@@ -35,6 +35,16 @@
     X(MANAGEMENT, "management", "the route leaves by a kernel device that is neither a twin, a tunnel nor in `kernel.devices`") \
     X(NOT_IN_KERNEL, "not_in_kernel", "the kernel is to forward the packet, but lacks the route, rule or mark that the router chose its way by") \
     X(UNSUPPORTED, "unsupported", "only the kernel can send the packet as it should go, and no twin can take it there") \
+    X(FIREWALL_DROP, "firewall_drop", "a rule or a chain's policy dropped it") \
+    X(FIREWALL_REJECT, "firewall_reject", "a rule rejected it") \
+    X(FIREWALL_UNSUPPORTED, "firewall_unsupported", "it reached a rule that the data plane cannot run") \
+    X(CONNECTIONS_FULL, "connections_full", "there are `firewall.max_connections` already, and none can make way") \
+    X(CONNECTION_CLASH, "connection_clash", "another connection has its addresses, and every port that it may be given") \
+    X(CONNECTION_INVALID, "connection_invalid", "it is out of its connection's window or state, and the kernel would not know that") \
+    X(MASQUERADE_MOVED, "masquerade_moved", "its connection was masqueraded on another interface, and is forgotten") \
+    X(NAT_NO_ADDRESS, "nat_no_address", "the interface has no address to masquerade as or redirect to") \
+    X(BAD_FRAGMENT, "bad_fragment", "the fragment repeats or overlaps another, is beyond its datagram's limits, or hides its headers") \
+    X(REASSEMBLY_FAILED, "reassembly_failed", "the rest of its datagram did not come in time") \
     X(HOOK_VERDICT, "hook_verdict", "a hook's client said to drop it") \
     X(HOOK_UNDECIDED, "hook_undecided", "a hook's client gave no verdict, and the rule's fallback is to drop") \
     X(HOOK_ABSENT, "hook_absent", "the hook has no client, and the rule's fallback is to drop") \

@@ -5,9 +5,8 @@
 #define LLC_ISO 0xfefe
 
 /* RFC 8200 section 4. A chain that is cut short ends at the header that does not fit. */
-struct rl_transport rl_ip6_skip_extensions(const uint8_t *ip)
+struct rl_transport rl_ip6_skip_extensions(const uint8_t *ip, unsigned length)
 {
-    const unsigned length = RTE_MIN(rl_ip_length(ip, RL_IP6), (unsigned)UINT16_MAX);
     struct rl_transport transport = {.offset = RL_IP6_SIZE, .protocol = ip[RL_IP6(proto)]};
 
     while (transport.offset + 8U <= length && !transport.fragment) {

@@ -160,7 +160,8 @@ struct rl_transport {
     bool later_fragment; /* so there is no transport header at `offset` */
 };
 
-struct rl_transport rl_ip6_skip_extensions(const uint8_t *ip);
+/* It reads no more than `length` bytes. */
+struct rl_transport rl_ip6_skip_extensions(const uint8_t *ip, unsigned length);
 
 /* The packet's lengths must have been validated. */
 RL_INLINE struct rl_transport rl_ip_transport(const uint8_t *ip, enum rl_family family)
@@ -170,7 +171,7 @@ RL_INLINE struct rl_transport rl_ip_transport(const uint8_t *ip, enum rl_family 
 
         if (likely(next == IPPROTO_TCP || next == IPPROTO_UDP))
             return (struct rl_transport){.offset = RL_IP6_SIZE, .protocol = next};
-        return rl_ip6_skip_extensions(ip);
+        return rl_ip6_skip_extensions(ip, RTE_MIN(rl_ip_length(ip, RL_IP6), (unsigned)UINT16_MAX));
     }
     const uint16_t fragment = rl_load_be16(ip + RL_IP4(fragment_offset));
 

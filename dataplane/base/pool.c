@@ -57,7 +57,7 @@ static unsigned flags_for(bool mapped)
 static struct rte_mempool *pool_create(const char *name, uint32_t frame_length, unsigned count, int node,
                                        bool mapped)
 {
-    struct rte_pktmbuf_pool_private buffers = {room_for(frame_length), RL_PACKET_NOTES};
+    struct rte_pktmbuf_pool_private buffers = {room_for(frame_length), RL_PACKET_NOTES + RL_PACKET_METADATA};
     const unsigned size = sizeof(struct rte_mbuf) + buffers.mbuf_priv_size + buffers.mbuf_data_room_size;
     struct rte_mempool *pool = rte_mempool_create_empty(name, count, size, CACHE_SIZE, sizeof(struct purpose),
                                                         node, flags_for(mapped));

@@ -11,8 +11,9 @@
 
 #include <rte_mbuf.h>
 
-/* Each buffer's private area, where a packet that leaves the fast path carries its notes. */
+/* Each buffer's private area: the notes of a packet that leaves the fast path, then a feature's metadata. */
 #define RL_PACKET_NOTES 64
+#define RL_PACKET_METADATA 192
 
 #define RL_MAX_FRAME (RL_MAX_MTU + 18) /* with an Ethernet header and one VLAN tag */
 

@@ -2,9 +2,15 @@
 #include "pipeline/feature.h"
 
 extern const struct rl_feature rl_capture_feature, rl_gpu_feature, rl_urpf_feature, rl_hook_feature,
-    rl_tunnel_feature;
+    rl_firewall_feature, rl_tunnel_feature;
 
 /* Reverse-path checks come before any feature that takes a packet over. */
 const struct rl_feature *const rl_feature_list[] = {
-    &rl_capture_feature, &rl_gpu_feature, &rl_urpf_feature, &rl_hook_feature, &rl_tunnel_feature, NULL,
+    &rl_capture_feature,
+    &rl_gpu_feature,
+    &rl_urpf_feature,
+    &rl_hook_feature,
+    &rl_tunnel_feature,
+    &rl_firewall_feature,
+    NULL,
 };

@@ -56,6 +56,16 @@ unsigned rl_core_run_timers(struct rl_core *core)
     return handled;
 }
 
+bool rl_restore(struct rl_core *core, struct rte_mbuf *packet, bool for_kernel)
+{
+    bool readdressed = false;
+
+    RL_FOREACH_FEATURE(feature)
+        if (feature->restore && packet->ol_flags & RL_HAS_METADATA)
+            readdressed |= feature->restore(core, packet, for_kernel);
+    return readdressed;
+}
+
 void rl_count_drops(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
 {
     core->counters.drops[reason] += count;

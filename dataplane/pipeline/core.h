@@ -24,7 +24,9 @@ struct rl_service;
 typedef void rl_forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t port,
                         struct rte_mbuf **packets, unsigned count);
 
-#define RL_PRIORITY (RTE_MBUF_F_LAST_FREE >> 1) /* in `ol_flags`: the frame is for pipeline/priority.h */
+/* In `ol_flags`. */
+#define RL_PRIORITY (RTE_MBUF_F_LAST_FREE >> 1)     /* the frame is for pipeline/priority.h */
+#define RL_HAS_METADATA (RTE_MBUF_F_LAST_FREE >> 2) /* until it leaves by an interface */
 
 struct rl_priority {
     struct rte_ring *ring; /* to the first worker; a frame's `port` is the router's number for its port */
@@ -52,6 +54,7 @@ struct rl_plane {
     struct rl_features features;
     uint64_t seed;
     bool starting;       /* so transit is dropped, and no ICMP error claims that it cannot be delivered */
+    bool kernel_filters; /* the twins have a firewall, which must see pings, and may translate transit */
     uint64_t dhcp_until; /* a twin's DHCP client may be awaiting an answer; published by the service thread */
     struct rl_service *service; /* which only the service thread and the writer use */
 
@@ -106,18 +109,19 @@ struct rl_core {
 };
 
 /*
- * A packet's metadata, which survives a ring and a wait for a neighbour. It is written only when the packet
- * leaves the fast path. It has ids and addresses, and never pointers into the state, which a ring outlasts.
+ * A packet's notes, which survive a ring and a wait for a neighbour. They are written only when the packet
+ * leaves the fast path. They have ids and addresses, and never pointers into the state, which a ring
+ * outlasts.
  */
 struct rl_notes {
     struct rte_mbuf *next_held;
     struct rl_addr neighbour;
     uint32_t detail; /* an ICMP error's MTU or pointer, or the route's MTU if it waits for a neighbour */
     uint16_t iif, oif;
-    enum rl_drop reason;
     uint8_t icmp_type, icmp_code;
-    bool transit;        /* on the slow path: it is not for the router itself */
-    uint64_t scratch[2]; /* for the feature that has claimed it */
+    bool from_destination; /* the error is to come from the address that the packet was sent to */
+    bool transit;          /* on the slow path: it is not for the router itself */
+    uint64_t scratch[2];   /* for the feature that has claimed it */
 };
 
 _Static_assert(sizeof(struct rl_notes) <= RL_PACKET_NOTES, "notes fit a packet's private area");
@@ -125,6 +129,12 @@ _Static_assert(sizeof(struct rl_notes) <= RL_PACKET_NOTES, "notes fit a packet's
 RL_INLINE struct rl_notes *rl_packet_notes(struct rte_mbuf *packet)
 {
     return rte_mbuf_to_priv(packet);
+}
+
+/* What a feature keeps with the packet from one point to the next, if it has set RL_HAS_METADATA. */
+RL_INLINE void *rl_packet_metadata(struct rte_mbuf *packet)
+{
+    return RTE_PTR_ADD(rte_mbuf_to_priv(packet), RL_PACKET_NOTES);
 }
 
 /*
@@ -175,6 +185,9 @@ RL_INLINE unsigned rl_frame_point(struct rl_core *core, enum rl_point point, uin
         count = rl_next_handler(&rest, point).frames(core, port, frames, count);
     return count;
 }
+
+/* See `restore` in rl_feature. */
+bool rl_restore(struct rl_core *core, struct rte_mbuf *packet, bool for_kernel);
 
 /* Runs the features' timers. Returns how much they had to do. */
 unsigned rl_core_run_timers(struct rl_core *core);

@@ -41,7 +41,7 @@ static bool turns_on_a_rule_apart(const struct rl_state *state, const uint8_t *i
 /* The kernel knows nothing of the mark that an interface or a feature gave the packet. */
 static bool turns_on_mark(struct rl_core *core, uint8_t *ip, struct rl_origin origin, uint32_t leaf)
 {
-    if (!origin.mark)
+    if (!origin.mark || origin.kernel_knows_mark)
         return false;
     origin.mark = 0;
     return rl_route_one(core, ip, &origin, true) != leaf;
@@ -79,6 +79,7 @@ void rl_divert(struct rl_core *core, struct rte_mbuf *packet, const struct rl_or
         rl_reject(core, packet, origin->iif,
                   adjacency->kind == RL_ADJACENCY_REJECT ? adjacency->reason : reason, 0);
     } else {
+        rl_restore(core, packet, true);
         rl_packet_notes(packet)->iif = origin->iif;
         rl_punt(core, packet, RL_PUNT_KERNEL);
     }
@@ -190,7 +191,7 @@ enum rl_drop rl_judge_kernel_output(struct rl_core *core, const struct rte_mbuf 
     const struct rl_origin unknown = {
         .table = interface->origin.table, .iif = KERNEL_DEVICE, .vrf = interface->origin.vrf};
 
-    if (own && !rl_acquire(state->diversions[family]))
+    if (own && !rl_acquire(state->diversions[family]) && !core->plane->kernel_filters)
         return RL_DROP_NONE;
 
     const uint32_t leaf = rl_route_one(core, ip, in ? &in->origin : &unknown, true);

@@ -25,7 +25,9 @@ enum rl_point {
     RL_POINT_PORT_IN,     /* frames, on the worker for their flow */
     RL_POINT_PREROUTING,  /* packets, which are sound */
     RL_POINT_FORWARD,     /* packets with their `leaves`, including those that are local or rejected */
-    RL_POINT_POSTROUTING, /* packets with their `adjacencies`, before the TTL falls */
+    RL_POINT_POSTROUTING, /* packets that fit their `adjacencies`, before the TTL falls */
+    RL_POINT_INPUT,       /* frames that the data plane itself takes in; `port` is their interface */
+    RL_POINT_FROM_TWIN,   /* frames that the kernel sends; `port` is their interface */
     RL_POINT_PORT_OUT,    /* frames */
     RL_POINT_SENT,        /* copies of the frames that a port has taken, only to look at */
     RL_POINT_DROP,
@@ -60,6 +62,10 @@ struct rl_feature {
     /* For a rule whose action is an offer. A packet that it claims comes to [forward] as RL_GROUP_CLAIMED. */
     bool (*claim)(struct rl_core *core, const struct rl_rule *rule, struct rte_mbuf *packet,
                   const struct rl_origin *origin);
+
+    /* Gives a packet that has metadata the form in which it arrived, for the kernel or for an ICMP error to
+     * quote. Returns whether its destination had been changed. */
+    bool (*restore)(struct rl_core *core, struct rte_mbuf *packet, bool for_kernel);
 
     /* For each transaction. `prepare` may fail, and returns 1 if it has staged data to `publish`, which swaps
      * it in while the workers pause. `finish` frees what is not in force, after a roll-back too. */

@@ -63,7 +63,8 @@ RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t 
     begin(core, fresh);
     if (bursts->waiting)
         finish(core, waiting);
-    bursts->waiting = count >= RL_BUSY_BURST;
+    /* A feature at [prerouting] must know what became of the burst before. */
+    bursts->waiting = count >= RL_BUSY_BURST && !rl_attached(&core->plane->features, RL_POINT_PREROUTING);
     if (bursts->waiting) {
         rl_route_look_further(&fresh[RL_IP6]);
         bursts->turn = !bursts->turn;

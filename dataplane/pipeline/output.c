@@ -23,6 +23,7 @@ struct way {
 
 static void transmit(struct rl_core *core, struct rte_mbuf *packet, struct way way)
 {
+    packet->ol_flags &= ~RL_HAS_METADATA;
     if (way.to) {
         rl_transmit_to(core, packet, rl_ip_family(rl_packet_ip(packet)), way.neighbour, way.to);
     } else {
@@ -92,6 +93,14 @@ static void trace_next_hop(struct rl_trace *trace, const struct rl_adjacency *ad
                            : (struct rl_neighbour){.interface = adjacency->interface, .addr = *addr};
 }
 
+static unsigned mtu_through(struct rl_core *core, const struct rl_interface *interface, enum rl_family family,
+                            unsigned route_mtu)
+{
+    const unsigned mtu = RTE_MIN(route_mtu, rl_interface_mtu(interface, family));
+
+    return interface->type->path_mtu ? RTE_MIN(mtu, interface->type->path_mtu(core, interface)) : mtu;
+}
+
 /* Returns whether it left. The size is checked before the TTL falls, so an error quotes it as it came. */
 static bool send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif,
                          struct rl_adjacency *adjacency, unsigned route_mtu, bool decrement)
@@ -113,15 +122,13 @@ static bool send_on_link(struct rl_core *core, struct rte_mbuf *packet, uint16_t
         return false;
     }
     struct way way = {interface};
-    unsigned mtu = RTE_MIN(route_mtu, rl_interface_mtu(interface, family));
+    const unsigned mtu = mtu_through(core, interface, family, route_mtu);
 
     if (interface->type->ethernet) {
         way.neighbour = connected
                             ? rl_adjacency_find(&state->nexthops.adjacencies, adjacency->interface, &addr)
                             : adjacency;
         way.to = way.neighbour ? rl_acquire(way.neighbour->to) : 0;
-    } else {
-        mtu = RTE_MIN(mtu, interface->type->path_mtu(core, interface));
     }
     const bool fits = rl_ip_length(ip, family) <= mtu;
 
@@ -196,22 +203,52 @@ static bool leaves(struct rl_core *core, struct rte_mbuf *packet, const struct r
     return false;
 }
 
-void rl_output(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+/* As in Linux, a packet that is too big is refused before a firewall has had its say. */
+static bool fits_or_fragments(struct rl_core *core, const struct rl_vector *vector, enum rl_family family,
+                              unsigned i)
 {
+    const struct rl_interface *interface = rl_core_interface(core, vector->adjacencies[i]->interface);
+    const unsigned route_mtu = rl_route_mtu(&core->plane->state.nexthops, vector->leaves[i]);
+    const unsigned mtu = interface ? mtu_through(core, interface, family, route_mtu) : route_mtu;
+
+    if (rl_ip_length(vector->headers[i], family) <= mtu || may_fragment(vector->headers[i]))
+        return true;
+    rl_reject(core, vector->packets[i], vector->origins[i]->iif, RL_DROP_TOO_BIG, mtu);
+    return false;
+}
+
+void rl_output_judge(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    const bool attached = rl_attached(&core->plane->features, RL_POINT_POSTROUTING);
     rl_packet_set taken = 0;
 
-    for (unsigned i = 0; i < vector->count; i++)
-        if (!leaves(core, vector->packets[i], vector->origins[i], vector->leaves[i], vector->adjacencies[i]))
+    for (unsigned i = 0; i < vector->count; i++) {
+        const struct rl_adjacency *adjacency = vector->adjacencies[i];
+        const bool ordinary = vector->lengths[i] <= rl_adjacency_mtu(rl_acquire(adjacency->to));
+
+        if (!ordinary &&
+            !(leaves(core, vector->packets[i], vector->origins[i], vector->leaves[i], adjacency) &&
+              (!attached || fits_or_fragments(core, vector, family, i))))
             taken |= (rl_packet_set)1 << i;
+    }
     rl_vector_remove(vector, family, taken);
     rl_packet_point(core, RL_POINT_POSTROUTING, vector, family);
-    for (unsigned i = 0; i < vector->count; i++) {
-        const uint16_t iif = vector->origins[i]->iif;
-        const unsigned mtu = rl_route_mtu(&core->plane->state.nexthops, vector->leaves[i]);
+}
 
-        if (send_on_link(core, vector->packets[i], iif, vector->adjacencies[i], mtu, iif != RL_LOOPBACK))
-            core->counters.forwarded += iif != RL_LOOPBACK;
-    }
+void rl_output_send(struct rl_core *core, const struct rl_vector *vector, unsigned i)
+{
+    const uint16_t iif = vector->origins[i]->iif;
+    const unsigned mtu = rl_route_mtu(&core->plane->state.nexthops, vector->leaves[i]);
+
+    if (send_on_link(core, vector->packets[i], iif, vector->adjacencies[i], mtu, iif != RL_LOOPBACK))
+        core->counters.forwarded += iif != RL_LOOPBACK;
+}
+
+void rl_output(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    rl_output_judge(core, vector, family);
+    for (unsigned i = 0; i < vector->count; i++)
+        rl_output_send(core, vector, i);
 }
 
 void rl_output_one(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,

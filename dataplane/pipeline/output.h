@@ -6,7 +6,11 @@
 /* The stage for packets that have their `adjacencies`, whatever those, their TTLs and their sizes. */
 void rl_output(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
 
-/* The same for one routed packet. */
+/* Its two halves. The first takes over the packets that are not to leave, and runs [postrouting]. */
+void rl_output_judge(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
+void rl_output_send(struct rl_core *core, const struct rl_vector *vector, unsigned i);
+
+/* The whole for one routed packet. */
 void rl_output_one(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,
                    uint32_t leaf, struct rl_adjacency *adjacency);
 
@@ -95,25 +99,37 @@ RL_INLINE size_t rl_choose_adjacencies(const struct rl_plane *plane, const struc
 }
 
 /* A run is queued before the packet that ends it, so that no flow is reordered. */
-RL_INLINE void rl_output_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+RL_INLINE void rl_output_runs(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
+                              struct rl_adjacency *const *adjacencies, bool judged)
 {
-    struct rl_adjacency *adjacencies[RL_BURST];
     union rl_egress egresses[RL_BURST];
-    const size_t count = rl_choose_adjacencies(core->plane, vector, family, adjacencies);
 
-    if (unlikely(rl_attached(&core->plane->features, RL_POINT_POSTROUTING))) {
-        memcpy(vector->adjacencies, adjacencies, count * sizeof(void *));
-        rl_output(core, vector, family);
-        return;
-    }
-    for (size_t first = 0; first < count;) {
+    for (size_t first = 0, count = vector->count; first < count;) {
         const size_t end = rl_rewrite_run(core, vector, family, adjacencies, egresses, first, count);
 
+        for (size_t i = first; judged && i < end; i++)
+            vector->packets[i]->ol_flags &= ~RL_HAS_METADATA;
         if (end > first)
             rl_transmit_run(core, vector, egresses, first, end);
-        if (end < count)
+        if (end < count && judged)
+            rl_output_send(core, vector, end);
+        else if (end < count)
             rl_output_one(core, vector->packets[end], vector->origins[end], vector->leaves[end],
                           adjacencies[end]);
         first = end + 1;
     }
+}
+
+RL_INLINE void rl_output_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    struct rl_adjacency *adjacencies[RL_BURST];
+    const size_t count = rl_choose_adjacencies(core->plane, vector, family, adjacencies);
+
+    if (likely(!rl_attached(&core->plane->features, RL_POINT_POSTROUTING))) {
+        rl_output_runs(core, vector, family, adjacencies, false);
+        return;
+    }
+    memcpy(vector->adjacencies, adjacencies, count * sizeof(void *));
+    rl_output_judge(core, vector, family);
+    rl_output_runs(core, vector, family, vector->adjacencies, true);
 }

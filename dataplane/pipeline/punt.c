@@ -298,6 +298,10 @@ void rl_punt(struct rl_core *core, struct rte_mbuf *packet, enum rl_punt_class c
 
 void rl_punt_local(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif)
 {
+    if (rl_has_twin(core, iif))
+        rl_restore(core, packet, true);
+    else if (!rl_frame_point(core, RL_POINT_INPUT, iif, &packet, 1))
+        return;
     rl_packet_notes(packet)->iif = iif;
     rl_punt(core, packet, RL_PUNT_LOCAL);
 }

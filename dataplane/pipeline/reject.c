@@ -55,32 +55,40 @@ static bool deserves_error(const struct rte_mbuf *packet)
     return transport.offset < rl_ip_length(ip, family) && !is_error_type(family, ip[transport.offset]);
 }
 
-void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum rl_drop reason,
-               uint32_t detail)
+void rl_reject_with(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason, struct rl_notes error)
 {
-    const enum rl_family family = rl_ip_family(rl_packet_ip(packet));
-    const bool due = errors[reason][family].type && iif != RL_LOOPBACK && deserves_error(packet);
+    const bool due = error.icmp_type && error.iif != RL_LOOPBACK && deserves_error(packet);
 
     if (rl_acquire(core->plane->starting)) {
         rl_drop(core, packet, RL_DROP_STARTING);
         return;
     }
-    if (iif == RL_LOOPBACK && core->on_own_drop)
+    if (error.iif == RL_LOOPBACK && core->on_own_drop)
         core->on_own_drop(core, rl_packet_ip(packet), reason);
     if (core->trace) {
         core->trace->has_icmp = due;
-        core->trace->icmp_type = errors[reason][family].type;
-        core->trace->icmp_code = errors[reason][family].code;
+        core->trace->icmp_type = error.icmp_type;
+        core->trace->icmp_code = error.icmp_code;
     }
     if (!due || core->trace) {
         rl_drop(core, packet, reason);
         return;
     }
     rl_count_drops(core, &packet, 1, reason);
-    *rl_packet_notes(packet) = (struct rl_notes){.iif = iif,
-                                                 .reason = reason,
-                                                 .icmp_type = errors[reason][family].type,
-                                                 .icmp_code = errors[reason][family].code,
-                                                 .detail = detail};
+    error.from_destination |= rl_restore(core, packet, false);
+    *rl_packet_notes(packet) = error;
     rl_punt(core, packet, reason == RL_DROP_TOO_BIG ? RL_PUNT_TOO_BIG : RL_PUNT_ERROR);
+}
+
+void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum rl_drop reason,
+               uint32_t detail)
+{
+    const enum rl_family family = rl_ip_family(rl_packet_ip(packet));
+
+    rl_reject_with(core, packet, reason,
+                   (struct rl_notes){.iif = iif,
+                                     .icmp_type = errors[reason][family].type,
+                                     .icmp_code = errors[reason][family].code,
+                                     .from_destination = reason == RL_DROP_PORT_UNREACHABLE,
+                                     .detail = detail});
 }

@@ -9,3 +9,7 @@
  */
 void rl_reject(struct rl_core *core, struct rte_mbuf *packet, uint16_t iif, enum rl_drop reason,
                uint32_t detail);
+
+/* The same with the error that these notes describe, if its type is not 0. */
+void rl_reject_with(struct rl_core *core, struct rte_mbuf *packet, enum rl_drop reason,
+                    struct rl_notes error);

@@ -29,14 +29,19 @@ enum rl_outcome {
     RL_OUTCOME_OFFERED,
     RL_OUTCOME_ENCAPSULATE,
     RL_OUTCOME_DECAPSULATE,
+    RL_OUTCOME_CHAIN,
+    RL_OUTCOME_POLICY,
+    RL_OUTCOME_TRACK,
+    RL_OUTCOME_TRANSLATE,
 };
 
 struct rl_trace_step {
-    uint32_t rule; /* its counter, which names it; or for the last two outcomes a tunnel's id */
+    uint32_t rule; /* its counter, which names it; or a tunnel's id, or a feature's own number */
     enum rl_outcome outcome;
     uint32_t table; /* 0 if it looked in none */
     bool has_route;
     struct rl_route route;
+    char detail[128]; /* a feature's words */
 };
 
 struct rl_trace {

@@ -30,6 +30,16 @@ RL_INLINE struct rl_adjacency *rl_target_pick(void *target, const uint8_t *ip, e
                                      : target;
 }
 
+static inline bool rl_target_leaves_by(const void *target, uint16_t interface)
+{
+    const struct rl_ecmp *ecmp = rl_target_ecmp(target);
+
+    for (unsigned m = 1; ecmp && m < ecmp->count; m++)
+        if (ecmp->members[m]->interface == interface)
+            return true;
+    return rl_target_first(target)->interface == interface;
+}
+
 RL_INLINE struct rl_adjacency *rl_choose_adjacency(const struct rl_plane *plane, uint32_t leaf,
                                                    const uint8_t *ip, enum rl_family family)
 {

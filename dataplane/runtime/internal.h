@@ -17,6 +17,7 @@ struct rl_router {
     int link_events;   /* for the control plane */
     bool links_unsure; /* asks the service thread to read the carriers, and to tell the twins */
 
+    bool virtual_time;
     bool stopping;
     int kernel_links;   /* a netlink socket that hears of any link's change */
     int failover_alarm; /* an eventfd by which the service thread calls the failover thread */

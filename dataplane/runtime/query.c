@@ -104,6 +104,7 @@ int rl_router_lookup_many(struct rl_router *router, uint32_t id, const struct rl
 
 int rl_router_trace(struct rl_router *router, struct rl_trace *trace, const uint8_t *frame, size_t length)
 {
+    router->tracer->now = rl_router_now(router);
     return rl_trace_run(router->tracer, trace, frame, length);
 }
 

@@ -1,6 +1,7 @@
 /* A router's life, and its step in virtual time. */
 #include "runtime/router.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "pipeline/forward.h"
@@ -72,6 +73,7 @@ static int router_init(struct rl_router *router, const struct rl_router_settings
     pthread_mutex_init(&router->writer, &recursive);
     pthread_mutexattr_destroy(&recursive);
 
+    router->virtual_time = settings->virtual_time;
     router->plane.service = &router->service_state;
     router->kernel_links = router->failover_alarm = RL_NO_DESCRIPTOR;
     router->twin_poll = epoll_create1(EPOLL_CLOEXEC);
@@ -201,6 +203,11 @@ bool rl_router_step(struct rl_router *router, uint64_t now)
     }
     rl_router_unlock(router);
     return worked;
+}
+
+uint64_t rl_router_now(const struct rl_router *router)
+{
+    return router->virtual_time ? router->plane.service_core->now : rl_clock_now();
 }
 
 uint64_t rl_router_deadline(const struct rl_router *router)

@@ -32,6 +32,9 @@ void rl_router_destroy(struct rl_router *router);
 bool rl_router_step(struct rl_router *router, uint64_t now);
 uint64_t rl_router_deadline(const struct rl_router *router);
 
+/* The time by which its cores work, real or virtual. */
+uint64_t rl_router_now(const struct rl_router *router);
+
 /* An eventfd that is signalled after a carrier has changed and the routes have followed. */
 int rl_router_link_events(const struct rl_router *router);
 

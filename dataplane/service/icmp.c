@@ -169,9 +169,8 @@ void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
     const unsigned quoted =
         RTE_MIN(rl_ip_length(ip, family), longest_error[family] - rl_ip_base_size(family) - RL_ICMP_SIZE);
     const uint8_t dsfield = family == RL_IP4 ? INTERNETWORK_CONTROL | (rl_ip_dsfield(ip, family) & 0x1c) : 0;
-    struct rte_mbuf *error = interface ? create_answer(core, ip, notes->reason == RL_DROP_PORT_UNREACHABLE,
-                                                       RL_ICMP_SIZE + quoted, dsfield)
-                                       : NULL;
+    struct rte_mbuf *error =
+        interface ? create_answer(core, ip, notes->from_destination, RL_ICMP_SIZE + quoted, dsfield) : NULL;
 
     if (error) {
         uint8_t *icmp = rl_packet_ip(error) + rl_ip_base_size(family);

@@ -67,7 +67,8 @@ static bool icmp_input(struct rl_core *core, struct rte_mbuf *packet, const stru
 
         conclude(core, packet, interface, reason, for_twin);
     } else if (type == (family == RL_IP4 ? ICMP_ECHO : ICMP6_ECHO_REQUEST) &&
-               is_echo_for_us(interface, &dst) && !rl_addr_is_unspecified(&src)) {
+               is_echo_for_us(interface, &dst) && !rl_addr_is_unspecified(&src) &&
+               !(core->plane->kernel_filters && twin_of(core, interface))) {
         core->counters.delivered++;
         rl_icmp_answer_echo(core, packet, interface, offset);
     } else if (rl_ping_claim(core, ip, offset)) {

@@ -14,7 +14,8 @@ static void give(struct rl_core *core, struct rte_mbuf **packets, unsigned count
     struct rl_port *twin = rl_acquire(core->plane->twins[notes.iif]);
 
     /* As in Linux, a firewall sees each datagram that it forwards, and may translate one that seems local. */
-    if (!notes.transit && !rl_acquire(state->diversions[RL_IP4]) && !rl_acquire(state->diversions[RL_IP6]))
+    if (!notes.transit && !core->plane->kernel_filters && !rl_acquire(state->diversions[RL_IP4]) &&
+        !rl_acquire(state->diversions[RL_IP6]))
         for (unsigned i = 0; i < count; i++)
             packets[i]->ol_flags |= RL_MERGEABLE_UDP;
 
@@ -80,6 +81,8 @@ unsigned rl_twin_output(struct rl_core *core, uint16_t id)
             rl_drop(core, packets[i], reason);
             continue;
         }
+        if (!rl_frame_point(core, RL_POINT_FROM_TWIN, id, &packets[i], 1))
+            continue;
         if (rl_punts_expect_answers(core->plane, id, packets[i]) && is_own(core, packets[i], interface))
             packets[i]->ol_flags |= RL_PRIORITY;
         rl_expect_dhcp_answer(core, packets[i]);

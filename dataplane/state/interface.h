@@ -9,6 +9,7 @@ struct rl_origin {
     const struct rl_table *table; /* its VRF's, or main */
     uint32_t mark;
     uint16_t iif, oif, vrf;
+    bool kernel_knows_mark; /* since it would give the packet the same one */
 };
 
 struct rl_core;

@@ -1,5 +1,6 @@
 """`config`."""
 
+import difflib
 import json
 import sys
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from routelet.config import load
 from routelet.config._check import check
 from routelet.config._import import from_linux
 from routelet.config._schema import schema
-from routelet.model import ConfigChange, ConfigDiff, Neighbour, Route, Rule, _convert
+from routelet.model import ConfigChange, ConfigDiff, Firewall, Neighbour, Route, Rule, _convert
+from routelet.model._display import printable
 from routelet.model._revision import Configured
 from routelet.model._text import route_text, rule_text
 from routelet.model._value import Value, convert, plain
@@ -128,6 +130,14 @@ def _print(diff: ConfigDiff, invocation: Invocation) -> None:
 
 def _lines(change: ConfigChange) -> Iterator[str]:
     noun = change.section.removesuffix("s")
+    if isinstance(change.previous, Firewall) and isinstance(change.value, Firewall):
+        texts = (each.text.splitlines() for each in (change.previous, change.value))
+        yield f"~ {noun} {_text(change.value)}"
+        yield from (
+            f"    {printable(line.expandtabs(4))}"
+            for line in [*difflib.unified_diff(*texts, n=1, lineterm="")][2:]
+        )
+        return
     if change.previous and _name(change.previous):
         were, are = _fields(change.previous), _fields(change.value)
         fields = (f"{key} {were[key]} -> {are[key]}" for key in were if were[key] != are[key])

@@ -41,6 +41,8 @@ COMMANDS: Keywords[Handler] = Keywords(
             verb: refused(f"use `routelet config {verb}`")
             for verb in ("check", "diff", "apply", "confirm", "rollback", "save", "history")
         },
+        "firewall": _late("firewall:firewall"),
+        "conntrack": _late("firewall:conntrack"),
         "status": reports.status,
         "stats": reports.stats,
         "top": _late("top:top"),

@@ -20,6 +20,12 @@ def status(words: Words, invocation: Invocation) -> None:
     print(f"kernel twins: {', '.join(report.twins) or 'none'}")
     if (gpu := report.gpu) and not gpu.error:
         print(f"gpu engine on {gpu.device}: {gpu.lookups:,} lookups, {gpu.batches:,} batches")
+    if firewall := report.firewall:
+        lag = f", {firewall.lag:.1f} s behind the kernel" if firewall.lag else ""
+        print(
+            f"firewall: {firewall.rules:,} rules{lag}; {firewall.connections:,} of "
+            f"{firewall.max_connections:,} connections, {firewall.evicted:,} evicted"
+        )
     for fpm in report.fpm:
         place = fpm.listen + (f" for VRF {fpm.vrf}" if fpm.vrf else "")
         state = "zebra is connected" if fpm.connected else "waiting for zebra"
@@ -27,7 +33,7 @@ def status(words: Words, invocation: Invocation) -> None:
         print(f"FPM on {place}: {state}, {fpm.messages:,} messages{refusals}")
     if waiting := report.unconfirmed:
         print(f"a transaction of {waiting.owner} is reverted in {waiting.remaining:.0f} s, unless confirmed")
-    _print_table(
+    print_table(
         ("table", "family", "engine", "routes", "nodes", "mean depth", "max depth", "KiB"),
         [
             (str(t.table), t.family, t.engine, t.routes, t.nodes, t.mean_depth, t.max_depth, t.bytes >> 10)
@@ -50,7 +56,7 @@ def stats(words: Words, invocation: Invocation) -> None:
         f"forwarded {report.forwarded:,}{slow_path}, delivered {report.delivered:,}, "
         f"dropped {report.drops.total():,}"
     )
-    _print_table(
+    print_table(
         ("interface", "rx packets", "rx bytes", "tx packets", "tx bytes", "dropped"),
         [
             (name, s.rx_packets, s.rx_bytes, s.tx_packets, s.tx_bytes, s.drops.total())
@@ -58,22 +64,20 @@ def stats(words: Words, invocation: Invocation) -> None:
         ],
     )
     devices = ((name, each.device) for name, each in report.interfaces.items() if each.device)
-    _print_table(
+    print_table(
         ("device", "Mbit/s", "duplex", "rx errors", "tx errors"),
         [(name, d.speed or 0, d.duplex or "unknown", d.rx_errors, d.tx_errors) for name, d in devices],
     )
-    _print_table(("drop", "packets"), (+report.drops).most_common())
-    _print_table(
+    print_table(("drop", "packets"), (+report.drops).most_common())
+    print_table(
         ("hook", "client", *FATES),
         [
             (name, "attached" if hook.attached else "none", *(getattr(hook, key) for key in FATES))
             for name, hook in report.hooks.items()
         ],
     )
-    _print_table(
-        ("pool", "buffers", "in use"), [(name, p.size, p.in_use) for name, p in report.pools.items()]
-    )
-    _print_table(
+    print_table(("pool", "buffers", "in use"), [(name, p.size, p.in_use) for name, p in report.pools.items()])
+    print_table(
         ("worker", "frames"), [(str(worker), count) for worker, count in enumerate(report.worker_packets)]
     )
 
@@ -82,7 +86,7 @@ def _cell(value: str | float) -> str:
     return value if isinstance(value, str) else format(value, "," if isinstance(value, int) else ".2f")
 
 
-def _print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]]) -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]]) -> None:
     if not rows:
         return
     cells = [headings, *([_cell(value) for value in row] for row in rows)]
@@ -92,4 +96,4 @@ def _print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]])
     ]
     print()
     for row in cells:
-        print("  ".join(map(format, row, formats)))
+        print("  ".join(map(format, row, formats)).rstrip())

@@ -33,6 +33,7 @@ usage: routelet [OPTIONS] COMMAND
   audit                       compare FRR's routes, the RIB and the lookup tables
   link | addr | neigh | vrf | route | rule ...
                               as with `ip`; see `routelet route help` and the like
+  firewall | conntrack ...    load an nftables ruleset, and see its counters and connections
   batch FILE|-                one such command a line, as one transaction
   trace DST ...               explain what would happen to a packet
   capture [-i NAME] [FILTER]  print or save frames, as tcpdump does
@@ -98,6 +99,16 @@ usage: routelet vrf add NAME table N [fallthrough] [netns NAME]
         "trace": """\
 usage: routelet trace DST [from SRC] [iif NAME] [oif NAME] [vrf NAME] [fwmark N] [tos TOS | dscp DSCP]
                           [ipproto NAME] [sport N] [dport N] [flowlabel N] [ttl N] [size BYTES] [df]""",
+        "firewall": """\
+usage: routelet firewall check FILE|-
+       routelet firewall load FILE|- [--confirm-within SECONDS]
+       routelet firewall confirm | revert | show | counters
+FILE is nft's text or JSON. `counters` has all the packets, of which `nft` shows only the kernel's.""",
+        "conntrack": """\
+usage: routelet conntrack list|count|flush [SELECTORS]
+SELECTORS: [src ADDRESS] [dst ADDRESS] [proto NAME] [sport N] [dport N] [state STATE] [mark N] [zone N]
+           [reply-src ADDRESS] [reply-dst ADDRESS] [reply-sport N] [reply-dport N]
+           [snat] [dnat] [assured] [unreplied]""",
         "bench": """\
 usage: routelet bench [TABLE] [--seconds S] [--simd NAME]
        routelet bench lookup [TABLE] [OPTIONS]
@@ -120,7 +131,7 @@ usage: routelet ping DST [from SRC] [dev NAME] [via GATEWAY] [vrf NAME]
                          [count N] [interval SECONDS] [timeout SECONDS] [size BYTES]
 -c, -i, -W, -s and -I work as for ping(8). The exit status is 1 if no reply came.""",
         "mo[nitor]": """\
-usage: routelet monitor [all | link | address | neigh | route | rule | table | vrf | transaction]...""",
+usage: routelet monitor [all | link | address | neigh | route | rule | table | vrf | firewall | transaction]...""",
         "shell": """\
 usage: routelet shell [< SCRIPT]
 A Python prompt in which `r` is the router, and Route, Rule, udp and the like are imported.""",

@@ -51,6 +51,8 @@ def route(
                 if config.kernel.twins:
                     kernel.start()
                 fpm.start()
+            if inherited:
+                restart.resume_features(engine, store)
         store.discard_untaken()
         manager = parts.enter_context(closing(ConfigManager(engine, config, startup)))
         manager.start()

@@ -61,6 +61,9 @@ def hand_over(engine: Engine, kernel: Kernel, store: systemd.DescriptorStore) ->
             [name for name in devices if core.router.is_running(links[name].id)],
         )
         store.write(_NAME, msgspec.json.encode(state))
+        for name, extension in core.extensions.items():
+            if content := extension.hand_over(core.state):
+                store.write(f"feature/{name}", content)
         # A NIC must stop writing to our memory. Kernel ports are left, so that the kernel stays silent there.
         for port in devices.values():
             core.router.remove_port(core.ports[port].number)
@@ -115,3 +118,14 @@ def resume(engine: Engine, state: State) -> None:
         engine.learn([Neighbour(dev=dev, dst=dst, lladdr=mac) for dev, dst, mac in state.neighbours])
     except RouterError as error:
         _log.warning("the last daemon's neighbours are set aside: %s", error)
+
+
+def resume_features(engine: Engine, store: systemd.DescriptorStore) -> None:
+    """Once the kernel has been read, since what it has may decide what they keep."""
+    with engine.locked() as core:
+        for name, extension in core.extensions.items():
+            try:
+                if content := store.read(f"feature/{name}"):
+                    extension.resume(core.state, content)
+            except (OSError, ValueError) as error:
+                _log.warning("what the last daemon's %s held is set aside: %s", name, error)

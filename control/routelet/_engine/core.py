@@ -17,7 +17,7 @@ from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
 from routelet._engine.state import LOOPBACK, State
-from routelet._engine.store import Extension, Store
+from routelet._engine.store import Store
 from routelet._engine.timekeeping import RealTime, VirtualTime
 from routelet._protocol import Change
 from routelet.model import Interface, InvalidError, RouterError, Rule, Table
@@ -33,10 +33,9 @@ class Core(Store):
     """Its user holds the writer's lock."""
 
     def __init__(self, router: _native.Router, workers: int, seed: int, time: RealTime | VirtualTime) -> None:
-        super().__init__(router, State(), Ports(router, workers), Routes(router), Rules(router, self._offer))
-        self.extensions: dict[str, Extension] = {
-            name: make(router) for name, make in _registry.declared("engine", "EXTENSIONS").items()
-        }
+        extensions = {name: make(router) for name, make in _registry.declared("engine", "EXTENSIONS").items()}
+        rules = Rules(router, self._offer)
+        super().__init__(router, State(), Ports(router, workers), Routes(router), rules, extensions)
         # Each interface's counters and drops, since ids are used again.
         self.counters_at_birth: dict[str, tuple[tuple[int, ...], dict[int, int]]] = {}
         self.twins: set[str] = set()  # the interfaces that have one
@@ -74,9 +73,8 @@ class Core(Store):
     @contextmanager
     def transaction(self, owner: str) -> Iterator[Draft]:
         self.events.catch_up()
-        draft = Draft(
-            self.router, self.state.copy(), self.ports, self.routes, self.rules, self._seed, self.state, owner
-        )
+        parts = self.ports, self.routes, self.rules, self.extensions
+        draft = Draft(self.router, self.state.copy(), *parts, self._seed, self.state, owner)
         try:
             yield draft
             privilege.check_transaction(draft.before, draft.state)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
-from routelet._engine.state import State
+from routelet._engine.state import ALL_TRANSIT, State
 from routelet._engine.store import Store
 from routelet._protocol import Change
 from routelet.model import InvalidError, RouterError
@@ -38,6 +38,12 @@ class Draft(Store):
         self.touched.add(name)
         self.underived.add(name)
         self.changed |= {"interfaces", "addresses"}
+
+    def divert_all(self, source: str, diverted: bool) -> None:
+        """Sends all transit down the slow path, for as long as `source` asks."""
+        if diverted != bool(self.state.diversions.get(source)):
+            self.state.diversions[source] = (ALL_TRANSIT,) * diverted
+            self.changed.add("diversions")
 
     def owner_of(self, named: str | None) -> str:
         if (named or self.owner) == SYSTEM:

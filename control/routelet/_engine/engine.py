@@ -13,6 +13,7 @@ from typing import Any, cast
 from routelet import _registry
 from routelet._engine import _native, audit, dataplane, privilege, report, status
 from routelet._engine.confirmation import Confirmation
+from routelet._engine.editors import editors
 from routelet._engine.events import EventQueue
 from routelet._engine.feed import Feed
 from routelet._engine.opener import DPDK_KINDS
@@ -81,6 +82,9 @@ class Engine(Writer):
         if not all(isinstance(change, Change) for change in changes):
             raise InvalidError("a transaction is a list of changes")
         owner = convert("owner", _convert.name, owner)
+        for change in changes:
+            if editor := editors().get(change.kind):
+                editor.anticipate(self._core.extensions, change)
         with self.locked() as core:
             before = core.state
             if confirm_within is None:
@@ -132,6 +136,11 @@ class Engine(Writer):
     def trace(self, packet: bytes, where: Where) -> Trace:
         with self.locked() as core:
             return report.trace(core, packet, where)
+
+    def ask(self, feature: str, verb: str, arguments: Where) -> Any:
+        extensions = self._core.extensions
+        chosen = extensions[convert("feature", lambda name: _convert.choice(name, extensions), feature)]
+        return chosen.answer(self.locked, verb, arguments)
 
     def audit(self) -> Sequence[Mismatch]:
         return audit.mismatches(self.locked)

@@ -86,17 +86,19 @@ def _run_trace(core: Core, packet: bytes, where: Where) -> _native.Trace:
 def trace(core: Core, packet: bytes, where: Where) -> Trace:
     state, seen = core.state, _run_trace(core, packet, where)
     rules, names = core.rules.by_counter(), state.names_by_id()
-    steps = tuple(
-        TraceStep(outcome=[*OUTCOMES][outcome], dev=names[number])
-        if [*OUTCOMES][outcome].endswith("capsulate")
-        else TraceStep(
+
+    def describe(number: int, outcome: str, table: int, row: Any, detail: str) -> TraceStep:
+        if outcome.endswith("capsulate"):
+            return TraceStep(outcome=outcome, dev=names[number])
+        explained = (each.explain(outcome, number, table, detail) for each in core.extensions.values())
+        return next(filter(None, explained), None) or TraceStep(
             rule=core.rules.describe(state, rules[number]),
-            outcome=[*OUTCOMES][outcome],
+            outcome=outcome,
             table=state.table_name(table) if table else None,
             route=core.routes.describe(state, [row])[0] if row else None,
         )
-        for number, outcome, table, row in seen.steps
-    )
+
+    steps = tuple(describe(number, [*OUTCOMES][outcome], *rest) for number, outcome, *rest in seen.steps)
     nexthop = neighbour = None
     if seen.member:
         dev, gateway = names[seen.member[0]], ip_address(seen.member[1])
@@ -107,7 +109,7 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
         neighbour = listing.describe_neighbour(state, names[seen.neighbour[0]], seen.neighbour)
     waits = seen.frames and seen.neighbour and not seen.neighbour[3]  # for want of a MAC address
     reason, explanation = _native.DROPS[seen.drop]
-    route = steps[-1].route if steps and seen.local else None
+    route = next((step.route for step in reversed(steps) if not step.detail), None) if seen.local else None
     if route and route.dst.network_address in listing.yielded(core.router, state):
         reason, explanation = _DUPLICATE  # which the service thread would find, past the stages
     passage = "kernel" if seen.kernel else "local" if seen.local else "forward"

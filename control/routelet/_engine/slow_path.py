@@ -20,6 +20,7 @@ class SlowPath:
 
     def __init__(self, locked: Locked) -> None:
         self._locked = locked
+        self._holders: set[object] = set()
 
     def divert(self, source: str, diversions: Iterable[Diversion], *, keep_old: bool = False) -> None:
         """In place of those that `source` gave before, or with `keep_old` beside them."""
@@ -34,15 +35,18 @@ class SlowPath:
     @contextmanager
     def starting(self) -> Iterator[None]:
         """No transit passes inside this, nor ever if it raises. Blocks may be nested."""
-        with self._locked() as core:
-            nested = bool(core.state.diversions.get(_START))
-            core.router.set_starting(True)
-        self.divert(_START, [ALL_TRANSIT])
+        self.hold(block := object(), True)
         yield
-        if not nested:
-            self.divert(_START, ())
-            with self._locked() as core:
-                core.router.set_starting(False)
+        self.hold(block, False)
+
+    def hold(self, holder: object, holding: bool) -> None:
+        """No transit passes while anyone holds it."""
+        with self._locked() as core:
+            (self._holders.add if holding else self._holders.discard)(holder)
+            if self._holders:
+                core.router.set_starting(True)
+            self.divert(_START, [ALL_TRANSIT] * bool(self._holders))
+            core.router.set_starting(bool(self._holders))
 
     def set_rules_lacking(self, lacking: bool) -> None:
         """While the kernel's rules differ from the router's, the slow path carries nothing."""

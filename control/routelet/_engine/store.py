@@ -1,6 +1,7 @@
 """All that one router holds, as a query or a transaction sees it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,8 @@ from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
 from routelet._engine.state import State
-from routelet.model import Rule
+from routelet._protocol import Where
+from routelet.model import InvalidError, Rule, TraceStep
 
 
 class Extension:
@@ -24,6 +26,21 @@ class Extension:
 
     def keep_only(self, state: State) -> None:
         """After a transaction, whether or not it was committed: frees what `state` does not use."""
+
+    def explain(self, outcome: str, number: int, table: int, detail: str) -> TraceStep | None:
+        """An `rl_trace_step`, if it is this feature's."""
+        return None
+
+    def answer(self, lock: Callable[[], AbstractContextManager["Store"]], verb: str, arguments: Where) -> Any:
+        """A client's `ask`. This alone is called without the lock."""
+        raise InvalidError(f"there is no such request as {verb}")
+
+    def hand_over(self, state: State) -> bytes:
+        """What the daemon that follows a restart is to `resume` from."""
+        return b""
+
+    def resume(self, state: State, handed_over: bytes) -> None:
+        """If it cannot, it raises `ValueError`."""
 
     def stats(self) -> dict[str, Any]:
         """Its fields of `Stats`."""
@@ -44,3 +61,4 @@ class Store:
     ports: Ports
     routes: Routes
     rules: Rules
+    extensions: dict[str, Extension]

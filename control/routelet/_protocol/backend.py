@@ -83,6 +83,9 @@ class Backend(Protocol):
     def trace(self, packet: bytes, where: Where) -> Trace:
         """`where` has `iif`, and may have `oif`, `vrf` and `fwmark`."""
 
+    def ask(self, feature: str, verb: str, arguments: Where) -> Any:
+        """A request that is particular to one feature."""
+
     def audit(self) -> Sequence[Mismatch]:
         """The addresses for which a lookup engine does not return its table's best route."""
 

@@ -23,7 +23,9 @@ from routelet.model._value import Value
 VERSION = 1
 DEFAULT_SOCKET = "/run/routelet/api.sock"
 MAX_MESSAGE = 512 << 20
-METHODS = ("commit", "conclude", "page", "select", "count", "lookup", "trace", "audit", "status", "stats")
+METHODS = (
+    "commit", "conclude", "page", "select", "count", "lookup", "trace", "ask", "audit", "status", "stats",
+)  # fmt: skip
 
 _LENGTH = struct.Struct("!I")
 _CLASSES = [Change, RouteBatch, *(getattr(model, name) for name in model.__all__)]

@@ -3,6 +3,7 @@
 from routelet.api._capture import Capture, CapturedFrame
 from routelet.api._configuration import Configuration
 from routelet.api._events import Events
+from routelet.api._firewall import Connections, FirewallControl
 from routelet.api._hooks import Hook, HookBatch, HookPacket
 from routelet.api._router import Router, Transaction
 
@@ -10,7 +11,9 @@ __all__ = [
     "Capture",
     "CapturedFrame",
     "Configuration",
+    "Connections",
     "Events",
+    "FirewallControl",
     "Hook",
     "HookBatch",
     "HookPacket",

@@ -6,18 +6,22 @@ from typing import Any
 
 from routelet._formats.files import FileName, read_text
 from routelet._protocol import Backend
+from routelet.config._ruleset import bundled
 from routelet.model import ConfigDiff, InvalidError, Revision
 
 
 def _content(file: FileName | None, text: str | None) -> dict[str, Any]:
-    """The file is read here, with the caller's rights, and the router is sent what it holds."""
+    """The files are read here, with the caller's rights, and the router is sent what they hold."""
     if file is None:
-        return {"text": text, "name": "configuration"}
+        return {
+            "text": bundled(text, "configuration") if isinstance(text, str) else text,
+            "name": "configuration",
+        }
     if text is not None:
         raise InvalidError("give a file or its text, not both", "text")
     name, text = read_text(file)
     name = name if file == "-" else str(Path(name).absolute())
-    return {"text": text, "name": os.fsencode(name).decode(errors="replace")}
+    return {"text": bundled(text, name), "name": os.fsencode(name).decode(errors="replace")}
 
 
 class Configuration:

@@ -26,6 +26,7 @@ from routelet.api._collections import (
 )
 from routelet.api._configuration import Configuration
 from routelet.api._events import Events
+from routelet.api._firewall import Connections, FirewallChanges, FirewallControl
 from routelet.api._hooks import Hooks
 from routelet.api._ping import ping
 from routelet.model import (
@@ -64,6 +65,7 @@ class Transaction:
         self.vrfs = Changes[Vrf]("vrfs", self._buffer, backend)
         self.routes = RouteChanges("routes", self._buffer, backend)
         self.rules = RuleChanges("rules", self._buffer, backend)
+        self.firewall = FirewallChanges(self._buffer)
         for kind in KINDS.keys() - vars(self):  # the features'
             setattr(self, kind, Changes(kind, self._buffer, backend))
 
@@ -104,6 +106,8 @@ class Router(Closing, Displayed):
         self.vrfs = Collection[Vrf]("vrfs", self._submit, _backend)
         self.routes = Routes("routes", self._submit, _backend)
         self.rules = Rules("rules", self._submit, _backend)
+        self.firewall = FirewallControl(self._submit, _backend)
+        self.connections = Connections(_backend)
         for kind in KINDS.keys() - vars(self):  # the features'
             setattr(self, kind, Collection(kind, self._submit, _backend))
         self.hooks = Hooks(_backend)
@@ -153,14 +157,19 @@ class Router(Closing, Displayed):
         return router
 
     def _submit(self, change: Change) -> None:
-        self._backend.commit([change], self.owner)
+        self._commit([change], None)
+
+    def _commit(self, changes: list[Change], confirm_within: float | None) -> None:
+        self._backend.commit(changes, self.owner, confirm_within)
+        if any(change.kind == "firewall" for change in changes):
+            self._backend.ask("firewall", "wait", {})  # for the kernel to have it too
 
     def transaction(self, *, confirm_within: float | None = None) -> Transaction:
         """With `confirm_within`, the router reverts it unless `confirm` comes within that many seconds."""
         seconds = (
             None if confirm_within is None else convert("confirm_within", _convert.period, confirm_within)
         )
-        return Transaction(lambda changes: self._backend.commit(changes, self.owner, seconds), self._backend)
+        return Transaction(lambda changes: self._commit(changes, seconds), self._backend)
 
     def confirm(self) -> None:
         """Keeps this owner's unconfirmed transaction. If it is too late, that is a `NotFoundError`."""
@@ -173,7 +182,7 @@ class Router(Closing, Displayed):
     def events(self, *kinds: str, timeout: float | None = None, limit: int = 10_000) -> Events:
         """Starts listening to these kinds, or to all. Beyond `limit` unread events, it reports an overflow.
 
-        The kinds are interface, address, neighbour, route, rule, table, vrf and transaction.
+        The kinds are interface, address, neighbour, route, rule, table, vrf, firewall and transaction.
         """
         return Events(self._backend, kinds, timeout, limit)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from attrs import evolve
 
-from routelet._protocol.kinds import PLAIN_KINDS
-from routelet.config._config import Config, key_of
+from routelet._protocol.kinds import KINDS, PLAIN_KINDS
+from routelet.config._config import SINGLE, Config, key_of
 from routelet.config._references import References
 from routelet.config._source import Finding, Keys, dotted
 from routelet.config._warnings import warnings
@@ -25,11 +25,11 @@ def check(config: Config) -> list[str]:
     return [config._source.describe(keys, message) for keys, message in warnings(config, checker)]
 
 
-def _unfit(keys: Keys, demand: Callable[..., None], *arguments: Any) -> Iterator[Finding]:
+def _unfit(keys: Keys, demand: Callable[..., object], *arguments: Any) -> Iterator[Finding]:
     try:
         demand(*arguments)
     except InvalidError as error:
-        yield (*keys, str(error.field)), error.message
+        yield (*keys, *filter(None, [error.field])), error.message
 
 
 class _Checker(References):
@@ -58,6 +58,9 @@ class _Checker(References):
             yield from ((("routes", index, *keys), message) for keys, message in self._route_errors(route))
         for index, rule in enumerate(self._config.rules):
             yield from ((("rules", index, *keys), message) for keys, message in self._table_errors(rule))
+        for name in SINGLE:
+            for value in getattr(self._config, name):
+                yield from _unfit((name,), KINDS[name].check, value, self._config.kernel.twins)
 
     def _repeats(self) -> Iterator[Finding]:
         config = self._config

@@ -35,7 +35,8 @@ SETTINGS: dict[str, type[Value]] = {
 }
 SECTIONS = tuple(name for name, kind in KINDS.items() if kind.section)
 NAMED = tuple(name for name in reversed(SECTIONS) if KINDS[name].section == "named")  # interfaces first
-LISTED = tuple(name for name in SECTIONS if name not in NAMED)
+LISTED = tuple(name for name in SECTIONS if KINDS[name].section == "listed")
+SINGLE = tuple(name for name in SECTIONS if KINDS[name].section == "single")
 REPORTED = ("carrier", "packets", "bytes", "owner", "state")
 
 
@@ -79,7 +80,9 @@ class Config:
             value = getattr(self, section)
             if value is not None and (value != cls() or section == "fpm"):
                 blocks.append(dumps({section: value.to_dict()}))
-        blocks += [entry_text(kind, value) for kind in (*NAMED, *LISTED) for value in getattr(self, kind)]
+        blocks += [
+            entry_text(kind, value) for kind in (*SINGLE, *NAMED, *LISTED) for value in getattr(self, kind)
+        ]
         return "\n".join(blocks)
 
     def _steps(self) -> Iterator[tuple[Keys, Change]]:
@@ -92,7 +95,7 @@ class Config:
         for interface in sorted(self.interfaces, key=lambda interface: interface.parent is not None):
             verb = "replace" if interface.name == "lo" else "add"
             yield ("interfaces", interface.name), Change(verb, "interfaces", [interface])
-        for kind in LISTED:
+        for kind in (*LISTED, *SINGLE):
             values = getattr(self, kind)
             yield (kind,), Change("add", kind, RouteBatch.of(values) if kind == "routes" else values)
 
@@ -116,9 +119,13 @@ class Config:
         return type(error)(self._source.describe(keys, error.message))
 
 
-def dumps(document: dict[str, Any]) -> str:
+def dumps(document: dict[str, Any], *, multiline: bool = False) -> str:
     # Reading a file takes these two for an editor's accidents, unless they are escaped.
-    return tomli_w.dumps(document).replace("\xa0", "\\u00a0").replace("\ufeff", "\\ufeff")
+    return (
+        tomli_w.dumps(document, multiline_strings=multiline)
+        .replace("\xa0", "\\u00a0")
+        .replace("\ufeff", "\\ufeff")
+    )
 
 
 def entry_text(kind: str, value: Any) -> str:
@@ -127,5 +134,7 @@ def entry_text(kind: str, value: Any) -> str:
     if kind in NAMED:
         fields.pop("name", None)
         return dumps({kind: {key_of(value): fields}})
+    if kind in SINGLE:
+        return dumps({kind: fields}, multiline="\r" not in fields.get("text", ""))
     # Given a whole list, tomli_w would write short entries inline, which is harder to edit and to diff.
     return f"[[{kind}]]\n" + dumps(fields).replace("[[", f"[[{kind}.")

@@ -6,16 +6,17 @@ from typing import Any
 
 from routelet._formats.files import read_text
 from routelet._protocol import KINDS
-from routelet.config._config import LISTED, NAMED, REPORTED, SETTINGS, VERSION, Config, keys_of
+from routelet.config._config import LISTED, NAMED, REPORTED, SETTINGS, SINGLE, VERSION, Config, keys_of
+from routelet.config._ruleset import bundled, refuse_unbundled
 from routelet.config._source import Keys, Source
-from routelet.model import InvalidError, NextHop, _names
+from routelet.model import Firewall, InvalidError, NextHop, _names
 from routelet.model._value import Value, refuse_unknown
 
 
 def load(file: str | os.PathLike[str]) -> Config:
     """Reads a configuration file. A `ConfigError` gives the line and the key at fault."""
     name, text = read_text(file)
-    return loads(text, name=name)
+    return loads(bundled(text, name), name=name)
 
 
 def loads(text: str, *, name: str = "configuration") -> Config:
@@ -23,7 +24,8 @@ def loads(text: str, *, name: str = "configuration") -> Config:
     source = Source(name, text)
     document = source.parse()
     _check_version(source, document)
-    _check_keys(source, (), document, ["version", *SETTINGS, *NAMED, *LISTED])
+    refuse_unbundled(source, document)
+    _check_keys(source, (), document, ["version", *SETTINGS, *NAMED, *LISTED, *SINGLE])
     sections: dict[str, Any] = {}
     for section, body in document.items():
         if section in SETTINGS:
@@ -32,6 +34,8 @@ def loads(text: str, *, name: str = "configuration") -> Config:
             sections[section] = _named(source, section, body)
         elif section in LISTED:
             sections[section] = _listed(source, section, body)
+        elif section in SINGLE:
+            sections[section] = (_value(source, (section,), KINDS[section].cls, body),)
     config = Config(source=source, **sections)
     _check_namespaces(config)
     return config
@@ -99,7 +103,7 @@ def _value(source: Source, keys: Keys, cls: type[Value], fields: object) -> Valu
     for key in fields:
         if key in REPORTED and key in cls._converters():
             raise source.error([*keys, key], "is reported by the router, and cannot be set; remove it")
-    _check_keys(source, keys, fields, keys_of(cls))
+    _check_keys(source, keys, fields, [*keys_of(cls), *["ruleset"] * (cls is Firewall)])
     if isinstance(hops := fields.get("nexthops"), list):
         hops = [_value(source, [*keys, "nexthops", index], NextHop, hop) for index, hop in enumerate(hops)]
         fields = fields | {"nexthops": hops}

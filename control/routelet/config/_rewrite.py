@@ -16,7 +16,7 @@ from attrs import evolve
 
 from routelet._protocol import KINDS
 from routelet.config._compare import IMPLIED, Speller, canonical, differences
-from routelet.config._config import NAMED, SECTIONS, Config, dumps, entry_text, key_of
+from routelet.config._config import NAMED, SECTIONS, SINGLE, Config, dumps, entry_text, key_of
 from routelet.config._read import loads
 from routelet.model import ConfigError, Rule
 from routelet.model._revision import Configured
@@ -63,7 +63,7 @@ def _blocks(text: str) -> Iterator[_Block]:
             while start and _is_comment(lines[start - 1]):
                 start -= 1
             yield _block(lines[:start], section)
-            lines, section = lines[start:], heading[1] if heading[2] else None
+            lines, section = lines[start:], heading[1] if heading[2] or heading[1] in SINGLE else None
         lines.append(line)
     yield _block(lines, section)
 
@@ -120,7 +120,9 @@ def _rewrite_section(blocks: list[_Block], section: str, old: Config, new: Confi
 
 def _edited(text: str, section: str, old: Configured, new: Configured) -> str:
     document: Any = tomlkit.parse(text)
-    table = next(iter(document[section].values())) if section in NAMED else document[section][0]
+    table = document[section]
+    if section not in SINGLE:
+        table = next(iter(table.values())) if section in NAMED else table[0]
     were, are = old.to_dict(), new.to_dict()
     keys = {key for key in were | are if were.get(key) != are.get(key)}
     keys = keys.union(*(group for group in _TOGETHER if group & keys and section == "routes"))
@@ -133,7 +135,7 @@ def _edited(text: str, section: str, old: Configured, new: Configured) -> str:
         elif key == "addresses":
             _edit_list(table.setdefault(key, tomlkit.array()), are[key])
         elif table.get(key) != are[key]:
-            table[key] = tomlkit.parse(dumps({key: are[key]})).item(key)
+            table[key] = tomlkit.parse(dumps({key: are[key]}, multiline=key == "text")).item(key)
     return str(document.as_string()).rstrip("\n") + "\n"
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import attrs
 
 from routelet._protocol import KINDS
-from routelet.config._config import LISTED, NAMED, SETTINGS, VERSION, keys_of
-from routelet.model import Neighbour, NextHop, Route, _convert, _names
+from routelet.config._config import LISTED, NAMED, SETTINGS, SINGLE, VERSION, keys_of
+from routelet.model import Firewall, Neighbour, NextHop, Route, _convert, _names
 from routelet.model._route import REPORTED_TYPES
 from routelet.model._value import Converter, Value, plain
 
@@ -25,6 +25,7 @@ def schema() -> Schema:
             **{section: _object(cls) for section, cls in SETTINGS.items()},
             **{kind: _named(kind) for kind in NAMED},
             **{kind: {"type": "array", "items": _object(KINDS[kind].cls)} for kind in LISTED},
+            **{kind: _object(KINDS[kind].cls) for kind in SINGLE},
         },
         "required": ["version"],
         "additionalProperties": False,
@@ -55,6 +56,8 @@ def _object(cls: type[Value], implied: str | None = None) -> Schema:
     # A router reports these two in states that a file cannot ask for.
     if cls is Neighbour:
         required.append("lladdr")
+    elif cls is Firewall:
+        properties["ruleset"] = {"type": "string"}
     elif cls is Route:
         properties["type"]["enum"] = [
             kind for kind in properties["type"]["enum"] if kind not in REPORTED_TYPES

@@ -58,7 +58,7 @@ class Source:
         raise ConfigError(f"{self.name}:{number}: not valid TOML: {line[:60]!r}: {reason}")
 
     def describe(self, keys: Keys, message: str) -> str:
-        line = self._line(keys)
+        line = self.line(keys)
         return f"{self.name}{f':{line}' if line else ''}: {dotted(keys)}: {message}"
 
     def error(self, keys: Keys, message: str) -> ConfigError:
@@ -67,7 +67,7 @@ class Source:
     def has(self, keys: Keys) -> bool:
         return tuple(keys) in self._lines
 
-    def _line(self, keys: Keys) -> int | None:
+    def line(self, keys: Keys) -> int | None:
         """The line of the last of `keys` that the file has."""
         heads = (tuple(keys[:depth]) for depth in range(len(keys), 0, -1))
         return next(filter(None, map(self._lines.get, heads)), None)

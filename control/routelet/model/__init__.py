@@ -13,6 +13,7 @@ from routelet.model._errors import (
     UnreachableError,
 )
 from routelet.model._event import Event
+from routelet.model._firewall import Connection, Firewall, FirewallCounter, FirewallStatus
 from routelet.model._link import Address, Interface, Neighbour
 from routelet.model._ping import Echo, Ping
 from routelet.model._report import (
@@ -34,9 +35,10 @@ from routelet.model._rule import Rule
 from routelet.model._trace import Trace, TraceStep
 
 __all__ = [
-    "Address", "ConfigChange", "ConfigDiff", "ConfigError", "DeviceStats", "Echo", "Event", "ExistsError",
-    "FpmStatus", "GpuStatus", "HookStats", "InUseError", "Interface", "InterfaceStats", "InvalidError",
-    "LimitError", "Loaded", "MachineError", "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats",
-    "Revision", "Route", "RouterError", "Rule", "Stats", "Status", "Table", "TableStatus", "TimedOutError",
-    "Trace", "TraceStep", "Unconfirmed", "UnreachableError", "Vrf",
+    "Address", "ConfigChange", "ConfigDiff", "ConfigError", "Connection", "DeviceStats", "Echo", "Event",
+    "ExistsError", "Firewall", "FirewallCounter", "FirewallStatus", "FpmStatus", "GpuStatus", "HookStats",
+    "InUseError", "Interface", "InterfaceStats", "InvalidError", "LimitError", "Loaded", "MachineError",
+    "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats", "Revision", "Route", "RouterError", "Rule",
+    "Stats", "Status", "Table", "TableStatus", "TimedOutError", "Trace", "TraceStep", "Unconfirmed",
+    "UnreachableError", "Vrf",
 ]  # fmt: skip

@@ -19,9 +19,10 @@ class Kind:
     noun: str  # for one of them; in lower case, the kind of its events
     key: Callable[[Any], Hashable]  # what stays the same when an object is changed and not replaced
     needs: tuple[str, ...] = ()  # the kinds that it may name, which are therefore added first
-    section: Literal["named", "listed"] | None = "listed"  # [kind.NAME], [[kind]], or not in a file
+    section: Literal["named", "listed", "single"] | None = "listed"  # [kind.NAME], [[kind]] or [kind]
     key_noun: str = "key"  # as in "has the same key as"
     line: Callable[[Any], str] = repr  # as `show` and `monitor` print one
+    check: Callable[[Any, bool], object] = lambda value, twins: None  # what `config check` can tell of one
 
     def by_key(self, values: Iterable[V]) -> dict[Hashable, V]:
         return {self.key(value): value for value in values}

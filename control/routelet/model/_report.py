@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
+from routelet.model._firewall import FirewallStatus
 from routelet.model._value import Report
 
 
@@ -154,6 +155,7 @@ class Status(Report):
     hugepages: bool
     tables: tuple[TableStatus, ...]
     gpu: GpuStatus | None = None
+    firewall: FirewallStatus | None = None
     twins: tuple[str, ...]  # the interfaces that have one
     fpm: tuple[FpmStatus, ...]
     unconfirmed: Unconfirmed | None = None

@@ -24,6 +24,10 @@ OUTCOMES = {
     "hook": "took the packet",
     "encapsulate": "into the tunnel {dev}",
     "decapsulate": "out of the tunnel {dev}",
+    "chain": "chain {chain} handle {handle}: {detail}",
+    "policy": "chain {chain}: policy {detail}",
+    "track": "connection: {detail}",
+    "translate": "translate {detail}",
 }
 
 
@@ -34,6 +38,9 @@ class TraceStep(Report):
     `outcome` is `found`, `reject` or `hook` for the rule that decided. Before it come `miss`, `throw`,
     `suppressed`, `other_vrf`, `goto` and `nop`. An `encapsulate` or `decapsulate` has no rule, but a tunnel
     as its `dev`. The steps after it are those of the packet that it makes.
+
+    The firewall's steps have a `detail`. It is the rule that matched in a `chain`, a chain's `policy`, the
+    state for `track`, or what `translate` changed.
     """
 
     rule: Rule | None = None
@@ -41,11 +48,13 @@ class TraceStep(Report):
     table: str | int | None = None
     route: Route | None = None
     dev: str | None = None
+    chain: str | None = None  # with its table, as in "inet filter forward"
+    handle: int | None = None
+    detail: str | None = None
 
     def _row(self) -> Row:
-        what = OUTCOMES[self.outcome].format(
-            table=self.table, route=self.route and route_text(self.route), dev=self.dev
-        )
+        fields = self._complete() | {"route": self.route and route_text(self.route)}
+        what = OUTCOMES[self.outcome].format_map(fields)
         rule = self.rule
         return {"priority": rule and rule.priority, "rule": rule and rule_text(rule), "outcome": what}
 
@@ -71,7 +80,8 @@ class Trace(Report, Displayed):
     _DERIVED = ("rule", "route", "oif")
 
     def _decision(self) -> TraceStep | None:
-        own = [*takewhile(lambda step: step.outcome != "encapsulate", self.steps)]
+        routing = (step for step in self.steps if not step.detail)
+        own = [*takewhile(lambda step: step.outcome != "encapsulate", routing)]
         return own[-1] if own and own[-1].outcome in ("found", "reject", "hook") else None
 
     @property

@@ -29,9 +29,14 @@ static void count_fate(const struct rl_core *core, unsigned number, enum rl_fate
     rl_hooks_of(core->plane)->fates[core->index][number][fate]++;
 }
 
+static size_t metadata_size(const struct rte_mbuf *packet)
+{
+    return packet->ol_flags & RL_HAS_METADATA ? RL_PACKET_METADATA : 0;
+}
+
 static size_t record_size(const struct rte_mbuf *packet)
 {
-    return offsetof(struct rl_away, frame) + packet->data_len;
+    return offsetof(struct rl_away, frame) + packet->data_len + metadata_size(packet);
 }
 
 static bool claim(struct rl_core *core, const struct rl_rule *rule, struct rte_mbuf *packet,
@@ -138,6 +143,8 @@ static void enqueue(struct rl_core *core, struct rte_mbuf *packet)
         away->deadline = core->now + hook->patience;
         away->bookmark = bookmark;
         memcpy(away->frame, rl_packet_data(packet), packet->data_len);
+        away->has_metadata = metadata_size(packet) != 0;
+        memcpy(away->frame + away->length, rl_packet_metadata(packet), metadata_size(packet));
         /* The service thread must learn of the first deadline. */
         core->punted |= rl_record_queue_commit(&hook->queue, position, record_size(packet));
         rte_pktmbuf_free(packet);
@@ -246,6 +253,9 @@ static struct rte_mbuf *restore(const struct rl_away *away, const struct rl_amen
         memcpy(frame, away->frame, RL_ETHER_TYPE);
         rl_store_be16(frame + RL_ETHER_TYPE, rl_ether_type_of(rl_ip_family(amendment->packet)));
         memcpy(frame + RL_ETHER_SIZE, amendment->packet, amendment->length);
+    } else if (packet && away->has_metadata) {
+        packet->ol_flags |= RL_HAS_METADATA;
+        memcpy(rl_packet_metadata(packet), away->frame + away->length, RL_PACKET_METADATA);
     }
     if (packet)
         rl_packet_stamp(packet, away->bookmark.iif);

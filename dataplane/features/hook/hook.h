@@ -42,6 +42,7 @@ struct rl_bookmark {
 struct rl_away {
     struct rl_record record;
     uint16_t length;
+    bool has_metadata; /* which follows the frame */
     bool decided;
     uint8_t fate;
     uint64_t deadline;

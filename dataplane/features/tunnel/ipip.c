@@ -212,7 +212,8 @@ static void receive(struct rl_core *core, struct rl_vector *vector, enum rl_fami
         const struct rl_interface *tunnel = ours ? find_tunnel(core->plane, vector->headers[i]) : NULL;
 
         if (tunnel) {
-            decapsulate(core, vector->packets[i], tunnel);
+            if (rl_frame_point(core, RL_POINT_INPUT, vector->origins[i]->iif, &vector->packets[i], 1))
+                decapsulate(core, vector->packets[i], tunnel);
             taken |= (rl_packet_set)1 << i;
         }
     }

@@ -1,22 +1,13 @@
 /* Reverse-path checks (RFC 3704): an interface's own `urpf`, and its twin's `rp_filter`. */
+#include "pipeline/route.h"
 #include "pipeline/source.h"
-
-static bool leads_out_of(const void *target, uint16_t interface)
-{
-    const struct rl_ecmp *ecmp = rl_target_ecmp(target);
-
-    for (unsigned m = 1; ecmp && m < ecmp->count; m++)
-        if (ecmp->members[m]->interface == interface)
-            return true;
-    return rl_target_first(target)->interface == interface;
-}
 
 static bool fails(enum rl_urpf mode, const void *back, uint16_t iif)
 {
     const enum rl_adjacency_kind kind = rl_target_kind(back);
 
     return mode != RL_URPF_OFF && (kind == RL_ADJACENCY_REJECT || kind == RL_ADJACENCY_LOCAL ||
-                                   (mode == RL_URPF_STRICT && !leads_out_of(back, iif)));
+                                   (mode == RL_URPF_STRICT && !rl_target_leaves_by(back, iif)));
 }
 
 static const struct rl_interface *arrival(const struct rl_core *core, const struct rl_vector *vector,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from routelet._cli.doctor.facts import ports
 from routelet.config import Config
 
-_PLAIN, _JUMBO = 2496, 10688  # bytes for each buffer, with its headers
+_PLAIN, _JUMBO = 2752, 10816  # bytes for each buffer, with its headers
 _LARGEST_PLAIN_MTU = 2022
 _SHARERS, _SPARE = 8, 8191
 _BESIDE_BUFFERS = 1.05  # rings, descriptors, and what is left over at the end of each page

@@ -140,7 +140,7 @@ class ConfigManager:
 
     def _show(self, revision: int | None) -> str:
         if revision is None:
-            return self._written(self._running())._source.text
+            return self._startup.as_written(self._written(self._running())._source.text)
         return self._store.revision(convert("revision", _convert.u32, revision))[1]
 
     def _history(self) -> list[Revision]:

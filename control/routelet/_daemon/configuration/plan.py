@@ -179,7 +179,8 @@ class Plan:
         }
         for index, each in enumerate(getattr(self.config, name, ())):
             if other := held.get(kind.key(each)):
-                self._yields(other, (name, index), getattr(each, fields(kind.cls)[0].name))
+                what = getattr(each, fields(kind.cls)[0].name)
+                self._yields(other, *(((name,), "it") if kind.section == "single" else ((name, index), what)))
             kept[kind.key(each)] = evolve(each, owner=CONFIG)
         return kept
 

@@ -14,6 +14,7 @@ from routelet._daemon.configuration.durable import replace_file
 from routelet._daemon.configuration.store import Store
 from routelet._formats.files import read_text
 from routelet.config import Config, load, loads
+from routelet.config._ruleset import bundled, unbundled
 from routelet.model import ConfigError, InvalidError, NotFoundError
 
 _UNCONFIRMED, _REVERTED, _LAST_GOOD = "unconfirmed.toml", "reverted.toml", "last-good.toml"
@@ -75,9 +76,20 @@ class Startup:
         return self._file
 
     def text(self) -> str | None:
+        """The file's, with the ruleset that it names."""
+        return self._read()[1]
+
+    def _read(self) -> tuple[str | None, str | None]:
+        written = whole = None
         with suppress(ConfigError, InvalidError):
-            return read_text(self.path())[1]
-        return None
+            name, written = read_text(self.path())
+            whole = bundled(written, name)
+        return written, whole or written
+
+    def as_written(self, text: str) -> str:
+        """With the ruleset's name in place of its text, if that is what the file's ruleset holds."""
+        written, whole = self._read()
+        return unbundled(text, written or "", whole or "")
 
     def is_edited(self, text: str | None) -> bool:
         """Whether the file's `text` is other than what last started, was saved or was applied for good."""
@@ -87,7 +99,7 @@ class Startup:
         return not good or good.header.get("saved_as", _digest(good.text)) != _digest(text)
 
     def save(self, text: str) -> None:
-        replace_file(self.path(), text)
+        replace_file(self.path(), self.as_written(text))
 
     def runs_for_good(self, text: str, proven: str | None = None) -> None:
         """If `text` has settings that await a restart, `proven` is the same with the running ones."""

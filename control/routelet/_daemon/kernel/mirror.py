@@ -10,12 +10,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import TYPE_CHECKING, Any
 
-from routelet import config
+from routelet import _registry, config
 from routelet._daemon.kernel.findings import Findings
 from routelet._daemon.kernel.imports import Imports
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine.engine import Engine
 from routelet._engine.state import State, TwinSettings
+from routelet._protocol.kinds import PLAIN_KINDS
 from routelet.model import Interface, Route, RouterError, Vrf
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 # A change of any other kind can affect everything.
-_ALONE = frozenset(("filters", "neighbours", "rules", "routes", "settings"))
+_ALONE = frozenset(("filters", "rules", "routes", "settings", *PLAIN_KINDS))
 _EVERYTHING = frozenset(("links",))
 _OF_INTERFACES = frozenset(("interfaces", "addresses"))  # of the model's; comparing its states tells which
 _MOST_APART = 64  # twins, beyond which a dump of all is quicker than a question about each
@@ -74,6 +75,8 @@ class Kernel:
         self._only: set[str] | None = None  # the twins that this pass is confined to
         self._lacked_routes = False
         self._outranked: set[Route] = set()
+        followers = _registry.declared("kernel", "FOLLOWERS").values() if settings.twins else ()
+        self._followers = [make(engine, settings.netns, self._store) for make in followers]
 
     def start(self) -> None:
         """Returns once the kernel agrees with the model. If it raises, nothing is left behind."""
@@ -85,6 +88,8 @@ class Kernel:
                 self._reconcile(_EVERYTHING)
                 if self._errors:
                     raise self._errors[0]
+                for follower in self._followers:
+                    follower.start()
         except BaseException:
             self.close()
             raise
@@ -98,6 +103,8 @@ class Kernel:
     def close(self) -> None:
         """Removes all that was added to the kernel. The engine must still be open."""
         self._stopping.set()
+        while self._followers:
+            self._followers.pop().close()
         self._committed(_EVERYTHING)
         if self._thread.is_alive():
             self._thread.join()

@@ -1,4 +1,4 @@
-"""Finds the nftables chains that transit must meet."""
+"""Finds the nftables chains that transit must meet in the kernel."""
 
 import fnmatch
 import struct
@@ -45,7 +45,7 @@ def find(netlink: Netlink, findings: Findings) -> None:
                 for device in _hooked(hook, findings.ports)
                 if device not in findings.twins
             )
-        elif number in TRANSIT_HOOKS:
+        elif number in TRANSIT_HOOKS and findings.vrf:  # the data plane runs the main namespace's
             findings.divert(
                 f"{what} is on the {TRANSIT_HOOKS[number]} hook", family=_RULE_FAMILIES.get(family)
             )

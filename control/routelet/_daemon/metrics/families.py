@@ -1,7 +1,7 @@
 """Each metric's name, meaning and source. The names are public, and docs/tasks/monitoring.md lists them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from prometheus_client import Metric, ProcessCollector, generate_latest
@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from routelet._engine import _native
 from routelet._engine.core import Core
 from routelet._engine.engine import Engine
-from routelet.model import Interface, Stats, Status
+from routelet.model import FirewallCounter, Interface, Stats, Status
 from routelet.model._link import NEIGHBOUR_STATES
 from routelet.model._report import FATES
 from routelet.model._text import rule_text
@@ -42,6 +42,7 @@ class _Collector:
         yield from _gpu(status)
         yield from neighbours_and_rules
         yield from _hooks(stats)
+        yield from _firewall(status, self._engine.ask("firewall", "counters", {}))
         yield from _fpm(status)
         yield from ProcessCollector(registry=None).collect()
 
@@ -159,6 +160,25 @@ def _hooks(stats: Stats) -> Iterator[Metric]:
     yield _family("hook_attached", "1 while it has a client", "hook", ((n, h.attached) for n, h in hooks))
     fates = ((name, fate, getattr(hook, fate)) for name, hook in hooks for fate in FATES)
     yield _family("hook_packets_total", "Packets by what became of them", "hook fate", fates)
+
+
+def _firewall(status: Status, counters: Sequence[FirewallCounter]) -> Iterator[Metric]:
+    for name, meaning, field in (
+        ("firewall_rules", "Rules in the ruleset", "rules"),
+        ("firewall_lag_seconds", "For how long the kernel's ruleset has been ahead", "lag"),
+        ("firewall_unlogged_total", "Lines of `log` statements that came too fast", "unlogged"),
+        ("connections", "Tracked connections, with the kernel's flows", "connections"),
+        ("connections_limit", "`firewall.max_connections`", "max_connections"),
+        ("connections_created_total", "Connections entered in the table", "created"),
+        ("connections_evicted_total", "Unanswered connections that made way", "evicted"),
+    ):
+        yield _family(name, meaning, "", [(getattr(status.firewall, field),)] if status.firewall else [])
+    for unit in ("packets", "bytes"):
+        hits = (
+            (c.table, c.chain, c.name or c.comment or c.rule, getattr(c, unit)) for c in counters[:MOST_RULES]
+        )
+        meaning = f"{unit.capitalize()} counted, by the data plane and the kernel"
+        yield _family(f"firewall_{unit}_total", meaning, "table chain counter", hits)
 
 
 def _fpm(status: Status) -> Iterator[Metric]:

@@ -1,13 +1,13 @@
 """The one editor. As it stands it suits a plain kind, and the others override what is particular to them."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, Generic, cast
 
 import attrs
 
 from routelet._engine.draft import Draft, V
 from routelet._engine.state import State
-from routelet._engine.store import Store
+from routelet._engine.store import Extension, Store
 from routelet._engine.where import converted, matching, nothing_matches
 from routelet._protocol import KINDS, Change, Where
 from routelet.model import ExistsError
@@ -31,6 +31,9 @@ class Editor(Generic[V]):
     def survey(self, store: Store) -> dict[Any, V]:
         """By key, the objects whose changes are events."""
         return self.kind.by_key(self.select(store, {}))
+
+    def anticipate(self, extensions: Mapping[str, Extension], change: Change) -> None:
+        """Slow work that `edit` will need, done before the writer's lock is taken. `edit` finds any fault."""
 
     def edit(self, draft: Draft, change: Change) -> None:
         if change.verb in ("add", "replace"):

@@ -1,0 +1,97 @@
+"""From the text that a user gives to tables that the data plane is known to be able to run."""
+
+import functools
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+
+from routelet._features.firewall import listing, nft
+from routelet._features.firewall.compiler import Compiler
+from routelet._features.firewall.listing import Key, Table
+from routelet._formats.nft import includes, is_json
+from routelet.model import InvalidError
+
+# Comments and strings come first, so that nothing inside them is taken for a statement.
+_KEPT = r'(#[^\n]*|"[^"]*")|'
+# Others' tables must stay, and the data plane is the fast path that a flowtable asks for.
+_IDLE = re.compile(
+    _KEPT + r"\bflush\s+ruleset\b[ \t]*\w*|\bflow\s+(?:add|offload)\s+@[\w./-]+"
+    r"|(?:\badd\s+)?\bflowtable\s[^{}\n]*\{(?:[^{}]|\{[^{}]*\})*\}"
+)
+# Linux lets only root load a rule that writes a header. So it goes as a marked match, and is turned back.
+_WRITE = re.compile(
+    _KEPT + r"\b(ip6?\s+dscp|tcp\s+option\s+maxseg\s+size)\s+set\b(\s+rt\s+mtu\b)?(?![^;\n]*\bmap\b)"
+)
+_MARK = "routelet: set"
+
+
+class Loaded(NamedTuple):
+    tables: dict[Key, Table]
+    text: str  # for the kernel
+    devices: set[str]  # that must exist for the kernel to take it
+
+
+def _without_idle(text: str) -> str:
+    return _IDLE.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+
+
+def _disguised(text: str) -> str:
+    return _WRITE.sub(
+        lambda found: found[1] or f'log prefix "{_MARK}" {found[2]}{" 0" * bool(found[3])}', text
+    )
+
+
+def _undisguise(rule: listing.Rule) -> None:
+    mark: dict[str, Any] = {"log": {"prefix": _MARK}}
+    while mark in rule.expr:
+        at = rule.expr.index(mark)
+        del rule.expr[at]
+        while not (match := rule.expr[at]["match"])["left"].keys() & {"payload", "tcp option"}:
+            at += 1  # past a test that the field implies
+        by_path = "tcp option" in match["left"] and match["right"] == 0
+        rule.expr[at] = {
+            "mangle": {"key": match["left"], "value": {"rt": {"key": "mtu"}} if by_path else match["right"]}
+        }
+    rule.text = re.sub(f'log prefix "{_MARK}" (.*?(?:dscp|size)) ', r"\1 set ", rule.text).replace(
+        "size set 0", "size set rt mtu"
+    )
+
+
+def _as_text(json: str) -> str:
+    """The kernel is given text, which can be joined to the commands that remove the old tables."""
+    listing.parse(json)
+    items = [item.get("add", item) for item in msgspec.json.decode(json)["nftables"]]
+    for rule in (item["rule"] for item in items if "rule" in item):
+        rule["expr"] = [statement for statement in rule.get("expr", ()) if "flow" not in statement]
+    kept = {"nftables": [item for item in items if not item.keys() & {"flowtable", "flush"}]}
+    return nft.try_out(msgspec.json.encode(kept).decode(), json=True, whole=True)[1]
+
+
+def _read(text: str, shared: bool) -> Loaded:
+    if not text.strip():
+        return Loaded({}, "", set())
+    if is_json(text) and not shared:
+        return Loaded(listing.parse(text), "", set())
+    text = _without_idle(_as_text(text) if is_json(text) else text)
+    if found := next(includes(text), None):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InvalidError(
+            f"line {line}: the router reads no files, so an include must be expanded first", "text"
+        )
+    privileged = nft.is_privileged()
+    json, named, devices = nft.try_out(text if privileged else _disguised(text))
+    tables = listing.parse(json, named)
+    for rule in (rule for table in tables.values() for rule in table.rules() if not privileged):
+        _undisguise(rule)
+    return Loaded(tables, text, devices)
+
+
+@functools.lru_cache(maxsize=4)
+def checked(text: str, *, shared: bool) -> Loaded:
+    """Raises `InvalidError`. With `shared` the kernel will have it too, and run what is not for transit."""
+    loaded = _read(text, shared)
+    if refusals := Compiler(loaded.tables, shared=shared, now=0).refusals:
+        more = f"; and {len(refusals) - 1} more" * (len(refusals) > 1)
+        raise InvalidError(refusals[0] + more, "text")
+    return loaded

@@ -1,0 +1,378 @@
+#include "features/firewall/hooks.h"
+
+#include "features/firewall/chain.h"
+#include "features/firewall/explain.h"
+#include "features/firewall/fragments.h"
+#include "features/firewall/rewrite.h"
+#include "features/firewall/track.h"
+#include "pipeline/dhcp.h"
+#include "pipeline/divert.h"
+#include "pipeline/reject.h"
+#include "pipeline/route.h"
+
+#define BIT(i) ((rl_packet_set)1 << (i))
+
+/* A batch's packets, by what sets them apart from the ordinary. */
+struct kinds {
+    rl_packet_set unconfirmed;
+    rl_packet_set fragments; /* that are yet to be held */
+    rl_packet_set pieces;    /* the heads and tails of whole datagrams */
+    rl_packet_set heads, deferred;
+};
+
+static struct rl_batch batch_of(struct rl_firewall *firewall, struct rl_core *core, struct rl_vector *vector,
+                                enum rl_family family)
+{
+    struct rl_ruleset *ruleset = firewall->now.ruleset;
+
+    return (struct rl_batch){core, firewall, ruleset, &ruleset->programs[family], vector, family};
+}
+
+static rl_packet_set unconfirmed_among(const struct rl_batch *batch, rl_packet_set packets)
+{
+    rl_packet_set found = 0;
+
+    while (packets) {
+        const unsigned i = rl_packet_set_pop(&packets);
+
+        found |= (rl_packet_set)rl_is_unconfirmed(rl_passage_at(batch, i)) << i;
+    }
+    return found;
+}
+
+/* NAT chains see only a connection's first packet, and only until one of them has decided. */
+static rl_packet_set unbound_among(const struct rl_batch *batch, rl_packet_set packets)
+{
+    for (rl_packet_set rest = packets; rest;) {
+        const unsigned i = rl_packet_set_pop(&rest);
+
+        if (rl_passage_at(batch, i)->flags & RL_BOUND << rl_batch_side(batch))
+            packets ^= BIT(i);
+    }
+    return packets;
+}
+
+/* Replies would not come back to its address. Once it is forgotten, the next packet is translated afresh. */
+static void forget_moved(struct rl_batch *batch, unsigned i)
+{
+    const struct rl_passage *passage = rl_passage_at(batch, i);
+    struct rl_connection *connection =
+        batch->core->trace
+            ? NULL
+            : rl_connection_revisit(batch->firewall->now.connections, passage->entry, passage->serial);
+
+    if (connection) {
+        connection->expires = 0;
+        rl_connection_unlock(connection);
+    }
+    rl_batch_drop(batch, i, RL_DROP_MASQUERADE_MOVED);
+}
+
+static void translate(struct rl_batch *batch, rl_packet_set packets)
+{
+    const enum rl_side side = rl_batch_side(batch);
+
+    while (packets) {
+        const unsigned i = rl_packet_set_pop(&packets);
+        struct rl_passage *passage = rl_passage_at(batch, i);
+
+        if (!rl_is_translated(passage, side))
+            continue;
+        if (unlikely(batch->hook == RL_POSTROUTING && passage->flow.masquerade != rl_batch_oif(batch, i)) &&
+            passage->flow.masquerade && passage->direction == RL_ORIGINAL &&
+            passage->state != RL_CT_RELATED) {
+            forget_moved(batch, i);
+            continue;
+        }
+        rl_translate(batch->vector->headers[i], passage, side);
+        if (unlikely(batch->core->trace))
+            rl_trace_translation(batch, passage, side);
+    }
+}
+
+/* Heads and deferred packets have been here before, and join in at the stage after which they left. */
+static void run_stages(struct rl_batch *batch, enum rl_chain_hook hook, rl_packet_set packets,
+                       struct kinds *kinds)
+{
+    batch->hook = hook;
+    batch->live = packets & ~batch->taken & ~kinds->heads & ~kinds->deferred;
+    for (unsigned s = 0; s < batch->program->stage_counts[hook]; s++) {
+        const struct rl_stage *stage = &batch->program->stages[hook][s];
+
+        if (batch->again && stage->kind != RL_STAGE_CHAIN)
+            continue;
+        switch (stage->kind) {
+        case RL_STAGE_CHAIN:
+            rl_chain_run(batch, stage, batch->live);
+            break;
+        case RL_STAGE_NAT_CHAIN:
+            rl_chain_run(batch, stage, unbound_among(batch, batch->live & kinds->unconfirmed));
+            break;
+        case RL_STAGE_REASSEMBLE:
+            rl_fragments_hold(batch, batch->live & kinds->fragments);
+            batch->live |= kinds->heads;
+            break;
+        case RL_STAGE_RECOGNISE:
+            rl_track(batch, batch->live, true);
+            break;
+        case RL_STAGE_TRACK:
+            batch->live |= kinds->deferred;
+            kinds->unconfirmed |= rl_track(batch, batch->live, false);
+            break;
+        case RL_STAGE_TRANSLATE:
+            translate(batch, batch->live);
+            break;
+        }
+    }
+    kinds->heads = kinds->deferred = 0;
+}
+
+/* RFC 7112: rules could not tell what such a packet carries. */
+RL_INLINE bool hides_protocol(struct rl_transport transport)
+{
+    return transport.fragment && !transport.later_fragment &&
+           (transport.protocol == IPPROTO_HOPOPTS || transport.protocol == IPPROTO_ROUTING ||
+            transport.protocol == IPPROTO_DSTOPTS || transport.protocol == IPPROTO_FRAGMENT);
+}
+
+/* Returns whether it is to meet the chains. */
+static bool welcome_back(struct rl_batch *batch, unsigned i, struct kinds *kinds)
+{
+    struct rl_passage *passage = rl_passage_at(batch, i);
+
+    /* It has been counted as received twice. */
+    rl_tally_add(&batch->core->interfaces[batch->vector->origins[i]->iif].rx, -1,
+                 -(uint64_t)batch->vector->packets[i]->data_len);
+    passage->flags &= ~RL_REENTERING;
+    kinds->pieces |= passage->flags & (RL_HEAD | RL_TAIL) ? BIT(i) : 0;
+    kinds->heads |= passage->flags & RL_HEAD ? BIT(i) : 0;
+    kinds->deferred |= passage->flags & RL_DEFERRED ? BIT(i) : 0;
+    return !(passage->flags & RL_TAIL);
+}
+
+/* Returns the packets that are to meet the chains. */
+RL_INLINE rl_packet_set welcome(struct rl_batch *batch, enum rl_family family, struct kinds *kinds)
+{
+    const struct rl_vector *vector = batch->vector;
+    const bool dhcp = family == RL_IP4 && batch->core->now < rl_acquire(batch->core->plane->dhcp_until);
+    rl_packet_set packets = rl_packet_set_of(vector->count);
+
+    for (unsigned i = 0; i < vector->count; i++) {
+        const struct rl_origin *origin = vector->origins[i];
+
+        if (unlikely(vector->packets[i]->ol_flags & RL_HAS_METADATA) &&
+            rl_passage_at(batch, i)->flags & RL_REENTERING) {
+            packets ^= welcome_back(batch, i, kinds) ? 0 : BIT(i);
+            continue;
+        }
+        struct rl_passage *passage =
+            rl_passage_begin(vector->packets[i], vector->headers[i], family, origin->mark);
+
+        if (unlikely((origin->vrf && rl_core_interface(batch->core, origin->iif)->twin.apart) ||
+                     (dhcp && rl_is_dhcp_answer(batch->core, vector->headers[i], origin->iif)))) {
+            passage->flags |= RL_EXEMPT;
+            packets ^= BIT(i);
+        } else if (family == RL_IP6 && unlikely(hides_protocol(passage->transport))) {
+            rl_batch_drop(batch, i, RL_DROP_BAD_FRAGMENT);
+        } else if (unlikely(passage->transport.fragment)) {
+            kinds->fragments |= BIT(i);
+        }
+    }
+    return packets;
+}
+
+/* Lets `ip rule` see a mark that a chain has set. Returns whether there is one. */
+RL_INLINE bool pass_mark_on(struct rl_batch *batch, unsigned i)
+{
+    struct rl_passage *passage = rl_passage_at(batch, i);
+    const struct rl_origin *origin = batch->vector->origins[i];
+
+    if (likely(passage->mark == origin->mark))
+        return false;
+    passage->origin = *origin;
+    passage->origin.kernel_knows_mark = !origin->mark;
+    passage->origin.mark = passage->mark;
+    batch->vector->origins[i] = &passage->origin;
+    return true;
+}
+
+static void preroute(struct rl_batch *batch, struct kinds *kinds)
+{
+    const struct rl_vector *vector = batch->vector;
+    const rl_packet_set packets =
+        batch->family == RL_IP4 ? welcome(batch, RL_IP4, kinds) : welcome(batch, RL_IP6, kinds);
+    rl_packet_set in_vrfs = 0;
+
+    run_stages(batch, RL_PREROUTING, packets, kinds);
+    for (rl_packet_set rest = !vector->one_table || vector->origins[0]->vrf ? batch->live : 0; rest;) {
+        const unsigned i = rl_packet_set_pop(&rest);
+
+        in_vrfs |= vector->origins[i]->vrf ? BIT(i) : 0;
+    }
+    if (in_vrfs) {
+        batch->again = true;
+        run_stages(batch, RL_PREROUTING, in_vrfs, kinds);
+        batch->again = false;
+    }
+    if (kinds->pieces)
+        rl_fragments_share_fate(batch, kinds->pieces);
+    for (rl_packet_set rest = batch->program->marks ? rl_packet_set_of(vector->count) & ~batch->taken : 0;
+         rest;)
+        pass_mark_on(batch, rl_packet_set_pop(&rest));
+}
+
+void rl_hook_prerouting(struct rl_firewall *firewall, struct rl_core *core, struct rl_vector *vector,
+                        enum rl_family family)
+{
+    struct rl_batch batch = batch_of(firewall, core, vector, family);
+
+    if (!core->depth && !core->trace)
+        rl_journal_commit(&rl_own_part(&batch)->journal, rl_tallies_of(batch.ruleset, core->index));
+    preroute(&batch, &(struct kinds){0});
+    rl_vector_remove(vector, family, batch.taken);
+}
+
+void rl_hook_routed(struct rl_firewall *firewall, struct rl_core *core, struct rl_vector *vector,
+                    enum rl_family family)
+{
+    struct rl_batch batch = batch_of(firewall, core, vector, family);
+
+    for (unsigned i = 0; i < vector->count; i++) {
+        const uint16_t flags =
+            vector->packets[i]->ol_flags & RL_HAS_METADATA ? rl_passage_at(&batch, i)->flags : 0;
+
+        if (likely(!(flags & (RL_FOR_KERNEL | RL_STRAY))))
+            continue;
+
+        const struct rl_adjacency *way = rl_vector_onward(core, vector, i);
+
+        if (flags & RL_STRAY && (way->kind == RL_ADJACENCY_LOCAL || way->kind == RL_ADJACENCY_KERNEL))
+            rl_batch_drop(&batch, i, RL_DROP_CONNECTION_INVALID);
+        else if (flags & RL_FOR_KERNEL && way->kind != RL_ADJACENCY_LOCAL &&
+                 way->reason != RL_DROP_MANAGEMENT)
+            rl_divert(core, rl_batch_take(&batch, i), vector->origins[i], vector->leaves[i]);
+    }
+    rl_vector_remove(vector, family, batch.taken);
+}
+
+/* The router's own packet may have been given another mark or destination by the output hook. */
+static void route_again(struct rl_batch *batch, unsigned i)
+{
+    struct rl_vector *vector = batch->vector;
+
+    if (!pass_mark_on(batch, i) && !(rl_passage_at(batch, i)->flags & RL_TRANSLATED << RL_DESTINATION))
+        return;
+
+    struct rl_origin origin = *vector->origins[i];
+
+    origin.table = origin.table ? origin.table : rl_core_interface(batch->core, RL_LOOPBACK)->origin.table;
+    vector->leaves[i] = rl_route_one(batch->core, vector->headers[i], &origin, true);
+    vector->adjacencies[i] =
+        rl_choose_adjacency(batch->core->plane, vector->leaves[i], vector->headers[i], batch->family);
+    if (vector->adjacencies[i]->kind > RL_ADJACENCY_CONNECTED) {
+        const enum rl_drop reason = vector->adjacencies[i]->reason;
+
+        rl_reject(batch->core, rl_batch_take(batch, i), RL_LOOPBACK, reason ? reason : RL_DROP_UNSUPPORTED,
+                  0);
+    }
+}
+
+enum course {
+    FORWARDED,
+    OWN,
+    UNTRACKED,
+    PASSES
+};
+
+/* For a packet that is not plain transit: says which chains it is to meet, if it is not taken over. */
+static enum course sort_out(struct rl_batch *batch, unsigned i, struct kinds *kinds)
+{
+    struct rte_mbuf *packet = batch->vector->packets[i];
+    const struct rl_origin *origin = batch->vector->origins[i];
+    const struct rl_interface *oif = rl_core_interface(batch->core, batch->vector->adjacencies[i]->interface);
+    const bool fresh = !(packet->ol_flags & RL_HAS_METADATA);
+    struct rl_passage *passage =
+        fresh ? rl_passage_begin(packet, batch->vector->headers[i], batch->family, origin->mark)
+              : rl_passage_of(packet);
+
+    if (origin->iif == RL_LOOPBACK) {
+        if (rl_is_icmp_error(batch->vector->headers[i], passage->transport)) {
+            passage->state = RL_CT_RELATED;
+            passage->flags |= RL_FLOWLESS;
+        }
+        return oif && oif->twin.apart ? PASSES : OWN;
+    }
+    if (passage->flags & RL_FOR_KERNEL || (passage->flags & RL_EXEMPT && !(oif && oif->twin.apart))) {
+        rl_batch_drop(batch, i, RL_DROP_NOT_IN_KERNEL);
+        return PASSES;
+    }
+    kinds->pieces |= passage->flags & (RL_HEAD | RL_TAIL) ? BIT(i) : 0;
+    if (passage->flags & (RL_TAIL | RL_EXEMPT))
+        return PASSES;
+    return fresh ? UNTRACKED : FORWARDED; /* a hook's client has written it anew */
+}
+
+void rl_hook_leaving(struct rl_firewall *firewall, struct rl_core *core, struct rl_vector *vector,
+                     enum rl_family family)
+{
+    struct rl_batch batch = batch_of(firewall, core, vector, family);
+    rl_packet_set courses[PASSES + 1] = {0};
+    struct kinds kinds = {0};
+
+    for (unsigned i = 0; i < vector->count; i++) {
+        struct rl_passage *passage = rl_passage_at(&batch, i);
+        const bool plain = vector->packets[i]->ol_flags & RL_HAS_METADATA &&
+                           !(passage->flags & (RL_FOR_KERNEL | RL_HEAD | RL_TAIL | RL_EXEMPT | RL_FLOWLESS));
+
+        if (likely(plain))
+            courses[FORWARDED] |= BIT(i);
+        else
+            courses[sort_out(&batch, i, &kinds)] |= BIT(i);
+        if (!(batch.taken & BIT(i))) {
+            passage->mark = vector->origins[i]->mark;
+            kinds.unconfirmed |= (rl_packet_set)rl_is_unconfirmed(passage) << i;
+        }
+    }
+    if (unlikely(courses[OWN])) {
+        run_stages(&batch, RL_OUTPUT, courses[OWN], &kinds);
+        for (rl_packet_set rest = batch.live; rest;)
+            route_again(&batch, rl_packet_set_pop(&rest));
+    }
+    if (unlikely(courses[UNTRACKED]) && batch.program->tracks) {
+        batch.hook = RL_FORWARD;
+        kinds.unconfirmed |= rl_track(&batch, courses[UNTRACKED], false);
+    }
+    run_stages(&batch, RL_FORWARD, courses[FORWARDED] | courses[UNTRACKED], &kinds);
+    run_stages(&batch, RL_POSTROUTING, rl_packet_set_of(vector->count) & ~courses[PASSES], &kinds);
+    if (batch.live & kinds.unconfirmed && batch.program->tracks)
+        rl_confirm(&batch, batch.live & kinds.unconfirmed);
+    if (kinds.pieces)
+        rl_fragments_share_fate(&batch, kinds.pieces);
+    rl_vector_remove(vector, family, batch.taken);
+}
+
+bool rl_hook_input(struct rl_firewall *firewall, struct rl_core *core, struct rte_mbuf *packet, uint16_t iif)
+{
+    const struct rl_interface *interface = rl_core_interface(core, iif);
+    uint8_t *ip = rl_packet_ip(packet);
+    struct rl_vector vector;
+    struct rl_batch batch = batch_of(firewall, core, &vector, rl_ip_family(ip));
+    struct kinds kinds = {0};
+
+    if (iif == RL_LOOPBACK || !interface || interface->twin.apart || !rl_packet_holds_ip(packet))
+        return true;
+    vector.count = 0;
+    vector.one_table = false;
+    rl_vector_add(&vector, batch.family, packet, ip, &interface->origin);
+
+    /* What is for the link alone is taken in before prerouting. Fragments are never taken in. */
+    if (!(packet->ol_flags & RL_HAS_METADATA) && !rl_ip_transport(ip, batch.family).fragment)
+        preroute(&batch, &kinds);
+    if (batch.taken || rl_ip_transport(ip, batch.family).fragment)
+        return !batch.taken;
+    kinds.unconfirmed = unconfirmed_among(&batch, 1);
+    run_stages(&batch, RL_INPUT, 1, &kinds);
+    if (batch.live & kinds.unconfirmed && batch.program->tracks)
+        rl_confirm(&batch, 1);
+    return !batch.taken;
+}
