@@ -27,6 +27,7 @@ typedef void rl_forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t
 /* In `ol_flags`. */
 #define RL_PRIORITY (RTE_MBUF_F_LAST_FREE >> 1)     /* the frame is for pipeline/priority.h */
 #define RL_HAS_METADATA (RTE_MBUF_F_LAST_FREE >> 2) /* until it leaves by an interface */
+#define RL_REASSEMBLED (RTE_MBUF_F_LAST_FREE >> 3)  /* with that: its first fragment draws any ICMP error */
 
 struct rl_priority {
     struct rte_ring *ring; /* to the first worker; a frame's `port` is the router's number for its port */
@@ -131,7 +132,10 @@ RL_INLINE struct rl_notes *rl_packet_notes(struct rte_mbuf *packet)
     return rte_mbuf_to_priv(packet);
 }
 
-/* What a feature keeps with the packet from one point to the next, if it has set RL_HAS_METADATA. */
+/*
+ * What a feature keeps with the packet from one point to the next, if it has set RL_HAS_METADATA. An ICMP
+ * error has that of the packet which drew it.
+ */
 RL_INLINE void *rl_packet_metadata(struct rte_mbuf *packet)
 {
     return RTE_PTR_ADD(rte_mbuf_to_priv(packet), RL_PACKET_NOTES);

@@ -49,7 +49,7 @@ static bool deserves_error(const struct rte_mbuf *packet)
         rl_addr_is_broadcast(&dst) || rl_addr_is_unspecified(&src))
         return false;
     if (transport.later_fragment)
-        return family == RL_IP6;
+        return family == RL_IP6 && ~packet->ol_flags & (RL_HAS_METADATA | RL_REASSEMBLED);
     if (transport.protocol != rl_icmp_protocol(family))
         return true;
     return transport.offset < rl_ip_length(ip, family) && !is_error_type(family, ip[transport.offset]);

@@ -179,6 +179,8 @@ void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
         icmp[1] = notes->icmp_code;
         rl_store_be32(icmp + 4, notes->detail);
         memcpy(icmp + RL_ICMP_SIZE, ip, quoted);
+        error->ol_flags |= packet->ol_flags & RL_HAS_METADATA;
+        memcpy(rl_packet_metadata(error), rl_packet_metadata(packet), RL_PACKET_METADATA);
         send_answer(core, error, interface);
     }
     rte_pktmbuf_free(packet);

@@ -130,12 +130,16 @@ class Router(contextlib.ExitStack):
         self._visitors.close()
 
     def send(self, frame):
-        with contextlib.suppress(
-            OSError
-        ):  # a veth tells the sender that its peer is down, or its MTU too small
-            os.write(self._places[frame.place][0].fileno(), bytes(frame.data))
+        self.send_bytes(frame.place, bytes(frame.data))
+
+    def send_bytes(self, place, data):
+        with contextlib.suppress(OSError):  # a veth says that its peer is down, or its MTU too small
+            os.write(self._places[place][0].fileno(), data)
 
     def receive(self):
+        return [Frame(place, self._places[place][1](data)) for place, data in self.receive_bytes()]
+
+    def receive_bytes(self):
         """What has arrived. Sentinels go to the kernel and back first, so that nothing is on its way."""
         for _ in range(3):  # one may overtake a frame at each queue: to the kernel, from it, and to the port
             for sender, receiver in zip(self._sentinels, self._sentinels[::-1], strict=True):
@@ -143,10 +147,10 @@ class Router(contextlib.ExitStack):
                 while receiver.recv(2048) != _SENTINEL:
                     pass
         frames = []
-        for place, (file, decode) in sorted(self._places.items()):
+        for place, (file, _) in sorted(self._places.items()):
             while select.select([file], [], [], 0)[0]:
                 with contextlib.suppress(OSError):  # as a socket says once that its link went down
-                    frames.append(Frame(place, decode(os.read(file.fileno(), 2048))))
+                    frames.append((place, os.read(file.fileno(), 2048)))
         return frames
 
     def read_sysctl(self, key):

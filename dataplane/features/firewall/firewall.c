@@ -64,7 +64,7 @@ static bool restore(struct rl_core *core, struct rte_mbuf *packet, bool for_kern
 {
     struct rl_passage *passage = rl_passage_of(packet);
     struct rl_journal *journal = &rl_firewall_of(core->plane)->cores[core->index].journal;
-    const bool readdressed = passage->flags & RL_TRANSLATED << RL_DESTINATION;
+    const bool readdressed = rl_is_translated(passage, RL_DESTINATION);
 
     /* The answer to the data plane's own ping goes to the service thread, and not to the kernel. */
     if (for_kernel && rl_has_flow(passage) && passage->flow.status & RL_OURS)

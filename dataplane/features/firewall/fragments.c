@@ -192,6 +192,7 @@ static void release(const struct rl_batch *batch, struct piece *pieces, uint32_t
 
         passage->flags = piece->start ? RL_TAIL : RL_HEAD;
         passage->length = piece->start ? passage->length : passage->transport.offset + total;
+        packet->ol_flags |= RL_REASSEMBLED;
         passage->rest_sum = rest_sum;
         passage->datagram = serial;
         rl_packet_stamp(packet, origin->iif);

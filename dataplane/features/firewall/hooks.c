@@ -76,7 +76,7 @@ static void translate(struct rl_batch *batch, rl_packet_set packets)
         const unsigned i = rl_packet_set_pop(&packets);
         struct rl_passage *passage = rl_passage_at(batch, i);
 
-        if (!rl_is_translated(passage, side))
+        if (!rl_is_translated(passage, side) || passage->flags & RL_ANSWER)
             continue;
         if (unlikely(batch->hook == RL_POSTROUTING && passage->flow.masquerade != rl_batch_oif(batch, i)) &&
             passage->flow.masquerade && passage->direction == RL_ORIGINAL &&
@@ -284,24 +284,34 @@ enum course {
     PASSES
 };
 
+/* If it has a passage already, it is an error or a reset, and that is of the packet which drew it. */
+static void begin_own(struct rl_batch *batch, unsigned i)
+{
+    struct rte_mbuf *packet = batch->vector->packets[i];
+    const bool related = packet->ol_flags & RL_HAS_METADATA && rl_has_flow(rl_passage_of(packet));
+    struct rl_passage *passage = rl_passage_begin(packet, batch->vector->headers[i], batch->family, 0);
+
+    if (related) {
+        passage->state = RL_CT_RELATED;
+        passage->direction = !passage->direction;
+        passage->flags = RL_ANSWER;
+    }
+}
+
 /* For a packet that is not plain transit: says which chains it is to meet, if it is not taken over. */
 static enum course sort_out(struct rl_batch *batch, unsigned i, struct kinds *kinds)
 {
     struct rte_mbuf *packet = batch->vector->packets[i];
-    const struct rl_origin *origin = batch->vector->origins[i];
     const struct rl_interface *oif = rl_core_interface(batch->core, batch->vector->adjacencies[i]->interface);
     const bool fresh = !(packet->ol_flags & RL_HAS_METADATA);
-    struct rl_passage *passage =
-        fresh ? rl_passage_begin(packet, batch->vector->headers[i], batch->family, origin->mark)
-              : rl_passage_of(packet);
+    const struct rl_passage *passage = rl_passage_of(packet);
 
-    if (origin->iif == RL_LOOPBACK) {
-        if (rl_is_icmp_error(batch->vector->headers[i], passage->transport)) {
-            passage->state = RL_CT_RELATED;
-            passage->flags |= RL_FLOWLESS;
-        }
+    if (batch->vector->origins[i]->iif == RL_LOOPBACK) {
+        begin_own(batch, i);
         return oif && oif->twin.apart ? PASSES : OWN;
     }
+    if (fresh)
+        rl_passage_begin(packet, batch->vector->headers[i], batch->family, 0);
     if (passage->flags & RL_FOR_KERNEL || (passage->flags & RL_EXEMPT && !(oif && oif->twin.apart))) {
         rl_batch_drop(batch, i, RL_DROP_NOT_IN_KERNEL);
         return PASSES;
@@ -321,8 +331,9 @@ void rl_hook_leaving(struct rl_firewall *firewall, struct rl_core *core, struct 
 
     for (unsigned i = 0; i < vector->count; i++) {
         struct rl_passage *passage = rl_passage_at(&batch, i);
-        const bool plain = vector->packets[i]->ol_flags & RL_HAS_METADATA &&
-                           !(passage->flags & (RL_FOR_KERNEL | RL_HEAD | RL_TAIL | RL_EXEMPT | RL_FLOWLESS));
+        const bool plain = vector->origins[i]->iif != RL_LOOPBACK &&
+                           vector->packets[i]->ol_flags & RL_HAS_METADATA &&
+                           !(passage->flags & (RL_FOR_KERNEL | RL_HEAD | RL_TAIL | RL_EXEMPT));
 
         if (likely(plain))
             courses[FORWARDED] |= BIT(i);

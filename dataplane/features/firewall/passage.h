@@ -25,7 +25,7 @@ enum rl_passage_flag {
     RL_DEFERRED = 0x400,   /* until an earlier packet has made its connection */
     RL_REENTERING = 0x800, /* as one of those three */
     RL_EXEMPT = 0x1000,    /* its VRF has a namespace, and so a ruleset, of its own */
-    RL_FLOWLESS = 0x2000,  /* it has a state and no connection, as the router's own errors do */
+    RL_ANSWER = 0x2000,    /* the router's error or reset, which has the addresses that its receiver knows */
 };
 
 struct rl_passage {
@@ -58,7 +58,7 @@ RL_INLINE struct rl_passage *rl_passage_begin(struct rte_mbuf *packet, const uin
 {
     struct rl_passage *passage = rl_passage_of(packet);
 
-    packet->ol_flags |= RL_HAS_METADATA;
+    packet->ol_flags = (packet->ol_flags & ~RL_REASSEMBLED) | RL_HAS_METADATA;
     passage->serial = passage->flags = passage->zone = 0;
     passage->mark = mark;
     passage->length = rl_ip_length(ip, family);
@@ -69,8 +69,7 @@ RL_INLINE struct rl_passage *rl_passage_begin(struct rte_mbuf *packet, const uin
 
 RL_INLINE bool rl_has_flow(const struct rl_passage *passage)
 {
-    return passage->state & (RL_CT_NEW | RL_CT_ESTABLISHED | RL_CT_RELATED) &&
-           !(passage->flags & RL_FLOWLESS);
+    return passage->state & (RL_CT_NEW | RL_CT_ESTABLISHED | RL_CT_RELATED);
 }
 
 /* Whether it is the first of its connection. */

@@ -70,10 +70,8 @@ static struct rte_mbuf *make_reset(const uint8_t *ip, const struct rl_passage *p
     rl_store16(answer + RL_TCP(cksum),
                rl_checksum(answer, size, rl_ip_pseudo_sum(header, IPPROTO_TCP, size)));
 
-    struct rl_passage *own = rl_passage_begin(reset, header, family, 0);
-
-    own->flags = RL_FLOWLESS;
-    own->state = rl_has_flow(passage) ? RL_CT_RELATED : RL_CT_INVALID;
+    reset->ol_flags |= RL_HAS_METADATA;
+    *rl_passage_of(reset) = *passage;
     return reset;
 }
 
@@ -106,7 +104,7 @@ static void send_reset(struct rl_batch *batch, unsigned i)
 
 static bool is_for_router(const struct rl_batch *batch, unsigned i)
 {
-    if (batch->hook != RL_PREROUTING)
+    if (batch->hook != RL_PREROUTING || batch->family == RL_IP4) /* in which Linux has not looked yet */
         return batch->hook == RL_INPUT;
 
     const uint32_t leaf =

@@ -262,7 +262,7 @@ static bool catch_up(struct rl_tcp *connection, const struct segment *segment, e
     if (segment->kind == SYN_ACK && connection->last_kind == SYN && connection->last_direction != direction &&
         segment->ack == connection->last_end) {
         connection->ends[!direction] = connection->stranger;
-        connection->ends[direction] = (struct rl_tcp_end){0};
+        connection->ends[direction] = (struct rl_tcp_end){.liberal = connection->ends[direction].liberal};
         connection->expects_challenge = false;
         return true;
     }
@@ -309,7 +309,10 @@ static enum reset judge_reset(const struct rl_tcp *connection, const struct segm
     const bool answers_ignored = (connection->last_kind == SYN && status & RL_SEEN_REPLY) ||
                                  (connection->last_kind == ACK && !(status & RL_ASSURED));
 
-    return verdict == PLAUSIBLE && answers_ignored && reset->ack == connection->last_end ? EXPECTED : verdict;
+    return verdict == PLAUSIBLE && answers_ignored && connection->last_direction != direction &&
+                   reset->ack == connection->last_end
+               ? EXPECTED
+               : verdict;
 }
 
 /* Moves to the state that a believed segment leads to. Returns how long the connection may then idle. */

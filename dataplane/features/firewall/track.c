@@ -120,7 +120,7 @@ static void leave_to_kernel(struct rl_batch *batch, unsigned i, struct rl_connec
 
     if (batch->hook != RL_PREROUTING) {
         passage->state = RL_CT_ESTABLISHED;
-        passage->flags |= RL_FLOWLESS;
+        passage->flow = connection->flow;
         return;
     }
     if (passage->transport.protocol == IPPROTO_TCP && flags_at < rl_ip_length(ip, batch->family) &&

@@ -47,9 +47,11 @@ class Program:
     tracks: set[str] = field(default_factory=set)  # the hooks that need it
     count: int = 0  # of operations
 
-    def append(self, ops: Sequence[Op]) -> None:
+    def append(self, ops: Sequence[Op], rule: Rule | None = None) -> None:
         self.count += len(ops)
-        self.ops += b"".join(op.pack(self.count, last=op is ops[-1]) for op in ops)
+        self.ops += b"".join(op.pack(self.count, last=bool(rule) and op is ops[-1]) for op in ops)
+        if rule:
+            self.rules[self.count - 1] = rule
 
 
 def _written_sets(table: Table) -> set[str]:
@@ -177,8 +179,9 @@ class Compiler:
         starts = []
         for place, each in enumerate(rules):
             starts.append(program.count + 1)
-            program.append([Op(Code.INDEXED, offset=place, object=len(program.indexes))] * indexed + each.ops)
-            program.rules[program.count - 1] = each.rule
+            program.append(
+                [Op(Code.INDEXED, offset=place, object=len(program.indexes))] * indexed + each.ops, each.rule
+            )
         if indexed:
             program.indexes.append(Index([each.hulls for each in rules], [*starts, program.count]))
 

@@ -72,7 +72,10 @@ HEADERS: dict[str, tuple[int | None, int | None, dict[str, Operand]]] = {
             **_TOS,
             length=16,
             id=16,
-            _=64,
+            frag_off=16,
+            ttl=8,
+            protocol=8,
+            checksum=16,
             saddr=ADDRESSES[4],
             daddr=ADDRESSES[4],
         )

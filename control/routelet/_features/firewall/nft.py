@@ -39,7 +39,10 @@ def _run(script: str, text: str = "", arguments: Iterable[str] = (), prefix: Ite
     if done.returncode == _REFUSED:
         raise _refusal(text, complaint)
     if done.returncode:
-        cure = "; where there are no user namespaces, give the output of `nft -j list ruleset`" * bool(prefix)
+        cure = (
+            "; where there are no user namespaces, give the output of `nft -j list ruleset`"
+            * complaint.startswith("unshare")
+        )
         raise MachineError(f"cannot run nft: {complaint}{cure}")
     return done.stdout.decode(errors="replace")
 

@@ -1,0 +1,129 @@
+"""Random rulesets and conversations get the same fate and addresses from routelet as from the kernel."""
+
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from firewall import rulesets, wire
+from firewall.conversations import Conversation
+from linux.bed import Bed
+from linux.network import V4, V6
+from routelet._testbed import wait_until
+
+pytestmark = pytest.mark.root
+
+PACKETS = int(os.environ.get("ROUTELET_DIFFERENTIAL_FRAMES", 5000))
+FIRST_SEED = int(os.environ.get("ROUTELET_FIRST_SEED", 0))
+PACKETS_EACH, AT_ONCE = 400, 6
+SENDERS = {"lan": V4.pc, "wan": V4.isp, "dmz": V4.backup}
+
+
+@pytest.fixture(scope="module")
+def bed():
+    with Bed() as bed:
+        for router in bed.routers:
+            router.add_tun("tun0")
+        bed.run(
+            "ip link set tun0 up",
+            "ip address add 10.9.0.1/24 dev tun0",
+            "ip address add 2001:db8:9::1/64 dev tun0 nodad",
+        )
+        for link in SENDERS:
+            bed.linux.box.run("ethtool", "-K", link, "tx", "off")  # so that its checksums are finished
+        bed.configure("link set dmz mtu 1400")
+        for ip in (V4, V6):
+            bed.configure(f"route add {rulesets.SPARE[ip.version]} via {ip.isp2}")
+            bed.configure(
+                f"route add {ip.far_network} via {ip.isp2} table 100",
+                f"-{ip.version} rule add priority 100 fwmark 2 table 100",
+            )
+        for key in ("ipv4/icmp_msgs_per_sec", "ipv4/icmp_msgs_burst"):
+            bed.sysctl(key, 1_000_000)
+        yield bed
+
+
+def is_chatter(packet):
+    """IPv6 for the link alone, such as Linux's redirects."""
+    return packet[0] >> 4 == 6 and (packet[8] == 0xFE or packet[24] == 0xFF)
+
+
+def exchange(router, place, packets):
+    """What leaves for them: each datagram, after its place and its next hop."""
+    for packet in packets:
+        sender = SENDERS.get(place)
+        kind = b"\x08\x00" if packet[0] >> 4 == 4 else b"\x86\xdd"
+        header = bytes.fromhex((sender.router.mac + sender.mac).replace(":", "")) + kind if sender else b""
+        router.send_bytes(place, header + packet)
+    ways = {}
+    for place, data in router.receive_bytes():
+        hop, packet = (data[:6], data[14:]) if place in SENDERS else (b"", data)
+        if not (hop[:1] and hop[0] & 1) and packet[0] >> 4 in (4, 6) and not is_chatter(packet):
+            ways.setdefault((place, hop), []).append(packet)
+    return [(*way, datagram) for way, each in sorted(ways.items()) for datagram in wire.reassembled(each)]
+
+
+def converse(bed, seed, fates):
+    generator = random.Random(seed)
+    text = rulesets.ruleset(generator, f"seed{seed}")
+    for router in bed.routers:
+        router.box.run("nft", "-f", "-", stdin=text)
+    if bed.linux.box.run("nft", "-j", "list", "ruleset", check=False).returncode:
+        return  # nft 1.0.6 crashes on some of what it has loaded, and transit then takes the slow path
+    wait_until(lambda: f"seed{seed}" in bed.routelet.router.firewall.show(), "the ruleset")
+    assert not [warning for warning in bed.routelet.router.status().warnings if "not supported" in warning]
+    numbers, active, histories, sent = iter(range(seed * PACKETS_EACH, 1 << 30)), [], {}, 0
+    while sent < PACKETS_EACH:
+        active = [each for each in active if each.left > 0]
+        active += [Conversation(generator, next(numbers)) for _ in range(AT_ONCE - len(active))]
+        conversation = generator.choice(active)
+        end, packets_for = conversation.step()
+        results = []
+        for router in bed.routers:
+            place, packets = packets_for(router)
+            left = exchange(router, place, packets)
+            for to, _, datagram in left:
+                assert datagram.is_intact(), (seed, router.label, datagram)
+                conversation.heard(router, end, to, datagram)
+            results.append([(to, hop.hex(), conversation.comparable(datagram)) for to, hop, datagram in left])
+        sent += len(packets)
+        history = histories.setdefault(conversation, [])
+        history.append(
+            f"{place} x{len(packets)}: {wire.parse(min(packets, key=lambda p: wire.parse(p)[1] or ()))[0]}\n    gave {results[0]}"
+        )
+        if os.environ.get("STATES"):  # DEBUG
+            from routelet import _netns  # DEBUG
+
+            with _netns.entered(bed.linux.box.name):
+                L = [
+                    l.split()[4:6] + [w for w in l.split() if w[0] == "["]
+                    for l in open("/proc/thread-self/net/nf_conntrack")
+                    if f"port={conversation.port} " in l
+                ]  # DEBUG
+            history[-1] += (
+                f"\n    linux {L} ours {[(int(c.expires), c.state, c.replied, c.assured) for c in bed.routelet.router.connections if conversation.port in (c.sport, c.dport)]}"  # DEBUG
+            )
+        if results[0] != results[1]:
+            fates["differed"] += 1
+            conversation.left = 0
+            trace = bed.routelet.router.trace(packets[0], iif=place) if place in SENDERS else ""
+            print(f"seed {seed}", *history, f"    but routelet {results[1]}", trace, sep="\n", end="\n\n")
+            os.environ.get("KEEP") and open(f"/tmp/seed{seed}.nft", "w").write(text)
+        sources = {datagram.src for _, _, datagram in results[0]}
+        fates[
+            "dropped" if not sources else "kept" if sources == {wire.parse(packets[0])[0].src} else "changed"
+        ] += 1
+    fates["packets"] += sent
+
+
+@pytest.mark.timeout(max(180, PACKETS // 20))
+def test_every_packet_meets_the_same_fate_as_in_linux(bed):
+    fates = Counter()
+    for seed in range(FIRST_SEED, FIRST_SEED + PACKETS // PACKETS_EACH):
+        converse(bed, seed, fates)
+    stats = bed.routelet.router.stats()
+    print(fates, stats.forwarded, stats.slow_path, stats.drops)
+    assert not fates["differed"]
+    assert min(fates[fate] for fate in ("dropped", "kept", "changed")) > PACKETS / 20
+    assert stats.forwarded > PACKETS / 5 and stats.slow_path > PACKETS / 50
