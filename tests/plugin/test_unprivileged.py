@@ -41,7 +41,7 @@ def python_as_nobody():
 
         def run(*words):
             command = [Path(sys.executable).resolve(), "-S", *words]
-            variables = {"PYTHONPATH": home / "site", "HOME": nobody.pw_dir}
+            variables = {"PYTHONPATH": home / "site", "HOME": nobody.pw_dir, "PATH": os.defpath}
             done = subprocess.run(command, cwd=home, env=variables, capture_output=True, text=True, **user)
             assert (done.returncode, done.stderr) == (0, ""), done.stdout
             return done.stdout
@@ -53,3 +53,7 @@ def test_a_lab_script_and_a_test_with_traffic_run_without_privilege(python_as_no
     assert python_as_nobody("-c", "import os; print(os.geteuid())") != "0\n"
     python_as_nobody("policy_lab.py")
     assert "1 passed" in python_as_nobody("-m", "pytest", "-pno:cacheprovider", "test_uplinks.py")
+
+
+def test_a_branchs_firewall_and_nat_pass_their_tests_without_privilege(python_as_nobody):
+    assert "3 passed" in python_as_nobody("-m", "pytest", "-pno:cacheprovider", "two-isps")
