@@ -6,6 +6,7 @@ from recipe import bundle, disk
 from recipe.tools import MIB, run
 from routelet._testbed import wait_until
 from support.appliance import DIST, PATIENCE, Guest
+from support.branch import RECIPE
 from support.bundles import Bundles, slots, unpack, upgrade
 
 BOOTED = "systemctl is-system-running --wait"
@@ -13,6 +14,9 @@ CONFIGURE = f"""
     {BOOTED}
     routelet route add blackhole 198.51.100.0/24
     routelet config save
+    printf '[firewall]\\nruleset = "nftables.conf"\\n' >>/etc/routelet/routelet.toml
+    routelet config apply
+    sync /etc/routelet/*.conf /etc/routelet/routelet.toml
     vtysh -c configure -c 'ip route 203.0.113.0/24 blackhole' -c end -c write
 """
 IDENTITY = "cat /etc/machine-id /data/ssh/*.pub"
@@ -30,10 +34,13 @@ def make_media(directory):
     return bundles.volume()
 
 
-def saved_routes(guest):
-    ours = guest.run(f"{BOOTED}; routelet route show").stdout
+def kept(guest):
+    """Whether each thing that the test configures is in force."""
+    ours = guest.run(f"{BOOTED}; routelet route show; routelet firewall show").stdout
     frrs = guest.run("vtysh -c 'show running-config'").stdout
-    return ["198.51.100.0/24" in ours, "203.0.113.0/24" in frrs]
+    services = guest.run("systemctl is-active dhcpcd dnsmasq", check=False).stdout.split()
+    found = ["198.51.100.0/24" in ours, "masquerade" in ours, "203.0.113.0/24" in frrs]
+    return found + [state == "active" for state in services]
 
 
 def states(guest):
@@ -46,6 +53,9 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     assert "nothing to go back to" in guest.run("routelet system rollback", check=False).stderr
     identity = guest.run(IDENTITY).stdout
     guest.run("touch /etc/scribble")
+    assert kept(guest) == [False] * 5
+    for name in ("nftables.conf", "dhcpcd.conf", "dnsmasq.conf"):
+        guest.copy(RECIPE / name, f"/etc/routelet/{name}")
     guest.run(CONFIGURE)
 
     # A power cut.
@@ -53,7 +63,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     guest.start(make_media(tmp_path), firmware="uefi", bus="nvme")
     guest.wait()
     guest.run("test -d /sys/firmware/efi -a ! -e /etc/scribble")
-    assert saved_routes(guest) == [True, True]
+    assert kept(guest) == [True] * 5
 
     # An upgrade.
     upgrade(guest, "routelet", "timeout 3600", check=False)
@@ -62,7 +72,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     upgraded = [("good", False, False), ("good", True, True)]
     assert states(guest) == upgraded
     assert guest.run("cat /sys/class/watchdog/watchdog0/state").stdout == "inactive\n"
-    assert saved_routes(guest) == [True, True]
+    assert kept(guest) == [True] * 5
 
     # Bad bundles, which must leave the old slot there to go back to.
     assert "is damaged or has been altered" in upgrade(guest, "tampered", check=False).stderr
@@ -74,7 +84,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     guest.run("echo 2 >/data/format; routelet system rollback", check=False)
     guest.wait_for_reboot()
     assert states(guest) == [("good", True, True), ("good", False, False)]
-    assert saved_routes(guest) == [True, True]
+    assert kept(guest) == [True] * 5
     assert guest.run(IDENTITY).stdout == identity
     assert "/data has format 2" in guest.run("routelet system").stderr
     guest.run("grep -qx ro /proc/fs/ext4/nvme0n1p5/options")
@@ -83,7 +93,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     assert "reset force" in guest.run("routelet system reset", check=False).stderr
     guest.run("routelet system reset force", check=False)
     guest.wait_for_reboot()
-    assert saved_routes(guest) == [False, False]
+    assert kept(guest) == [False] * 5
     assert not set(guest.run(IDENTITY).stdout.splitlines()) & set(identity.splitlines())
     assert guest.run("cat /data/format; routelet system >/dev/null").stdout == "1\n"
     assert "reset=1" not in guest.run("cat /boot/efi/grub/grubenv").stdout

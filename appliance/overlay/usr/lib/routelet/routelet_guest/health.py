@@ -19,8 +19,9 @@ def router_status() -> dict[str, Any] | None:
 
 def faults(status: dict[str, Any] | None) -> list[str]:
     """Only what is the appliance's own doing: a cable, a peer or a DHCP server may fail at any time."""
-    states = attempt("systemctl", "is-active", *_SERVICES).stdout.split()
-    found = [f"{name} is {state}" for name, state in zip(_SERVICES, states, strict=True) if state != "active"]
+    services = [*_SERVICES, *(name for name, file in places.OPTIONAL_SERVICES.items() if file.exists())]
+    states = attempt("systemctl", "is-active", *services).stdout.split()
+    found = [f"{name} is {state}" for name, state in zip(services, states, strict=True) if state != "active"]
     if not Path("/sys/class/net", places.MANAGEMENT).exists():
         found.append("there is no management NIC")
     # The service is only watchfrr, which stays up while a daemon keeps crashing.

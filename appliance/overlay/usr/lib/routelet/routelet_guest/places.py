@@ -5,6 +5,7 @@ from pathlib import Path
 DATA = Path("/data")
 SETTINGS = DATA / "appliance.toml"
 ROUTER_FILE = DATA / "routelet/routelet.toml"
+OPTIONAL_SERVICES = {name: DATA / f"routelet/{name}.conf" for name in ("dhcpcd", "dnsmasq")}
 FRR_FILE = DATA / "frr/frr.conf"
 SCRIPTS = DATA / "scripts"
 HOST_KEYS = DATA / "ssh"

@@ -14,7 +14,7 @@ _RESCUING = places.RUN / "rescuing"  # present if the latest start was from the 
 
 
 def start() -> None:
-    text = router_file.read(places.ROUTER_FILE)
+    text = router_file.whole()
     if threat := router_file.threat_to_management(text):
         _refuse(f"{places.ROUTER_FILE}: {threat}")
     command = ["routelet", "run", str(places.ROUTER_FILE), "--state", str(places.ROUTER_STATE)]
@@ -30,7 +30,7 @@ def start() -> None:
 
 def is_rescued() -> bool:
     """Until an apply or a save, which makes the file the last good one, under a header."""
-    text = router_file.read(places.ROUTER_FILE)
+    text = router_file.whole()
     return _RESCUING.exists() and read(places.LAST_GOOD_ROUTER_FILE).partition("# ///\n")[2] != text
 
 
@@ -42,7 +42,7 @@ def saved() -> None:
 
 
 def _refuse(reason: str) -> None:
-    write(_REFUSED, router_file.read(places.ROUTER_FILE))
+    write(_REFUSED, router_file.whole())
     notices.post(TOPIC, f"routelet's configuration was refused: {reason}")
 
 

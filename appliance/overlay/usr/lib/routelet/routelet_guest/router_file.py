@@ -7,6 +7,7 @@ from typing import Any
 
 from routelet import ConfigError
 from routelet._formats.files import read_text
+from routelet.config._ruleset import bundled
 from routelet_guest import places, system
 
 _HEADING = """\
@@ -21,6 +22,15 @@ def read(path: Path) -> str:
         return read_text(path)[1]
     except ConfigError:
         return system.read(path)
+
+
+def whole() -> str:
+    """With the ruleset that it names, as routelet keeps its last good one."""
+    text = read(places.ROUTER_FILE)
+    try:
+        return bundled(text, str(places.ROUTER_FILE))
+    except ConfigError:
+        return text
 
 
 def _parsed(text: str) -> dict[str, Any] | None:
