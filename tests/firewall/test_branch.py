@@ -25,11 +25,10 @@ def await_isp(router, number):
     wait_until(lambda: defaults(router, f"wan{number}") == expected, f"the routes of ISP {number}")
 
 
-def syn_mss(branch, version):
+def syn_mss(branch):
     """The segment size that the Internet may send to the office."""
-    family = socket.AF_INET6 if version == 6 else socket.AF_INET
-    with branch.internet.socket(family) as listener, branch.office.socket(family) as client:
-        listener.bind((SERVERS[version], 0))
+    with branch.internet.socket() as listener, branch.office.socket() as client:
+        listener.bind((SERVERS[4], 0))
         listener.listen()
         listener.settimeout(20)
         client.settimeout(20)
@@ -84,12 +83,12 @@ def test_a_branch_works_through_the_loss_of_an_isp_and_a_change_of_address(testb
     assert not guest.ping("10.7.10.1")
 
     # The second ISP takes over, with its smaller MTU, until the first is back.
-    full_size = syn_mss(branch, 4)
+    full_size = syn_mss(branch)
     first.namespace.ip("link set eth0 down")
     wait_until(lambda: not router.interfaces.find("wan1").carrier, "the loss of carrier")
+    assert syn_mss(branch) == full_size - 8  # before the office can learn the MTU by ICMP
     for version in SERVERS:
         assert second.owns(branch.source(office, version))
-    assert syn_mss(branch, 4) == full_size - 8
     assert branch.visit(second) == SERVERS[4]
     wait_until(lambda: not defaults(router, "wan1"), "dhcpcd to give up the lease")
     first.namespace.ip("link set eth0 up", f"address replace {first.addresses[1]} dev eth0")
