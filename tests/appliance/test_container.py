@@ -77,7 +77,7 @@ def test_the_topology_forwards_jumbo_frames_by_bgp_and_keeps_management_apart(bg
 def test_it_can_load_a_ruleset(bgp):
     r1, *_ = bgp
     r1.exec("echo 'table inet empty {}' >/tmp/ruleset; routelet firewall load /tmp/ruleset")
-    assert "table inet empty" in r1.exec("nft list tables").stdout
+    assert "table inet empty" in r1.exec("ip netns exec router nft list tables").stdout
 
 
 def test_forwarding_returns_after_each_daemon_is_killed(bgp):
