@@ -11,9 +11,9 @@ import atheris
 name = os.environ["FUZZ_TARGET"]
 logging.disable()
 
-# The native code always reports its coverage. In the pipeline's target Python only carries frames to it.
+# The native code always reports its coverage. In two targets Python only carries frames to it.
 with (
-    nullcontext() if name == "pipeline" else atheris.instrument_imports(include=["routelet"]),
+    nullcontext() if name in ("pipeline", "tracker") else atheris.instrument_imports(include=["routelet"]),
     importlib.import_module(f"fuzz.{name}").target() as attempt,
 ):
     # libFuzzer runs its first argument through the shell when it merges.

@@ -20,7 +20,6 @@ LAST_OF_BURST = 0x40
 THEN_WAIT = 0x80
 
 REPEATS = 70
-SETTLING_TIME = 4  # for a neighbour to fail
 # The router's own answers can be dropped for these reasons too.
 ANSWERS_LOST_AS = {"neighbour_failed", "hold_queue_full", "nexthop_down", "too_big", "loopback_route"}
 ANSWERS_LOST_AS |= {"policed_unresolved", "punt_full", "tx_full"}
@@ -83,30 +82,47 @@ def buffers_in_use():
 
 
 class Pipeline:
-    def __init__(self, rig, twin):
+    SETTLING_TIME = 4  # for a neighbour to fail
+
+    def __init__(self, rig, twin=None):
         self._rig, self._twin = rig, twin
         self._macs = [bytes.fromhex(rig.peers[n].router_mac.replace(":", "")) for n in (0, 1, 2, 1)]
         self._from_twin = set()
         self._reset()
         self._buffers = buffers_in_use()
 
+    def _frame(self, peer, packet):
+        kind = b"\x08\x00" if packet[0] >> 4 == 4 else b"\x86\xdd"
+        return self._macs[peer] + bytes.fromhex(self._rig.peers[peer].mac.replace(":", "")) + kind + packet
+
+    def _sent(self, peer, frame):
+        check_sent(frame, [*MTUS.values()][peer])
+
     def _drain(self, seconds=0):
         self._rig.advance(seconds)
-        for peer, mtu in zip(self._rig.peers, MTUS.values(), strict=True):
+        for number, peer in enumerate(self._rig.peers):
             for frame in iter(peer.port.receive, None):
                 if frame not in self._from_twin:
-                    check_sent(frame, mtu)
+                    self._sent(number, frame)
         with suppress(BlockingIOError):
-            while self._twin.recv(1):
+            while self._twin and self._twin.recv(1):
                 pass
+
+    def _send_from_twin(self, frame):
+        self._from_twin.add(frame)
+        self._twin.send(frame)
+        self._drain()
+
+    def _flap(self, peers):
+        for up in (False, True):
+            for peer in peers:
+                peer._wire.set_up(up)
+            self._drain()
 
     def _reset(self):
         """Makes the router forget its neighbours, so that a finding needs only its own input."""
-        self._drain(SETTLING_TIME)
-        for up in (False, True):
-            for peer in self._rig.peers:
-                peer._wire.set_up(up)
-            self._drain()
+        self._drain(self.SETTLING_TIME)
+        self._flap(self._rig.peers)
         self._from_twin.clear()
 
     def _accounted(self):
@@ -119,27 +135,39 @@ class Pipeline:
         total = forwarded + delivered + sum(drops)
         return total - doubtful, total
 
-    def __call__(self, data):
-        before, received = self._accounted(), 0
+    def _check_buffers(self):
+        assert buffers_in_use() <= self._buffers, "every buffer comes back"
+
+    def _play(self, data):
+        """Returns how many frames the ports have been given."""
+        received = 0
         for flags, frame in frames_of(data, self._macs):
             if flags & SOURCE == SOURCE:
-                self._from_twin.add(frame)
-                self._twin.send(frame)
-                self._drain()
+                self._send_from_twin(frame)
             else:
                 port = self._rig.peers[flags & SOURCE].port
                 received += sum(port.send(frame) for _ in range(REPEATS if flags & REPEATED else 1))
             if flags & (LAST_OF_BURST | THEN_WAIT):
                 self._drain((1 if flags & LAST_OF_BURST else 7) * bool(flags & THEN_WAIT))
+        return received
+
+    def __call__(self, data):
+        before, received = self._accounted(), self._play(data)
         self._reset()
         least, most = (now - then for now, then in zip(self._accounted(), before, strict=True))
         assert least <= received <= most, "every packet is forwarded, delivered or dropped, once"
-        assert buffers_in_use() <= self._buffers, "every buffer comes back"
+        self._check_buffers()
+
+
+@contextmanager
+def with_twin():
+    twin, routers = socket.socketpair(type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+    with twin, routers, build(workers=2, handoff=True, echo_per_second=100, unresolved_per_second=200) as rig:
+        rig.engine.attach_twin("wan", routers.fileno())
+        yield rig, twin
 
 
 @contextmanager
 def target():
-    twin, routers = socket.socketpair(type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-    with twin, routers, build(workers=2, handoff=True, echo_per_second=100, unresolved_per_second=200) as rig:
-        rig.engine.attach_twin("wan", routers.fileno())
+    with with_twin() as (rig, twin):
         yield Pipeline(rig, twin)
