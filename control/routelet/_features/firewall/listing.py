@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from itertools import pairwise
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -11,8 +12,12 @@ from routelet.model import InvalidError
 
 Key = tuple[str, str]  # a table's family and name
 S = TypeVar("S", bound=msgspec.Struct)
+Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 _TEXT_LINE = re.compile(r"^(?:table (\S+) (\S+) \{|\t\t(.*)) # handle (\d+)$", re.MULTILINE)
+# A rule's instructions, after its family, table, chain and handle.
+_BYTECODE = re.compile(r"^(\S+) (\S+) \S+ (\d+)(?: \d+)?\n((?:  \[ .*\n)+)", re.MULTILINE)
+_COMPARISON = re.compile(r"((?:  \[ (?:\w+ load|byteorder|bitwise) .*\n)*)  \[ (\w+ \w+)")
 
 
 class _Object(msgspec.Struct, kw_only=True, eq=False):
@@ -33,10 +38,10 @@ class Rule(_Object):
 
 class Chain(_Object):
     name: str
-    type: str = "filter"
+    type: Literal["filter", "nat", "route"] = "filter"
     hook: str | None = None
     prio: int = 0
-    policy: str = "accept"
+    policy: Literal["accept", "drop"] = "accept"
     rules: list[Rule] = []
 
     def __str__(self) -> str:
@@ -47,7 +52,7 @@ class Chain(_Object):
 
 
 class Set(_Object):
-    name: str
+    name: Name
     map: Any = None
     elem: list[Any] = []
     flags: list[str] | str = []
@@ -57,7 +62,7 @@ class Set(_Object):
 
 
 class _Table(msgspec.Struct):
-    family: str
+    family: Literal["inet", "ip", "ip6", "arp", "bridge", "netdev"]
     name: str
     handle: int | None = None
     flags: list[str] | str = []
@@ -83,7 +88,7 @@ Tables = Mapping[Key, Table]
 
 
 def parse(json: str, text: str = "") -> dict[Key, Table]:
-    """`text` is the same ruleset from `nft -a`, if that is to be had. Without it, rules are known by their JSON."""
+    """`text` is the same ruleset from `nft -a --debug=netlink`. Without it, rules are known by their JSON."""
     tables: dict[Key, Table] = {}
     try:
         for position, item in enumerate(
@@ -96,6 +101,7 @@ def parse(json: str, text: str = "") -> dict[Key, Table]:
     except (msgspec.MsgspecError, AttributeError, TypeError, UnicodeError, RecursionError) as error:
         raise InvalidError(f"is not nft's JSON: {error}", "text") from None
     _name_rules(tables, text)
+    _mark_misread(tables, text)
     return tables
 
 
@@ -137,3 +143,35 @@ def _name_rules(tables: Tables, text: str) -> None:
     for key, table in tables.items():
         for rule in table.rules():
             rule.text = texts.get((key, rule.handle)) or msgspec.json.encode(rule.expr).decode()
+
+
+def _is_range(statement: dict[str, Any]) -> bool:
+    right = statement.get("match", {}).get("right")
+    return isinstance(right, dict) and "range" in right
+
+
+def _lacks_a_bound(rule: Rule, bytecode: str) -> bool:
+    """Whether the kernel has more `<=` or `>` tests than are listed, but for the ends of true ranges."""
+    steps = [("", ""), *_COMPARISON.findall(bytecode)]
+    listed = [statement["match"]["op"] for statement in rule.expr if "match" in statement]
+    return any(
+        sum(
+            step == second and load != "" and before != (load, first)
+            for before, (load, step) in pairwise(steps)
+        )
+        > listed.count(op)
+        for first, second, op in (("cmp gte", "cmp lte", "<="), ("cmp lt", "cmp gt", ">"))
+    )
+
+
+def _mark_misread(tables: Tables, text: str) -> None:
+    """nft 1.0.6 lists `tcp sport >= 9 tcp dport <= 5` as `tcp dport 9-5`, which is another rule."""
+    bytecodes = {
+        ((family, table), int(handle)): code for family, table, handle, code in _BYTECODE.findall(text)
+    }
+    for key, table in tables.items() if bytecodes else ():
+        for rule in table.rules():
+            if any(map(_is_range, rule.expr)) and _lacks_a_bound(
+                rule, bytecodes.get((key, rule.handle or 0), "")
+            ):
+                rule.expr = [{"misread": None} if _is_range(each) else each for each in rule.expr]

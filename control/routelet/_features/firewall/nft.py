@@ -12,7 +12,7 @@ from routelet._features.firewall.listing import Key
 from routelet.model import InvalidError, MachineError
 
 _PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
-_LIST = "nft -j list ruleset && nft -a -s -t list ruleset"
+_LIST = "nft -j list ruleset && nft -a -s -t --debug=netlink list ruleset"
 _STAND_INS = 'for name; do ip link add name "$name" type veth || exit; done'
 _REFUSED = 99  # the scripts' exit status when nft has refused the text
 _CAP_SYS_ADMIN = 21

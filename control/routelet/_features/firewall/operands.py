@@ -98,15 +98,17 @@ class Operands:
             self._protocol = protocol
 
     def key(self, written: Any, more: int = 0) -> tuple[int, list[Operand]]:
-        """Loads a set's key into a row of registers, with `more` after it. Returns the first, and their sources."""
-        parts = written["concat"] if "concat" in written else [written]
+        """Loads a key into a row of registers, with `more` after it. Returns the first, and its operands."""
+        parts = written.get("concat", [written])
+        if not parts:
+            raise Unsupported("an empty key")
         first, operands = self.reserve(len(parts) + more), [*map(self.operand, parts)]
         for reg, operand in enumerate(operands, first):
             self.load(operand, reg)
         return first, operands
 
     def look_up(self, key: Any, set: Any, data: Sequence[Type] | None, *, invert: bool = False) -> int:
-        """`data` is None for verdicts. Returns the first of the data's registers, which are two to a field."""
+        """`data` is None for verdicts. Returns the first of the data's registers: each field has two."""
         first, operands = self.key(key)
         number, elements = self.context.elements(self.table, set, [each.type for each in operands], data)
         if not invert and not elements.set.name:

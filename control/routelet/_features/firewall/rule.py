@@ -103,8 +103,9 @@ class RuleCompiler(Operands):
         if (isinstance(right, str) and right.startswith("@")) or (isinstance(right, dict) and "set" in right):
             self.look_up(body["left"], right, (), invert=op == "!=")
             return
-        if "concat" in body["left"]:
-            self.look_up(body["left"], {"set": [right]}, (), invert=op == "!=")
+        if "concat" in body["left"] and op == "==":
+            for field, value in zip(body["left"]["concat"], right["concat"], strict=True):
+                self._do_match({"op": op, "left": field, "right": value})
             return
         left = self.operand(body["left"])
         if left.source == Source.ABSENT:
@@ -183,6 +184,11 @@ class RuleCompiler(Operands):
         self.sets_helper = True
         raise Unsupported("a conntrack helper")
 
+    def _do_misread(self, _: None) -> None:
+        raise Unsupported(
+            "`>=` then `<=`, or `<` then `>`, on two fields (this nft takes them for one range, so swap them)"
+        )
+
     def _do_xt(self, body: Any) -> None:
         raise Unsupported(f"iptables' {(body or {}).get('name', 'extension')}")
 
@@ -206,7 +212,7 @@ class RuleCompiler(Operands):
         self.emit(code, self.operand(body["value"], type))
 
     def _change(self, code: Code, key: Any, set: Any, statements: list[Any], data: Any = None) -> None:
-        details = key["elem"] if "elem" in key else {"val": key}
+        details = key.get("elem", {"val": key})
         values = (
             [] if data is None else data["concat"] if isinstance(data, dict) and "concat" in data else [data]
         )
@@ -235,6 +241,8 @@ class RuleCompiler(Operands):
     _do_map = _do_set
 
     def _do_meter(self, body: Any) -> None:
+        if not isinstance(body["name"], str) or not body["name"]:
+            raise Unsupported("a meter with no name")
         self._change(Code.UPDATE, body["key"], {"meter": body}, [body["stmt"]])
 
     def _bounds(self, written: Any, type: Type, first: int) -> None:

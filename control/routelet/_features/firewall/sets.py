@@ -55,35 +55,48 @@ class Elements:
         self.ranged = "interval" in set.flags or any(a != b for key, _, _ in rows for a, b in key)
         if dynamic and (self.ranged or verdict):
             raise Unsupported(f"changing the set {set.name}")
-        self.records = dict(self.record(*row) for row in rows)  # by key
+        # By key. A catch-all comes first, since of two that cover as much the data plane finds the later.
+        self.records: dict[bytes, bytes] = {}
+        for element, row in zip(set.elem, rows, strict=True):
+            key, record = self.record(*row)
+            if self._key(element) == "*":
+                self.records = {b"*": record} | self.records
+            else:
+                self.records[key] = record
         self._swept = len(self.records)
         self.hull = (
             (min(key[0][0] for key, _, _ in rows), max(key[0][1] for key, _, _ in rows)) if rows else None
         )
 
+    def _key(self, element: Any) -> Any:
+        """A map may be used as the set of its keys."""
+        key = element[0] if self.data_values or self.set.map else element
+        return key["elem"]["val"] if isinstance(key, dict) and "elem" in key else key
+
     def _read(
         self, element: Any, now: int, verdict: Callable[[Any], int] | None
     ) -> tuple[list[Span], list[Span], int]:
         data: list[Span] = []
-        if self.data_values:
+        key = _parts(self._key(element), self.keys)
+        if self.data_values or self.set.map:
             element, written = element
+        if self.data_values:
             data = [(verdict(written), 0)] if verdict else _parts(written, self.data)
         seconds = self.set.timeout
         if isinstance(element, dict) and "elem" in element:
-            details, element = element["elem"], element["elem"]["val"]
+            details = element["elem"]
             seconds = details.get("timeout", seconds) or (seconds and None)
             if "expires" in details:
                 seconds = min(details["expires"] + 1, seconds or NEVER)
-        return _parts(element, self.keys), data, min(now + (lifetime(seconds) or NEVER), NEVER)
+        return key, data, min(now + (lifetime(seconds) or NEVER), NEVER)
 
     def record(self, key: Sequence[Span], data: Sequence[Span], expires: int) -> tuple[bytes, bytes]:
         """What identifies the element, and all of it."""
         start = b"".join([packed(low) for low, _ in key])
         whole = start + b"".join([packed(high) for _, high in key]) if self.ranged else start
         values = b"".join([packed(value) for span in data for value in span])
-        # The kernel deletes a plain interval by its start. Only a catch-all can share that with another.
-        plain = len(key) == 1 and key[0] != (0, self.keys[0].ones)
-        return start if plain else whole, whole + values + packed(expires)
+        # The kernel deletes a plain interval by its start.
+        return start if len(key) == 1 else whole, whole + values + packed(expires)
 
     def change(self, records: Iterable[tuple[bytes, bytes]], now: int) -> None:
         """One that expires at 0 is a deletion. Those that have timed out go when the set has doubled."""
