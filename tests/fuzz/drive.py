@@ -11,6 +11,9 @@ import atheris
 name = os.environ["FUZZ_TARGET"]
 logging.disable()
 
+if name == "ruleset":  # only the compiler need report, and what is already imported is left to run faster
+    importlib.import_module("fuzz.network")
+
 # The native code always reports its coverage. In two targets Python only carries frames to it.
 with (
     nullcontext() if name in ("pipeline", "tracker") else atheris.instrument_imports(include=["routelet"]),

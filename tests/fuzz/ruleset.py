@@ -1,7 +1,7 @@
 """nft's JSON through the firewall's compiler, and then packets through whatever it accepts.
 
-Changed bytes would seldom be JSON, so an input is a series of edits, which put a ruleset together from the parts
-of inputs/ruleset.json. Each edit is four bytes: what to do, where, and two that say with what.
+Changed bytes would seldom be JSON, so an input is a series of edits, which put a ruleset together from the
+parts of inputs/ruleset.json. Each edit is four bytes: what to do, where, and two that say with what.
 """
 
 import json
@@ -119,7 +119,7 @@ class Rulesets(Pipeline):
         for text in rulesets_of(data):
             if self._load(text):
                 self._use()
-        if len(data) % 4 == 1:  # the first tunnel has the ruleset compiled again, and it keeps its state
+        if len(data) % 16 == 1:  # the first tunnel has the ruleset compiled again, and it keeps its state
             router.interfaces.add("tun", type="ipip", local="10.0.2.1", remote="10.0.2.2")
             self._use()
             router.interfaces.delete("tun")

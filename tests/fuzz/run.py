@@ -16,6 +16,7 @@ def libfuzzer(name, findings, *arguments):
     flags = [
         f"-artifact_prefix={findings}/",
         f"-max_len={LONGEST_INPUT}",
+        "-len_control=0",  # these targets are too slow to work their way up from short inputs
         "-timeout=25",
         "-rss_limit_mb=4096",
     ]

@@ -43,7 +43,11 @@ table inet t {
     iifname != lan th dport 80 dnat ip6 to 2001:db8:1::2
     tcp dport 81 redirect to :82
   }
-  chain input { type filter hook input priority 0; tcp dport 82 reject with tcp reset; ct state invalid drop; }
+  chain input {
+    type filter hook input priority 0
+    tcp dport 82 reject with tcp reset
+    ct state invalid drop
+  }
   chain forward {
     type filter hook forward priority 0; policy drop
     tcp flags syn tcp option maxseg size set rt mtu
@@ -133,7 +137,6 @@ class Tracker(Pipeline):
         super().__init__(rig, twin)
         with rig.engine.locked() as core:
             self._firewall = extension(core.extensions)
-        
 
     def _load(self, limit, shared):
         """With `shared`, the data plane leaves to the kernel the flows that it sees come from a twin."""
@@ -159,7 +162,10 @@ class Tracker(Pipeline):
 
     def _send(self, action, flags, flow, variation):
         kind, size, slip, noise = variation
-        side, make = action % 2, flow.complains if action in (CLIENT_COMPLAINS, SERVER_COMPLAINS) else flow.says
+        side, make = (
+            action % 2,
+            flow.complains if action in (CLIENT_COMPLAINS, SERVER_COMPLAINS) else flow.says,
+        )
         datagram = make(side, kind, size, slip, 1 if flags & SHORT_LIVED else 64)
         end, self._id = flow.ends[side], self._id + 1
         packets = [bytes(datagram._replace(df=bool(noise & 1)))]
@@ -172,13 +178,17 @@ class Tracker(Pipeline):
             frame[14 + slip % (len(frame) - 14)] ^= noise
             mend(frame)
         port = self._rig.peers[end.peer].port
-        return sum(port.send(bytes(frame)) for frame in frames[:1] * REPEATS * bool(flags & REPEATED) + frames)
+        return sum(
+            port.send(bytes(frame)) for frame in frames[:1] * REPEATS * bool(flags & REPEATED) + frames
+        )
 
     def _play(self, data):
         received, flows, self._spoilt, self._id = 0, {}, False, 0
         self._rig.router.connections.flush()
         self._load(LIMITS[-1], shared=False)
-        for flags, number, *variation in struct.iter_unpack("6B", data[: min(len(data) // 6, MOST_STEPS) * 6]):
+        for flags, number, *variation in struct.iter_unpack(
+            "6B", data[: min(len(data) // 6, MOST_STEPS) * 6]
+        ):
             action = flags % 8
             if action == WAIT:
                 self._drain(WAITS[number % len(WAITS)])
