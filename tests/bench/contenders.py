@@ -23,6 +23,7 @@ PRELOAD = BUILD / "release/tests/bench/libpreload.so"
 L3FWD = BUILD / "l3fwd"
 L3FWD_SOURCE = Path("/usr/share/dpdk/examples/l3fwd")
 CPUS = sorted(os.sched_getaffinity(0), reverse=True)  # workers take the first
+RESERVED, PAGES = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"), 2048
 PAIRS, SLICE = 21, 0.15
 
 
@@ -42,9 +43,23 @@ def build():
         subprocess.run(["cc", *sources, *flags, *tuning, "-w", "-o", L3FWD], check=True)
 
 
-def variables(load, huge, one_queue=False):
-    chosen = {"BENCH_HUGE": huge, "BENCH_ONE_QUEUE": one_queue}
-    return {"LD_PRELOAD": str(PRELOAD), "BENCH_LOAD": load.path} | {key: "1" for key in chosen if chosen[key]}
+@contextlib.contextmanager
+def huge_pages():
+    """Reserves enough for three contenders, and gives them back."""
+    before = int(RESERVED.read_text())
+    try:
+        RESERVED.write_text(str(before + PAGES))
+        if int(RESERVED.read_text()) < before + PAGES:
+            raise RuntimeError(f"the machine cannot spare {PAGES} huge pages")
+        yield
+    finally:
+        RESERVED.write_text(str(before))
+
+
+def variables(load, one_queue=False):
+    return {"LD_PRELOAD": str(PRELOAD), "BENCH_LOAD": load.path} | (
+        {"BENCH_ONE_QUEUE": "1"} if one_queue else {}
+    )
 
 
 class Contender:
@@ -69,9 +84,10 @@ class Contender:
         with self.running():
             return self.load.measure(SLICE)
 
-    def huge_mib(self):
+    def mebibytes(self):
+        """What is resident, but for reserved huge pages."""
         memory = Path(f"/proc/{self.process.pid}/smaps_rollup").read_text()
-        return int(re.search(r"AnonHugePages:\s*(\d+)", memory)[1]) >> 10
+        return int(re.search(r"Rss:\s*(\d+)", memory)[1]) / 1024
 
     def close(self):
         self.process.kill()
@@ -82,7 +98,7 @@ class Contender:
 class L3fwd(Contender):
     """With `rte_fib`, the one lookup of its that holds a full table. All routes lead to its only port."""
 
-    def __init__(self, bed, version, table, block, *, simd_bits=512, workers=1, huge=True):
+    def __init__(self, bed, version, table, block, *, simd_bits=512, workers=1):
         box, load = bed.namespace(f"n{len(bed.namespaces)}"), Load(block)
         load.expect(ttl=TTL - (version == 4))  # it leaves the hop limit alone
         for each, family, size, unused in [
@@ -97,11 +113,11 @@ class L3fwd(Contender):
         cpus = CPUS[:workers]
         queues = ",".join(f"(0,{queue},{cpu})" for queue, cpu in enumerate(cpus))
         command = (
-            f"{L3FWD} -l {','.join(map(str, cpus))} --no-huge -m2048 --no-shconf --no-telemetry --no-pci "
+            f"{L3FWD} -l {','.join(map(str, cpus))} --in-memory --iova-mode=va --no-telemetry --no-pci "
             f"--vdev=net_null0 --force-max-simd-bitwidth={simd_bits} -- -p1 --lookup=fib --config={queues} "
             f"--rule_ipv4={box.directory}/4 --rule_ipv6={box.directory}/6"
         )
-        process = box.spawn("env", *map("=".join, variables(load, huge).items()), *command.split())
+        process = box.spawn("env", *map("=".join, variables(load).items()), *command.split())
         wait_until(lambda: process.poll() is not None or load.counts().transmitted, "l3fwd to start", 300)
         if process.returncode is not None:
             raise RuntimeError("l3fwd ended:\n" + re.sub("FIB: Adding.*\n", "", process.log()))
@@ -117,11 +133,13 @@ def spell(family, address):
 class Routelet(Contender):
     """`configure` is given the daemon's `Router`, with the null port and its gateways in place."""
 
-    def __init__(self, bed, block, configure, *, workers=1, huge=True, one_queue=False, more=""):
+    def __init__(self, bed, block, configure, *, workers=1, one_queue=False, more=""):
         self.box, load = bed.namespace(f"n{len(bed.namespaces)}"), Load(block)
         load.expect(ttl=TTL - 1, next_hop_bits=NEXTHOPS - 1)
-        with mock.patch.dict(os.environ, variables(load, huge, one_queue)):
-            daemon = bed.routelet(self.box, f"version = 1\n[dataplane]\ncpus = {CPUS[:workers]}\n{more}")
+        with mock.patch.dict(os.environ, variables(load, one_queue)):
+            daemon = bed.routelet(
+                self.box, f"version = 1\n[dataplane]\ncpus = {CPUS[:workers]}\nhugepages = true\n{more}"
+            )
         self.router = daemon.router
         connect(self.router, gateways=4 * NEXTHOPS)
         configure(self.router)

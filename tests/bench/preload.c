@@ -1,8 +1,7 @@
 /*
- * Preloaded into each contender, so that all get the same load and the same page size.
+ * Preloaded into each contender, so that all get the same load.
  *
- * BENCH_LOAD names the load's block. BENCH_HUGE asks for transparent huge pages under DPDK's heap, and
- * without it the process gets none anywhere. BENCH_ONE_QUEUE hides the device's RSS.
+ * BENCH_LOAD names the load's block, and BENCH_ONE_QUEUE hides the device's RSS.
  *
  * It also stands in for what l3fwd needs from a NIC, and lifts the limit of 65,536 routes in its source.
  */
@@ -17,7 +16,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #define IP4_ROUTES 1200000
@@ -25,40 +23,6 @@
 #define IP6_NODES (1 << 18)
 
 #define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
-
-__attribute__((constructor)) static void choose_page_size(void)
-{
-    prctl(PR_SET_THP_DISABLE, getenv("BENCH_HUGE") == NULL, 0, 0, 0);
-}
-
-/* DPDK then takes anonymous memory, which can have transparent huge pages. */
-int memfd_create(const char *name, unsigned flags)
-{
-    return strcmp(name, "nohuge") ? REAL(memfd_create)(name, flags) : -1;
-}
-
-static int advise_huge(const struct rte_memseg_list *list, void *context __rte_unused)
-{
-    return madvise(list->base_va, list->len, MADV_HUGEPAGE);
-}
-
-int rte_eal_init(int argc, char **argv)
-{
-    const int result = REAL(rte_eal_init)(argc, argv);
-
-    if (result >= 0)
-        rte_memseg_list_walk(advise_huge, NULL);
-    return result;
-}
-
-/* Packs buffers as on real huge pages. DPDK believes that these are small, and would give each its own. */
-struct rte_mempool *rte_mempool_create_empty(const char *name, unsigned int n, unsigned int elt_size,
-                                             unsigned int cache_size, unsigned int private_data_size,
-                                             int socket_id, unsigned int flags)
-{
-    return REAL(rte_mempool_create_empty)(name, n, elt_size, cache_size, private_data_size, socket_id,
-                                          flags | (getenv("BENCH_HUGE") ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0));
-}
 
 int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)
 {

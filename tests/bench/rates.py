@@ -58,15 +58,12 @@ class Workload:
 def duel(name, ours, theirs, must=None, aim=None):
     with contextlib.closing(ours), contextlib.closing(theirs):
         ratio = compare(ours.rate, theirs.rate)
-        pages = f"; {ours.huge_mib()} and {theirs.huge_mib()} MiB in huge pages"
-        return Figure.of_rates(name, ratio, must, aim, f"{pages}; {ours.verify():,} frames checked")
+        return Figure.of_rates(name, ratio, must, aim, f"; {ours.verify():,} frames checked")
 
 
 def l3fwd(bed, load):
     must, aim = {4: (1.15, 1.4), 6: (1.0, 1.3)}[load.version]
-    for huge, pages in [(True, "2 MiB"), (False, "4 KiB")]:
-        name = f"{load.name} over l3fwd, {pages} pages"
-        yield duel(name, load.plain(bed, huge=huge), load.l3fwd(bed, huge=huge), must, aim)
+    yield duel(f"{load.name} over l3fwd", load.plain(bed), load.l3fwd(bed), must, aim)
 
 
 def imix(bed, load):

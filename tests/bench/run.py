@@ -9,6 +9,7 @@ from pathlib import Path
 import churn
 import contenders
 import figures
+import nftables
 import rates
 import routes
 import scale
@@ -35,6 +36,10 @@ SCENARIOS = {
         (routes.latency, (4,)),
         (scale.vlans, (4,)),
         (scale.save, (4,)),
+        (nftables.masquerade, (4,)),
+        (nftables.chain, (4, 6)),
+        (nftables.connections, (4,)),
+        (nftables.element, (4,)),
         (tunnel.tunnel, (4,)),
     ]
 }
@@ -42,7 +47,7 @@ SCENARIOS = {
 
 @contextlib.contextmanager
 def testbed():
-    with Testbed() as bed:
+    with contenders.huge_pages(), Testbed() as bed:
         try:
             yield bed
         finally:

@@ -61,6 +61,11 @@ class Conversation:
 
     def heard(self, router, end, place, datagram):
         """`end` has sent something, and this has come out for the other."""
+        if datagram.is_icmp and tuple(datagram.body[:2]) == wire.PORT_UNREACHABLE[self.version]:
+            self.left = 0  # as a socket is refused
+        server = self.views.get(router)
+        if end == CLIENT and server and (server.place, server.own) != (place, datagram.dst):
+            return  # an invalid packet has gone untranslated to some other host
         if (
             datagram.protocol == self.protocol
             and not datagram.quoted()
@@ -89,9 +94,11 @@ class Conversation:
             make = lambda _, v: wire.udp(v.own, v.peer, v.own_port, v.peer_port, bytes(size), **fields)  # noqa: E731
         else:
             type = (wire.ECHO, wire.ECHO_REPLY)[end if random.random() < 0.9 else 1 - end][self.version]
-            make = lambda _, v: wire.icmp(
-                v.own, v.peer, type, 0, v.own_port << 16 | self.left & 0xFF, bytes(size), **fields
-            )  # noqa: E731
+            sequence = self.left & 0xFF
+
+            def make(_, v):
+                return wire.icmp(v.own, v.peer, type, 0, v.own_port << 16 | sequence, bytes(size), **fields)
+
         cut = random.choice((*[0] * 12, 64, 256))
         order, id = random.choice((1, 1, -1)), self.number * 16 + self.left & 0xFFFF
         spoilt, whole = random.random() < 0.1, random.random() < 0.5

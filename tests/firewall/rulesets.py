@@ -106,6 +106,7 @@ class Generator:
         )
 
     def match(self):
+        """There is no `<` or `>=`, since nft misreads some rules that have them, which are refused."""
         icmp = "icmp" if self.version == 4 else "icmpv6"
         flags = self.pick("syn", "syn / syn,ack", "& (fin|rst) != 0", "== ack", "! psh")
         return (
@@ -120,8 +121,8 @@ class Generator:
                 lambda: f"{self.transport} dport {self.set_of('inet_service', self.some(PORTS))}",
                 f"meta mark {self.pick(0, 1, 2, '& 1 == 1', '> 1')}",
                 f"{self.ip} dscp {self.negation()}{self.pick('cs0', 'ef', 'af11')}",
-                f"meta length {self.pick('> 100', '<= 80', '60-700', '>= 1500')}",
-                f"{self.ip} {'ttl' if self.version == 4 else 'hoplimit'} {self.pick('64', '63', '< 3')}",
+                f"meta length {self.pick('> 100', '<= 80', '60-700', '> 1499')}",
+                f"{self.ip} {'ttl' if self.version == 4 else 'hoplimit'} {self.pick('64', '63', '<= 2')}",
                 self.pick(
                     "fib daddr type local",
                     "fib saddr type != local",

@@ -1,8 +1,10 @@
 """Random rulesets and conversations get the same fate and addresses from routelet as from the kernel."""
 
+import itertools
 import os
 import random
 from collections import Counter
+from ipaddress import ip_address
 
 import pytest
 
@@ -64,6 +66,16 @@ def exchange(router, place, packets):
     return [(*way, datagram) for way, each in sorted(ways.items()) for datagram in wire.reassembled(each)]
 
 
+def is_stray(bed, place, packets):
+    """A listed difference: Linux lets an invalid packet into a tunnel, untranslated, and we drop it."""
+    datagram = next(wire.reassembled(packets))
+    trace = bed.routelet.router.trace(bytes(datagram._replace(df=False)), iif=place)
+    return (
+        trace.reason == "connection_invalid"
+        and str(ip_address(datagram.dst)) in rulesets.BEHIND_TUNNEL.values()
+    )
+
+
 def converse(bed, seed, fates):
     generator = random.Random(seed)
     text = rulesets.ruleset(generator, f"seed{seed}")
@@ -92,24 +104,13 @@ def converse(bed, seed, fates):
         history.append(
             f"{place} x{len(packets)}: {wire.parse(min(packets, key=lambda p: wire.parse(p)[1] or ()))[0]}\n    gave {results[0]}"
         )
-        if os.environ.get("STATES"):  # DEBUG
-            from routelet import _netns  # DEBUG
-
-            with _netns.entered(bed.linux.box.name):
-                L = [
-                    l.split()[4:6] + [w for w in l.split() if w[0] == "["]
-                    for l in open("/proc/thread-self/net/nf_conntrack")
-                    if f"port={conversation.port} " in l
-                ]  # DEBUG
-            history[-1] += (
-                f"\n    linux {L} ours {[(int(c.expires), c.state, c.replied, c.assured) for c in bed.routelet.router.connections if conversation.port in (c.sport, c.dport)]}"  # DEBUG
-            )
-        if results[0] != results[1]:
+        if not results[1] and results[0] and is_stray(bed, place, packets):
+            fates["stray"] += 1
+        elif results[0] != results[1]:
             fates["differed"] += 1
             conversation.left = 0
             trace = bed.routelet.router.trace(packets[0], iif=place) if place in SENDERS else ""
             print(f"seed {seed}", *history, f"    but routelet {results[1]}", trace, sep="\n", end="\n\n")
-            os.environ.get("KEEP") and open(f"/tmp/seed{seed}.nft", "w").write(text)
         sources = {datagram.src for _, _, datagram in results[0]}
         fates[
             "dropped" if not sources else "kept" if sources == {wire.parse(packets[0])[0].src} else "changed"
@@ -120,10 +121,11 @@ def converse(bed, seed, fates):
 @pytest.mark.timeout(max(180, PACKETS // 20))
 def test_every_packet_meets_the_same_fate_as_in_linux(bed):
     fates = Counter()
-    for seed in range(FIRST_SEED, FIRST_SEED + PACKETS // PACKETS_EACH):
-        converse(bed, seed, fates)
+    seeds = itertools.count(FIRST_SEED)
+    while fates["packets"] < PACKETS:
+        converse(bed, next(seeds), fates)
     stats = bed.routelet.router.stats()
     print(fates, stats.forwarded, stats.slow_path, stats.drops)
-    assert not fates["differed"]
+    assert not fates["differed"] and fates["stray"] < PACKETS / 1000
     assert min(fates[fate] for fate in ("dropped", "kept", "changed")) > PACKETS / 20
     assert stats.forwarded > PACKETS / 5 and stats.slow_path > PACKETS / 50

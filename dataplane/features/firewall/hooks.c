@@ -238,19 +238,23 @@ void rl_hook_routed(struct rl_firewall *firewall, struct rl_core *core, struct r
     struct rl_batch batch = batch_of(firewall, core, vector, family);
 
     for (unsigned i = 0; i < vector->count; i++) {
-        const uint16_t flags =
-            vector->packets[i]->ol_flags & RL_HAS_METADATA ? rl_passage_at(&batch, i)->flags : 0;
+        const struct rl_passage *passage = rl_passage_at(&batch, i);
 
-        if (likely(!(flags & (RL_FOR_KERNEL | RL_STRAY))))
+        if (!(vector->packets[i]->ol_flags & RL_HAS_METADATA) ||
+            likely(!(passage->flags & (RL_FOR_KERNEL | RL_STRAY)) && !rl_is_unconfirmed(passage)))
             continue;
 
         const struct rl_adjacency *way = rl_vector_onward(core, vector, i);
 
-        if (flags & RL_STRAY && (way->kind == RL_ADJACENCY_LOCAL || way->kind == RL_ADJACENCY_KERNEL))
-            rl_batch_drop(&batch, i, RL_DROP_CONNECTION_INVALID);
-        else if (flags & RL_FOR_KERNEL && way->kind != RL_ADJACENCY_LOCAL &&
-                 way->reason != RL_DROP_MANAGEMENT)
-            rl_divert(core, rl_batch_take(&batch, i), vector->origins[i], vector->leaves[i]);
+        if (passage->flags & RL_FOR_KERNEL) {
+            if (way->kind != RL_ADJACENCY_LOCAL && way->reason != RL_DROP_MANAGEMENT)
+                rl_divert(core, rl_batch_take(&batch, i), vector->origins[i], vector->leaves[i]);
+        } else if (passage->flags & RL_STRAY) {
+            if (way->kind == RL_ADJACENCY_LOCAL || way->kind == RL_ADJACENCY_KERNEL)
+                rl_batch_drop(&batch, i, RL_DROP_CONNECTION_INVALID);
+        } else if (way->kind == RL_ADJACENCY_KERNEL && !core->trace) {
+            rl_cede_to_kernel(&batch, i);
+        }
     }
     rl_vector_remove(vector, family, batch.taken);
 }

@@ -63,7 +63,7 @@ static rl_value type_of(const struct rl_batch *batch, const struct rl_addr *addr
     if (way->kind == RL_ADJACENCY_LOCAL && way->reason)
         return !device || rl_interface_has_broadcast(device, addr) ? RTN_BROADCAST : RTN_UNICAST;
     if (way->kind == RL_ADJACENCY_LOCAL)
-        return device && batch->family == RL_IP4 ? RTN_UNICAST : RTN_LOCAL;
+        return device ? RTN_UNICAST : RTN_LOCAL;
     if (batch->family == RL_IP4 || way->kind != RL_ADJACENCY_REJECT || way->reason == RL_DROP_MANAGEMENT)
         return RTN_UNICAST; /* in IPv4, Linux asks only the local table */
     if (way->reason == RL_DROP_BLACKHOLE_ROUTE || way->reason == RL_DROP_BLACKHOLE_RULE)

@@ -389,6 +389,19 @@ static struct rl_connection *claim_for_kernel(struct rl_connections *table, cons
     return connection;
 }
 
+void rl_cede_to_kernel(struct rl_batch *batch, unsigned i)
+{
+    const union rl_tuple *tuple = &rl_passage_at(batch, i)->flow.tuples[RL_ORIGINAL];
+    const struct rl_flow flow = {{*tuple, rl_tuple_inverse(tuple)}, .status = RL_KERNELS};
+    struct rl_connection *connection =
+        claim_for_kernel(batch->firewall->now.connections, &flow, batch->core->now);
+
+    if (connection) {
+        connection->expires = batch->core->now + kernels_seconds(connection) * RL_SECOND;
+        rl_connection_unlock(connection);
+    }
+}
+
 void rl_track_kernels(struct rl_connections *table, struct rte_mbuf *packet, uint64_t now)
 {
     const uint8_t *ip = rl_packet_ip(packet);

@@ -49,7 +49,9 @@ class Program:
 
     def append(self, ops: Sequence[Op], rule: Rule | None = None) -> None:
         self.count += len(ops)
-        self.ops += b"".join(op.pack(self.count, last=bool(rule) and op is ops[-1]) for op in ops)
+        self.ops += b"".join(op.pack(self.count) for op in ops[:-1]) + ops[-1].pack(
+            self.count, last=bool(rule)
+        )
         if rule:
             self.rules[self.count - 1] = rule
 
