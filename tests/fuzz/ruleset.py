@@ -14,10 +14,12 @@ from fuzz import corpus
 from fuzz.network import Finding, build
 from fuzz.pipeline import Pipeline
 from routelet import RouterError
+from routelet._features.firewall import listing, xtables
 from support.families import FAMILIES
 
 ADD_RULE, MOVE_RULE, REPEAT_RULE, ADD_STATEMENT, SWAP_LIKE, SWAP_ANY, DELETE, LOAD = range(8)
 IN_DEFINITIONS = 0x08  # the edit is of the table, sets and chains, and not of the latest rule
+FROM_IPTABLES = 0x10  # the statement is an extension, whose structure is the rest of the input
 MOST_EDITS = 24
 REPEATS = 8  # which are enough for an index
 
@@ -56,6 +58,16 @@ def _one_of(values, number):
     return json.loads(json.dumps(values[number % len(values)]))
 
 
+def _iptables_rule(name, form, info):
+    rule = listing.Rule(family="inet", table="t", chain="f", expr=[{"xt": None}])
+    info = info.ljust((0, 20, 320)[form // 8 % 3], b"\0")
+    extension = xtables.Extension(
+        _one_of([*xtables._TRANSLATIONS], name), form % 4, info, ("ip", "ip6")[form // 4 % 2]
+    )
+    xtables.translate(rule, [extension])
+    return {"rule": {"family": "inet", "table": "t", "chain": "f", "expr": rule.expr}}
+
+
 def rulesets_of(data):
     definitions, rules = _one_of([[part for part in PARTS if "rule" not in part]], 0), []
     for at in range(0, min(len(data) - 3, 4 * MOST_EDITS), 4):
@@ -68,6 +80,8 @@ def rulesets_of(data):
             rules += [_one_of(rules, -1) for _ in range(REPEATS * (len(rules) < 2 * REPEATS))]
         elif edit == LOAD:
             yield json.dumps({"nftables": definitions + rules})
+        elif edit == ADD_STATEMENT and data[at] & FROM_IPTABLES:
+            rules[-1] = _iptables_rule(where, what, data[at + 4 :])
         elif edit == ADD_STATEMENT:
             for statements in (node[key] for node, key in places(rules[-1]) if key == "expr"):
                 if isinstance(statements, list):

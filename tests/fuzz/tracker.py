@@ -28,6 +28,7 @@ REPEATS = 34  # more than a burst
 LIMITS = (1, 2, 5)
 WAITS = (0.5, 3, 11, 31, 121)
 SIZES = (0, 0, 1, 40, 40, 1300, 3000)
+PIECES = (24, 40, 8, 64)
 FLAGS = (SYN, SYN | ACK, ACK, ACK, FIN | ACK, RST, RST | ACK, SYN | FIN)
 SLIPS = (0, 0, 0, 0, 1, -1, 9000, -100_000, 1 << 30)
 OPTIONS = (b"", b"\x02\x04\x05\xb4\x03\x03\x0f\x04\x02\0\0\0", b"\x01\x01\x05\x0a" + bytes(range(8)))
@@ -84,7 +85,7 @@ class Flow:
             (LAN, ip.host, ip.far, 80),
             (LAN, ip.address(1, 3), ip.far, 80),  # which clashes with that one once it is translated
             (WAN, ip.far, ip.address(2, 1), 80),
-            (WAN, ip.far, ip.address(2, 1), 81),
+            (LAN, ip.host, ip.far, 81),
         )[number // 4 % 4]
         client = End(peer, ip_address(src).packed, ip_address(dst).packed, 1000 + number // 16 % 4, dport)
         # Until it hears from the client, the server guesses.
@@ -134,14 +135,17 @@ class Tracker(Pipeline):
 
     def __init__(self, rig, twin):
         self._flow, self._spoilt, self._left, self._id = None, False, {}, 0
+        self._loaded = None
         super().__init__(rig, twin)
+        for ip in FAMILIES:  # its network has several paths, of which one is dead
+            rig.router.routes.add(ip.far, via=ip.gateway)
         with rig.engine.locked() as core:
             self._firewall = extension(core.extensions)
 
     def _load(self, limit, shared):
         """With `shared`, the data plane leaves to the kernel the flows that it sees come from a twin."""
         kernel = mock.Mock(tables={}, owned=set(), troubles={}, **{"wait.return_value": None})
-        self._firewall.follower = kernel if shared else None
+        self._firewall.follower, self._loaded = kernel if shared else None, (limit, shared)
         self._rig.router.firewall.load(text=RULESET + "\n" * shared, max_connections=limit)
 
     def _sent(self, peer, frame):
@@ -170,7 +174,7 @@ class Tracker(Pipeline):
         end, self._id = flow.ends[side], self._id + 1
         packets = [bytes(datagram._replace(df=bool(noise & 1)))]
         if flags & IN_PIECES or len(datagram.body) > 1400:
-            piece = max(8 + noise // 4 % 8 * 8, len(datagram.body) // 160 * 8)
+            piece = max(PIECES[noise // 4 % len(PIECES)], len(datagram.body) // 160 * 8)
             packets = datagram.fragments(piece, self._id)[:: 1 - (noise & 2)]
         frames = [bytearray(self._frame(end.peer, packet)) for packet in packets]
         if flags & SPOILT:
@@ -185,7 +189,8 @@ class Tracker(Pipeline):
     def _play(self, data):
         received, flows, self._spoilt, self._id = 0, {}, False, 0
         self._rig.router.connections.flush()
-        self._load(LIMITS[-1], shared=False)
+        if self._loaded != (LIMITS[-1], False):
+            self._load(LIMITS[-1], shared=False)
         for flags, number, *variation in struct.iter_unpack(
             "6B", data[: min(len(data) // 6, MOST_STEPS) * 6]
         ):

@@ -140,6 +140,8 @@ def _name_rules(tables: Tables, text: str) -> None:
     for found in re.finditer(r"^table (\S+) (\S+) .*?^}\n", text, re.MULTILINE | re.DOTALL):
         if table := tables.get((found[1], found[2])):
             table.text = found[0]
+            # In JSON, nft 1.0.6 gives a table's only flag as some other string.
+            table.dormant = bool(re.search(r"^\tflags .*\bdormant\b", found[0], re.MULTILINE))
     for key, table in tables.items():
         for rule in table.rules():
             rule.text = texts.get((key, rule.handle)) or msgspec.json.encode(rule.expr).decode()
