@@ -92,7 +92,7 @@ def rulesets_of(data):
             if edit == DELETE:
                 del node[key]
             else:
-                node[key] = _one_of(LIKE[_kind(key)] if edit == SWAP_LIKE else ANY, what)
+                node[key] = _one_of(LIKE.get(_kind(key), ANY) if edit == SWAP_LIKE else ANY, what)
     yield json.dumps({"nftables": definitions + rules})
 
 
