@@ -11,7 +11,11 @@ from support.twins import becomes, exported_routes
 
 pytestmark = pytest.mark.root
 
-FIREWALL = "table inet t { chain c { type filter hook forward priority 0; udp dport 9 drop; }; }"
+# Only the kernel has helpers, so this sends all transit there.
+FIREWALL = """table inet t {
+    ct helper h { type "tftp" protocol udp; }
+    chain c { type filter hook forward priority 0; udp dport 69 ct helper set "h"; }
+}"""
 FAR, FARTHER = "198.18.0.1", "198.18.1.1"
 
 
@@ -43,9 +47,7 @@ def test_status_says_when_ip_forward_blocks_the_slow_path_or_opens_management(ne
     net.start()
     net.box.sysctl("ipv4/ip_forward", 1)
     net.box.run("nft", FIREWALL)
-    net.warning(
-        "all transit takes the slow path, because the nftables chain `inet t c` is on the forward hook"
-    )
+    net.warning("all transit takes the slow path, because the rule `udp dport 69 ct helper set")
     net.warning("set net.ipv6.conf.all.forwarding to 1")
     net.warning(
         "net.ipv4.ip_forward lets the kernel forward the slow path's packets to the management device mgmt"
@@ -145,10 +147,10 @@ def test_a_packet_is_dropped_while_the_kernel_would_send_it_by_management(net, o
 
 
 def test_the_main_firewall_has_no_say_in_a_vrfs_own_namespace(net, testbed):
-    net.box.run("nft", FIREWALL)
+    net.box.run("nft", "table inet t { chain c { type filter hook forward priority 0; drop; }; }")
     router = net.start(f'vrf = "red"\n[vrfs.red]\ntable = 10\nnetns = "{testbed.namespace("red").name}"')
     assert router.trace(udp(src="192.0.2.2", dst="192.0.2.3"), iif="wan").verdict == "forward"
-    assert fate(net, "10.0.0.3") == "kernel"
+    assert fate(net, "10.0.0.3") == "firewall_drop"
 
 
 def test_the_last_port_does_not_slip_past_a_rule_that_the_kernel_ends_before_it(net):

@@ -6,21 +6,24 @@ routelet a little after the command that made it, so a check is repeated until i
 
 import contextlib
 import functools
+import itertools
 import re
 import shlex
 import time
 
 from scapy.layers.inet import ICMP, IP, UDP
-from scapy.layers.inet6 import ICMPv6ND_NS, ICMPv6PacketTooBig, IPv6
+from scapy.layers.inet6 import ICMPv6DestUnreach, ICMPv6ND_NS, ICMPv6PacketTooBig, IPv6
 from scapy.layers.l2 import ARP, Ether
 
 from linux.network import V4, V6, Frame
 from linux.routers import Linux, Routelet
-from routelet._testbed import TestbedError
+from routelet._testbed import TestbedError, wait_until
 from support.testbed import Testbed
 
 PATIENCE = 15  # seconds
-_VXLAN_PORT, _IGMP, _HOP_BY_HOP, _ICMP6 = 4789, 2, 0, 58
+_VXLAN_PORT, _IGMP, _HOP_BY_HOP, _ICMP6, _UNREACHABLE = 4789, 2, 0, 58, 3
+
+_serials = itertools.count()
 
 # How to take back the commands that match.
 _UNDO = {
@@ -61,9 +64,11 @@ def _comparable(frame):
             layer.id = layer.chksum = inner.sport = inner.chksum = 0
         elif isinstance(inner, ICMP):
             layer.id = layer.chksum = 0
+            if inner.type == _UNREACHABLE:  # before a forward chain rejects, Linux has counted the hop
+                inner.chksum = inner.payload.chksum = inner.payload.ttl = 0
         elif isinstance(inner, ICMPv6ND_NS):  # RFC 4861 7.2.2: from any of the interface's addresses
             layer.src, inner.cksum = "::", 0
-        elif isinstance(inner, ICMPv6PacketTooBig):  # for a route's MTU, Linux has counted the hop already
+        elif isinstance(inner, ICMPv6PacketTooBig | ICMPv6DestUnreach):  # likewise, and for a route's MTU
             inner.cksum = inner.payload.hlim = 0
     return frame.place, bytes(data).hex(" ", -2)
 
@@ -145,9 +150,10 @@ class Bed(contextlib.ExitStack):
             router.box.sysctl(key, value)
 
     def nft(self, chain, *rules, family="inet"):
-        """Adds a base chain with these words after `type`."""
-        name = f"chain{len(self._undo)}"
+        """Adds a base chain with these words after `type`, and waits for the data plane to have it."""
+        name = f"chain{next(_serials)}"
         self.run(f"nft 'table {family} bed {{ chain {name} {{ type {'; '.join([chain, *rules])}; }}; }}'")
+        wait_until(lambda: f"{name} " in self.routelet.router.firewall.show(), "the chain")
 
     def check(self, frames, *expected, once=False, places=None):
         """Sends a frame or a list, and expects these frames and no others, in this order at each place.

@@ -8,11 +8,10 @@ pytestmark = pytest.mark.root
 
 
 @pytest.mark.parametrize("hook", ["prerouting", "forward", "postrouting"])
-def test_a_chain_whose_policy_is_to_drop_stops_transit_and_status_says_why(bed, ip, hook):
+def test_a_chain_whose_policy_is_to_drop_stops_transit(bed, ip, hook):
     bed.forwards(ip.probe(), ip.isp)
     bed.nft(f"filter hook {hook} priority 0", "policy drop")
     bed.drops(ip.probe())
-    bed.warns(hook)
 
 
 @pytest.mark.parametrize("hook", ["prerouting", "forward", "postrouting"])

@@ -12,7 +12,7 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from routelet import _netns
@@ -26,24 +26,24 @@ from routelet._features.firewall.engine import Wanted, extension
 from routelet._features.firewall.listing import Key, Tables
 from routelet._features.firewall.messages import DELETE_ELEMENTS, NEW_ELEMENTS, NEW_GENERATION, Message
 from routelet._features.firewall.program import VALUE_SIZE
-from routelet._features.firewall.sets import Elements
+from routelet._features.firewall.sets import Elements, expiry
 from routelet.model import InvalidError, MachineError, RouterError, TimedOutError
 
 _OWNER = "kernel"
 _STORED = "firewall-tables"
+_SYSTEMD = Path("/run/systemd/system")  # exists if it runs the machine
 _RTMGRP_LINK, _SO_RCVBUFFORCE = 0x1, 33
 _NOTICE_BYTES = 8 << 20
-_RETRY_SECONDS, _DEVICE_SECONDS = 2, 0.05
+_RETRY_SECONDS = 2
 _POLL_SECONDS = 0.5  # for changing sets, or twenty times as long as comparing them takes
 _LINGER_SECONDS = 60  # connections outlive `nft flush ruleset` for so long, as when the service restarts
 _PATIENCE_SECONDS = 60
+_SERVICE_SECONDS = (0.25, 60)  # the least and the most between questions to systemd
 
 _log = logging.getLogger(__name__)
 
 
 def _service_has_failed() -> bool:
-    if not Path("/run/systemd/system").exists():
-        return False
     command = ["systemctl", "is-failed", "--quiet", "nftables.service"]
     return not subprocess.run(command, check=False, stderr=subprocess.DEVNULL).returncode
 
@@ -57,13 +57,14 @@ class RulesetFollower:
         self.owned: set[Key] = set()
         self.holds: Wanted | None = None
         self.behind_since: float | None = None
-        self.troubles: dict[str, str] = {}
-        self._handles: dict[Key, int | None] = {}  # of the owned tables, which tell if one has been replaced
+        self.troubles: Mapping[str, str] = {}
+        self._handles: dict[Key, int] = {}  # of the owned tables, which tell if one has been replaced
         self._indexes: dict[str, int] = {}  # of the devices that the router's ruleset was loaded with
         self._devices: set[tuple[int, str]] = set()  # at the last listing
         self._generation = -1  # of the kernel's ruleset, as the data plane has it
         self._notices: list[Message] = []  # of a transaction that has not ended
-        self._agreed: dict[Elements, dict[bytes, int]] = {}
+        self._agreed: dict[Hashable, dict[bytes, int]] = {}
+        self._listed_at = time.monotonic()
         self._due: dict[str, float] = {}
         self._progress = threading.Condition()
         self._refused: tuple[Wanted | None, RouterError] | None = None
@@ -173,7 +174,7 @@ class RulesetFollower:
 
     def _step(self, due: set[str]) -> None:
         # `iif` names an index, which a device that is made anew does not keep.
-        present = self._present() if any(True for _ in [*self._read(self._links)]) else None
+        present = self._present() if [*self._read(self._links)] or "load" in due else None
         moved = present is not None and any(
             self._indexes.get(name, index) != index for index, name in present
         )
@@ -185,13 +186,15 @@ class RulesetFollower:
             and ("load" in due or not self._refused or self._refused[0] is not wanted)
         ):
             self._try_loading()
-        if "linger" in due:
+        if due & {"linger", "relist"}:
             self._generation = -1
         self._follow(linger="linger" not in due)
         if "sets" in due:
             self._compare_sets()
         if "service" in due:
             self._check_service()
+        if present is not None or "devices" in self.troubles:
+            self._check_named_devices()
 
     def _names_indexes(self) -> bool:
         texts = [table.text for table in self.tables.values()]
@@ -200,13 +203,12 @@ class RulesetFollower:
     def _report(self, about: str, trouble: str | None) -> None:
         if trouble and self.troubles.get(about) != trouble:
             _log.warning("%s", trouble)
-        self.troubles = {key: each for key, each in (self.troubles | {about: trouble}).items() if each}
+        self.troubles = {key: each for key, each in {**self.troubles, about: trouble}.items() if each}
 
     def _try_loading(self) -> None:
         wanted = self._firewall.now.wanted
         if wanted and wanted.loaded.devices - {name for _, name in self._present()}:
-            self._due["load"] = time.monotonic() + _DEVICE_SECONDS  # a twin is on its way
-            return
+            return  # a notice will come with the device
         try:
             self._load()
         except RouterError as error:
@@ -217,12 +219,11 @@ class RulesetFollower:
 
     def _load(self) -> None:
         wanted = self._firewall.now.wanted
-        tables = wanted.loaded.tables if wanted else {}
+        tables, before = wanted.loaded.tables if wanted else {}, self._present()
         if tables or self.owned:
             nft.load(self._netns, wanted.loaded.text if wanted else "", {*tables, *self.owned})
-        self._indexes = {
-            name: index for index, name in self._present() if wanted and name in wanted.loaded.devices
-        }
+        self._indexes = {name: index for index, name in before if wanted and name in wanted.loaded.devices}
+        self._handles = {key: n for key, n in messages.table_handles(self._netlink).items() if key in tables}
         self._refused = None
         self._report("load", None)
         self._relist(loaded=(wanted,))
@@ -244,14 +245,14 @@ class RulesetFollower:
                 yield None
 
     def _follow(self, *, linger: bool = True) -> None:
-        """Takes in the kernel's transactions: from their notices if they changed only elements, or else whole."""
+        """Takes in the kernel's transactions: from notices if they changed only elements, or else whole."""
         changes: list[Message] = []
         generation = self._generation
         for raw in self._read(self._rulesets):
             if raw is None:
                 self._notices, self._generation = [], -1
             elif (message := Message.of(raw)).kind != NEW_GENERATION:
-                self._notices.append(message)
+                self._notices += [message] * (message.port != self._netlink.port)  # ours tell us nothing
             else:
                 changes += self._notices if message.generation > generation else ()
                 self._notices, generation = [], max(generation, message.generation)
@@ -269,7 +270,7 @@ class RulesetFollower:
     def _listing(self) -> tuple[int, dict[Key, listing.Table]]:
         while True:
             generation = messages.generation(self._netlink)
-            if not messages.has_tables(self._netlink):
+            if not messages.table_handles(self._netlink):
                 return generation, {}
             tables = listing.parse(*nft.listed(self._netns))
             opaque = [rule for table in tables.values() for rule in table.rules() if xtables.is_opaque(rule)]
@@ -284,6 +285,7 @@ class RulesetFollower:
     ) -> None:
         """`loaded` holds the ruleset that the kernel has just been given."""
         self._devices, unreadable = self._present(), None
+        self._notices = []  # the listing will have their changes, and the notice that ends them may be lost
         try:
             generation, tables = self._listing()
         except RouterError as error:
@@ -293,19 +295,12 @@ class RulesetFollower:
             )
         for table in tables.values():
             table.in_kernel = True
-        if loaded:
-            self._handles = {
-                key: tables[key].handle
-                for key in (loaded[0].loaded.tables if loaded[0] else ())
-                if key in tables
-            }
+        owned = {key for key, _ in messages.table_handles(self._netlink).items() & self._handles.items()}
+        if not loaded:
+            self._keep_names(tables, owned)
         self._report("listing", unreadable)
         with self._engine.locked() as core, core.transaction(_OWNER) as draft:
-            self.owned = {
-                key
-                for key, table in tables.items()
-                if key in self._handles and self._handles[key] == table.handle
-            }
+            self.owned = owned
             self.tables, self.holds = tables, loaded[0] if loaded else self.holds
             if stage:
                 wanted = self._firewall.now.wanted
@@ -313,11 +308,46 @@ class RulesetFollower:
                     draft, wanted, self._firewall.compile(draft.state, wanted), linger=linger
                 )
                 draft.divert_all("unlisted firewall", bool(unreadable))
-        self._generation, self.behind_since = generation, None
+        self._check_tables()
+        self._generation, self.behind_since, self._listed_at = generation, None, time.monotonic()
         self._due.setdefault("sets", 0)
         self._due["service"] = 0
+        if unreadable:  # perhaps only for want of memory, or while nft is upgraded
+            self._due["relist"] = time.monotonic() + _RETRY_SECONDS
         if self._firewall.now.limit and not ((compiled := self._firewall.running()) and compiled.tracks):
             self._due.setdefault("linger", time.monotonic() + _LINGER_SECONDS)
+
+    def _keep_names(self, tables: Tables, owned: set[Key]) -> None:
+        """The kernel lists a device that has gone by its index, which would match nothing once it is back.
+
+        So until the router's ruleset is loaded again, what named the device stays as it was last listed.
+        """
+        gone = {name for name, _ in self._indexes.items() - {(n, index) for index, n in self._present()}}
+
+        def names_one(listed: object) -> bool:
+            return any(json.dumps(name) in json.dumps(listed) for name in gone)
+
+        for key in owned & tables.keys() & self.tables.keys() if gone else ():
+            old, new = self.tables[key], tables[key]
+            rules = {rule.handle: rule for rule in old.rules() if names_one(rule.expr)}
+            for chain in new.chains.values():
+                chain.rules = [rules.get(rule.handle, rule) for rule in chain.rules]
+            new.sets |= {
+                name: each for name, each in old.sets.items() if name in new.sets and names_one(each.elem)
+            }
+
+    def _check_tables(self) -> None:
+        lost = min(self._handles.keys() - messages.table_handles(self._netlink).keys(), default=None)
+        why = "another program has deleted the table {} {} of the router's ruleset; load that again"
+        self._report("lost", lost and why.format(*lost))
+
+    def _check_named_devices(self) -> None:
+        gone = min(self._indexes.keys() - {name for _, name in self._present()}, default=None)
+        why = (
+            f"the ruleset names {gone}, which has gone, so the kernel cannot be given it again; "
+            "use iifname or oifname for an interface that comes and goes"
+        )
+        self._report("devices", gone and why)
 
     def _change_elements(self, changes: list[Message]) -> None:
         with self._engine.locked() as core:
@@ -338,9 +368,19 @@ class RulesetFollower:
                     elements = compiled.sets[number]
                     if elements.dynamic:
                         core.router.merge_set(number, b"".join(record for _, record in changed))
+                        self._agree(elements, (record for _, record in changed))
                     else:
                         elements.change(changed, now)
                         core.router.stage_set(number, elements.row())
+
+    def _identity(self, elements: Elements) -> Hashable:
+        """Of a set of the kernel's, from one listing to the next."""
+        return self.tables[elements.set.family, elements.set.table].handle, elements.set.handle
+
+    def _agree(self, elements: Elements, records: Iterable[bytes]) -> None:
+        """Notes that both sides have these, so that one that a rule then deletes is not put back."""
+        if (agreed := self._agreed.get(self._identity(elements))) is not None:
+            agreed.update((record[: len(elements.keys) * VALUE_SIZE], expiry(record)) for record in records)
 
     def _compare_sets(self) -> None:
         started, compiled = time.monotonic(), self._firewall.running()
@@ -349,14 +389,20 @@ class RulesetFollower:
             for n, e in enumerate(compiled.sets if compiled else ())
             if e.dynamic and e.transit and not e.metered
         ]
-        self._agreed = {elements: self._agreed.get(elements, {}) for _, elements in shared}
-        for number, elements in shared if self.holds is self._firewall.now.wanted else ():
+        if self.holds is not self._firewall.now.wanted:
+            return  # the load will bring us back
+        identities = {elements: self._identity(elements) for _, elements in shared}
+        self._agreed = {identity: self._agreed.get(identity, {}) for identity in identities.values()}
+        for number, elements in shared:
+            self._follow()
             with self._engine.locked() as core:
                 now = core.router.now()
             try:
                 theirs = messages.dump(self._netlink, elements, now)
             except (FileNotFoundError, messages.Unreadable):  # the set has just been deleted
                 continue
+            if messages.generation(self._netlink) != self._generation:
+                continue  # or we might put back what has just been deleted
             with self._engine.locked() as core:
                 if self._firewall.running() is not compiled:
                     break
@@ -364,19 +410,22 @@ class RulesetFollower:
                     each[: len(elements.keys) * VALUE_SIZE]: each
                     for each in elements.split(core.router.list_set(number))
                 }
-            found = changing_sets.compare(ours, theirs, self._agreed[elements], now)
+            found = changing_sets.compare(ours, theirs, self._agreed[identities[elements]], now)
             with self._engine.locked() as core:
                 if self._firewall.running() is compiled:
                     core.router.merge_set(number, b"".join(found.for_us))
             messages.change(self._netlink, elements, DELETE_ELEMENTS, found.kernel_loses, now)
-            messages.change(self._netlink, elements, NEW_ELEMENTS, found.kernel_gains, now)
+            self._agree(
+                elements, messages.change(self._netlink, elements, NEW_ELEMENTS, found.kernel_gains, now)
+            )
         if shared:
             self._due["sets"] = time.monotonic() + max(_POLL_SECONDS, 20 * (time.monotonic() - started))
 
     def _check_service(self) -> None:
         """A ruleset that was meant to be there, and is not, must not leave the router open."""
         wanted = self._firewall.now.wanted
-        failed = not self._netns and not (wanted and wanted.loaded.tables) and _service_has_failed()
+        relied_on = not self._netns and not (wanted and wanted.loaded.tables) and _SYSTEMD.exists()
+        failed = relied_on and _service_has_failed()
         if failed or "service" in self.troubles:
             self._engine.slow_path.hold(self, failed)
         why = (
@@ -384,8 +433,10 @@ class RulesetFollower:
             "file names interfaces by `iif`, disable it and give the file as firewall.ruleset"
         )
         self._report("service", why if failed else None)
-        if failed:
-            self._due["service"] = time.monotonic() + _RETRY_SECONDS
+        if relied_on:  # a restart of the service flushes the ruleset first, and fails a little later
+            least, most = _SERVICE_SECONDS
+            pause = _RETRY_SECONDS if failed else min(max(time.monotonic() - self._listed_at, least), most)
+            self._due["service"] = time.monotonic() + pause
 
 
 FOLLOWERS = {"firewall": RulesetFollower}

@@ -19,7 +19,7 @@ GET_RULE, NEW_ELEMENTS, GET_ELEMENTS, DELETE_ELEMENTS, NEW_GENERATION, GET_GENER
 
 _GET_TABLE = 0xA01
 _BATCH_BEGIN, _BATCH_END, _BATCH_HEADER = 0x10, 0x11, b"\0\0\0\x0a"
-_FAMILIES = {1: "inet", 2: "ip", 10: "ip6"}
+_FAMILIES = {1: "inet", 2: "ip", 3: "arp", 5: "netdev", 7: "bridge", 10: "ip6"}
 _NUMBERS = {name: number for number, name in _FAMILIES.items()}
 _BODY = HEADER.size + 4  # past struct nfgenmsg, which starts with a family
 _NESTED = 0x8000
@@ -30,6 +30,7 @@ _TABLE, _SET, _ELEMENTS = 1, 2, 3  # a list of elements' attributes
 _KEY, _DATA, _FLAGS, _TIMEOUT, _EXPIRATION, _KEY_END = 1, 2, 3, 4, 5, 10  # an element's
 _VALUE, _INTERVAL_END = 1, 0x1
 _HANDLE, _EXPRESSIONS = 3, 4  # a rule's
+_TABLE_HANDLE = 4
 _OBJECT_NAME, _OBJECT_TYPE, _OBJECT_DATA, _COUNTER = 2, 3, 4, 1
 
 
@@ -41,12 +42,12 @@ class Message(NamedTuple):
     kind: int
     family: str
     attributes: dict[int, bytes]
+    port: int  # of the socket that asked for the change
 
     @classmethod
     def of(cls, raw: bytes) -> "Message":
-        return cls(
-            HEADER.unpack_from(raw)[1], _FAMILIES.get(raw[HEADER.size], ""), dict(attributes(raw[_BODY:]))
-        )
+        _, kind, _, _, port = HEADER.unpack_from(raw)
+        return cls(kind, _FAMILIES.get(raw[HEADER.size], ""), dict(attributes(raw[_BODY:])), port)
 
     @property
     def table(self) -> Key:
@@ -70,8 +71,9 @@ def generation(netlink: Netlink) -> int:
     return Message.of(raw).generation if raw else 0  # a kernel without nf_tables has none
 
 
-def has_tables(netlink: Netlink) -> bool:
-    return any(Message.of(raw).family for raw in netlink.dump_raw(_GET_TABLE, bytes(4)))
+def table_handles(netlink: Netlink) -> dict[Key, int]:
+    tables = map(Message.of, netlink.dump_raw(_GET_TABLE, bytes(4)))
+    return {each.table: int.from_bytes(each.attributes[_TABLE_HANDLE]) for each in tables}
 
 
 def _rules(netlink: Netlink) -> Iterator[tuple[Key, int, list[tuple[str, dict[int, bytes]]]]]:
@@ -196,16 +198,21 @@ def _encoded(elements: Elements, record: bytes, now: int, deleting: bool) -> byt
     return _attribute(1 | _NESTED, body)
 
 
-def change(netlink: Netlink, elements: Elements, kind: int, changed: Sequence[bytes], now: int) -> None:
-    """Adds or deletes these records' elements. A refusal, as of a full set, is left for the next comparison."""
+def change(
+    netlink: Netlink, elements: Elements, kind: int, changed: Sequence[bytes], now: int
+) -> list[bytes]:
+    """Adds or deletes these records' elements. Returns those that were not refused, as by a full set."""
+    accepted: list[bytes] = []
     for at in range(0, len(changed), _ELEMENTS_AT_ONCE):
-        listed = b"".join(
-            _encoded(elements, record, now, kind == DELETE_ELEMENTS)
-            for record in changed[at : at + _ELEMENTS_AT_ONCE]
-        )
+        some = changed[at : at + _ELEMENTS_AT_ONCE]
+        listed = b"".join(_encoded(elements, record, now, kind == DELETE_ELEMENTS) for record in some)
         request = Request(
             kind,
             _about(elements) + _attribute(_ELEMENTS | _NESTED, listed),
             NLM_F_CREATE * (kind == NEW_ELEMENTS),
         )
-        netlink.send([Request(_BATCH_BEGIN, _BATCH_HEADER), request, Request(_BATCH_END, _BATCH_HEADER)])
+        if not netlink.send(
+            [Request(_BATCH_BEGIN, _BATCH_HEADER), request, Request(_BATCH_END, _BATCH_HEADER)]
+        ):
+            accepted += some
+    return accepted

@@ -1,7 +1,7 @@
 """iptables-nft's extensions, which nft's JSON leaves opaque, as the statements that mean the same.
 
-They are read from the kernel's own structures (linux/netfilter/xt_*.h), since nft's text for them is not always
-faithful. One that is not here stays opaque, and so unsupported.
+They are read from the kernel's own structures (linux/netfilter/xt_*.h), since nft's text for them is not
+always faithful. One that is not here stays opaque, and so unsupported.
 """
 
 import struct
@@ -95,10 +95,14 @@ def _tcp(x: Extension) -> Statements:
 
 def _multiport(x: Extension) -> Statements:
     side, count, *rest, invert = x.read("BB15H15BB")
-    _only(side, 1)
     ports, ranges = iter(enumerate(rest[:count])), rest[15:]
     members = [{"range": [port, next(ports)[1] if ranges[at] else port]} for at, port in ports]
-    return _match(x.field(("sport", "dport")[side], "th"), {"set": members}, invert)
+    sport, dport = x.field("sport", "th"), x.field("dport", "th")
+    if side < 2:
+        return _match((sport, dport)[side], {"set": members}, invert)
+    every = {"range": [0, 0xFFFF]}
+    pairs = [{"concat": pair} for each in members for pair in ([each, every], [every, each])]
+    return _match({"concat": [sport, dport]}, {"set": pairs}, invert)
 
 
 def _icmp(x: Extension) -> Statements:
@@ -215,6 +219,7 @@ def _log(prefix: bytes) -> Statements:
 _MSS = {"tcp option": {"name": "maxseg", "field": "size"}}
 _TRANSLATIONS: dict[str, Callable[[Extension], Statements]] = {
     "comment": lambda x: [],
+    "CHECKSUM": lambda x: [],  # libvirt's; the data plane leaves no checksum unfinished
     "conntrack": _conntrack,
     "state": lambda x: _match({"&": [{"ct": {"key": "state"}}, x.read("I")[0]]}, 0, True),
     "tcp": _tcp,
@@ -227,6 +232,7 @@ _TRANSLATIONS: dict[str, Callable[[Extension], Statements]] = {
     **dict.fromkeys(("ttl", "hl"), _ttl),
     "rt": _routing_header,
     **dict.fromkeys(("mark", "connmark"), _mark_match),
+    "mac": lambda x: _match(x.field("saddr", "ether"), x.info[:6].hex(":"), x.read("i", 8)[0]),
     "length": lambda x: _range({"meta": {"key": "length"}}, *x.read("HHB")),
     "tcpmss": lambda x: _range(_MSS, *x.read("HHB")),
     "dscp": lambda x: _match(x.field("dscp"), *x.read("BB")),
