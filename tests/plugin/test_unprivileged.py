@@ -41,7 +41,7 @@ def python_as_nobody():
 
         def run(*words):
             command = [Path(sys.executable).resolve(), "-S", *words]
-            variables = {"PYTHONPATH": home / "site", "HOME": nobody.pw_dir, "PATH": os.defpath}
+            variables = {"PYTHONPATH": home / "site", "HOME": nobody.pw_dir}
             done = subprocess.run(command, cwd=home, env=variables, capture_output=True, text=True, **user)
             assert (done.returncode, done.stderr) == (0, ""), done.stdout
             return done.stdout

@@ -1,5 +1,6 @@
 """`firewall` and `conntrack`."""
 
+from collections.abc import Callable
 from functools import partial
 
 from routelet._cli.invocation import Invocation
@@ -64,7 +65,8 @@ def _show(words: Words, invocation: Invocation) -> None:
     if invocation.json:
         invocation.print_json({"text": text})
     else:
-        print(*(printable(line.expandtabs(4)) for line in text.splitlines()), sep="\n")
+        for line in text.splitlines():
+            print(printable(line.expandtabs(4)))
 
 
 def _counters(words: Words, invocation: Invocation) -> None:
@@ -136,7 +138,7 @@ def _flush(words: Words, invocation: Invocation) -> None:
     print(count if invocation.json else f"forgot {count:,} connection{'s' * (count != 1)}")
 
 
-_FIREWALL = Keywords(
+_FIREWALL: Keywords[Callable[[Words, Invocation], None]] = Keywords(
     {
         "check": _check,
         "load": _load,

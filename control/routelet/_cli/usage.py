@@ -131,7 +131,7 @@ usage: routelet ping DST [from SRC] [dev NAME] [via GATEWAY] [vrf NAME]
                          [count N] [interval SECONDS] [timeout SECONDS] [size BYTES]
 -c, -i, -W, -s and -I work as for ping(8). The exit status is 1 if no reply came.""",
         "mo[nitor]": """\
-usage: routelet monitor [all | link | address | neigh | route | rule | table | vrf | firewall | transaction]...""",
+usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|transaction]...""",
         "shell": """\
 usage: routelet shell [< SCRIPT]
 A Python prompt in which `r` is the router, and Route, Rule, udp and the like are imported.""",

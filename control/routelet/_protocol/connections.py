@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from typing import Any
 
 from routelet._protocol.backend import Where
-from routelet.model import Connection, _convert, _names
+from routelet.model import Connection, InvalidError, _convert, _names
 from routelet.model._value import convert, refuse_unknown
 
 # struct rl_connection_record: two tuples, the mark, status and masquerading interface, the expiry and state.
@@ -52,6 +52,7 @@ def selection(where: Where) -> bytes:
         _FIELDS.index("family"),
     )
     mask[status] = _KERNELS
+    families = set()
     for key, given in where.items():
         value = convert(key, _KEYWORDS[key], given)
         if key in _STATUS:
@@ -59,9 +60,15 @@ def selection(where: Where) -> bytes:
             wanted[status] |= _STATUS[key] * value
             continue
         if key.endswith(("src", "dst")):
-            mask[family], wanted[family], value = 1, value.version == 6, value.packed
+            families.add(int(value.version == 6))
+            value = value.packed
+        elif key == "family":
+            families.add(value)
         at = _FIELDS.index(key)
         mask[at], wanted[at] = full[at], value
+    if len(families) > 1:
+        raise InvalidError("the selectors mix IPv4 and IPv6", "family")
+    mask[family], wanted[family] = len(families), sum(families)
     return RECORD.pack(*mask) + RECORD.pack(*wanted)
 
 
@@ -85,4 +92,5 @@ def unpacked(records: bytes, now: int) -> Iterator[Connection]:
             "state": TCP_STATES[fields["state"]] if fields["state"] else None,
             "expires": round((row[-2] - now) / _SECOND, 3),
         }
-        yield Connection(**fields, **{key: bool(status & bit) for key, bit in _STATUS.items()})
+        fields |= {key: bool(status & bit) for key, bit in _STATUS.items()}
+        yield Connection(**fields)

@@ -10,7 +10,7 @@ from routelet._formats.nft import Ruleset, expanded, read_ruleset
 from routelet._protocol import Backend, Change
 from routelet._protocol.connections import unpacked
 from routelet.api._collections import Submit
-from routelet.model import Connection, FirewallCounter, InvalidError, _convert
+from routelet.model import ConfigError, Connection, FirewallCounter, InvalidError, _convert
 from routelet.model._value import convert
 
 
@@ -28,7 +28,7 @@ def ruleset_from(file: FileName | None, text: str | None) -> Iterator[Ruleset]:
     try:
         yield ruleset
     except InvalidError as error:
-        raise ruleset.locate(error) if error.field == "text" else error from None
+        raise ConfigError(ruleset.locate(error.message)) if error.field == "text" else error from None
 
 
 class FirewallChanges:

@@ -128,6 +128,11 @@ def dumps(document: dict[str, Any], *, multiline: bool = False) -> str:
     )
 
 
+def fits_lines(value: object) -> bool:
+    """Whether it is text that a TOML string of several lines would keep as it is."""
+    return isinstance(value, str) and "\r" not in value
+
+
 def entry_text(kind: str, value: Any) -> str:
     """One object under its heading."""
     fields = value.to_dict()
@@ -135,6 +140,6 @@ def entry_text(kind: str, value: Any) -> str:
         fields.pop("name", None)
         return dumps({kind: {key_of(value): fields}})
     if kind in SINGLE:
-        return dumps({kind: fields}, multiline="\r" not in fields.get("text", ""))
+        return dumps({kind: fields}, multiline=fits_lines(fields.get("text")))
     # Given a whole list, tomli_w would write short entries inline, which is harder to edit and to diff.
     return f"[[{kind}]]\n" + dumps(fields).replace("[[", f"[[{kind}.")

@@ -7,7 +7,7 @@ from typing import Any
 from routelet._formats.files import read_text
 from routelet._protocol import KINDS
 from routelet.config._config import LISTED, NAMED, REPORTED, SETTINGS, SINGLE, VERSION, Config, keys_of
-from routelet.config._ruleset import bundled, refuse_unbundled
+from routelet.config._ruleset import bundle, refuse_unbundled
 from routelet.config._source import Keys, Source
 from routelet.model import Firewall, InvalidError, NextHop, _names
 from routelet.model._value import Value, refuse_unknown
@@ -16,12 +16,15 @@ from routelet.model._value import Value, refuse_unknown
 def load(file: str | os.PathLike[str]) -> Config:
     """Reads a configuration file. A `ConfigError` gives the line and the key at fault."""
     name, text = read_text(file)
-    return loads(bundled(text, name), name=name)
+    return _config(bundle(text, name))
 
 
 def loads(text: str, *, name: str = "configuration") -> Config:
     """Reads a configuration from its text. Errors call it `name`."""
-    source = Source(name, text)
+    return _config(Source(name, text))
+
+
+def _config(source: Source) -> Config:
     document = source.parse()
     _check_version(source, document)
     refuse_unbundled(source, document)

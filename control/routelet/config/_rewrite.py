@@ -16,7 +16,7 @@ from attrs import evolve
 
 from routelet._protocol import KINDS
 from routelet.config._compare import IMPLIED, Speller, canonical, differences
-from routelet.config._config import NAMED, SECTIONS, SINGLE, Config, dumps, entry_text, key_of
+from routelet.config._config import NAMED, SECTIONS, SINGLE, Config, dumps, entry_text, fits_lines, key_of
 from routelet.config._read import loads
 from routelet.model import ConfigError, Rule
 from routelet.model._revision import Configured
@@ -135,7 +135,7 @@ def _edited(text: str, section: str, old: Configured, new: Configured) -> str:
         elif key == "addresses":
             _edit_list(table.setdefault(key, tomlkit.array()), are[key])
         elif table.get(key) != are[key]:
-            table[key] = tomlkit.parse(dumps({key: are[key]}, multiline=key == "text")).item(key)
+            table[key] = tomlkit.parse(dumps({key: are[key]}, multiline=fits_lines(are[key]))).item(key)
     return str(document.as_string()).rstrip("\n") + "\n"
 
 

@@ -21,21 +21,25 @@ def _named(document: dict[str, Any]) -> object:
 
 
 def bundled(text: str, name: str) -> str:
+    return bundle(text, name).text
+
+
+def bundle(text: str, name: str) -> Source:
     """The ruleset's path is relative to the file `name`."""
     source = Source(name, text)
     if "ruleset" not in text or (path := _named(document := source.parse())) is None:
-        return text
+        return source
     if "text" in document["firewall"]:
         raise source.error(_KEY, "give a ruleset or its text, not both")
     lines, at = text.split("\n"), (source.line(_KEY) or 1) - 1
     if not isinstance(path, str) or not (found := _ASSIGNMENT.search(lines[at])):
         raise source.error(_KEY, 'is the name of a file, such as "nftables.conf"')
     try:
-        ruleset = read_ruleset(Path(name).parent / path).text
+        ruleset = read_ruleset(Path(name).parent / path)
     except ConfigError as error:
         raise source.error(_KEY, error.message) from None
-    lines[at] = lines[at].replace(found[0], dumps({"text": ruleset}).strip(), 1)
-    return "\n".join(lines)
+    lines[at] = lines[at].replace(found[0], dumps({"text": ruleset.text}).strip(), 1)
+    return Source(name, "\n".join(lines), ruleset)
 
 
 def unbundled(text: str, file: str, bundled_file: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from routelet._formats.files import MAX_TEXT
+from routelet._formats.nft import Ruleset
 from routelet.config._scan import MAX_KEY_PARTS, MAX_WORD, Place, first_excess, lines_of_places
 from routelet.model import ConfigError
 
@@ -29,6 +30,7 @@ def dotted(keys: Keys) -> str:
 class Source:
     name: str = "configuration"
     text: str = ""
+    ruleset: Ruleset | None = None  # that the file names, and `text` has in place of that name
 
     def parse(self) -> dict[str, Any]:
         if len(self.text) > MAX_TEXT:
@@ -59,7 +61,14 @@ class Source:
 
     def describe(self, keys: Keys, message: str) -> str:
         line = self.line(keys)
-        return f"{self.name}{f':{line}' if line else ''}: {dotted(keys)}: {message}"
+        return self.blame_ruleset(f"{self.name}{f':{line}' if line else ''}: {dotted(keys)}: {message}")
+
+    def blame_ruleset(self, message: str) -> str:
+        """A refusal of a ruleset that the file names gets the key as written, and the ruleset's own line."""
+        place, found, refusal = message.partition(": firewall.text: ")
+        if not (found and self.ruleset):
+            return message
+        return f"{place}: firewall.ruleset: {self.ruleset.locate(refusal)}"
 
     def error(self, keys: Keys, message: str) -> ConfigError:
         return ConfigError(self.describe(keys, message))

@@ -30,7 +30,7 @@ from routelet.model._display import printable
 _NAME = "firewall"
 _FORMAT = 1  # of the connections that a restart hands over
 _ALL_CONNECTIONS = bytes(2 * connections.RECORD.size)
-_FULL = 0.9
+_NEARLY_FULL = 0.9
 
 _log = logging.getLogger("routelet.firewall")
 
@@ -42,7 +42,7 @@ class Follower(Protocol):
     owned: set[Key]  # those of them that came from the router's ruleset
     holds: "Wanted | None"  # the ruleset that they came from
     behind_since: float | None
-    troubles: Mapping[str, str]
+    troubles: dict[str, str]
 
     def check_devices(self, names: set[str]) -> None: ...
 
@@ -98,6 +98,9 @@ class FirewallExtension(Extension):
             if follower.holds is not wanted:
                 tables = {key: table for key, table in tables.items() if key not in follower.owned} | own
         known = {each.set: each for each in self.now.compiled.sets} if self.now.compiled else {}
+        if wanted is not self.now.wanted:  # a text that is loaded again has the same sets, which start afresh
+            for each in (each for table in own.values() for each in table.sets.values()):
+                known.pop(each, None)
         return Compiler(
             tables, shared=bool(follower), now=self._router.now(), tunnels=_has_tunnels(state), known=known
         )
@@ -107,9 +110,11 @@ class FirewallExtension(Extension):
         state, wanted = draft.state, self.now.wanted
         if (value := _value(state)) is not _value(draft.before):
             # Each load has tables of its own, by which counters and changing sets know to start afresh.
-            loaded = value and self.check(value.text)
-            tables = {key: copy.copy(table) for key, table in loaded.tables.items()} if loaded else {}
-            wanted = value and loaded and Wanted(value, loaded._replace(tables=tables))
+            wanted = None
+            if value:
+                loaded = self.check(value.text)
+                tables = {key: copy.copy(table) for key, table in loaded.tables.items()}
+                wanted = Wanted(value, loaded._replace(tables=tables))
         elif not (self.now.compiled and draft.touched):
             return
         elif _has_tunnels(state) == _has_tunnels(draft.before):
@@ -179,7 +184,7 @@ class FirewallExtension(Extension):
         report = FirewallStatus(
             rules=sum(len(chain.rules) for table in compiled.tables for chain in table.chains.values()),
             lag=round(time.monotonic() - since, 3) if since else 0,
-            connections=self._router.select_connections(_ALL_CONNECTIONS)[0],
+            connections=self._count(),
             max_connections=(self.now.wanted.value if self.now.wanted else Firewall()).max_connections,
             created=created,
             evicted=evicted,
@@ -187,10 +192,15 @@ class FirewallExtension(Extension):
         )
         return {_NAME: report}
 
+    def _count(self) -> int:
+        return self._router.select_connections(_ALL_CONNECTIONS)[0]
+
     def warnings(self) -> Iterator[str]:
         yield from self.follower.troubles.values() if self.follower else ()
         if not (compiled := self.now.compiled):
             return
+        if self.now.limit and (count := self._count()) >= _NEARLY_FULL * self.now.limit:
+            yield f"{count:,} of {self.now.limit:,} connections are in use; raise firewall.max_connections"
         for rule in compiled.helpers[:1]:
             yield printable(
                 f"all transit takes the slow path, because the rule {rule} sets a conntrack helper"
@@ -198,11 +208,13 @@ class FirewallExtension(Extension):
         for refusal in compiled.refusals[:10] if not compiled.helpers else ():
             yield printable(f"{refusal}; the packets that it may match are dropped as firewall_unsupported")
         if self.follower and any(chain.name.startswith("DOCKER") for chain in compiled.chains):
-            yield "transit meets Docker's firewall; set kernel.netns to give the router a namespace of its own"
+            yield "transit meets Docker's firewall; set kernel.netns to give the router its own namespace"
 
     def answer(self, lock: Callable[[], AbstractContextManager[Store]], verb: str, arguments: Where) -> Any:
         if verb == "wait":
-            return self.follower and self.follower.wait()
+            if self.follower:
+                self.follower.wait()
+            return None
         if verb == "counters":
             return self._counters(lock)
         with lock():

@@ -24,6 +24,7 @@ _WRITE = re.compile(
     _KEPT + r"\b(ip6?\s+dscp|tcp\s+option\s+maxseg\s+size)\s+set\b(\s+rt\s+mtu\b)?(?![^;\n]*\bmap\b)"
 )
 _MARK = "routelet: set"
+_IPTABLES = re.compile(r"(?:#[^\n]*\n|\n)*\*(?:filter|nat|mangle|raw|security)$", re.MULTILINE)
 
 
 class Loaded(NamedTuple):
@@ -53,9 +54,12 @@ def _undisguise(rule: listing.Rule) -> None:
         rule.expr[at] = {
             "mangle": {"key": match["left"], "value": {"rt": {"key": "mtu"}} if by_path else match["right"]}
         }
-    rule.text = re.sub(f'log prefix "{_MARK}" (.*?(?:dscp|size)) ', r"\1 set ", rule.text).replace(
-        "size set 0", "size set rt mtu"
-    )
+    rule.text = _as_written(rule.text)
+
+
+def _as_written(disguised: str) -> str:
+    text = re.sub(f'log prefix "{_MARK}" (.*?(?:dscp|size)) ', r"\1 set ", disguised)
+    return text.replace("size set 0", "size set rt mtu")
 
 
 def _as_text(json: str) -> str:
@@ -64,15 +68,24 @@ def _as_text(json: str) -> str:
     items = [item.get("add", item) for item in msgspec.json.decode(json)["nftables"]]
     for rule in (item["rule"] for item in items if "rule" in item):
         rule["expr"] = [statement for statement in rule.get("expr", ()) if "flow" not in statement]
-    kept = {"nftables": [item for item in items if not item.keys() & {"flowtable", "flush"}]}
-    return nft.try_out(msgspec.json.encode(kept).decode(), json=True, whole=True)[1]
+    kept = [item for item in items if not item.keys() & {"flowtable", "flush"}]
+    json = msgspec.json.encode({"nftables": kept}).decode()
+    for table in listing.parse(*nft.try_out(json, json=True)[:2]).values():
+        for misread in (rule for rule in table.rules() if {"misread": None} in rule.expr):
+            raise InvalidError(f"this nft joins two fields' bounds in the rule {misread}; swap them", "text")
+    return nft.try_out(json, json=True, whole=True)[1]
 
 
 def _read(text: str, shared: bool) -> Loaded:
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")  # nft takes neither
     if not text.strip():
         return Loaded({}, "", set())
     if is_json(text) and not shared:
         return Loaded(listing.parse(text), "", set())
+    if _IPTABLES.match(text):
+        raise InvalidError(
+            "is iptables-save's output; convert it with `iptables-restore-translate -f`", "text"
+        )
     text = _without_idle(_as_text(text) if is_json(text) else text)
     if found := next(includes(text), None):
         line = text.count("\n", 0, found.start()) + 1
@@ -80,7 +93,10 @@ def _read(text: str, shared: bool) -> Loaded:
             f"line {line}: the router reads no files, so an include must be expanded first", "text"
         )
     privileged = nft.is_privileged()
-    json, named, devices = nft.try_out(text if privileged else _disguised(text))
+    try:
+        json, named, devices = nft.try_out(text if privileged else _disguised(text))
+    except InvalidError as error:
+        raise InvalidError(_as_written(error.message), "text") from None
     tables = listing.parse(json, named)
     for rule in (rule for table in tables.values() for rule in table.rules() if not privileged):
         _undisguise(rule)

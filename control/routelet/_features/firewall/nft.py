@@ -11,7 +11,7 @@ from routelet import _netns
 from routelet._features.firewall.listing import Key
 from routelet.model import InvalidError, MachineError
 
-_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
+_PATH = f"{os.environ.get('PATH') or os.defpath}:/usr/sbin:/sbin"
 _LIST = "nft -j list ruleset && nft -a -s -t --debug=netlink list ruleset"
 _STAND_INS = 'for name; do ip link add name "$name" type veth || exit; done'
 _REFUSED = 99  # the scripts' exit status when nft has refused the text
@@ -26,10 +26,12 @@ class MissingInterfaces(InvalidError):
 
 
 def _run(script: str, text: str = "", arguments: Iterable[str] = (), prefix: Iterable[str] = ()) -> str:
-    if not shutil.which("nft", path=_PATH):
-        raise MachineError("the program nft is missing; install the package nftables")
+    command = [*prefix, "/bin/sh", "-c", script, "sh", *arguments]
+    for program, package in (("nft", "nftables"), (command[0], "util-linux")):
+        if not shutil.which(program, path=_PATH):
+            raise MachineError(f"the program {program} is missing; install the package {package}")
     done = subprocess.run(
-        [*prefix, "sh", "-c", script, "sh", *arguments],
+        command,
         input=text.encode(errors="replace"),
         capture_output=True,
         env={"PATH": _PATH},
@@ -66,6 +68,8 @@ def _refusal(text: str, complaint: str) -> InvalidError:
         if why.startswith("Interface does not")
     }
     number, line, _, _, why = located[0]
+    if why.endswith("not permitted") and not is_privileged():
+        why = "only root can read this rule as text, so give the output of `nft -j list ruleset`"
     message = f"line {number}: {why}: {line.strip()[:200]}"
     return MissingInterfaces(message, " ".join(missing)) if missing else InvalidError(message, "text")
 
@@ -94,7 +98,7 @@ def is_privileged() -> bool:
 
 
 def try_out(text: str, *, json: bool = False, whole: bool = False) -> tuple[str, str, set[str]]:
-    """What `listed` gives in a throwaway namespace that has only this, and the devices that it had to be given.
+    """What `listed` gives in a throwaway namespace that has only this, and the devices that it needed.
 
     With `whole`, the text has the sets' elements, and no handles.
     """
@@ -102,7 +106,7 @@ def try_out(text: str, *, json: bool = False, whole: bool = False) -> tuple[str,
         name for found in _DEVICES.findall(text) for name in re.findall(r"(?<![$\w])[\w.-]+", found)
     } - {"lo"}
     listing = "nft -j list ruleset && nft list ruleset" if whole else _LIST
-    script = f"{_STAND_INS}; nft {'-j' * json} -f - || exit {_REFUSED}; {listing}"
+    script = f"{_STAND_INS}; nft {'-j' * json} -f - >/dev/null || exit {_REFUSED}; {listing}"
     while True:
         try:
             output = _run(script, text, sorted(devices), ("unshare", "-n" if is_privileged() else "-rn"))
