@@ -55,6 +55,7 @@ class Operator:
         for _ in range(steps):
             with suppress(RouterError):
                 self.pick(*jobs)(router)
+        self.firewall(router)
 
     def table(self, r):
         engine = self.some(engine=["dir24_8", "trie256"], chance=0.5)
@@ -102,6 +103,10 @@ class Operator:
     def neighbour(self, r):
         dst, dev = self.pick("10.0.0.7", "fe80::7"), self.pick("e0", "v3")
         r.neighbours.replace(dst, dev=dev, lladdr=f"02:00:00:00:00:0{self.pick(1, 2)}")
+
+    def firewall(self, r):
+        text = f"table ip t {{\n\tchain c {{}} # {self.pick(*TEXTS)}\n}}" + self.pick("", "\n", "\r\n")
+        r.firewall.load(text=text, **self.some(max_connections=[1000]))
 
     def route(self, r):
         n = self.random.randrange(4)
@@ -153,7 +158,8 @@ def behaviour(router):
     routes = sorted(router.routes.list(table="all"), key=lambda route: route.owner == "api")
     winners = {(r.dst, r.table, r.metric, r.owner == "system"): evolve(r, owner=None) for r in routes}
     rules, neighbours = ([evolve(v, owner=None) for v in each] for each in (router.rules, router.neighbours))
-    return winners, [*dict.fromkeys(rules)], neighbours, {*router.interfaces}, {*router.vrfs}
+    others = {*router.interfaces}, {*router.vrfs}, router.firewall.show()
+    return winners, [*dict.fromkeys(rules)], neighbours, *others
 
 
 def test_saving_applying_reverting_and_rolling_back_all_give_the_router_that_a_start_would(box, tmp_path):

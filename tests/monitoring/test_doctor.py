@@ -110,7 +110,7 @@ FAULTS = [
     (ENA | UIO | NO_IOMMU, AS_IS, "error drivers", "does not work under uio_pci_generic"),
     (NETVSC, AS_IS, "error drivers", "use af_packet:eth7"),
     ({f"{GROUP}/name": "vfio-noiommu"}, AS_IS, "note iommu", "with no IOMMU"),
-    ({f"sys/kernel/mm/{PAGES}/free_hugepages": "70"}, AS_IS, "warning hugepages", "takes up to 160 MiB"),
+    ({f"sys/kernel/mm/{PAGES}/free_hugepages": "70"}, AS_IS, "warning hugepages", "takes up to 176 MiB"),
     ({"proc/cpuinfo": "flags : sse2"}, AS_IS, "error cpus", "-cpu host"),
     ({"proc/cpuinfo": "flags : sse4_2"}, AS_IS, "note cpus", "no AVX2"),
     ({"proc/cpuinfo": "flags : sse4_2"}, ("cpus", 'simd = "avx2"\ncpus'), "error cpus", "dataplane.simd"),

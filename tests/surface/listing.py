@@ -291,7 +291,9 @@ _REPORTS = (
     "rule", "route get 10.0.0.2", "route load list", "trace 10.0.0.2", "ping 10.0.0.2 count 1",
     "config check r.toml", "config diff r.toml", "config show", "config history", "config import list",
     "config apply r.toml --confirm-within 600", "config confirm", "config rollback 2",
+    "firewall check r.nft", "firewall show", "firewall counters", "conntrack list",
 )  # fmt: skip
+_RULESET = "table ip t { chain c { type filter hook prerouting priority 0; ct state new counter; }; }"
 _RARE = {  # what a sound router on a sound machine does not print
     "audit": [f".differences[].{each}" for each in Difference._fields],
     "top": [
@@ -331,8 +333,12 @@ def json_output(cli, router):
     Path("r.toml").write_text(router.config.show())
     Path("list").write_text("blackhole 198.18.0.0/15\n")
     cli("vrf add red table 10", "neigh add 10.0.0.9 dev eth0 lladdr 02:00:00:00:00:09")
+    Path("r.nft").write_text(_RULESET)
     for command in _REPORTS:
-        name = re.match(r"(route|config) [a-z]+|[a-z]+", command)[0]
+        name = re.match(r"(route|config|firewall|conntrack) [a-z]+|[a-z]+", command)[0]
+        if name == "firewall show":  # not sooner, since a rollback takes the ruleset away
+            router.firewall.load("r.nft")
+            router.ping("10.0.0.2", count=1)
         fields = _fields(json.loads(cli.run(f"--json {command}").out), "")
         yield Row(name, [*dict.fromkeys([*fields, *_RARE.get(name, ())])])
     yield Row("config save", [".: ConfigDiff"])
@@ -347,12 +353,14 @@ def metrics(router):
     router.rules.add(priority=1, iif="none", hook="h")
     router.routes.replace("198.18.0.0/15", type="blackhole")
     router.neighbours.replace("10.0.0.9", dev="eth0", lladdr="02:00:00:00:00:09")
+    router.firewall.load(text=_RULESET)
     fpm = routelet.FpmStatus(listen="", vrf=None, connected=True, messages=0, refused={"any": 1})
     gpu = routelet.GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
     device = routelet.DeviceStats(speed=1, duplex="full", rx_errors=0, tx_errors=0, extended={"any": 1})
     counters = attrs.evolve(router.stats().interfaces["lo"], drops={"any": 1}, device=device)
     stats = attrs.evolve(router.stats(), interfaces={"lo": counters})
-    engine = SimpleNamespace(stats=lambda: stats, select=router._engine.select, locked=router._engine.locked)
+    real = router._engine
+    engine = SimpleNamespace(stats=lambda: stats, select=real.select, locked=real.locked, ask=real.ask)
     text = exposition(engine, lambda: attrs.evolve(router.status(), fpm=(fpm,), gpu=gpu))
     for family in text_string_to_metric_families(text.decode()):
         if family.name.startswith("routelet_"):

@@ -71,7 +71,8 @@ def test_the_version_1_file_has_every_key():
         tables = [*tables.values()] if inner == "NAME" else tables if row.name.endswith("]]") else [tables]
         if inner == "nexthops":
             tables = [hop for route in tables for hop in route.get(inner, ())]
-        assert keys(row) - {key for table in tables for key in table} == set(), row.name
+        given = {key for table in tables for key in table} | {"ruleset"}  # which stands in place of `text`
+        assert keys(row) - given == set(), row.name
 
 
 def test_the_manual_explains_every_key():
