@@ -81,7 +81,7 @@ def test_a_rule_follows_its_interfaces_name(office):
     [
         (ruleset(forward="udp dprot 53 drop"), "line 4: syntax error.*: udp dprot 53 drop"),
         (ruleset(forward="ip saddr @nowhere drop"), "line 4: .*: ip saddr @nowhere drop"),
-        (ruleset(forward="ip dscp set af99"), "line 4: .*: ip dscp set af99$"),
+        (ruleset(forward="ip dscp set 99"), "line 4: .*: ip dscp set 99$"),
         (ruleset(forward="masquerade"), "line 4: .*not supported: masquerade"),
         (
             ruleset(forward="ct count over 5 drop"),
@@ -93,6 +93,8 @@ def test_a_rule_follows_its_interfaces_name(office):
             'table netdev n { chain c { type filter hook ingress device "lan" priority 0; drop; }; }',
             "needs twins",
         ),
+        (NO_NTP + "flush ruleset", "line 7: `flush ruleset` discards the tables above it"),
+        (NO_NTP + "\0" + NO_DNS, "line 7: has a zero byte"),
         ("table inet t {\n", "line [12]: syntax error"),
         ("*filter\n:INPUT DROP [0:0]\nCOMMIT\n", "iptables-restore-translate"),
         ('{"nftables": [{"rule": {}}]}', "nft -j list ruleset"),
@@ -119,12 +121,13 @@ def test_a_refusal_names_the_rule_and_leaves_the_old_ruleset(office, anyone, tex
         "define P = 53\nadd table ip t\nadd chain ip t c { type filter hook forward priority 0; }\n"
         "add rule t c udp dport $P drop",
         ruleset(
-            'flowtable fast {\nhook ingress priority 0\ndevices = { "lan", "wan" }\n}',
+            'flowtable fast {\nhook ingress priority 0 # }\ndevices = { "lan", "wan" }\n}',
             forward="flow add @fast\nip protocol udp flow offload @fast counter\nudp dport 53 drop",
         ),
+        ruleset("chain no-flowtable { udp dport 53 drop; }", forward="jump no-flowtable"),
         NO_DNS + NO_NTP.replace("inet t {", "inet u { flags dormant;"),
     ],
-    ids=["flush", "commands", "windows", "unended", "comments", "script", "flowtable", "dormant"],
+    ids=["flush", "commands", "windows", "unended", "comments", "script", "flowtable", "names", "dormant"],
 )
 def test_the_usual_ways_to_write_a_ruleset_mean_the_same(office, anyone, text):
     office.firewall.load(text=text)
@@ -134,7 +137,7 @@ def test_the_usual_ways_to_write_a_ruleset_mean_the_same(office, anyone, text):
 
 def test_anyone_can_load_rules_that_write_headers(office, anyone):
     rules = [
-        "udp dport 53 ip dscp set af11",
+        "udp dport 53 ip dscp set af11 meta mark set udp sport map { 1000 : 1 }",
         "ip6 dscp cs0 ip6 dscp set ef counter",
         "tcp dport 80 tcp option maxseg size set rt mtu",
         "tcp dport 81 tcp option maxseg size set 1300",

@@ -16,12 +16,13 @@ from routelet.model import InvalidError
 _KEPT = r'(#[^\n]*|"[^"]*")|'
 # Others' tables must stay, and the data plane is the fast path that a flowtable asks for.
 _IDLE = re.compile(
-    _KEPT + r"\bflush\s+ruleset\b[ \t]*\w*|\bflow\s+(?:add|offload)\s+@[\w./-]+"
-    r"|(?:\badd\s+)?\bflowtable\s[^{}\n]*\{(?:[^{}]|\{[^{}]*\})*\}"
+    _KEPT + r"(?<![\w./-])(?:(table)(?=\s)|(flush)\s+ruleset\b[ \t]*\w*|flow\s+(?:add|offload)\s+@[\w./-]+"
+    r"|(?:add\s+)?flowtable\s[^{}\n]*\{(?:#[^\n]*+|[^{}]|\{[^{}]*\})*+\})"
 )
 # Linux lets only root load a rule that writes a header. So it goes as a marked match, and is turned back.
 _WRITE = re.compile(
-    _KEPT + r"\b(ip6?\s+dscp|tcp\s+option\s+maxseg\s+size)\s+set\b(\s+rt\s+mtu\b)?(?![^;\n]*\bmap\b)"
+    _KEPT + r"\b(ip6?\s+dscp|tcp\s+option\s+maxseg\s+size)\s+set"
+    r"(?:(\s+rt\s+mtu\b)|(?=\s+(?:[$\d]|(?:cs\d|af\d\d|ef|be|va|lephb)\b)))"
 )
 _MARK = "routelet: set"
 _IPTABLES = re.compile(r"(?:#[^\n]*\n|\n)*\*(?:filter|nat|mangle|raw|security)$", re.MULTILINE)
@@ -33,8 +34,18 @@ class Loaded(NamedTuple):
     devices: set[str]  # that must exist for the kernel to take it
 
 
+def _refusal(text: str, at: int, why: str) -> InvalidError:
+    line = text.count("\n", 0, at) + 1
+    return InvalidError(f"line {line}: {why}", "text")
+
+
 def _without_idle(text: str) -> str:
-    return _IDLE.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    after_table = False
+    for found in _IDLE.finditer(text):
+        after_table |= bool(found[2])
+        if found[3] and after_table:
+            raise _refusal(text, found.start(), "`flush ruleset` discards the tables above it; put it first")
+    return _IDLE.sub(lambda found: found[1] or found[2] or "\n" * found[0].count("\n"), text)
 
 
 def _disguised(text: str) -> str:
@@ -88,10 +99,9 @@ def _read(text: str, shared: bool) -> Loaded:
         )
     text = _without_idle(_as_text(text) if is_json(text) else text)
     if found := next(includes(text), None):
-        line = text.count("\n", 0, found.start()) + 1
-        raise InvalidError(
-            f"line {line}: the router reads no files, so an include must be expanded first", "text"
-        )
+        raise _refusal(text, found.start(), "the router reads no files, so an include must be expanded first")
+    if "\0" in text:
+        raise _refusal(text, text.index("\0"), "has a zero byte, at which nft would stop reading")
     privileged = nft.is_privileged()
     try:
         json, named, devices = nft.try_out(text if privileged else _disguised(text))
