@@ -71,9 +71,11 @@ class Box(Routelet):
 
 @pytest.fixture(scope="module")
 def spy(tmp_path_factory):
-    """A folder with the daemon's `nft`, which notes that it has `run`, and fails while it is `broken`."""
+    """A folder with the daemon's `nft`, which notes that it has `run`, and first runs any script `before`."""
     folder, real = tmp_path_factory.mktemp("spy"), shutil.which("nft", path=environment()["PATH"])
-    (folder / "nft").write_text(f'#!/bin/sh\ncd {folder}; : >run; [ ! -e broken ] && exec {real} "$@"\n')
+    (folder / "nft").write_text(
+        f'#!/bin/sh\ncd {folder}; : >run; nft={real}; [ ! -e before ] || . ./before; exec $nft "$@"\n'
+    )
     (folder / "nft").chmod(0o755)
     return folder
 
@@ -89,8 +91,9 @@ def shared(spy):
 
 
 @pytest.fixture
-def r(shared):
+def r(shared, spy):
     yield shared
+    (spy / "before").unlink(missing_ok=True)
     print(shared.router.status().warnings, shared.router.stats().drops)
     shared.router.firewall.load(text="", max_connections=1000)
     shared.nft("flush ruleset")
@@ -139,12 +142,12 @@ def test_a_conntrack_helper_sends_transit_to_the_slow_path_until_it_goes(r):
 
 
 def test_a_ruleset_that_cannot_be_listed_is_left_to_the_kernel_until_it_can(r, spy):
-    (spy / "broken").touch()
+    (spy / "before").write_text("exit 1")
     r.nft(table(chain("forward", "udp dport 7001 drop")))
     r.warning("the kernel's ruleset cannot be listed")
     becomes(r.fate, "kernel")
     assert r.passes(V4.probe(), V4.probe(dport=7001)) == ["wan"]
-    (spy / "broken").unlink()
+    (spy / "before").unlink()
     becomes(lambda: (r.fate(), r.fate(dport=7001)), (FORWARD, DROP))
 
 
@@ -252,6 +255,16 @@ def test_what_is_left_of_notices_that_overflowed_is_not_applied_later(r, spy):
     r.nft("add element inet t s { 198.18.0.3 }")
     becomes(lambda: r.fate("198.18.0.3"), DROP)
     assert r.fate("198.18.0.1") == FORWARD
+
+
+def test_a_new_rule_takes_effect_though_elements_change_during_every_listing(r, spy):
+    r.load("set s { type ipv4_addr; }", chain("forward", "ip saddr @s drop"))
+    (spy / "before").write_text('$nft "add element inet t s { $((0x0b000000 + $$)) }"')
+    r.load(chain("forward", "udp dport 1 drop"))
+    assert r.fate(dport=1) == DROP
+    r.nft("add element inet t s { 198.18.0.1 }")
+    becomes(lambda: r.fate("198.18.0.1"), DROP)
+    assert {r.fate(member) for member in r.members()} == {DROP}
 
 
 def test_an_element_times_out_whether_it_came_by_listing_or_by_notice(r):

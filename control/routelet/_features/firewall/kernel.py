@@ -63,6 +63,7 @@ class RulesetFollower:
         self._devices: set[tuple[int, str]] = set()  # at the last listing
         self._generation = -1  # of the kernel's ruleset, as the data plane has it
         self._notices: list[Message] = []  # of a transaction that has not ended
+        self._overtaking: list[bytes | None] = []  # the notices that came during the last listing
         self._agreed: dict[Hashable, dict[bytes, int]] = {}
         self._listed_at = time.monotonic()
         self._due: dict[str, float] = {}
@@ -248,7 +249,8 @@ class RulesetFollower:
         """Takes in the kernel's transactions: from notices if they changed only elements, or else whole."""
         changes: list[Message] = []
         generation = self._generation
-        for raw in self._read(self._rulesets):
+        overtaking, self._overtaking = self._overtaking, []
+        for raw in (*overtaking, *self._read(self._rulesets)):
             if raw is None:
                 self._notices, self._generation = [], -1
             elif (message := Message.of(raw)).kind != NEW_GENERATION:
@@ -269,7 +271,7 @@ class RulesetFollower:
 
     def _listing(self) -> tuple[int, dict[Key, listing.Table]]:
         while True:
-            generation = messages.generation(self._netlink)
+            generation, self._overtaking = messages.generation(self._netlink), []
             if not messages.table_handles(self._netlink):
                 return generation, {}
             tables = listing.parse(*nft.listed(self._netns))
@@ -277,8 +279,18 @@ class RulesetFollower:
             extensions = messages.extensions(self._netlink) if opaque else {}
             for rule in opaque:
                 xtables.translate(rule, extensions.get(((rule.family, rule.table), rule.handle), []))
-            if generation == messages.generation(self._netlink):
+            if (latest := messages.generation(self._netlink)) == generation or self._can_catch_up(latest):
                 return generation, tables
+
+    def _can_catch_up(self, latest: int) -> bool:
+        """Whether only elements changed during the listing, as those of a busy set do during every one."""
+        self._overtaking, self._due["catch up"] = [*self._read(self._rulesets)], 0
+        notices = [Message.of(raw) for raw in self._overtaking if raw]
+        return (
+            None not in self._overtaking
+            and all(each.kind in (NEW_ELEMENTS, DELETE_ELEMENTS, NEW_GENERATION) for each in notices)
+            and any(each.kind == NEW_GENERATION and each.generation >= latest for each in notices)
+        )
 
     def _relist(
         self, *, loaded: tuple[Wanted | None] | None = None, stage: bool = True, linger: bool = True
