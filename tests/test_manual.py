@@ -17,6 +17,7 @@ def examples(page):
     ("page", "last_line"),
     [
         ("README.md", "answer with ICMP type 3 code 13"),
+        ("docs/tasks/firewall.md", "0 connections are left"),
         (
             "docs/tasks/labs.md",
             "dropped at r, link_loss: the link from r.wan to server.eth0 loses every frame",

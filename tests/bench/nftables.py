@@ -128,7 +128,9 @@ def connections(bed, load):
 def element(bed, _load):
     """From the kernel's notice to a trace that finds the address dropped."""
     box = bed.namespace("r")
-    config = 'version = 1\nkernel.twins = true\n[interfaces.lan]\nport = "vdev:net_ring0"\naddresses = ["10.0.0.1/8"]'
+    config = """version = 1
+        kernel.twins = true
+        interfaces.lan = { port = "vdev:net_ring0", addresses = ["10.0.0.1/8"] }"""
     router = bed.routelet(box, config).router
     for kind, flags, suffix in [("addresses", "", ""), ("networks", "flags interval;", "/31")]:
         members = [ip_address("10.1.0.0") + 4 * n for n in range(100_000 + 11)]

@@ -116,7 +116,8 @@ class Generator:
                 self.interface,
                 self.tracked,
                 lambda: (
-                    f"{self.transport} {self.pick('dport', 'dport', 'sport')} {self.negation()}{self.pick(*PORTS, '1-1250')}"
+                    f"{self.transport} {self.pick('dport', 'dport', 'sport')} "
+                    f"{self.negation()}{self.pick(*PORTS, '1-1250')}"
                 ),
                 lambda: f"{self.transport} dport {self.set_of('inet_service', self.some(PORTS))}",
                 f"meta mark {self.pick(0, 1, 2, '& 1 == 1', '> 1')}",
@@ -141,7 +142,8 @@ class Generator:
             )
             if not self.icmp
             else self.pick(
-                f"{icmp} type {self.pick('echo-request', '{ echo-reply, destination-unreachable }', '!= time-exceeded')}",
+                f"{icmp} type "
+                + self.pick("echo-request", "{ echo-reply, destination-unreachable }", "!= time-exceeded"),
                 self.interface,
                 self.tracked,
             )
@@ -195,7 +197,8 @@ class Generator:
             host = self.pick(ip.backup, ip.pc, BEHIND_TUNNEL[version])
             public, prefix = self.pick(ip.isp.router, SPARE[version]), ip.backup.interface.network
             return self.pick(
-                f"{self.ip} daddr {public} {self.transport} dport {port} dnat {family}to {to(host, self.pick(*PORTS))}",
+                f"{self.ip} daddr {public} {self.transport} dport {port} "
+                f"dnat {family}to {to(host, self.pick(*PORTS))}",
                 f"{self.ip} daddr {public} dnat {family}to {host}",
                 f"dnat {family}to {self.transport} dport map {{ {port} : {host}, 7 : {ip.pc} }}",
                 f"dnat {family}to {self.transport} dport map {{ {port} : {host} . 1200 }}",
@@ -210,7 +213,8 @@ class Generator:
             f"oifname wan meta l4proto {self.transport} masquerade to :61000-65000",
             lambda: f"{self.match()} masquerade {self.pick('', 'random')}",
             f"oifname wan snat {family}to {SPARE[version]}",
-            f"{self.ip} saddr {ip.pc.interface.network} oifname wan snat {family}prefix to {ip.either('198.18.7.0/24', '2001:db8:77::/64')}",
+            f"{self.ip} saddr {ip.pc.interface.network} oifname wan "
+            f"snat {family}prefix to {ip.either('198.18.7.0/24', '2001:db8:77::/64')}",
             lambda: f"{self.match()} accept",
         )
 

@@ -101,9 +101,8 @@ def converse(bed, seed, fates):
             results.append([(to, hop.hex(), conversation.comparable(datagram)) for to, hop, datagram in left])
         sent += len(packets)
         history = histories.setdefault(conversation, [])
-        history.append(
-            f"{place} x{len(packets)}: {wire.parse(min(packets, key=lambda p: wire.parse(p)[1] or ()))[0]}\n    gave {results[0]}"
-        )
+        head = wire.parse(min(packets, key=lambda packet: wire.parse(packet)[1] or ()))[0]
+        history.append(f"{place} x{len(packets)}: {head}\n    gave {results[0]}")
         if not results[1] and results[0] and is_stray(bed, place, packets):
             fates["stray"] += 1
         elif results[0] != results[1]:
@@ -126,6 +125,8 @@ def test_every_packet_meets_the_same_fate_as_in_linux(bed):
         converse(bed, next(seeds), fates)
     stats = bed.routelet.router.stats()
     print(fates, stats.forwarded, stats.slow_path, stats.drops)
-    assert not fates["differed"] and fates["stray"] < PACKETS / 1000
+    assert not fates["differed"]
+    assert fates["stray"] < PACKETS / 1000
     assert min(fates[fate] for fate in ("dropped", "kept", "changed")) > PACKETS / 20
-    assert stats.forwarded > PACKETS / 5 and stats.slow_path > PACKETS / 50
+    assert stats.forwarded > PACKETS / 5
+    assert stats.slow_path > PACKETS / 50

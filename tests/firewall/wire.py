@@ -97,7 +97,8 @@ class Datagram(NamedTuple):
 
     def __repr__(self):
         ends = f"{ip_address(self.src)} > {ip_address(self.dst)}"
-        return f"{ends} proto {self.protocol} ttl {self.ttl} tos {self.tos} [{len(self.body)}] {self.body[:48].hex(' ', -4)}"
+        body = f"[{len(self.body)}] {self.body[:48].hex(' ', -4)}"
+        return f"{ends} proto {self.protocol} ttl {self.ttl} tos {self.tos} {body}"
 
 
 def parse(packet):

@@ -87,7 +87,8 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
     state, seen = core.state, _run_trace(core, packet, where)
     rules, names = core.rules.by_counter(), state.names_by_id()
 
-    def describe(number: int, outcome: str, table: int, row: Any, detail: str) -> TraceStep:
+    def describe(number: int, kind: int, table: int, row: Any, detail: str) -> TraceStep:
+        outcome = [*OUTCOMES][kind]
         if outcome.endswith("capsulate"):
             return TraceStep(outcome=outcome, dev=names[number])
         explained = (each.explain(outcome, number, table, detail) for each in core.extensions.values())
@@ -98,7 +99,7 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
             route=core.routes.describe(state, [row])[0] if row else None,
         )
 
-    steps = tuple(describe(number, [*OUTCOMES][outcome], *rest) for number, outcome, *rest in seen.steps)
+    steps = tuple(describe(*step) for step in seen.steps)
     nexthop = neighbour = None
     if seen.member:
         dev, gateway = names[seen.member[0]], ip_address(seen.member[1])

@@ -249,7 +249,7 @@ struct rl_flow {
     uint16_t masquerade; /* the interface whose address it has taken, or 0 */
 };
 
-/* RECORD in _features/firewall/connections.py. */
+/* RECORD in _protocol/connections.py. */
 struct rl_connection_record {
     struct rl_flow flow;
     uint64_t expires;

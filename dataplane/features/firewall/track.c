@@ -15,6 +15,7 @@
 #define STREAM_AGE (2 * RL_SECOND)
 #define OTHER_SECONDS 600
 
+#define STRIDE 12 /* packets, in which time memory answers */
 #define UDP_LENGTH 4
 #define MLD2_REPORT 143
 
@@ -202,61 +203,68 @@ static void defer_followers(struct rl_batch *batch, rl_packet_set fresh, const u
     }
 }
 
-/* Each pass asks memory for what the next will read. */
+/* Returns whether the packet begins a connection. */
+RL_INLINE bool track_one(struct rl_batch *batch, unsigned i, const uint32_t *bucket, unsigned matches,
+                         bool only_kernels)
+{
+    const struct rl_connections *table = batch->firewall->now.connections;
+    struct rl_passage *passage = rl_passage_at(batch, i);
+    struct rl_connection *found = rl_connection_among(table, bucket, matches, passage->flow.tuples,
+                                                      batch->core->now, &passage->direction);
+    struct rl_connection copy;
+    struct rl_connection *connection =
+        unlikely(batch->core->trace) && found ? memcpy(&copy, found, sizeof(copy)) : found;
+    bool joined = found != NULL;
+
+    if (found) {
+        passage->entry = found - table->entries;
+        if (unlikely(found->flow.status & RL_KERNELS))
+            leave_to_kernel(batch, i, connection);
+        else if (!only_kernels)
+            joined = join(batch, i, connection);
+        rl_connection_unlock(found);
+    }
+    if (joined || only_kernels)
+        return false;
+    begin(batch, batch->vector->headers[i], passage);
+    return passage->state == RL_CT_NEW;
+}
+
+/* A packet's bucket is asked of memory two strides before its turn, and its entry one stride before. */
 RL_INLINE rl_packet_set track(struct rl_batch *batch, enum rl_family family, rl_packet_set packets,
                               bool only_kernels)
 {
     const struct rl_connections *table = batch->firewall->now.connections;
+    const unsigned count = batch->vector->count;
+    const uint32_t *buckets[RL_BURST];
     uint64_t hashes[RL_BURST];
     unsigned matches[RL_BURST];
     rl_packet_set fresh = 0;
 
-    for (rl_packet_set rest = packets; rest;) {
-        const unsigned i = rl_packet_set_pop(&rest);
-        struct rl_passage *passage = rl_passage_at(batch, i);
+    for (unsigned turn = 0; turn < count + 2 * STRIDE; turn++) {
+        unsigned i = turn;
 
-        if (read_key(passage->flow.tuples, batch->vector->headers[i], family, passage))
-            __builtin_prefetch(
-                rl_bucket_of(table, hashes[i] = rl_tuple_hash(passage->flow.tuples, family, table->seed)));
-        else
-            packets ^= (rl_packet_set)1 << i;
-    }
-    for (rl_packet_set rest = packets; rest;) {
-        const unsigned i = rl_packet_set_pop(&rest);
-        const uint32_t *bucket = rl_bucket_of(table, hashes[i]);
+        if (i < count && packets >> i & 1) {
+            struct rl_passage *passage = rl_passage_at(batch, i);
 
-        if (!(matches[i] = rl_bucket_match(bucket, rl_tag_of(hashes[i]))))
-            continue;
-
-        const char *entry = (const char *)rl_connection_at(table, bucket[__builtin_ctz(matches[i])]);
-        const size_t lines = rl_passage_at(batch, i)->transport.protocol == IPPROTO_TCP ? 3 : 2;
-
-        for (size_t line = 0; line < lines; line++)
-            __builtin_prefetch(entry + line * RTE_CACHE_LINE_SIZE, 1);
-    }
-    while (packets) {
-        const unsigned i = rl_packet_set_pop(&packets);
-        struct rl_passage *passage = rl_passage_at(batch, i);
-        struct rl_connection *found =
-            rl_connection_among(table, rl_bucket_of(table, hashes[i]), matches[i], passage->flow.tuples,
-                                batch->core->now, &passage->direction);
-        struct rl_connection copy;
-        struct rl_connection *connection =
-            unlikely(batch->core->trace) && found ? memcpy(&copy, found, sizeof(copy)) : found;
-        bool joined = found != NULL;
-
-        if (found) {
-            passage->entry = found - table->entries;
-            if (unlikely(found->flow.status & RL_KERNELS))
-                leave_to_kernel(batch, i, connection);
-            else if (!only_kernels)
-                joined = join(batch, i, connection);
-            rl_connection_unlock(found);
+            if (read_key(passage->flow.tuples, batch->vector->headers[i], family, passage)) {
+                hashes[i] = rl_tuple_hash(passage->flow.tuples, family, table->seed);
+                __builtin_prefetch(buckets[i] = rl_bucket_of(table, hashes[i]));
+            } else {
+                packets ^= (rl_packet_set)1 << i;
+            }
         }
-        if (!joined && !only_kernels) {
-            begin(batch, batch->vector->headers[i], passage);
-            fresh |= (rl_packet_set)(passage->state == RL_CT_NEW) << i;
+        if ((i -= STRIDE) < count && packets >> i & 1 &&
+            (matches[i] = rl_bucket_match(buckets[i], rl_tag_of(hashes[i])))) {
+            const char *entry = (const char *)rl_connection_at(table, buckets[i][__builtin_ctz(matches[i])]);
+
+            __builtin_prefetch(entry, 1);
+            __builtin_prefetch(entry + RTE_CACHE_LINE_SIZE, 1);
+            if (rl_passage_at(batch, i)->transport.protocol == IPPROTO_TCP)
+                __builtin_prefetch(entry + 2 * (size_t)RTE_CACHE_LINE_SIZE, 1);
         }
+        if ((i -= STRIDE) < count && packets >> i & 1)
+            fresh |= (rl_packet_set)track_one(batch, i, buckets[i], matches[i], only_kernels) << i;
     }
     if (fresh && batch->hook == RL_PREROUTING)
         defer_followers(batch, fresh, hashes);

@@ -1,5 +1,6 @@
 """Compiles tables into a program for each IP version: its chains, its indexes, and each hook's stages."""
 
+import functools
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -122,7 +123,7 @@ class Compiler:
         """Of two with the same priority, the later runs first."""
         tables = (table for table in self.tables if table.family in _FAMILIES[version])
         found = [(t, c) for t in tables for c in t.chains.values() if c.hook == hook and c.does_anything()]
-        return sorted(reversed(found), key=lambda pair: pair[1].prio)
+        return sorted(found[::-1], key=lambda pair: pair[1].prio)
 
     def _check_other_hooks(self) -> None:
         for chain in (c for table in self.tables if table.family != "bridge" for c in table.chains.values()):
@@ -237,15 +238,15 @@ class Compiler:
         self, table: Table, written: Any, keys: Sequence[Type], data: Sequence[Type] | None
     ) -> tuple[int, Elements]:
         """`written` names a set or is one, or else is a meter. `data` is None for verdicts."""
-        place = {"family": table.family, "table": table.name}
+        new_set = functools.partial(listing.Set, family=table.family, table=table.name)
         if isinstance(written, str):
             listed, dynamic = table.sets[written[1:]], written[1:] in self._written[table]
         elif "meter" in written:
             name, size = written["meter"]["name"], symbols.HOST_NUMBER.value(written["meter"].get("size", 0))
-            listed, dynamic = table.sets.setdefault(name, listing.Set(name=name, size=size, **place)), True
+            listed, dynamic = table.sets.setdefault(name, new_set(name=name, size=size)), True
         else:
             members = written["set"] if isinstance(written["set"], list) else [written["set"]]
-            listed, dynamic = listing.Set(name="", elem=members, **place), False
+            listed, dynamic = new_set(name="", elem=members), False
         identity = listed if listed.name else (id(written), *((key.bits, key.form) for key in keys))
         if identity not in self._set_numbers:
             self._add_set(identity, table, listed, keys, data, dynamic)

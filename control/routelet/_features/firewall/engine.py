@@ -42,7 +42,7 @@ class Follower(Protocol):
     owned: set[Key]  # those of them that came from the router's ruleset
     holds: "Wanted | None"  # the ruleset that they came from
     behind_since: float | None
-    troubles: dict[str, str]
+    troubles: Mapping[str, str]
 
     def check_devices(self, names: set[str]) -> None: ...
 
