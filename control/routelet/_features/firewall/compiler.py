@@ -123,7 +123,7 @@ class Compiler:
         """Of two with the same priority, the later runs first."""
         tables = (table for table in self.tables if table.family in _FAMILIES[version])
         found = [(t, c) for t in tables for c in t.chains.values() if c.hook == hook and c.does_anything()]
-        return sorted(found[::-1], key=lambda pair: pair[1].prio)
+        return sorted(found, key=lambda pair: -pair[1].prio)[::-1]
 
     def _check_other_hooks(self) -> None:
         for chain in (c for table in self.tables if table.family != "bridge" for c in table.chains.values()):
