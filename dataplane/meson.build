@@ -6,11 +6,12 @@ dataplane_sources = run_command(
   'sh', '-c', 'cd "$0" && find * -name "*.c" | sort', meson.current_source_dir(), check: true,
 ).stdout().split()
 
+# DPDK's -march tunes for Nehalem too, whose way of finding a set bit is slow on AMD's CPUs.
 dataplane_library = static_library(
   'dataplane',
   dataplane_sources,
   # Pairing a packet and a byte counter in one vector makes each packet wait for the last one's store.
-  c_args: dataplane_arguments + ['-Wno-missing-field-initializers', '-fno-tree-slp-vectorize'],
+  c_args: dataplane_arguments + ['-Wno-missing-field-initializers', '-fno-tree-slp-vectorize', '-mtune=generic'],
   dependencies: dataplane_needs,
   gnu_symbol_visibility: 'hidden',
   pic: true,

@@ -1,9 +1,9 @@
 #include "pipeline/vector.h"
 
 /* The arrays hold copies from the headers, and the output stage writes the TTL's word back. */
-static void reload(struct rl_vector *vector, enum rl_family family)
+RL_INLINE void reload(struct rl_vector *vector, enum rl_family family)
 {
-    for (unsigned i = 0; i < vector->count; i++) {
+    for (size_t i = 0, count = vector->count; i < count; i++) {
         uint8_t *ip = vector->headers[i];
         const bool exception = vector->lengths[i] & RL_LENGTH_EXCEPTION || rl_ip_ttl(ip, family) <= 1;
 
@@ -18,6 +18,9 @@ void rl_packet_point(struct rl_core *core, enum rl_point point, struct rl_vector
 {
     for (uint32_t rest = rl_attached(&core->plane->features, point); rest && vector->count;) {
         rl_next_handler(&rest, point).packets(core, vector, family);
-        reload(vector, family);
+        if (family == RL_IP4)
+            reload(vector, RL_IP4);
+        else
+            reload(vector, RL_IP6);
     }
 }

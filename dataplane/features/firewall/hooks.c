@@ -52,7 +52,7 @@ static rl_packet_set unbound_among(const struct rl_batch *batch, rl_packet_set p
     return packets;
 }
 
-/* Replies would not come back to its address. Once it is forgotten, the next packet is translated afresh. */
+/* Once its connection is forgotten, the next packet is translated afresh. */
 static void forget_moved(struct rl_batch *batch, unsigned i)
 {
     const struct rl_passage *passage = rl_passage_at(batch, i);
@@ -68,26 +68,14 @@ static void forget_moved(struct rl_batch *batch, unsigned i)
     rl_batch_drop(batch, i, RL_DROP_MASQUERADE_MOVED);
 }
 
-static void translate(struct rl_batch *batch, rl_packet_set packets)
+static void translate(struct rl_batch *batch)
 {
     const enum rl_side side = rl_batch_side(batch);
 
-    while (packets) {
-        const unsigned i = rl_packet_set_pop(&packets);
-        struct rl_passage *passage = rl_passage_at(batch, i);
-
-        if (!rl_is_translated(passage, side) || passage->flags & RL_ANSWER)
-            continue;
-        if (unlikely(batch->hook == RL_POSTROUTING && passage->flow.masquerade != rl_batch_oif(batch, i)) &&
-            passage->flow.masquerade && passage->direction == RL_ORIGINAL &&
-            passage->state != RL_CT_RELATED) {
-            forget_moved(batch, i);
-            continue;
-        }
-        rl_translate(batch->vector->headers[i], passage, side);
-        if (unlikely(batch->core->trace))
-            rl_trace_translation(batch, passage, side);
-    }
+    for (rl_packet_set moved = rl_translate_all(batch); unlikely(moved);)
+        forget_moved(batch, rl_packet_set_pop(&moved));
+    if (unlikely(batch->core->trace) && batch->live && rl_passage_at(batch, 0)->flags & RL_TRANSLATED << side)
+        rl_trace_translation(batch, rl_passage_at(batch, 0), side);
 }
 
 /* Heads and deferred packets have been here before, and join in at the stage after which they left. */
@@ -120,7 +108,7 @@ static void run_stages(struct rl_batch *batch, enum rl_chain_hook hook, rl_packe
             kinds->unconfirmed |= rl_track(batch, batch->live, false);
             break;
         case RL_STAGE_TRANSLATE:
-            translate(batch, batch->live);
+            translate(batch);
             break;
         }
     }

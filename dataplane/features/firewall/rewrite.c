@@ -10,11 +10,10 @@
 /* RFC 1624: `change` is a sum of new words and of old ones' complements. */
 RL_INLINE void adjust(uint8_t *checksum, uint64_t change)
 {
-    change += (uint16_t)~rl_load16(checksum);
-    change = (uint32_t)change + (change >> 32);
-    change = (uint16_t)change + (change >> 16);
-    change = (uint16_t)change + (change >> 16);
-    rl_store16(checksum, (uint16_t) ~(change + (change >> 16)));
+    const uint64_t wide = change + (uint16_t)~rl_load16(checksum);
+    const uint32_t sum = (wide + (wide << 32 | wide >> 32)) >> 32; /* adding the halves, with their carry */
+
+    rl_store16(checksum, ~(sum + (sum << 16 | sum >> 16)) >> 16);
 }
 
 /* These return the change to the sum. */
@@ -69,8 +68,8 @@ RL_INLINE void rewrite(uint8_t *ip, enum rl_family family, struct rl_transport t
 }
 
 /* RFC 5508 section 4.2. The quoted packet went the other way. */
-static void rewrite_error(uint8_t *ip, const struct rl_passage *passage, enum rl_side side,
-                          const union rl_tuple *tuple, enum rl_side end)
+static __rte_noinline void rewrite_error(uint8_t *ip, const struct rl_passage *passage, enum rl_side side,
+                                         const union rl_tuple *tuple, enum rl_side end)
 {
     const enum rl_family family = rl_ip_family(ip);
     const struct rl_quote quote = rl_quote_of(ip, passage->transport);
@@ -85,21 +84,62 @@ static void rewrite_error(uint8_t *ip, const struct rl_passage *passage, enum rl
         rl_checksum(icmp, length, family == RL_IP6 ? rl_ip_pseudo_sum(ip, IPPROTO_ICMPV6, length) : 0));
 }
 
-RL_INLINE void readdress(uint8_t *ip, const struct rl_passage *passage, enum rl_side side,
-                         const union rl_tuple *tuple, enum rl_side end)
+RL_INLINE void readdress(uint8_t *ip, enum rl_family family, const struct rl_passage *passage,
+                         enum rl_side side, const union rl_tuple *tuple, enum rl_side end)
 {
     if (unlikely(passage->state == RL_CT_RELATED))
         rewrite_error(ip, passage, side, tuple, end);
-    else if (tuple->family == RL_IP4)
-        rewrite(ip, RL_IP4, passage->transport, passage->length, side, tuple, end);
     else
-        rewrite(ip, RL_IP6, passage->transport, passage->length, side, tuple, end);
+        rewrite(ip, family, passage->transport, passage->length, side, tuple, end);
+}
+
+RL_INLINE void translate(uint8_t *ip, enum rl_family family, struct rl_passage *passage, enum rl_side side)
+{
+    readdress(ip, family, passage, side, &passage->flow.tuples[!passage->direction], !side);
+    passage->flags |= RL_TRANSLATED << side;
 }
 
 void rl_translate(uint8_t *ip, struct rl_passage *passage, enum rl_side side)
 {
-    readdress(ip, passage, side, &passage->flow.tuples[!passage->direction], !side);
-    passage->flags |= RL_TRANSLATED << side;
+    translate(ip, rl_ip_family(ip), passage, side);
+}
+
+/* Replies would not come back to the address that it has taken. */
+RL_INLINE bool has_moved(const struct rl_passage *passage, const struct rl_adjacency *way)
+{
+    return unlikely(passage->flow.masquerade != way->interface) && passage->flow.masquerade &&
+           passage->direction == RL_ORIGINAL && passage->state != RL_CT_RELATED;
+}
+
+RL_INLINE rl_packet_set translate_all(const struct rl_vector *vector, enum rl_family family,
+                                      rl_packet_set packets, enum rl_side side, bool leaving)
+{
+    rl_packet_set moved = 0;
+
+    while (packets) {
+        const unsigned i = rl_packet_set_pop(&packets);
+        struct rl_passage *passage = rl_passage_of(vector->packets[i]);
+
+        if (!rl_is_translated(passage, side) || unlikely(passage->flags & RL_ANSWER))
+            continue;
+        if (leaving && has_moved(passage, vector->adjacencies[i]))
+            moved |= (rl_packet_set)1 << i;
+        else
+            translate(vector->headers[i], family, passage, side);
+    }
+    return moved;
+}
+
+rl_packet_set rl_translate_all(const struct rl_batch *batch)
+{
+    const struct rl_vector *vector = batch->vector;
+
+    if (batch->family == RL_IP4 && batch->hook == RL_PREROUTING)
+        return translate_all(vector, RL_IP4, batch->live, RL_DESTINATION, false);
+    if (batch->family == RL_IP4 && batch->hook == RL_POSTROUTING)
+        return translate_all(vector, RL_IP4, batch->live, RL_SOURCE, true);
+    return translate_all(vector, batch->family, batch->live, rl_batch_side(batch),
+                         batch->hook == RL_POSTROUTING);
 }
 
 static void write_dsfield(uint8_t *ip, uint8_t dsfield)
@@ -149,7 +189,7 @@ void rl_undo_rewrites(uint8_t *ip, struct rl_passage *passage)
 {
     for (enum rl_side side = RL_SOURCE; side <= RL_DESTINATION; side++)
         if (passage->flags & RL_TRANSLATED << side)
-            readdress(ip, passage, side, &passage->flow.tuples[passage->direction], side);
+            readdress(ip, rl_ip_family(ip), passage, side, &passage->flow.tuples[passage->direction], side);
     if (passage->flags & RL_REMARKED)
         write_dsfield(ip, passage->dsfield);
     if (passage->flags & RL_CLAMPED)

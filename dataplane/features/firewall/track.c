@@ -15,7 +15,7 @@
 #define STREAM_AGE (2 * RL_SECOND)
 #define OTHER_SECONDS 600
 
-#define STRIDE 12 /* packets, in which time memory answers */
+#define AHEAD 16 /* packets, in which time memory answers */
 #define UDP_LENGTH 4
 #define MLD2_REPORT 143
 
@@ -67,25 +67,37 @@ RL_INLINE bool read_key(union rl_tuple *key, uint8_t *ip, enum rl_family family,
     return rl_tuple_read(key, ip, transport, length, passage->zone) || read_error(key, ip, passage);
 }
 
-/* To sum every payload would cost more than all the rest. So only packets that could move a state are summed.
- */
-RL_INLINE bool is_sound(const struct rl_batch *batch, const uint8_t *ip, const struct rl_passage *passage,
-                        bool flowing)
+RL_INLINE bool is_well_formed(const uint8_t *ip, enum rl_family family, const struct rl_passage *passage)
 {
-    const uint8_t *header = ip + passage->transport.offset;
-    const unsigned length = passage->length - passage->transport.offset;
+    const unsigned offset = passage->transport.offset;
 
-    if (passage->transport.protocol == IPPROTO_TCP) {
-        if (!rl_tcp_is_sound(header, rl_ip_length(ip, batch->family) - passage->transport.offset))
-            return false;
-        flowing = flowing && !(header[RL_TCP(tcp_flags)] & (TH_SYN | TH_FIN | TH_RST));
-    } else if (passage->transport.protocol != IPPROTO_UDP) {
-        flowing = false;
-    } else if (rl_load_be16(header + UDP_LENGTH) > length ||
-               rl_load_be16(header + UDP_LENGTH) < RL_PORTS_SIZE) {
-        return false;
-    }
-    return flowing || rl_transport_checksum_holds(ip, passage);
+    if (passage->transport.protocol == IPPROTO_TCP)
+        return rl_tcp_is_sound(ip + offset, rl_ip_length(ip, family) - offset);
+    return passage->transport.protocol != IPPROTO_UDP ||
+           (rl_load_be16(ip + offset + UDP_LENGTH) >= RL_PORTS_SIZE &&
+            rl_load_be16(ip + offset + UDP_LENGTH) <= passage->length - offset);
+}
+
+/* Whether it is UDP, or TCP that neither opens nor closes. */
+RL_INLINE bool is_data(const uint8_t *ip, const struct rl_passage *passage)
+{
+    return passage->transport.protocol == IPPROTO_UDP ||
+           (passage->transport.protocol == IPPROTO_TCP &&
+            !(ip[passage->transport.offset + RL_TCP(tcp_flags)] & (TH_SYN | TH_FIN | TH_RST)));
+}
+
+/* To sum every payload would cost more than all the rest, so the data of a `flowing` connection is not. */
+static bool is_sound(const uint8_t *ip, const struct rl_passage *passage, bool flowing)
+{
+    return is_well_formed(ip, rl_ip_family(ip), passage) &&
+           ((flowing && is_data(ip, passage)) || rl_transport_checksum_holds(ip, passage));
+}
+
+/* A needless store would stall the copying of the flow, which reads the status as part of a wider word. */
+RL_INLINE void raise_status(uint16_t *status, enum rl_status bit)
+{
+    if (unlikely(!(*status & bit)))
+        *status |= bit;
 }
 
 /* Takes a sound packet into account. It returns what rl_tcp_follow() does, whatever the protocol. */
@@ -103,13 +115,13 @@ RL_INLINE enum rl_tcp_verdict follow(struct rl_connection *connection, const uin
     } else if (!rl_protocol_has_ports(transport.protocol)) {
         seconds = rl_tuple_is_icmp(connection->flow.tuples) ? DATAGRAM_SECONDS : OTHER_SECONDS;
     } else if (*status & RL_SEEN_REPLY && now > connection->born + STREAM_AGE) {
-        *status |= RL_ASSURED;
+        raise_status(status, RL_ASSURED);
         seconds = STREAM_SECONDS;
     }
     if (verdict == RL_TCP_BELIEVED || verdict == RL_TCP_REOPENS)
         connection->expires = seconds && verdict == RL_TCP_BELIEVED ? now + seconds * RL_SECOND : 0;
     if (verdict != RL_TCP_INVALID && passage->direction == RL_REPLY)
-        *status |= RL_SEEN_REPLY;
+        raise_status(status, RL_SEEN_REPLY);
     return verdict;
 }
 
@@ -135,7 +147,7 @@ static void leave_to_kernel(struct rl_batch *batch, unsigned i, struct rl_connec
 }
 
 /* With the connection locked. Returns false if the packet is to begin another. */
-RL_INLINE bool join(struct rl_batch *batch, unsigned i, struct rl_connection *connection)
+static bool join(struct rl_batch *batch, unsigned i, struct rl_connection *connection)
 {
     struct rl_passage *passage = rl_passage_at(batch, i);
     const uint8_t *ip = batch->vector->headers[i];
@@ -143,7 +155,7 @@ RL_INLINE bool join(struct rl_batch *batch, unsigned i, struct rl_connection *co
     const bool error =
         !rl_protocol_has_ports(passage->transport.protocol) && rl_is_icmp_error(ip, passage->transport);
     enum rl_tcp_verdict verdict =
-        is_sound(batch, ip, passage, answered || !passage->direction) ? RL_TCP_IGNORED : RL_TCP_INVALID;
+        is_sound(ip, passage, answered || !passage->direction) ? RL_TCP_IGNORED : RL_TCP_INVALID;
 
     if (verdict != RL_TCP_INVALID && !error)
         verdict = follow(connection, ip, passage, batch->core->now);
@@ -165,7 +177,7 @@ static void begin(const struct rl_batch *batch, const uint8_t *ip, struct rl_pas
     struct rl_flow *flow = &passage->flow;
 
     if (flow->tuples[RL_ORIGINAL].answers || rl_is_icmp_error(ip, passage->transport) ||
-        !is_sound(batch, ip, passage, false) ||
+        !is_sound(ip, passage, false) ||
         (passage->transport.protocol == IPPROTO_TCP && !rl_tcp_may_begin(ip + passage->transport.offset)))
         return;
     flow->tuples[RL_REPLY] = rl_tuple_inverse(&flow->tuples[RL_ORIGINAL]);
@@ -203,21 +215,17 @@ static void defer_followers(struct rl_batch *batch, rl_packet_set fresh, const u
     }
 }
 
-/* Returns whether the packet begins a connection. */
-RL_INLINE bool track_one(struct rl_batch *batch, unsigned i, const uint32_t *bucket, unsigned matches,
-                         bool only_kernels)
+/* Returns whether the packet begins a connection. `found` is the one that has its key, locked, or NULL. */
+static __rte_noinline bool track_one(struct rl_batch *batch, unsigned i, struct rl_connection *found,
+                                     bool only_kernels)
 {
-    const struct rl_connections *table = batch->firewall->now.connections;
     struct rl_passage *passage = rl_passage_at(batch, i);
-    struct rl_connection *found = rl_connection_among(table, bucket, matches, passage->flow.tuples,
-                                                      batch->core->now, &passage->direction);
     struct rl_connection copy;
     struct rl_connection *connection =
         unlikely(batch->core->trace) && found ? memcpy(&copy, found, sizeof(copy)) : found;
     bool joined = found != NULL;
 
     if (found) {
-        passage->entry = found - table->entries;
         if (unlikely(found->flow.status & RL_KERNELS))
             leave_to_kernel(batch, i, connection);
         else if (!only_kernels)
@@ -230,41 +238,85 @@ RL_INLINE bool track_one(struct rl_batch *batch, unsigned i, const uint32_t *buc
     return passage->state == RL_CT_NEW;
 }
 
-/* A packet's bucket is asked of memory two strides before its turn, and its entry one stride before. */
+/* What join() does for most packets: the data of a connection that has been answered. */
+RL_INLINE bool join_in_flow(struct rl_connection *connection, const uint8_t *ip, enum rl_family family,
+                            struct rl_passage *passage, uint64_t now)
+{
+    if ((connection->flow.status & (RL_SEEN_REPLY | RL_KERNELS)) != RL_SEEN_REPLY ||
+        !is_well_formed(ip, family, passage) || !is_data(ip, passage))
+        return false;
+    if (follow(connection, ip, passage, now) == RL_TCP_INVALID) {
+        passage->flags |= RL_STRAY;
+    } else {
+        passage->state = RL_CT_ESTABLISHED;
+        passage->flow = connection->flow;
+        passage->serial = connection->serial;
+    }
+    rl_connection_unlock(connection);
+    return true;
+}
+
+struct search {
+    struct rl_passage *passage;
+    const uint32_t *bucket;
+    const char *entry; /* the likeliest */
+    uint32_t tag;
+    uint16_t matches, place;
+};
+
+RL_INLINE void prefetch_entry(const struct search *search)
+{
+    __builtin_prefetch(search->entry);
+    __builtin_prefetch(search->entry + RTE_CACHE_LINE_SIZE);
+    if (search->passage->transport.protocol == IPPROTO_TCP)
+        __builtin_prefetch(search->entry + 2 * (size_t)RTE_CACHE_LINE_SIZE);
+}
+
+/* Each pass asks memory for what a later one will read. */
 RL_INLINE rl_packet_set track(struct rl_batch *batch, enum rl_family family, rl_packet_set packets,
                               bool only_kernels)
 {
-    const struct rl_connections *table = batch->firewall->now.connections;
-    const unsigned count = batch->vector->count;
-    const uint32_t *buckets[RL_BURST];
+    const struct rl_connections *shared = batch->firewall->now.connections;
+    const struct rl_connections table = {shared->entries, shared->buckets, shared->bucket_count,
+                                         .seed = shared->seed};
+    const struct rl_vector *vector = batch->vector;
+    const bool ordinary = !only_kernels && !batch->core->trace;
+    const uint64_t now = batch->core->now;
+    struct search searches[RL_BURST];
+    struct search *end = searches;
     uint64_t hashes[RL_BURST];
-    unsigned matches[RL_BURST];
     rl_packet_set fresh = 0;
 
-    for (unsigned turn = 0; turn < count + 2 * STRIDE; turn++) {
-        unsigned i = turn;
+    while (packets) {
+        const unsigned i = rl_packet_set_pop(&packets);
+        struct rl_passage *passage = rl_passage_of(vector->packets[i]);
 
-        if (i < count && packets >> i & 1) {
-            struct rl_passage *passage = rl_passage_at(batch, i);
-
-            if (read_key(passage->flow.tuples, batch->vector->headers[i], family, passage)) {
-                hashes[i] = rl_tuple_hash(passage->flow.tuples, family, table->seed);
-                __builtin_prefetch(buckets[i] = rl_bucket_of(table, hashes[i]));
-            } else {
-                packets ^= (rl_packet_set)1 << i;
-            }
+        if (read_key(passage->flow.tuples, vector->headers[i], family, passage)) {
+            hashes[i] = rl_tuple_hash(passage->flow.tuples, family, table.seed);
+            *end = (struct search){passage, rl_bucket_of(&table, hashes[i]), .tag = rl_tag_of(hashes[i]),
+                                   .place = i};
+            __builtin_prefetch(end++->bucket);
         }
-        if ((i -= STRIDE) < count && packets >> i & 1 &&
-            (matches[i] = rl_bucket_match(buckets[i], rl_tag_of(hashes[i])))) {
-            const char *entry = (const char *)rl_connection_at(table, buckets[i][__builtin_ctz(matches[i])]);
+    }
+    for (struct search *each = searches; each < end; each++) {
+        each->matches = rl_bucket_match(each->bucket, each->tag);
+        each->entry = (const char *)rl_connection_at(
+            &table, each->matches ? each->bucket[__builtin_ctz(each->matches)] : 0);
+        if (each < searches + AHEAD)
+            prefetch_entry(each);
+    }
+    for (const struct search *each = searches; each < end; each++) {
+        struct rl_passage *passage = each->passage;
+        struct rl_connection *found = rl_connection_among(&table, each->bucket, each->matches,
+                                                          passage->flow.tuples, now, &passage->direction);
 
-            __builtin_prefetch(entry, 1);
-            __builtin_prefetch(entry + RTE_CACHE_LINE_SIZE, 1);
-            if (rl_passage_at(batch, i)->transport.protocol == IPPROTO_TCP)
-                __builtin_prefetch(entry + 2 * (size_t)RTE_CACHE_LINE_SIZE, 1);
-        }
-        if ((i -= STRIDE) < count && packets >> i & 1)
-            fresh |= (rl_packet_set)track_one(batch, i, buckets[i], matches[i], only_kernels) << i;
+        if (each + AHEAD < end)
+            prefetch_entry(each + AHEAD);
+        if (found)
+            passage->entry = found - table.entries;
+        if (unlikely(!found || !ordinary ||
+                     !join_in_flow(found, vector->headers[each->place], family, passage, now)))
+            fresh |= (rl_packet_set)track_one(batch, each->place, found, only_kernels) << each->place;
     }
     if (fresh && batch->hook == RL_PREROUTING)
         defer_followers(batch, fresh, hashes);
