@@ -292,34 +292,30 @@ RL_INLINE void classify(const struct rl_batch *batch, enum rl_family family, rl_
     rl_classifier_classify(classifier, family, &input, &classified->rows, count);
 }
 
-/* The states that the chain's first rule accepts, if that is the usual `ct state established accept`. */
-static uint8_t accepted_at_once(const struct rl_batch *batch, const struct rl_stage *stage)
+/* Whether the chain begins as most do, by accepting established connections. */
+static bool accepts_established(const struct rl_batch *batch, const struct rl_stage *stage)
 {
     const struct rl_op *test = &batch->program->ops[batch->program->chains[stage->chain]];
-    uint8_t states = 0;
 
-    if (batch->core->trace || test->code != RL_OP_TEST || test->source != RL_FROM_CT_STATE || test->shift ||
-        test[1].code != RL_OP_VERDICT || test[1].source != RL_FROM_ZERO || test[1].low != RL_VERDICT_ACCEPT)
-        return 0;
-    for (unsigned state = 1; state <= RL_CT_UNTRACKED; state *= 2)
-        states |= ((state & test->mask) - test->low <= test->high) != test->invert ? state : 0;
-    return states;
+    return test->code == RL_OP_TEST && test->source == RL_FROM_CT_STATE && !test->shift &&
+           ((RL_CT_ESTABLISHED & test->mask) - test->low <= test->high) != test->invert &&
+           test[1].code == RL_OP_VERDICT && test[1].source == RL_FROM_ZERO &&
+           test[1].low == RL_VERDICT_ACCEPT;
 }
 
 void rl_chain_run(struct rl_batch *batch, const struct rl_stage *stage, rl_packet_set packets)
 {
-    const uint8_t accepted = packets ? accepted_at_once(batch, stage) : 0;
     struct walk walks[RL_BURST];
     uint32_t awaited[RL_BURST];
     struct classified classified;
     rl_packet_set waiting = 0;
 
+    if (packets & batch->established && !batch->core->trace && accepts_established(batch, stage))
+        packets &= ~batch->established;
     classified.index = NO_INDEX;
     while (packets) {
         const unsigned i = rl_packet_set_pop(&packets);
 
-        if (rl_passage_at(batch, i)->state & accepted)
-            continue;
         walks[i].next = batch->program->chains[stage->chain];
         walks[i].depth = 0;
         awaited[i] = run(batch, i, stage, &walks[i], &classified);

@@ -319,15 +319,21 @@ void rl_hook_leaving(struct rl_firewall *firewall, struct rl_core *core, struct 
 {
     struct rl_batch batch = batch_of(firewall, core, vector, family);
     rl_packet_set courses[PASSES + 1] = {0};
+    rl_packet_set established = 0;
     struct kinds kinds = {0};
 
     for (unsigned i = 0; i < vector->count; i++) {
-        struct rl_passage *passage = rl_passage_at(&batch, i);
+        struct rl_passage *passage = rl_passage_of(vector->packets[i]);
         const bool plain = vector->origins[i]->iif != RL_LOOPBACK &&
                            vector->packets[i]->ol_flags & RL_HAS_METADATA &&
                            !(passage->flags & (RL_FOR_KERNEL | RL_HEAD | RL_TAIL | RL_EXEMPT));
 
-        if (likely(plain))
+        if (likely(plain && passage->state == RL_CT_ESTABLISHED)) {
+            established |= BIT(i);
+            passage->mark = vector->origins[i]->mark;
+            continue;
+        }
+        if (plain)
             courses[FORWARDED] |= BIT(i);
         else
             courses[sort_out(&batch, i, &kinds)] |= BIT(i);
@@ -336,6 +342,7 @@ void rl_hook_leaving(struct rl_firewall *firewall, struct rl_core *core, struct 
             kinds.unconfirmed |= (rl_packet_set)rl_is_unconfirmed(passage) << i;
         }
     }
+    courses[FORWARDED] |= batch.established = established;
     if (unlikely(courses[OWN])) {
         run_stages(&batch, RL_OUTPUT, courses[OWN], &kinds);
         for (rl_packet_set rest = batch.live; rest;)
