@@ -99,7 +99,12 @@ uint16_t rl_frame_interface(const struct rl_core *core, uint16_t port, const str
                : NULL;
     const struct rl_interface *interface = vlan ? vlan : rl_interface_on(interfaces, port, 0);
 
-    return interface ? interface->origin.iif : RL_LOOPBACK;
+    if (!interface)
+        return RL_LOOPBACK;
+    if (tagged && !vlan)
+        return interface->origin.iif;
+    interface = rl_interface_for_mac(interfaces, interface, rl_load_mac(data));
+    return rl_interface_for_mac(interfaces, interface, rl_load_mac(data + RL_ETHER_SOURCE))->origin.iif;
 }
 
 void rl_drop_at_port(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count,
@@ -138,7 +143,7 @@ void rl_transmit_many(struct rl_core *core, struct rte_mbuf *const *packets, uns
 static unsigned send_and_show(struct rl_core *core, uint16_t number, struct rl_port *port, unsigned queue,
                               struct rte_mbuf **frames, unsigned count)
 {
-    struct rte_mbuf *copies[RL_BURST];
+    struct rte_mbuf *copies[RL_BURST] = {NULL};
 
     for (unsigned i = 0; i < count; i++)
         copies[i] = rl_packet_copy(rl_packet_data(frames[i]), frames[i]->data_len);

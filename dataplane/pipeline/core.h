@@ -175,7 +175,7 @@ void rl_drop_many(struct rl_core *core, struct rte_mbuf **packets, unsigned coun
 void rl_drop_at_port(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count,
                      enum rl_drop reason);
 
-/* The interface of a frame on a port: its VLAN's, or else the port's own, or else RL_LOOPBACK. */
+/* The interface of a frame on a port, in either direction: the uppermost that it fits, or RL_LOOPBACK. */
 uint16_t rl_frame_interface(const struct rl_core *core, uint16_t port, const struct rte_mbuf *frame);
 
 /* Counts drops, and leaves the packets to the caller. */
@@ -201,9 +201,18 @@ RL_INLINE const struct rl_interface *rl_core_interface(const struct rl_core *cor
     return rl_interface_get(&core->plane->state.interfaces, id);
 }
 
+/* Where an interface's frames for the kernel go. A macvlan's go by its parent's TAP, as they came. */
+RL_INLINE struct rl_port *rl_twin_of(const struct rl_core *core, uint16_t id)
+{
+    struct rl_port *own = rl_acquire(core->plane->twins[id]);
+    const struct rl_interface *interface = own ? NULL : rl_core_interface(core, id);
+
+    return interface && interface->type->macvlan ? rl_acquire(core->plane->twins[interface->parent]) : own;
+}
+
 RL_INLINE bool rl_has_twin(const struct rl_core *core, uint16_t interface)
 {
-    return rl_acquire(core->plane->twins[interface]) != NULL;
+    return rl_twin_of(core, interface) != NULL;
 }
 
 RL_INLINE void rl_tally_add(struct rl_tally *tally, uint64_t packets, uint64_t bytes)

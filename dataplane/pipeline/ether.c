@@ -4,6 +4,11 @@
 #include "pipeline/punt.h"
 #include "pipeline/validate.h"
 
+static bool answers_to(const struct rl_interface *interface, const struct rl_addr *dst)
+{
+    return interface->up && (rl_interface_has_broadcast(interface, dst) || rl_interface_has(interface, dst));
+}
+
 /* RFC 1812 5.3.4: what arrives as a link-layer broadcast or multicast is never forwarded. */
 static void group_ip(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
                      enum rl_family family)
@@ -13,19 +18,24 @@ static void group_ip(struct rl_core *core, struct rte_mbuf *packet, const struct
 
     const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(rl_packet_ip(packet), family));
 
-    if (rl_interface_has_broadcast(interface, &dst) || rl_interface_has(interface, &dst) ||
+    RL_FOREACH_MACVLAN(id, &core->plane->state.interfaces, interface->origin.iif)
+        if (!answers_to(interface, &dst) && answers_to(rl_core_interface(core, id), &dst))
+            interface = rl_core_interface(core, id);
+    if (answers_to(interface, &dst) ||
         (family == RL_IP4 && rl_is_dhcp_answer(core, rl_packet_ip(packet), interface->origin.iif)))
         rl_punt_local(core, packet, interface->origin.iif);
     else
         rl_drop(core, packet, RL_DROP_MULTICAST);
 }
 
-void rl_ether_other(struct rl_core *core, uint16_t port, struct rte_mbuf *packet,
-                    const struct rl_interface *interface)
+/* Takes over a frame that is not IP for a running interface's MAC address. `interface` may be NULL. */
+static void set_aside(struct rl_core *core, uint16_t port, struct rte_mbuf *packet,
+                      const struct rl_interface *interface)
 {
     const uint8_t *frame = rl_packet_data(packet);
     const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
-    const bool listens = interface && interface->up;
+    const bool listens =
+        interface && interface->up && !(type == RTE_ETHER_TYPE_IPV6 && interface->twin.lacks_ip6);
 
     rl_packet_stamp(packet, interface ? interface->origin.iif : rl_frame_interface(core, port, packet));
     /* A runt counts too, as it does when stale bytes beyond its end make it pass for IP. */
@@ -46,4 +56,38 @@ void rl_ether_other(struct rl_core *core, uint16_t port, struct rte_mbuf *packet
         rl_punt_local(core, packet, interface->origin.iif);
     else
         rl_drop(core, packet, RL_DROP_UNKNOWN_ETHERTYPE);
+}
+
+const struct rl_origin *rl_ether_other(struct rl_core *core, uint16_t port, struct rte_mbuf *packet,
+                                       const struct rl_interface *interface)
+{
+    if (interface) {
+        const uint64_t mac = rl_load_mac(rl_packet_data(packet));
+        const uint8_t *ip = rl_packet_ip(packet);
+
+        interface = rl_interface_for_mac(&core->plane->state.interfaces, interface, mac);
+        if (mac == rl_mac_to_accept(interface) &&
+            (rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4) ||
+             (rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6) && !interface->twin.lacks_ip6)))
+            return &interface->origin;
+    }
+    set_aside(core, port, packet, interface);
+    return NULL;
+}
+
+size_t rl_ether_take_others(struct rl_core *core, uint16_t port, struct rl_vector vectors[RL_FAMILIES],
+                            struct rte_mbuf *const *packets, size_t count)
+{
+    const struct rl_interface *untagged = rl_interface_on(&core->plane->state.interfaces, port, 0);
+    const struct rl_origin *origin = rl_ether_other(core, port, packets[0], untagged);
+
+    if (!origin)
+        return 1;
+
+    /* Behind VRRP, all of a LAN's transit is for a macvlan, and so comes in runs too. */
+    const struct rl_interface *macvlan = container_of(origin, struct rl_interface, origin);
+
+    if (rl_type_precedes(rl_packet_ip(packets[0]), RTE_ETHER_TYPE_IPV4))
+        return rl_ether_take_run(&vectors[RL_IP4], RL_IP4, macvlan, packets, count);
+    return rl_ether_take_run(&vectors[RL_IP6], RL_IP6, macvlan, packets, count);
 }

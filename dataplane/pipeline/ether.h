@@ -3,9 +3,16 @@
 
 #include "pipeline/vector.h"
 
-/* Takes every frame that is not IP for a running interface's MAC address. `interface` may be NULL. */
-void rl_ether_other(struct rl_core *core, uint16_t port, struct rte_mbuf *packet,
-                    const struct rl_interface *interface);
+/*
+ * For a frame that is not IP for the MAC address of `interface`, which may be NULL. If it is IP for an
+ * interface on top of that one, this returns its origin. Otherwise it takes the frame over, and returns NULL.
+ */
+const struct rl_origin *rl_ether_other(struct rl_core *core, uint16_t port, struct rte_mbuf *packet,
+                                       const struct rl_interface *interface);
+
+/* Takes at least the first frame, which is neither of the ordinary kinds below. Returns how many. */
+size_t rl_ether_take_others(struct rl_core *core, uint16_t port, struct rl_vector vectors[RL_FAMILIES],
+                            struct rte_mbuf *const *packets, size_t count);
 
 RL_INLINE bool rl_type_precedes(const uint8_t *payload, uint16_t type)
 {
@@ -85,14 +92,20 @@ RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port,
         struct rte_mbuf *packet = packets[i];
         uint8_t *ip = rl_packet_ip(packet) + RL_VLAN_SIZE;
         const bool for_us = rl_frame_is_for(rl_packet_data(packet), rl_mac_to_accept(interfaces[i]));
+        const struct rl_origin *origin;
 
         rl_packet_pop_vlan(packet);
-        if (likely(for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4)))
+        if (likely(for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4))) {
             rl_vector_receive(&vectors[RL_IP4], RL_IP4, counts[RL_IP4]++, packet, ip, &interfaces[i]->origin);
-        else if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))
+        } else if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6)) {
             rl_vector_receive(&vectors[RL_IP6], RL_IP6, counts[RL_IP6]++, packet, ip, &interfaces[i]->origin);
-        else
-            rl_ether_other(core, port, packet, interfaces[i]);
+        } else if ((origin = rl_ether_other(core, port, packet, interfaces[i]))) {
+            ip = rl_packet_ip(packet);
+            if (rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4))
+                rl_vector_receive(&vectors[RL_IP4], RL_IP4, counts[RL_IP4]++, packet, ip, origin);
+            else
+                rl_vector_receive(&vectors[RL_IP6], RL_IP6, counts[RL_IP6]++, packet, ip, origin);
+        }
     }
     RL_FOREACH_FAMILY(family)
         vectors[family].count = counts[family];
@@ -115,6 +128,6 @@ RL_INLINE void rl_ether_stage(struct rl_core *core, uint16_t port, struct rte_mb
         done += rl_ether_take_run(&vectors[RL_IP6], RL_IP6, untagged, packets + done, count - done);
         done += rl_ether_take_tagged(core, port, vectors, packets + done, count - done);
         if (done == before)
-            rl_ether_other(core, port, packets[done++], untagged);
+            done += rl_ether_take_others(core, port, vectors, packets + done, count - done);
     }
 }

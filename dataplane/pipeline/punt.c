@@ -8,6 +8,7 @@
 #include <netinet/ip_icmp.h>
 
 #define PROTOCOL_OSPF 89
+#define PROTOCOL_VRRP 112
 #define PORT_BGP 179
 #define PORT_BFD 3784
 #define PORT_BFD_MULTIHOP 4784
@@ -97,7 +98,8 @@ static void summarise_ip(struct summary *summary, const uint8_t *ip, uint64_t se
     const uint64_t peer = rl_hash_addr(seed, family, leaving ? dst.bytes : rl_ip_src(ip, family));
 
     summary->link_scoped = rl_addr_is_multicast(&dst) || rl_addr_is_link_local(&dst);
-    if (transport.protocol == PROTOCOL_OSPF) {
+    if (transport.protocol == PROTOCOL_OSPF ||
+        (transport.protocol == PROTOCOL_VRRP && rl_ip_ttl(ip, family) == ON_LINK_TTL)) {
         summary->class = RL_PUNT_ROUTING;
         summary->conversation = summary->link_scoped ? 0 : peer;
     } else if (transport.protocol == IPPROTO_TCP && length >= sizeof(struct rte_tcp_hdr)) {

@@ -46,13 +46,15 @@ static void trace_received(struct rl_core *core, struct rte_mbuf *packet,
 {
     uint8_t *frame = rl_packet_data(packet);
     const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
-    struct rl_origin marked = interface->origin;
+    const struct rl_interface *addressee =
+        rl_interface_for_mac(&core->plane->state.interfaces, interface, rl_load_mac(frame));
+    struct rl_origin marked = addressee->origin;
     struct rl_bursts bursts;
 
     if (!rl_load_mac(frame))
         rl_store_mac(frame, interface->mac);
-    if ((core->trace->mark != RL_ANY || !interface->type->ethernet) && interface->up &&
-        rl_load_mac(frame) == interface->mac &&
+    if ((core->trace->mark != RL_ANY || !interface->type->ethernet) && addressee->up &&
+        rl_load_mac(frame) == addressee->mac &&
         (type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6)) {
         marked.mark = core->trace->mark == RL_ANY ? marked.mark : (uint32_t)core->trace->mark;
         rl_reenter(core, packet, &marked);

@@ -56,6 +56,7 @@ void rl_router_prune_tables(struct rl_router *router, const uint32_t *keep, size
 static const struct rl_interface_type *type_named(const char *name)
 {
     static const struct rl_interface_type own[] = {{"port", .ethernet = true},
+                                                   {"macvlan", .ethernet = true, .macvlan = true},
                                                    {"loopback", .loopback = true}};
 
     for (size_t i = 0; i < RTE_DIM(own); i++)

@@ -43,6 +43,30 @@ bool rl_address_is_in_vrf(const struct rl_plane *plane, const struct rl_interfac
     return find(plane, &interface->origin, addr) == HELD;
 }
 
+const struct rl_interface *rl_address_answerer(const struct rl_plane *plane,
+                                               const struct rl_interface *interface,
+                                               const struct rl_addr *target)
+{
+    const struct rl_interfaces *interfaces = &plane->state.interfaces;
+    const bool shared = rl_interface_has(interface, target);
+    bool silenced = false;
+
+    /* A VRRP backup's macvlan may be up, and have its parent's link-local address. */
+    if (shared && rl_addr_is_link_local(target))
+        return interface;
+    RL_FOREACH_MACVLAN(id, interfaces, interface->origin.iif) {
+        const struct rl_interface *macvlan = rl_interface_get(interfaces, id);
+
+        if (!rl_interface_has(macvlan, target))
+            continue;
+        /* At a start, the kernel has yet to say which are backups. */
+        if (macvlan->up && !rl_acquire(plane->starting))
+            return macvlan;
+        silenced = !shared;
+    }
+    return silenced ? NULL : interface;
+}
+
 const struct rl_addr *rl_address_on_link(const struct rl_plane *plane, const struct rl_interface *interface,
                                          const struct rl_addr *peer)
 {

@@ -17,6 +17,14 @@ bool rl_address_is_own(const struct rl_plane *plane, const struct rl_addr *addr)
 bool rl_address_is_in_vrf(const struct rl_plane *plane, const struct rl_interface *interface,
                           const struct rl_addr *addr);
 
+/*
+ * Which of `interface` and its macvlans answers when ARP or ND asks there for `target`. That is none, if it
+ * is the address of a macvlan that is down, as a VRRP backup's is.
+ */
+const struct rl_interface *rl_address_answerer(const struct rl_plane *plane,
+                                               const struct rl_interface *interface,
+                                               const struct rl_addr *target);
+
 /* The source for a packet to `peer`: an address on its network, else any of the right scope, or NULL. */
 const struct rl_addr *rl_address_on_link(const struct rl_plane *plane, const struct rl_interface *interface,
                                          const struct rl_addr *peer);

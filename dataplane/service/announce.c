@@ -84,7 +84,8 @@ static void review(struct rl_core *core, uint16_t id)
     struct rl_state *state = &core->plane->state;
     struct rl_announcer *announcer = &core->plane->service->announcer;
     const struct rl_interface *interface = rl_interface_get(&state->interfaces, id);
-    const bool linked = interface && interface->type->ethernet;
+    /* Other routers may share a macvlan's MAC address, and a frame from it would draw their traffic here. */
+    const bool linked = interface && interface->type->ethernet && !interface->type->macvlan;
     const bool running = rl_interface_is_running(&state->interfaces, id);
     struct rl_claims *old = announcer->links[id];
 

@@ -68,9 +68,11 @@ enum rl_drop rl_arp_input(struct rl_core *core, const struct rte_mbuf *packet,
 
     const uint16_t opcode = rl_load_be16(arp + OPCODE);
     const struct rl_addr target = rl_addr_from(RL_IP4, arp + ARP(arp_tip));
+    const struct rl_interface *answerer =
+        opcode == RTE_ARP_OP_REQUEST ? rl_address_answerer(core->plane, interface, &target) : interface;
     /* Like Linux, we answer for any of our addresses in the VRF, which unnumbered links need. */
     const bool asks_for_us =
-        opcode == RTE_ARP_OP_REQUEST && rl_address_is_in_vrf(core->plane, interface, &target);
+        opcode == RTE_ARP_OP_REQUEST && answerer && rl_address_is_in_vrf(core->plane, answerer, &target);
     const struct rl_evidence sender = {
         .addr = rl_addr_from(RL_IP4, arp + ARP(arp_sip)),
         .mac = rl_load_mac(arp + ARP(arp_sha)),
@@ -82,11 +84,11 @@ enum rl_drop rl_arp_input(struct rl_core *core, const struct rte_mbuf *packet,
     /* RFC 1812 3.3.2: never believe that a host is at a broadcast or multicast address. */
     if ((opcode != RTE_ARP_OP_REQUEST && opcode != RTE_ARP_OP_REPLY) || !rl_mac_is_unicast(sender.mac) ||
         rl_addr_is_multicast(&sender.addr) || rl_addr_is_broadcast(&sender.addr) ||
-        rl_addr_is_loopback(&sender.addr) || rl_interface_has(interface, &sender.addr))
+        rl_addr_is_loopback(&sender.addr) || rl_interface_has(answerer ? answerer : interface, &sender.addr))
         return RL_DROP_BAD_ARP;
-    *for_twin = !asks_for_us || interface->twin.answers_arp;
-    if (!*for_twin)
-        send_arp(core, interface, RTE_ARP_OP_REPLY, &target, &sender.addr, sender.mac);
+    *for_twin = answerer && (!asks_for_us || answerer->twin.answers_arp);
+    if (asks_for_us && !*for_twin)
+        send_arp(core, answerer, RTE_ARP_OP_REPLY, &target, &sender.addr, sender.mac);
     rl_neighbour_learn(core, interface->origin.iif, &sender);
     return RL_DROP_NONE;
 }

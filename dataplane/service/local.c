@@ -12,7 +12,7 @@
 
 static struct rl_port *twin_of(const struct rl_core *core, const struct rl_interface *interface)
 {
-    return rl_acquire(core->plane->twins[interface->origin.iif]);
+    return rl_twin_of(core, interface->origin.iif);
 }
 
 /* Counts it as the router's, and gives it to `twin` if that is not NULL. */

@@ -162,6 +162,8 @@ enum rl_drop rl_nd_input(struct rl_core *core, const uint8_t *ip, unsigned offse
 
     if (rl_addr_is_multicast(&message.target))
         return RL_DROP_BAD_ND;
+    if (asking && !(interface = rl_address_answerer(core->plane, interface, &message.target)))
+        return RL_DROP_NONE;
     *for_twin = !asking || !rl_interface_has(interface, &message.target);
     return asking ? solicitation(core, interface, &message, option)
                   : advertisement(core, interface, &message, option);

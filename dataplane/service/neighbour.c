@@ -191,6 +191,10 @@ void rl_neighbour_learn(struct rl_core *core, uint16_t interface, const struct r
 
     if (neighbour)
         weigh(core, neighbour, evidence);
+    /* Broadcasts reach only the parent, and its macvlans have the same neighbours. */
+    RL_FOREACH_MACVLAN(id, &state->interfaces, interface)
+        if ((neighbour = find_or_create(state, id, &evidence->addr, false)))
+            weigh(core, neighbour, evidence);
     pthread_mutex_unlock(&state->nexthops.lock);
 }
 

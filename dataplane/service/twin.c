@@ -11,7 +11,7 @@
 static void give(struct rl_core *core, struct rte_mbuf **packets, unsigned count, struct rl_notes notes)
 {
     const struct rl_state *state = &core->plane->state;
-    struct rl_port *twin = rl_acquire(core->plane->twins[notes.iif]);
+    struct rl_port *twin = rl_twin_of(core, notes.iif);
 
     /* As in Linux, a firewall sees each datagram that it forwards, and may translate one that seems local. */
     if (!notes.transit && !core->plane->kernel_filters && !rl_acquire(state->diversions[RL_IP4]) &&
@@ -66,30 +66,48 @@ static bool is_own(struct rl_core *core, struct rte_mbuf *packet, const struct r
            rl_target_kind(rl_group_target(&core->plane->state.nexthops, back)) == RL_ADJACENCY_LOCAL;
 }
 
-unsigned rl_twin_output(struct rl_core *core, uint16_t id)
+static void send_for_kernel(struct rl_core *core, struct rte_mbuf *packet, uint16_t id)
 {
     const struct rl_interface *interface = rl_core_interface(core, id);
+    const enum rl_drop reason = refusal(core, packet, interface);
+
+    rl_packet_stamp(packet, id);
+    if (reason) {
+        rl_drop(core, packet, reason);
+        return;
+    }
+    if (!rl_frame_point(core, RL_POINT_FROM_TWIN, id, &packet, 1))
+        return;
+    if (rl_punts_expect_answers(core->plane, id, packet) && is_own(core, packet, interface))
+        packet->ol_flags |= RL_PRIORITY;
+    rl_expect_dhcp_answer(core, packet);
+    if (interface->type->ethernet)
+        rl_transmit_on(core, packet, rl_egress_of(interface));
+    else
+        rl_output_from_twin(core, packet, id);
+}
+
+/*
+ * A macvlan's frames come by its parent's TAP. They are the parent's while we take it to be down, since a new
+ * VRRP master speaks before we have heard of the change.
+ */
+static uint16_t sender_of(const struct rl_core *core, const struct rte_mbuf *packet, uint16_t id)
+{
+    const struct rl_interface *sender = rl_core_interface(core, id);
+
+    if (sender)
+        sender = rl_interface_for_mac(&core->plane->state.interfaces, sender,
+                                      rl_load_mac(rl_packet_data(packet) + RL_ETHER_SOURCE));
+    return sender && sender->up ? sender->origin.iif : id;
+}
+
+unsigned rl_twin_output(struct rl_core *core, uint16_t id)
+{
     struct rl_port *twin = rl_acquire(core->plane->twins[id]);
     struct rte_mbuf *packets[RL_BURST];
     const unsigned count = twin ? twin->driver->receive(twin, 0, packets, RL_BURST) : 0;
 
-    for (unsigned i = 0; i < count; i++) {
-        const enum rl_drop reason = refusal(core, packets[i], interface);
-
-        rl_packet_stamp(packets[i], id);
-        if (reason) {
-            rl_drop(core, packets[i], reason);
-            continue;
-        }
-        if (!rl_frame_point(core, RL_POINT_FROM_TWIN, id, &packets[i], 1))
-            continue;
-        if (rl_punts_expect_answers(core->plane, id, packets[i]) && is_own(core, packets[i], interface))
-            packets[i]->ol_flags |= RL_PRIORITY;
-        rl_expect_dhcp_answer(core, packets[i]);
-        if (interface->type->ethernet)
-            rl_transmit_on(core, packets[i], rl_egress_of(interface));
-        else
-            rl_output_from_twin(core, packets[i], id);
-    }
+    for (unsigned i = 0; i < count; i++)
+        send_for_kernel(core, packets[i], sender_of(core, packets[i], id));
     return count;
 }

@@ -37,6 +37,7 @@ int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interf
         .origin = {.table = table, .mark = spec->mark, .iif = spec->id, .vrf = spec->vrf},
         .mac = rl_load_mac(spec->mac),
         .port = spec->port,
+        .parent = spec->parent,
         .vlan = spec->vlan,
         .mtu = spec->mtu,
         .up = spec->up,
@@ -57,10 +58,61 @@ int rl_interfaces_stage_removal(struct rl_interfaces *interfaces, uint16_t id)
     return stage(interfaces, id, NULL);
 }
 
+/* What tells an interface's frames from its parent's, or 0 if `by_vlan` does. */
+static uint64_t key_of(const struct rl_interface *interface)
+{
+    return interface->type->macvlan ? interface->mac : 0;
+}
+
 static uint16_t *slot_of(const struct rl_interfaces *interfaces, const struct rl_interface *interface)
 {
-    return interface && interface->type->ethernet ? &interfaces->by_vlan[interface->port][interface->vlan]
-                                                  : NULL;
+    return interface && interface->type->ethernet && !key_of(interface)
+               ? &interfaces->by_vlan[interface->port][interface->vlan]
+               : NULL;
+}
+
+static unsigned bucket_of(uint16_t parent, uint64_t key)
+{
+    return rl_hash_word(parent, key) % RL_MAX_INTERFACES;
+}
+
+static const struct rl_interface *find_upper(const struct rl_interfaces *interfaces, uint16_t parent,
+                                             uint64_t key)
+{
+    for (uint16_t id = interfaces->uppers.first[bucket_of(parent, key)]; id; id = interfaces->uppers.next[id])
+        if (interfaces->by_id[id]->parent == parent && key_of(interfaces->by_id[id]) == key)
+            return interfaces->by_id[id];
+    return NULL;
+}
+
+const struct rl_interface *rl_interface_for_mac(const struct rl_interfaces *interfaces,
+                                                const struct rl_interface *parent, uint64_t mac)
+{
+    const uint16_t id = parent->origin.iif;
+    const struct rl_interface *macvlan =
+        interfaces->macvlans.first[id] ? find_upper(interfaces, id, mac) : NULL;
+
+    return macvlan ? macvlan : parent;
+}
+
+static void prepend(struct rl_interface_chains *chains, unsigned chain, uint16_t id)
+{
+    chains->next[id] = chains->first[chain];
+    chains->first[chain] = id;
+}
+
+static void chain_uppers(struct rl_interfaces *interfaces)
+{
+    memset(interfaces->uppers.first, 0, sizeof(interfaces->uppers.first));
+    memset(interfaces->macvlans.first, 0, sizeof(interfaces->macvlans.first));
+    for (unsigned id = interfaces->limit; id--;) {
+        const struct rl_interface *interface = interfaces->by_id[id];
+
+        if (interface && key_of(interface))
+            prepend(&interfaces->uppers, bucket_of(interface->parent, key_of(interface)), id);
+        if (interface && interface->type->macvlan)
+            prepend(&interfaces->macvlans, interface->parent, id);
+    }
 }
 
 static bool runs(const struct rl_interfaces *interfaces, const struct rl_interface *interface)
@@ -103,6 +155,7 @@ void rl_interfaces_publish(struct rl_interfaces *interfaces)
         if (vacated && vacated != taken && *vacated == staged->id)
             rl_publish(*vacated, RL_LOOPBACK);
     }
+    chain_uppers(interfaces);
 }
 
 void rl_interfaces_unstage(struct rl_interfaces *interfaces)

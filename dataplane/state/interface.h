@@ -21,6 +21,7 @@ struct rl_interface_type {
     const char *name;
     bool ethernet; /* it has a port, whose carrier it follows, and a MAC address and neighbours */
     bool loopback; /* it only holds addresses */
+    bool macvlan;  /* it takes the frames on its parent that are for its own MAC address */
 
     /* A tunnel's. `output` takes over an IP packet that fits, behind room for an Ethernet header. */
     void (*output)(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface);
@@ -30,7 +31,7 @@ struct rl_interface_type {
 struct rl_interface {
     struct rl_origin origin; /* of the packets that it receives; `iif` is its id */
     uint64_t mac;
-    uint16_t port, vlan, mtu;
+    uint16_t port, parent, vlan, mtu; /* a macvlan has its parent's `vlan` */
     bool up;
     bool urpf_allow_default;
     enum rl_urpf urpf;
@@ -46,6 +47,12 @@ struct rl_interfaces {
     unsigned limit;                  /* no id has reached this */
     uint16_t *by_vlan[RL_MAX_PORTS]; /* ids by port and VLAN, or RL_LOOPBACK for none */
     bool carriers[RL_MAX_PORTS];     /* the service thread's, once the port is in use */
+
+    /* Chains of ids that end in RL_LOOPBACK. They change only while the readers are paused. */
+    struct rl_interface_chains {
+        uint16_t first[RL_MAX_INTERFACES], next[RL_MAX_INTERFACES];
+    } uppers,     /* those that `by_vlan` cannot hold, by a hash of their parents and keys */
+        macvlans; /* by parent */
 
     /* The writer's: each id that a transaction changes, once. */
     struct rl_staged_interface {
@@ -85,6 +92,13 @@ RL_INLINE const struct rl_interface *rl_interface_on(const struct rl_interfaces 
 
     return id == RL_LOOPBACK ? NULL : rl_interface_get(interfaces, id);
 }
+
+/* The macvlan on `parent` that has this MAC address, or else `parent`. */
+const struct rl_interface *rl_interface_for_mac(const struct rl_interfaces *interfaces,
+                                                const struct rl_interface *parent, uint64_t mac);
+
+#define RL_FOREACH_MACVLAN(id, interfaces, parent) \
+    for (uint16_t(id) = (interfaces)->macvlans.first[parent]; (id); (id) = (interfaces)->macvlans.next[id])
 
 RL_INLINE unsigned rl_interface_mtu(const struct rl_interface *interface, enum rl_family family)
 {

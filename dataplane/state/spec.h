@@ -22,13 +22,15 @@ struct rl_twin_settings {
     uint16_t mtu6;          /* 0 unless IPv6 has a smaller MTU than the interface */
     bool answers_arp;       /* the kernel answers requests for the router's addresses, and we do not */
     bool skips_dad;         /* no address is given up as a duplicate */
+    bool lacks_ip6;         /* a macvlan takes no IPv6 */
     bool apart;             /* it is in its VRF's own namespace */
 };
 
 struct rl_interface_spec {
     uint16_t id;
     uint16_t port;
-    uint16_t vlan; /* 0 for the port's untagged frames */
+    uint16_t parent; /* RL_LOOPBACK for none */
+    uint16_t vlan;   /* 0 for the port's untagged frames */
     uint16_t mtu;
     uint16_t vrf; /* 0 outside any */
     uint32_t table;

@@ -107,6 +107,24 @@ def imported(cli, text, options=""):
     return load("r.toml"), result.err
 
 
+@pytest.mark.root
+@pytest.mark.parametrize("form", ["", "-json"])
+def test_a_macvlan_keeps_its_parent_and_its_mac_address(cli, linux, form):
+    linux.ip(
+        "link add vrrp4 up link eth0 address 00:00:5e:00:01:05 type macvlan mode bridge",
+        "addr add 10.0.0.254/24 dev vrrp4",
+    )
+    config, warnings = imported(cli, linux.ip(f"{form} -d addr", f"{form} route"))
+    (found,) = (each for each in config.interfaces if each.name == "vrrp4")
+    assert found == Interface(
+        name="vrrp4", type="macvlan", parent="eth0", mac="00:00:5e:00:01:05", addresses=["10.0.0.254/24"]
+    )
+    assert "halves" not in warnings
+    linux.ip("link add picky link eth0 type macvlan mode source", "addr add 10.0.0.9/24 dev picky")
+    Path("saved").write_text(linux.ip(f"{form} -d addr"))
+    assert "macvlan in mode source" in cli.fails("config import saved")
+
+
 def listed(router, owner):
     """This owner's routes, without what the router fills in."""
     return {

@@ -32,6 +32,7 @@ def build(**settings):
         tx.tables.add("side", id=200)
         tx.interfaces.add("guest", parent="lan", vlan=20, vrf="red", addresses=_addresses(4))
         tx.interfaces.add("tiny", parent="wan", vlan=30, mtu=68, addresses=["10.0.5.1/24"])
+        tx.interfaces.add("virtual", type="macvlan", parent="lan", addresses=["10.0.1.254/24"])
         tx.neighbours.add("10.0.5.2", dev="tiny", lladdr="02:00:00:00:00:05")
         tx.addresses.add("10.0.6.1/32", dev="lo")
         tx.routes.add("10.0.16.0/24", via="2001:db8:2::2", dev="wan")

@@ -88,11 +88,48 @@ def test_bc_forwarding_is_named_since_a_directed_broadcast_is_still_not_forwarde
     )
 
 
-def test_a_macvlan_is_named_since_its_frames_are_dropped(bed):
-    bed.run("ip link add virtual up link lan address 00:00:5e:00:01:01 type macvlan")
-    probe = V4.pc.sends(V4.udp(), to="00:00:5e:00:01:01")
-    bed.drops_what_linux_passes(probe, V4.isp.gets(probe.packet), naming="virtual")
-    bed.forwards(V4.probe(), V4.isp)
+VIRTUAL_MAC = "00:00:5e:00:01:01"
+
+
+def test_transit_for_a_macvlan_arrives_on_it(bed, ip):
+    probe = ip.pc.sends(ip.udp(), to=VIRTUAL_MAC)
+    bed.drops(probe)
+    bed.run(f"ip link add virtual up link lan address {VIRTUAL_MAC} type macvlan")
+    bed.forwards(probe, ip.isp)
+    forwarded = bed.routelet.box.forwarded()
+    bed.run(*(f"ip -{version} rule add iif lan blackhole" for version in (4, 6)))
+    bed.drops(ip.probe())
+    bed.forwards(probe, ip.isp)
+    assert bed.routelet.box.forwarded() == forwarded
+    bed.nft("filter hook forward priority 0", "iifname virtual drop")
+    bed.drops(probe)
+
+
+def test_a_macvlan_has_its_own_rp_filter_and_its_parent_has_the_way_back(bed):
+    probe = V4.pc.sends(V4.udp(), to=VIRTUAL_MAC)
+    bed.run(f"ip link add virtual up link lan address {VIRTUAL_MAC} type macvlan")
+    bed.run("ip address add 10.0.0.254/24 dev virtual")
+    bed.sysctl("ipv4/conf/lan/rp_filter", 1)
+    bed.forwards(probe, V4.isp)
+    for mode, check in ((1, bed.drops), (2, lambda frame: bed.forwards(frame, V4.isp))):
+        bed.sysctl("ipv4/conf/virtual/rp_filter", mode)
+        check(probe)
+
+
+def test_a_macvlans_transit_can_take_the_slow_path(bed, ip):
+    bed.run(f"ip link add virtual up link lan address {VIRTUAL_MAC} type macvlan")
+    bed.run(
+        "nft 'table netdev t { chain c { type filter hook ingress device virtual priority 0; counter; }; }'"
+    )
+    bed.warns("arriving on virtual takes the slow path")
+    forwarded = bed.routelet.box.forwarded()
+    bed.forwards(ip.pc.sends(ip.udp(), to=VIRTUAL_MAC), ip.isp)
+    assert bed.routelet.box.forwarded() > forwarded
+
+
+def test_a_macvlan_that_takes_frames_by_their_source_is_named(bed):
+    bed.run("ip link add picky up link lan type macvlan mode source")
+    bed.warns("picky", "gets no frames")
 
 
 def test_a_link_that_joins_a_bridge_no_longer_routes(bed, ip):

@@ -112,6 +112,12 @@ def test_an_untrusted_vf_is_given_its_mac_multicast_and_vlan_filters(plug, drive
     assert nic.router.status().warnings == ()
 
 
+def test_an_untrusted_vf_is_given_a_macvlans_address(plug):
+    nic, mac = plug("net_iavf"), "00:00:5e:00:01:07"
+    nic.router.interfaces.add("v", type="macvlan", parent="wan", mac=mac, addresses=["10.7.0.1/24"])
+    assert nic.resolves("10.7.0.1", to=mac) == mac
+
+
 @pytest.mark.root
 def test_a_vf_receives_the_groups_that_a_program_joins_on_its_twin(plug, testbed):
     box = testbed.namespace("r")

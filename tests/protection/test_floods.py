@@ -147,6 +147,18 @@ def test_a_flood_from_one_source_leaves_another_behind_the_same_gateway_its_answ
     assert net.drops()["policed_echo" if ttl > 1 else "ttl_expired"] > ROUNDS * PER_ROUND * 0.8
 
 
+def test_vrrp_is_routing_unless_it_has_come_through_a_router(net, ip):
+    def advertisement(ttl):
+        group, protocol = ("224.0.0.18", {"proto": 112}) if ip is V4 else ("ff02::12", {"nh": 112})
+        header = ip.header(group, src=ip.gateway, ttl=ttl, **protocol)
+        return bytes(Ether(src="00:00:5e:00:01:05", dst="01:00:5e:00:00:12") / header / bytes(12))
+
+    assert (
+        survivals(net, forged(advertisement(254)), exchange(net.wan, advertisement(255), net.twin)) == ROUNDS
+    )
+    assert set(net.drops()) == {"policed_local"}
+
+
 def test_forged_discovery_hurts_only_strangers_on_its_own_link(net, ip):
     flood = forged(bytes(who_has_the_router(ip, STRANGER, ip.address(2, 77))))
     gateway = exchange(net.wan, who_has_the_router(ip, net.wan.mac, ip.gateway))

@@ -84,7 +84,7 @@ usage: routelet neigh add|replace ADDRESS lladdr MAC dev NAME
        routelet neigh flush [ADDRESS|all] [dev NAME] [nud STATE|all]""",
         "l[ink]": f"""\
 usage: routelet link add NAME port KIND:DEVICE [SETTINGS]
-       routelet link add link PARENT name NAME [SETTINGS] type vlan id N
+       routelet link add link PARENT name NAME [SETTINGS] type vlan id N | type macvlan
        routelet link add NAME type dummy | type vrf table N{_LINK_TYPES}
        routelet link set NAME SETTINGS
        routelet link del NAME

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
-from routelet._engine.state import ALL_TRANSIT, State
+from routelet._engine.state import ALL_TRANSIT, Link, State
 from routelet._engine.store import Store
 from routelet._protocol import Change
 from routelet.model import InvalidError, RouterError
@@ -33,6 +33,15 @@ class Draft(Store):
     def taken_ids(self) -> set[int]:
         """Of interfaces, whether from before or new."""
         return {link.id for link in self.before.links.values()}
+
+    @functools.cached_property
+    def parents(self) -> set[str | None]:
+        """All the interfaces that may have others on them. It spares a search for each VLAN of a trunk."""
+        return {link.value.parent for link in self.before.links.values()}
+
+    def uppers_of(self, name: str) -> list[Link]:
+        links = self.state.links.values() if name in self.parents else ()
+        return [link for link in links if link.value.parent == name]
 
     def touch(self, name: str) -> None:
         self.touched.add(name)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from routelet._engine.core import Locked
+from routelet._engine.editors.interfaces import store_link
 from routelet._engine.path import Path
 from routelet._engine.state import ALL_TRANSIT, Diversion, TwinSettings
 from routelet._protocol.batch import RECORD
@@ -66,6 +67,17 @@ class SlowPath:
                     new = old | {name: settings.get(name, plain) for name in changed}
                     draft.state.twins = {name: each for name, each in new.items() if each != plain}
                     draft.touched |= changed & draft.state.links.keys()
+
+    def set_protodown(self, names: set[str]) -> bool:
+        """These macvlans, and no others, have no carrier. Returns whether that is a change."""
+        with self._locked() as core:
+            names = names & core.state.links.keys()
+            if changed := names ^ core.state.protodown:
+                with core.transaction(_OWNER) as draft:
+                    draft.state.protodown = names
+                    for link in map(draft.state.link, changed):
+                        store_link(draft, link.value, link.id)
+            return bool(changed)
 
     def set_routeless(self, addresses: set[tuple[str, IPInterface]]) -> None:
         """These bring no connected route, since the kernel's differs from the usual one, or is absent."""

@@ -15,6 +15,7 @@ from routelet.model._names import TABLE_MAIN, TABLES
 from routelet.model._rule import TOS_MASKS
 
 LOOPBACK = "lo"
+_VRRP_MACS = ("00:00:5e:00:01:", "00:00:5e:00:02:")
 
 
 class Link(NamedTuple):
@@ -26,6 +27,7 @@ class Link(NamedTuple):
     mac: str | None
     mtu: int
     up: bool
+    imported: bool = False  # a macvlan that another program made, and that the router only follows
 
 
 class DerivedRoute(NamedTuple):
@@ -42,6 +44,7 @@ class TwinSettings(NamedTuple):
     mtu6: int = 0
     answers_arp: bool = False
     skips_dad: bool = False
+    lacks_ip6: bool = False
     multicast: frozenset[bytes] = frozenset()  # MAC addresses; only on a DPDK device
 
 
@@ -60,7 +63,7 @@ class Diversion(NamedTuple):
 ALL_TRANSIT = Diversion(Rule(priority=0, type="nop"))
 
 
-def made_up_mac(seed: int, name: str) -> str:
+def made_up_mac(seed: object, name: str) -> str:
     return (b"\x02" + hashlib.sha256(f"{seed}/{name}".encode()).digest()[:5]).hex(":")
 
 
@@ -79,6 +82,7 @@ class State:
     twins: dict[str, TwinSettings] = field(default_factory=dict)
     diversions: dict[str, tuple[Diversion, ...]] = field(default_factory=dict)  # by who asked for them
     routeless: set[tuple[str, IPInterface]] = field(default_factory=set)  # addresses with no connected route
+    protodown: set[str] = field(default_factory=set)  # the macvlans that are VRRP's backups
     kernel_lacks: set[str] = field(default_factory=set)  # "rules", while it has not all of the router's
 
     def copy(self) -> "State":
@@ -94,9 +98,24 @@ class State:
     def remade(self, other: "State") -> set[str]:
         """The interfaces that no `set` can make as in `other`, which are therefore deleted or added whole."""
         remade = set(self.links.keys() ^ other.links.keys())
-        kept = [(self.links[name].value, other.links[name].value) for name in self.links.keys() - remade]
-        remade |= {a.name for a, b in kept if any(getattr(a, k) != getattr(b, k) for k in fixed_fields())}
-        return remade | {a.name for a, _ in kept if a.parent in remade}
+        kept = [(self.links[name], other.links[name]) for name in self.links.keys() - remade]
+        for a, b in kept:
+            if a.imported != b.imported or any(
+                getattr(a.value, k) != getattr(b.value, k) for k in fixed_fields()
+            ):
+                remade.add(a.value.name)
+        values = self.interfaces()
+        return remade | {
+            a.value.name for a, _ in kept if any(each.name in remade for each in a.value._stack(values))
+        }
+
+    def interfaces(self) -> dict[str, Interface]:
+        return {name: link.value for name, link in self.links.items()}
+
+    def stack(self, name: str) -> list[Link]:
+        """The interface, its parent, and so on down."""
+        link = self.links[name]
+        return [link, *self.stack(link.value.parent)] if link.value.parent else [link]
 
     def ownerless(self) -> set[tuple[str, object]]:
         """The kind and key of each object that has no `owner`."""
@@ -121,9 +140,11 @@ class State:
     def addresses_of(self, name: str) -> tuple[Address, ...]:
         """Those that were added, and the link-local one that every Ethernet interface has."""
         link, added = self.links[name], self.addresses.get(name, ())
-        if not link.value._type.is_ethernet or not link.mac or link.mtu < LEAST_IPV6_MTU:
+        if not link.value._type.is_ethernet or not link.mac or link.mtu < LEAST_IPV6_MTU or link.imported:
             return added
-        own = eui64_link_local(link.mac)
+        # RFC 5798 7.4: a virtual router's MAC address is shared, and so makes no link-local address.
+        is_shared = link.value._is_macvlan and link.mac.startswith(_VRRP_MACS)
+        own = eui64_link_local(self.stack(name)[1].mac if is_shared else link.mac)
         if any(address.address.ip == own.ip for address in added):
             return added
         return (*added, Address(address=own, dev=name, owner=SYSTEM))

@@ -112,9 +112,8 @@ class _Checker(References):
                     ("interfaces", name, "vrf"),
                     f"there is no VRF {interface.vrf}; add [vrfs.{interface.vrf}]",
                 )
-            parent = self._interfaces.get(interface.parent or "")
-            if interface.parent and not (parent and parent.port):
-                yield ("interfaces", name, "parent"), f"there is no interface {interface.parent} with a port"
+            if interface.parent:
+                yield from self._parent_errors(interface, interface.parent)
             if name == "lo" and (interface.type != "loopback" or interface.vrf):
                 yield ("interfaces", name), "is the loopback, and has no port, parent or VRF"
             if self._twin_is_beside_ports(interface) and name in self._kernel_devices:
@@ -124,14 +123,25 @@ class _Checker(References):
                     f"its twin needs the name {name}, which a port's device has; {cure}",
                 )
 
+    def _parent_errors(self, upper: Interface, name: str) -> Iterator[Finding]:
+        keys = "interfaces", upper.name
+        if not (parent := self._interfaces.get(name)):
+            yield (*keys, "parent"), f"there is no interface {name} with a port"
+            return
+        yield from _unfit(keys, _fit.check_parent, upper, parent)
+        if upper._is_macvlan:
+            rivals = (each for each in self._interfaces.values() if each._is_macvlan and each.parent == name)
+            macs = [(each.name, each.mac) for each in (parent, *rivals) if each.mac == upper.mac]
+            yield from _unfit(keys, _fit.check_macvlan_macs, macs)
+
     def _twin_is_beside_ports(self, interface: Interface) -> bool:
         kernel = self._config.kernel
         return kernel.twins and not kernel.netns and not interface.vrf
 
     def _misfits(self, interface: Interface) -> Iterator[Finding]:
         """What is wrong with its MTU and addresses. An MTU that is left to a port cannot be known here."""
-        parent = self._interfaces.get(interface.parent or "")
-        keys, inherited = ("interfaces", interface.name), (parent and parent.mtu) or interface._type.mtu
+        given = (each.mtu for each in interface._stack(self._interfaces)[1:] if each.mtu)
+        keys, inherited = ("interfaces", interface.name), next(given, interface._type.mtu)
         yield from _unfit(keys, _fit.check_vlan_mtu, interface, inherited)
         firsts: dict[object, object] = {}
         for address in interface.addresses:

@@ -22,6 +22,7 @@ from routelet.model import (
     Vrf,
     _names,
 )
+from routelet.model._link import parents_first
 from routelet.model._settings import Dataplane
 from routelet.model._value import Converter, Value
 
@@ -92,7 +93,7 @@ class Config:
             yield ("tables", key_of(table)), Change(verb, "tables", [table])
         for vrf in self.vrfs:
             yield ("vrfs", vrf.name), Change("add", "vrfs", [vrf])
-        for interface in sorted(self.interfaces, key=lambda interface: interface.parent is not None):
+        for interface in parents_first(self.interfaces):
             verb = "replace" if interface.name == "lo" else "add"
             yield ("interfaces", interface.name), Change(verb, "interfaces", [interface])
         for kind in (*LISTED, *SINGLE):

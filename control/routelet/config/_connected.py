@@ -51,7 +51,8 @@ def reconcile(
             addresses.append(address)
         interfaces[name] = evolve(interface, addresses=addresses)
     for (dst, vrf), names in holders.items():
-        if winners := _winners(places[dst, vrf], names):
+        best = {name for name in names if not interfaces[name]._is_macvlan} or names
+        if winners := _winners(places[dst, vrf], best):
             warnings.append(f"the best route to {dst} is now its two halves, to beat the connected route")
             for route in winners:
                 routes.pop(route, None)

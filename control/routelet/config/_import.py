@@ -24,6 +24,7 @@ from routelet.model._link_type import link_types
 
 Placed: TypeAlias = tuple[str, str]  # FILE:LINE, and the entry there
 
+_ETHERNET = ("ether", "vlan", "macvlan")
 _ETHERNET_MTU = 1500
 _DEFAULT_RULES = {
     family: [evolve(r, family=family, owner=None) for r in DEFAULT_RULES if r.family in (None, family)]
@@ -117,12 +118,20 @@ class _Importer:
         for place, entry in self._links:
             with self._guard(place):
                 links[place] = read_link(entry)
-        names = {link.name for link in links.values()}
-        for place, link in sorted(
-            links.items(), key=lambda item: (item[1].kind != "vrf", bool(item[1].parent))
-        ):
+        parents = {link.name: link.parent for link in links.values()}
+
+        def rank(place: str) -> tuple[bool, ...]:
+            link = links[place]
+            return (
+                link.kind != "vrf",
+                link.kind == "macvlan",
+                bool(link.parent),
+                bool(parents.get(link.parent or "")),
+            )
+
+        for place in sorted(links, key=rank):
             with self._guard(place):
-                self._import_link(link, names)
+                self._import_link(links[place], parents)
 
     def _import_link(self, link: Link, names: Collection[str]) -> None:
         name, vrf = (
@@ -138,22 +147,25 @@ class _Importer:
         elif link.master and not vrf:
             self.warnings.append(f"left out {name}, which is part of {link.master}")
             return
-        if link.kind not in ("ether", "vlan", "dummy") and not link.addresses:
+        if link.kind not in (*_ETHERNET, "dummy") and not link.addresses:
             return
-        if link.kind not in ("ether", "vlan", "dummy", "vrf", "loopback"):
+        if link.kind not in (*_ETHERNET, "dummy", "vrf", "loopback"):
             hint = f"; write its [interfaces.{name}] by hand" * (link.kind in link_types())
             raise InvalidError(f"{name} is not an Ethernet interface, but link/{link.kind}{hint}")
         if link.parent and link.parent not in self._interfaces:
             raise InvalidError(f"the parent of {name}, {link.parent}, is not here")
-        usual_mtu = (self._interfaces[link.parent].mtu if link.parent else None) or _ETHERNET_MTU
+        under = self._interfaces[link.parent]._stack(self._interfaces) if link.parent else []
+        usual_mtu = next((each.mtu for each in under if each.mtu), _ETHERNET_MTU)
         self._interfaces[name] = Interface(
             name=name,
             port=f"af_packet:{name}" if link.kind == "ether" else None,
             parent=link.parent,
             vlan=link.vlan,
+            type="macvlan" if link.kind == "macvlan" else None,
+            mac=link.mac,
             vrf=vrf,
             addresses=link.addresses,
-            mtu=link.mtu if link.kind in ("ether", "vlan") and link.mtu != usual_mtu else None,
+            mtu=link.mtu if link.kind in _ETHERNET and link.mtu != usual_mtu else None,
             up=link.up or name == "lo",
         )
         self.warnings += [f"{address} on {name} was leased, and is now fixed" for address in link.leased]

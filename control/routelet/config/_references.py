@@ -15,7 +15,7 @@ class References:
         self.homes = {i.name: self.vrfs.get(i.vrf or "", _names.TABLE_MAIN) for i in config.interfaces}
         # For each table and network, its interfaces, best first.
         self._on_link: dict[tuple[int | None, IPNetwork], list[str]] = {}
-        for interface in config.interfaces:
+        for interface in sorted(config.interfaces, key=lambda each: each._is_macvlan):
             for network in (a.network for a in interface.addresses if a.network.num_addresses > 1):
                 self._on_link.setdefault((self.homes[interface.name], network), []).append(interface.name)
         for route in sorted(config.routes, key=lambda route: route.metric):

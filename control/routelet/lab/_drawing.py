@@ -131,7 +131,8 @@ def _describe(end: Attachment) -> tuple[str, str]:
         return f"{end.name} (gone)", str(end)
     details = _addresses(interface)
     for each in vlans:
-        details += (f"vlan {each.vlan} {address}".strip() for address in _addresses(each) or [""])
+        label = f"vlan {each.vlan}" if each.vlan else each.name
+        details += (f"{label} {address}".strip() for address in _addresses(each) or [""])
     if len(details) > _MOST_LINES:
         details[_MOST_LINES - 1 :] = [f"and {len(details) - _MOST_LINES + 1} more"]
     notes = [f"vrf {interface.vrf}"] * bool(interface.vrf) + ["(down)"] * (not interface.up)

@@ -108,10 +108,9 @@ class PathTracer:
         return self._arrive(self._cross(Hop(host, oif=name), name, vlan, to), frame)
 
     def _arrive(self, listener: Listener, frame: bytes) -> Journey:
-        assert listener.interface
         node, iif = listener.node, listener.interface.name
         if isinstance(node, LabRouter):
-            port = node._interface(listener.interface.parent or iif)
+            port = node._interface(listener.legs[-1].end.name)
             if port.mtu and len(frame) - 14 > port.mtu:
                 self._hops.append(Hop(node, iif))
                 raise _LostError(
@@ -134,11 +133,11 @@ class PathTracer:
             raise _LostError("loop", "it has come this way before, and would circle until its TTL ran out")
         frame = _as_frame(trace.waiting) if trace.waiting else untagged(trace.frames[0])[0]
         to = trace.neighbour.dst if trace.waiting else frame[:6]
-        return self._arrive(self._cross(hop, interface.parent or interface.name, interface.vlan, to), frame)
+        return self._arrive(self._cross(hop, *router._way_out(interface.name), to), frame)
 
     def _cross(self, hop: Hop, port: str, vlan: int | None, to: IPAddress | bytes) -> Listener:
         """Adds `hop` and any switches after it, and returns whoever has the address `to`."""
-        listeners = [each for each in self._topology.listeners(hop.node, port, vlan) if each.interface]
+        listeners = self._topology.listeners(hop.node, port, vlan)
         group = isinstance(to, bytes) and to[0] & 1
         listener = next((each for each in listeners if group or each.has(to)), None)
         if not listener:

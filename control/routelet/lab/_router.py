@@ -133,12 +133,24 @@ class LabRouter(Router):
             raise NotFoundError(f"{self.name} no longer has the interface {name}")
         return interface
 
-    def _interface_on(self, name: str, vlan: int | None) -> Interface | None:
-        """Hosts ask for each packet, so the list lasts until the next commit, and its `carrier` is stale."""
+    def _interfaces_on(self, name: str, vlan: int | None) -> list[Interface]:
+        """The one for frames with this tag, after its macvlans that are up.
+
+        Hosts ask for each packet, so the list lasts until the next commit, and its `carrier` is stale.
+        """
         with self._engine.locked() as core:
             if core.state is not self._listed[0]:
                 self._listed = core.state, self.interfaces.list()
-            return next((i for i in self._listed[1] if (i.parent or i.name, i.vlan) == (name, vlan)), None)
+            every, links = self._listed[1], core.state.links
+        own = [i for i in every if (i.parent or i.name, i.vlan) == (name, vlan) and not i._is_macvlan]
+        macvlans = (i for i in every if own and i.parent == own[0].name and i._is_macvlan)
+        return [*(each for each in macvlans if links[each.name].up), *own]
+
+    def _way_out(self, name: str) -> tuple[str, int | None]:
+        """The interface with a port that this one's frames leave by, and their tag."""
+        with self._engine.locked() as core:
+            stack = [link.value for link in core.state.stack(name)]
+        return stack[-1].name, next((each.vlan for each in stack if each.vlan), None)
 
     def _follow_links(self) -> None:
         with suppress(UnreachableError), self._engine.locked() as core:

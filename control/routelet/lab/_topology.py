@@ -20,10 +20,10 @@ class Leg(NamedTuple):
 
 
 class Listener(NamedTuple):
-    """A router or host that a frame can reach. `interface` is None where it has none for the frame's VLAN."""
+    """A router or host that a frame can reach."""
 
     legs: tuple[Leg, ...]
-    interface: Interface | None
+    interface: Interface
 
     @property
     def node(self) -> Node:
@@ -31,8 +31,6 @@ class Listener(NamedTuple):
 
     def has(self, address: IPAddress | bytes) -> bool:
         """Whether the interface has this IP or MAC address."""
-        if not self.interface:
-            return False
         if isinstance(address, bytes):
             return self.interface.mac == address.hex(":")
         return any(own.ip == address for own in self.interface.addresses)
@@ -69,7 +67,7 @@ class Topology:
             return
         end = leg.end
         if not isinstance(end.node, Switch):
-            yield Listener((leg,), _interface_for(end, vlan))
+            yield from (Listener((leg,), each) for each in _interfaces_for(end, vlan))
             return
         for port, tag in end.node._flood(end.name, vlan):
             for beyond in self.listeners(end.node, port, tag):
@@ -80,7 +78,7 @@ class Topology:
         return [
             each.interface
             for each in self.listeners(node, interface, vlan)
-            if each.interface and (len(each.legs) == 1 or isinstance(each.node, LabRouter))
+            if not each.interface._is_macvlan and (len(each.legs) == 1 or isinstance(each.node, LabRouter))
         ]
 
 
@@ -94,9 +92,9 @@ def addresses_near(own: Interface, others: list[Interface], version: int) -> lis
     return [address for address in firsts if address]
 
 
-def _interface_for(end: Attachment, vlan: int | None) -> Interface | None:
+def _interfaces_for(end: Attachment, vlan: int | None) -> list[Interface]:
     if not isinstance(end.node, LabRouter):
-        return end.node._interface(end.name) if end._fields.get("vlan") == vlan else None
+        return [end.node._interface(end.name)] if end._fields.get("vlan") == vlan else []
     with suppress(UnreachableError):  # a test may close one router
-        return end.node._interface_on(end.name, vlan)
-    return None
+        return end.node._interfaces_on(end.name, vlan)
+    return []

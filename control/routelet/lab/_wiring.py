@@ -36,19 +36,19 @@ class Wiring:
                     self._add_interface(router, interface, topology)
 
     def _add_interface(self, router: FrrRouter, own: Interface, topology: Topology) -> None:
-        place, port = (router.name, own.name), own.parent or own.name
+        place, (port, vlan) = (router.name, own.name), router._way_out(own.name)
         leg = topology.leg_from(router, port)
         if not (own.up and own.carrier and leg and _works(leg.link)):
             self._cut.add(place)
-        for listener in topology.listeners(router, port, own.vlan):
-            if theirs := listener.interface:
-                there = (listener.node.name, theirs.name)
-                for address in theirs.addresses:
-                    self._owners[str(address.ip)].add(there)
-                if place not in self._cut and theirs.up and all(_works(each.link) for each in listener.legs):
-                    self._facing[place].append(there)
-                else:
-                    self._unheard[router.name].add(there)
+        for listener in topology.listeners(router, port, vlan):
+            theirs = listener.interface
+            there = (listener.node.name, theirs.name)
+            for address in theirs.addresses:
+                self._owners[str(address.ip)].add(there)
+            if place not in self._cut and theirs.up and all(_works(each.link) for each in listener.legs):
+                self._facing[place].append(there)
+            else:
+                self._unheard[router.name].add(there)
 
     def is_cut(self, router: str, interface: str | None) -> bool:
         return (router, interface) in self._cut

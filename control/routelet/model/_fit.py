@@ -17,6 +17,25 @@ def check_table(table: Table) -> None:
         raise InvalidError(f"table {table.id} is always named {fixed}", "name")
 
 
+def check_parent(upper: Interface, parent: Interface) -> None:
+    if parent._is_macvlan:
+        raise InvalidError(
+            f"{parent.name} is a macvlan, and nothing goes on one; use {parent.parent}", "parent"
+        )
+    if not parent._type.is_ethernet or (parent.parent and not upper._is_macvlan):
+        raise InvalidError(f"{parent.name} has no port of its own", "parent")
+
+
+def check_macvlan_macs(macs: Iterable[tuple[str, str | None]]) -> None:
+    """`macs` has the name and MAC address of an interface, and of each of its macvlans."""
+    holders: dict[str, str] = {}
+    for name, mac in macs:
+        if mac and holders.setdefault(mac, name) != name:
+            raise InvalidError(
+                f"{holders[mac]} and {name} are on one link, and cannot both have {mac}", "mac"
+            )
+
+
 def check_vlan_mtu(vlan: Interface, parents: int) -> None:
     if vlan.mtu and vlan.mtu > parents:
         raise InvalidError(f"{vlan.name} cannot have {vlan.mtu} while {vlan.parent} has {parents}", "mtu")

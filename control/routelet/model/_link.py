@@ -2,7 +2,7 @@
 
 import functools
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from ipaddress import IPv6Interface
 from typing import Any, cast
 
@@ -100,6 +100,7 @@ class Interface(Value):
     """What has addresses: a `port`, a `vlan` on a `parent`, another `type`, or else a loopback.
 
     Unless it is given, `type` becomes `port`, `vlan`, `dummy` or, for lo, `loopback`.
+    A `macvlan` takes the frames on its `parent` that are for its own `mac`.
     A tunnel, of type `ipip`, runs from `local` to `remote`. Without a `ttl` it copies each packet's.
     `mtu` and `mac` default to the port's or the parent's. `carrier` is reported, never set.
     A NIC offers only `speed`, in Mbit/s, if that is given; without `autoneg` it is forced to it.
@@ -130,7 +131,7 @@ class Interface(Value):
     def __attrs_post_init__(self) -> None:
         if self.port and self.parent:
             raise InvalidError("an interface has a port or a parent, not both", "parent")
-        if self.parent and self.vlan is None:
+        if self.parent and self.vlan is None and not self.type:
             raise InvalidError("is required with a parent", "vlan")
         if self.vlan is not None and not self.parent:
             raise InvalidError("is required with a vlan", "parent")
@@ -176,6 +177,17 @@ class Interface(Value):
     def _type(self) -> LinkType:
         return link_types()[str(self.type)]
 
+    @property
+    def _is_macvlan(self) -> bool:
+        return self._type.twin == "macvlan"
+
+    def _stack(self, interfaces: Mapping[str, "Interface"]) -> list["Interface"]:
+        """Itself, its parent, and so on down, as far as `interfaces` has them and none comes again."""
+        stack = [self]
+        while (parent := interfaces.get(stack[-1].parent or "")) and parent not in stack:
+            stack.append(parent)
+        return stack
+
     def _claim(self) -> tuple[object, ...] | None:
         """What no other interface may have too."""
         return (self.type, *(getattr(self, key) for key in self._type.unique)) if self._type.unique else None
@@ -185,6 +197,11 @@ class Interface(Value):
         if self.type == self._implied_type():
             del given["type"]
         return given
+
+
+def parents_first(interfaces: Collection[Interface]) -> list[Interface]:
+    by_name = {each.name: each for each in interfaces}
+    return sorted(interfaces, key=lambda each: len(each._stack(by_name)))
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)

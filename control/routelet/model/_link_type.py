@@ -9,6 +9,7 @@ from attrs import evolve, frozen
 from routelet import _registry
 
 MAX_MTU = 9500  # which containerlab gives its links
+MACVLAN_MODES = ("bridge", "private", "vepa")  # Linux's, in which a macvlan gets the frames for its address
 
 
 @frozen(kw_only=True)
@@ -29,7 +30,8 @@ class LinkType:
     clash: str = ""  # the error, formatted with the interface that has them
 
     # A TAP carries Ethernet and a TUN bare IP. "address" is a TAP that only holds the interface's addresses.
-    twin: Literal["tap", "tun", "address"]
+    # A "macvlan" is the kernel's own, on the parent's TAP.
+    twin: Literal["tap", "tun", "address", "macvlan"]
     mtu: int = MAX_MTU  # the default, unless a port or a parent gives one
 
     flags: str  # as `ip link show` prints them
@@ -38,7 +40,7 @@ class LinkType:
     @property
     def is_ethernet(self) -> bool:
         """Whether it has neighbours, and a link-local address that follows from its MAC address."""
-        return self.twin == "tap"
+        return self.twin in ("tap", "macvlan")
 
     @property
     def carries_packets(self) -> bool:
@@ -69,6 +71,15 @@ _VLAN = evolve(
     clash="{0.name} is VLAN {0.vlan} on {0.parent}",
     details=lambda link: [_ETHER.format(link), f"vlan protocol 802.1Q id {link.vlan}"],
 )
+_MACVLAN = LinkType(
+    noun="a macvlan",
+    native="macvlan",
+    fields=("parent",),
+    required={"parent": "`link PARENT`"},
+    twin="macvlan",
+    flags="BROADCAST,MULTICAST",
+    details=lambda link: [_ETHER.format(link), "macvlan"],
+)
 _LOOPBACK = LinkType(
     noun="a loopback",
     native="loopback",
@@ -81,7 +92,7 @@ _LOOPBACK = LinkType(
 @functools.cache
 def link_types() -> dict[str, LinkType]:
     """By name. As in Linux, only lo is of type loopback. Loaded late, since features import this package."""
-    own = {"port": _PORT, "vlan": _VLAN, "loopback": _LOOPBACK, "dummy": _LOOPBACK}
+    own = {"port": _PORT, "vlan": _VLAN, "macvlan": _MACVLAN, "loopback": _LOOPBACK, "dummy": _LOOPBACK}
     return own | _registry.declared("model", "LINK_TYPES")
 
 

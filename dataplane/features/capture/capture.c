@@ -2,12 +2,6 @@
 
 #include <pcap/pcap.h>
 
-/* A frame's interface, and its port's untagged one. Either is RL_LOOPBACK if there is none. */
-struct place {
-    uint16_t interface, parent;
-    bool tagged; /* the frame has the tag of `interface` */
-};
-
 static void copy(struct rl_capture *capture, const struct rte_mbuf *packet, struct rl_captured head)
 {
     const struct pcap_pkthdr lengths = {.caplen = packet->data_len, .len = packet->data_len};
@@ -37,8 +31,21 @@ static void copy(struct rl_capture *capture, const struct rte_mbuf *packet, stru
     rl_record_queue_commit(&capture->queue, position, sizeof(head) + head.length);
 }
 
-/* As in Linux, a VLAN's frames have no tag when they are seen on it, and have one on its parent. */
-static void offer(const struct rl_core *core, struct rte_mbuf *packet, struct place place,
+/* As in Linux, a frame is seen on its interface without that interface's tags. */
+static void copy_untagged(struct rl_capture *capture, struct rte_mbuf *packet, struct rl_captured head,
+                          unsigned tags)
+{
+    uint8_t header[RL_ETHER_SIZE + RL_VLAN_SIZE];
+
+    memcpy(header, rl_packet_data(packet), sizeof(header));
+    for (unsigned i = 0; i < tags; i++)
+        rl_packet_pop_vlan(packet);
+    copy(capture, packet, head);
+    memcpy(rte_pktmbuf_prepend(packet, tags * RL_VLAN_SIZE), header, sizeof(header));
+}
+
+/* A capture has the frame once, on the uppermost that it names of the interface `id` and those under it. */
+static void offer(const struct rl_core *core, struct rte_mbuf *packet, uint16_t id,
                   enum rl_direction direction, enum rl_drop reason)
 {
     const struct rl_captures *captures = rl_feature_state(&core->plane->features, &rl_capture_feature);
@@ -46,41 +53,23 @@ static void offer(const struct rl_core *core, struct rte_mbuf *packet, struct pl
     for (unsigned slot = 0, limit = rl_acquire(captures->limit); slot < limit && !core->trace; slot++) {
         struct rl_capture *capture = rl_acquire(captures->slots[slot]);
         struct rl_captured head = {.time = core->now, .direction = direction, .reason = reason};
+        const struct rl_interface *seen = rl_core_interface(core, id);
 
         if (!capture || !(capture->directions & direction))
             continue;
-        head.interface = capture->interfaces[place.interface] ? place.interface : place.parent;
-        if (!capture->interfaces[head.interface])
-            continue;
-        if (place.tagged && head.interface == place.interface) {
-            const uint16_t tag = rl_load_be16(rl_packet_data(packet) + RL_ETHER_SIZE);
-
-            rl_packet_pop_vlan(packet);
-            copy(capture, packet, head);
-            rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, tag);
-        } else {
-            copy(capture, packet, head);
-        }
+        while (seen && seen->parent && !capture->interfaces[seen->origin.iif])
+            seen = rl_core_interface(core, seen->parent);
+        head.interface = seen ? seen->origin.iif : id;
+        if (capture->interfaces[head.interface])
+            copy_untagged(capture, packet, head, seen && seen->vlan && direction != RL_DIRECTION_DROP);
     }
-}
-
-static uint16_t untagged_on(const struct rl_core *core, uint16_t port)
-{
-    const struct rl_interface *interface = rl_interface_on(&core->plane->state.interfaces, port, 0);
-
-    return interface ? interface->origin.iif : RL_LOOPBACK;
 }
 
 static unsigned offer_frames(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count,
                              enum rl_direction direction)
 {
-    const uint16_t parent = untagged_on(core, port);
-
-    for (unsigned i = 0; i < count; i++) {
-        const uint16_t id = rl_frame_interface(core, port, packets[i]);
-
-        offer(core, packets[i], (struct place){id, parent, id != parent}, direction, RL_DROP_NONE);
-    }
+    for (unsigned i = 0; i < count; i++)
+        offer(core, packets[i], rl_frame_interface(core, port, packets[i]), direction, RL_DROP_NONE);
     return count;
 }
 
@@ -96,13 +85,8 @@ static unsigned sent(struct rl_core *core, uint16_t port, struct rte_mbuf **fram
 
 static void dropped(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
 {
-    for (unsigned i = 0; i < count; i++) {
-        const uint16_t id = rl_stamp_of(packets[i]);
-        const struct rl_interface *interface = rl_core_interface(core, id);
-        const uint16_t parent = interface && interface->vlan ? untagged_on(core, interface->port) : id;
-
-        offer(core, packets[i], (struct place){id, parent}, RL_DIRECTION_DROP, reason);
-    }
+    for (unsigned i = 0; i < count; i++)
+        offer(core, packets[i], rl_stamp_of(packets[i]), RL_DIRECTION_DROP, reason);
 }
 
 const struct rl_feature rl_capture_feature = {

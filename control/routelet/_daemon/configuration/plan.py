@@ -80,7 +80,8 @@ class Holdings:
         names = made("interfaces", state.links) | {name for name, held in addresses.items() if held}
         names |= {hop.dev for route in routes for hop in route.nexthops}
         names |= {getattr(each, "dev", None) for values in plain.values() for each in values}
-        names |= {link.value.parent for name, link in state.links.items() if name in names}
+        values = state.interfaces()
+        names |= {each.name for name in names & values.keys() for each in values[name]._stack(values)}
         links = [link.value for name, link in state.links.items() if name in names]
         vrfs = made("vrfs", state.vrfs) | {link.vrf for link in links} | (names & state.vrfs.keys())
         return canonical(
@@ -136,10 +137,16 @@ class Plan:
         state = State(
             tables=self._merged("tables", now.state.tables), vrfs=self._merged("vrfs", now.state.vrfs)
         )
-        values = self._merged("interfaces", {name: link.value for name, link in now.state.links.items()})
+        values = self._merged("interfaces", now.state.interfaces())
+        imported = {name for name, link in now.state.links.items() if link.imported}
+        imported -= self.named["interfaces"].keys()
         state.links = {
-            name: Link(evolve(v, addresses=()), 0, None, None, 0, True) for name, v in values.items()
+            name: Link(evolve(v, addresses=()), 0, None, None, 0, True, name in imported)
+            for name, v in values.items()
         }
+        # The twin of one of these goes with its parent's.
+        for name in imported and imported & now.state.remade(state):
+            state.links.pop(name, None)
         state.addresses = {name: self._addresses(name) for name in state.links}
         state.objects, state.rules = {name: self._plain(name) for name in PLAIN_KINDS}, self._rules(state)
         taken = {*map(_ROUTES.key, self._routes)}
@@ -223,7 +230,11 @@ class Plan:
             vrf, parent = link.value.vrf, link.value.parent
             if name not in self.named["interfaces"] and name in now.links:
                 if parent in renewed:
-                    yield self._now.maker("interfaces", name), "VLANs", f"{parent} would be deleted"
+                    yield (
+                        self._now.maker("interfaces", name),
+                        "VLANs" if link.value.vlan else "macvlans",
+                        f"{parent} would be deleted",
+                    )
                 if vrf and vrf not in then.vrfs:
                     yield self._now.maker("interfaces", name), "interfaces", f"VRF {vrf} would be deleted"
             elif vrf and vrf not in then.vrfs:

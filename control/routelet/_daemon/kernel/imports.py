@@ -9,7 +9,7 @@ from typing import Any
 from routelet._daemon.kernel.findings import Findings
 from routelet._engine.engine import Engine
 from routelet._protocol import Change, RouteBatch
-from routelet.model import Address, Neighbour, Route, RouterError, Rule
+from routelet.model import Address, Interface, InvalidError, Neighbour, Route, RouterError, Rule
 
 _OWNER = "kernel"
 _MOST_REFUSALS = 16  # each of which costs a transaction
@@ -34,6 +34,25 @@ class Imports:
         else:
             _log.info("%s takes %s from its twin", name, words)
 
+    def sync_macvlans(self, found: Mapping[str, Mapping[str, Any]], warnings: list[str]) -> bool:
+        """`found` has the fields of each. Returns whether any came or went."""
+        with self._engine.locked() as core:
+            links = core.state.links
+        held = {name: link.value.parent for name, link in links.items() if link.imported}
+        gone = [name for name, parent in held.items() if found.get(name, {}).get("parent") != parent]
+        changed = bool(gone) and not self._commit(
+            *(Change("flush", "interfaces", where={"name": n}) for n in gone)
+        )
+        for name in found.keys() - held.keys():
+            try:
+                error = self._commit(Change("add", "interfaces", [Interface(name=name, **found[name])]))
+            except InvalidError as invalid:
+                error = invalid
+            if error:
+                warnings.append(f"the macvlan {name} is not imported, and its frames are dropped: {error}")
+            changed |= not error
+        return changed
+
     def sync(self, kind: str, found: Iterable[Sequence[Any]], findings: Findings) -> None:
         """Leaves the router with the values `found` in each namespace. One that it refuses is diverted."""
         values = [value for namespace in found for value in namespace]
@@ -53,10 +72,10 @@ class Imports:
             refused = values.pop(error.index)
             findings.divert(f"the kernel's {refused!r} is not imported: {error}", **_reach(refused))
 
-    def _commit(self, change: Change) -> RouterError | None:
+    def _commit(self, *changes: Change) -> RouterError | None:
         self._committer = threading.current_thread()
         try:
-            self._engine.commit([change], _OWNER)
+            self._engine.commit(changes, _OWNER)
         except RouterError as error:
             return error
         finally:

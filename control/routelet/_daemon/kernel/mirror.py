@@ -29,6 +29,7 @@ _ALONE = frozenset(("filters", "rules", "routes", "settings", *PLAIN_KINDS))
 _EVERYTHING = frozenset(("links",))
 _OF_INTERFACES = frozenset(("interfaces", "addresses"))  # of the model's; comparing its states tells which
 _MOST_APART = 64  # twins, beyond which a dump of all is quicker than a question about each
+_MOST_ROUNDS = 3  # a macvlan that is renamed goes, comes, and then has its protodown read
 _PAUSE_SECONDS = 0.01
 _RETRY_SECONDS = 2
 _POLL_SECONDS = 1  # for the settings, or a hundred times as long as reading them takes
@@ -243,6 +244,24 @@ class Kernel:
         return names | {table.name: table.id for table in self._select("tables") if table.name}
 
     def _links(self, findings: Findings) -> None:
+        self._twins(findings)
+        for _ in range(_MOST_ROUNDS):
+            if not self._macvlans(findings):
+                break
+            self._twins(findings)
+
+    def _macvlans(self, findings: Findings) -> bool:
+        """Returns whether the router has changed, so that the twins need another look."""
+        found: dict[str, dict[str, Any]] = {}
+        for namespace in self._namespaces:
+            found = namespace.links.foreign_macvlans(namespace.vrf.name if namespace.vrf else None) | found
+        if self._imports.sync_macvlans(found, findings.warnings):
+            self._only = None
+            return True
+        backups = {name for namespace in self._namespaces for name in namespace.links.protodown()}
+        return self._engine.slow_path.set_protodown(backups)
+
+    def _twins(self, findings: Findings) -> None:
         for namespace in self._namespaces:
             own_vrf = namespace.vrf.name if namespace.vrf else None
             for name, fields in namespace.links.changes(own_vrf, self._only).items():
@@ -268,8 +287,9 @@ class Kernel:
         for namespace in self._namespaces:
             members, masters = share(namespace)
             namespace.links.prune(members, masters)
+        imported = {name for name, link in links.items() if link.imported}
         for namespace in self._namespaces:
-            errors += namespace.links.provide(*share(namespace), namespace.scope(findings))
+            errors += namespace.links.provide(*share(namespace), namespace.scope(findings), imported)
             namespace.routes.distrust(self._only)
         self._errors = errors
         self._due["links"] = time.monotonic() + (_RETRY_SECONDS if errors else math.inf)

@@ -15,6 +15,7 @@ from routelet.model import Interface
 _INITIAL = {
     (4, "promote_secondaries"): 1,
     (4, "ignore_routes_with_linkdown"): 1,
+    (4, "arp_announce"): 2,  # or a request could tell hosts that a macvlan's address is at its parent
     (6, "accept_ra"): 0,  # or a neighbour's advertisement would make a default route, which we would import
     (6, "accept_dad"): 0,  # the data plane does that
     (6, "addr_gen_mode"): 1,  # none, since the link-local address is the router's
@@ -81,7 +82,7 @@ def read(
     for twin in twins:
         with findings.noting(twin.name, notable):
             settings[twin.name] = _read_twin(twin, common, findings)
-        if interfaces.get(twin.parent or twin.name, twin)._is_device:
+        if twin._stack(interfaces)[-1]._is_device:
             settings[twin.name] = settings[twin.name]._replace(multicast=frozenset(joined()[twin.name]))
     return settings
 
@@ -93,12 +94,14 @@ def _read_twin(twin: Interface, common: Callable[[int, str], int], findings: Fin
     forwarding = both("forwarding")
     if forwarding == (0, 1):
         findings.divert("its sysctl forwarding is 0", family="inet", iif=twin.name)
-    if _read(6, twin.name, "disable_ipv6"):
+    lacks_ip6 = bool(_read(6, twin.name, "disable_ipv6"))
+    if lacks_ip6 and not twin._is_macvlan:
         findings.divert_device("its sysctl disable_ipv6 is 1", twin.name, family="inet6")
     for key, (join, packets) in _WIDENING.items():
-        if join(both(key)):
+        # keepalived sets accept_local on its macvlans, for advertisements, which the kernel does judge.
+        if join(both(key)) and not (twin._is_macvlan and key == "accept_local"):
             findings.warnings.append(f"{key} is set on {twin.name}, but the data plane forwards no {packets}")
-    if not max(both("ignore_routes_with_linkdown")):
+    if not max(both("ignore_routes_with_linkdown")) and not twin._is_macvlan:
         findings.warnings.append(
             f"ignore_routes_with_linkdown is 0 on {twin.name}, but the data plane passes over a route "
             "with no carrier; add a blackhole of a higher metric to keep its packets from a wider one"
@@ -110,6 +113,7 @@ def _read_twin(twin: Interface, common: Callable[[int, str], int], findings: Fin
         rp_filter=min(max(both("rp_filter")), 2),
         mtu6=mtu6 if mtu6 < (twin.mtu or 0) else 0,
         answers_arp=any((*both("arp_ignore"), *both("arp_filter"))),
+        lacks_ip6=lacks_ip6 and twin._is_macvlan,
     )
 
 

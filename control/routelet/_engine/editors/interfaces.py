@@ -27,6 +27,7 @@ from routelet.model import (
 )
 from routelet.model._convert import mac_bytes
 from routelet.model._defaults import MIRRORING_OWNERS
+from routelet.model._link import parents_first
 from routelet.model._link_type import fixed_fields
 
 _URPF = ("off", "strict", "loose")  # in the order of enum rl_urpf
@@ -61,12 +62,21 @@ def _check_place(draft: Draft, new: Interface) -> None:
     if new.name in draft.state.vrfs:
         raise ExistsError(f"a VRF is named {new.name}", "name")
     _check_unique(new, draft.state.links.values())
-    if new.parent and not draft.state.link(new.parent, "parent").value.port:
-        raise InvalidError(f"{new.parent} has no port of its own", "parent")
+    if new.parent:
+        _fit.check_parent(new, draft.state.link(new.parent, "parent").value)
 
 
-def _store_link(draft: Draft, value: Interface, id: int) -> None:
-    """Works out what the interface takes from its port or parent, and what its VLANs take from it."""
+def _stacked(draft: Draft, value: Interface, id: int, parent: Link, *, imported: bool) -> Link:
+    if imported and value.mtu and value.mtu > parent.mtu:  # as the kernel is about to do
+        value = attrs.evolve(value, mtu=parent.mtu)
+    _fit.check_vlan_mtu(value, parent.mtu)
+    mac = value.mac or (made_up_mac(parent.mac, value.name) if value._is_macvlan else parent.mac)
+    up = value.up and parent.up and value.name not in draft.state.protodown
+    return Link(value, id, parent.port, mac, value.mtu or parent.mtu, up, imported)
+
+
+def store_link(draft: Draft, value: Interface, id: int) -> None:
+    """Works out what the interface takes from its port or parent, and what those on it take from it."""
     state = draft.state
     if value.port:
         draft.ports.open(value.port)
@@ -74,23 +84,21 @@ def _store_link(draft: Draft, value: Interface, id: int) -> None:
         mac = value.mac or port.mac or made_up_mac(draft.seed, value.name)
         link = Link(value, id, value.port, mac, value.mtu or port.default_mtu, value.up)
     elif value.parent:
-        parent = state.links[value.parent]
-        link = Link(
-            value, id, parent.port, value.mac or parent.mac, value.mtu or parent.mtu, value.up and parent.up
-        )
-        _fit.check_vlan_mtu(value, parent.mtu)
+        old = state.links.get(value.name)
+        imported = old.imported if old else draft.owner == "kernel" and value._is_macvlan
+        link = _stacked(draft, value, id, state.links[value.parent], imported=imported)
     else:
         link = Link(value, id, None, value.mac, value.mtu or value._type.mtu, value.up)
     for each in state.addresses.get(value.name, ()):
         _fit.check_address(each.address, link.mtu, "mtu")
     state.links[value.name] = link
+    draft.parents.add(value.parent)
     draft.touch(value.name)
-    for child in _vlans_of(draft, value.name) if value.port else ():
-        _store_link(draft, child.value, child.id)
-
-
-def _vlans_of(draft: Draft, name: str) -> list[Link]:
-    return [link for link in draft.state.links.values() if link.value.parent == name]
+    for child in draft.uppers_of(value.name):
+        store_link(draft, child.value, child.id)
+    if value._is_macvlan:
+        rivals = (each for each in draft.uppers_of(str(value.parent)) if each.value._is_macvlan)
+        _fit.check_macvlan_macs((each.value.name, each.mac) for each in (state.stack(value.name)[1], *rivals))
 
 
 def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addresses: bool = True) -> None:
@@ -116,7 +124,7 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
             if a.owner in MIRRORING_OWNERS or a.address in new.addresses
         )
         state.addresses[new.name] = tuple(kept)
-    _store_link(
+    store_link(
         draft, attrs.evolve(new, addresses=(), carrier=None), old.id if old else _new_id(draft, new.name)
     )
     for address in new.addresses:
@@ -129,7 +137,8 @@ def _stage_interface(draft: Draft, link: Link) -> None:
     draft.router.stage_interface(
         id=link.id,
         port=draft.ports[link.port].number if link.port else None,
-        vlan=value.vlan or 0,
+        parent=state.links[value.parent].id if value.parent else 0,
+        vlan=next((each.value.vlan for each in state.stack(value.name) if each.value.vlan), 0),
         mtu=link.mtu,
         vrf=state.vrf_numbers[value.vrf] if value.vrf else 0,
         table=state.table_of(link),
@@ -144,7 +153,7 @@ def _stage_interface(draft: Draft, link: Link) -> None:
         type=value._type.native,
         settings=value._type.settings(value),
         twin=(
-            *state.twins.get(value.name, TwinSettings())[:4],
+            *state.twins.get(value.name, TwinSettings())[:5],
             bool(value.vrf and state.vrfs[value.vrf].netns),
         ),
     )
@@ -196,7 +205,7 @@ class InterfaceEditor(Editor[Interface]):
         state, name, neighbours = draft.state, old.name, NeighbourEditor("neighbours")
         if name == LOOPBACK or name not in state.links:  # a VLAN may have gone with its parent
             return
-        for child in _vlans_of(draft, name):
+        for child in draft.uppers_of(name):
             self.remove(draft, child.value)
         drop_routes_through(draft, name, deleted=True)
         for neighbour in neighbours.select(draft, {"dev": name}):
@@ -205,6 +214,7 @@ class InterfaceEditor(Editor[Interface]):
             del state.objects[kind][KINDS[kind].key(each)]
             draft.changed.add(kind)
         state.addresses.pop(name, None)
+        state.protodown.discard(name)
         draft.touch(name)
         # Its own routes go first, while their groups can still be named.
         derive_routes(draft)
@@ -221,7 +231,7 @@ class InterfaceEditor(Editor[Interface]):
     def steps(self, after: State, before: State, remade: Set[str]) -> Steps:
         away = [Change("flush", "interfaces", where={"name": name}) for name in after.links if name in remade]
         back = []
-        for old in sorted((link.value for link in before.links.values()), key=lambda each: bool(each.parent)):
+        for old in parents_first([link.value for link in before.links.values() if not link.imported]):
             if old.name in remade:
                 back.append(Change("add", "interfaces", (old,)))
                 continue

@@ -65,7 +65,8 @@ def _derive(state: State, name: str) -> frozenset[DerivedRoute]:
             if own.version == 4 and network.num_addresses > 2:
                 paths[local_table, ip_network(network.broadcast_address)] = Path("broadcast", on_link, source)
         paths[local_table, ip_network(own)] = Path("local", on_link, source)
-    return frozenset(DerivedRoute(table, dst, 0, path) for (table, dst), path in paths.items())
+    metric = int(link.value._is_macvlan)  # on a network that its parent has too, the parent's route wins
+    return frozenset(DerivedRoute(table, dst, metric, path) for (table, dst), path in paths.items())
 
 
 def derive_routes(draft: Draft) -> None:

@@ -8,6 +8,7 @@ from attrs import frozen
 from routelet.model import InvalidError, _convert
 from routelet.model._convert import IPInterface
 from routelet.model._link import eui64_link_local
+from routelet.model._link_type import MACVLAN_MODES
 from routelet.model._value import convert
 
 HEADING = re.compile(r"[0-9]+:\s+(?P<name>[^\s@]+?)(?:@(?P<under>\S+))?:\s+<(?P<flags>[^>]*)>")
@@ -17,7 +18,7 @@ _ADDRESS = re.compile(r"inet6?\s+(?P<local>\S+)(?:\s+peer\s+(?P<peer>\S+))?(?P<f
 
 @frozen(kw_only=True)
 class Link:
-    """A Linux device. `kind` is "ether", "vlan", "vrf", "dummy", "loopback", or one that routelet lacks."""
+    """A Linux device. `kind` is "ether", "vrf", or a type of interface, which routelet may lack."""
 
     name: str
     kind: str
@@ -26,6 +27,7 @@ class Link:
     master: str | None
     parent: str | None
     vlan: int | None
+    mac: str | None  # a macvlan's
     table: int | None
     addresses: tuple[IPInterface, ...]
     leased: tuple[IPInterface, ...]  # those of `addresses` that would expire
@@ -50,6 +52,8 @@ def read_link(entry: str) -> Link:
         kind = "vrf"
     elif re.search(r"(?m)^vlan\s+protocol\s+802.1ad", details):
         kind = "802.1ad"
+    elif found := re.search(r"(?m)^macvlan\s+mode\s+(\S+)", details):
+        kind = "macvlan" if found[1] in MACVLAN_MODES else f"macvlan in mode {found[1]}"
     elif hardware[1] == "ether":
         kind = "vlan" if vlan is not None else "dummy" if "NOARP" in flags else "ether"
     else:
@@ -61,8 +65,9 @@ def read_link(entry: str) -> Link:
         up="UP" in flags,
         mtu=_number(r"\smtu\s+(\d+)", first),
         master=found[1] if (found := re.search(r"\smaster\s+(\S+)", first)) else None,
-        parent=heading["under"] if kind == "vlan" else None,
+        parent=heading["under"] if kind in ("vlan", "macvlan") else None,
         vlan=vlan,
+        mac=hardware[2] if kind == "macvlan" else None,
         table=table,
         addresses=tuple(addresses),
         leased=tuple(address for address, leased in addresses.items() if leased),

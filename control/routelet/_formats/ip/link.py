@@ -39,6 +39,7 @@ _TYPES = {
     "vlan": Grammar(_words_of("vlan") | _VLAN_OPTIONS),
     "vrf": Grammar(_VRF_WORDS),
     **{name: Grammar(_words_of(name)) for name in link_types() if name not in ("port", "vlan", "loopback")},
+    "macvlan": Grammar({"mode": only("bridge")}),
 }
 
 

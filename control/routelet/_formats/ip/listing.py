@@ -156,7 +156,9 @@ def _link_text(link: dict[str, Any]) -> str:
     if kind := link.get("linkinfo", {}).get("info_kind"):
         details = link["linkinfo"].get("info_data", {})
         lines.append(
-            " ".join([kind, *(f"{k} {details[k]}" for k in ("protocol", "id", "table") if k in details)])
+            " ".join(
+                [kind, *(f"{k} {details[k]}" for k in ("protocol", "id", "table", "mode") if k in details)]
+            )
         )
     for address in link.get("addr_info", ()):
         if address:
