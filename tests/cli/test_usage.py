@@ -28,6 +28,8 @@ ROUTELET = [sys.executable, "-m", "routelet"]
         ("addr add 10.0.0.1/24 eth1", "unknown word 'eth1'; for an interface, write `dev eth1`"),
         ("route add default 10.0.0.2", "unknown word '10.0.0.2'; for a gateway, write `via 10.0.0.2`"),
         ("addr add 10.0.0.1/24 dev eth1 eth2", "unknown word 'eth2'; see `routelet help`"),
+        ("firewall list", "unknown verb 'list'; see `routelet firewall help`"),
+        ("conntrack list 10.0.0.2", "unknown selector '10.0.0.2'; see `routelet conntrack help`"),
         ("link set eth0 1400", "unknown word '1400'; see `routelet help`"),
         ("route flush", "route flush needs a selector, such as `table main`"),
         ("rule del", "rule delete needs a priority, a selector or an action"),

@@ -130,6 +130,14 @@ def test_commands_check_load_confirm_and_compare_a_ruleset(cli, router, lab, tmp
     assert router.firewall.show() == RULES[123]
 
 
+def test_a_check_says_when_a_ruleset_needs_twins(cli, router, tmp_path):
+    (tmp_path / "ssh.nft").write_text(ruleset(input="tcp dport 22 ct count over 3 drop"))
+
+    (verdict,) = cli("firewall check ssh.nft")
+    assert verdict.startswith("ssh.nft is valid with twins; without them, as in a lab, `ct count` is not")
+    assert "`ct count` is not" in cli.fails("firewall load ssh.nft")
+
+
 @pytest.fixture
 def in_use(router, lab):
     router.firewall.load(text=ruleset(forward='udp dport 53 counter comment "dns"', srcnat="masquerade"))

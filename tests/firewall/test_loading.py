@@ -79,10 +79,17 @@ def test_a_rule_follows_its_interfaces_name(office):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (ruleset(forward="udp dprot 53 drop"), "line 4: syntax error.*: udp dprot 53 drop"),
-        (ruleset(forward="ip saddr @nowhere drop"), "line 4: .*: ip saddr @nowhere drop"),
+        (
+            ruleset(forward="udp dprot 53 drop"),
+            "line 4: syntax error, unexpected `dprot`.*: udp dprot 53 drop",
+        ),
+        (
+            ruleset(forward="ip saddr @nowhere drop"),
+            "line 4: `@nowhere` is not declared.*: ip saddr @nowhere drop",
+        ),
+        (ruleset(forward="\tjump nowhere"), "line 4: `nowhere` is not declared"),
         (ruleset(forward="ip dscp set 99"), "line 4: .*: ip dscp set 99$"),
-        (ruleset(forward="masquerade"), "line 4: .*not supported: masquerade"),
+        (ruleset(forward="masquerade"), "line 4: `masquerade` is not supported in this type of chain"),
         (
             ruleset(forward="ct count over 5 drop"),
             "not supported, in the rule `ct count over 5 drop` in chain inet t forward_",
@@ -95,7 +102,7 @@ def test_a_rule_follows_its_interfaces_name(office):
         ),
         (NO_NTP + "flush ruleset", "line 7: `flush ruleset` discards the tables above it"),
         (NO_NTP + "\0" + NO_DNS, "line 7: has a zero byte"),
-        ("table inet t {\n", "line [12]: syntax error"),
+        ("table inet t {\n", r"line [12]: syntax error, unexpected end of file(: \S.*)?$"),
         ("*filter\n:INPUT DROP [0:0]\nCOMMIT\n", "iptables-restore-translate"),
         ('{"nftables": [{"rule": {}}]}', "nft -j list ruleset"),
         ('{"nftables": [', "is not nft's JSON"),

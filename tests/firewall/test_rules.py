@@ -19,6 +19,7 @@ from firewall.office import (
     udp,
 )
 from routelet._testbed import wait_until
+from routelet.packet import ip
 from support.families import V6
 
 MANY = "\n".join(f"ip saddr 10.7.0.{n} udp dport {n} drop" for n in range(1, 200))
@@ -61,6 +62,15 @@ def test_a_rule_drops_what_it_matches(office, declarations, rules, dropped, pass
 
     assert (office.passes(dropped), office.passes(passed)) == (False, True)
     assert office.drops() == {"firewall_drop": 1}
+
+
+def test_igmp_types_have_names(office):
+    office.load(forward="igmp type { membership-query, leave-group, membership-report-v3 } drop")
+    types = (17, 18, 22, 23, 34)
+    packets = [ip(src=PC, dst=FAR, ipproto=2, payload=bytes([each]).ljust(8, b"\0")) for each in types]
+
+    dropped = [office.router.trace(each, iif="lan").reason == "firewall_drop" for each in packets]
+    assert dropped == [True, False, False, True, True]
 
 
 def test_an_accept_ends_one_chain_and_a_drop_all(office):

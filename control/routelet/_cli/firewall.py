@@ -8,7 +8,7 @@ from routelet._cli.reports import print_table
 from routelet._formats.ip.words import Fields, Keywords, Reader, Words, sets, takes
 from routelet._protocol import KINDS
 from routelet.api._firewall import ruleset_from
-from routelet.model import Connection, Firewall
+from routelet.model import Connection, Firewall, InvalidError
 from routelet.model._display import printable
 
 # Each with conntrack(8)'s word for it.
@@ -31,9 +31,15 @@ def _check(words: Words, invocation: Invocation) -> None:
     path = words.take("a ruleset's file")
     words.end()
     with ruleset_from(path, None) as ruleset:
-        KINDS["firewall"].check(Firewall(text=ruleset.text), True)
+        check = partial(KINDS["firewall"].check, Firewall(text=ruleset.text))
+        check(True)
     if invocation.json:
         invocation.print_json({"valid": True})
+        return
+    try:
+        check(False)
+    except InvalidError as error:
+        print(f"{path} is valid with twins; without them, as in a lab, {printable(error.message)}")
     else:
         print(f"{path} is valid")
 
@@ -89,7 +95,7 @@ def _selection(words: Words, invocation: Invocation) -> Fields:
     invocation.allow()
     where: Fields = {"family": invocation.family} if invocation.family else {}
     while words:
-        where |= _SELECTORS.take(words, "selector")(words)
+        where |= _SELECTORS.take(words, "selector", "see `routelet conntrack help`")(words)
     return where
 
 
@@ -152,8 +158,8 @@ _CONNTRACK = Keywords({"list show": _list, "count": _count, "flush": _flush})
 
 
 def firewall(words: Words, invocation: Invocation) -> None:
-    _FIREWALL.take(words, "verb")(words, invocation)
+    _FIREWALL.take(words, "verb", "see `routelet firewall help`")(words, invocation)
 
 
 def conntrack(words: Words, invocation: Invocation) -> None:
-    _CONNTRACK.take(words, "verb")(words, invocation)
+    _CONNTRACK.take(words, "verb", "see `routelet conntrack help`")(words, invocation)

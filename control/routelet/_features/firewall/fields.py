@@ -130,7 +130,7 @@ HEADERS: dict[str, tuple[int | None, int | None, dict[str, Operand]]] = {
     "sctp": (None, 132, _header(_TRANSPORT, sport=PORT, dport=PORT, vtag=32)),
     "esp": (None, 50, _header(_TRANSPORT, spi=32, sequence=32)),
     "ah": (None, 51, _header(_TRANSPORT, nexthdr=PROTOCOL, hdrlength=8, reserved=16, spi=32, sequence=32)),
-    "igmp": (4, 2, _header(_TRANSPORT, type=8, mrt=8)),
+    "igmp": (4, 2, _header(_TRANSPORT, type=symbols.IGMP_TYPE, mrt=8)),
     **{
         name: (
             version,

@@ -17,6 +17,12 @@ _STAND_INS = 'for name; do ip link add name "$name" type veth || exit; done'
 _REFUSED = 99  # the scripts' exit status when nft has refused the text
 _CAP_SYS_ADMIN = 21
 _ERROR = re.compile(r"^(?:\S+:(\d+):(\d+)-(\d+)|[^\n]*): Error: (.*)$", re.MULTILINE)
+# nft often gives only an errno. Plainer words for these, where {} is the text that it points at.
+_PLAINER = {
+    "No such file or directory": "`{}` is not declared, or this kernel lacks it",
+    "Operation not supported": "`{}` is not supported in this type of chain, at this hook or by this kernel",
+    "unexpected string": "unexpected `{}`",
+}
 _DEVICES = re.compile(r"\bhook\s+\w+\s+devices?\b[\s=]*(\{[^}]*\}|\S+)")
 
 
@@ -52,7 +58,12 @@ def _run(script: str, text: str = "", arguments: Iterable[str] = (), prefix: Ite
 def _refusal(text: str, complaint: str) -> InvalidError:
     lines, errors = text.split("\n"), _ERROR.findall(complaint)
     located = [
-        (int(n), lines[int(n) - 1], int(a), int(b), why)
+        (
+            int(n),
+            lines[int(n) - 1],
+            lines[int(n) - 1].encode()[int(a) - 1 : int(b)].decode(errors="replace"),
+            why,
+        )
         for n, a, b, why in errors
         if n and int(n) <= len(lines)
     ]
@@ -62,15 +73,14 @@ def _refusal(text: str, complaint: str) -> InvalidError:
         )
     if not located:
         return InvalidError(f"nft refuses it: {errors[0][3] if errors else complaint}", "text")
-    missing = {
-        line.encode()[a - 1 : b].decode(errors="replace").strip('"')
-        for _, line, a, b, why in located
-        if why.startswith("Interface does not")
-    }
-    number, line, _, _, why = located[0]
+    missing = {words.strip('"') for _, _, words, why in located if why.startswith("Interface does not")}
+    number, line, words, why = located[0]
+    why = why.removeprefix("Could not process rule: ")
+    for terse, plain in _PLAINER.items():
+        why = why.replace(terse, plain.format(words[:60]))
     if why.endswith("not permitted") and not is_privileged():
         why = "only root can read this rule as text, so give the output of `nft -j list ruleset`"
-    message = f"line {number}: {why}: {line.strip()[:200]}"
+    message = f"line {number}: {why}: {line.strip()[:200]}".removesuffix(": ")
     return MissingInterfaces(message, " ".join(missing)) if missing else InvalidError(message, "text")
 
 

@@ -128,6 +128,11 @@ ICMP6_TYPE = Type(
     )
     | {"mld-listener-reduction": 132},
 )
+IGMP_TYPE = Type(
+    8,
+    _numbered("membership-query membership-report-v1 - - - membership-report-v2 leave-group", 17)
+    | {"membership-report-v3": 34},
+)
 ICMP_CODES = {
     4: number(
         8,

@@ -96,10 +96,10 @@ class Keywords(Generic[T]):
     def get(self, word: str) -> T | None:
         return self._meanings.get(word)
 
-    def take(self, words: Words, what: str) -> T:
+    def take(self, words: Words, what: str, advice: str = "") -> T:
         words.offer(self)
         if (meaning := self.get(words.take(f"a {what}"))) is None:
-            raise self.unknown(words.last, what)
+            raise self.unknown(words.last, what, advice)
         return meaning
 
     def unknown(self, word: str, what: str, advice: str = "") -> UsageError:
