@@ -88,6 +88,7 @@ def test_a_rule_follows_its_interfaces_name(office):
             "line 4: `@nowhere` is not declared.*: ip saddr @nowhere drop",
         ),
         (ruleset(forward="\tjump nowhere"), "line 4: `nowhere` is not declared"),
+        (ruleset("chain c { jump c; }", forward="jump c"), "jumps form a loop"),
         (ruleset(forward="ip dscp set 99"), "line 4: .*: ip dscp set 99$"),
         (ruleset(forward="masquerade"), "line 4: `masquerade` is not supported in this type of chain"),
         (

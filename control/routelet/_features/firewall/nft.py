@@ -21,6 +21,7 @@ _ERROR = re.compile(r"^(?:\S+:(\d+):(\d+)-(\d+)|[^\n]*): Error: (.*)$", re.MULTI
 _PLAINER = {
     "No such file or directory": "`{}` is not declared, or this kernel lacks it",
     "Operation not supported": "`{}` is not supported in this type of chain, at this hook or by this kernel",
+    "Too many links": "jumps form a loop, or go more than 15 deep",
     "unexpected string": "unexpected `{}`",
 }
 _DEVICES = re.compile(r"\bhook\s+\w+\s+devices?\b[\s=]*(\{[^}]*\}|\S+)")
