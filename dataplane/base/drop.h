@@ -9,7 +9,7 @@
     X(RX_OVER_MTU, "rx_over_mtu", "the frame is longer than the receiving port's MTU allows") \
     X(NO_BUFFER, "no_buffer", "no packet buffer was free") \
     X(HANDOFF_FULL, "handoff_full", "the worker for this flow has fallen behind") \
-    X(TOO_DEEP, "too_deep", "the packet would enter or leave more than four tunnels in a row, as when a tunnel's own packets are routed into it") \
+    X(TOO_DEEP, "too_deep", "the packet would enter or leave more than four tunnels in a row") \
     X(TRUNCATED, "truncated", "the frame is shorter than its headers say") \
     X(NO_INTERFACE, "no_interface", "no interface has this port and VLAN") \
     X(INTERFACE_DOWN, "interface_down", "the interface is administratively down") \
@@ -50,9 +50,10 @@
     X(HOOK_ABSENT, "hook_absent", "the hook has no client, and the rule's fallback is to drop") \
     X(HOOK_FULL, "hook_full", "the hook's queue was full, and the rule's fallback is to drop") \
     X(HOOK_LATE, "hook_late", "the hook's deadline passed, and the rule's fallback is to drop") \
-    X(BAD_TUNNEL, "bad_tunnel", "a tunnel's packet came as a fragment, empty, or with a mark of congestion that its content cannot take") \
-    X(TUNNEL_ENDS, "tunnel_ends", "the tunnel's `local` is not the router's address in the main table, or its `remote` is") \
-    X(TUNNEL_FAMILY, "tunnel_family", "the route leads into a tunnel that does not carry this IP version") \
+    X(BAD_TUNNEL, "bad_tunnel", "a tunnel's packet is empty, has other GRE or VXLAN flags or a wrong UDP checksum, or has a mark of congestion that its content cannot take") \
+    X(TUNNEL_FRAGMENT, "tunnel_fragment", "a tunnel's outer packet came in fragments; have the other end set DF, or lower its tunnel's MTU") \
+    X(TUNNEL_LOOP, "tunnel_loop", "the route to the tunnel's `remote` leads into the tunnel itself, or through more than three others") \
+    X(TUNNEL_FAMILY, "tunnel_family", "the tunnel does not carry this IP version or protocol") \
     X(NEXTHOP_DOWN, "nexthop_down", "the route's last next hop has just lost its link") \
     X(LOOPBACK_ROUTE, "loopback_route", "the route leads to a loopback interface that lacks the address") \
     X(OWN_ADDRESS, "own_address", "a leaked route covers the router's address in another VRF, which only a route by that VRF reaches") \

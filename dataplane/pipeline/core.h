@@ -243,9 +243,16 @@ RL_INLINE void rl_leave_interface(struct rl_core *core, struct rte_mbuf *packet,
         rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, egress.vlan);
 }
 
-/* The same, and queues it. */
+/* Counts frames that leave by a tunnel, and hands them to it. */
+void rl_enter_tunnel(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count, uint16_t id);
+
+/* Counts, finishes and queues a frame. */
 RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, union rl_egress egress)
 {
+    if (unlikely(egress.port == RL_NO_PORT)) {
+        rl_enter_tunnel(core, &packet, 1, egress.interface);
+        return;
+    }
     rl_leave_interface(core, packet, egress);
     rl_transmit(core, packet, egress.port);
 }

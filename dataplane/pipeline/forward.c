@@ -120,9 +120,10 @@ void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_f
 
 static void route_own(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
+    if (!vector->count)
+        return;
     rl_route(core, vector, family, false);
-    rl_choose_adjacencies(core->plane, vector, family, vector->adjacencies);
-    rl_output(core, vector, family);
+    rl_output_own_many(core, vector, family);
 }
 
 /* Takes on the packets that wait at the core's depth, and then any that those bring back. */

@@ -24,12 +24,10 @@ struct way {
 static void transmit(struct rl_core *core, struct rte_mbuf *packet, struct way way)
 {
     packet->ol_flags &= ~RL_HAS_METADATA;
-    if (way.to) {
+    if (way.to)
         rl_transmit_to(core, packet, rl_ip_family(rl_packet_ip(packet)), way.neighbour, way.to);
-    } else {
-        rl_tally_add(&core->interfaces[way.interface->origin.iif].tx, 1, packet->data_len);
-        way.interface->type->output(core, packet, way.interface);
-    }
+    else
+        rl_enter_tunnel(core, &packet, 1, way.interface->origin.iif);
 }
 
 /* RFC 791 section 3.2. Returns whether it could. */
@@ -96,9 +94,7 @@ static void trace_next_hop(struct rl_trace *trace, const struct rl_adjacency *ad
 static unsigned mtu_through(struct rl_core *core, const struct rl_interface *interface, enum rl_family family,
                             unsigned route_mtu)
 {
-    const unsigned mtu = RTE_MIN(route_mtu, rl_interface_mtu(interface, family));
-
-    return interface->type->path_mtu ? RTE_MIN(mtu, interface->type->path_mtu(core, interface)) : mtu;
+    return RTE_MIN(route_mtu, rl_interface_mtu(&core->plane->state.interfaces, interface, family));
 }
 
 /* Returns whether it left. The size is checked before the TTL falls, so an error quotes it as it came. */
@@ -159,9 +155,33 @@ void rl_output_held(struct rl_core *core, struct rte_mbuf *packet, struct rl_adj
         core->counters.forwarded += notes.iif != RL_LOOPBACK;
 }
 
-void rl_output_from_twin(struct rl_core *core, struct rte_mbuf *packet, uint16_t tunnel)
+void rl_output_from_twin(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *tunnel)
 {
-    send_on_link(core, packet, tunnel, &(struct rl_adjacency){.interface = tunnel}, RL_MAX_MTU, false);
+    const uint16_t id = tunnel->origin.iif;
+    const uint8_t *ip = rl_packet_ip(packet);
+    const unsigned mtu = mtu_through(core, tunnel, rl_ip_family(ip), RL_MAX_MTU);
+
+    if (!tunnel->type->ethernet)
+        send_on_link(core, packet, id, &(struct rl_adjacency){.interface = id}, RL_MAX_MTU, false);
+    else if (rl_packet_holds_ip(packet) && rl_ip_length(ip, rl_ip_family(ip)) > mtu && !may_fragment(ip))
+        rl_reject(core, packet, id, RL_DROP_TOO_BIG, mtu);
+    else
+        rl_enter_tunnel(core, &packet, 1, id);
+}
+
+void rl_transmit_with_tunnels(struct rl_core *core, struct rte_mbuf *const *frames,
+                              const union rl_egress *egresses, unsigned count)
+{
+    for (unsigned first = 0, end = 0; first < count; first = end) {
+        const union rl_egress egress = egresses[first];
+
+        while (++end < count && egress.port == RL_NO_PORT && egresses[end].word == egress.word)
+            continue;
+        if (egress.port == RL_NO_PORT)
+            rl_enter_tunnel(core, frames + first, end - first, egress.interface);
+        else
+            rl_transmit_on(core, frames[first], egress);
+    }
 }
 
 /* A twin takes only what has arrived, so the router's own packets have no slow path. */
@@ -249,6 +269,43 @@ void rl_output(struct rl_core *core, struct rl_vector *vector, enum rl_family fa
     rl_output_judge(core, vector, family);
     for (unsigned i = 0; i < vector->count; i++)
         rl_output_send(core, vector, i);
+}
+
+void rl_output_own_many(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    const struct rl_plane *plane = core->plane;
+    const bool refined = rl_acquire(plane->state.nexthops.refined);
+
+    for (unsigned i = 0; i < vector->count; i++) {
+        void *target = rl_group_target(&plane->state.nexthops, vector->leaves[i]);
+
+        vector->adjacencies[i] = rl_target_is_ecmp(target)
+                                     ? rl_ecmp_pick(rl_target_ecmp(target), vector->origins[i]->flow)
+                                     : target;
+    }
+    if (core->trace || rl_acquire(plane->state.diversions[family]) ||
+        rl_attached(&plane->features, RL_POINT_POSTROUTING)) {
+        rl_output(core, vector, family);
+        return;
+    }
+    for (unsigned i = 0; i < vector->count; i++) {
+        struct rl_adjacency *adjacency = vector->adjacencies[i];
+        struct rl_adjacency *neighbour = adjacency;
+
+        if (adjacency->kind == RL_ADJACENCY_CONNECTED) {
+            const struct rl_addr dst = rl_ip_destination(vector->headers[i]);
+
+            neighbour = rl_adjacency_find(&plane->state.nexthops.adjacencies, adjacency->interface, &dst);
+        }
+        const uint64_t to = neighbour ? rl_acquire(neighbour->to) : 0;
+        const unsigned route_mtu =
+            refined ? rl_route_mtu(&plane->state.nexthops, vector->leaves[i]) : RL_MAX_MTU;
+
+        if (likely(to && (vector->lengths[i] & RL_LENGTH_BITS) <= RTE_MIN(rl_adjacency_mtu(to), route_mtu)))
+            rl_transmit_to(core, vector->packets[i], family, neighbour, to);
+        else
+            rl_output_one(core, vector->packets[i], vector->origins[i], vector->leaves[i], adjacency);
+    }
 }
 
 void rl_output_one(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin,

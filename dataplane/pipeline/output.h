@@ -24,8 +24,15 @@ static inline void rl_output_own(struct rl_core *core, struct rte_mbuf *packet,
 /* Sends a packet that has waited for its neighbour. */
 void rl_output_held(struct rl_core *core, struct rte_mbuf *packet, struct rl_adjacency *neighbour);
 
-/* Sends an IP packet from a tunnel's twin into the tunnel, whose path may be narrower than the twin knows. */
-void rl_output_from_twin(struct rl_core *core, struct rte_mbuf *packet, uint16_t tunnel);
+/* Sends a frame from a tunnel's twin into the tunnel, whose path may be narrower than the twin knows. */
+void rl_output_from_twin(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *tunnel);
+
+/* The stage for routed packets that are all the router's own, as a tunnel's outer ones are. */
+void rl_output_own_many(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
+
+/* Sends rewritten frames, of which some or all are for tunnels. */
+void rl_transmit_with_tunnels(struct rl_core *core, struct rte_mbuf *const *frames,
+                              const union rl_egress *egresses, unsigned count);
 
 RL_INLINE void rl_decrement_ttl(uint8_t *ip, enum rl_family family)
 {
@@ -68,6 +75,10 @@ RL_INLINE void rl_transmit_run(struct rl_core *core, const struct rl_vector *vec
     core->counters.forwarded += count;
     for (size_t i = first; i < end; i++)
         difference.word |= egresses[i].word ^ egress.word;
+    if (unlikely((difference.port | egress.port) == RL_NO_PORT)) {
+        rl_transmit_with_tunnels(core, vector->packets + first, egresses + first, count);
+        return;
+    }
     if (difference.word || egress.vlan) {
         for (size_t i = first; i < end; i++)
             rl_leave_interface(core, vector->packets[i], egresses[i]);

@@ -7,7 +7,9 @@ _Static_assert(RL_GROUP_PROHIBIT_RULE - RL_GROUP_BLACKHOLE_RULE == RL_ACTION_PRO
 
 void rl_route(struct rl_core *core, struct rl_vector *vector, enum rl_family family, bool quietly)
 {
-    vector->one_table = vector->count == 1;
+    vector->one_table = true;
+    for (unsigned i = 1; i < vector->count; i++)
+        vector->one_table &= vector->origins[i]->table == vector->origins[0]->table;
     vector->all_in_vrfs = false;
     vector->ahead_policy = NULL;
     if (family == RL_IP4)

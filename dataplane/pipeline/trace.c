@@ -53,14 +53,14 @@ static void trace_received(struct rl_core *core, struct rte_mbuf *packet,
 
     if (!rl_load_mac(frame))
         rl_store_mac(frame, interface->mac);
-    if ((core->trace->mark != RL_ANY || !interface->type->ethernet) && addressee->up &&
+    if ((core->trace->mark != RL_ANY || interface->type->output) && addressee->up &&
         rl_load_mac(frame) == addressee->mac &&
         (type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6)) {
         marked.mark = core->trace->mark == RL_ANY ? marked.mark : (uint32_t)core->trace->mark;
         rl_reenter(core, packet, &marked);
         return;
     }
-    if (!interface->type->ethernet) {
+    if (interface->port == RL_NO_PORT) {
         rl_drop(core, packet, interface->up ? RL_DROP_NO_INTERFACE : RL_DROP_INTERFACE_DOWN);
         return;
     }

@@ -3,6 +3,7 @@
 #include "runtime/router.h"
 
 #include "base/error.h"
+#include "pipeline/paths.h"
 
 #include <errno.h>
 
@@ -76,8 +77,8 @@ int rl_router_stage_interface(struct rl_router *router, const struct rl_interfac
     const struct rl_interface_type *type = type_named(spec->type);
     const struct rl_table *table = type ? rl_table_get(&state->routes.tables, spec->table) : NULL;
 
-    if (table && type->ethernet != (spec->port != RL_NO_PORT))
-        return rl_fail(EINVAL, "an interface has a port if, and only if, its type is Ethernet");
+    if (table && (type->ethernet && !type->output) != (spec->port != RL_NO_PORT))
+        return rl_fail(EINVAL, "an interface has a port if, and only if, it is Ethernet and no tunnel");
     if (table && !type->loopback && !rl_pool_provide_for_mtu(spec->mtu))
         return -ENOMEM;
     return table ? rl_interfaces_stage(&state->interfaces, spec, type, table) : -rl_error_code();
@@ -167,13 +168,28 @@ int rl_router_prepare(struct rl_router *router, bool atomic)
     return rl_state_prepare(&plane->state, atomic);
 }
 
-/* Returns whether the transaction had interfaces. */
-static bool end_transaction(struct rl_plane *plane, void (*end)(struct rl_state *state))
+void rl_router_follow_groups(struct rl_router *router)
 {
+    struct rl_state *state = &router->plane.state;
+    unsigned round = 0;
+
+    /* A tunnel's carrier follows the routes, and other routes follow that carrier. */
+    do {
+        rl_state_reselect(state);
+        rl_follow_paths(router->plane.service_core);
+    } while (state->interfaces.tunnel_count && rl_acquire(state->nexthops.flapped) && round++ < RL_MAX_DEPTH);
+    if (rl_acquire(state->interfaces.any_flipped))
+        rl_router_check_links(router);
+}
+
+/* Returns whether the transaction had interfaces. */
+static bool end_transaction(struct rl_router *router, void (*end)(struct rl_state *state))
+{
+    struct rl_plane *plane = &router->plane;
     const bool had_interfaces = plane->state.interfaces.staged_count != 0;
 
     end(&plane->state);
-    rl_state_reselect(&plane->state); /* even after a roll-back, which leaves a redefined group as it is */
+    rl_router_follow_groups(router); /* even after a roll-back, which leaves a redefined group as it is */
     if (had_interfaces)
         attach_for_interfaces(plane);
     RL_FOREACH_FEATURE(feature)
@@ -184,7 +200,7 @@ static bool end_transaction(struct rl_plane *plane, void (*end)(struct rl_state 
 
 void rl_router_publish(struct rl_router *router)
 {
-    if (end_transaction(&router->plane, rl_state_publish))
+    if (end_transaction(router, rl_state_publish))
         rl_router_check_links(router);
     else if (rl_acquire(router->plane.state.nexthops.adjacencies.deadline) == 0)
         rl_core_wake(router->plane.service_core);
@@ -192,5 +208,5 @@ void rl_router_publish(struct rl_router *router)
 
 void rl_router_roll_back(struct rl_router *router)
 {
-    end_transaction(&router->plane, rl_state_roll_back);
+    end_transaction(router, rl_state_roll_back);
 }

@@ -30,7 +30,10 @@ void rl_threads_stop(struct rl_router *router);
 /* The service core's work for one moment, twins included. Returns how many packets it handled. */
 unsigned rl_router_serve(struct rl_router *router);
 
-/* Lets routes follow a change of carrier, and then tells the control plane. It takes the writer's lock. */
+/* For the writer: lets routes follow a change of carrier, and tunnels' carriers follow the routes. */
+void rl_router_follow_groups(struct rl_router *router);
+
+/* The same under the writer's lock, and then tells the control plane. */
 void rl_router_reselect(struct rl_router *router);
 
 /* Has the carriers read, and the twins told, now and not at the next poll. */

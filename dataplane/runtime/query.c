@@ -190,7 +190,7 @@ struct rl_counters rl_router_interface_drops(struct rl_router *router, uint16_t 
 
     for (unsigned index = 0; (core = core_at(plane, index)); index++)
         add_drops(&total, core->drops[id]);
-    if (interface && interface->type->ethernet && !interface->parent && plane->ports[interface->port])
+    if (interface && interface->port != RL_NO_PORT && !interface->parent && plane->ports[interface->port])
         add_drops(&total, plane->ports[interface->port]->drops);
     if (plane->twins[id])
         add_drops(&total, plane->twins[id]->drops);

@@ -145,7 +145,7 @@ void rl_router_wake_all(struct rl_router *router)
 void rl_router_reselect(struct rl_router *router)
 {
     rl_router_lock(router);
-    rl_state_reselect(&router->plane.state);
+    rl_router_follow_groups(router);
     rl_router_unlock(router);
     eventfd_write(router->link_events, 1);
 }

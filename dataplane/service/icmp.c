@@ -1,6 +1,7 @@
 #include "service/icmp.h"
 
 #include "pipeline/output.h"
+#include "pipeline/punt.h"
 #include "pipeline/route.h"
 #include "service/address.h"
 
@@ -160,6 +161,17 @@ static struct rte_mbuf *create_answer(struct rl_core *core, const uint8_t *reque
                           });
 }
 
+/* Of a packet that is too big for a tunnel's path. The kernel would take no error from its own address. */
+static void tell_twin(struct rl_core *core, struct rte_mbuf *error, const struct rl_interface *tunnel)
+{
+    uint8_t *frame = rl_packet_data(error);
+
+    rl_store_mac(frame, tunnel->mac);
+    rl_store_be16(frame + RL_ETHER_TYPE, rl_ether_type_of(rl_ip_family(rl_packet_ip(error))));
+    rl_icmp_set_checksum(rl_packet_ip(error));
+    rl_punt_local(core, error, tunnel->origin.iif);
+}
+
 void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
 {
     const struct rl_notes *notes = rl_packet_notes(packet);
@@ -169,8 +181,12 @@ void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
     const unsigned quoted =
         RTE_MIN(rl_ip_length(ip, family), longest_error[family] - rl_ip_base_size(family) - RL_ICMP_SIZE);
     const uint8_t dsfield = family == RL_IP4 ? INTERNETWORK_CONTROL | (rl_ip_dsfield(ip, family) & 0x1c) : 0;
-    struct rte_mbuf *error =
-        interface ? create_answer(core, ip, notes->from_destination, RL_ICMP_SIZE + quoted, dsfield) : NULL;
+    const struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
+    const bool for_twin = interface && interface->type->output && rl_has_twin(core, notes->iif) &&
+                          rl_address_is_in_vrf(core->plane, interface, &src);
+    struct rte_mbuf *error = interface ? create_answer(core, ip, notes->from_destination || for_twin,
+                                                       RL_ICMP_SIZE + quoted, dsfield)
+                                       : NULL;
 
     if (error) {
         uint8_t *icmp = rl_packet_ip(error) + rl_ip_base_size(family);
@@ -181,7 +197,10 @@ void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
         memcpy(icmp + RL_ICMP_SIZE, ip, quoted);
         error->ol_flags |= packet->ol_flags & RL_HAS_METADATA;
         memcpy(rl_packet_metadata(error), rl_packet_metadata(packet), RL_PACKET_METADATA);
-        send_answer(core, error, interface);
+        if (for_twin)
+            tell_twin(core, error, interface);
+        else
+            send_answer(core, error, interface);
     }
     rte_pktmbuf_free(packet);
 }

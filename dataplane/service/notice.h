@@ -19,7 +19,7 @@ enum rl_notice_kind {
 struct rl_notice {
     uint64_t time;
     uint8_t address[16];
-    uint16_t place; /* a carrier's port, or a neighbour's interface */
+    uint16_t place; /* a neighbour's interface; a carrier's port, or RL_MAX_PORTS plus its tunnel */
     uint8_t kind;
     uint8_t state; /* whether there is carrier, or an rl_neighbour_state */
     uint8_t mac[6];

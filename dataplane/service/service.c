@@ -1,6 +1,7 @@
 #include "service/service.h"
 
 #include "pipeline/forward.h"
+#include "pipeline/paths.h"
 #include "service/announce.h"
 #include "service/icmp.h"
 #include "service/local.h"
@@ -43,6 +44,20 @@ unsigned rl_service_step(struct rl_core *core)
     return handled;
 }
 
+/* Returns whether any has gained or lost its carrier. */
+static bool tell_of_tunnels(struct rl_core *core)
+{
+    struct rl_interfaces *interfaces = &core->plane->state.interfaces;
+
+    if (!__atomic_exchange_n(&interfaces->any_flipped, false, __ATOMIC_ACQ_REL))
+        return false;
+    for (unsigned id = 0, limit = rl_acquire(interfaces->limit); id < limit; id++)
+        if (__atomic_exchange_n(&interfaces->flipped[id], false, __ATOMIC_ACQ_REL))
+            rl_notice_carrier(&core->plane->service->notices, core->now, RL_MAX_PORTS + id,
+                              rl_interface_is_running(interfaces, id));
+    return true;
+}
+
 bool rl_service_check_links(struct rl_core *core, bool twins)
 {
     struct rl_plane *plane = core->plane;
@@ -64,10 +79,12 @@ bool rl_service_check_links(struct rl_core *core, bool twins)
         pthread_mutex_lock(&plane->state.nexthops.lock);
         rl_nexthops_refresh(&plane->state.nexthops);
         pthread_mutex_unlock(&plane->state.nexthops.lock);
+        rl_follow_paths(core);
     }
     for (unsigned i = 0; i < changed; i++)
         rl_notice_carrier(&plane->service->notices, core->now, flipped[i],
                           rl_acquire(interfaces->carriers[flipped[i]]));
+    changed += tell_of_tunnels(core);
     for (unsigned id = 0, limit = rl_acquire(interfaces->limit); (changed || twins) && id < limit; id++) {
         struct rl_port *twin = rl_acquire(plane->twins[id]);
 

@@ -81,10 +81,10 @@ static void send_for_kernel(struct rl_core *core, struct rte_mbuf *packet, uint1
     if (rl_punts_expect_answers(core->plane, id, packet) && is_own(core, packet, interface))
         packet->ol_flags |= RL_PRIORITY;
     rl_expect_dhcp_answer(core, packet);
-    if (interface->type->ethernet)
-        rl_transmit_on(core, packet, rl_egress_of(interface));
+    if (interface->type->output)
+        rl_output_from_twin(core, packet, interface);
     else
-        rl_output_from_twin(core, packet, id);
+        rl_transmit_on(core, packet, rl_egress_of(interface));
 }
 
 /*

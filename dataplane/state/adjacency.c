@@ -61,8 +61,8 @@ void rl_adjacency_remove(struct rl_adjacencies *adjacencies, struct rl_adjacency
 void rl_adjacency_refresh(struct rl_adjacency *adjacency, const struct rl_interfaces *interfaces)
 {
     const struct rl_interface *interface = rl_interface_get(interfaces, adjacency->interface);
-    const bool running =
-        interface && interface->type->ethernet && rl_interface_is_running(interfaces, adjacency->interface);
+    const bool runs = rl_interface_is_running(interfaces, adjacency->interface);
+    const bool running = runs && interface->type->ethernet;
 
     if (running != adjacency->running) {
         /* After a link has been down, anything may be at its other end. */
@@ -73,11 +73,13 @@ void rl_adjacency_refresh(struct rl_adjacency *adjacency, const struct rl_interf
         adjacency->wanted = running && adjacency->references;
         adjacency->running = running;
     }
-    if (running && rl_adjacency_is_resolved(adjacency)) {
+    /* A tunnel for bare IP has nothing to resolve. */
+    if (running ? rl_adjacency_is_resolved(adjacency) : runs && interface->type->output) {
         rl_publish(adjacency->egress.word, rl_egress_of(interface).word);
         rl_publish(adjacency->from, interface->mac);
         rl_publish(adjacency->to,
-                   adjacency->mac | (uint64_t)rl_interface_mtu(interface, adjacency->addr.family) << 48);
+                   adjacency->mac | (uint64_t)rl_interface_mtu(interfaces, interface, adjacency->addr.family)
+                                        << 48);
     } else {
         rl_publish(adjacency->to, 0);
     }

@@ -49,8 +49,8 @@ RL_INLINE union rl_egress rl_egress_of(const struct rl_interface *interface)
 struct rl_adjacency {
     /*
      * The prebuilt Ethernet header, as words that each change atomically: the destination MAC under the
-     * MTU, the source MAC, and the way out. `to` is 0 unless this is a resolved neighbour, so the fast
-     * path's one test of the MTU also sets every other case aside.
+     * MTU, the source MAC, and the way out. `to` is 0 unless this is a resolved neighbour or a tunnel, so the
+     * fast path's one test of the MTU also sets every other case aside.
      */
     uint64_t to;
     uint64_t from;

@@ -23,7 +23,7 @@ static int stage(struct rl_interfaces *interfaces, uint16_t id, struct rl_interf
 int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interface_spec *spec,
                         const struct rl_interface_type *type, const struct rl_table *table)
 {
-    if (type->ethernet && !interfaces->by_vlan[spec->port]) {
+    if (spec->port != RL_NO_PORT && !interfaces->by_vlan[spec->port]) {
         rl_publish(interfaces->by_vlan[spec->port], rl_allocate(RL_VLAN_IDS * sizeof(uint16_t), "a port"));
         if (!interfaces->by_vlan[spec->port])
             return -ENOMEM;
@@ -66,7 +66,7 @@ static uint64_t key_of(const struct rl_interface *interface)
 
 static uint16_t *slot_of(const struct rl_interfaces *interfaces, const struct rl_interface *interface)
 {
-    return interface && interface->type->ethernet && !key_of(interface)
+    return interface && interface->port != RL_NO_PORT && !key_of(interface)
                ? &interfaces->by_vlan[interface->port][interface->vlan]
                : NULL;
 }
@@ -115,10 +115,20 @@ static void chain_uppers(struct rl_interfaces *interfaces)
     }
 }
 
+static bool is_tunnel(const struct rl_interface *interface)
+{
+    return interface && interface->type->output;
+}
+
+/* A new tunnel has carrier until its path has been followed, so that no wider route takes its packets. */
 static bool runs(const struct rl_interfaces *interfaces, const struct rl_interface *interface)
 {
-    return interface && interface->up &&
-           (!interface->type->ethernet || rl_acquire(interfaces->carriers[interface->port]));
+    if (!interface || !interface->up)
+        return false;
+    if (is_tunnel(interface))
+        return !is_tunnel(rl_interface_get(interfaces, interface->origin.iif)) ||
+               rl_acquire(interfaces->path_mtus[interface->origin.iif]);
+    return interface->port == RL_NO_PORT || rl_acquire(interfaces->carriers[interface->port]);
 }
 
 void rl_interfaces_foresee(const struct rl_interfaces *interfaces, bool running[RL_MAX_INTERFACES])
@@ -147,6 +157,10 @@ void rl_interfaces_publish(struct rl_interfaces *interfaces)
         uint16_t *taken = slot_of(interfaces, staged->new);
         uint16_t *vacated = slot_of(interfaces, staged->old);
 
+        if (!is_tunnel(staged->old))
+            rl_publish(interfaces->path_mtus[staged->id], RL_MAX_MTU);
+        rl_publish(interfaces->tunnel_count,
+                   interfaces->tunnel_count + is_tunnel(staged->new) - is_tunnel(staged->old));
         rl_publish(interfaces->by_id[staged->id], staged->new);
         if (staged->id >= interfaces->limit)
             rl_publish(interfaces->limit, staged->id + 1);

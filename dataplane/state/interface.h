@@ -10,21 +10,25 @@ struct rl_origin {
     uint32_t mark;
     uint16_t iif, oif, vrf;
     bool kernel_knows_mark; /* since it would give the packet the same one */
+    uint32_t flow;          /* in a tunnel: the inner flow's hash, which chooses among next hops */
 };
 
 struct rl_core;
 struct rl_interface;
 struct rte_mbuf;
 
-/* All that depends on what an interface is. One that is neither Ethernet nor a loopback is a tunnel. */
+/* All that depends on what an interface is. */
 struct rl_interface_type {
     const char *name;
-    bool ethernet; /* it has a port, whose carrier it follows, and a MAC address and neighbours */
+    bool ethernet; /* it has a MAC address and neighbours, and unless it is a tunnel a port */
     bool loopback; /* it only holds addresses */
     bool macvlan;  /* it takes the frames on its parent that are for its own MAC address */
 
-    /* A tunnel's. `output` takes over an IP packet that fits, behind room for an Ethernet header. */
-    void (*output)(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface);
+    /* A tunnel's. It takes over frames that fit. Unless it is Ethernet, their headers mean nothing. */
+    void (*output)(struct rl_core *core, const struct rl_interface *interface, struct rte_mbuf *const *frames,
+                   unsigned count);
+
+    /* A tunnel's, for pipeline/paths.h: the longest packet that its route can carry, or 0 for no carrier. */
     unsigned (*path_mtu)(struct rl_core *core, const struct rl_interface *interface);
 };
 
@@ -53,6 +57,11 @@ struct rl_interfaces {
         uint16_t first[RL_MAX_INTERFACES], next[RL_MAX_INTERFACES];
     } uppers,     /* those that `by_vlan` cannot hold, by a hash of their parents and keys */
         macvlans; /* by parent */
+
+    /* Of tunnels, by id, and changed under the next-hop lock. Without carrier the MTU is 0. */
+    unsigned tunnel_count;
+    uint16_t path_mtus[RL_MAX_INTERFACES];
+    bool flipped[RL_MAX_INTERFACES], any_flipped; /* carriers that the service thread has yet to tell of */
 
     /* The writer's: each id that a transaction changes, once. */
     struct rl_staged_interface {
@@ -100,11 +109,17 @@ const struct rl_interface *rl_interface_for_mac(const struct rl_interfaces *inte
 #define RL_FOREACH_MACVLAN(id, interfaces, parent) \
     for (uint16_t(id) = (interfaces)->macvlans.first[parent]; (id); (id) = (interfaces)->macvlans.next[id])
 
-RL_INLINE unsigned rl_interface_mtu(const struct rl_interface *interface, enum rl_family family)
+#define RL_LEAST_IP6_MTU 1280
+
+static inline unsigned rl_interface_mtu(const struct rl_interfaces *interfaces,
+                                        const struct rl_interface *interface, enum rl_family family)
 {
     const unsigned mtu6 = family == RL_IP6 ? interface->twin.mtu6 : 0;
+    const unsigned mtu = mtu6 && mtu6 < interface->mtu ? mtu6 : interface->mtu;
+    const unsigned path =
+        interface->type->output ? rl_acquire(interfaces->path_mtus[interface->origin.iif]) : 0;
 
-    return mtu6 && mtu6 < interface->mtu ? mtu6 : interface->mtu;
+    return path ? RTE_MIN(mtu, family == RL_IP6 && path < RL_LEAST_IP6_MTU ? RL_LEAST_IP6_MTU : path) : mtu;
 }
 
 /* Whether it exists, is up and has carrier. */

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import churn
 import contenders
+import encapsulation
 import figures
 import nftables
 import rates
 import routes
 import scale
+import slow_path
 
-import tunnel
 from routelet._cli.bench.table import tables
 from support.testbed import Testbed
 
@@ -40,7 +41,9 @@ SCENARIOS = {
         (nftables.chain, (4, 6)),
         (nftables.connections, (4,)),
         (nftables.element, (4,)),
-        (tunnel.tunnel, (4,)),
+        (slow_path.tunnel, (4,)),
+        (encapsulation.encapsulation, (4,)),
+        (encapsulation.decapsulation, (4,)),
     ]
 }
 

@@ -32,6 +32,11 @@ SELECTORS = {
     "flowlabel_mask": [7],
     "suppress_prefixlength": [0, 24],
 }
+TUNNELS = [
+    {"type": "gre", "ttl": 9, "key": 0, "dev": "e0"},
+    {"type": "sit", "mode": "ip6ip", "ttl": "inherit"},
+    {"type": "vxlan", "id": 7, "dstport": 4789},
+]
 
 
 class Operator:
@@ -71,9 +76,7 @@ class Operator:
         place = [
             {"port": f"ring:{self.pick(n, n, 9)}"},
             {"parent": f"e{n % 2}", "vlan": self.pick(n or 1, 9)},
-            self.pick({}, {"type": "ipip", "local": "10.0.0.1", "remote": "10.0.9.9", "ttl": 9})
-            if n == 4
-            else {},
+            self.pick(*TUNNELS) | {"local": "10.0.0.1", "remote": "10.0.9.9"} if n >= 4 else {},
         ]
         addresses = [
             f"10.0.{n}.1/24",

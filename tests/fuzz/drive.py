@@ -14,9 +14,11 @@ logging.disable()
 if name == "ruleset":  # only the compiler need report, and what is already imported is left to run faster
     importlib.import_module("fuzz.network")
 
-# The native code always reports its coverage. In two targets Python only carries frames to it.
+# The native code always reports its coverage. In some targets Python only carries frames to it.
 with (
-    nullcontext() if name in ("pipeline", "tracker") else atheris.instrument_imports(include=["routelet"]),
+    nullcontext()
+    if name in ("pipeline", "tracker", "tunnel")
+    else atheris.instrument_imports(include=["routelet"]),
     importlib.import_module(f"fuzz.{name}").target() as attempt,
 ):
     # libFuzzer runs its first argument through the shell when it merges.

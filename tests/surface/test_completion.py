@@ -41,7 +41,7 @@ def offered(cli, monkeypatch):
         ("route add default proto os", "ospf"),
         ("rule add from 2001:db8::/32 ipproto ud", "udp udplite"),
         ("link set eth0 urpf ", "off strict loose"),
-        ("link add red type v", "vlan vrf"),
+        ("link add red type v", "vlan vrf vxlan"),
         ("link add red type vrf ta", "table"),
         ("config apply --conf", "--confirm-within"),
         ("config apply --confirm-within 60 ", "FILES"),

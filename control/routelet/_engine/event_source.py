@@ -137,7 +137,7 @@ class EventSource:
                 addresses_changed = True
             elif kind == "interface":
                 for name, link in core.state.links.items():
-                    if link.port and core.ports[link.port].number == place:
+                    if place == (core.ports[link.port].number if link.port else _native.MAX_PORTS + link.id):
                         interface = evolve(self._told[kind][name], carrier=bool(state) and link.up)
                         self._update(kind, name, interface, time)
             elif place in names:

@@ -138,13 +138,15 @@ class State:
         return vrf.name in self.vrfs and self.vrfs[vrf.name].table == vrf.table
 
     def addresses_of(self, name: str) -> tuple[Address, ...]:
-        """Those that were added, and the link-local one that every Ethernet interface has."""
+        """Those that were added, and the link-local one that every link for IPv6 has."""
         link, added = self.links[name], self.addresses.get(name, ())
-        if not link.value._type.is_ethernet or not link.mac or link.mtu < LEAST_IPV6_MTU or link.imported:
+        own = link.value._type.link_local(link.value)
+        if link.value._type.is_ethernet and link.mac and not link.imported:
+            # RFC 5798 7.4: a virtual router's MAC address is shared, and so makes no link-local address.
+            is_shared = link.value._is_macvlan and link.mac.startswith(_VRRP_MACS)
+            own = eui64_link_local(self.stack(name)[1].mac if is_shared else link.mac)
+        if not own or link.mtu < LEAST_IPV6_MTU:
             return added
-        # RFC 5798 7.4: a virtual router's MAC address is shared, and so makes no link-local address.
-        is_shared = link.value._is_macvlan and link.mac.startswith(_VRRP_MACS)
-        own = eui64_link_local(self.stack(name)[1].mac if is_shared else link.mac)
         if any(address.address.ip == own.ip for address in added):
             return added
         return (*added, Address(address=own, dev=name, owner=SYSTEM))

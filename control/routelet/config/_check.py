@@ -114,6 +114,9 @@ class _Checker(References):
                 )
             if interface.parent:
                 yield from self._parent_errors(interface, interface.parent)
+            for key, used in interface._uses().items():
+                if used not in (*self._interfaces, "lo"):
+                    yield ("interfaces", name, key), f"there is no interface {used}"
             if name == "lo" and (interface.type != "loopback" or interface.vrf):
                 yield ("interfaces", name), "is the loopback, and has no port, parent or VRF"
             if self._twin_is_beside_ports(interface) and name in self._kernel_devices:
@@ -141,7 +144,7 @@ class _Checker(References):
     def _misfits(self, interface: Interface) -> Iterator[Finding]:
         """What is wrong with its MTU and addresses. An MTU that is left to a port cannot be known here."""
         given = (each.mtu for each in interface._stack(self._interfaces)[1:] if each.mtu)
-        keys, inherited = ("interfaces", interface.name), next(given, interface._type.mtu)
+        keys, inherited = ("interfaces", interface.name), next(given, interface._type.mtu(interface))
         yield from _unfit(keys, _fit.check_vlan_mtu, interface, inherited)
         firsts: dict[object, object] = {}
         for address in interface.addresses:

@@ -32,7 +32,7 @@ class Wiring:
                 self._closed.add(router.name)
                 continue
             for interface in router.interfaces:
-                if interface._type.is_ethernet:
+                if interface._type.is_ethernet and not interface._type.is_tunnel:
                     self._add_interface(router, interface, topology)
 
     def _add_interface(self, router: FrrRouter, own: Interface, topology: Topology) -> None:

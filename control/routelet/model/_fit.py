@@ -22,6 +22,8 @@ def check_parent(upper: Interface, parent: Interface) -> None:
         raise InvalidError(
             f"{parent.name} is a macvlan, and nothing goes on one; use {parent.parent}", "parent"
         )
+    if parent._type.is_tunnel:
+        raise InvalidError(f"{parent.name} is a tunnel, and nothing goes on one", "parent")
     if not parent._type.is_ethernet or (parent.parent and not upper._is_macvlan):
         raise InvalidError(f"{parent.name} has no port of its own", "parent")
 

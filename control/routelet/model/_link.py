@@ -3,7 +3,7 @@
 import functools
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
-from ipaddress import IPv6Interface
+from ipaddress import IPv4Address, IPv6Interface
 from typing import Any, cast
 
 from attrs import field, fields, frozen
@@ -71,8 +71,21 @@ def _own_addresses(values: Iterable[str | IPInterface]) -> tuple[IPInterface, ..
     return tuple(_own_address(cast(Any, value)) for value in _convert.several(values))
 
 
-def _ttl(value: int | str) -> int | None:
-    return _convert.named_number(value, {"inherit": 0}, 255) or None
+def _ttl(value: int | str) -> int:
+    return _convert.named_number(value, {"inherit": 0}, 255)
+
+
+def _key(value: int | str) -> int:
+    """`ip` prints one as if it were an address."""
+    return int(IPv4Address(value)) if isinstance(value, str) and "." in value else _convert.u32(value)
+
+
+def _vni(value: int | str) -> int:
+    return _convert.integer(value, 0, 0xFFFFFF)
+
+
+def _udp_port(value: int | str) -> int:
+    return _convert.integer(value, 1, 0xFFFF)
 
 
 def _type_name(value: str) -> str:
@@ -101,7 +114,7 @@ class Interface(Value):
 
     Unless it is given, `type` becomes `port`, `vlan`, `dummy` or, for lo, `loopback`.
     A `macvlan` takes the frames on its `parent` that are for its own `mac`.
-    A tunnel, of type `ipip`, runs from `local` to `remote`. Without a `ttl` it copies each packet's.
+    A tunnel runs from `local` to `remote`, in the VRF of its `dev`. A `ttl` of 0 copies each packet's.
     `mtu` and `mac` default to the port's or the parent's. `carrier` is reported, never set.
     A NIC offers only `speed`, in Mbit/s, if that is given; without `autoneg` it is forced to it.
     """
@@ -114,6 +127,11 @@ class Interface(Value):
     local: IPAddress | None = field(default=None, converter=optional(_convert.unicast))
     remote: IPAddress | None = field(default=None, converter=optional(_convert.unicast))
     ttl: int | None = field(default=None, converter=optional(_ttl))
+    dev: str | None = field(default=None, converter=optional(_convert.device_name))
+    key: int | None = field(default=None, converter=optional(_key))
+    id: int | None = field(default=None, converter=optional(_vni))
+    dstport: int | None = field(default=None, converter=optional(_udp_port))
+    mode: str | None = field(default=None, converter=optional(_convert.name))
     vrf: str | None = field(default=None, converter=optional(_convert.device_name))
     addresses: tuple[IPInterface, ...] = field(default=(), converter=_own_addresses)
     mtu: int | None = field(default=None, converter=optional(_mtu))
@@ -187,6 +205,10 @@ class Interface(Value):
         while (parent := interfaces.get(stack[-1].parent or "")) and parent not in stack:
             stack.append(parent)
         return stack
+
+    def _uses(self) -> dict[str, str]:
+        """The interfaces that it names, by field."""
+        return {key: name for key in self._type.uses if (name := getattr(self, key))}
 
     def _claim(self) -> tuple[object, ...] | None:
         """What no other interface may have too."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from ipaddress import IPv6Interface
 from typing import Any, Literal
 
 from attrs import evolve, frozen
@@ -18,7 +19,8 @@ class LinkType:
 
     noun: str  # as in "a VLAN needs ..."
     native: str  # its name in the data plane
-    settings: Callable[[Any], bytes] = lambda _: b""  # packed as the data plane's struct for the type
+    # Packed as the data plane's struct for the type. It is given the ids of the interfaces in `uses`.
+    settings: Callable[[Any, Mapping[str, int]], bytes] = lambda *_: b""
 
     fields: tuple[str, ...] = ()  # which only this type has, and which cannot change
     check: Callable[[Any], None] = lambda _: None  # refuses values of them that do not suit it
@@ -29,10 +31,14 @@ class LinkType:
     claim: str = ""  # what those fields are called together
     clash: str = ""  # the error, formatted with the interface that has them
 
+    uses: tuple[str, ...] = ()  # the fields that may name another interface, which must outlast this one
+    is_tunnel: bool = False
+
     # A TAP carries Ethernet and a TUN bare IP. "address" is a TAP that only holds the interface's addresses.
     # A "macvlan" is the kernel's own, on the parent's TAP.
     twin: Literal["tap", "tun", "address", "macvlan"]
-    mtu: int = MAX_MTU  # the default, unless a port or a parent gives one
+    mtu: Callable[[Any], int] = lambda _: MAX_MTU  # the default, unless a port or a parent gives one
+    link_local: Callable[[Any], IPv6Interface | None] = lambda _: None  # unless it is Ethernet
 
     flags: str  # as `ip link show` prints them
     details: Callable[[Any], list[str]]  # its own lines there

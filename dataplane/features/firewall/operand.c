@@ -109,7 +109,9 @@ static unsigned mtu_of(const struct rl_batch *batch, uint32_t leaf, const struct
         way->kind <= RL_ADJACENCY_CONNECTED ? rl_core_interface(batch->core, way->interface) : NULL;
     const unsigned mtu = rl_route_mtu(&batch->core->plane->state.nexthops, leaf);
 
-    return interface ? RTE_MIN(mtu, rl_interface_mtu(interface, batch->family)) : mtu;
+    return interface ? RTE_MIN(mtu, rl_interface_mtu(&batch->core->plane->state.interfaces, interface,
+                                                     batch->family))
+                     : mtu;
 }
 
 /* The largest segment that fits both the way on and the way back. */

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Set
 
 import attrs
 
-from routelet._engine import _native, listing
+from routelet._engine import _native, identity, listing
 from routelet._engine.draft import Draft
 from routelet._engine.editors.addresses import put_address
 from routelet._engine.editors.base import Editor, Steps
@@ -88,7 +88,14 @@ def store_link(draft: Draft, value: Interface, id: int) -> None:
         imported = old.imported if old else draft.owner == "kernel" and value._is_macvlan
         link = _stacked(draft, value, id, state.links[value.parent], imported=imported)
     else:
-        link = Link(value, id, None, value.mac, value.mtu or value._type.mtu, value.up)
+        own = value.mac
+        if value._type.is_ethernet and not own:
+            own = (
+                made_up_mac(draft.seed, value.name)
+                if draft.ports.in_lab
+                else identity.lasting_mac(value.name)
+            )
+        link = Link(value, id, None, own, value.mtu or value._type.mtu(value), value.up)
     for each in state.addresses.get(value.name, ()):
         _fit.check_address(each.address, link.mtu, "mtu")
     state.links[value.name] = link
@@ -151,7 +158,7 @@ def _stage_interface(draft: Draft, link: Link) -> None:
             (a.address.ip.packed, a.address.network.prefixlen) for a in state.addresses_of(value.name)
         ],
         type=value._type.native,
-        settings=value._type.settings(value),
+        settings=value._type.settings(value, {k: state.link(n, k).id for k, n in value._uses().items()}),
         twin=(
             *state.twins.get(value.name, TwinSettings())[:5],
             bool(value.vrf and state.vrfs[value.vrf].netns),
@@ -221,6 +228,11 @@ class InterfaceEditor(Editor[Interface]):
         del state.links[name]
 
     def stage(self, draft: Draft) -> None:
+        gone = draft.touched - draft.state.links.keys()
+        for link in draft.state.links.values() if gone else ():
+            for key, name in link.value._uses().items():
+                if name in gone and name in draft.before.links:
+                    raise InUseError(f"{name} is the {key} of {link.value.name}; delete that first", "name")
         for name in sorted(draft.touched):
             old, new = draft.before.links.get(name), draft.state.links.get(name)
             if new:

@@ -27,7 +27,7 @@ class CaptureSource(Source):
         request = CaptureRequest.from_dict(arguments)
         with writer.locked() as core:
             links = [core.state.link(name, "interfaces") for name in request.interfaces]
-        if tunnels := [link.value.name for link in links if link.value._type.twin == "tun"]:
+        if tunnels := [link.value.name for link in links if link.value._type.is_tunnel]:
             raise InvalidError(f"{tunnels[0]} is a tunnel; capture on the link that carries it", "interfaces")
         with native_errors("filter"):
             self._capture = _native.Capture(

@@ -63,7 +63,7 @@ def _value(state: State) -> Firewall | None:
 
 
 def _has_tunnels(state: State) -> bool:
-    return any(link.value._type.twin == "tun" for link in state.links.values())
+    return any(link.value._type.is_tunnel for link in state.links.values())
 
 
 def _relay_log(descriptor: int) -> None:

@@ -1,4 +1,4 @@
-"""An ipip tunnel by the API, the command line, the configuration and a lab."""
+"""Tunnels by the API, the command line, the configuration and a lab."""
 
 import pytest
 
@@ -15,11 +15,26 @@ TOML = 'version = 1\n\n[interfaces.tun]\ntype = "ipip"\nlocal = "10.0.2.1"\nremo
     ("fields", "message"),
     [
         ({"remote": None}, "remote: is required with type ipip"),
-        ({"local": "2001:db8::1"}, "local: an ipip tunnel's ends are IPv4"),
+        ({"local": "2001:db8::1"}, "local: this ipip tunnel runs over IPv4"),
         ({"remote": "224.0.0.5"}, "remote: 224.0.0.5 is not a unicast address"),
         ({"remote": "10.0.2.1"}, "remote: is the same as local"),
         ({"ttl": 256}, "ttl: 256 is not between"),
         ({"mac": "02:00:00:00:00:01"}, "mac: does not apply to type ipip"),
+        ({"key": 7}, "key: does not apply to type ipip"),
+        ({"dev": "tun"}, "dev: a tunnel cannot run over itself"),
+        ({"type": "gre", "key": 1 << 32}, "key: 4294967296 is not between"),
+        ({"type": "sit", "mode": "ipip6"}, "mode: 'ipip6' is not one of any, ip6ip, ipip"),
+        ({"type": "ip6gre"}, "local: this ip6gre tunnel runs over IPv6"),
+        (
+            {"type": "ip6tnl", "local": "fe80::1", "remote": "fe80::2"},
+            "local: fe80::1 is a loopback or link-",
+        ),
+        ({"type": "vxlan", "id": 7}, "dstport: is required with type vxlan"),
+        ({"type": "vxlan", "id": 1 << 24, "dstport": 4789}, "id: 16777216 is not between"),
+        (
+            {"type": "vxlan", "id": 7, "dstport": 4789, "remote": "2001:db8::1"},
+            "remote: this vxlan tunnel runs",
+        ),
         ({"type": None}, "local: does not apply to type dummy"),
     ],
 )
@@ -45,8 +60,8 @@ def test_events_tell_of_it_and_a_revert_brings_it_back(lab):
         tx.interfaces.delete("tun")
         tx.interfaces.add("tun", **ENDS | {"remote": "10.0.2.3"})
     assert r.revert().skipped == ()
-    assert (r.interfaces.find("tun"), made.mtu, made.carrier) == (made, 1480, True)
-    assert r.routes.lookup("10.9.0.1").dev == "tun"
+    assert (r.interfaces.find("tun"), made.mtu, made.carrier) == (made, 1480, False)
+    assert r.routes.find("10.9.0.0/16").dev == "tun"
 
 
 def test_a_configuration_holds_it_and_can_move_its_end(lab):
@@ -64,11 +79,25 @@ def test_the_command_line_takes_the_words_of_ip(cli, router):
     cli("link add tun type ipip remote 10.0.0.9 local 10.0.0.1 ttl inherit", "route add 10.9.0.0/16 dev tun")
     assert [line.strip() for line in cli("link show type ipip")][1:] == [
         "link/ipip 10.0.0.1 peer 10.0.0.9",
-        "ipip ttl inherit",
+        "ipip local 10.0.0.1 remote 10.0.0.9 ttl inherit",
     ]
     assert cli("route get 10.9.0.1")[0].startswith("10.9.0.1 dev tun")
     assert "into the tunnel tun" in cli("trace 10.9.0.1 from 10.0.0.1")
     assert "`remote ADDRESS`" in cli.fails("link add other type ipip local 10.0.0.1", 2)
+    cli("link add g type gre local 10.0.0.1 remote 10.0.0.9 key 0.0.1.2 hoplimit 9")
+    cli("link add v type vxlan id 7 dstport 4789 local 10.0.0.1 remote 10.0.0.9 dev g")
+    assert [
+        (each.key, each.id, each.ttl, each.dev, each.mtu) for each in map(router.interfaces.find, "gv")
+    ] == [
+        (258, None, 9, None, 1472),
+        (None, 7, None, "g", 1450),
+    ]
+    assert "parent: v is a tunnel" in cli.fails("link add link v name v.9 type vlan id 9", 1)
+    assert "g is the dev of v" in cli.fails("link delete g", 1)
+    assert "dev: there is no interface x" in cli.fails(
+        "link add w type gre local 10.0.0.1 remote 10.0.0.8 dev x", 1
+    )
+    assert "`dstport 4789`" in cli.fails("link add w type vxlan id 8 local 10.0.0.1 remote 10.0.0.9", 2)
     assert "type ipip local" in "".join(cli("link help"))
 
 

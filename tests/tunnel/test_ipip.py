@@ -95,7 +95,7 @@ def test_congestion_on_the_way_reaches_the_inner_header(net):
     [
         (from_remote(inward(), src="198.51.100.8"), "no_twin"),
         (from_remote(inward(), dst="10.0.0.1"), "no_twin"),
-        (from_remote(inward(), flags="MF"), "bad_tunnel"),
+        (from_remote(inward(), flags="MF"), "tunnel_fragment"),
         (from_remote(b"\x45"), "bad_tunnel"),
         (from_remote(inward(len=100)), "truncated"),
         (from_remote(inward(chksum=1, tos=ECT0), tos=CE), "bad_checksum"),
@@ -163,12 +163,6 @@ def test_ipv6_is_not_carried(net):
     assert (net.wan.raw(), net.drops()) == ([], {"tunnel_family": 1})
 
 
-def test_a_tunnel_that_is_routed_into_itself_ends(net):
-    net.router.routes.add(REMOTE, dev="tun")
-    net.lan.send(outward())
-    assert (net.wan.raw(), net.drops()) == ([], {"too_deep": 1})
-
-
 def test_the_routers_answers_go_back_through_the_tunnel(net):
     net.wan.send(from_remote(IP(src=FAR, dst="10.255.0.1") / ICMP()), from_remote(inward(ttl=1)))
     answers = [(frame.payload.dst, frame.payload.payload.src, frame[ICMP].type) for frame in net.wan.frames()]
@@ -201,12 +195,9 @@ def test_a_tunnel_in_a_tunnel_knows_the_narrowest_link(net):
 
 
 @pytest.mark.parametrize(("local", "remote"), [("203.0.113.9", REMOTE), (LOCAL, "10.0.0.1")])
-def test_a_tunnel_sends_only_from_the_router_to_another(net, local, remote):
+def test_a_tunnel_has_carrier_only_from_the_router_to_another(net, local, remote):
     net.router.interfaces.add("odd", type="ipip", local=local, remote=remote)
-    net.router.routes.replace("10.2.0.0/16", dev="odd")
-    net.lan.send(outward())
-    assert (net.wan.raw(), net.drops()) == ([], {"tunnel_ends": 1})
-    assert net.router.trace(udp(src=PC, dst=FAR), iif="lan").reason == "tunnel_ends"
+    assert not net.router.interfaces.find("odd").carrier
 
 
 def test_a_trace_knows_that_outer_packets_have_no_slow_path(net):

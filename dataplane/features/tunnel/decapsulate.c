@@ -1,0 +1,142 @@
+/* Unwraps the packets that have been routed to the router itself, if they come from a tunnel's remote end. */
+#include "features/tunnel/tunnel.h"
+#include "pipeline/divert.h"
+#include "pipeline/ether.h"
+#include "pipeline/forward.h"
+
+#include <netinet/ip.h>
+
+#define VXLAN_FLAGS 0x08000000 /* only the VNI is valid; an extension would set others */
+
+/* RFC 6040 4.2. Returns false for congestion that the inner packet has no way to report. */
+static bool carry_ecn(uint8_t outside, uint8_t *inner)
+{
+    const enum rl_family family = rl_ip_family(inner);
+    const uint8_t inside = IPTOS_ECN(rl_ip_dsfield(inner, family));
+
+    if (inside == IPTOS_ECN_NOT_ECT)
+        return outside != IPTOS_ECN_CE;
+    if (inside == IPTOS_ECN_CE)
+        return true;
+    if (family == RL_IP6) {
+        inner[1] ^= (inside ^ outside) << 4;
+        return true;
+    }
+    const uint16_t rest = rl_checksum(inner, 2, rl_load16(inner + RL_IP4(hdr_checksum))); /* RFC 1624 */
+
+    inner[RL_IP4(type_of_service)] ^= inside ^ outside;
+    rl_store16(inner + RL_IP4(hdr_checksum), rl_checksum(inner, 2, rest)); /* a wrong one stays wrong */
+    return true;
+}
+
+/* Only in IPv4 may UDP do without a checksum. */
+static bool is_sound_vxlan(const uint8_t *ip, const uint8_t *udp, unsigned length)
+{
+    if (rl_load_be16(udp + RL_UDP_LENGTH) != length || rl_load_be32(udp + RL_UDP_SIZE) != VXLAN_FLAGS)
+        return false;
+    if (!rl_load16(udp + RL_UDP_CHECKSUM))
+        return rl_ip_family(ip) == RL_IP4;
+    return !rl_checksum(udp, length, rl_ip_pseudo_sum(ip, IPPROTO_UDP, length));
+}
+
+/* Leaves the inner frame, or the inner packet behind an Ethernet header. Or else says why not. */
+RL_INLINE enum rl_drop unwrap(struct rte_mbuf *packet, const struct rl_tunnel *tunnel, enum rl_family outer,
+                              struct rl_transport transport)
+{
+    uint8_t *ip = rl_packet_ip(packet);
+    const uint8_t *header = ip + transport.offset;
+    const uint8_t *own = tunnel->header + rl_ip_base_size(outer);
+    const unsigned length = rl_ip_length(ip, outer) - transport.offset;
+    const bool framed = transport.protocol == IPPROTO_UDP;
+    const unsigned size = tunnel->size - rl_ip_base_size(outer) + (framed ? RL_ETHER_SIZE : 0);
+    const uint8_t ecn = IPTOS_ECN(rl_ip_dsfield(ip, outer));
+    uint8_t *inner = ip + transport.offset + size;
+
+    if (unlikely(transport.fragment))
+        return RL_DROP_TUNNEL_FRAGMENT;
+    if (unlikely(length < size + RL_IP4_SIZE) || (framed && !is_sound_vxlan(ip, header, length)) ||
+        (transport.protocol == IPPROTO_GRE && rl_load16(header) != rl_load16(own)))
+        return RL_DROP_BAD_TUNNEL;
+
+    const uint16_t type = framed                               ? rl_load_be16(inner - 2)
+                          : transport.protocol == IPPROTO_GRE  ? rl_load_be16(header + RL_GRE_TYPE)
+                          : transport.protocol == IPPROTO_IPV6 ? RTE_ETHER_TYPE_IPV6
+                                                               : RTE_ETHER_TYPE_IPV4;
+    const bool is_ip = type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6;
+
+    if (!framed && unlikely(!is_ip || !(tunnel->families >> (type == RTE_ETHER_TYPE_IPV6) & 1)))
+        return RL_DROP_TUNNEL_FAMILY;
+    if (unlikely(ecn & IPTOS_ECN_ECT1) && is_ip && !carry_ecn(ecn, inner)) /* CE has that bit too */
+        return RL_DROP_BAD_TUNNEL;
+    if (!framed) {
+        rl_store64(inner - RL_ETHER_SIZE, 0); /* so that it passes for unicast */
+        rl_store_be16(inner - 2, type);
+    }
+    packet->data_off += transport.offset + size;
+    rl_packet_set_length(packet, RL_ETHER_SIZE + length - size);
+    packet->ol_flags = 0; /* what a NIC has verified, and a firewall noted, is of the outer packet */
+    return RL_DROP_NONE;
+}
+
+RL_INLINE void receive(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
+                       enum rl_family outer, struct rl_transport transport)
+{
+    const struct rl_origin own = {.vrf = rl_underlay_origin(core, rl_tunnel_of(interface)).vrf};
+    enum rl_drop reason;
+
+    if (unlikely(!interface->up))
+        reason = RL_DROP_INTERFACE_DOWN;
+    else if (unlikely(rl_acquire(core->plane->state.diversions[outer])) &&
+             rl_is_diverted(core, packet, &own, &(struct rl_adjacency){0}))
+        reason = RL_DROP_UNSUPPORTED; /* an XFRM policy forbids it to come in clear */
+    else
+        reason = unwrap(packet, rl_tunnel_of(interface), outer, transport);
+    if (unlikely(reason)) {
+        rl_packet_stamp(packet, interface->origin.iif);
+        rl_drop(core, packet, reason);
+        return;
+    }
+    const uint8_t *ip = rl_packet_ip(packet);
+
+    rl_tunnel_trace(core, interface, RL_OUTCOME_DECAPSULATE);
+    if (!interface->type->ethernet ||
+        (rl_frame_is_for(rl_packet_data(packet), interface->mac) &&
+         (rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4) || rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))))
+        rl_reenter(core, packet, &interface->origin);
+    else
+        rl_ether_other(core, RL_NO_PORT, packet, interface);
+}
+
+RL_INLINE void decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    const struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
+    rl_packet_set taken = 0;
+
+    for (unsigned i = 0; i < vector->count; i++) {
+        if (rl_vector_onward(core, vector, i)->kind != RL_ADJACENCY_LOCAL)
+            continue;
+
+        const uint8_t *ip = vector->headers[i];
+        const struct rl_origin *origin = vector->origins[i];
+        const struct rl_transport transport = rl_ip_transport(ip, family);
+        const struct rl_interface *interface =
+            rl_tunnel_find(core, tunnels, ip, rl_ip_length(ip, family), origin->vrf, false);
+
+        if (interface) {
+            if (rl_frame_point(core, RL_POINT_INPUT, origin->iif, &vector->packets[i], 1))
+                receive(core, vector->packets[i], interface, family, transport);
+            taken |= (rl_packet_set)1 << i;
+        } else if (transport.protocol == rl_icmp_protocol(family) && !core->trace) {
+            rl_underlay_hear(core, ip, transport, origin->vrf);
+        }
+    }
+    rl_vector_remove(vector, family, taken);
+}
+
+void rl_decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    if (family == RL_IP4)
+        decapsulate(core, vector, RL_IP4);
+    else
+        decapsulate(core, vector, RL_IP6);
+}

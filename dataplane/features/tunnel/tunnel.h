@@ -1,0 +1,93 @@
+/*
+ * Point-to-point tunnels: IP in IP (RFC 2003, 4213 and 2473), GRE (RFC 2784 and 2890) and VXLAN (RFC 7348).
+ * They differ only in their outer headers, which the control plane writes.
+ */
+#pragma once
+
+#include "pipeline/vector.h"
+
+#define RL_GRE_SIZE 4
+#define RL_GRE_TYPE 2
+#define RL_UDP_SIZE 8
+#define RL_UDP_LENGTH 4
+#define RL_UDP_CHECKSUM 6
+#define RL_VXLAN_SIZE (RL_UDP_SIZE + 8)
+
+/* An interface's `settings`, from _features/tunnel/model.py. */
+struct rl_tunnel {
+    uint8_t header[RL_IP6_SIZE + RL_VXLAN_SIZE]; /* a TTL of 0 stands for the inner packet's */
+    uint16_t dev;                                /* which the outer packets use, or RL_LOOPBACK for any */
+    uint8_t size;                                /* of the header */
+    uint8_t families;                            /* a bit for each that it carries */
+};
+
+#define RL_TUNNEL_SLOTS \
+    (4 * RL_MAX_INTERFACES) /* so that those in force and those staged fill half at most */
+
+struct rl_tunnels {
+    /*
+     * Ids, hashed by the tunnels' ends and keys; a free slot is 0. An id is only a hint, which readers check
+     * against the interface. The writer fills the table that is not in use, and then swaps.
+     */
+    uint16_t tables[2][RL_TUNNEL_SLOTS];
+    bool current;
+
+    bool heard;      /* an ICMP error has set some `learned_mtu`, which the service thread has yet to apply */
+    uint64_t expiry; /* the service thread's: the earliest of `learned_until` */
+
+    /* By id. Any core may write the first two, and whoever follows the paths writes the rest. */
+    struct rl_underlay {
+        uint64_t learned_until;
+        uint16_t learned_mtu; /* for outer packets; 0 if there is none */
+        uint16_t home;        /* the interface that last had the local address */
+        uint8_t depth;        /* 1 more than that of the tunnels under it; above RL_MAX_DEPTH in a loop */
+    } underlays[RL_MAX_INTERFACES];
+};
+
+extern const struct rl_feature rl_tunnel_feature;
+
+static inline struct rl_tunnels *rl_tunnels_of(const struct rl_plane *plane)
+{
+    return rl_feature_state(&plane->features, &rl_tunnel_feature);
+}
+
+RL_INLINE const struct rl_tunnel *rl_tunnel_of(const struct rl_interface *interface)
+{
+    return (const struct rl_tunnel *)interface->settings;
+}
+
+RL_INLINE uint8_t *rl_protocol_field(const uint8_t *ip, enum rl_family family)
+{
+    return (uint8_t *)ip + (family == RL_IP4 ? RL_IP4(next_proto_id) : RL_IP6(proto));
+}
+
+/* Where the outer packets come from, as far as rules and routes can tell. */
+RL_INLINE struct rl_origin rl_underlay_origin(const struct rl_core *core, const struct rl_tunnel *tunnel)
+{
+    const struct rl_origin *dev = &rl_core_interface(core, tunnel->dev)->origin;
+
+    return (struct rl_origin){.table = dev->table, .oif = tunnel->dev, .vrf = dev->vrf};
+}
+
+/* Of a packet's or a quote's `length` bytes, which were received in `vrf` or with `sent` were sent there. */
+const struct rl_interface *rl_tunnel_find(const struct rl_core *core, const struct rl_tunnels *tunnels,
+                                          const uint8_t *ip, unsigned length, uint16_t vrf, bool sent);
+
+/* An interface type's `output`, and the handler at [forward]. */
+void rl_encapsulate(struct rl_core *core, const struct rl_interface *interface,
+                    struct rte_mbuf *const *frames, unsigned count);
+void rl_decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
+
+/* An interface type's `path_mtu`, what it learns from ICMP errors, and the timer that applies and ages that.
+ */
+unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interface);
+void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, struct rl_transport transport, uint16_t vrf);
+unsigned rl_underlay_tick(struct rl_core *core, uint64_t *deadline);
+
+static inline void rl_tunnel_trace(const struct rl_core *core, const struct rl_interface *interface,
+                                   enum rl_outcome outcome)
+{
+    if (unlikely(core->trace))
+        core->trace->on_step(core->trace->context,
+                             &(struct rl_trace_step){.rule = interface->origin.iif, outcome});
+}

@@ -1,0 +1,140 @@
+/* A tunnel's way to its remote end, which gives it its carrier and its MTU. */
+#include "features/tunnel/tunnel.h"
+#include "pipeline/paths.h"
+#include "pipeline/route.h"
+
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
+
+#define LEAST_MTU 68
+#define LEARNED_TIME (600 * RL_SECOND) /* RFC 1191 6.3 */
+
+/* No error is believed below these: Linux's min_pmtu, and RFC 8200's. */
+static const unsigned least_learned[RL_FAMILIES] = {552, RL_LEAST_IP6_MTU};
+
+static bool is_home(const struct rl_interfaces *interfaces, uint16_t id, const struct rl_addr *local,
+                    uint16_t vrf)
+{
+    const struct rl_interface *interface = rl_interface_get(interfaces, id);
+
+    return rl_interface_is_running(interfaces, id) && interface->origin.vrf == vrf &&
+           rl_interface_has(interface, local);
+}
+
+/* Whether a running interface has the local address. */
+static bool has_home(const struct rl_interfaces *interfaces, const struct rl_tunnel *tunnel,
+                     struct rl_underlay *underlay, uint16_t vrf)
+{
+    const enum rl_family family = rl_ip_family(tunnel->header);
+    const struct rl_addr local = rl_addr_from(family, rl_ip_src(tunnel->header, family));
+    const unsigned limit = rl_acquire(interfaces->limit);
+
+    for (unsigned tried = 0; tried < limit; tried++, underlay->home = (underlay->home + 1) % limit)
+        if (is_home(interfaces, underlay->home, &local, vrf))
+            return true;
+    return false;
+}
+
+/* The narrowest of the route's next hops, or 0 if it leads nowhere. Sets `depth`. */
+static unsigned outer_mtu(struct rl_core *core, const struct rl_tunnel *tunnel,
+                          const struct rl_origin *origin, unsigned *depth)
+{
+    const struct rl_state *state = &core->plane->state;
+    const struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
+    const bool bound = !rl_core_interface(core, tunnel->dev)->type->loopback;
+    struct rl_tunnel probe = *tunnel;
+    const uint32_t leaf = rl_route_one(core, probe.header, origin, true);
+    const void *target = rl_group_target(&state->nexthops, leaf);
+    const struct rl_ecmp *ecmp = rl_target_ecmp(target);
+    unsigned mtu = rl_route_mtu(&state->nexthops, leaf);
+
+    /* Its packets are then dropped by name, where without carrier a wider route would take them. */
+    if (rl_target_kind(target) == RL_ADJACENCY_KERNEL)
+        return mtu;
+    for (unsigned m = 0; m < (ecmp ? ecmp->count : 1); m++) {
+        const struct rl_adjacency *way = m ? ecmp->members[m] : rl_target_first(target);
+        const struct rl_interface *link = rl_core_interface(core, way->interface);
+
+        if (way->kind > RL_ADJACENCY_CONNECTED || !link || (bound && way->interface != tunnel->dev))
+            return 0;
+        mtu = RTE_MIN(mtu, rl_interface_mtu(&state->interfaces, link, rl_ip_family(tunnel->header)));
+        if (link->type->output)
+            *depth = RTE_MAX(*depth, 1U + RTE_MAX(tunnels->underlays[way->interface].depth, 1));
+    }
+    return mtu;
+}
+
+unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interface)
+{
+    const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
+    const struct rl_origin origin = rl_underlay_origin(core, tunnel);
+    struct rl_underlay *underlay = &rl_tunnels_of(core->plane)->underlays[interface->origin.iif];
+    const unsigned learned = rl_acquire(underlay->learned_mtu);
+    const unsigned overhead = tunnel->size + (interface->type->ethernet ? RL_ETHER_SIZE : 0);
+    unsigned depth = 1;
+    unsigned mtu = outer_mtu(core, tunnel, &origin, &depth);
+
+    rl_publish(underlay->depth, RTE_MIN(depth, RL_MAX_DEPTH + 1U));
+    if (!mtu || !has_home(&core->plane->state.interfaces, tunnel, underlay, origin.vrf))
+        return 0;
+    if (depth > RL_MAX_DEPTH)
+        return RL_MAX_MTU;
+    if (learned)
+        mtu = RTE_MIN(mtu, learned);
+    return RTE_MAX(mtu, overhead + LEAST_MTU) - overhead;
+}
+
+/* RFC 2003 5.1 and RFC 2473 6.7: it is the sender's next long packet that draws an error from us. */
+void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, struct rl_transport transport, uint16_t vrf)
+{
+    struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
+    const enum rl_family family = rl_ip_family(ip);
+    const uint8_t *icmp = ip + transport.offset;
+    const unsigned length = rl_ip_length(ip, family) - transport.offset;
+
+    if (transport.fragment || length < RL_ICMP_SIZE + rl_ip_base_size(family) ||
+        rl_ip_family(icmp + RL_ICMP_SIZE) != family ||
+        (family == RL_IP4 ? icmp[0] != ICMP_DEST_UNREACH || icmp[1] != ICMP_FRAG_NEEDED
+                          : icmp[0] != ICMP6_PACKET_TOO_BIG))
+        return;
+
+    const struct rl_interface *interface =
+        rl_tunnel_find(core, tunnels, icmp + RL_ICMP_SIZE, length - RL_ICMP_SIZE, vrf, true);
+    const uint32_t told = family == RL_IP4 ? rl_load_be16(icmp + 6) : rl_load_be32(icmp + 4);
+    const unsigned mtu = RTE_MAX(told, least_learned[family]);
+
+    if (!interface || mtu > RL_MAX_MTU ||
+        rl_checksum(icmp, length, family == RL_IP6 ? rl_ip_pseudo_sum(ip, IPPROTO_ICMPV6, length) : 0))
+        return;
+
+    struct rl_underlay *underlay = &tunnels->underlays[interface->origin.iif];
+    const unsigned known = rl_acquire(underlay->learned_mtu);
+
+    if (known && known <= mtu)
+        return;
+    rl_publish(underlay->learned_until, core->now + LEARNED_TIME);
+    rl_publish(underlay->learned_mtu, mtu);
+    rl_publish(tunnels->heard, true); /* the error itself goes on to wake the service thread */
+}
+
+unsigned rl_underlay_tick(struct rl_core *core, uint64_t *deadline)
+{
+    struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
+
+    if (core != core->plane->service_core)
+        return 0;
+    if (__atomic_exchange_n(&tunnels->heard, false, __ATOMIC_ACQ_REL) || core->now >= tunnels->expiry) {
+        tunnels->expiry = RL_NEVER;
+        for (unsigned id = 0, limit = rl_acquire(core->plane->state.interfaces.limit); id < limit; id++) {
+            struct rl_underlay *underlay = &tunnels->underlays[id];
+
+            if (rl_acquire(underlay->learned_mtu) && rl_acquire(underlay->learned_until) <= core->now)
+                rl_publish(underlay->learned_mtu, 0);
+            if (rl_acquire(underlay->learned_mtu))
+                tunnels->expiry = RTE_MIN(tunnels->expiry, rl_acquire(underlay->learned_until));
+        }
+        rl_follow_paths(core);
+    }
+    *deadline = RTE_MIN(*deadline, tunnels->expiry);
+    return 0;
+}
