@@ -18,6 +18,7 @@ def examples(page):
     [
         ("README.md", "answer with ICMP type 3 code 13"),
         ("docs/tasks/firewall.md", "0 connections are left"),
+        ("docs/tasks/sflow.md", "about 20,000 packets"),
         (
             "docs/tasks/labs.md",
             "dropped at r, link_loss: the link from r.wan to server.eth0 loses every frame",

@@ -19,6 +19,7 @@ FEATURES = {
     "firewall": ("model", "engine", "kernel"),
     "gpu": ("engine", "daemon"),
     "hook": ("engine",),
+    "sflow": ("model", "words", "engine", "daemon"),
     "tunnel": ("model",),
 }
 

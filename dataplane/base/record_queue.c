@@ -67,6 +67,15 @@ void *rl_record_queue_claim(struct rl_record_queue *queue, size_t size, uint64_t
     return place_of(queue, *position);
 }
 
+__attribute__((target("prfchw"))) void rl_record_queue_prefetch(const struct rl_record_queue *queue,
+                                                                size_t size)
+{
+    const uint8_t *next = (const uint8_t *)place_of(queue, rl_acquire(queue->head));
+
+    for (size_t offset = 0; offset < size + RTE_CACHE_LINE_SIZE; offset += RTE_CACHE_LINE_SIZE)
+        __builtin_prefetch(next + offset, 1);
+}
+
 bool rl_record_queue_commit(struct rl_record_queue *queue, uint64_t position, size_t size)
 {
     store_ordered(place_of(queue, position)->size, (uint32_t)RTE_ALIGN_CEIL(size, ALIGNMENT));

@@ -28,8 +28,11 @@ void rl_record_queue_release(struct rl_record_queue *queue);
 
 bool rl_record_queue_has_room(const struct rl_record_queue *queue, size_t size);
 
-/* Returns `size` bytes to fill and commit, or NULL. That is at most a frame and a short header. */
+/* Returns `size` zeroed bytes to fill and commit, or NULL. That is at most a frame and a short header. */
 void *rl_record_queue_claim(struct rl_record_queue *queue, size_t size, uint64_t *position);
+
+/* Fetches the room for the next record, which the reader's cache had last. It suits a sparse writer. */
+void rl_record_queue_prefetch(const struct rl_record_queue *queue, size_t size);
 
 /* Returns whether the queue held nothing else. */
 bool rl_record_queue_commit(struct rl_record_queue *queue, uint64_t position, size_t size);

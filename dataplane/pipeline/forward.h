@@ -33,3 +33,11 @@ void rl_reenter(struct rl_core *core, struct rte_mbuf *packet, const struct rl_o
 
 /* Takes those packets on, and then does rl_core_flush(). Each core ends its step with this. */
 void rl_forward_flush(struct rl_core *core);
+
+/* The same during a worker's step, after finishing any burst that waits. */
+static inline void rl_forward_finish(struct rl_core *core)
+{
+    if (core->bursts->waiting)
+        core->plane->stages(core, core->bursts, 0, NULL, 0);
+    rl_forward_flush(core);
+}

@@ -7,7 +7,7 @@ void rl_policer_init(struct rl_policer *policer, unsigned per_second, unsigned b
 }
 
 /* A flood that is over its rate only reads the word, and so does not pass its cache line between cores. */
-static bool pay(uint64_t *paid_until, uint64_t price, uint64_t depth, uint64_t now)
+bool rl_bucket_pay(uint64_t *paid_until, uint64_t price, uint64_t depth, uint64_t now)
 {
     uint64_t paid = __atomic_load_n(paid_until, __ATOMIC_RELAXED);
 
@@ -23,9 +23,9 @@ enum rl_rank rl_police(struct rl_policer *policer, const struct rl_sender *sende
 {
     const uint64_t share = RL_POLICE_SHARES * policer->interval;
     uint64_t *sources = sender->known ? policer->known : policer->sources;
-    const bool modest = pay(&sources[sender->hash % RL_POLICE_BUCKETS], share, policer->depth, now);
+    const bool modest = rl_bucket_pay(&sources[sender->hash % RL_POLICE_BUCKETS], share, policer->depth, now);
     const bool quiet =
-        pay(&policer->links[sender->interface % RL_POLICE_BUCKETS], share, policer->depth, now);
+        rl_bucket_pay(&policer->links[sender->interface % RL_POLICE_BUCKETS], share, policer->depth, now);
     enum rl_rank rank = modest ? RL_RANK_MODEST_SOURCE : RL_RANK_GREEDY;
 
     if (modest && sender->known)
@@ -33,7 +33,7 @@ enum rl_rank rl_police(struct rl_policer *policer, const struct rl_sender *sende
     else if (quiet)
         rank = RL_RANK_QUIET_LINK;
     if (!policer->interval ||
-        !pay(&policer->all, policer->interval, rl_rank_part(rank, 2 * policer->depth), now))
+        !rl_bucket_pay(&policer->all, policer->interval, rl_rank_part(rank, 2 * policer->depth), now))
         return RL_RANK_REFUSED;
     return rank;
 }

@@ -55,6 +55,9 @@ struct rl_sender {
     bool known;
 };
 
+/* Charges one bucket, unless it has run `depth` ahead of the time. Returns whether it could. */
+bool rl_bucket_pay(uint64_t *paid_until, uint64_t price, uint64_t depth, uint64_t now);
+
 void rl_policer_init(struct rl_policer *policer, unsigned per_second, unsigned burst);
 
 /* Charges for one packet. */

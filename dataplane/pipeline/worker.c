@@ -132,9 +132,7 @@ unsigned rl_worker_step(struct rl_core *core, unsigned rounds)
         handled += latest = poll_all(core);
     while (latest >= RL_BUSY_BURST && --rounds);
     handled += rl_core_run_timers(core);
-    if (bursts.waiting)
-        core->plane->stages(core, &bursts, 0, NULL, 0);
-    rl_forward_flush(core);
+    rl_forward_finish(core);
     core->bursts = NULL;
     return handled;
 }

@@ -16,6 +16,7 @@ import routes
 import scale
 import slow_path
 
+import sflow
 from routelet._cli.bench.table import tables
 from support.testbed import Testbed
 
@@ -37,6 +38,7 @@ SCENARIOS = {
         (routes.latency, (4,)),
         (scale.vlans, (4,)),
         (scale.save, (4,)),
+        (sflow.sflow, (4,)),
         (nftables.masquerade, (4,)),
         (nftables.chain, (4, 6)),
         (nftables.connections, (4,)),

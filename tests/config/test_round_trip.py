@@ -61,6 +61,7 @@ class Operator:
             with suppress(RouterError):
                 self.pick(*jobs)(router)
         self.firewall(router)
+        self.sflow(router)
 
     def table(self, r):
         engine = self.some(engine=["dir24_8", "trie256"], chance=0.5)
@@ -110,6 +111,13 @@ class Operator:
     def firewall(self, r):
         text = f"table ip t {{\n\tchain c {{}} # {self.pick(*TEXTS)}\n}}" + self.pick("", "\n", "\r\n")
         r.firewall.load(text=text, **self.some(max_connections=[1000]))
+
+    def sflow(self, r):
+        numbers = dict.fromkeys(
+            ("sampling_rate", "polling_interval", "header_size", "samples_per_second"), (64, 99)
+        )
+        collector = self.pick("127.0.0.1", "[::1]:9999")
+        r.sflow.set(collectors=[collector], **self.some(agent=["10.0.0.1"], chance=0.5, **numbers))
 
     def route(self, r):
         n = self.random.randrange(4)
@@ -161,7 +169,8 @@ def behaviour(router):
     routes = sorted(router.routes.list(table="all"), key=lambda route: route.owner == "api")
     winners = {(r.dst, r.table, r.metric, r.owner == "system"): evolve(r, owner=None) for r in routes}
     rules, neighbours = ([evolve(v, owner=None) for v in each] for each in (router.rules, router.neighbours))
-    others = {*router.interfaces}, {*router.vrfs}, router.firewall.show()
+    sflow = (settings := router.sflow.get()) and evolve(settings, owner=None)
+    others = {*router.interfaces}, {*router.vrfs}, router.firewall.show(), sflow
     return winners, [*dict.fromkeys(rules)], neighbours, *others
 
 

@@ -102,3 +102,9 @@ def test_a_member_changes_all_else(member):
     assert len(member.config.save().changes) == 3
     member.config.rollback(1)
     assert everything(member) == before
+
+
+def test_a_member_does_not_choose_the_namespace_that_sflow_is_sent_from(member):
+    with pytest.raises(MachineError, match=REFUSAL):
+        member.sflow.set(collectors=["127.0.0.1"], netns="other")
+    assert member.sflow.get() is None

@@ -291,7 +291,7 @@ _REPORTS = (
     "rule", "route get 10.0.0.2", "route load list", "trace 10.0.0.2", "ping 10.0.0.2 count 1",
     "config check r.toml", "config diff r.toml", "config show", "config history", "config import list",
     "config apply r.toml --confirm-within 600", "config confirm", "config rollback 2",
-    "firewall check r.nft", "firewall show", "firewall counters", "conntrack list",
+    "firewall check r.nft", "firewall show", "firewall counters", "conntrack list", "sflow show",
 )  # fmt: skip
 _RULESET = "table ip t { chain c { type filter hook prerouting priority 0; ct state new counter; }; }"
 _RARE = {  # what a sound router on a sound machine does not print
@@ -339,6 +339,8 @@ def json_output(cli, router):
         if name == "firewall show":  # not sooner, since a rollback takes the ruleset away
             router.firewall.load("r.nft")
             router.ping("10.0.0.2", count=1)
+        elif name == "sflow":
+            cli("sflow set collector 10.0.0.2")
         fields = _fields(json.loads(cli.run(f"--json {command}").out), "")
         yield Row(name, [*dict.fromkeys([*fields, *_RARE.get(name, ())])])
     yield Row("config save", [".: ConfigDiff"])
@@ -354,6 +356,7 @@ def metrics(router):
     router.routes.replace("198.18.0.0/15", type="blackhole")
     router.neighbours.replace("10.0.0.9", dev="eth0", lladdr="02:00:00:00:00:09")
     router.firewall.load(text=_RULESET)
+    router.sflow.set(collectors=["10.0.0.2"])
     fpm = routelet.FpmStatus(listen="", vrf=None, connected=True, messages=0, refused={"any": 1})
     gpu = routelet.GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
     device = routelet.DeviceStats(speed=1, duplex="full", rx_errors=0, tx_errors=0, extended={"any": 1})

@@ -26,6 +26,11 @@ def status(words: Words, invocation: Invocation) -> None:
             f"firewall: {firewall.rules:,} rules{lag}; {firewall.connections:,} of "
             f"{firewall.max_connections:,} connections, {firewall.evicted:,} evicted"
         )
+    if sflow := report.sflow:
+        print(
+            f"sFlow agent {sflow.agent}: {sflow.samples:,} samples, {sflow.lost:,} lost; "
+            f"{sflow.datagrams:,} datagrams, {sflow.unsent:,} unsent"
+        )
     for fpm in report.fpm:
         place = fpm.listen + (f" for VRF {fpm.vrf}" if fpm.vrf else "")
         state = "zebra is connected" if fpm.connected else "waiting for zebra"

@@ -34,6 +34,7 @@ usage: routelet [OPTIONS] COMMAND
   link | addr | neigh | vrf | route | rule ...
                               as with `ip`; see `routelet route help` and the like
   firewall | conntrack ...    load an nftables ruleset, and see its counters and connections
+  sflow set | off | show      send samples of the traffic, and counters, to sFlow collectors
   batch FILE|-                one such command a line, as one transaction
   trace DST ...               explain what would happen to a packet
   capture [-i NAME] [FILTER]  print or save frames, as tcpdump does
@@ -131,7 +132,7 @@ usage: routelet ping DST [from SRC] [dev NAME] [via GATEWAY] [vrf NAME]
                          [count N] [interval SECONDS] [timeout SECONDS] [size BYTES]
 -c, -i, -W, -s and -I work as for ping(8). The exit status is 1 if no reply came.""",
         "mo[nitor]": """\
-usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|transaction]...""",
+usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|sflow|transaction]...""",
         "shell": """\
 usage: routelet shell [< SCRIPT]
 A Python prompt in which `r` is the router, and Route, Rule, udp and the like are imported.""",

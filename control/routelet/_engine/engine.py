@@ -212,6 +212,11 @@ class Engine(Writer):
                 core.router.set_twin(core.state.link(interface).id, fd)
                 core.twins.add(interface)
 
+    def number_twin(self, interface: str, ifindex: int) -> None:
+        with self._lock:
+            for extension in self._core.extensions.values():
+                extension.number_twin(interface, ifindex)
+
     def detach_twins(self, interfaces: Iterable[str]) -> None:
         with self.locked() as core:
             for interface in core.twins.intersection(interfaces):

@@ -32,14 +32,14 @@ def stats(core: Core, workers: int) -> Stats:
         slow_path=slow_path,
         delivered=delivered,
         drops={name: count for (name, _), count in zip(_native.DROPS, drops, strict=True) if count},
-        interfaces={name: _interface_stats(core, link) for name, link in core.state.links.items()},
+        interfaces={name: interface_stats(core, link) for name, link in core.state.links.items()},
         worker_packets=tuple(map(core.router.worker_packets, range(workers))),
         pools={name: PoolStats(size=size, in_use=in_use) for name, size, in_use in _native.list_pools()},
         **ChainMap(*(each.stats() for each in core.extensions.values())),
     )
 
 
-def _interface_stats(core: Core, link: Link) -> InterfaceStats:
+def interface_stats(core: Core, link: Link) -> InterfaceStats:
     counts, drops = core.counters_at_birth[link.value.name]
     rx_packets, rx_bytes, tx_packets, tx_bytes = map(
         operator.sub, core.router.interface_counters(link.id), counts

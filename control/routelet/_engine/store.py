@@ -27,6 +27,9 @@ class Extension:
     def keep_only(self, state: State) -> None:
         """After a transaction, whether or not it was committed: frees what `state` does not use."""
 
+    def number_twin(self, interface: str, ifindex: int) -> None:
+        """The interface's twin has this index in its namespace."""
+
     def explain(self, outcome: str, number: int, table: int, detail: str) -> TraceStep | None:
         """An `rl_trace_step`, if it is this feature's."""
         return None

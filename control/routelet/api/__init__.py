@@ -6,6 +6,7 @@ from routelet.api._events import Events
 from routelet.api._firewall import Connections, FirewallControl
 from routelet.api._hooks import Hook, HookBatch, HookPacket
 from routelet.api._router import Router, Transaction
+from routelet.api._sflow import SflowControl, SflowDatagrams
 
 __all__ = [
     "Capture",
@@ -18,5 +19,7 @@ __all__ = [
     "HookBatch",
     "HookPacket",
     "Router",
+    "SflowControl",
+    "SflowDatagrams",
     "Transaction",
 ]

@@ -29,6 +29,7 @@ from routelet.api._events import Events
 from routelet.api._firewall import Connections, FirewallChanges, FirewallControl
 from routelet.api._hooks import Hooks
 from routelet.api._ping import ping
+from routelet.api._sflow import SflowChanges, SflowControl
 from routelet.model import (
     Address,
     Echo,
@@ -66,6 +67,7 @@ class Transaction:
         self.routes = RouteChanges("routes", self._buffer, backend)
         self.rules = RuleChanges("rules", self._buffer, backend)
         self.firewall = FirewallChanges(self._buffer)
+        self.sflow = SflowChanges(self._buffer)
         for kind in KINDS.keys() - vars(self):  # the features'
             setattr(self, kind, Changes(kind, self._buffer, backend))
 
@@ -108,6 +110,7 @@ class Router(Closing, Displayed):
         self.rules = Rules("rules", self._submit, _backend)
         self.firewall = FirewallControl(self._submit, _backend)
         self.connections = Connections(_backend)
+        self.sflow = SflowControl(self._submit, _backend)
         for kind in KINDS.keys() - vars(self):  # the features'
             setattr(self, kind, Collection(kind, self._submit, _backend))
         self.hooks = Hooks(_backend)
@@ -182,7 +185,7 @@ class Router(Closing, Displayed):
     def events(self, *kinds: str, timeout: float | None = None, limit: int = 10_000) -> Events:
         """Starts listening to these kinds, or to all. Beyond `limit` unread events, it reports an overflow.
 
-        The kinds are interface, address, neighbour, route, rule, table, vrf, firewall and transaction.
+        The kinds are interface, address, neighbour, route, rule, table, vrf, firewall, sflow and transaction.
         """
         return Events(self._backend, kinds, timeout, limit)
 

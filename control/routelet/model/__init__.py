@@ -32,6 +32,7 @@ from routelet.model._report import (
 from routelet.model._revision import ConfigChange, ConfigDiff, Revision
 from routelet.model._route import NextHop, Route, Table, Vrf
 from routelet.model._rule import Rule
+from routelet.model._sflow import Sflow, SflowStatus
 from routelet.model._trace import Trace, TraceStep
 
 __all__ = [
@@ -39,6 +40,6 @@ __all__ = [
     "ExistsError", "Firewall", "FirewallCounter", "FirewallStatus", "FpmStatus", "GpuStatus", "HookStats",
     "InUseError", "Interface", "InterfaceStats", "InvalidError", "LimitError", "Loaded", "MachineError",
     "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats", "Revision", "Route", "RouterError", "Rule",
-    "Stats", "Status", "Table", "TableStatus", "TimedOutError", "Trace", "TraceStep", "Unconfirmed",
-    "UnreachableError", "Vrf",
+    "Sflow", "SflowStatus", "Stats", "Status", "Table", "TableStatus", "TimedOutError", "Trace", "TraceStep",
+    "Unconfirmed", "UnreachableError", "Vrf",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from attrs import field, frozen
 
 from routelet.model._firewall import FirewallStatus
+from routelet.model._sflow import SflowStatus
 from routelet.model._value import Report
 
 
@@ -156,6 +157,7 @@ class Status(Report):
     tables: tuple[TableStatus, ...]
     gpu: GpuStatus | None = None
     firewall: FirewallStatus | None = None
+    sflow: SflowStatus | None = None
     twins: tuple[str, ...]  # the interfaces that have one
     fpm: tuple[FpmStatus, ...]
     unconfirmed: Unconfirmed | None = None

@@ -226,6 +226,7 @@ class Links:
                             interface, master, make=interface.name not in imported
                         ):
                             continue
+                        self._engine.number_twin(interface.name, self.index(interface.name))
                         self._correct(interface, master, warnings)
             except OSError as error:
                 errors.append(self._explain(error, f"interfaces.{interface.name}", interface.name))

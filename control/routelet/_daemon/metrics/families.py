@@ -43,6 +43,7 @@ class _Collector:
         yield from neighbours_and_rules
         yield from _hooks(stats)
         yield from _firewall(status, self._engine.ask("firewall", "counters", {}))
+        yield from _sflow(status)
         yield from _fpm(status)
         yield from ProcessCollector(registry=None).collect()
 
@@ -179,6 +180,17 @@ def _firewall(status: Status, counters: Sequence[FirewallCounter]) -> Iterator[M
         )
         meaning = f"{unit.capitalize()} counted, by the data plane and the kernel"
         yield _family(f"firewall_{unit}_total", meaning, "table chain counter", hits)
+
+
+def _sflow(status: Status) -> Iterator[Metric]:
+    for name, meaning, field in (
+        ("samples", "Packet samples put into datagrams", "samples"),
+        ("lost_samples", "Packet samples that came too fast", "lost"),
+        ("datagrams", "Datagrams made", "datagrams"),
+        ("unsent_datagrams", "Datagrams that the kernel refused, for each collector", "unsent"),
+    ):
+        rows = [(getattr(status.sflow, field),)] if status.sflow else []
+        yield _family(f"sflow_{name}_total", meaning, "", rows)
 
 
 def _fpm(status: Status) -> Iterator[Metric]:
