@@ -73,6 +73,30 @@ def test_igmp_types_have_names(office):
     assert dropped == [True, False, False, True, True]
 
 
+@pytest.mark.parametrize("fields", ["udp dport . udp sport", "udp sport . udp dport"])
+def test_a_map_of_ranges_finds_each_whichever_field_tells_them_apart(office, fields):
+    marks = {(f"{low}-{low + 4}", f"{10 * n}-{10 * n + n % 7}"): n for low in (1, 8) for n in range(1, 30)}
+    order = 1 if fields.startswith("udp dport") else -1
+    elements = ", ".join(f"{' . '.join(key[::order])} : {mark}" for key, mark in marks.items())
+    office.load(
+        f"map m {{ type inet_service . inet_service : mark; flags interval; elements = {{ {elements} }}; }}",
+        forward=f"meta mark set {fields} map @m; meta mark 0 drop",
+    )
+    ports = [(sport, dport) for sport in range(1, 310) for dport in (5, 6, 8)]
+
+    passed = [ends(d)[2:] for s, p in ports for _, d in office.send("lan", udp(sport=s, dport=p))]
+
+    assert passed == [(s, p) for s, p in ports if p != 6 and 10 <= s < 300 and s % 10 <= s // 10 % 7]
+
+
+def test_a_catch_all_takes_what_no_other_element_does(office):
+    office.load(forward="udp dport vmap { 10-19 : accept, 30 : accept, 40-49 : accept, * : drop }")
+
+    assert [port for port in range(1, 60) if office.passes(udp(dport=port))] == [
+        *range(10, 20), 30, *range(40, 50)
+    ]  # fmt: skip
+
+
 def test_an_accept_ends_one_chain_and_a_drop_all(office):
     office.load(prerouting="accept", forward="udp dport 53 drop", postrouting="accept")
 

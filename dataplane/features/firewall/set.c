@@ -19,9 +19,12 @@ struct rl_set {
     bool ranged, dynamic;
     uint32_t count, capacity;
     rl_value *elements;
-    rl_value *reach; /* if ranged: the greatest bound of the first field, among all up to each element */
 
-    /* If not ranged. A link is an element's place plus 1, or 0 at a chain's end. */
+    /* If ranged. A link is an element's place plus 1, or 0 for none. */
+    unsigned sorted_by;  /* the field in which the elements overlap least */
+    uint32_t *enclosing; /* links each to the nearest before it that, in that field, ends above it */
+
+    /* If not: a hash table, with chains of links. */
     uint32_t *buckets, *links;
     uint32_t bucket_count;
     uint64_t seed;
@@ -72,16 +75,32 @@ static rl_value *find_exact(const struct rl_set *set, uint32_t *bucket, const rl
                                                                               : NULL;
 }
 
+/* These are of the field that the set is sorted by. */
+static rl_value start_at(const struct rl_set *set, size_t place)
+{
+    return element_at(set, place)[set->sorted_by];
+}
+
+static rl_value end_at(const struct rl_set *set, size_t place)
+{
+    return element_at(set, place)[set->fields + set->sorted_by];
+}
+
 static rl_value *find_range(const struct rl_set *set, const rl_value *key, uint64_t now)
 {
-    size_t last = 0; /* that begins at or below the key, if any does */
+    const rl_value sought = key[set->sorted_by];
+    uint32_t last = 0; /* that begins at or below the key, if any does */
 
-    for (size_t span = set->count; span > 1; span -= span / 2)
-        last += *element_at(set, last + span / 2) <= *key ? span / 2 : 0;
-    for (size_t place = last + (set->count != 0); place-- && set->reach[place] >= *key;)
-        if (has_key(set, element_at(set, place), key) &&
-            lifetime_of(set, element_at(set, place))->expires > now)
-            return element_at(set, place);
+    for (uint32_t span = set->count; span > 1; span -= span / 2)
+        last += start_at(set, last + span / 2) <= sought ? span / 2 : 0;
+    for (uint32_t link = last + (set->count != 0); link;) {
+        const uint32_t place = link - 1;
+        rl_value *element = element_at(set, place);
+
+        if (has_key(set, element, key) && lifetime_of(set, element)->expires > now)
+            return element;
+        link = end_at(set, place) < sought ? set->enclosing[place] : place;
+    }
     return NULL;
 }
 
@@ -216,22 +235,50 @@ void rl_set_list(struct rl_set *set, uint64_t now,
 }
 
 /* Of two that begin together the wider comes first, so that a search meets a catch-all last. */
-static int by_first_field(const void *one, const void *other, void *set)
+static int by_start(const void *one, const void *other, void *context)
 {
-    const rl_value *a = one;
-    const rl_value *b = other;
-    const unsigned bound = ((const struct rl_set *)set)->fields;
+    const struct rl_set *set = context;
+    const rl_value *a = (const rl_value *)one + set->sorted_by;
+    const rl_value *b = (const rl_value *)other + set->sorted_by;
+    const unsigned end = set->fields;
 
-    return *a != *b ? (*a > *b) - (*a < *b) : (a[bound] < b[bound]) - (a[bound] > b[bound]);
+    return *a != *b ? (*a > *b) - (*a < *b) : (a[end] < b[end]) - (a[end] > b[end]);
+}
+
+/* Returns how many elements then overlap the one before them in that field. */
+static uint32_t sort_by(struct rl_set *set, unsigned field)
+{
+    uint32_t overlaps = 0;
+
+    set->sorted_by = field;
+    qsort_r(set->elements, set->count, set->stride * sizeof(rl_value), by_start, set);
+    for (uint32_t place = 1; place < set->count; place++)
+        overlaps += start_at(set, place) <= end_at(set, place - 1);
+    return overlaps;
 }
 
 static bool sort_ranges(struct rl_set *set)
 {
-    if (!(set->reach = rl_allocate(set->count * sizeof(rl_value), "a set")))
+    uint32_t fewest = UINT32_MAX;
+    unsigned best = 0;
+
+    if (!(set->enclosing = rl_allocate(set->count * sizeof(*set->enclosing), "a set")))
         return false;
-    qsort_r(set->elements, set->count, set->stride * sizeof(rl_value), by_first_field, set);
-    for (uint32_t place = 0; place < set->count; place++)
-        set->reach[place] = RTE_MAX(element_at(set, place)[set->fields], place ? set->reach[place - 1] : 0);
+    for (unsigned field = 0; field < set->fields && fewest; field++) {
+        const uint32_t overlaps = sort_by(set, field);
+
+        best = overlaps < fewest ? field : best;
+        fewest = RTE_MIN(fewest, overlaps);
+    }
+    if (best != set->sorted_by)
+        sort_by(set, best);
+    for (uint32_t place = 0; place < set->count; place++) {
+        uint32_t link = place;
+
+        while (link && end_at(set, link - 1) <= end_at(set, place))
+            link = set->enclosing[link - 1];
+        set->enclosing[place] = link;
+    }
     return true;
 }
 
@@ -283,7 +330,7 @@ void rl_set_destroy(struct rl_set *set)
         return;
     pthread_mutex_destroy(&set->lock);
     free(set->elements);
-    free(set->reach);
+    free(set->enclosing);
     free(set->buckets);
     free(set);
 }

@@ -1,5 +1,5 @@
 /*
- * Sets and maps. Exact keys are hashed. Ranges are sorted by their first field, and searched by halves.
+ * Sets and maps. Exact keys are hashed. Ranges are sorted by one field, and searched by halves.
  *
  * A set that rules change has a lock. Any other never changes: the writer swaps a new one in.
  */
