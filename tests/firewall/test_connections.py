@@ -149,6 +149,22 @@ def test_connections_outlive_a_load_and_a_new_limit_but_not_the_need_for_them(of
     assert (office.connections.list(), office.router.status().firewall.max_connections) == ([], 10)
 
 
+def test_a_packet_that_was_away_while_the_limit_changed_marks_no_other_connection(office):
+    office.load(forward=STATEFUL)
+    ours, _ = office.establish(1)
+    office.establish(2)
+    office.router.rules.add(priority=50, iif="lan", hook="inspect")
+
+    with office.router.hooks.attach("inspect") as hook:
+        assert not office.send("lan", ours)
+        office.connections.flush(sport=1)
+        office.load(forward="ct mark set 5", max_connections=10)
+        hook.read(0).resume()
+        office.carry("lan", "wan")
+
+    assert [(each.sport, each.mark) for each in office.connections] == [(2, 0)]
+
+
 @pytest.mark.parametrize("make", [udp, tcp])
 def test_a_flood_evicts_no_established_connection(office, make):
     office.load(forward=STATEFUL, srcnat=MASQUERADE, max_connections=100)

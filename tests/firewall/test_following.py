@@ -350,3 +350,18 @@ def test_the_kernels_own_flow_wins_a_clash_of_ports(r, kernel_first):
         assert port != own_port
         assert r.passes(reply(own_port), reply(port)) == ["lan"]
         assert own.recv(100)
+
+
+def test_the_kernels_flows_leave_transit_its_room(r):
+    r.router.firewall.load(text=table(MASQUERADE), max_connections=5)
+    with r.box.socket(kind=socket.SOCK_DGRAM) as own:
+        for port in range(1, 9):
+            own.sendto(b"query", (V4.far, port))
+    assert r.passes() == ["wan"] * 8
+    assert r.passes(*(V4.probe(sport=port) for port in range(1, 6))) == ["wan"] * 5
+
+
+def test_a_nat_chain_runs_though_only_the_input_chain_needs_tracking(r):
+    nat = "chain nat { type nat hook prerouting priority -100; udp dport 7001 drop; }"
+    r.load(nat, chain("input", "ct state invalid drop"))
+    assert r.passes(V4.probe(), V4.probe(dport=7001)) == ["wan"]

@@ -4,19 +4,18 @@
 
 #include <stdlib.h>
 
-#define KERNELS_ROOM 65536
+#define OWN_ROOM 65536     /* beyond the limit, for the router's own flows */
 #define SWEPT_FOR_EACH 2   /* so that dead entries go faster than new ones come */
 #define MOST_CONSIDERED 64 /* for eviction, before a new connection is refused */
 #define PREFETCH_AHEAD 4
 
 _Static_assert(sizeof(struct rl_connection) == 3 * (size_t)RTE_CACHE_LINE_SIZE,
                "a connection is three lines");
-_Static_assert(2 * (1 + RL_MOST_CONNECTIONS + KERNELS_ROOM) <= 1U << RL_REFERENCE_BITS,
-               "a slot can name each");
+_Static_assert(2 * (1 + RL_MOST_CONNECTIONS + OWN_ROOM) <= 1U << RL_REFERENCE_BITS, "a slot can name each");
 
 static size_t entries_size(const struct rl_connections *table)
 {
-    return (1 + (size_t)table->limit + KERNELS_ROOM) * sizeof(*table->entries);
+    return (1 + (size_t)table->limit + OWN_ROOM) * sizeof(*table->entries);
 }
 
 static size_t buckets_size(const struct rl_connections *table)
@@ -32,8 +31,7 @@ struct rl_connections *rl_connections_create(uint32_t limit, uint64_t seed, bool
         return NULL;
     table->limit = limit;
     table->seed = seed;
-    table->bucket_count =
-        (limit + KERNELS_ROOM) / 2; /* a quarter full at most, so one in a million overflows */
+    table->bucket_count = (limit + OWN_ROOM) / 2; /* a quarter full at most, so one in a million overflows */
     pthread_mutex_init(&table->lock, NULL);
     table->entries = rl_map(entries_size(table), huge ? 0 : entries_size(table), "connections");
     table->buckets = rl_map(buckets_size(table), huge ? 0 : buckets_size(table), "connections");
@@ -88,6 +86,12 @@ static unsigned indexed_tuples(const struct rl_flow *flow)
     return flow->status & RL_KERNELS ? 1 : 2;
 }
 
+/* Whether it is the router's own, in the kernel or in the data plane, and so not transit. */
+static bool is_own(const struct rl_flow *flow)
+{
+    return flow->status & (RL_KERNELS | RL_OURS);
+}
+
 /* With both locks. */
 static void release(struct rl_connections *table, struct rl_connection *connection)
 {
@@ -105,14 +109,19 @@ static void release(struct rl_connections *table, struct rl_connection *connecti
     connection->next_free = table->first_free;
     table->first_free = entry;
     table->used--;
+    table->own -= is_own(&connection->flow);
 }
 
-/* A connection that has been answered never makes way, unless it is TCP that is half open or over. */
-static bool makes_way(const struct rl_connection *connection, const struct rl_flow *newcomer)
+/*
+ * A connection that has been answered never makes way, unless it is TCP that is half open or over. The
+ * router's own make way for transit only when they have outgrown their room.
+ */
+static bool makes_way(const struct rl_connections *table, const struct rl_connection *connection,
+                      const struct rl_flow *newcomer)
 {
     const struct rl_flow *flow = &connection->flow;
 
-    if (flow->status & ~newcomer->status & (RL_KERNELS | RL_OURS))
+    if (is_own(flow) && !is_own(newcomer) && table->own <= OWN_ROOM)
         return false;
     if (flow->tuples[0].protocol != IPPROTO_TCP)
         return !(flow->status & RL_SEEN_REPLY);
@@ -134,23 +143,25 @@ static void consider_next(struct rl_connections *table, uint64_t now, const stru
     if (!connection->serial || (!newcomer && rl_acquire(connection->expires) > now))
         return;
     rl_connection_lock(connection);
-    if (connection->expires <= now || (newcomer && makes_way(connection, newcomer))) {
+    if (connection->expires <= now || (newcomer && makes_way(table, connection, newcomer))) {
         table->evicted += connection->expires > now;
         release(table, connection);
     }
     rl_connection_unlock(connection);
 }
 
+static bool has_room(const struct rl_connections *table, const struct rl_flow *flow)
+{
+    return table->used < table->limit + (is_own(flow) || table->own > OWN_ROOM ? OWN_ROOM : table->own);
+}
+
 static bool make_room(struct rl_connections *table, const struct rl_flow *flow, uint64_t now)
 {
-    const uint32_t limit = table->limit + (flow->status & (RL_KERNELS | RL_OURS) ? KERNELS_ROOM : 0);
-    const uint32_t before = table->used;
-
-    for (unsigned i = 0; i < SWEPT_FOR_EACH && table->used && before < limit; i++)
+    for (unsigned i = 0; i < SWEPT_FOR_EACH && table->used && has_room(table, flow); i++)
         consider_next(table, now, NULL);
-    for (unsigned i = 0; i < MOST_CONSIDERED && table->used == before && before >= limit; i++)
+    for (unsigned i = 0; i < MOST_CONSIDERED && !has_room(table, flow); i++)
         consider_next(table, now, flow);
-    return table->used < RTE_MAX(before, limit);
+    return has_room(table, flow);
 }
 
 struct rl_connection *rl_connection_add(struct rl_connections *table, const struct rl_flow *flow,
@@ -166,6 +177,7 @@ struct rl_connection *rl_connection_add(struct rl_connections *table, const stru
     table->first_free = connection->next_free;
     rl_publish(table->touched, RTE_MAX(table->touched, entry));
     table->used++;
+    table->own += is_own(flow);
     connection->flow = *flow;
     connection->flow.status |= RL_CONFIRMED;
     connection->tcp = (struct rl_tcp){0};
@@ -175,7 +187,7 @@ struct rl_connection *rl_connection_add(struct rl_connections *table, const stru
         uint32_t *bucket = rl_bucket_of(table, hash);
         unsigned empty = rl_bucket_match(bucket, 0);
 
-        /* A flow that dies and returns again and again must not fill its bucket before the hand comes by. */
+        /* Reuse a dead entry's slot, or a flow that keeps dying and returning would fill its bucket. */
         for (unsigned rest = rl_bucket_match(bucket, rl_tag_of(hash)); rest; rest &= rest - 1) {
             const struct rl_connection *other = rl_connection_at(table, bucket[__builtin_ctz(rest)]);
 

@@ -39,8 +39,9 @@ struct rl_connections {
 
     pthread_mutex_t lock __rte_cache_aligned;
     uint32_t used, touched; /* how many entries hold a connection, and how many ever have */
+    uint32_t own;           /* how many of those in use hold the router's own flows */
     uint32_t first_free;
-    uint32_t hand; /* the last that was considered for removal */
+    uint32_t hand; /* as on a clock: the last entry that was considered for removal */
     uint32_t serial;
     uint64_t created, evicted;
 };
@@ -120,7 +121,7 @@ struct rl_connection *rl_connection_revisit(const struct rl_connections *table, 
 
 /*
  * With the table's lock, for a flow whose tuples no live connection has. Returns its entry, locked and yet to
- * be given an expiry, or NULL if there is no room. The kernel's flows have some room of their own.
+ * be given an expiry, or NULL if there is no room. The router's own flows have some room besides.
  */
 struct rl_connection *rl_connection_add(struct rl_connections *table, const struct rl_flow *flow,
                                         uint64_t now);

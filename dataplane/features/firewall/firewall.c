@@ -110,12 +110,19 @@ static void attach(struct rl_plane *plane, const struct rl_ruleset *ruleset)
     plane->kernel_filters = ruleset && ruleset->shared;
 }
 
-static bool move_to(void *firewall, const struct rl_connection *connection)
+static bool move_to(void *table, const struct rl_connection *connection)
 {
     const struct rl_connection_record record = rl_connection_describe(connection);
 
-    rl_connections_adopt(((struct rl_firewall *)firewall)->now.connections, &record, 0);
+    rl_connections_adopt(table, &record, 0);
     return true;
+}
+
+/* Serial numbers carry on, since a packet that is away at a hook still has one from the old table. */
+static void move_connections(struct rl_connections *to, struct rl_connections *from, uint64_t now)
+{
+    to->serial = from->serial;
+    rl_connections_visit(from, now, move_to, to);
 }
 
 static void publish(struct rl_plane *plane)
@@ -132,8 +139,9 @@ static void publish(struct rl_plane *plane)
         SWAP(firewall->now.names, firewall->staged.names);
     if (firewall->stages_connections) {
         SWAP(firewall->now.connections, firewall->staged.connections);
-        if (firewall->now.connections)
-            rl_connections_visit(firewall->staged.connections, plane->service_core->now, move_to, firewall);
+        if (firewall->now.connections && firewall->staged.connections)
+            move_connections(firewall->now.connections, firewall->staged.connections,
+                             plane->service_core->now);
     }
     if (firewall->stages_ruleset) {
         SWAP(firewall->now.ruleset, firewall->staged.ruleset);

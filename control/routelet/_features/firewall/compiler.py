@@ -114,7 +114,9 @@ class Compiler:
         self.is_empty = not (own or self.transit)
         self.tracks = False
         for version, program in self.programs.items():
-            tracks = bool(program.tracks & {*(HOOKS if tunnels or not shared else TRANSIT_HOOKS)})
+            # NAT chains run once any rule has turned tracking on, even one that only the kernel runs.
+            nat = any(c.type == "nat" for hook in TRANSIT_HOOKS for _, c in self._base_chains(version, hook))
+            tracks = bool(program.tracks & {*(HOOKS if tunnels or nat or not shared else TRANSIT_HOOKS)})
             self.tracks |= tracks
             program.stages = {hook: self._stages(version, hook, tracks) for hook in HOOKS}
         self.refusals = [*dict.fromkeys(self.refusals)]
