@@ -40,7 +40,7 @@
     X(FIREWALL_UNSUPPORTED, "firewall_unsupported", "it reached a rule that the data plane cannot run") \
     X(CONNECTIONS_FULL, "connections_full", "there are `firewall.max_connections` already, and none can make way") \
     X(CONNECTION_CLASH, "connection_clash", "another connection has its addresses, and every port that it may be given") \
-    X(CONNECTION_INVALID, "connection_invalid", "it is out of its connection's window or state, and the kernel would not know that") \
+    X(CONNECTION_INVALID, "connection_invalid", "it is out of its connection's window or state, and the kernel would not know that; or it is an ICMP redirect about a translated connection") \
     X(MASQUERADE_MOVED, "masquerade_moved", "its connection was masqueraded on another interface, and is forgotten") \
     X(NAT_NO_ADDRESS, "nat_no_address", "the interface has no address to masquerade as or redirect to") \
     X(BAD_FRAGMENT, "bad_fragment", "the fragment repeats or overlaps another, is beyond its datagram's limits, or hides its headers") \

@@ -1,5 +1,6 @@
 """Translation, alone and beside fragments, errors, VRFs, hooks and tunnels."""
 
+import socket
 from ipaddress import ip_address, ip_network
 
 import pytest
@@ -172,6 +173,18 @@ def test_an_error_is_related_and_its_quote_is_translated(office, ip):
     assert not office.passes(error_about(udp(ip.host, ip.far, sport=1), ip.gateway), "wan")
 
 
+def test_a_redirect_about_a_translated_connection_is_dropped(office):
+    office.load(forward=STATEFUL, srcnat=f"ip saddr {PC} masquerade")
+
+    def redirect_about(packet):
+        arrived = office.carry("lan", "wan", packet)
+        return wire.icmp(arrived.dst, arrived.src, wire.REDIRECT, code=1, data=bytes(arrived))
+
+    assert not office.passes(redirect_about(udp(PC)), "wan")
+    assert office.drops() == {"connection_invalid": 1}
+    assert office.passes(redirect_about(udp(PC2)), "wan")
+
+
 @both_families
 def test_the_routers_own_error_quotes_what_the_sender_sent(office, ip):
     office.load(dstnat=f"dnat ip to {SERVER}; dnat ip6 to {V6.address(3, 2)}")
@@ -206,6 +219,45 @@ def test_fragments_that_overlap_or_come_too_late_make_nothing(office, ip):
     office.advance(61)
     assert not office.send("lan", last)
     assert office.carry("lan", "wan", first)
+
+
+@both_families
+def test_rules_see_the_length_of_the_whole_datagram(office, ip):
+    packet = udp(ip.host, ip.far, data=bytes(2000))
+    office.load(forward=f"meta length {len(bytes(packet))} drop", srcnat=MASQUERADE)
+
+    assert not office.send("lan", *packet.fragments(1200, id=1))
+    assert office.drops() == {"firewall_drop": 2}
+
+
+def test_a_datagram_that_its_first_fragments_options_make_too_long_is_dropped(office):
+    office.load(srcnat=MASQUERADE)
+    head, *tails = udp(V6.host, V6.far, data=bytes(65_472)).fragments(1200, id=1)
+    options = bytes([wire.FRAGMENT, 7, 1, 60]) + bytes(60)
+    head = wire.Datagram(head[8:24], head[24:40], socket.IPPROTO_DSTOPTS, options + head[40:])
+
+    assert not office.send("lan", head, *tails)
+    assert office.drops() == {"bad_fragment": 1 + len(tails)}
+
+
+@both_families
+def test_a_later_fragment_cannot_take_a_route_of_its_own(office, ip):
+    office.router.routes.add("default", via=ip.address(3, 2), table=100)
+    office.router.rules.add(priority=100, dscp=46, table=100, family=ip.name)
+    office.load(forward='oifname "dmz" drop', srcnat=MASQUERADE)
+    packet = udp(ip.host, ip.far, data=bytes(2000))
+
+    pieces = packet.fragment(0, 1200, 1), packet._replace(tos=46 << 2).fragment(1200, 2008, 1)
+
+    assert office.carry("lan", "wan", *pieces).body[8:] == packet.body[8:]
+
+
+@pytest.mark.parametrize(("statement", "zones"), [("notrack", []), ("ct zone set 7", [7])])
+def test_a_chain_before_reassembly_has_its_say_on_tracking(office, statement, zones):
+    office.load(f"chain c {{ type filter hook prerouting priority -450; {statement}; }}", srcnat=MASQUERADE)
+
+    assert office.carry("lan", "wan", *udp(data=bytes(2000)).fragments(1200, id=1))
+    assert [each.zone for each in office.connections] == zones
 
 
 def test_zones_keep_two_vrfs_with_the_same_addresses_apart(office):

@@ -8,6 +8,7 @@ TCP, UDP, FRAGMENT = 6, 17, 44
 ICMP = {4: 1, 6: 58}
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 ECHO, ECHO_REPLY = {4: 8, 6: 128}, {4: 0, 6: 129}
+REDIRECT = 5  # in IPv4
 PORT_UNREACHABLE = {4: (3, 3), 6: (1, 4)}
 ERRORS = {4: (3, 11), 6: (1, 2, 3)}
 

@@ -42,7 +42,7 @@ void rl_journal_commit(struct rl_journal *journal, struct rl_tally *tallies)
 static void count(const struct rl_batch *batch, unsigned i, uint32_t slot)
 {
     struct rl_journal *journal = &rl_own_part(batch)->journal;
-    const uint32_t bytes = rl_passage_at(batch, i)->length;
+    const uint32_t bytes = rl_seen_length(rl_passage_at(batch, i), batch->family);
 
     if (unlikely(batch->core->trace))
         return;
@@ -56,14 +56,15 @@ static void count(const struct rl_batch *batch, unsigned i, uint32_t slot)
 static bool is_within_limit(const struct rl_batch *batch, unsigned i, const struct rl_op *op,
                             uint64_t *bucket)
 {
-    const uint64_t cost = op->low * (op->size ? rl_passage_at(batch, i)->length : 1) >> 32;
+    const uint64_t cost =
+        op->low * (op->size ? rl_seen_length(rl_passage_at(batch, i), batch->family) : 1) >> 32;
 
     return rl_spend(bucket, batch->core->now, cost, op->high, batch->core->trace) != op->invert;
 }
 
 static bool is_within_quota(const struct rl_batch *batch, unsigned i, const struct rl_op *op)
 {
-    const uint64_t bytes = rl_passage_at(batch, i)->length;
+    const uint64_t bytes = rl_seen_length(rl_passage_at(batch, i), batch->family);
     uint64_t *used = &batch->ruleset->words[op->object];
 
     return (__atomic_fetch_add(used, batch->core->trace ? 0 : bytes, __ATOMIC_RELAXED) + bytes <= op->high) !=

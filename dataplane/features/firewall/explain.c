@@ -115,8 +115,9 @@ void rl_log_packet(const struct rl_batch *batch, unsigned i, const char *prefix)
                      name_text(rl_iif_name(batch, i)).bytes,
                      name_text(firewall->now.names[rl_batch_oif(batch, i)].name).bytes,
                      address_text(batch->family, rl_ip_src(ip, batch->family)).bytes,
-                     address_text(batch->family, rl_ip_dst(ip, batch->family)).bytes, passage->length,
-                     rl_seen_ttl(batch, i), transport_text(ip, passage->transport).bytes);
+                     address_text(batch->family, rl_ip_dst(ip, batch->family)).bytes,
+                     rl_seen_length(passage, batch->family), rl_seen_ttl(batch, i),
+                     transport_text(ip, passage->transport).bytes);
 
         if (firewall->log && write(firewall->log, line, length) == length)
             return;

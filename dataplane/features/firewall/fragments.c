@@ -10,7 +10,6 @@
 #define MOST_BYTES (4 << 20) /* as in Linux */
 #define MOST_PIECES 128      /* which the longest datagram needs at an MTU of 576 */
 #define PATIENCE (30 * RL_SECOND)
-#define IP6_FRAGMENT_SIZE 8
 
 /* A copy of a fragment, so that waiting ties up no packet buffer. */
 struct piece {
@@ -147,6 +146,12 @@ enum fit {
     CONFLICTS
 };
 
+/* The whole datagram has its head's headers, which may be longer than those of its other pieces. */
+static bool is_too_long(const struct datagram *datagram)
+{
+    return datagram->pieces->payload_at - RL_ETHER_SIZE + datagram->total > UINT16_MAX;
+}
+
 /* RFC 5722: an overlap spoils the whole datagram. */
 static enum fit insert(struct datagram *datagram, struct piece *piece, bool last)
 {
@@ -158,7 +163,7 @@ static enum fit insert(struct datagram *datagram, struct piece *piece, bool last
         return REPEATS;
     if ((*link && (last || (*link)->start < piece->end)) || piece->start == piece->end ||
         (datagram->total && (last || piece->end > datagram->total)) || (!last && piece->end % 8) ||
-        piece->end + piece->payload_at - RL_ETHER_SIZE > UINT16_MAX || datagram->count == MOST_PIECES)
+        datagram->count == MOST_PIECES)
         return CONFLICTS;
     piece->next = *link;
     *link = piece;
@@ -168,9 +173,9 @@ static enum fit insert(struct datagram *datagram, struct piece *piece, bool last
     return FITS;
 }
 
-/* Takes over a whole datagram's pieces. They all go on as its latest did: with this origin and mark. */
+/* Takes over a whole datagram's pieces. They all go on as its latest did: with this origin, mark and zone. */
 static void release(const struct rl_batch *batch, struct piece *pieces, uint32_t serial,
-                    const struct rl_origin *origin, uint32_t mark)
+                    const struct rl_origin *origin, uint32_t mark, uint16_t zone)
 {
     const enum rl_family family = batch->family;
     uint16_t rest_sum = 0;
@@ -193,6 +198,7 @@ static void release(const struct rl_batch *batch, struct piece *pieces, uint32_t
         passage->flags = piece->start ? RL_TAIL : RL_HEAD;
         passage->length = piece->start ? passage->length : passage->transport.offset + total;
         packet->ol_flags |= RL_REASSEMBLED;
+        passage->zone = zone;
         passage->rest_sum = rest_sum;
         passage->datagram = serial;
         rl_packet_stamp(packet, origin->iif);
@@ -207,11 +213,12 @@ static void hold(struct rl_batch *batch, unsigned i)
     const struct rl_origin *origin = batch->vector->origins[i];
     const struct rl_passage *passage = rl_passage_at(batch, i);
     const uint32_t mark = passage->mark;
+    const uint16_t zone = passage->zone;
     const unsigned offset = passage->transport.offset;
     const uint8_t *ip = batch->vector->headers[i];
     const bool ip4 = batch->family == RL_IP4;
     const uint16_t word =
-        rl_load_be16(ip4 ? ip + RL_IP4(fragment_offset) : ip + offset - IP6_FRAGMENT_SIZE + 2);
+        rl_load_be16(ip4 ? ip + RL_IP4(fragment_offset) : ip + offset - RTE_IPV6_FRAG_HDR_SIZE + 2);
     const uint32_t start = ip4 ? (word & RTE_IPV4_HDR_OFFSET_MASK) * 8U : word & RTE_IPV6_EHDR_FO_MASK;
     const bool last = !(word & (ip4 ? RTE_IPV4_HDR_MF_FLAG : RTE_IPV6_EHDR_MF_MASK));
     struct piece *piece = malloc(sizeof(*piece) + RL_ETHER_SIZE + passage->length);
@@ -231,13 +238,14 @@ static void hold(struct rl_batch *batch, unsigned i)
     pthread_mutex_lock(&fragments->lock);
     struct datagram *datagram = find_or_begin(fragments, batch->core, &key);
     const enum fit fit = insert(datagram, piece, last);
+    const bool complete = fit == FITS && datagram->received == datagram->total;
     const uint32_t serial = datagram->serial;
 
     datagram->iif = origin->iif;
     fragments->bytes += fit == FITS ? piece->length : 0;
-    if (fit == CONFLICTS)
+    if (fit == CONFLICTS || (complete && is_too_long(datagram)))
         give_up(fragments, batch->core, datagram, RL_DROP_BAD_FRAGMENT);
-    else if (fit == FITS && datagram->received == datagram->total)
+    else if (complete)
         whole = detach(fragments, datagram);
     pthread_mutex_unlock(&fragments->lock);
 
@@ -248,7 +256,7 @@ static void hold(struct rl_batch *batch, unsigned i)
     }
     rte_pktmbuf_free(rl_batch_take(batch, i));
     if (whole)
-        release(batch, whole, serial, origin, mark);
+        release(batch, whole, serial, origin, mark, zone);
 }
 
 /* RFC 1858 and RFC 7112: a head that ends inside the transport header would hide the rest of it from rules.
@@ -267,6 +275,8 @@ void rl_fragments_hold(struct rl_batch *batch, rl_packet_set packets)
     while (packets) {
         const unsigned i = rl_packet_set_pop(&packets);
 
+        if (rl_passage_at(batch, i)->state == RL_CT_UNTRACKED) /* by a chain before this stage */
+            continue;
         if (hides_header(batch->vector->headers[i], rl_passage_at(batch, i)))
             rl_batch_drop(batch, i, RL_DROP_BAD_FRAGMENT);
         else if (!batch->core->trace) /* in which a fragment goes on alone */
@@ -283,7 +293,7 @@ static void follow_head(struct rl_batch *batch, uint8_t *ip, struct rl_passage *
     tail->direction = head->direction;
     tail->mark = head->mark;
     tail->flags |= head->flags & (RL_FOR_KERNEL | RL_STRAY);
-    if (head->flags & RL_REMARKED)
+    if (rl_ip_dsfield(ip, batch->family) >> 2 != fate->dscp) /* or `ip rule` could send it another way */
         rl_set_dscp(ip, tail, fate->dscp);
     if (head->flags & RL_TRANSLATED << rl_batch_side(batch))
         rl_translate(ip, tail, rl_batch_side(batch));

@@ -199,7 +199,7 @@ bool rl_fetch_other(const struct rl_batch *batch, unsigned i, const struct rl_op
                      : ip[RL_IP6(proto)];
         return true;
     case RL_FROM_LENGTH:
-        *value = passage->length - op->offset;
+        *value = rl_seen_length(passage, batch->family) - op->offset;
         return true;
     case RL_FROM_TTL:
         *value = rl_seen_ttl(batch, i);

@@ -67,6 +67,12 @@ RL_INLINE struct rl_passage *rl_passage_begin(struct rte_mbuf *packet, const uin
     return passage;
 }
 
+/* As rules and counters see it: Linux's reassembly removes IPv6's fragment header. */
+RL_INLINE unsigned rl_seen_length(const struct rl_passage *passage, enum rl_family family)
+{
+    return passage->length - (family == RL_IP6 && passage->flags & RL_HEAD ? RTE_IPV6_FRAG_HDR_SIZE : 0);
+}
+
 RL_INLINE bool rl_has_flow(const struct rl_passage *passage)
 {
     return passage->state & (RL_CT_NEW | RL_CT_ESTABLISHED | RL_CT_RELATED);

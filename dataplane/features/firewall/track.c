@@ -7,6 +7,7 @@
 #include "pipeline/forward.h"
 
 #include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
 #include <netinet/tcp.h>
 
 /* Linux's defaults. */
@@ -146,6 +147,14 @@ static void leave_to_kernel(struct rl_batch *batch, unsigned i, struct rl_connec
     batch->live &= ~((rl_packet_set)1 << i);
 }
 
+/* Such a redirect names a gateway that its receiver cannot reach, so Linux's NAT drops it. */
+static bool redirects_translated(const uint8_t *ip, const struct rl_passage *passage)
+{
+    return passage->transport.protocol == IPPROTO_ICMP && passage->state == RL_CT_RELATED &&
+           ip[passage->transport.offset] == ICMP_REDIRECT &&
+           passage->flow.status & (RL_SOURCE_NAT | RL_DESTINATION_NAT);
+}
+
 /* With the connection locked. Returns false if the packet is to begin another. */
 static bool join(struct rl_batch *batch, unsigned i, struct rl_connection *connection)
 {
@@ -231,6 +240,8 @@ static __rte_noinline bool track_one(struct rl_batch *batch, unsigned i, struct 
         else if (!only_kernels)
             joined = join(batch, i, connection);
         rl_connection_unlock(found);
+        if (redirects_translated(batch->vector->headers[i], passage))
+            rl_batch_drop(batch, i, RL_DROP_CONNECTION_INVALID);
     }
     if (joined || only_kernels)
         return false;
@@ -328,7 +339,7 @@ rl_packet_set rl_track(struct rl_batch *batch, rl_packet_set packets, bool only_
     const rl_packet_set fresh = batch->family == RL_IP4 ? track(batch, RL_IP4, packets, only_kernels)
                                                         : track(batch, RL_IP6, packets, only_kernels);
 
-    if (unlikely(batch->core->trace) && packets && (!only_kernels || !batch->live))
+    if (unlikely(batch->core->trace) && packets & ~batch->taken && (!only_kernels || !batch->live))
         rl_trace_state(batch, rl_passage_at(batch, 0));
     return fresh;
 }
