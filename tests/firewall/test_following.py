@@ -10,6 +10,7 @@ from ipaddress import ip_address
 
 import pytest
 
+from firewall import office
 from linux.network import V4, V6
 from linux.routers import Routelet
 from routelet import InvalidError
@@ -358,6 +359,7 @@ def test_the_kernels_flows_leave_transit_its_room(r):
         for port in range(1, 9):
             own.sendto(b"query", (V4.far, port))
     assert r.passes() == ["wan"] * 8
+    assert not r.router.status().warnings
     assert r.passes(*(V4.probe(sport=port) for port in range(1, 6))) == ["wan"] * 5
 
 
@@ -365,3 +367,21 @@ def test_a_nat_chain_runs_though_only_the_input_chain_needs_tracking(r):
     nat = "chain nat { type nat hook prerouting priority -100; udp dport 7001 drop; }"
     r.load(nat, chain("input", "ct state invalid drop"))
     assert r.passes(V4.probe(), V4.probe(dport=7001)) == ["wan"]
+
+
+def test_a_flood_that_the_kernel_never_answers_makes_way_for_transit(r):
+    r.router.firewall.load(text=table(MASQUERADE, chain("forward", "oifname tun0 drop")), max_connections=5)
+    r.add_tun("tun0")
+    r.box.ip("link set tun0 up", f"route add {V4.elsewhere} dev tun0")
+    becomes(lambda: r.fate(dst=V4.elsewhere), "kernel")
+    header = bytes.fromhex((V4.pc.router.mac + V4.pc.mac).replace(":", "")) + b"\x08\x00"
+
+    for sport, dport in itertools.product(range(1, 661), range(1, 101)):  # more than the router's own room
+        frame = header + bytes(office.udp(str(V4.pc), V4.elsewhere, sport, dport))
+        r.send_bytes("lan", frame)
+        r.send_bytes("lan", frame)
+        if dport == 100:
+            assert not [data for _, data in r.receive_bytes() if data[0] >> 4 == 4]
+
+    assert r.router.status().firewall.evicted
+    assert "wan" in r.passes(V4.probe())

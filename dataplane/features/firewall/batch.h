@@ -44,10 +44,11 @@ struct rl_batch {
     struct rl_vector *vector;
     enum rl_family family;
     enum rl_chain_hook hook;
-    bool again;                /* a VRF's packets pass prerouting a second time, as arriving on the VRF */
-    rl_packet_set live;        /* those that the hook is still to judge */
-    rl_packet_set taken;       /* those that have left the vector */
-    rl_packet_set established; /* some or all of those in that state */
+    bool again;          /* a VRF's packets pass prerouting a second time, as arriving on the VRF */
+    rl_packet_set live;  /* those that the hook is still to judge */
+    rl_packet_set taken; /* those that have left the vector */
+    rl_packet_set
+        established; /* those known to be so, which may skip a chain that begins by accepting them */
 };
 
 RL_INLINE struct rl_passage *rl_passage_at(const struct rl_batch *batch, unsigned i)

@@ -82,7 +82,7 @@ static bool change_set(const struct rl_batch *batch, unsigned i, const struct rl
             rl_set_delete(set, key);
         return true;
     }
-    uint64_t *bucket = batch->core->trace ? rl_set_foresee(set, key, now, &spare)
+    uint64_t *bucket = batch->core->trace ? rl_set_would_add(set, key, now, &spare)
                                           : rl_set_add(set, key, now, op->mask ? now + op->mask : RL_NEVER,
                                                        op->code == RL_OP_UPDATE && op->mask);
 

@@ -3,9 +3,9 @@
 #include "features/firewall/chain.h"
 #include "features/firewall/fragments.h"
 #include "features/firewall/hooks.h"
+#include "features/firewall/kernel_flows.h"
 #include "features/firewall/nat.h"
 #include "features/firewall/rewrite.h"
-#include "features/firewall/track.h"
 
 #include <stdlib.h>
 #include <unistd.h>

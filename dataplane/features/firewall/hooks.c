@@ -3,6 +3,7 @@
 #include "features/firewall/chain.h"
 #include "features/firewall/explain.h"
 #include "features/firewall/fragments.h"
+#include "features/firewall/kernel_flows.h"
 #include "features/firewall/rewrite.h"
 #include "features/firewall/track.h"
 #include "pipeline/dhcp.h"
@@ -124,7 +125,7 @@ RL_INLINE bool hides_protocol(struct rl_transport transport)
 }
 
 /* Returns whether it is to meet the chains. */
-static bool welcome_back(struct rl_batch *batch, unsigned i, struct kinds *kinds)
+static bool resume_passage(struct rl_batch *batch, unsigned i, struct kinds *kinds)
 {
     struct rl_passage *passage = rl_passage_at(batch, i);
 
@@ -139,7 +140,7 @@ static bool welcome_back(struct rl_batch *batch, unsigned i, struct kinds *kinds
 }
 
 /* Returns the packets that are to meet the chains. */
-RL_INLINE rl_packet_set welcome(struct rl_batch *batch, enum rl_family family, struct kinds *kinds)
+RL_INLINE rl_packet_set begin_passages(struct rl_batch *batch, enum rl_family family, struct kinds *kinds)
 {
     const struct rl_vector *vector = batch->vector;
     const bool dhcp = family == RL_IP4 && batch->core->now < rl_acquire(batch->core->plane->dhcp_until);
@@ -150,7 +151,7 @@ RL_INLINE rl_packet_set welcome(struct rl_batch *batch, enum rl_family family, s
 
         if (unlikely(vector->packets[i]->ol_flags & RL_HAS_METADATA) &&
             rl_passage_at(batch, i)->flags & RL_REENTERING) {
-            packets ^= welcome_back(batch, i, kinds) ? 0 : BIT(i);
+            packets ^= resume_passage(batch, i, kinds) ? 0 : BIT(i);
             continue;
         }
         struct rl_passage *passage =
@@ -188,7 +189,7 @@ static void preroute(struct rl_batch *batch, struct kinds *kinds)
 {
     const struct rl_vector *vector = batch->vector;
     const rl_packet_set packets =
-        batch->family == RL_IP4 ? welcome(batch, RL_IP4, kinds) : welcome(batch, RL_IP6, kinds);
+        batch->family == RL_IP4 ? begin_passages(batch, RL_IP4, kinds) : begin_passages(batch, RL_IP6, kinds);
     rl_packet_set in_vrfs = 0;
 
     run_stages(batch, RL_PREROUTING, packets, kinds);
@@ -269,14 +270,15 @@ static void route_again(struct rl_batch *batch, unsigned i)
     }
 }
 
+/* Which chains a packet that is leaving must meet. */
 enum course {
-    FORWARDED,
-    OWN,
-    UNTRACKED,
-    PASSES
+    FORWARDED, /* forward and postrouting */
+    OWN,       /* output and postrouting */
+    REWRITTEN, /* as FORWARDED, but it is tracked first, since a hook's client has written it anew */
+    NO_CHAINS,
 };
 
-/* If it has a passage already, it is an error or a reset, and that is of the packet which drew it. */
+/* For the router's own packet. An error or a reset comes with the passage of the packet that drew it. */
 static void begin_own(struct rl_batch *batch, unsigned i)
 {
     struct rte_mbuf *packet = batch->vector->packets[i];
@@ -290,8 +292,8 @@ static void begin_own(struct rl_batch *batch, unsigned i)
     }
 }
 
-/* For a packet that is not plain transit: says which chains it is to meet, if it is not taken over. */
-static enum course sort_out(struct rl_batch *batch, unsigned i, struct kinds *kinds)
+/* For a packet that is not plain transit. It may drop it. */
+static enum course choose_course(struct rl_batch *batch, unsigned i, struct kinds *kinds)
 {
     struct rte_mbuf *packet = batch->vector->packets[i];
     const struct rl_interface *oif = rl_core_interface(batch->core, batch->vector->adjacencies[i]->interface);
@@ -300,25 +302,25 @@ static enum course sort_out(struct rl_batch *batch, unsigned i, struct kinds *ki
 
     if (batch->vector->origins[i]->iif == RL_LOOPBACK) {
         begin_own(batch, i);
-        return oif && oif->twin.apart ? PASSES : OWN;
+        return oif && oif->twin.apart ? NO_CHAINS : OWN;
     }
     if (fresh)
         rl_passage_begin(packet, batch->vector->headers[i], batch->family, 0);
     if (passage->flags & RL_FOR_KERNEL || (passage->flags & RL_EXEMPT && !(oif && oif->twin.apart))) {
         rl_batch_drop(batch, i, RL_DROP_NOT_IN_KERNEL);
-        return PASSES;
+        return NO_CHAINS;
     }
     kinds->pieces |= passage->flags & (RL_HEAD | RL_TAIL) ? BIT(i) : 0;
     if (passage->flags & (RL_TAIL | RL_EXEMPT))
-        return PASSES;
-    return fresh ? UNTRACKED : FORWARDED; /* a hook's client has written it anew */
+        return NO_CHAINS;
+    return fresh ? REWRITTEN : FORWARDED;
 }
 
 void rl_hook_leaving(struct rl_firewall *firewall, struct rl_core *core, struct rl_vector *vector,
                      enum rl_family family)
 {
     struct rl_batch batch = batch_of(firewall, core, vector, family);
-    rl_packet_set courses[PASSES + 1] = {0};
+    rl_packet_set courses[NO_CHAINS + 1] = {0};
     rl_packet_set established = 0;
     struct kinds kinds = {0};
 
@@ -336,7 +338,7 @@ void rl_hook_leaving(struct rl_firewall *firewall, struct rl_core *core, struct 
         if (plain)
             courses[FORWARDED] |= BIT(i);
         else
-            courses[sort_out(&batch, i, &kinds)] |= BIT(i);
+            courses[choose_course(&batch, i, &kinds)] |= BIT(i);
         if (!(batch.taken & BIT(i))) {
             passage->mark = vector->origins[i]->mark;
             kinds.unconfirmed |= (rl_packet_set)rl_is_unconfirmed(passage) << i;
@@ -348,12 +350,12 @@ void rl_hook_leaving(struct rl_firewall *firewall, struct rl_core *core, struct 
         for (rl_packet_set rest = batch.live; rest;)
             route_again(&batch, rl_packet_set_pop(&rest));
     }
-    if (unlikely(courses[UNTRACKED]) && batch.program->tracks) {
+    if (unlikely(courses[REWRITTEN]) && batch.program->tracks) {
         batch.hook = RL_FORWARD;
-        kinds.unconfirmed |= rl_track(&batch, courses[UNTRACKED], false);
+        kinds.unconfirmed |= rl_track(&batch, courses[REWRITTEN], false);
     }
-    run_stages(&batch, RL_FORWARD, courses[FORWARDED] | courses[UNTRACKED], &kinds);
-    run_stages(&batch, RL_POSTROUTING, rl_packet_set_of(vector->count) & ~courses[PASSES], &kinds);
+    run_stages(&batch, RL_FORWARD, courses[FORWARDED] | courses[REWRITTEN], &kinds);
+    run_stages(&batch, RL_POSTROUTING, rl_packet_set_of(vector->count) & ~courses[NO_CHAINS], &kinds);
     if (batch.live & kinds.unconfirmed && batch.program->tracks)
         rl_confirm(&batch, batch.live & kinds.unconfirmed);
     if (kinds.pieces)

@@ -14,16 +14,17 @@ enum rl_ct_state {
 };
 
 enum rl_passage_flag {
-    RL_BOUND = 0x1,        /* shifted by a side: a NAT rule has decided it */
-    RL_TRANSLATED = 0x4,   /* shifted by a side: the packet has been rewritten there */
-    RL_REMARKED = 0x10,    /* its DSCP has been set */
-    RL_CLAMPED = 0x20,     /* its MSS has */
-    RL_FOR_KERNEL = 0x40,  /* its flow is the kernel's, so it meets no chain here */
-    RL_STRAY = 0x80,       /* it is invalid in a connection that the kernel does not know */
+    RL_BOUND = 0x1,       /* shifted by a side: a NAT rule has decided it */
+    RL_TRANSLATED = 0x4,  /* shifted by a side: the packet has been rewritten there */
+    RL_REMARKED = 0x10,   /* its DSCP has been set */
+    RL_CLAMPED = 0x20,    /* its MSS has */
+    RL_FOR_KERNEL = 0x40, /* its flow is the kernel's, so it meets no chain here */
+    RL_STRAY =
+        0x80, /* it is invalid in its connection, which the kernel does not know, and so might let in */
     RL_HEAD = 0x100,       /* the first fragment, which stands for its whole datagram */
     RL_TAIL = 0x200,       /* a later one, which shares the head's fate */
     RL_DEFERRED = 0x400,   /* until an earlier packet has made its connection */
-    RL_REENTERING = 0x800, /* as one of those three */
+    RL_REENTERING = 0x800, /* it is coming through prerouting again, as a head, a tail or a deferred packet */
     RL_EXEMPT = 0x1000,    /* its VRF has a namespace, and so a ruleset, of its own */
     RL_ANSWER = 0x2000,    /* the router's error or reset, which has the addresses that its receiver knows */
 };

@@ -12,8 +12,7 @@ RL_INLINE bool rl_is_translated(const struct rl_passage *passage, enum rl_side s
 /* Gives that side the address and port that its connection has for it. */
 void rl_translate(uint8_t *ip, struct rl_passage *passage, enum rl_side side);
 
-/* The stage, for the batch's live packets. It leaves and returns those that were masqueraded on another
- * interface. */
+/* Translates the batch's live packets, except those masqueraded on another interface, which it returns. */
 rl_packet_set rl_translate_all(const struct rl_batch *batch);
 
 void rl_set_dscp(uint8_t *ip, struct rl_passage *passage, uint8_t dscp);

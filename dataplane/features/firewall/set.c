@@ -187,7 +187,7 @@ uint64_t *rl_set_add(struct rl_set *set, const rl_value *key, uint64_t now, uint
     return element ? &lifetime_of(set, element)->word : NULL;
 }
 
-uint64_t *rl_set_foresee(struct rl_set *set, const rl_value *key, uint64_t now, uint64_t *spare)
+uint64_t *rl_set_would_add(struct rl_set *set, const rl_value *key, uint64_t now, uint64_t *spare)
 {
     pthread_mutex_lock(&set->lock);
     rl_value *element = find_exact(set, bucket_of(set, key), key, now);

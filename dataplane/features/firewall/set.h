@@ -23,7 +23,7 @@ uint64_t *rl_set_add(struct rl_set *set, const rl_value *key, uint64_t now, uint
 void rl_set_delete(struct rl_set *set, const rl_value *key);
 
 /* What rl_set_add() would return, but it changes nothing. `spare` stands in for a new element's word. */
-uint64_t *rl_set_foresee(struct rl_set *set, const rl_value *key, uint64_t now, uint64_t *spare);
+uint64_t *rl_set_would_add(struct rl_set *set, const rl_value *key, uint64_t now, uint64_t *spare);
 
 /* Takes elements as in rl_set_spec. It deletes those that have expired, and adds or renews the others. */
 void rl_set_merge(struct rl_set *set, const void *elements, size_t size, uint64_t now);

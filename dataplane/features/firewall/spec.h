@@ -231,14 +231,15 @@ union rl_tuple {
     uint64_t words[5];
 };
 
-/* Linux's bits, as `ct status` has them, and two of ours. */
+/* Linux's bits, as `ct status` has them, and three of ours. */
 enum rl_status {
     RL_SEEN_REPLY = 0x2,
     RL_ASSURED = 0x4,
     RL_CONFIRMED = 0x8,
     RL_SOURCE_NAT = 0x10,
     RL_DESTINATION_NAT = 0x20,
-    RL_OURS = 0x4000,    /* the data plane began it */
+    RL_CEDED = 0x2000, /* it began with a packet to the slow path, so its replies are what the kernel sends */
+    RL_OURS = 0x4000,  /* the data plane began it */
     RL_KERNELS = 0x8000, /* the kernel tracks it, and gets the packets of its original tuple */
 };
 

@@ -1,6 +1,7 @@
 #include "features/firewall/track.h"
 
 #include "features/firewall/explain.h"
+#include "features/firewall/kernel_flows.h"
 #include "features/firewall/nat.h"
 #include "features/firewall/reject.h"
 #include "features/firewall/rewrite.h"
@@ -16,17 +17,9 @@
 #define STREAM_AGE (2 * RL_SECOND)
 #define OTHER_SECONDS 600
 
-#define AHEAD 16 /* packets, in which time memory answers */
+#define AHEAD 16 /* how many packets ahead of its turn an entry is prefetched */
 #define UDP_LENGTH 4
 #define MLD2_REPORT 143
-
-/* How long the kernel may remember a flow. Too long does no harm, since the kernel then judges afresh. */
-static unsigned kernels_seconds(const struct rl_connection *connection)
-{
-    if (connection->flow.tuples[0].protocol == IPPROTO_TCP)
-        return connection->tcp.state == RL_TCP_ESTABLISHED ? 432000 : STREAM_SECONDS;
-    return rl_protocol_has_ports(connection->flow.tuples[0].protocol) ? STREAM_SECONDS : OTHER_SECONDS;
-}
 
 static bool is_link_chatter(const uint8_t *ip, struct rl_transport transport)
 {
@@ -87,7 +80,7 @@ RL_INLINE bool is_data(const uint8_t *ip, const struct rl_passage *passage)
             !(ip[passage->transport.offset + RL_TCP(tcp_flags)] & (TH_SYN | TH_FIN | TH_RST)));
 }
 
-/* To sum every payload would cost more than all the rest, so the data of a `flowing` connection is not. */
+/* A `flowing` connection's data has no checksum verified, which would cost more than all the rest. */
 static bool is_sound(const uint8_t *ip, const struct rl_passage *passage, bool flowing)
 {
     return is_well_formed(ip, rl_ip_family(ip), passage) &&
@@ -124,27 +117,6 @@ RL_INLINE enum rl_tcp_verdict follow(struct rl_connection *connection, const uin
     if (verdict != RL_TCP_INVALID && passage->direction == RL_REPLY)
         raise_status(status, RL_SEEN_REPLY);
     return verdict;
-}
-
-static void leave_to_kernel(struct rl_batch *batch, unsigned i, struct rl_connection *connection)
-{
-    struct rl_passage *passage = rl_passage_at(batch, i);
-    const uint8_t *ip = batch->vector->headers[i];
-    const unsigned flags_at = passage->transport.offset + RL_TCP(tcp_flags);
-
-    if (batch->hook != RL_PREROUTING) {
-        passage->state = RL_CT_ESTABLISHED;
-        passage->flow = connection->flow;
-        return;
-    }
-    if (passage->transport.protocol == IPPROTO_TCP && flags_at < rl_ip_length(ip, batch->family) &&
-        ip[flags_at] & TH_RST)
-        connection->tcp.state = RL_TCP_CLOSE;
-    connection->flow.status |= RL_SEEN_REPLY;
-    connection->expires =
-        RTE_MIN(connection->expires, batch->core->now + kernels_seconds(connection) * RL_SECOND);
-    passage->flags |= RL_FOR_KERNEL;
-    batch->live &= ~((rl_packet_set)1 << i);
 }
 
 /* Such a redirect names a gateway that its receiver cannot reach, so Linux's NAT drops it. */
@@ -236,7 +208,7 @@ static __rte_noinline bool track_one(struct rl_batch *batch, unsigned i, struct 
 
     if (found) {
         if (unlikely(found->flow.status & RL_KERNELS))
-            leave_to_kernel(batch, i, connection);
+            rl_leave_to_kernel(batch, i, connection);
         else if (!only_kernels)
             joined = join(batch, i, connection);
         rl_connection_unlock(found);
@@ -249,9 +221,9 @@ static __rte_noinline bool track_one(struct rl_batch *batch, unsigned i, struct 
     return passage->state == RL_CT_NEW;
 }
 
-/* What join() does for most packets: the data of a connection that has been answered. */
-RL_INLINE bool join_in_flow(struct rl_connection *connection, const uint8_t *ip, enum rl_family family,
-                            struct rl_passage *passage, uint64_t now)
+/* join()'s short way, for the data of an answered connection. If it takes the packet, it unlocks that. */
+RL_INLINE bool join_established(struct rl_connection *connection, const uint8_t *ip, enum rl_family family,
+                                struct rl_passage *passage, uint64_t now)
 {
     if ((connection->flow.status & (RL_SEEN_REPLY | RL_KERNELS)) != RL_SEEN_REPLY ||
         !is_well_formed(ip, family, passage) || !is_data(ip, passage))
@@ -267,6 +239,7 @@ RL_INLINE bool join_in_flow(struct rl_connection *connection, const uint8_t *ip,
     return true;
 }
 
+/* One packet's lookup, between the passes of track(). */
 struct search {
     struct rl_passage *passage;
     const uint32_t *bucket;
@@ -283,7 +256,7 @@ RL_INLINE void prefetch_entry(const struct search *search)
         __builtin_prefetch(search->entry + 2 * (size_t)RTE_CACHE_LINE_SIZE);
 }
 
-/* Each pass asks memory for what a later one will read. */
+/* Three passes: hash the keys, match the buckets, visit the entries. Each prefetches for the next. */
 RL_INLINE rl_packet_set track(struct rl_batch *batch, enum rl_family family, rl_packet_set packets,
                               bool only_kernels)
 {
@@ -326,7 +299,7 @@ RL_INLINE rl_packet_set track(struct rl_batch *batch, enum rl_family family, rl_
         if (found)
             passage->entry = found - table.entries;
         if (unlikely(!found || !ordinary ||
-                     !join_in_flow(found, vector->headers[each->place], family, passage, now)))
+                     !join_established(found, vector->headers[each->place], family, passage, now)))
             fresh |= (rl_packet_set)track_one(batch, each->place, found, only_kernels) << each->place;
     }
     if (fresh && batch->hook == RL_PREROUTING)
@@ -426,82 +399,4 @@ void rl_confirm(struct rl_batch *batch, rl_packet_set packets)
             rl_batch_drop(batch, i, reason);
     }
     pthread_mutex_unlock(&table->lock);
-}
-
-static void follow_kernels_tcp(struct rl_connection *connection, const uint8_t *tcp, unsigned length)
-{
-    const uint8_t flags = tcp[RL_TCP(tcp_flags)];
-
-    if (flags & (TH_FIN | TH_RST))
-        connection->tcp.state = RL_TCP_CLOSE;
-    else if (flags & TH_SYN)
-        connection->tcp.state = RL_TCP_SYN_SENT;
-    else if (connection->tcp.state != RL_TCP_CLOSE || length > rl_tcp_header_size(tcp))
-        connection->tcp.state = RL_TCP_ESTABLISHED;
-    if (connection->tcp.state == RL_TCP_ESTABLISHED)
-        connection->flow.status |= RL_ASSURED;
-}
-
-/* The entry for this flow of the kernel's, locked. It displaces any of ours that has the tuple. */
-static struct rl_connection *claim_for_kernel(struct rl_connections *table, const struct rl_flow *flow,
-                                              uint64_t now)
-{
-    uint8_t direction;
-
-    pthread_mutex_lock(&table->lock);
-    struct rl_connection *connection = rl_connection_find(table, flow->tuples, now, &direction);
-
-    if (connection) {
-        connection->expires = 0;
-        rl_connection_unlock(connection);
-    }
-    connection = rl_connection_add(table, flow, now);
-    pthread_mutex_unlock(&table->lock);
-    return connection;
-}
-
-void rl_cede_to_kernel(struct rl_batch *batch, unsigned i)
-{
-    const union rl_tuple *tuple = &rl_passage_at(batch, i)->flow.tuples[RL_ORIGINAL];
-    const struct rl_flow flow = {{*tuple, rl_tuple_inverse(tuple)}, .status = RL_KERNELS};
-    struct rl_connection *connection =
-        claim_for_kernel(batch->firewall->now.connections, &flow, batch->core->now);
-
-    if (connection) {
-        connection->expires = batch->core->now + kernels_seconds(connection) * RL_SECOND;
-        rl_connection_unlock(connection);
-    }
-}
-
-void rl_track_kernels(struct rl_connections *table, struct rte_mbuf *packet, uint64_t now)
-{
-    const uint8_t *ip = rl_packet_ip(packet);
-    const enum rl_family family = rl_ip_family(ip);
-    const struct rl_transport transport = rl_ip_transport(ip, family);
-    const unsigned length = rl_ip_length(ip, family);
-    const bool tcp = transport.protocol == IPPROTO_TCP;
-    struct rl_flow flow = {.status = RL_KERNELS};
-    uint8_t direction;
-
-    if (rl_packet_data(packet)[0] & RTE_ETHER_GROUP_ADDR ||
-        !rl_tuple_read(&flow.tuples[RL_REPLY], ip, transport, length, 0) ||
-        (tcp && transport.offset + sizeof(struct rte_tcp_hdr) > length))
-        return;
-    flow.tuples[RL_ORIGINAL] = rl_tuple_inverse(&flow.tuples[RL_REPLY]);
-
-    struct rl_connection *connection = rl_connection_find(table, flow.tuples, now, &direction);
-
-    if (connection && !(connection->flow.status & RL_KERNELS)) {
-        rl_connection_unlock(connection);
-        connection = NULL;
-    }
-    /* A reset is what the kernel says to any stranger. */
-    if (!connection && !(tcp && ip[transport.offset + RL_TCP(tcp_flags)] & TH_RST))
-        connection = claim_for_kernel(table, &flow, now);
-    if (!connection)
-        return;
-    if (tcp)
-        follow_kernels_tcp(connection, ip + transport.offset, length - transport.offset);
-    connection->expires = now + kernels_seconds(connection) * RL_SECOND;
-    rl_connection_unlock(connection);
 }

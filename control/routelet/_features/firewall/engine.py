@@ -184,7 +184,7 @@ class FirewallExtension(Extension):
         report = FirewallStatus(
             rules=sum(len(chain.rules) for table in compiled.tables for chain in table.chains.values()),
             lag=round(time.monotonic() - since, 3) if since else 0,
-            connections=self._count(),
+            connections=self._router.select_connections(_ALL_CONNECTIONS)[0],
             max_connections=(self.now.wanted.value if self.now.wanted else Firewall()).max_connections,
             created=created,
             evicted=evicted,
@@ -192,14 +192,12 @@ class FirewallExtension(Extension):
         )
         return {_NAME: report}
 
-    def _count(self) -> int:
-        return self._router.select_connections(_ALL_CONNECTIONS)[0]
-
     def warnings(self) -> Iterator[str]:
         yield from self.follower.troubles.values() if self.follower else ()
         if not (compiled := self.now.compiled):
             return
-        if self.now.limit and (count := self._count()) >= _NEARLY_FULL * self.now.limit:
+        count = self._router.select_connections(connections.selection({}))[0]  # not the kernel's
+        if self.now.limit and count >= _NEARLY_FULL * self.now.limit:
             yield f"{count:,} of {self.now.limit:,} connections are in use; raise firewall.max_connections"
         for rule in compiled.helpers[:1]:
             yield printable(
