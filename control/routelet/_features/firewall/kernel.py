@@ -12,7 +12,7 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from routelet import _netns
@@ -21,12 +21,11 @@ from routelet._daemon.kernel.nftables import NETLINK_NETFILTER, NFNLGRP_NFTABLES
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine.engine import Engine
 from routelet._engine.fpm_decoder import split_except
-from routelet._features.firewall import changing_sets, listing, messages, nft, xtables
+from routelet._features.firewall import listing, messages, nft, xtables
+from routelet._features.firewall.changing_sets import SetMerger
 from routelet._features.firewall.engine import Wanted, extension
 from routelet._features.firewall.listing import Key, Tables
 from routelet._features.firewall.messages import DELETE_ELEMENTS, NEW_ELEMENTS, NEW_GENERATION, Message
-from routelet._features.firewall.program import VALUE_SIZE
-from routelet._features.firewall.sets import Elements, expiry
 from routelet.model import InvalidError, MachineError, RouterError, TimedOutError
 
 _OWNER = "kernel"
@@ -64,7 +63,6 @@ class RulesetFollower:
         self._generation = -1  # of the kernel's ruleset, as the data plane has it
         self._notices: list[Message] = []  # of a transaction that has not ended
         self._overtaking: list[bytes | None] = []  # the notices that came during the last listing
-        self._agreed: dict[Hashable, dict[bytes, int]] = {}
         self._listed_at = time.monotonic()
         self._due: dict[str, float] = {}
         self._progress = threading.Condition()
@@ -88,6 +86,7 @@ class RulesetFollower:
             if error.errno == errno.EPROTONOSUPPORT and not self._firewall.now.wanted:
                 return  # this kernel has no netfilter
             raise MachineError(f"cannot follow the kernel's firewall: {error.strerror}") from None
+        self._sets = SetMerger(self._engine, self._firewall, self._netlink)
         with contextlib.suppress(ValueError):
             self._handles = {(f, n): h for f, n, h in json.loads(self._store.read(_STORED) or "[]")}
         if self._handles:
@@ -380,56 +379,21 @@ class RulesetFollower:
                     elements = compiled.sets[number]
                     if elements.dynamic:
                         core.router.merge_set(number, b"".join(record for _, record in changed))
-                        self._agree(elements, (record for _, record in changed))
+                        self._sets.agree(elements, self.tables, (record for _, record in changed))
                     else:
                         elements.change(changed, now)
                         core.router.stage_set(number, elements.row())
 
-    def _identity(self, elements: Elements) -> Hashable:
-        """Of a set of the kernel's, from one listing to the next."""
-        return self.tables[elements.set.family, elements.set.table].handle, elements.set.handle
-
-    def _agree(self, elements: Elements, records: Iterable[bytes]) -> None:
-        """Notes that both sides have these, so that one that a rule then deletes is not put back."""
-        if (agreed := self._agreed.get(self._identity(elements))) is not None:
-            agreed.update((record[: len(elements.keys) * VALUE_SIZE], expiry(record)) for record in records)
-
     def _compare_sets(self) -> None:
         started, compiled = time.monotonic(), self._firewall.running()
-        shared = [
-            (n, e)
-            for n, e in enumerate(compiled.sets if compiled else ())
-            if e.dynamic and e.transit and not e.metered
-        ]
         if self.holds is not self._firewall.now.wanted:
             return  # the load will bring us back
-        identities = {elements: self._identity(elements) for _, elements in shared}
-        self._agreed = {identity: self._agreed.get(identity, {}) for identity in identities.values()}
-        for number, elements in shared:
+        shared = self._sets.choose(compiled, self.tables)
+        for number in shared:
             self._follow()
-            with self._engine.locked() as core:
-                now = core.router.now()
-            try:
-                theirs = messages.dump(self._netlink, elements, now)
-            except (FileNotFoundError, messages.Unreadable):  # the set has just been deleted
-                continue
-            if messages.generation(self._netlink) != self._generation:
-                continue  # or we might put back what has just been deleted
-            with self._engine.locked() as core:
-                if self._firewall.running() is not compiled:
-                    break
-                ours = {
-                    each[: len(elements.keys) * VALUE_SIZE]: each
-                    for each in elements.split(core.router.list_set(number))
-                }
-            found = changing_sets.compare(ours, theirs, self._agreed[identities[elements]], now)
-            with self._engine.locked() as core:
-                if self._firewall.running() is compiled:
-                    core.router.merge_set(number, b"".join(found.for_us))
-            messages.change(self._netlink, elements, DELETE_ELEMENTS, found.kernel_loses, now)
-            self._agree(
-                elements, messages.change(self._netlink, elements, NEW_ELEMENTS, found.kernel_gains, now)
-            )
+            if not compiled or self._firewall.running() is not compiled:
+                break
+            self._sets.merge(compiled, number, self.tables, self._generation)
         if shared:
             self._due["sets"] = time.monotonic() + max(_POLL_SECONDS, 20 * (time.monotonic() - started))
 
