@@ -314,6 +314,7 @@ void rl_chain_run(struct rl_batch *batch, const struct rl_stage *stage, rl_packe
     if (packets & batch->established && !batch->core->trace && accepts_established(batch, stage))
         packets &= ~batch->established;
     classified.index = NO_INDEX;
+    classified.place = 0;
     while (packets) {
         const unsigned i = rl_packet_set_pop(&packets);
 

@@ -132,7 +132,7 @@ static void publish(struct rl_plane *plane)
 
     for (unsigned core = 0; old && core < old->cores; core++)
         rl_journal_commit(&firewall->cores[core].journal, rl_tallies_of(old, core));
-    for (unsigned i = 0; firewall->stages_sets && i < old->set_count; i++)
+    for (unsigned i = 0; firewall->stages_sets && old && i < old->set_count; i++)
         if (old->spare_sets[i])
             SWAP(old->sets[i], old->spare_sets[i]);
     if (firewall->staged.names)
