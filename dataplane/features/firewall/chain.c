@@ -240,7 +240,7 @@ static uint32_t run(struct rl_batch *batch, unsigned i, const struct rl_stage *s
         } else if (op->code == RL_OP_INDEXED) {
             const struct rl_index *index = &batch->program->indexes[op->object];
 
-            if (classified->index != op->object) {
+            if (!classified || classified->index != op->object) {
                 walk->next = op - ops;
                 return op->object;
             }
@@ -313,14 +313,12 @@ void rl_chain_run(struct rl_batch *batch, const struct rl_stage *stage, rl_packe
 
     if (packets & batch->established && !batch->core->trace && accepts_established(batch, stage))
         packets &= ~batch->established;
-    classified.index = NO_INDEX;
-    classified.place = 0;
     while (packets) {
         const unsigned i = rl_packet_set_pop(&packets);
 
         walks[i].next = batch->program->chains[stage->chain];
         walks[i].depth = 0;
-        awaited[i] = run(batch, i, stage, &walks[i], &classified);
+        awaited[i] = run(batch, i, stage, &walks[i], NULL);
         waiting |= (rl_packet_set)(awaited[i] != NO_INDEX) << i;
     }
     while (waiting) {
