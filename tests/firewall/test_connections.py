@@ -49,6 +49,16 @@ def test_a_segment_beyond_the_window_is_invalid_and_a_reset_closes(office):
     assert [(each.state, round(each.expires)) for each in office.connections] == [("close", 10)]
 
 
+def test_a_reset_that_answers_an_old_connections_ack_is_translated(office):
+    """RFC 9293 section 3.5.1: the server still has a connection that the client has forgotten."""
+    office.load(srcnat=MASQUERADE)
+    syn = office.carry("lan", "wan", tcp())
+    office.carry("wan", "lan", answer(syn, flags=wire.ACK, seq=7, ack=1 << 30))
+
+    assert ends(office.carry("lan", "wan", tcp(flags=wire.RST, seq=1 << 30)))[0] == WAN
+    assert [each.state for each in office.connections] == ["close"]
+
+
 def test_notrack_leaves_no_connection(office):
     office.load(raw="udp dport 53 notrack", forward="ct state untracked accept; drop", srcnat=MASQUERADE)
 

@@ -269,6 +269,7 @@ static bool catch_up(struct rl_tcp *connection, const struct segment *segment, e
     connection->last_kind = segment->kind;
     connection->last_direction = direction;
     connection->last_end = segment->end;
+    connection->last_ack = segment->ack;
     connection->zero_window = !segment->window;
     if (segment->kind == SYN) {
         connection->stranger = opened_by(segment);
@@ -306,6 +307,11 @@ static enum reset judge_reset(const struct rl_tcp *connection, const struct segm
             return PLAUSIBLE;
         verdict = DOUBTFUL;
     }
+    /* RFC 9293 section 3.5.1: the SYN drew an ACK from an old connection, which this is to end. */
+    if (connection->state == RL_TCP_SYN_SENT && connection->last_kind == ACK &&
+        connection->last_direction == RL_REPLY && reset->seq == connection->last_ack)
+        return EXPECTED;
+
     const bool answers_ignored = (connection->last_kind == SYN && status & RL_SEEN_REPLY) ||
                                  (connection->last_kind == ACK && !(status & RL_ASSURED));
 

@@ -30,6 +30,7 @@ struct rl_tcp {
 
     struct rl_tcp_end ends[2];
     struct rl_tcp_end stranger; /* the sender of a SYN that did not fit the state */
+    uint32_t last_ack;          /* of the latest segment that did not fit it */
 };
 
 enum rl_tcp_verdict {
