@@ -65,7 +65,11 @@ class Conversation:
             self.left = 0  # as a socket is refused
         server = self.views.get(router)
         if end == CLIENT and server and (server.place, server.own) != (place, datagram.dst):
-            return  # an invalid packet has gone untranslated to some other host
+            # An invalid packet has gone untranslated to some other host. If only one of the two is behind the
+            # tunnel, their answers would meet different trackers, which is a listed difference.
+            if (place == "tun0") != (server.place == "tun0"):
+                self.left = 0
+            return
         if (
             datagram.protocol == self.protocol
             and not datagram.quoted()

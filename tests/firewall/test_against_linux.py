@@ -1,5 +1,6 @@
 """Random rulesets and conversations get the same fate and addresses from routelet as from the kernel."""
 
+import contextlib
 import itertools
 import os
 import random
@@ -12,6 +13,9 @@ from firewall import rulesets, wire
 from firewall.conversations import Conversation
 from linux.bed import Bed
 from linux.network import V4, V6
+from routelet import _netns
+from routelet._daemon.kernel.netlink import Netlink, Request
+from routelet._daemon.kernel.nftables import NETLINK_NETFILTER
 from routelet._testbed import wait_until
 
 pytestmark = pytest.mark.root
@@ -19,6 +23,7 @@ pytestmark = pytest.mark.root
 PACKETS = int(os.environ.get("ROUTELET_DIFFERENTIAL_FRAMES", 5000))
 FIRST_SEED = int(os.environ.get("ROUTELET_FIRST_SEED", 0))
 PACKETS_EACH, AT_ONCE = 400, 6
+DELETE_CONNECTIONS = 1 << 8 | 2  # NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_DELETE
 SENDERS = {"lan": V4.pc, "wan": V4.isp, "dmz": V4.backup}
 
 
@@ -76,15 +81,38 @@ def is_stray(bed, place, packets):
     )
 
 
+def took_other_ports(source, results):
+    """A listed difference: when both translate the source, one may keep its port and the other not."""
+    linux, routelet = (
+        [
+            (*way, each._replace(body=each.body[2:]))
+            for *way, each in left
+            if each.protocol in (wire.TCP, wire.UDP)
+        ]
+        for left in results
+    )
+    return [*map(len, results)] == [1, 1] and linux and linux == routelet and linux[0][2].src != source
+
+
+def forget_connections(bed):
+    """So that a seed gives the same results alone as after others."""
+    for router in bed.routers:
+        with _netns.entered(router.box.name), contextlib.closing(Netlink(NETLINK_NETFILTER)) as netlink:
+            netlink.require(Request(DELETE_CONNECTIONS, bytes(4)))
+    bed.routelet.router.connections.flush()
+
+
 def converse(bed, seed, fates):
     generator = random.Random(seed)
     text = rulesets.ruleset(generator, f"seed{seed}")
     for router in bed.routers:
         router.box.run("nft", "-f", "-", stdin=text)
     if bed.linux.box.run("nft", "-j", "list", "ruleset", check=False).returncode:
+        fates["unlisted rulesets"] += 1
         return  # nft 1.0.6 crashes on some of what it has loaded, and transit then takes the slow path
     wait_until(lambda: f"seed{seed}" in bed.routelet.router.firewall.show(), "the ruleset")
     assert not [warning for warning in bed.routelet.router.status().warnings if "not supported" in warning]
+    forget_connections(bed)
     numbers, active, histories, sent = iter(range(seed * PACKETS_EACH, 1 << 30)), [], {}, 0
     while sent < PACKETS_EACH:
         active = [each for each in active if each.left > 0]
@@ -103,18 +131,21 @@ def converse(bed, seed, fates):
         history = histories.setdefault(conversation, [])
         head = wire.parse(min(packets, key=lambda packet: wire.parse(packet)[1] or ()))[0]
         history.append(f"{place} x{len(packets)}: {head}\n    gave {results[0]}")
+        if results[0] != results[1]:
+            conversation.left = 0
         if not results[1] and results[0] and is_stray(bed, place, packets):
             fates["stray"] += 1
+        elif results[0] != results[1] and took_other_ports(head.src, results):
+            fates["other port"] += 1
         elif results[0] != results[1]:
             fates["differed"] += 1
-            conversation.left = 0
             trace = bed.routelet.router.trace(packets[0], iif=place) if place in SENDERS else ""
             print(f"seed {seed}", *history, f"    but routelet {results[1]}", trace, sep="\n", end="\n\n")
         sources = {datagram.src for _, _, datagram in results[0]}
         fates[
             "dropped" if not sources else "kept" if sources == {wire.parse(packets[0])[0].src} else "changed"
         ] += 1
-    fates["packets"] += sent
+    fates.update(packets=sent, rulesets=1)
 
 
 @pytest.mark.timeout(max(180, PACKETS // 20))
@@ -126,7 +157,7 @@ def test_every_packet_meets_the_same_fate_as_in_linux(bed):
     stats = bed.routelet.router.stats()
     print(fates, stats.forwarded, stats.slow_path, stats.drops)
     assert not fates["differed"]
-    assert fates["stray"] < PACKETS / 1000
+    assert fates["stray"] + fates["other port"] < PACKETS / 1000
     assert min(fates[fate] for fate in ("dropped", "kept", "changed")) > PACKETS / 20
     assert stats.forwarded > PACKETS / 5
     assert stats.slow_path > PACKETS / 50
