@@ -17,6 +17,7 @@ def examples(page):
     ("page", "last_line"),
     [
         ("README.md", "answer with ICMP type 3 code 13"),
+        ("docs/tasks/bonds.md", "p1 is no_partner. p2 is active."),
         ("docs/tasks/firewall.md", "0 connections are left"),
         ("docs/tasks/sflow.md", "about 20,000 packets"),
         (

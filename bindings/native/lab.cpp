@@ -55,12 +55,12 @@ void set_faults(const Wire &wire, bool end, double loss, double duplicate, doubl
 }
 
 void set_switch_port(const Switch &self, uint8_t number, std::optional<Port *> port, uint16_t untagged,
-                     Bytes tagged)
+                     Bytes tagged, unsigned bond)
 {
     rl_switch_vlans vlans = {untagged, {}};
 
     std::copy_n(tagged.begin(), std::min(tagged.size(), sizeof(vlans.tagged)), vlans.tagged);
-    rl_switch_set_port(self.get(), number, port ? (*port)->release() : nullptr, &vlans);
+    rl_switch_set_port(self.get(), number, port ? (*port)->release() : nullptr, &vlans, bond);
 }
 
 std::vector<rl_station> list_stations(const Switch &self, uint64_t now)
@@ -90,6 +90,7 @@ void bind_lab(py::module_ &module, py::class_<Router> &)
         .def(py::init(Switch::maker(rl_switch_create)))
         .def("set_port", set_switch_port)
         .def("step", Switch::method(rl_switch_step))
+        .def("deadline", Switch::method(rl_switch_deadline))
         .def("stations", list_stations)
         .def("drops", Switch::method(rl_switch_count_drops))
         .def("close", &Switch::close);

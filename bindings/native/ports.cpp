@@ -72,6 +72,7 @@ void bind_ports(py::module_ &module, py::class_<Router> &router)
 {
     py::class_<Port>(module, "Port")
         .def_static("device", Port::maker(rl_port_open_device), WithoutGil())
+        .def_static("logical", Port::maker(rl_port_open_logical))
         .def_static("packet", Port::maker(rl_port_open_packet), WithoutGil())
         .def_static("tap", Port::maker(rl_port_open_tap), WithoutGil())
         .def_static("xdp", Port::maker(rl_port_open_xdp), WithoutGil())

@@ -28,7 +28,7 @@ void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> p
                      uint16_t vlan, uint16_t mtu, uint16_t vrf, uint32_t table, uint32_t mark, Bytes mac,
                      bool up, int urpf, bool urpf_allow_default, const std::vector<rl_prefix> &addresses,
                      const std::tuple<int, uint16_t, bool, bool, bool, bool> &twin, const char *type,
-                     Bytes settings)
+                     Bytes settings, uint16_t master)
 {
     const auto [rp_filter, mtu6, answers_arp, skips_dad, lacks_ip6, apart] = twin;
     rl_interface_spec spec = {
@@ -48,7 +48,8 @@ void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> p
         static_cast<unsigned>(addresses.size()),
         {static_cast<rl_urpf>(rp_filter), mtu6, answers_arp, skips_dad, lacks_ip6, apart},
         type,
-        {}};
+        {},
+        master};
 
     if (settings.size() > sizeof(spec.settings))
         throw py::value_error("the settings are too long");
@@ -136,7 +137,7 @@ void bind_router(py::module_ &module, py::class_<Router> &router)
         .def("unlock", Router::method(rl_router_unlock))
         .def("stage_interface", stage_interface, "id"_a, "port"_a, "parent"_a, "vlan"_a, "mtu"_a, "vrf"_a,
              "table"_a, "mark"_a, "mac"_a, "up"_a, "urpf"_a, "urpf_allow_default"_a, "addresses"_a, "twin"_a,
-             "type"_a, "settings"_a)
+             "type"_a, "settings"_a, "master"_a)
         .def("stage_interface_removal", Router::method(rl_router_stage_interface_removal))
         .def("set_starting", Router::method(rl_router_set_starting))
         .def("prepare", Router::method(rl_router_prepare), WithoutGil())

@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import Any
 
 FEATURES = {
+    "bond": ("model", "engine"),
     "capture": ("engine",),
     "firewall": ("model", "engine", "kernel"),
     "gpu": ("engine", "daemon"),

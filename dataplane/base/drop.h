@@ -13,6 +13,9 @@
     X(TRUNCATED, "truncated", "the frame is shorter than its headers say") \
     X(NO_INTERFACE, "no_interface", "no interface has this port and VLAN") \
     X(INTERFACE_DOWN, "interface_down", "the interface is administratively down") \
+    X(MEMBER_IDLE, "member_idle", "the frame came by a member that its bond is not using") \
+    X(BOND_DOWN, "bond_down", "the bond has no active member") \
+    X(BAD_LACP, "bad_lacp", "a member's slow-protocols frame is no sound LACPDU or marker, or its bond's mode is not 802.3ad") \
     X(OTHER_HOST, "other_host", "the frame is for another MAC address") \
     X(UNKNOWN_ETHERTYPE, "unknown_ethertype", "the frame is not IPv4, IPv6, ARP or IS-IS, and the interface has no kernel twin") \
     X(BAD_HEADER, "bad_header", "the IP version, header length or total length is impossible") \

@@ -240,6 +240,12 @@ uint16_t rl_checksum(const uint8_t *bytes, unsigned length, uint16_t sum);
 
 bool rl_frame_is_isis(const uint8_t *frame);
 
+/* Whether it is of the slow protocols, such as LACP, which concern one link only. */
+RL_INLINE bool rl_frame_is_slow(const uint8_t *frame)
+{
+    return rl_load16(frame + RL_ETHER_TYPE) == RTE_BE16(RTE_ETHER_TYPE_SLOW);
+}
+
 #define RL_DEFAULT_TTL 64
 #define RL_ICMP_SIZE 8
 #define RL_ICMP_CHECKSUM 2

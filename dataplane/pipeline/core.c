@@ -107,6 +107,14 @@ uint16_t rl_frame_interface(const struct rl_core *core, uint16_t port, const str
     return rl_interface_for_mac(interfaces, interface, rl_load_mac(data + RL_ETHER_SOURCE))->origin.iif;
 }
 
+uint16_t rl_frame_upper_interface(const struct rl_core *core, uint16_t port, const struct rte_mbuf *frame)
+{
+    const struct rl_interface *own = rl_interface_on(&core->plane->state.interfaces, port, 0);
+    const bool passes_up = own && own->master && !rl_frame_is_slow(rl_packet_data(frame));
+
+    return rl_frame_interface(core, passes_up ? rl_core_interface(core, own->master)->port : port, frame);
+}
+
 void rl_drop_at_port(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count,
                      enum rl_drop reason)
 {

@@ -178,6 +178,9 @@ void rl_drop_at_port(struct rl_core *core, uint16_t port, struct rte_mbuf **fram
 /* The interface of a frame on a port, in either direction: the uppermost that it fits, or RL_LOOPBACK. */
 uint16_t rl_frame_interface(const struct rl_core *core, uint16_t port, const struct rte_mbuf *frame);
 
+/* The same, but a member's frame is its bond's, unless it is of the slow protocols. */
+uint16_t rl_frame_upper_interface(const struct rl_core *core, uint16_t port, const struct rte_mbuf *frame);
+
 /* Counts drops, and leaves the packets to the caller. */
 void rl_count_drops(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason);
 

@@ -51,7 +51,7 @@ static unsigned hand_off(struct rl_core *core, uint16_t port, struct rte_mbuf **
     return kept;
 }
 
-static void forward(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count)
+void rl_worker_input(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count)
 {
     count = rl_frame_point(core, RL_POINT_PORT_IN, port, packets, count);
     if (count)
@@ -73,7 +73,7 @@ static unsigned poll_port(struct rl_core *core, uint16_t number)
 
     if (plane->handoff && port->rx_queues < plane->worker_count)
         count = hand_off(core, number, packets, count);
-    forward(core, number, packets, count);
+    rl_worker_input(core, number, packets, count);
     return received;
 }
 
@@ -87,7 +87,7 @@ static unsigned forward_handed_off(struct rl_core *core)
 
         while (++end < count && packets[end]->port == port)
             continue;
-        forward(core, port, packets + first, end - first);
+        rl_worker_input(core, port, packets + first, end - first);
     }
     return count;
 }

@@ -9,6 +9,9 @@
  */
 unsigned rl_worker_step(struct rl_core *core, unsigned rounds);
 
+/* During that step: takes frames over, and on from [port in] as a port's. */
+void rl_worker_input(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count);
+
 /* The worker's receive queue on a port, if it is below the port's number of queues. */
 static inline unsigned rl_worker_queue(const struct rl_core *core, unsigned port)
 {

@@ -59,6 +59,11 @@ struct rl_port *rl_port_open_tap(const char *name, unsigned workers);
 struct rl_port *rl_port_adopt_tap(int descriptor);
 void rl_tap_set_carrier(struct rl_port *tap, bool carrier);
 
+/* A port with no device, whose frames a feature takes at [port out]. The second returns whether it changed.
+ */
+struct rl_port *rl_port_open_logical(void);
+bool rl_logical_set_carrier(struct rl_port *port, bool carrier);
+
 static inline void rl_port_close(struct rl_port *port)
 {
     if (port)

@@ -115,6 +115,22 @@ void rl_announcer_review(struct rl_core *core)
         review(core, id);
 }
 
+void rl_announcer_repeat(struct rl_core *core, uint16_t port)
+{
+    struct rl_announcer *announcer = &core->plane->service->announcer;
+
+    for (unsigned id = 0; id < announcer->limit; id++) {
+        struct rl_claims *link = announcer->links[id];
+
+        if (!link || link->port != port || !link->running)
+            continue;
+        for (struct rl_claim *claim = link->claims; claim < link->claims + link->count; claim++)
+            if (claim->step == RL_CLAIM_DONE)
+                *claim = (struct rl_claim){claim->addr, RL_CLAIM_ANNOUNCE, .report = claim->report};
+        rl_announcer_schedule(announcer, link, core->now);
+    }
+}
+
 static void set_rival(struct rl_core *core, struct rl_claim *claim, uint64_t rival)
 {
     struct rl_plane *plane = core->plane;

@@ -12,6 +12,9 @@
 /* After any change of interfaces or carriers. */
 void rl_announcer_review(struct rl_core *core);
 
+/* Announces the addresses on a port again, since its frames now take another way through the switches. */
+void rl_announcer_repeat(struct rl_core *core, uint16_t port);
+
 /* Sends what is due, as far as the allowance goes. */
 void rl_announcer_tick(struct rl_core *core);
 

@@ -45,6 +45,7 @@ int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interf
         .urpf = spec->urpf,
         .type = type,
         .twin = spec->twin,
+        .master = spec->master,
         .address_count = spec->address_count,
     };
     memcpy(interface->settings, spec->settings, sizeof(spec->settings));

@@ -42,6 +42,7 @@ struct rl_interface {
     const struct rl_interface_type *type;
     struct rl_twin_settings twin;
     uint8_t settings[RL_MAX_SETTINGS];
+    uint16_t master; /* the id of the interface that has its port's frames, or RL_LOOPBACK for none */
     unsigned address_count;
     struct rl_prefix addresses[];
 };

@@ -44,6 +44,7 @@ struct rl_interface_spec {
     struct rl_twin_settings twin;
     const char *type;
     uint8_t settings[RL_MAX_SETTINGS]; /* which only its type understands */
+    uint16_t master;
 };
 
 enum rl_route_type {

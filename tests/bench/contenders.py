@@ -133,7 +133,7 @@ def spell(family, address):
 class Routelet(Contender):
     """`configure` is given the daemon's `Router`, with the null port and its gateways in place."""
 
-    def __init__(self, bed, block, configure, *, workers=1, one_queue=False, more=""):
+    def __init__(self, bed, block, configure, *, workers=1, one_queue=False, more="", link=None):
         self.box, load = bed.namespace(f"n{len(bed.namespaces)}"), Load(block)
         load.expect(ttl=TTL - 1, next_hop_bits=NEXTHOPS - 1)
         with mock.patch.dict(os.environ, variables(load, one_queue)):
@@ -141,7 +141,7 @@ class Routelet(Contender):
                 self.box, f"version = 1\n[dataplane]\ncpus = {CPUS[:workers]}\nhugepages = true\n{more}"
             )
         self.router = daemon.router
-        connect(self.router, gateways=4 * NEXTHOPS)
+        connect(self.router, gateways=4 * NEXTHOPS, **link or {})
         configure(self.router)
         time.sleep(SLICE)
         super().__init__(daemon.process, load)

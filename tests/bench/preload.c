@@ -3,6 +3,8 @@
  *
  * BENCH_LOAD names the load's block, and BENCH_ONE_QUEUE hides the device's RSS.
  *
+ * With BENCH_LACP each device answers LACP, as a port of one switch.
+ *
  * It also stands in for what l3fwd needs from a NIC, and lifts the limit of 65,536 routes in its source.
  */
 #include "testing/traffic/load.h"
@@ -59,6 +61,42 @@ int rte_eth_dev_get_supported_ptypes(uint16_t port_id __rte_unused, uint32_t pty
     return RTE_DIM(types);
 }
 
+enum {
+    LACPDU = 124,
+    ACTOR = 18,
+    PARTNER = 38,
+    END = 15
+}; /* sizes and places in the frame */
+
+static uint8_t answers[RTE_MAX_ETHPORTS][LACPDU]; /* each begins with 0 unless it is waiting */
+
+/* An LACPDU goes in a burst of priority frames, and no others are sent once the bond is up. */
+static uint16_t hear_lacp(uint16_t device, uint16_t queue __rte_unused, struct rte_mbuf **packets,
+                          uint16_t count, void *context __rte_unused)
+{
+    const struct rte_ether_hdr *frame = count ? rte_pktmbuf_mtod(packets[0], void *) : NULL;
+    /* Its system, key and port, and a state that says it is in use. */
+    const uint8_t switch_port[END] = {0, 1, 2, 0, 0, 0, 0, 1, 0, 1, 0, 1, 0, device + 1, 0x3d};
+
+    if (frame && frame->ether_type == RTE_BE16(RTE_ETHER_TYPE_SLOW)) {
+        memcpy(answers[device], frame, LACPDU);
+        memcpy(answers[device] + PARTNER, answers[device] + ACTOR, END);
+        memcpy(answers[device] + ACTOR, switch_port, END);
+    }
+    return count;
+}
+
+static uint16_t answer_lacp(uint16_t device, uint16_t queue __rte_unused, struct rte_mbuf **packets,
+                            uint16_t count, uint16_t room __rte_unused, void *context __rte_unused)
+{
+    if (count && answers[device][0]) {
+        memcpy(rte_pktmbuf_mtod(packets[0], void *), answers[device], LACPDU);
+        packets[0]->pkt_len = packets[0]->data_len = LACPDU;
+        answers[device][0] = 0;
+    }
+    return count;
+}
+
 int rte_eth_dev_start(uint16_t port_id)
 {
     const char *path = getenv("BENCH_LOAD");
@@ -69,6 +107,10 @@ int rte_eth_dev_start(uint16_t port_id)
     if (load == MAP_FAILED || !rl_load_start(load, port_id))
         err(1, "cannot start the load");
     close(file);
+    for (uint16_t queue = 0; getenv("BENCH_LACP") && queue < RL_LOAD_QUEUES; queue++) {
+        rte_eth_add_tx_callback(port_id, queue, hear_lacp, NULL); /* which fails if it has no such queue */
+        rte_eth_add_rx_callback(port_id, queue, answer_lacp, NULL);
+    }
     return REAL(rte_eth_dev_start)(port_id);
 }
 

@@ -16,6 +16,7 @@ import routes
 import scale
 import slow_path
 
+import bond
 import sflow
 from routelet._cli.bench.table import tables
 from support.testbed import Testbed
@@ -27,6 +28,7 @@ SCENARIOS = {
         (rates.l3fwd, (4, 6)),
         (rates.ecmp, (4, 6)),
         (rates.vrfs, (4, 6)),
+        (bond.bond, (4, 6)),
         (churn.churn, (4,)),
         (rates.imix, (4,)),
         (rates.workers, (4,)),

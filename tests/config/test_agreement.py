@@ -146,6 +146,7 @@ def mix_ups():
         **dict.fromkeys(("table", "id"), ("red", "lan", 10, 200, 254)),
         "addresses": [["127.0.0.1/8"], ["10.0.0.2/24"], ["192.0.2.2/32"], ["fd00::1/64", "fd00::1/48"]],
         "port": ["ring:lan", "ring:wan"],
+        "master": ["lan", "red", "p1"],
         "mtu": [1279, 1500],
         "type": ["unresolved", "local"],
         "dst": ["224.0.0.1", "198.18.0.0/15"],

@@ -60,6 +60,7 @@ class Operator:
         for _ in range(steps):
             with suppress(RouterError):
                 self.pick(*jobs)(router)
+        self.bond(router)
         self.firewall(router)
         self.sflow(router)
 
@@ -103,6 +104,13 @@ class Operator:
                 if each.prefsrc or any(hop.dev == old.name for hop in each.nexthops):
                     r.routes.flush(each.dst, table=each.table)
         r.interfaces.replace(name, addresses=self.random.sample(addresses, 3), **place[n // 2], **settings)
+
+    def bond(self, r):
+        lacp = self.some(lacp_rate=["fast"], xmit_hash_policy=["layer2"], min_links=[2], chance=0.7)
+        settings = self.pick({"mode": "active-backup"}, *[{"mode": "802.3ad", **lacp}] * 3)
+        r.interfaces.flush(type="bond")
+        r.interfaces.add("b0", type="bond", **settings, **self.some(mtu=[9000]))
+        r.interfaces.replace("m0", port="ring:m0", **self.some(master=["b0"], chance=0.7))
 
     def neighbour(self, r):
         dst, dev = self.pick("10.0.0.7", "fe80::7"), self.pick("e0", "v3")

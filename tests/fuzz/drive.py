@@ -17,7 +17,7 @@ if name == "ruleset":  # only the compiler need report, and what is already impo
 # The native code always reports its coverage. In some targets Python only carries frames to it.
 with (
     nullcontext()
-    if name in ("pipeline", "tracker", "tunnel")
+    if name in ("pipeline", "bond", "tracker", "tunnel")
     else atheris.instrument_imports(include=["routelet"]),
     importlib.import_module(f"fuzz.{name}").target() as attempt,
 ):

@@ -94,7 +94,8 @@ def test_what_users_wrote_stays_text(network):
 def test_the_manual_lists_each_metric_with_its_labels(network):
     r, a, _ = network
     assert a.ping("10.0.0.1")
-    r.interfaces.add("null", port="vdev:net_null0,no-rx=1")
+    r.interfaces.add("bond0", type="bond", mode="active-backup")
+    r.interfaces.add("null", port="vdev:net_null0,no-rx=1", master="bond0")
     a.ping("198.18.0.1")  # which is dropped
     r.rules.add(priority=10, hook="dns")
     r.firewall.load(text="table ip t { chain c { type filter hook forward priority 0; counter; }; }")

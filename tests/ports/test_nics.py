@@ -15,6 +15,7 @@ from scapy.layers.l2 import ARP, Dot1Q, Ether
 from routelet import InvalidError, MachineError, Router, config
 from routelet._cli.doctor import memory
 from routelet._testbed import wait_until
+from support.lacp import GROUP, lacpdu
 from support.programs import BUILD
 
 PEER = "02:00:00:00:00:02"
@@ -93,6 +94,21 @@ def test_a_worker_naps_only_if_the_ring_would_outlast_that(plug, driver, naps):
         lambda: router.status().uptime > until and (not naps or count() > before + 20), "some idle time"
     )
     assert (count() > before + 20) == naps
+
+
+def test_an_untrusted_vf_in_a_bond_hears_lacp_and_the_bonds_addresses_and_vlans(plug):
+    nic = plug("net_iavf")
+    links = nic.router.interfaces
+    links.add("bond0", type="bond", mode="802.3ad")
+    links.set("wan", addresses=[], master="bond0")
+    heard = wait_until(lambda: nic._listen() or [each for each in nic.frames if each.dst == GROUP], "LACP")
+    nic.wire.send(bytes(lacpdu(heard[0])))
+    wait_until(lambda: links.find("bond0").carrier, "carrier")
+    links.add("v", parent="bond0", vlan=7, addresses=["10.7.0.1/24"])
+    assert nic.resolves("10.7.0.1", to=links.find("bond0").mac, vlan=7) == links.find("bond0").mac
+    links.set("bond0", addresses=["2001:db8::1/64"])
+    asking = IPv6(src="2001:db8::2", dst="ff02::1:ff00:1") / ICMPv6ND_NS(tgt="2001:db8::1")
+    assert nic.answer(Ether(src=PEER, dst="33:33:ff:00:00:01") / asking, ICMPv6ND_NA)
 
 
 @pytest.mark.parametrize("driver", ["net_ixgbe_vf", "net_iavf"])

@@ -357,6 +357,8 @@ def metrics(router):
     router.neighbours.replace("10.0.0.9", dev="eth0", lladdr="02:00:00:00:00:09")
     router.firewall.load(text=_RULESET)
     router.sflow.set(collectors=["10.0.0.2"])
+    router.interfaces.add("bond0", type="bond", mode="802.3ad")
+    router.interfaces.add("p0", port="ring:p0", master="bond0")
     fpm = routelet.FpmStatus(listen="", vrf=None, connected=True, messages=0, refused={"any": 1})
     gpu = routelet.GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
     device = routelet.DeviceStats(speed=1, duplex="full", rx_errors=0, tx_errors=0, extended={"any": 1})

@@ -62,7 +62,8 @@ def test_names_come_from_the_running_router(offered, router):
     router.vrfs.add("red", table=10)
     router.tables.add("isp2", id=200)
     assert offered("route add default dev e") == offered("capture -i e") == ["eth0", "eth1", "eth2"]
-    assert offered("link set eth0 master ") == ["red"]
+    assert offered("link set eth0 vrf ") == ["red"]
+    assert {"eth1", "red"} <= {*offered("link set eth0 master ")}
     assert offered("link set r") == ["red"]
     assert offered("rule add table i") == ["isp2"]
     assert offered("--socket elsewhere rule add table i") == []

@@ -29,7 +29,7 @@ complete -F _routelet routelet"""
 )
 # The collections whose names each of these values may be.
 _NAMES = {
-    **dict.fromkeys(("name", "iif", "oif"), ("interfaces", "vrfs")),
+    **dict.fromkeys(("name", "iif", "oif", "master"), ("interfaces", "vrfs")),
     **dict.fromkeys(("dev", "parent", "interfaces"), ("interfaces",)),
     "vrf": ("vrfs",),
     "a table": ("tables", "vrfs"),

@@ -1,13 +1,13 @@
 """`link show` and `addr show`, which list VRFs among the interfaces, as `ip` does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from routelet._cli.invocation import Invocation, to_json
 from routelet._formats.ip import address
 from routelet._formats.ip.link import type_of
 from routelet._formats.ip.requests import Show
 from routelet._formats.ip.words import Fields
-from routelet.model import Address, Interface, InterfaceStats, NotFoundError, Vrf, _convert
+from routelet.model import Address, Interface, InterfaceStats, MemberStats, NotFoundError, Vrf, _convert
 
 # Interfaces and VRFs share one list, so each has the other's fields too.
 _NO_FIELDS = dict.fromkeys([*Interface._converters(), *Vrf._converters()])
@@ -25,7 +25,9 @@ def lines(request: Show, invocation: Invocation) -> Iterator[str]:
             if address.passes(own, filters):
                 addresses.setdefault(own.dev, []).append(own)
     has_devices = any(isinstance(link, Interface) and link._is_device for link in links)
-    reports = invocation.backend.stats().interfaces if invocation.stats or has_devices else {}
+    has_members = any(isinstance(link, Interface) and link.master for link in links)
+    stats = invocation.backend.stats() if invocation.stats or has_devices or has_members else None
+    reports, members = (stats.interfaces, stats.members) if stats else ({}, {})
     counters = reports if invocation.stats else {}
     for index, link in enumerate(links, 1):
         owned = addresses.get(link.name, [])
@@ -34,9 +36,8 @@ def lines(request: Show, invocation: Invocation) -> Iterator[str]:
         if invocation.json and request.kind == "addresses":
             yield from (to_json(own) for own in owned)
         elif invocation.json:
-            yield to_json(
-                _NO_FIELDS | link._complete() | {"type": type_of(link), "stats": counters.get(link.name)}
-            )
+            reported = {"stats": counters.get(link.name), "member": members.get(link.name)}
+            yield to_json(_NO_FIELDS | link._complete() | {"type": type_of(link)} | reported)
         elif invocation.brief:
             what = [str(own.address) for own in owned] if request.kind == "addresses" else _hardware(link)
             yield f"{_label(link):16} {_state(link):14} {' '.join(what)}".rstrip()
@@ -45,6 +46,7 @@ def lines(request: Show, invocation: Invocation) -> Iterator[str]:
         else:
             details = [
                 *_details(link),
+                *_member_lines(link.name, members),
                 *_link_lines(link, reports.get(link.name)),
                 *map(_address_line, owned),
                 *_counter_lines(counters.get(link.name)),
@@ -58,6 +60,7 @@ def _passes(link: Interface | Vrf, filters: Fields) -> bool:
         "type": type_of(link),
         "up": isinstance(link, Vrf) or link.up,
         "vrf": None if isinstance(link, Vrf) else link.vrf,
+        "master": None if isinstance(link, Vrf) else link.master,
     }
     return all(filters[key] == value for key, value in actual.items() if key in filters)
 
@@ -86,7 +89,8 @@ def _hardware(link: Interface | Vrf) -> list[str]:
 def _heading(link: Interface | Vrf) -> str:
     words = [f"{_label(link)}:", _flags(link)]
     if isinstance(link, Interface):
-        words += [f"mtu {link.mtu}"] * bool(link.mtu) + [f"master {link.vrf}"] * bool(link.vrf)
+        master = link.master or link.vrf
+        words += [f"mtu {link.mtu}"] * bool(link.mtu) + [f"master {master}"] * bool(master)
     return " ".join([*words, f"state {_state(link)}"])
 
 
@@ -111,6 +115,14 @@ def _address_line(own: Address) -> str:
     family = _convert.FAMILIES[own.address.version]
     flags = " dadfailed" * own.duplicate
     return f"{family} {own.address} scope {address.scope_of(own)}{flags} owner {own.owner}"
+
+
+def _member_lines(link: str, members: Mapping[str, MemberStats]) -> Iterator[str]:
+    """A member's own line, or a bond's line for each of its members."""
+    for name, member in members.items():
+        if link in (name, member.master):
+            partner = f" partner {member.partner} key {member.partner_key} port {member.partner_port}"
+            yield f"member {name} {member.state} failures {member.failures}" + partner * bool(member.partner)
 
 
 def _link_lines(link: Interface | Vrf, stats: InterfaceStats | None) -> Iterator[str]:

@@ -51,7 +51,8 @@ def _line(event: Event, invocation: Invocation) -> str:
 def _other_changes(interface: Interface, previous: object) -> str:
     """The changed fields that an interface's line does not have anyway."""
     fields = ("mac", "speed", "autoneg", "fec", "fwmark", "urpf", "urpf_allow_default", "description")
-    changed = [key for key in fields if previous and getattr(previous, key) != getattr(interface, key)]
+    every = (*fields, *interface._type.adjustable)
+    changed = [key for key in every if previous and getattr(previous, key) != getattr(interface, key)]
     return "".join(f" {key} {getattr(interface, key)}" for key in changed)
 
 
@@ -61,7 +62,7 @@ def _text(event: Event, invocation: Invocation) -> str:
             return f"{event.lost:,} events were lost"
         case Interface():
             state = "DOWN" if not value.up else "UP" if value.carrier else "NO-CARRIER"
-            master = f" master {value.vrf}" if value.vrf else ""
+            master = f" master {value.master or value.vrf}" if value.master or value.vrf else ""
             return f"{value.name} {state} mtu {value.mtu}{master}{_other_changes(value, event.previous)}"
         case Rule():
             return " ".join(rule_line(value, invocation).split())

@@ -87,10 +87,10 @@ usage: routelet neigh add|replace ADDRESS lladdr MAC dev NAME
 usage: routelet link add NAME port KIND:DEVICE [SETTINGS]
        routelet link add link PARENT name NAME [SETTINGS] type vlan id N | type macvlan
        routelet link add NAME type dummy | type vrf table N{_LINK_TYPES}
-       routelet link set NAME SETTINGS
+       routelet link set NAME SETTINGS [type bond ...]
        routelet link del NAME
-       routelet link show [NAME] [up] [master VRF] [type TYPE]
-SETTINGS: [up|down] [mtu N] [address MAC] [master VRF | nomaster] [alias TEXT]
+       routelet link show [NAME] [up] [master BOND|VRF] [type TYPE]
+SETTINGS: [up|down] [mtu N] [address MAC] [master BOND|VRF | nomaster] [alias TEXT]
           [fwmark N] [urpf off|strict|loose] [urpf_allow_default on|off]
           [speed MBITS|auto] [autoneg on|off] [fec off|auto|baser|rs|default]""",
         "v[rf]": """\

@@ -67,6 +67,6 @@ def _tell(event: Event) -> None:
         _log.warning("interfaces changed too fast to log; %d changes were missed", event.lost)
     elif before and now.up != before.up:
         _log.info("%s: %s", now.name, "set up" if now.up else "set down")
-    elif before and (now.port or now._type.is_tunnel) and now.carrier != before.carrier:
+    elif before and (now._own_port or now._type.is_tunnel) and now.carrier != before.carrier:
         level, state = (logging.INFO, "has carrier") if now.carrier else (logging.WARNING, "lost carrier")
         _log.log(level, "%s: %s", now.name, state)

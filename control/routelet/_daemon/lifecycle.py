@@ -44,6 +44,8 @@ def route(
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         # No transit may pass before the kernel's firewall has been read, or by a wider route than FRR's.
         with engine.slow_path.starting():
+            if inherited:
+                restart.resume_features(engine, store, first=True)
             config._apply(engine)
             if inherited:
                 restart.resume(engine, inherited)

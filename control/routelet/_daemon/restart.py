@@ -54,11 +54,12 @@ def hand_over(engine: Engine, kernel: Kernel, store: systemd.DescriptorStore) ->
         devices = {
             name: port for name in links if (port := links[name].value.port or "").startswith(DPDK_KINDS)
         }
+        masters = [name for name in links if links[name].value._type.has_members]
         state = State(
             FORMAT,
             _now(),
             [(each.dev, str(each.dst), str(each.lladdr)) for each in engine.learned_neighbours()],
-            [name for name in devices if core.router.is_running(links[name].id)],
+            [name for name in (*devices, *masters) if core.router.is_running(links[name].id)],
         )
         store.write(_NAME, msgspec.json.encode(state))
         for name, extension in core.extensions.items():
@@ -120,12 +121,12 @@ def resume(engine: Engine, state: State) -> None:
         _log.warning("the last daemon's neighbours are set aside: %s", error)
 
 
-def resume_features(engine: Engine, store: systemd.DescriptorStore) -> None:
-    """Once the kernel has been read, since what it has may decide what they keep."""
+def resume_features(engine: Engine, store: systemd.DescriptorStore, *, first: bool = False) -> None:
+    """Most do once the kernel has been read, since what it has may decide what they keep."""
     with engine.locked() as core:
         for name, extension in core.extensions.items():
             try:
-                if content := store.read(f"feature/{name}"):
+                if extension.resumes_first == first and (content := store.read(f"feature/{name}")):
                     extension.resume(core.state, content)
             except (OSError, ValueError) as error:
                 _log.warning("what the last daemon's %s held is set aside: %s", name, error)

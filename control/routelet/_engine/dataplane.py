@@ -56,10 +56,10 @@ def create_wire(*, real_time: bool = False, seed: int = 0) -> _native.Wire:
         return _native.Wire(real_time, seed)
 
 
-def create_switch(*, real_time: bool, ageing: int) -> _native.Switch:
+def create_switch(*, real_time: bool, ageing: int, mac: bytes) -> _native.Switch:
     start_dpdk(Dataplane())
     with native_errors():
-        return _native.Switch(real_time, ageing)
+        return _native.Switch(real_time, ageing, int.from_bytes(mac, "little"))
 
 
 def choose_simd(settings: Dataplane) -> str:

@@ -11,7 +11,7 @@ from routelet._engine import _native, identity, machine
 from routelet._engine.dataplane import native_errors
 from routelet._engine.opener import Opener
 from routelet._engine.state import Link, State, TwinSettings
-from routelet.model import DeviceStats, InvalidError, LimitError, MachineError, RouterError
+from routelet.model import DeviceStats, InvalidError, LimitError, MachineError, RouterError, _fit
 from routelet.model._convert import mac_bytes
 from routelet.model._link import FEC_MODES
 
@@ -43,6 +43,7 @@ class OpenPort:
 
 def create_port(port: str, workers: int) -> _native.Port:
     kind, _, device = port.partition(":")
+    _fit.check_port(port)
     machine.check_not_management(port)
     machine.check_port_exists(port)
     match kind:
@@ -97,7 +98,8 @@ class Ports:
         if number is None:
             raise LimitError(f"a router has at most {_native.MAX_PORTS} ports", "port")
         with native_errors("port"):
-            opened = self.plugged.pop(port, None) or self.opener.open(port)
+            logical = _native.Port.logical() if port.startswith("logical:") else None
+            opened = logical or self.plugged.pop(port, None) or self.opener.open(port)
             opened.set_mtu(opened.mtu)
         mac = _own_mac(port, opened) or (None if self.in_lab else identity.lasting_mac(port))
         self._open[port] = OpenPort(number, mac, opened.mtu, _Settings(opened.mtu))
@@ -157,11 +159,17 @@ class Ports:
             self.configure(port, link)
 
     def set_filters(self, ports: Set[str | None], state: State) -> None:
-        """Tells those of these that are not promiscuous what their interfaces receive."""
+        """Tells those of these that are not promiscuous what their interfaces, and masters, receive."""
+        if not ports:
+            return
         for port, opened in self._open.items():
-            if port not in ports or not self._router.needs_filter(opened.number):
+            if not self._router.needs_filter(opened.number):
                 continue
             links = [link for link in state.links.values() if link.port == port]
+            masters = {state.links[link.value.master].port for link in links if link.value.master}
+            if ports.isdisjoint({port, *masters}):
+                continue
+            links += [link for link in state.links.values() if link.port in masters]
             unicast = b"".join({mac_bytes(link.mac) for link in links})
             multicast = b"".join({group for link in links for group in _groups(state, link.value.name)})
             try:
@@ -183,6 +191,8 @@ class Ports:
 
 def _groups(state: State, name: str) -> Iterator[bytes]:
     """The multicast MAC addresses that ND needs (RFC 2464 section 7), and those of the twin's programs."""
+    if state.links[name].value.master:
+        yield b"\x01\x80\xc2\0\0\x02"  # the slow protocols, of which LACP is one
     yield from (b"\x33\x33\0\0\0\x01", b"\x33\x33\0\0\0\x02")  # all nodes, and all routers
     for each in state.addresses_of(name):
         if each.address.version == 6:

@@ -20,6 +20,7 @@ from routelet.model import (
     Trace,
     TraceStep,
     _convert,
+    _fit,
 )
 from routelet.model._names import TABLE_MAIN
 from routelet.model._trace import OUTCOMES
@@ -67,6 +68,7 @@ def _run_trace(core: Core, packet: bytes, where: Where) -> _native.Trace:
     oif = state.link(wanted["oif"], "oif") if wanted.get("oif") else None
     vrf = wanted.get("vrf") or (oif and oif.value.vrf)
     if iif.value.name != LOOPBACK:
+        _fit.check_not_member(iif.value, "iif")
         if not iif.value._type.carries_packets:
             raise InvalidError(f"{iif.value.name} has no port, so nothing arrives on it", "iif")
         if oif or vrf not in (None, iif.value.vrf):
@@ -91,6 +93,10 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
         outcome = [*OUTCOMES][kind]
         if outcome.endswith("capsulate"):
             return TraceStep(outcome=outcome, dev=names[number])
+        if outcome == "member":
+            return TraceStep(
+                outcome=outcome, dev=names[number], detail=state.links[names[number]].value.master
+            )
         explained = (each.explain(outcome, number, table, detail) for each in core.extensions.values())
         return next(filter(None, explained), None) or TraceStep(
             rule=core.rules.describe(state, rules[number]),

@@ -177,7 +177,7 @@ class State:
         return {vrf.table: name for name, vrf in self.vrfs.items()}
 
     def port_links(self) -> dict[str, Link]:
-        return {link.value.port: link for link in self.links.values() if link.value.port}
+        return {port: link for link in self.links.values() if (port := link.value._own_port)}
 
     def names_by_id(self) -> dict[int, str]:
         return {link.id: name for name, link in self.links.items()}

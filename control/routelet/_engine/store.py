@@ -17,6 +17,8 @@ from routelet.model import InvalidError, Rule, TraceStep
 class Extension:
     """A feature's part of one router. The core calls it under the writer's lock."""
 
+    resumes_first = False  # before the configuration is applied, and not once the kernel has been read
+
     def __init__(self, router: _native.Router) -> None:
         self._router = router
 

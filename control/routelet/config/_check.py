@@ -15,6 +15,7 @@ from routelet.config._references import References
 from routelet.config._source import Finding, Keys, dotted
 from routelet.config._warnings import warnings
 from routelet.model import Interface, InvalidError, NextHop, Route, Rule, _fit
+from routelet.model._link_type import MAX_MTU
 
 
 def check(config: Config) -> list[str]:
@@ -51,6 +52,7 @@ class _Checker(References):
             yield from self._misfits(interface)
         for index, neighbour in enumerate(self._config.neighbours):
             link = self._interfaces.get(neighbour.dev)
+            yield from self._on_member(("neighbours", index), neighbour.dev, "dev")
             if not (link and link._type.is_ethernet):
                 yield ("neighbours", index, "dev"), f"there is no Ethernet interface {neighbour.dev}"
             yield from _unfit(("neighbours", index), _fit.check_neighbour, neighbour)
@@ -117,6 +119,8 @@ class _Checker(References):
             for key, used in interface._uses().items():
                 if used not in (*self._interfaces, "lo"):
                     yield ("interfaces", name, key), f"there is no interface {used}"
+                yield from self._on_member(("interfaces", name), used, key)
+            yield from self._membership_errors(interface)
             if name == "lo" and (interface.type != "loopback" or interface.vrf):
                 yield ("interfaces", name), "is the loopback, and has no port, parent or VRF"
             if self._twin_is_beside_ports(interface) and name in self._kernel_devices:
@@ -137,18 +141,38 @@ class _Checker(References):
             macs = [(each.name, each.mac) for each in (parent, *rivals) if each.mac == upper.mac]
             yield from _unfit(keys, _fit.check_macvlan_macs, macs)
 
+    def _membership_errors(self, interface: Interface) -> Iterator[Finding]:
+        keys = ("interfaces", interface.name)
+        yield from _unfit(keys, _fit.check_port, interface.port or "")
+        if master := self._interfaces.get(interface.master or ""):
+            yield from _unfit(keys, _fit.check_member, interface, master)
+        elif interface.master:
+            hint = (
+                "for a VRF, the key is vrf"
+                if interface.master in self.vrfs
+                else f"add [interfaces.{interface.master}]"
+            )
+            yield (*keys, "master"), f"there is no bond {interface.master}; {hint}"
+
+    def _on_member(self, keys: Keys, name: str | None, key: str) -> Iterator[Finding]:
+        if interface := self._interfaces.get(name or ""):
+            yield from _unfit(keys, _fit.check_not_member, interface, key)
+
     def _twin_is_beside_ports(self, interface: Interface) -> bool:
         kernel = self._config.kernel
-        return kernel.twins and not kernel.netns and not interface.vrf
+        return kernel.twins and not kernel.netns and not interface.vrf and not interface.master
 
     def _misfits(self, interface: Interface) -> Iterator[Finding]:
         """What is wrong with its MTU and addresses. An MTU that is left to a port cannot be known here."""
-        given = (each.mtu for each in interface._stack(self._interfaces)[1:] if each.mtu)
-        keys, inherited = ("interfaces", interface.name), next(given, interface._type.mtu(interface))
+        stack = interface._stack(self._interfaces)
+        given = (each.mtu for each in stack[1:] if each.mtu)
+        usual = stack[-1]._type.mtu(stack[-1]) if interface.parent else MAX_MTU
+        keys, inherited = ("interfaces", interface.name), next(given, usual)
         yield from _unfit(keys, _fit.check_vlan_mtu, interface, inherited)
+        mtu = interface.mtu or (inherited if interface.parent else interface._type.mtu(interface))
         firsts: dict[object, object] = {}
         for address in interface.addresses:
-            yield from _unfit(keys, _fit.check_address, address, interface.mtu or inherited, "addresses")
+            yield from _unfit(keys, _fit.check_address, address, mtu, "addresses")
             if firsts.setdefault(address.ip, address) != address:
                 yield (*keys, "addresses"), f"has {address.ip} twice"
 
@@ -173,6 +197,7 @@ class _Checker(References):
                     yield ("dev",), f"the route is in VRF {hop.dev} already, so the lookup would never end"
             elif hop.dev and hop.dev not in self._devices:
                 yield (*keys, "dev"), f"there is no interface {hop.dev}"
+            yield from self._on_member(keys, hop.dev, "dev")
             if problem := self._gateway_problem(hop, self.table_id(route)):
                 yield (*keys, "via"), problem
         if route.prefsrc and route.prefsrc not in self._sources:

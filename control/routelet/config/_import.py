@@ -119,6 +119,7 @@ class _Importer:
             with self._guard(place):
                 links[place] = read_link(entry)
         parents = {link.name: link.parent for link in links.values()}
+        masters = {link.master for link in links.values()}
 
         def rank(place: str) -> tuple[bool, ...]:
             link = links[place]
@@ -126,6 +127,7 @@ class _Importer:
                 link.kind != "vrf",
                 link.kind == "macvlan",
                 bool(link.parent),
+                link.name not in masters,
                 bool(parents.get(link.parent or "")),
             )
 
@@ -144,6 +146,9 @@ class _Importer:
             self._vrfs[link.table] = Vrf(name=name, table=link.table, fallthrough=True)
             name, vrf = _loopback_name(name, link.table, {*names, *self._loopbacks.values()}), name
             self._loopbacks[vrf] = name
+        elif (master := self._interfaces.get(link.master or "")) and master._type.has_members:
+            self._import_member(link)
+            return
         elif link.master and not vrf:
             self.warnings.append(f"left out {name}, which is part of {link.master}")
             return
@@ -156,19 +161,36 @@ class _Importer:
             raise InvalidError(f"the parent of {name}, {link.parent}, is not here")
         under = self._interfaces[link.parent]._stack(self._interfaces) if link.parent else []
         usual_mtu = next((each.mtu for each in under if each.mtu), _ETHERNET_MTU)
+        typed = self._typed_fields(link)
         self._interfaces[name] = Interface(
             name=name,
-            port=f"af_packet:{name}" if link.kind == "ether" else None,
+            **typed,
+            port=f"af_packet:{name}" if link.kind == "ether" and not typed else None,
             parent=link.parent,
             vlan=link.vlan,
-            type="macvlan" if link.kind == "macvlan" else None,
-            mac=link.mac,
             vrf=vrf,
             addresses=link.addresses,
             mtu=link.mtu if link.kind in _ETHERNET and link.mtu != usual_mtu else None,
             up=link.up or name == "lo",
         )
         self.warnings += [f"{address} on {name} was leased, and is now fixed" for address in link.leased]
+
+    def _import_member(self, link: Link) -> None:
+        if link.kind != "ether" or link.addresses:
+            raise InvalidError(f"{link.name} is in {link.master}, whose members are ports with no addresses")
+        port = f"af_packet:{link.name}"
+        self._interfaces[link.name] = Interface(name=link.name, port=port, master=link.master, up=link.up)
+
+    def _typed_fields(self, link: Link) -> Fields:
+        """Its type and what goes with that, if it is neither a port nor a VLAN."""
+        if link.kind == "macvlan":
+            return {"type": link.kind, "mac": link.mac}
+        for name in link_types().keys() & link.details.keys():
+            if found := link_types()[name].from_linux(link.details[name]):
+                fields, lost = found
+                self.warnings += [f"left out {link.name}'s {what}, which the router lacks" for what in lost]
+                return {"type": name, "mac": link.mac, **fields}
+        return {}
 
     def _import_routes(self) -> tuple[Route, ...]:
         routes: dict[object, Route] = {}

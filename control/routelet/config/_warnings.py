@@ -23,7 +23,7 @@ def _has_broadcast(address: IPInterface) -> bool:
 
 def _interfaces(config: Config, references: References) -> Iterator[Finding]:
     holders: dict[object, str] = {}
-    with_ports = {interface.name for interface in config.interfaces if interface.port}
+    with_ports = {interface.name for interface in config.interfaces if interface._own_port}
     for interface in config.interfaces:
         name = interface.name
         parent, _, vlan = name.rpartition(".")

@@ -70,7 +70,7 @@ def _unsynchronised(router: FrrRouter, frr: Frr) -> Iterator[str]:
             elif each.name in working:
                 unseen = (address for address in each.addresses if address not in working[each.name])
                 yield from (f"zebra has yet to see {address} on {each.name}" for address in unseen)
-        elif each.port and not each.vrf:
+        elif each._own_port and each._type.twin and not each.vrf:
             yield f"{each.name} has no twin" + "".join(f"; {line}" for line in status.warnings)
     if time.monotonic() < router._own_frr().maps_apply_at:
         yield "BGP has yet to apply its route maps (see bgp route-map delay-timer)"

@@ -133,11 +133,14 @@ class PathTracer:
             raise _LostError("loop", "it has come this way before, and would circle until its TTL ran out")
         frame = _as_frame(trace.waiting) if trace.waiting else untagged(trace.frames[0])[0]
         to = trace.neighbour.dst if trace.waiting else frame[:6]
-        return self._arrive(self._cross(hop, *router._way_out(interface.name), to), frame)
+        ports, vlan = router._ways_out(interface.name)
+        members = (step.dev for step in trace.steps if step.outcome == "member")
+        port = next(members, None) or max(ports, key=router._is_active)
+        return self._arrive(self._cross(hop, port, vlan, to), frame)
 
     def _cross(self, hop: Hop, port: str, vlan: int | None, to: IPAddress | bytes) -> Listener:
         """Adds `hop` and any switches after it, and returns whoever has the address `to`."""
-        listeners = self._topology.listeners(hop.node, port, vlan)
+        listeners = sorted(self._topology.listeners(hop.node, port, vlan), key=_is_idle)
         group = isinstance(to, bytes) and to[0] & 1
         listener = next((each for each in listeners if group or each.has(to)), None)
         if not listener:
@@ -153,6 +156,12 @@ class PathTracer:
                 raise _LostError("link_loss", f"the link from {leg.start} to {leg.end} loses every frame")
             hop = Hop(leg.end.node, leg.end.name)
         return listener
+
+
+def _is_idle(listener: Listener) -> bool:
+    """A bond listens by each of its members, of which some may not be in use."""
+    end = listener.legs[-1].end
+    return isinstance(end.node, LabRouter) and not end.node._is_active(end.name)
 
 
 def _with_source(router: LabRouter, packet: SupportsBytes | bytes) -> SupportsBytes | bytes:

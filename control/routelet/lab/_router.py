@@ -115,6 +115,7 @@ class LabRouter(Router):
             raise ExistsError(f"{place} comes from the configuration, so at() takes only its name", "name")
         if not interface.port:
             hint = f"; link its parent, {interface.parent}" if interface.parent else ""
+            hint = "; link its members" if interface._type.has_members else hint
             raise InvalidError(f"{place} has no port{hint}", "name")
 
     def _replug(self, interface: str, port: Port) -> None:
@@ -142,15 +143,21 @@ class LabRouter(Router):
             if core.state is not self._listed[0]:
                 self._listed = core.state, self.interfaces.list()
             every, links = self._listed[1], core.state.links
+        name = next((i.master for i in every if i.name == name and i.master), name)
         own = [i for i in every if (i.parent or i.name, i.vlan) == (name, vlan) and not i._is_macvlan]
         macvlans = (i for i in every if own and i.parent == own[0].name and i._is_macvlan)
         return [*(each for each in macvlans if links[each.name].up), *own]
 
-    def _way_out(self, name: str) -> tuple[str, int | None]:
-        """The interface with a port that this one's frames leave by, and their tag."""
+    def _ways_out(self, name: str) -> tuple[list[str], int | None]:
+        """The interfaces with ports that this one's frames may leave by, and their tag."""
         with self._engine.locked() as core:
             stack = [link.value for link in core.state.stack(name)]
-        return stack[-1].name, next((each.vlan for each in stack if each.vlan), None)
+            members = [each for each, link in core.state.links.items() if link.value.master == stack[-1].name]
+        return members or [stack[-1].name], next((each.vlan for each in stack if each.vlan), None)
+
+    def _is_active(self, port: str) -> bool:
+        """Whether it carries frames, as far as any bond is concerned."""
+        return not (member := self.stats().members.get(port)) or member.state == "active"
 
     def _follow_links(self) -> None:
         with suppress(UnreachableError), self._engine.locked() as core:

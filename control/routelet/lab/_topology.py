@@ -75,11 +75,12 @@ class Topology:
 
     def routers(self, node: Node, interface: str, vlan: int | None) -> list[Interface]:
         """A host's possible gateways: its link's peer or, beyond a switch, the routers."""
-        return [
-            each.interface
+        found = {  # once each, though a bond listens by all its members
+            (each.node, each.interface.name): each.interface
             for each in self.listeners(node, interface, vlan)
             if not each.interface._is_macvlan and (len(each.legs) == 1 or isinstance(each.node, LabRouter))
-        ]
+        }
+        return [*found.values()]
 
 
 def addresses_near(own: Interface, others: list[Interface], version: int) -> list[IPAddress]:

@@ -36,19 +36,21 @@ class Wiring:
                     self._add_interface(router, interface, topology)
 
     def _add_interface(self, router: FrrRouter, own: Interface, topology: Topology) -> None:
-        place, (port, vlan) = (router.name, own.name), router._way_out(own.name)
-        leg = topology.leg_from(router, port)
-        if not (own.up and own.carrier and leg and _works(leg.link)):
+        place, (ports, vlan) = (router.name, own.name), router._ways_out(own.name)
+        legs = (topology.leg_from(router, port) for port in ports)
+        if not (own.up and own.carrier and any(leg and _works(leg.link) for leg in legs)):
             self._cut.add(place)
-        for listener in topology.listeners(router, port, vlan):
+        unheard = set()
+        for listener in (each for port in ports for each in topology.listeners(router, port, vlan)):
             theirs = listener.interface
             there = (listener.node.name, theirs.name)
             for address in theirs.addresses:
                 self._owners[str(address.ip)].add(there)
-            if place not in self._cut and theirs.up and all(_works(each.link) for each in listener.legs):
+            if place in self._cut or not (theirs.up and all(_works(each.link) for each in listener.legs)):
+                unheard.add(there)
+            elif there not in self._facing[place]:  # a bond has several ways to it
                 self._facing[place].append(there)
-            else:
-                self._unheard[router.name].add(there)
+        self._unheard[router.name] |= unheard - {*self._facing[place]}
 
     def is_cut(self, router: str, interface: str | None) -> bool:
         return (router, interface) in self._cut

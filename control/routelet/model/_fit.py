@@ -18,6 +18,7 @@ def check_table(table: Table) -> None:
 
 
 def check_parent(upper: Interface, parent: Interface) -> None:
+    check_not_member(parent, "parent")
     if parent._is_macvlan:
         raise InvalidError(
             f"{parent.name} is a macvlan, and nothing goes on one; use {parent.parent}", "parent"
@@ -41,6 +42,25 @@ def check_macvlan_macs(macs: Iterable[tuple[str, str | None]]) -> None:
 def check_vlan_mtu(vlan: Interface, parents: int) -> None:
     if vlan.mtu and vlan.mtu > parents:
         raise InvalidError(f"{vlan.name} cannot have {vlan.mtu} while {vlan.parent} has {parents}", "mtu")
+
+
+def check_port(port: str) -> None:
+    if port.startswith(("vdev:net_bond", "vdev:eth_bond")):
+        cure = 'add an interface of type "bond", and make it the master of each port'
+        raise InvalidError(f"DPDK's bonding driver is not supported; {cure}", "port")
+
+
+def check_member(member: Interface, master: Interface) -> None:
+    if not master._type.has_members:
+        raise InvalidError(f"{master.name} is of type {master.type}, and not a bond", "master")
+    if member.mtu not in (None, mtu := master.mtu or master._type.mtu(master)):
+        raise InvalidError(f"{member.name} cannot have {member.mtu} while {master.name} has {mtu}", "mtu")
+
+
+def check_not_member(interface: Interface, key: str) -> None:
+    """For what is to have an address, a route, a neighbour or a VLAN."""
+    if interface.master:
+        raise InvalidError(f"{interface.name} is a member of {interface.master}; use that instead", key)
 
 
 def check_address(address: IPInterface, mtu: int, key: str) -> None:

@@ -12,13 +12,14 @@ from attrs.converters import optional
 from routelet.model import _convert
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._errors import InvalidError
-from routelet.model._link_type import MAX_MTU, LinkType, fixed_fields, link_types
+from routelet.model._link_type import MAX_MTU, MEMBER, LinkType, link_types, typed_fields
 from routelet.model._value import Value, named
 
 MAX_DESCRIPTION = 255  # as for a kernel device's alias
 LEAST_IPV6_MTU = 1280
 PORT_KINDS = ("pci", "af_packet", "af_xdp", "tap", "memif", "vdev", "ring")
 FEC_MODES = ("off", "auto", "baser", "rs")  # ethtool's words, in DPDK's order
+HASH_POLICIES = ("layer2", "layer2+3", "layer3+4")  # in the order of enum rl_bond_policy
 NEIGHBOUR_STATES = ("none", "incomplete", "reachable", "stale", "delay", "probe", "failed", "permanent")
 
 
@@ -92,6 +93,18 @@ def _type_name(value: str) -> str:
     return _convert.choice(value, link_types())
 
 
+def _lacp_rate(value: str) -> str:
+    return _convert.choice(value, ("slow", "fast"))
+
+
+def _hash_policy(value: str) -> str:
+    return _convert.choice(value, HASH_POLICIES)
+
+
+def _min_links(value: int | str) -> int:
+    return _convert.integer(value, 0, 255)
+
+
 def _urpf(value: str) -> str:
     return _convert.choice(value, ("off", "strict", "loose"))
 
@@ -115,6 +128,7 @@ class Interface(Value):
     Unless it is given, `type` becomes `port`, `vlan`, `dummy` or, for lo, `loopback`.
     A `macvlan` takes the frames on its `parent` that are for its own `mac`.
     A tunnel runs from `local` to `remote`, in the VRF of its `dev`. A `ttl` of 0 copies each packet's.
+    A `bond` has a `mode`, and its members are the ports whose `master` it is.
     `mtu` and `mac` default to the port's or the parent's. `carrier` is reported, never set.
     A NIC offers only `speed`, in Mbit/s, if that is given; without `autoneg` it is forced to it.
     """
@@ -132,6 +146,10 @@ class Interface(Value):
     id: int | None = field(default=None, converter=optional(_vni))
     dstport: int | None = field(default=None, converter=optional(_udp_port))
     mode: str | None = field(default=None, converter=optional(_convert.name))
+    lacp_rate: str | None = field(default=None, converter=optional(_lacp_rate))
+    xmit_hash_policy: str | None = field(default=None, converter=optional(_hash_policy))
+    min_links: int | None = field(default=None, converter=optional(_min_links))
+    master: str | None = field(default=None, converter=optional(_convert.device_name))
     vrf: str | None = field(default=None, converter=optional(_convert.device_name))
     addresses: tuple[IPInterface, ...] = field(default=(), converter=_own_addresses)
     mtu: int | None = field(default=None, converter=optional(_mtu))
@@ -154,8 +172,24 @@ class Interface(Value):
         if self.vlan is not None and not self.parent:
             raise InvalidError("is required with a vlan", "parent")
         object.__setattr__(self, "type", self.type or self._implied_type())
+        self._check_member()
         self._check_type()
         self._check_link()
+
+    def _check_member(self) -> None:
+        if not self.master:
+            return
+        if self.master == self.name:
+            raise InvalidError(f"{self.name} cannot be inside itself", "master")
+        if self.type != "port":
+            raise InvalidError(
+                f"only a port can be a member, and {self.name} is of type {self.type}", "master"
+            )
+        for key in ("addresses", "vrf", "fwmark", "urpf", "urpf_allow_default"):
+            if getattr(self, key) != getattr(fields(Interface), key).default:
+                raise InvalidError(
+                    f"is not for a member; take it from {self.name}, and give it to {self.master}", key
+                )
 
     def _check_link(self) -> None:
         takes_them = self._is_device or str(self.port).startswith("ring:")  # which stands in for one in a lab
@@ -174,9 +208,9 @@ class Interface(Value):
         for key in own.required:
             if getattr(self, key) is None:
                 raise InvalidError(f"is required with type {self.type}", key)
-        for key in fixed_fields():
+        for key in typed_fields():
             if (
-                key not in (*own.fields, "type")
+                key not in own.fields + own.adjustable
                 and getattr(self, key) != getattr(fields(Interface), key).default
             ):
                 raise InvalidError(f"does not apply to type {self.type}", key)
@@ -193,7 +227,12 @@ class Interface(Value):
 
     @property
     def _type(self) -> LinkType:
-        return link_types()[str(self.type)]
+        return MEMBER if self.master else link_types()[str(self.type)]
+
+    @property
+    def _own_port(self) -> str | None:
+        """Its port, which for a type with members is a logical one."""
+        return f"logical:{self.name}" if self._type.has_members else self.port
 
     @property
     def _is_macvlan(self) -> bool:
@@ -222,8 +261,9 @@ class Interface(Value):
 
 
 def parents_first(interfaces: Collection[Interface]) -> list[Interface]:
+    """And masters before their members."""
     by_name = {each.name: each for each in interfaces}
-    return sorted(interfaces, key=lambda each: len(each._stack(by_name)))
+    return sorted(interfaces, key=lambda each: (len(each._stack(by_name)), bool(each.master)))
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)

@@ -23,6 +23,7 @@ class LinkType:
     settings: Callable[[Any, Mapping[str, int]], bytes] = lambda *_: b""
 
     fields: tuple[str, ...] = ()  # which only this type has, and which cannot change
+    adjustable: tuple[str, ...] = ()  # which only this type has, and which can
     check: Callable[[Any], None] = lambda _: None  # refuses values of them that do not suit it
     required: Mapping[str, str] = {}  # each with the `ip` words that give it
     words: Mapping[str, str] = {}  # the keywords that may follow `ip link add ... type NAME`
@@ -33,10 +34,14 @@ class LinkType:
 
     uses: tuple[str, ...] = ()  # the fields that may name another interface, which must outlast this one
     is_tunnel: bool = False
+    has_members: bool = False  # ports name it as their `master`, and it has a logical port of its own
+
+    # From the settings that `ip -d` shows: its fields, and what is lost. None if this one cannot be imported.
+    from_linux: Callable[[Mapping[str, str]], tuple[dict[str, Any], list[str]] | None] = lambda _: None
 
     # A TAP carries Ethernet and a TUN bare IP. "address" is a TAP that only holds the interface's addresses.
-    # A "macvlan" is the kernel's own, on the parent's TAP.
-    twin: Literal["tap", "tun", "address", "macvlan"]
+    # A "macvlan" is the kernel's own, on the parent's TAP. A member has no twin.
+    twin: Literal["tap", "tun", "address", "macvlan"] | None
     mtu: Callable[[Any], int] = lambda _: MAX_MTU  # the default, unless a port or a parent gives one
     link_local: Callable[[Any], IPv6Interface | None] = lambda _: None  # unless it is Ethernet
 
@@ -50,7 +55,7 @@ class LinkType:
 
     @property
     def carries_packets(self) -> bool:
-        return self.twin != "address"
+        return self.twin not in ("address", None)
 
 
 _ETHER = "link/ether {0.mac} brd ff:ff:ff:ff:ff:ff"
@@ -66,6 +71,7 @@ _PORT = LinkType(
     flags="BROADCAST,MULTICAST",
     details=lambda link: [_ETHER.format(link), f"port {link.port}"],
 )
+MEMBER = evolve(_PORT, twin=None, flags="BROADCAST,MULTICAST,SLAVE")  # a port, while it has a master
 _VLAN = evolve(
     _PORT,
     noun="a VLAN",
@@ -106,3 +112,9 @@ def link_types() -> dict[str, LinkType]:
 def fixed_fields() -> tuple[str, ...]:
     """The fields of an interface that change only if it is deleted and added again."""
     return (*dict.fromkeys(key for each in link_types().values() for key in each.fields), "type")
+
+
+@functools.cache
+def typed_fields() -> tuple[str, ...]:
+    """The fields that only some types have."""
+    return (*dict.fromkeys(key for each in link_types().values() for key in each.fields + each.adjustable),)

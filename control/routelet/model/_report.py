@@ -40,6 +40,28 @@ class InterfaceStats(Report):
     device: DeviceStats | None = field(default=None, hash=False)
 
 
+# In the order of the data plane's enum rl_member_state.
+MEMBER_STATES = ("down", "no_partner", "looped", "other_partner", "negotiating", "backup", "active")
+
+
+@frozen(repr=False, kw_only=True)
+class MemberStats(Report):
+    """A member of the bond `master`, which sends by it while its `state` is `active`.
+
+    `failures` counts the times that it has stopped being so. `partner` is the MAC address that the far end's
+    LACP gives as its system's.
+    """
+
+    master: str
+    state: str
+    failures: int
+    lacpdus_received: int
+    lacpdus_sent: int
+    partner: str | None
+    partner_key: int | None
+    partner_port: int | None
+
+
 # In the order of the data plane's enum rl_fate.
 FATES = ("undecided", "dropped", "resumed", "sent", "replied", "absent", "full", "late")
 
@@ -78,6 +100,7 @@ class Stats(Report):
     interfaces: Mapping[str, InterfaceStats]
     worker_packets: tuple[int, ...]  # the frames that each worker has processed
     hooks: Mapping[str, HookStats] = field(factory=dict)
+    members: Mapping[str, MemberStats] = field(factory=dict)  # of bonds
     pools: Mapping[str, PoolStats] = field(factory=dict, eq=False)  # a process's routers share them
 
 

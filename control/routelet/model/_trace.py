@@ -24,6 +24,7 @@ OUTCOMES = {
     "hook": "took the packet",
     "encapsulate": "into the tunnel {dev}",
     "decapsulate": "out of the tunnel {dev}",
+    "member": "out of the bond {detail} by its member {dev}",
     "chain": "chain {chain} handle {handle}: {detail}",
     "policy": "chain {chain}: policy {detail}",
     "track": "connection: {detail}",
@@ -37,7 +38,8 @@ class TraceStep(Report):
 
     `outcome` is `found`, `reject` or `hook` for the rule that decided. Before it come `miss`, `throw`,
     `suppressed`, `other_vrf`, `goto` and `nop`. An `encapsulate` or `decapsulate` has no rule, but a tunnel
-    as its `dev`. The steps after it are those of the packet that it makes.
+    as its `dev`. The steps after it are those of the packet that it makes. A `member` step has the
+    member that the frame leaves by as its `dev`, and the bond as its `detail`.
 
     The firewall's steps have a `detail`. It is the rule that matched in a `chain`, a chain's `policy`, the
     state for `track`, or what `translate` changed.

@@ -44,9 +44,12 @@ static void copy_untagged(struct rl_capture *capture, struct rte_mbuf *packet, s
     memcpy(rte_pktmbuf_prepend(packet, tags * RL_VLAN_SIZE), header, sizeof(header));
 }
 
-/* A capture has the frame once, on the uppermost that it names of the interface `id` and those under it. */
+/*
+ * A capture has the frame once, on the uppermost that it names of the interface `id` and those under it.
+ * Under a bond is the `member` that the frame crossed.
+ */
 static void offer(const struct rl_core *core, struct rte_mbuf *packet, uint16_t id,
-                  enum rl_direction direction, enum rl_drop reason)
+                  const struct rl_interface *member, enum rl_direction direction, enum rl_drop reason)
 {
     const struct rl_captures *captures = rl_feature_state(&core->plane->features, &rl_capture_feature);
 
@@ -59,6 +62,8 @@ static void offer(const struct rl_core *core, struct rte_mbuf *packet, uint16_t 
             continue;
         while (seen && seen->parent && !capture->interfaces[seen->origin.iif])
             seen = rl_core_interface(core, seen->parent);
+        if (member && seen && !capture->interfaces[seen->origin.iif])
+            seen = member;
         head.interface = seen ? seen->origin.iif : id;
         if (capture->interfaces[head.interface])
             copy_untagged(capture, packet, head, seen && seen->vlan && direction != RL_DIRECTION_DROP);
@@ -68,8 +73,12 @@ static void offer(const struct rl_core *core, struct rte_mbuf *packet, uint16_t 
 static unsigned offer_frames(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count,
                              enum rl_direction direction)
 {
+    const struct rl_interface *own = rl_interface_on(&core->plane->state.interfaces, port, 0);
+    const struct rl_interface *member = own && own->master ? own : NULL;
+
     for (unsigned i = 0; i < count; i++)
-        offer(core, packets[i], rl_frame_interface(core, port, packets[i]), direction, RL_DROP_NONE);
+        offer(core, packets[i], rl_frame_upper_interface(core, port, packets[i]), member, direction,
+              RL_DROP_NONE);
     return count;
 }
 
@@ -86,7 +95,7 @@ static unsigned sent(struct rl_core *core, uint16_t port, struct rte_mbuf **fram
 static void dropped(struct rl_core *core, struct rte_mbuf **packets, unsigned count, enum rl_drop reason)
 {
     for (unsigned i = 0; i < count; i++)
-        offer(core, packets[i], rl_stamp_of(packets[i]), RL_DIRECTION_DROP, reason);
+        offer(core, packets[i], rl_stamp_of(packets[i]), NULL, RL_DIRECTION_DROP, reason);
 }
 
 const struct rl_feature rl_capture_feature = {

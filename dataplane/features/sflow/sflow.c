@@ -69,7 +69,7 @@ static void close_among(const struct rl_core *core, struct rl_sflow *sflow, stru
             matches += frames[i] == packet;
         if (matches)
             close_sample(sflow, sampler, place,
-                         output == RL_LOOPBACK ? rl_frame_interface(core, port, packet) : output);
+                         output == RL_LOOPBACK ? rl_frame_upper_interface(core, port, packet) : output);
     }
 }
 

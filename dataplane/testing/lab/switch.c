@@ -5,6 +5,7 @@
 #include "base/headers.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "port/lacp.h"
 
 #include <rte_ether.h>
 
@@ -28,6 +29,9 @@ struct member {
     struct rl_port *port;
     struct rl_switch_vlans vlans;
     bool carrier;
+    unsigned bond; /* as in rl_switch_set_port() */
+    struct rl_lacp lacp;
+    bool in_use; /* of a bond's first port: any of the bond's is */
     unsigned count;
     struct rte_mbuf *outbox[RL_BURST];
 };
@@ -38,6 +42,7 @@ struct rl_switch {
     int alarm; /* an eventfd, if there is a thread */
     bool stopping;
     uint64_t ageing, now;
+    uint64_t mac, deadline; /* for LACP */
     struct rl_switch_drops drops;
     unsigned limit;
     struct member members[RL_MAX_PORTS];
@@ -71,6 +76,36 @@ static void forget_port(struct rl_switch *self, unsigned number)
             self->stations[i].expires = 0;
 }
 
+/* The port that stands for this one among the stations: the first of its bond, or itself. */
+static unsigned logical_port(const struct rl_switch *self, const struct member *member)
+{
+    return member->bond ? member->bond - 1 : (unsigned)(member - self->members);
+}
+
+/* The port by which an untagged frame leaves a logical port, or NULL. A bond spreads flows. */
+static struct member *way_out(struct rl_switch *self, unsigned number, const struct rte_mbuf *packet)
+{
+    struct member *first = &self->members[number];
+    struct member *way = NULL;
+    uint64_t best = 0;
+
+    if (!first->bond)
+        return first->carrier ? first : NULL;
+
+    const uint8_t *ip = rl_packet_ip(packet);
+    const uint64_t flow = rl_packet_holds_ip(packet) ? rl_ip_flow_hash(ip, rl_ip_family(ip), self->mac) : 0;
+
+    for (struct member *each = first; each < self->members + self->limit; each++) {
+        const uint64_t score = rl_hash_word(rl_hash_word(flow, each - first), flow);
+
+        if (each->bond == number + 1 && each->lacp.actor.state & RL_LACP_DISTRIBUTING && score >= best) {
+            way = each;
+            best = score;
+        }
+    }
+    return way;
+}
+
 /* A burst in is never more than a burst out of one port, so the outbox has room. */
 static void queue(struct member *to, struct rte_mbuf *packet, uint16_t tag)
 {
@@ -79,10 +114,12 @@ static void queue(struct member *to, struct rte_mbuf *packet, uint16_t tag)
     to->outbox[to->count++] = packet;
 }
 
-static void flood(struct rl_switch *self, const struct member *from, struct rte_mbuf *packet, uint16_t tag)
+static void flood(struct rl_switch *self, unsigned from, struct rte_mbuf *packet, uint16_t tag)
 {
-    for (struct member *to = self->members; to < self->members + self->limit; to++) {
-        if (to == from || !to->carrier || !carries(to, tag & RL_VLAN_ID_BITS))
+    for (unsigned number = 0; number < self->limit; number++) {
+        struct member *to = number == from ? NULL : way_out(self, number, packet);
+
+        if (!to || !carries(to, tag & RL_VLAN_ID_BITS))
             continue;
 
         struct rte_mbuf *copy = rl_packet_copy(rl_packet_data(packet), packet->data_len);
@@ -112,9 +149,18 @@ static uint16_t classify(const struct member *from, struct rte_mbuf *packet)
     return vlan && carries(from, vlan) ? (tag & PRIORITY_BITS) | vlan : 0;
 }
 
-static void forward(struct rl_switch *self, unsigned number, struct rte_mbuf *packet)
+static void forward(struct rl_switch *self, struct member *from, struct rte_mbuf *packet)
 {
-    const uint16_t tag = classify(&self->members[number], packet);
+    const bool slow = rl_frame_is_slow(rl_packet_data(packet));
+
+    if (slow && from->bond && from->carrier && rl_is_lacpdu(packet))
+        rl_lacp_hear(&from->lacp, rl_packet_data(packet), self->now);
+    if (slow || (from->bond && !(from->lacp.actor.state & RL_LACP_IN_SYNC))) {
+        rte_pktmbuf_free(packet);
+        return;
+    }
+    const unsigned number = logical_port(self, from);
+    const uint16_t tag = classify(from, packet);
 
     if (!tag) {
         self->drops.vlan++;
@@ -130,11 +176,13 @@ static void forward(struct rl_switch *self, unsigned number, struct rte_mbuf *pa
         *station_for(self, source) = (struct station){source, self->now + self->ageing, number};
 
     const struct station *known = station_for(self, destination);
+    const bool is_known = known->key == destination && known->expires > self->now;
+    struct member *to = is_known && known->port != number ? way_out(self, known->port, packet) : NULL;
 
-    if (known->key != destination || known->expires <= self->now)
-        flood(self, &self->members[number], packet, tag);
-    else if (known->port != number)
-        queue(&self->members[known->port], packet, tag);
+    if (!is_known)
+        flood(self, number, packet, tag);
+    else if (to)
+        queue(to, packet, tag);
     else
         rte_pktmbuf_free(packet);
 }
@@ -159,10 +207,41 @@ static void follow_carriers(struct rl_switch *self)
         struct member *member = &self->members[number];
         const bool carrier = member->port && member->port->driver->has_carrier(member->port);
 
-        if (member->carrier && !carrier)
+        if (member->carrier && !carrier && !member->bond)
             forget_port(self, number);
         member->carrier = carrier;
+        if (carrier && member->bond)
+            rl_lacp_configure(&member->lacp, self->mac, member->bond, number + 1, true, self->now);
+        else
+            member->lacp = (struct rl_lacp){0};
     }
+}
+
+/* Runs LACP on the bond whose first port this is. Returns whether it sent anything. */
+static bool negotiate(struct rl_switch *self, unsigned first)
+{
+    struct rl_lacp *links[RL_MAX_PORTS];
+    unsigned count = 0;
+    bool sent = false;
+    bool in_use = false;
+
+    for (unsigned number = first; number < self->limit; number++)
+        if (self->members[number].bond == first + 1 && self->members[number].carrier)
+            links[count++] = &self->members[number].lacp;
+    rl_lacp_aggregate(links, count, 1, self->now);
+    for (unsigned i = 0; i < count; i++) {
+        struct member *member = container_of(links[i], struct member, lacp);
+
+        member->outbox[0] = rl_lacp_tell(links[i], self->mac, self->now, &self->deadline);
+        member->count = member->outbox[0] != NULL;
+        sent |= member->count;
+        in_use |= (links[i]->actor.state & RL_LACP_IN_SYNC) != 0;
+    }
+    if (self->members[first].in_use && !in_use)
+        forget_port(self, first);
+    self->members[first].in_use = in_use;
+    flush(self);
+    return sent;
 }
 
 bool rl_switch_step(struct rl_switch *self, uint64_t now)
@@ -178,18 +257,35 @@ bool rl_switch_step(struct rl_switch *self, uint64_t now)
         const unsigned count = port ? port->driver->receive(port, 0, packets, RL_BURST) : 0;
 
         for (unsigned i = 0; i < count; i++)
-            forward(self, number, packets[i]);
+            forward(self, &self->members[number], packets[i]);
         if (count)
             flush(self);
         worked |= count != 0;
     }
+    self->deadline = RL_NEVER;
+    for (unsigned number = 0; number < self->limit; number++)
+        if (self->members[number].bond == number + 1)
+            worked |= negotiate(self, number);
     pthread_mutex_unlock(&self->lock);
     return worked;
+}
+
+uint64_t rl_switch_deadline(struct rl_switch *self)
+{
+    pthread_mutex_lock(&self->lock);
+
+    const uint64_t deadline = self->deadline;
+
+    pthread_mutex_unlock(&self->lock);
+    return deadline;
 }
 
 static void sleep_until_frames(struct rl_switch *self)
 {
     struct pollfd waits[1 + RL_MAX_PORTS] = {{.fd = self->alarm, .events = POLLIN}};
+    const uint64_t deadline = rl_switch_deadline(self);
+    const uint64_t now = rl_clock_now();
+    const struct timespec timeout = rl_timespec(deadline - RTE_MIN(deadline, now));
     unsigned count = 1;
     eventfd_t ignored;
 
@@ -198,7 +294,7 @@ static void sleep_until_frames(struct rl_switch *self)
         if (self->members[number].port)
             waits[count++] = (struct pollfd){.fd = rl_port_arm(self->members[number].port), .events = POLLIN};
     pthread_mutex_unlock(&self->lock);
-    poll(waits, count, -1);
+    ppoll(waits, count, deadline == RL_NEVER ? NULL : &timeout, NULL);
     if (waits[0].revents)
         eventfd_read(self->alarm, &ignored);
 }
@@ -221,7 +317,7 @@ static int start_thread(struct rl_switch *self)
     return rl_thread_start(&self->thread, "rl-switch", NULL, switch_main, self);
 }
 
-struct rl_switch *rl_switch_create(bool real_time, uint64_t ageing)
+struct rl_switch *rl_switch_create(bool real_time, uint64_t ageing, uint64_t mac)
 {
     struct rl_switch *self = rl_map(sizeof(*self), sizeof(*self), "a switch");
 
@@ -229,6 +325,7 @@ struct rl_switch *rl_switch_create(bool real_time, uint64_t ageing)
         return NULL;
     pthread_mutex_init(&self->lock, NULL);
     self->ageing = ageing;
+    self->mac = mac;
     self->alarm = RL_NO_DESCRIPTOR;
     if (real_time && start_thread(self)) {
         rl_switch_destroy(self);
@@ -250,7 +347,7 @@ void rl_switch_destroy(struct rl_switch *self)
 }
 
 void rl_switch_set_port(struct rl_switch *self, uint8_t number, struct rl_port *port,
-                        const struct rl_switch_vlans *vlans)
+                        const struct rl_switch_vlans *vlans, unsigned bond)
 {
     struct member *member = &self->members[number];
 
@@ -258,7 +355,7 @@ void rl_switch_set_port(struct rl_switch *self, uint8_t number, struct rl_port *
     if (member->port)
         forget_port(self, number);
     rl_port_close(member->port);
-    *member = (struct member){.port = port, .vlans = *vlans};
+    *member = (struct member){.port = port, .vlans = *vlans, .bond = bond};
     self->limit = RTE_MAX(self->limit, number + 1U);
     pthread_mutex_unlock(&self->lock);
     if (self->alarm != RL_NO_DESCRIPTOR)

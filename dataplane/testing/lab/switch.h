@@ -1,4 +1,4 @@
-/* A lab's learning switch, with 802.1Q VLANs and no spanning tree. Any thread may call it. */
+/* A lab's learning switch, with 802.1Q VLANs, LACP and no spanning tree. Any thread may call it. */
 #pragma once
 
 #include "port/port.h"
@@ -23,15 +23,19 @@ struct rl_switch_drops {
 };
 
 /* In real time it has a thread of its own. An address is forgotten `ageing` after it was last heard. */
-struct rl_switch *rl_switch_create(bool real_time, uint64_t ageing);
+struct rl_switch *rl_switch_create(bool real_time, uint64_t ageing, uint64_t mac);
 void rl_switch_destroy(struct rl_switch *self);
 
-/* Takes the port over, and closes any that had its number. With NULL the number is left free. */
+/*
+ * Takes the port over, and closes any that had its number. With NULL the number is left free. `bond` is 0, or
+ * one more than the lowest number among the ports that LACP is to join with it.
+ */
 void rl_switch_set_port(struct rl_switch *self, uint8_t number, struct rl_port *port,
-                        const struct rl_switch_vlans *vlans);
+                        const struct rl_switch_vlans *vlans, unsigned bond);
 
 /* Follows the carriers, and forwards a burst from each port. Returns whether there was one. */
 bool rl_switch_step(struct rl_switch *self, uint64_t now);
+uint64_t rl_switch_deadline(struct rl_switch *self); /* of the next step, if no frame comes first */
 
 void rl_switch_list_stations(struct rl_switch *self, uint64_t now,
                              void (*visitor)(void *context, const struct rl_station *station), void *context);

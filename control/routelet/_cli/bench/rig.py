@@ -30,10 +30,11 @@ def gateway_mac(number: int) -> str:
     return f"02:00:00:00:01:{number:02x}"
 
 
-def connect(router: Router, gateways: int = NEXTHOPS) -> None:
-    """Gives the router the null port, with resolved gateways in both families."""
+def connect(router: Router, gateways: int = NEXTHOPS, **link: str) -> None:
+    """Gives the router the null port, or another `link`, with resolved gateways in both families."""
+    link = link or {"port": PORT}
     with router.transaction() as tx:
-        tx.interfaces.add("null", port=PORT, mac=ROUTER_MAC, addresses=["198.18.0.1/22", "2001:2::1/64"])
+        tx.interfaces.add("null", **link, mac=ROUTER_MAC, addresses=["198.18.0.1/22", "2001:2::1/64"])
         for version in DEFAULTS:
             tx.neighbours.add(ip_address(SOURCES[version]), dev="null", lladdr=SOURCE_MAC)
             for number in range(gateways):

@@ -9,10 +9,15 @@ from routelet._protocol import KINDS
 from routelet.config import Config
 from routelet.config._compare import IMPLIED
 from routelet.config._config import REPORTED, key_of
+from routelet.model import InvalidError
 from routelet.model._link_type import fixed_fields
 
 # These say which object it is, or are objects with owners of their own.
 _NOT_SETTINGS = {"name", "id", "table", "addresses", *fixed_fields(), *REPORTED}
+
+
+def kept_note(kept: list[str]) -> str:
+    return f"(without --prune, {', '.join(kept)} stays as it was last set)"
 
 
 def with_outside_settings(config: Config, applied: Config, state: State) -> tuple[Config, list[str]]:
@@ -36,7 +41,12 @@ def with_outside_settings(config: Config, applied: Config, state: State) -> tupl
                 and not config._source.has((section, key_of(new), name))
             }
             if outside:
-                are[key] = evolve(new, **outside)
-                kept += [f"{section}.{key_of(new)}.{name}" for name in outside]
+                names = [f"{section}.{key_of(new)}.{name}" for name in outside]
+                kept += names
+                try:
+                    are[key] = evolve(new, **outside)
+                except InvalidError as error:
+                    located = config._located(error, (section, key_of(new)))
+                    raise InvalidError(f"{located} {kept_note(names)}") from None
         sections[section] = tuple(are.values())
     return evolve(config, **sections), kept

@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import evolve, fields
 
-from routelet._daemon.configuration.drift import with_outside_settings
+from routelet._daemon.configuration.drift import kept_note, with_outside_settings
 from routelet._engine import _native
 from routelet._engine.core import Core
 from routelet._engine.routes import USERS
@@ -82,6 +82,7 @@ class Holdings:
         names |= {getattr(each, "dev", None) for values in plain.values() for each in values}
         values = state.interfaces()
         names |= {each.name for name in names & values.keys() for each in values[name]._stack(values)}
+        names |= {link.value.master for name, link in state.links.items() if name in names}
         links = [link.value for name, link in state.links.items() if name in names]
         vrfs = made("vrfs", state.vrfs) | {link.vrf for link in links} | (names & state.vrfs.keys())
         return canonical(
@@ -235,10 +236,14 @@ class Plan:
                         "VLANs" if link.value.vlan else "macvlans",
                         f"{parent} would be deleted",
                     )
+                if (master := link.value.master) and master not in then.links:
+                    yield self._now.maker("interfaces", name), "members", f"{master} would be deleted"
                 if vrf and vrf not in then.vrfs:
                     yield self._now.maker("interfaces", name), "interfaces", f"VRF {vrf} would be deleted"
             elif vrf and vrf not in then.vrfs:
                 yield API, f"put {name}", f"VRF {vrf} would be deleted"
+            elif (master := link.value.master) and master not in then.links:
+                yield API, f"put {name}", f"{master} would be deleted"
         for name, link in now.links.items():
             vrf = link.value.vrf
             if name in renewed:
@@ -249,6 +254,8 @@ class Plan:
                         yield str(each.owner), kind, why
             elif vrf != then.links[name].value.vrf or (vrf and now.vrfs[vrf].table != then.vrfs[vrf].table):
                 why = f"{name} would change its VRF"
+            elif then.links[name].value.master and not link.value.master:
+                why = f"{name} would become a member"
             else:
                 continue
             yield from ((owner, "routes", why) for owner in self._others_routing_through(core, name))
@@ -272,7 +279,7 @@ class Plan:
         located = self.config._located(error, self._place_of(change, error.item))
         if not self.kept or isinstance(error, MachineError):
             return located
-        return type(error)(f"{located} (without --prune, {', '.join(self.kept)} stays as it was last set)")
+        return type(error)(f"{located} {kept_note(self.kept)}")
 
     def _place_of(self, change: Change, item: int | None) -> Keys:
         value: Any = next(iter(change.values), None)

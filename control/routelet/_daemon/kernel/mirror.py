@@ -276,13 +276,17 @@ class Kernel:
 
         def share(namespace: "Namespace") -> tuple[list[Interface], list[Vrf]]:
             members = {namespace.vrf.name} if namespace.vrf else {None, *(vrf.name for vrf in devices)}
-            return [each for each in interfaces if each.vrf in members], [] if namespace.vrf else devices
+            twinned = [each for each in interfaces if each.vrf in members and each._type.twin]
+            return twinned, [] if namespace.vrf else devices
 
         apart = {vrf.name for vrf in vrfs if vrf.netns}
         near = (
             n for n, link in links.items() if link.value.vrf not in apart and link.value._type.carries_packets
         )
         self._namespaces[0].sources = tuple(near) if apart else None
+        self._namespaces[0].twinless = tuple(
+            link.value for link in links.values() if not link.value._type.twin
+        )
         # An interface that moves must lose its old twin before it gets the new one.
         for namespace in self._namespaces:
             members, masters = share(namespace)

@@ -36,6 +36,7 @@ from routelet._engine.fpm_decoder import decode
 from routelet._engine.state import TwinSettings
 from routelet.model import (
     ExistsError,
+    Interface,
     MachineError,
     Neighbour,
     Route,
@@ -73,6 +74,7 @@ class Namespace:
         self.name = name
         self.vrf = vrf
         self.sources: tuple[str, ...] | None = (vrf.name,) if vrf else None  # as in Findings
+        self.twinless: tuple[Interface, ...] = ()  # whose ports may be on devices here all the same
         self.outranked: list[Route] = []  # the imported routes that lose to management in the kernel
         self._unusual: set[str] = set()  # the twins whose sysctls have findings
         self._sockets: dict[int, Netlink] = {}  # by protocol
@@ -172,7 +174,8 @@ class Namespace:
 
     def scope(self, findings: Findings) -> Findings:
         """The same findings, for what is found here."""
-        ports = tuple(each.port.partition(":")[2] for each in self.links.interfaces.values() if each.port)
+        interfaces = (*self.links.interfaces.values(), *self.twinless)
+        ports = tuple(each.port.partition(":")[2] for each in interfaces if each.port)
         vrf, twins = self.vrf.name if self.vrf else None, tuple(self.links.twins())
         return replace(findings, vrf=vrf, twins=twins, ports=ports, sources=self.sources)
 

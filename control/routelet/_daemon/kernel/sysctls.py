@@ -82,7 +82,8 @@ def read(
     for twin in twins:
         with findings.noting(twin.name, notable):
             settings[twin.name] = _read_twin(twin, common, findings)
-        if twin._stack(interfaces)[-1]._is_device:
+        under = twin._stack(interfaces)[-1]
+        if under._is_device or under._type.has_members:
             settings[twin.name] = settings[twin.name]._replace(multicast=frozenset(joined()[twin.name]))
     return settings
 

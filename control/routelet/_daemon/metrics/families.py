@@ -12,7 +12,7 @@ from routelet._engine.core import Core
 from routelet._engine.engine import Engine
 from routelet.model import FirewallCounter, Interface, Stats, Status
 from routelet.model._link import NEIGHBOUR_STATES
-from routelet.model._report import FATES
+from routelet.model._report import FATES, MEMBER_STATES
 from routelet.model._text import rule_text
 
 MOST_RULES = 1000  # that have series of their own
@@ -38,6 +38,7 @@ class _Collector:
         yield from _packets(stats)
         yield from _interfaces(interfaces, stats)
         yield from _devices(stats)
+        yield from _members(stats)
         yield from _tables(status)
         yield from _gpu(status)
         yield from neighbours_and_rules
@@ -113,6 +114,22 @@ def _devices(stats: Stats) -> Iterator[Metric]:
     yield _family("device_errors_total", "Frames that the device failed on", "interface direction", errors)
     extended = ((name, *counter) for name, d in devices for counter in d.extended.items())
     yield _family("device_counter", "A counter of the device's driver", "interface name", extended)
+
+
+def _members(stats: Stats) -> Iterator[Metric]:
+    members = stats.members.items()
+    states = ((m.master, name, state, m.state == state) for name, m in members for state in MEMBER_STATES)
+    yield _family(
+        "member_state", "1 for the state that a bond's member is in", "master interface state", states
+    )
+    failures = ((m.master, name, m.failures) for name, m in members)
+    yield _family("member_failures_total", "Times that it stopped being active", "master interface", failures)
+    lacpdus = (
+        (m.master, name, way, count)
+        for name, m in members
+        for way, count in (("rx", m.lacpdus_received), ("tx", m.lacpdus_sent))
+    )
+    yield _family("member_lacpdus_total", "LACP's frames", "master interface direction", lacpdus)
 
 
 def _tables(status: Status) -> Iterator[Metric]:

@@ -25,6 +25,7 @@ from routelet.model._defaults import MIRRORING_OWNERS, SYSTEM
 
 def put_address(draft: Draft, new: Address, *, exclusive: bool, key: str = "address") -> None:
     state = draft.state
+    _fit.check_not_member(state.link(new.dev).value, "dev")
     _fit.check_address(new.address, state.link(new.dev).mtu, key)
     others = [each for each in state.addresses.get(new.dev, ()) if each.address.ip != new.address.ip]
     if exclusive and len(others) != len(state.addresses.get(new.dev, ())):

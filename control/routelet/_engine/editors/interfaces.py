@@ -66,6 +66,32 @@ def _check_place(draft: Draft, new: Interface) -> None:
         _fit.check_parent(new, draft.state.link(new.parent, "parent").value)
 
 
+def _join_master(draft: Draft, new: Interface) -> None:
+    """As in Linux its routes go. What the kernel gave it goes with its twin."""
+    state, name = draft.state, new.name
+    held = {
+        "addresses": [each for each in state.addresses.get(name, ()) if each.owner not in MIRRORING_OWNERS],
+        "tunnels": [link for link in state.links.values() if name in link.value._uses().values()],
+        "VLANs or macvlans": draft.uppers_of(name),
+        **{kind: [each] for kind, each in state.objects_on(name) if each.owner not in MIRRORING_OWNERS},
+    }
+    if what := next((what for what, objects in held.items() if objects), None):
+        raise InUseError(f"{name} has {what}, which a member cannot; move them to {new.master}", "master")
+    state.addresses.pop(name, None)
+    _clear(draft, name)
+
+
+def _clear(draft: Draft, name: str, *, deleted: bool = False) -> None:
+    """Takes away the routes, neighbours and other objects that are on an interface."""
+    state, neighbours = draft.state, NeighbourEditor("neighbours")
+    drop_routes_through(draft, name, deleted=deleted)
+    for neighbour in neighbours.select(draft, {"dev": name}):
+        neighbours.remove(draft, neighbour)
+    for kind, each in state.objects_on(name):
+        del state.objects[kind][KINDS[kind].key(each)]
+        draft.changed.add(kind)
+
+
 def _stacked(draft: Draft, value: Interface, id: int, parent: Link, *, imported: bool) -> Link:
     if imported and value.mtu and value.mtu > parent.mtu:  # as the kernel is about to do
         value = attrs.evolve(value, mtu=parent.mtu)
@@ -76,13 +102,16 @@ def _stacked(draft: Draft, value: Interface, id: int, parent: Link, *, imported:
 
 
 def store_link(draft: Draft, value: Interface, id: int) -> None:
-    """Works out what the interface takes from its port or parent, and what those on it take from it."""
+    """Works out what the interface takes from its port, parent or master, and what others take from it."""
     state = draft.state
-    if value.port:
-        draft.ports.open(value.port)
-        port = draft.ports[value.port]
+    master = state.link(value.master, "master") if value.master else None
+    if master:
+        _fit.check_member(value, master.value)
+    if own := value._own_port:
+        draft.ports.open(own)
+        port = draft.ports[own]
         mac = value.mac or port.mac or made_up_mac(draft.seed, value.name)
-        link = Link(value, id, value.port, mac, value.mtu or port.default_mtu, value.up)
+        link = Link(value, id, own, mac, master.mtu if master else value.mtu or port.default_mtu, value.up)
     elif value.parent:
         old = state.links.get(value.name)
         imported = old.imported if old else draft.owner == "kernel" and value._is_macvlan
@@ -106,6 +135,13 @@ def store_link(draft: Draft, value: Interface, id: int) -> None:
     if value._is_macvlan:
         rivals = (each for each in draft.uppers_of(str(value.parent)) if each.value._is_macvlan)
         _fit.check_macvlan_macs((each.value.name, each.mac) for each in (state.stack(value.name)[1], *rivals))
+    for member in _members_of(draft, value):
+        store_link(draft, member.value, member.id)
+
+
+def _members_of(draft: Draft, master: Interface) -> list[Link]:
+    links = draft.state.links.values() if master._type.has_members else ()
+    return [link for link in links if link.value.master == master.name]
 
 
 def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addresses: bool = True) -> None:
@@ -131,6 +167,8 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
             if a.owner in MIRRORING_OWNERS or a.address in new.addresses
         )
         state.addresses[new.name] = tuple(kept)
+    if old and new.master and not old.value.master:
+        _join_master(draft, new)
     store_link(
         draft, attrs.evolve(new, addresses=(), carrier=None), old.id if old else _new_id(draft, new.name)
     )
@@ -141,6 +179,8 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
 
 def _stage_interface(draft: Draft, link: Link) -> None:
     state, value = draft.state, link.value
+    for key, name in value._uses().items():
+        _fit.check_not_member(state.link(name, key).value, key)
     draft.router.stage_interface(
         id=link.id,
         port=draft.ports[link.port].number if link.port else None,
@@ -159,6 +199,7 @@ def _stage_interface(draft: Draft, link: Link) -> None:
         ],
         type=value._type.native,
         settings=value._type.settings(value, {k: state.link(n, k).id for k, n in value._uses().items()}),
+        master=state.links[value.master].id if value.master else 0,
         twin=(
             *state.twins.get(value.name, TwinSettings())[:5],
             bool(value.vrf and state.vrfs[value.vrf].netns),
@@ -209,17 +250,14 @@ class InterfaceEditor(Editor[Interface]):
         put_interface(draft, new, addresses="addresses" in change.update)
 
     def remove(self, draft: Draft, old: Interface) -> None:
-        state, name, neighbours = draft.state, old.name, NeighbourEditor("neighbours")
+        state, name = draft.state, old.name
         if name == LOOPBACK or name not in state.links:  # a VLAN may have gone with its parent
             return
         for child in draft.uppers_of(name):
             self.remove(draft, child.value)
-        drop_routes_through(draft, name, deleted=True)
-        for neighbour in neighbours.select(draft, {"dev": name}):
-            neighbours.remove(draft, neighbour)
-        for kind, each in state.objects_on(name):
-            del state.objects[kind][KINDS[kind].key(each)]
-            draft.changed.add(kind)
+        for member in _members_of(draft, old):
+            store_link(draft, attrs.evolve(member.value, master=None), member.id)
+        _clear(draft, name, deleted=True)
         state.addresses.pop(name, None)
         state.protodown.discard(name)
         draft.touch(name)
@@ -251,9 +289,14 @@ class InterfaceEditor(Editor[Interface]):
             if new.vrf and not before.has_vrf(after.vrfs[new.vrf]):
                 away.append(Change("set", "interfaces", where=where, update={"vrf": None}))
                 new = attrs.evolve(new, vrf=None)
+            if new.master and (new.master != old.master or new.master in remade):
+                away.append(Change("set", "interfaces", where=where, update={"master": None}))
+                new = attrs.evolve(new, master=None)
             if new == old:
                 continue
-            if old.parent and old.mtu != new.mtu:  # so that it fits its parent, whichever way that changes
+            if (
+                old.parent or old.master
+            ) and old.mtu != new.mtu:  # so that it fits the other, whichever way that changes
                 away.append(Change("set", "interfaces", where=where, update={"mtu": None}))
             keys = [key for key in attrs.fields_dict(Interface) if getattr(old, key) != getattr(new, key)]
             back.append(

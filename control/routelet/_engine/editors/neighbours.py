@@ -25,6 +25,7 @@ class NeighbourEditor(Editor[Neighbour]):
         return sorted(found, key=lambda each: (each.dst.version, each.dev, each.dst.packed))
 
     def put(self, draft: Draft, new: Neighbour, *, exclusive: bool) -> None:
+        _fit.check_not_member(draft.state.link(new.dev).value, "dev")
         if not draft.state.link(new.dev).value._type.is_ethernet:
             raise InvalidError(f"{new.dev} has no port, and so no neighbours", "dev")
         _fit.check_neighbour(new)

@@ -133,7 +133,7 @@ def _interface_towards(draft: Draft, gateway: IPAddress, table: int, dev: str | 
 
 def _resolve(draft: Draft, hop: NextHop, table: int) -> NextHop:
     if hop.dev:
-        draft.state.link(hop.dev)
+        _fit.check_not_member(draft.state.link(hop.dev).value, "dev")
     if hop.via is None:
         return hop
     # The kernel keeps a route whose gateway's network has gone.

@@ -1,7 +1,9 @@
 """Reads an entry of `ip addr` or `ip -d addr`."""
 
 import re
+from collections.abc import Mapping
 from ipaddress import IPv6Address
+from itertools import pairwise
 
 from attrs import frozen
 
@@ -27,8 +29,9 @@ class Link:
     master: str | None
     parent: str | None
     vlan: int | None
-    mac: str | None  # a macvlan's
     table: int | None
+    mac: str | None
+    details: Mapping[str, Mapping[str, str]]  # by each line's first word, the word after each other
     addresses: tuple[IPInterface, ...]
     leased: tuple[IPInterface, ...]  # those of `addresses` that would expire
 
@@ -67,8 +70,9 @@ def read_link(entry: str) -> Link:
         master=found[1] if (found := re.search(r"\smaster\s+(\S+)", first)) else None,
         parent=heading["under"] if kind in ("vlan", "macvlan") else None,
         vlan=vlan,
-        mac=hardware[2] if kind == "macvlan" else None,
         table=table,
+        mac=hardware[2],
+        details={words[0]: dict(pairwise(words[1:])) for words in map(str.split, lines) if words},
         addresses=tuple(addresses),
         leased=tuple(address for address, leased in addresses.items() if leased),
     )

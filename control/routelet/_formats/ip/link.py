@@ -52,14 +52,35 @@ def _type(words: Words) -> Fields:
     return {"type": words.last}
 
 
+def _type_and_settings(words: Words) -> Fields:
+    return _type(words) | _TYPES[words.last].read(words)
+
+
+def _adjustments(words: Words) -> Fields:
+    """`link set NAME type TYPE ...`, for the types that have settings which can change."""
+    fields = _type(words)
+    if words.last == "vrf" or not link_types()[words.last].adjustable:
+        raise UsageError("'type' is not supported; delete the interface and add it again")
+    return fields | _TYPES[words.last].read(words)
+
+
+def _master(words: Words) -> Fields:
+    """To `ip` a VRF is a master like any other, and an interface has only one."""
+    name = takes("master")(words)["master"]
+    if any(each.name == name for each in words.context.current("interfaces")):
+        return {"vrf": None, "master": name}
+    return {"vrf": name, "master": None}
+
+
+_MASTERS: dict[str, Reader] = {"master": _master, "vrf": takes("vrf")}
 _SETTINGS: dict[str, Reader] = {
     "dev": _NAME,
     "up": sets(up=True),
     "down": sets(up=False),
     "mtu": takes("mtu"),
     "addr[ess]": takes("mac"),
-    "master vrf": takes("vrf"),
-    "nomaster": sets(vrf=None),
+    **_MASTERS,
+    "nomaster": sets(vrf=None, master=None),
     "alias": takes("description"),
     "speed": lambda words: {"speed": None if words.take("a speed") == "auto" else words.last},
     "autoneg": takes("autoneg", switch),
@@ -78,14 +99,16 @@ _ADD = Grammar(
         "name": _NAME,
         "link": takes("parent"),
         "port": takes("port"),
-        "type": lambda words: _type(words) | _TYPES[words.last].read(words),
+        "type": _type_and_settings,
     },
     bare=_NAME,
 )
-_SET = Grammar(_SETTINGS | {"name type": refused("delete the interface and add it again")}, bare=_NAME)
+_SET = Grammar(
+    _SETTINGS | {"name": refused("delete the interface and add it again"), "type": _adjustments}, bare=_NAME
+)
 _DELETE = Grammar({"dev name": _NAME, "type": _type}, bare=_NAME)
-SELECTORS: dict[str, Reader] = {"dev": _NAME, "up": sets(up=True), "master vrf": takes("vrf"), "type": _type}
-_SHOW = Grammar(SELECTORS | {"nomaster": sets(vrf=None), "group": refused()}, bare=_NAME)
+SELECTORS: dict[str, Reader] = {"dev": _NAME, "up": sets(up=True), **_MASTERS, "type": _type}
+_SHOW = Grammar(SELECTORS | {"nomaster": sets(vrf=None, master=None), "group": refused()}, bare=_NAME)
 _VRF_ADD = Grammar(_VRF_WORDS | {"name": _NAME}, bare=_NAME)
 _VRF_NAME = Grammar({"name": _NAME}, bare=_NAME)
 

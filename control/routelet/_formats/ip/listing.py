@@ -155,11 +155,9 @@ def _link_text(link: dict[str, Any]) -> str:
     lines.append(f"link/{link['link_type']} {link.get('address', '')}")
     if kind := link.get("linkinfo", {}).get("info_kind"):
         details = link["linkinfo"].get("info_data", {})
-        lines.append(
-            " ".join(
-                [kind, *(f"{k} {details[k]}" for k in ("protocol", "id", "table", "mode") if k in details)]
-            )
-        )
+        first = [key for key in ("protocol", "id", "table", "mode") if key in details]
+        rest = [key for key, value in details.items() if key not in first and isinstance(value, str | int)]
+        lines.append(" ".join([kind, *(f"{key} {details[key]}" for key in first + rest)]))
     for address in link.get("addr_info", ()):
         if address:
             peer = f" peer {address['address']}" if "address" in address else ""
