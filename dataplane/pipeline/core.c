@@ -135,17 +135,6 @@ void rl_transmit_direct(struct rl_core *core, struct rte_mbuf *packet, const str
     rl_transmit_on(core, packet, rl_egress_of(interface));
 }
 
-void rl_enter_tunnel(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count, uint16_t id)
-{
-    const struct rl_interface *tunnel = rl_core_interface(core, id);
-    uint64_t bytes = 0;
-
-    for (unsigned i = 0; i < count; i++)
-        bytes += frames[i]->data_len;
-    rl_tally_add(&core->interfaces[id].tx, count, bytes);
-    tunnel->type->output(core, tunnel, frames, count);
-}
-
 void rl_transmit_many(struct rl_core *core, struct rte_mbuf *const *packets, unsigned count, uint16_t port)
 {
     struct rl_outbox *outbox = &core->outboxes[port];

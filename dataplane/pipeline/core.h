@@ -51,7 +51,8 @@ struct rl_plane {
     unsigned worker_count;
     bool handoff; /* a port with fewer queues than there are workers spreads its flows in software */
     struct rl_core *service_core;
-    rl_forward *stages;
+    enum rl_simd simd;
+    rl_forward *stages; /* built for that */
     struct rl_features features;
     uint64_t seed;
     bool starting;       /* so transit is dropped, and no ICMP error claims that it cannot be delivered */
@@ -246,14 +247,25 @@ RL_INLINE void rl_leave_interface(struct rl_core *core, struct rte_mbuf *packet,
         rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, egress.vlan);
 }
 
-/* Counts frames that leave by a tunnel, and hands them to it. */
-void rl_enter_tunnel(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count, uint16_t id);
+/* Counts and stamps a frame that is to leave by a tunnel. Returns the type that must then be given it. */
+RL_INLINE const struct rl_interface_type *rl_leave_by_tunnel(struct rl_core *core, struct rte_mbuf *frame,
+                                                             uint16_t id)
+{
+    rl_tally_add(&core->interfaces[id].tx, 1, frame->data_len);
+    rl_packet_stamp(frame, id);
+    return rl_core_interface(core, id)->type;
+}
+
+static inline void rl_enter_tunnel(struct rl_core *core, struct rte_mbuf *frame, uint16_t id)
+{
+    rl_leave_by_tunnel(core, frame, id)->output(core, &frame, 1);
+}
 
 /* Counts, finishes and queues a frame. */
 RL_INLINE void rl_transmit_on(struct rl_core *core, struct rte_mbuf *packet, union rl_egress egress)
 {
     if (unlikely(egress.port == RL_NO_PORT)) {
-        rl_enter_tunnel(core, &packet, 1, egress.interface);
+        rl_enter_tunnel(core, packet, egress.interface);
         return;
     }
     rl_leave_interface(core, packet, egress);

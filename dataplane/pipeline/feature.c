@@ -9,6 +9,7 @@ int rl_features_init(struct rl_features *features)
     for (unsigned place = 0; rl_feature_list[place]; place++) {
         const size_t size = rl_feature_list[place]->state_size;
 
+        features->rewriting |= (uint32_t)rl_feature_list[place]->rewrites << place;
         if (size && !(features->states[place] = rl_map(size, size, "a feature")))
             return -ENOMEM;
     }

@@ -39,7 +39,7 @@ union rl_handler {
     /* Returns how many frames it leaves at the start of `frames`, having taken the others over. */
     unsigned (*frames)(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count);
 
-    /* It may rewrite packets in place, or take some over and rl_vector_remove() them. */
+    /* It may take some over and rl_vector_remove() them, or if the feature `rewrites` do that in place. */
     void (*packets)(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
 
     /* It may only look. */
@@ -53,7 +53,9 @@ union rl_handler {
 /* Each member may be left out. */
 struct rl_feature {
     union rl_handler at[RL_POINTS];
-    size_t state_size;                            /* each router gives it this much zeroed memory */
+    size_t state_size; /* each router gives it this much zeroed memory */
+    bool rewrites;     /* packets at the points for them, and so must finish with one burst before it sees the
+                          next */
     const struct rl_interface_type *const *types; /* that it adds; the last is NULL */
 
     /* It is attached while any interface passes this test. Without one, it attaches itself. */
@@ -89,6 +91,7 @@ extern const struct rl_feature *const rl_feature_list[];
 /* One router's. Both are by place in the list. */
 struct rl_features {
     uint32_t attached[RL_POINTS]; /* a bit for each; published by the writer */
+    uint32_t rewriting;
     void *states[RL_MAX_FEATURES];
 };
 

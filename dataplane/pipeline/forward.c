@@ -54,6 +54,7 @@ RL_INLINE void finish_family(struct rl_core *core, struct rl_vector *vector, enu
 RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t port,
                        struct rte_mbuf **packets, unsigned count, half *begin, half *finish)
 {
+    const struct rl_features *features = &core->plane->features;
     struct rl_vector *fresh = bursts->vectors[bursts->turn];
     struct rl_vector *waiting = bursts->vectors[!bursts->turn];
 
@@ -63,8 +64,8 @@ RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t 
     begin(core, fresh);
     if (bursts->waiting)
         finish(core, waiting);
-    /* A feature at [prerouting] must know what became of the burst before. */
-    bursts->waiting = count >= RL_BUSY_BURST && !rl_attached(&core->plane->features, RL_POINT_PREROUTING);
+    bursts->waiting =
+        count >= RL_BUSY_BURST && !(rl_attached(features, RL_POINT_PREROUTING) & features->rewriting);
     if (bursts->waiting) {
         rl_route_look_further(&fresh[RL_IP6]);
         bursts->turn = !bursts->turn;
@@ -118,18 +119,60 @@ void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_f
     after_routing(core, vector, family);
 }
 
-static void route_own(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+static void route_own(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
 {
-    if (!vector->count)
-        return;
-    rl_route(core, vector, family, false);
-    rl_output_own_many(core, vector, family);
+    RL_FOREACH_FAMILY(family) {
+        if (vectors[family].count) {
+            rl_route(core, &vectors[family], family, false);
+            rl_output_own_many(core, &vectors[family], family);
+        }
+    }
 }
 
-/* Takes on the packets that wait at the core's depth, and then any that those bring back. */
-static void run_reentries(struct rl_core *core) // NOLINT(misc-no-recursion): RL_MAX_DEPTH bounds it
+static void route_received(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
 {
-    struct rl_reentries *waiting = &core->reentries[core->depth++];
+    static half *const halves[][2] = {[RL_SIMD_SSE4] = {begin_sse4, finish_sse4},
+                                      [RL_SIMD_AVX2] = {begin_avx2, finish_avx2},
+                                      [RL_SIMD_AVX512] = {begin_avx512, finish_avx512}};
+
+    halves[core->plane->simd][0](core, vectors);
+    halves[core->plane->simd][1](core, vectors);
+}
+
+static void run_reentries(struct rl_core *core);
+
+/* Runs the stages one level deeper, and then takes on any packets that those bring back. */
+static void descend(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES],
+                    half *stages) // NOLINT(misc-no-recursion): RL_MAX_DEPTH bounds it
+{
+    if (!vectors[RL_IP4].count && !vectors[RL_IP6].count)
+        return;
+    if (core->depth == RL_MAX_DEPTH) {
+        RL_FOREACH_FAMILY(family)
+            rl_drop_many(core, vectors[family].packets, vectors[family].count, RL_DROP_TOO_DEEP);
+        return;
+    }
+    core->depth++;
+    stages(core, vectors);
+    if (core->depth < RL_MAX_DEPTH && core->reentries[core->depth].count)
+        run_reentries(core);
+    core->depth--;
+}
+
+void rl_forward_own(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
+{
+    descend(core, vectors, route_own);
+}
+
+void rl_forward_received(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
+{
+    descend(core, vectors, route_received);
+}
+
+/* Takes on the packets that wait at the core's depth. */
+static void run_reentries(struct rl_core *core) // NOLINT(misc-no-recursion)
+{
+    struct rl_reentries *waiting = &core->reentries[core->depth];
     struct rl_vector received[RL_FAMILIES];
     struct rl_vector own[RL_FAMILIES];
 
@@ -146,14 +189,9 @@ static void run_reentries(struct rl_core *core) // NOLINT(misc-no-recursion): RL
         else
             rl_vector_receive(&received[family], family, received[family].count++, packet, ip, origin);
     }
-    begin_sse4(core, received);
-    finish_sse4(core, received);
-    RL_FOREACH_FAMILY(family)
-        route_own(core, &own[family], family);
+    descend(core, received, route_received);
+    descend(core, own, route_own);
     waiting->count = 0;
-    if (core->depth < RL_MAX_DEPTH && core->reentries[core->depth].count)
-        run_reentries(core);
-    core->depth--;
 }
 
 void rl_reenter(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin)

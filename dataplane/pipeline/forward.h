@@ -25,10 +25,16 @@ rl_forward *rl_forward_for(enum rl_simd simd);
 void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
 
 /*
- * Takes over an IP packet, behind an Ethernet header that gives its family, to go through the stages again on
- * this core. A decapsulated one is validated, as coming from `origin`. An encapsulated one is the router's
- * own, with RL_LOOPBACK as its `iif`, and starts at the routing stage.
+ * These take over a feature's new packets, and run the stages again at once, at most RL_MAX_DEPTH deep. The
+ * first is for unwrapped ones, from rl_vector_receive(). The second is for wrapped ones, from
+ * rl_vector_add(), which are the router's own, with RL_LOOPBACK as their `iif`, and start at the routing
+ * stage.
  */
+void rl_forward_received(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);
+void rl_forward_own(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);
+
+/* The same for one packet of either kind, which waits until its burst is over. Its Ethernet type gives its
+ * family. */
 void rl_reenter(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin);
 
 /* Takes those packets on, and then does rl_core_flush(). Each core ends its step with this. */

@@ -27,7 +27,7 @@ static void transmit(struct rl_core *core, struct rte_mbuf *packet, struct way w
     if (way.to)
         rl_transmit_to(core, packet, rl_ip_family(rl_packet_ip(packet)), way.neighbour, way.to);
     else
-        rl_enter_tunnel(core, &packet, 1, way.interface->origin.iif);
+        rl_enter_tunnel(core, packet, way.interface->origin.iif);
 }
 
 /* RFC 791 section 3.2. Returns whether it could. */
@@ -166,22 +166,32 @@ void rl_output_from_twin(struct rl_core *core, struct rte_mbuf *packet, const st
     else if (rl_packet_holds_ip(packet) && rl_ip_length(ip, rl_ip_family(ip)) > mtu && !may_fragment(ip))
         rl_reject(core, packet, id, RL_DROP_TOO_BIG, mtu);
     else
-        rl_enter_tunnel(core, &packet, 1, id);
+        rl_enter_tunnel(core, packet, id);
 }
 
 void rl_transmit_with_tunnels(struct rl_core *core, struct rte_mbuf *const *frames,
                               const union rl_egress *egresses, unsigned count)
 {
-    for (unsigned first = 0, end = 0; first < count; first = end) {
-        const union rl_egress egress = egresses[first];
+    const struct rl_interface_type *type = NULL;
+    struct rte_mbuf *run[RL_BURST];
+    unsigned size = 0;
 
-        while (++end < count && egress.port == RL_NO_PORT && egresses[end].word == egress.word)
+    for (unsigned i = 0; i < count; i++) {
+        if (egresses[i].port != RL_NO_PORT) {
+            rl_transmit_on(core, frames[i], egresses[i]);
             continue;
-        if (egress.port == RL_NO_PORT)
-            rl_enter_tunnel(core, frames + first, end - first, egress.interface);
-        else
-            rl_transmit_on(core, frames[first], egress);
+        }
+        const struct rl_interface_type *next = rl_leave_by_tunnel(core, frames[i], egresses[i].interface);
+
+        if (size && next->output != type->output) {
+            type->output(core, run, size);
+            size = 0;
+        }
+        type = next;
+        run[size++] = frames[i];
     }
+    if (size)
+        type->output(core, run, size);
 }
 
 /* A twin takes only what has arrived, so the router's own packets have no slow path. */
@@ -271,12 +281,30 @@ void rl_output(struct rl_core *core, struct rl_vector *vector, enum rl_family fa
         rl_output_send(core, vector, i);
 }
 
+/* The neighbour to which the router's own packet can go at once, if it fits; or NULL. */
+RL_INLINE struct rl_adjacency *neighbour_for(const struct rl_nexthops *nexthops,
+                                             const struct rl_vector *vector, unsigned i)
+{
+    struct rl_adjacency *adjacency = vector->adjacencies[i];
+
+    if (rl_acquire(nexthops->refined) &&
+        (vector->lengths[i] & RL_LENGTH_BITS) > rl_route_mtu(nexthops, vector->leaves[i]))
+        return NULL;
+    if (adjacency->kind != RL_ADJACENCY_CONNECTED)
+        return adjacency;
+
+    const struct rl_addr dst = rl_ip_destination(vector->headers[i]);
+
+    return rl_adjacency_find(&nexthops->adjacencies, adjacency->interface, &dst);
+}
+
 void rl_output_own_many(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
     const struct rl_plane *plane = core->plane;
-    const bool refined = rl_acquire(plane->state.nexthops.refined);
+    const unsigned count = vector->count;
+    union rl_egress egresses[RL_BURST];
 
-    for (unsigned i = 0; i < vector->count; i++) {
+    for (unsigned i = 0; i < count; i++) {
         void *target = rl_group_target(&plane->state.nexthops, vector->leaves[i]);
 
         vector->adjacencies[i] = rl_target_is_ecmp(target)
@@ -288,23 +316,21 @@ void rl_output_own_many(struct rl_core *core, struct rl_vector *vector, enum rl_
         rl_output(core, vector, family);
         return;
     }
-    for (unsigned i = 0; i < vector->count; i++) {
-        struct rl_adjacency *adjacency = vector->adjacencies[i];
-        struct rl_adjacency *neighbour = adjacency;
+    for (unsigned first = 0, end; first < count; first = end + 1) {
+        for (end = first; end < count; end++) {
+            struct rl_adjacency *neighbour = neighbour_for(&plane->state.nexthops, vector, end);
+            const uint64_t to = neighbour ? rl_acquire(neighbour->to) : 0;
 
-        if (adjacency->kind == RL_ADJACENCY_CONNECTED) {
-            const struct rl_addr dst = rl_ip_destination(vector->headers[i]);
-
-            neighbour = rl_adjacency_find(&plane->state.nexthops.adjacencies, adjacency->interface, &dst);
+            if (unlikely(!to || (vector->lengths[end] & RL_LENGTH_BITS) > rl_adjacency_mtu(to)))
+                break;
+            rl_adjacency_use(neighbour);
+            egresses[end] = rl_address_to(vector->headers[end] - RL_ETHER_SIZE, family, neighbour, to);
         }
-        const uint64_t to = neighbour ? rl_acquire(neighbour->to) : 0;
-        const unsigned route_mtu =
-            refined ? rl_route_mtu(&plane->state.nexthops, vector->leaves[i]) : RL_MAX_MTU;
-
-        if (likely(to && (vector->lengths[i] & RL_LENGTH_BITS) <= RTE_MIN(rl_adjacency_mtu(to), route_mtu)))
-            rl_transmit_to(core, vector->packets[i], family, neighbour, to);
-        else
-            rl_output_one(core, vector->packets[i], vector->origins[i], vector->leaves[i], adjacency);
+        if (end > first)
+            rl_transmit_run(core, vector, egresses, first, end);
+        if (end < count)
+            rl_output_one(core, vector->packets[end], vector->origins[end], vector->leaves[end],
+                          vector->adjacencies[end]);
     }
 }
 

@@ -72,7 +72,6 @@ RL_INLINE void rl_transmit_run(struct rl_core *core, const struct rl_vector *vec
     const union rl_egress egress = egresses[first];
     union rl_egress difference = {.word = 0};
 
-    core->counters.forwarded += count;
     for (size_t i = first; i < end; i++)
         difference.word |= egresses[i].word ^ egress.word;
     if (unlikely((difference.port | egress.port) == RL_NO_PORT)) {
@@ -120,6 +119,7 @@ RL_INLINE void rl_output_runs(struct rl_core *core, struct rl_vector *vector, en
 
         for (size_t i = first; judged && i < end; i++)
             vector->packets[i]->ol_flags &= ~RL_HAS_METADATA;
+        core->counters.forwarded += end - first;
         if (end > first)
             rl_transmit_run(core, vector, egresses, first, end);
         if (end < count && judged)

@@ -17,10 +17,12 @@ void rl_packet_point(struct rl_core *core, enum rl_point point, struct rl_vector
                      enum rl_family family)
 {
     for (uint32_t rest = rl_attached(&core->plane->features, point); rest && vector->count;) {
+        const bool rewrites = rest & -rest & core->plane->features.rewriting;
+
         rl_next_handler(&rest, point).packets(core, vector, family);
-        if (family == RL_IP4)
+        if (rewrites && family == RL_IP4)
             reload(vector, RL_IP4);
-        else
+        else if (rewrites)
             reload(vector, RL_IP6);
     }
 }

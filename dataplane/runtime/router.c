@@ -26,6 +26,7 @@ static int plane_init(struct rl_plane *plane, const struct rl_router_settings *s
 {
     plane->worker_count = settings->workers;
     plane->handoff = settings->handoff;
+    plane->simd = settings->simd;
     plane->stages = rl_forward_for(settings->simd);
     plane->seed = rl_hash_word(settings->seed, 1);
     if (rl_state_init(&plane->state, settings->workers + 1, rl_hash_word(settings->seed, 2)))

@@ -24,9 +24,11 @@ struct rl_interface_type {
     bool loopback; /* it only holds addresses */
     bool macvlan;  /* it takes the frames on its parent that are for its own MAC address */
 
-    /* A tunnel's. It takes over frames that fit. Unless it is Ethernet, their headers mean nothing. */
-    void (*output)(struct rl_core *core, const struct rl_interface *interface, struct rte_mbuf *const *frames,
-                   unsigned count);
+    /*
+     * A tunnel's. It takes over at most a burst of frames, each of which fits the tunnel that it is stamped
+     * with. Unless that is Ethernet, the frame's own header means nothing.
+     */
+    void (*output)(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count);
 
     /* A tunnel's, for pipeline/paths.h: the longest packet that its route can carry, or 0 for no carrier. */
     unsigned (*path_mtu)(struct rl_core *core, const struct rl_interface *interface);

@@ -86,15 +86,16 @@ static void finish(struct rl_plane *plane __rte_unused)
     staged_byte = 0;
 }
 
-static const struct rl_feature early = {.at[RL_POINT_PREROUTING].packets = prerouting,
+static const struct rl_feature early = {.rewrites = true,
+                                        .at[RL_POINT_PREROUTING].packets = prerouting,
                                         .at[RL_POINT_FORWARD].packets = forward,
                                         .at[RL_POINT_TIMER].timer = timer,
                                         .wanted_by = any,
                                         .prepare = prepare,
                                         .publish = publish,
                                         .finish = finish};
-static const struct rl_feature late = {.at[RL_POINT_POSTROUTING].packets = postrouting,
-                                       .wanted_by = unmarked};
+static const struct rl_feature late = {
+    .rewrites = true, .at[RL_POINT_POSTROUTING].packets = postrouting, .wanted_by = unmarked};
 const struct rl_feature *const rl_feature_list[] = {&early, &late, NULL};
 
 static void require(bool holds)

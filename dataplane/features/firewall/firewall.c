@@ -195,6 +195,7 @@ const struct rl_feature rl_firewall_feature = {
     .at[RL_POINT_FROM_TWIN].frames = from_twin,
     .at[RL_POINT_TIMER].timer = end_step,
     .state_size = sizeof(struct rl_firewall),
+    .rewrites = true,
     .restore = restore,
     .prepare = prepare,
     .publish = publish,

@@ -1,8 +1,9 @@
-/* Unwraps the packets that have been routed to the router itself, if they come from a tunnel's remote end. */
-#include "features/tunnel/tunnel.h"
+/* Unwraps the packets that are for the router itself, if they come from a tunnel's remote end. */
+#include "features/tunnel/index.h"
 #include "pipeline/divert.h"
 #include "pipeline/ether.h"
 #include "pipeline/forward.h"
+#include "pipeline/route.h"
 
 #include <netinet/ip.h>
 
@@ -40,10 +41,10 @@ static bool is_sound_vxlan(const uint8_t *ip, const uint8_t *udp, unsigned lengt
 }
 
 /* Leaves the inner frame, or the inner packet behind an Ethernet header. Or else says why not. */
-RL_INLINE enum rl_drop unwrap(struct rte_mbuf *packet, const struct rl_tunnel *tunnel, enum rl_family outer,
-                              struct rl_transport transport)
+RL_INLINE enum rl_drop unwrap(struct rte_mbuf *packet, const struct rl_tunnel *tunnel, enum rl_family outer)
 {
     uint8_t *ip = rl_packet_ip(packet);
+    const struct rl_transport transport = rl_ip_transport(ip, outer);
     const uint8_t *header = ip + transport.offset;
     const uint8_t *own = tunnel->header + rl_ip_base_size(outer);
     const unsigned length = rl_ip_length(ip, outer) - transport.offset;
@@ -79,64 +80,102 @@ RL_INLINE enum rl_drop unwrap(struct rte_mbuf *packet, const struct rl_tunnel *t
 }
 
 RL_INLINE void receive(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
-                       enum rl_family outer, struct rl_transport transport)
+                       enum rl_family outer, uint16_t vrf, struct rl_vector inners[RL_FAMILIES])
 {
-    const struct rl_origin own = {.vrf = rl_underlay_origin(core, rl_tunnel_of(interface)).vrf};
     enum rl_drop reason;
 
     if (unlikely(!interface->up))
         reason = RL_DROP_INTERFACE_DOWN;
     else if (unlikely(rl_acquire(core->plane->state.diversions[outer])) &&
-             rl_is_diverted(core, packet, &own, &(struct rl_adjacency){0}))
+             rl_is_diverted(core, packet, &(struct rl_origin){.vrf = vrf}, &(struct rl_adjacency){0}))
         reason = RL_DROP_UNSUPPORTED; /* an XFRM policy forbids it to come in clear */
     else
-        reason = unwrap(packet, rl_tunnel_of(interface), outer, transport);
+        reason = unwrap(packet, rl_tunnel_of(interface), outer);
     if (unlikely(reason)) {
         rl_packet_stamp(packet, interface->origin.iif);
         rl_drop(core, packet, reason);
         return;
     }
-    const uint8_t *ip = rl_packet_ip(packet);
+    uint8_t *ip = rl_packet_ip(packet);
+    const bool for_us = !interface->type->ethernet || rl_frame_is_for(rl_packet_data(packet), interface->mac);
 
     rl_tunnel_trace(core, interface, RL_OUTCOME_DECAPSULATE);
-    if (!interface->type->ethernet ||
-        (rl_frame_is_for(rl_packet_data(packet), interface->mac) &&
-         (rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4) || rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))))
-        rl_reenter(core, packet, &interface->origin);
+    if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4))
+        rl_vector_receive(&inners[RL_IP4], RL_IP4, inners[RL_IP4].count++, packet, ip, &interface->origin);
+    else if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))
+        rl_vector_receive(&inners[RL_IP6], RL_IP6, inners[RL_IP6].count++, packet, ip, &interface->origin);
     else
         rl_ether_other(core, RL_NO_PORT, packet, interface);
 }
 
-RL_INLINE void decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+/* Takes over those of these packets that are a tunnel's. Unless they are `routed`, it must have carrier. */
+RL_INLINE void decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
+                           rl_packet_set packets, bool routed)
 {
-    const struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
+    if (!packets)
+        return;
+
+    const uint16_t *index = rl_tunnel_index(rl_tunnels_of(core->plane));
+    const struct rl_state *state = &core->plane->state;
+    struct rl_tunnel_key keys[RL_BURST];
+    struct rl_vector inners[RL_FAMILIES];
     rl_packet_set taken = 0;
 
-    for (unsigned i = 0; i < vector->count; i++) {
-        if (rl_vector_onward(core, vector, i)->kind != RL_ADJACENCY_LOCAL)
-            continue;
-
+    for (rl_packet_set rest = packets; rest;) {
+        const unsigned i = rl_packet_set_pop(&rest);
         const uint8_t *ip = vector->headers[i];
-        const struct rl_origin *origin = vector->origins[i];
-        const struct rl_transport transport = rl_ip_transport(ip, family);
-        const struct rl_interface *interface =
-            rl_tunnel_find(core, tunnels, ip, rl_ip_length(ip, family), origin->vrf, false);
 
-        if (interface) {
-            if (rl_frame_point(core, RL_POINT_INPUT, origin->iif, &vector->packets[i], 1))
-                receive(core, vector->packets[i], interface, family, transport);
+        keys[i] = rl_tunnel_key_of(core->plane, family, ip, rl_ip_length(ip, family), false);
+
+        const char *likeliest = (const char *)rl_core_interface(core, index[keys[i].slot]);
+
+        rte_prefetch0(likeliest);
+        rte_prefetch0(likeliest + RTE_CACHE_LINE_SIZE);
+    }
+    inners[RL_IP4].count = inners[RL_IP6].count = 0;
+    while (packets) {
+        const unsigned i = rl_packet_set_pop(&packets);
+        const struct rl_origin *origin = vector->origins[i];
+        const struct rl_interface *interface = rl_tunnel_find(core, index, family, &keys[i], origin->vrf);
+
+        if (interface && (routed || rl_acquire(state->interfaces.path_mtus[interface->origin.iif]))) {
             taken |= (rl_packet_set)1 << i;
-        } else if (transport.protocol == rl_icmp_protocol(family) && !core->trace) {
-            rl_underlay_hear(core, ip, transport, origin->vrf);
+            if (rl_frame_point(core, RL_POINT_INPUT, origin->iif, &vector->packets[i], 1))
+                receive(core, vector->packets[i], interface, family, origin->vrf, inners);
+        } else if (routed && !core->trace) {
+            rl_underlay_hear(core, vector->headers[i], origin->vrf);
         }
     }
+    if (!routed)
+        rl_vector_tally(vector, taken, &core->rules[rl_acquire(state->policies[family])->rules[0].counter]);
     rl_vector_remove(vector, family, taken);
+    rl_forward_received(core, inners);
+}
+
+/*
+ * A short cut. A tunnel that has carrier has a local address, so its packets need no routing if the local
+ * table is the first to be asked, and no other feature is waiting to see them.
+ */
+void rl_decapsulate_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    const struct rl_plane *plane = core->plane;
+    const struct rl_local_filter *filter = &plane->state.local_filters[family];
+    const uint32_t features =
+        rl_attached(&plane->features, RL_POINT_PREROUTING) | rl_attached(&plane->features, RL_POINT_FORWARD);
+
+    if (core->trace || features & (features - 1) || !rl_acquire(plane->state.policies[family])->local_first)
+        return;
+    if (family == RL_IP4)
+        decapsulate(core, vector, RL_IP4, rl_vector_maybe_local(vector, RL_IP4, filter), false);
+    else
+        decapsulate(core, vector, RL_IP6, rl_vector_maybe_local(vector, RL_IP6, filter), false);
 }
 
 void rl_decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    if (family == RL_IP4)
-        decapsulate(core, vector, RL_IP4);
-    else
-        decapsulate(core, vector, RL_IP6);
+    rl_packet_set local = 0;
+
+    for (unsigned i = 0; i < vector->count; i++)
+        local |= (rl_packet_set)(rl_vector_onward(core, vector, i)->kind == RL_ADJACENCY_LOCAL) << i;
+    decapsulate(core, vector, family, local, true);
 }

@@ -7,46 +7,41 @@
 #define ROOM_FOR_TAGS (2 * RL_VLAN_SIZE)
 #define DYNAMIC_PORTS 0xc000 /* RFC 7348 section 5 */
 
-/* What the outer header takes from the inner. */
-struct inner {
+/* The outer header's fields that depend on the packet. */
+struct fields {
+    unsigned length;
     uint32_t flow;
-    uint8_t ttl, ecn;
+    uint8_t protocol, ttl, ecn;
+    bool fits; /* the tunnel's path */
 };
 
-RL_INLINE struct inner read_ip(const uint8_t *ip, enum rl_family family, uint64_t seed)
+RL_INLINE void write_ip4(uint8_t *ip, const uint8_t *header, struct fields fields)
 {
-    const uint8_t ecn = IPTOS_ECN(rl_ip_dsfield(ip, family));
-
-    return (struct inner){
-        .flow = rl_ip_flow_hash(ip, family, seed) >> 32, /* the low half has chosen among the tunnels */
-        .ttl = rl_ip_ttl(ip, family),
-        .ecn = ecn == IPTOS_ECN_CE ? IPTOS_ECN_ECT0 : ecn, /* as in Linux; RFC 3168 9.1.1 */
-    };
-}
-
-RL_INLINE void finish_ip4(uint8_t *ip, unsigned length, struct inner inner)
-{
-    const uint8_t ttl = ip[RL_IP4(time_to_live)] ? ip[RL_IP4(time_to_live)] : inner.ttl;
-    const uint32_t front = RTE_IPV4_VHL_DEF | inner.ecn << 8 | (uint32_t)rte_cpu_to_be_16(length) << 16;
-    const uint32_t middle = ttl | ip[RL_IP4(next_proto_id)] << 8;
-    const uint64_t wide = (uint64_t)front + rl_load32(ip + RL_IP4(packet_id)) + middle +
-                          rl_load32(ip + RL_IP4(src_addr)) + rl_load32(ip + RL_IP4(dst_addr));
+    const uint32_t front =
+        RTE_IPV4_VHL_DEF | fields.ecn << 8 | (uint32_t)rte_cpu_to_be_16(fields.length) << 16;
+    /* RFC 4213 3.2.2: what the path is too narrow for, but IPv6 must carry, goes without DF and with an id.
+     */
+    const uint32_t flags = likely(fields.fits) ? rl_load32(header + RL_IP4(packet_id))
+                                               : (uint16_t)rl_hash_word(fields.flow, rte_rdtsc());
+    const uint32_t middle = fields.ttl | fields.protocol << 8;
+    const uint64_t ends = rl_load64(header + RL_IP4(src_addr));
+    const uint64_t wide = (uint64_t)front + flags + middle + (uint32_t)ends + (ends >> 32);
     const uint32_t sum = (wide + (wide << 32 | wide >> 32)) >> 32; /* adding the halves, with their carry */
 
-    rl_store32(ip, front);
+    rl_store64(ip, front | (uint64_t)flags << 32);
     rl_store32(ip + RL_IP4(time_to_live), middle | (~(sum + (sum << 16 | sum >> 16)) & 0xffff0000));
+    rl_store64(ip + RL_IP4(src_addr), ends);
 }
 
 /* RFC 6438: the flow label stands for the inner flow. */
-RL_INLINE void finish_ip6(uint8_t *ip, unsigned length, struct inner inner)
+RL_INLINE void write_ip6(uint8_t *ip, const uint8_t *header, struct fields fields)
 {
-    const unsigned payload = length - RL_IP6_SIZE;
+    const unsigned payload = fields.length - RL_IP6_SIZE;
 
-    rl_store_be32(ip, 6U << 28 | inner.ecn << RTE_IPV6_HDR_TC_SHIFT | (inner.flow & RTE_IPV6_HDR_FL_MASK));
-    rl_store_be16(ip + RL_IP6(payload_len), payload);
-    if (!ip[RL_IP6(hop_limits)])
-        ip[RL_IP6(hop_limits)] = inner.ttl;
-    if (ip[RL_IP6(proto)] == IPPROTO_UDP) {
+    memcpy(ip, header, RL_IP6_SIZE);
+    rl_store_be32(ip, 6U << 28 | fields.ecn << RTE_IPV6_HDR_TC_SHIFT | (fields.flow & RTE_IPV6_HDR_FL_MASK));
+    rl_store_be32(ip + RL_IP6(payload_len), payload << 16 | fields.protocol << 8 | fields.ttl);
+    if (fields.protocol == IPPROTO_UDP) {
         const uint16_t sum =
             rl_checksum(ip + RL_IP6_SIZE, payload, rl_ip_pseudo_sum(ip, IPPROTO_UDP, payload));
 
@@ -54,85 +49,105 @@ RL_INLINE void finish_ip6(uint8_t *ip, unsigned length, struct inner inner)
     }
 }
 
-/* `kept` is how much of the frame's Ethernet header stays inside. */
-RL_INLINE void wrap(struct rte_mbuf *frame, const struct rl_tunnel *tunnel, enum rl_family outer,
-                    unsigned kept, struct inner inner, bool fits)
+/* Takes what the outer header needs of an inner IP header. */
+RL_INLINE void read_inner(struct fields *fields, const uint8_t *ip, enum rl_family family,
+                          const uint64_t *seed)
 {
-    const uint16_t type = rl_load_be16(rl_packet_data(frame) + RL_ETHER_TYPE);
-    const uint8_t protocol = *rl_protocol_field(tunnel->header, outer);
-    const unsigned base = rl_ip_base_size(outer);
+    const uint8_t ecn = IPTOS_ECN(rl_ip_dsfield(ip, family));
 
-    frame->data_off -= tunnel->size + kept;
-    rl_packet_set_length(frame, frame->data_len + tunnel->size + kept);
-
-    uint8_t *ip = rl_packet_ip(frame);
-    const unsigned length = frame->data_len - RL_ETHER_SIZE;
-
-    rl_store_be16(ip - 2, rl_ether_type_of(outer));
-    memcpy(ip, tunnel->header, base);
-    for (unsigned at = base; at < tunnel->size; at += 4)
-        rl_store32(ip + at, rl_load32(tunnel->header + at));
-    if (protocol == IPPROTO_GRE) {
-        rl_store_be16(ip + base + RL_GRE_TYPE, type);
-    } else if (protocol == IPPROTO_UDP) {
-        rl_store_be16(ip + base, DYNAMIC_PORTS | inner.flow >> 18);
-        rl_store_be16(ip + base + RL_UDP_LENGTH, length - base);
-    } else if (type == RTE_ETHER_TYPE_IPV6) {
-        *rl_protocol_field(ip, outer) = IPPROTO_IPV6;
-    }
-    /* RFC 4213 3.2.2: what the path is too narrow for, but IPv6 must carry, goes without DF and with an id.
-     */
-    if (outer == RL_IP4 && unlikely(!fits))
-        rl_store32(ip + RL_IP4(packet_id), (uint16_t)rl_hash_word(inner.flow, rte_rdtsc()));
-    if (outer == RL_IP4)
-        finish_ip4(ip, length, inner);
-    else
-        finish_ip6(ip, length, inner);
+    if (seed)
+        fields->flow = rl_ip_flow_hash(ip, family, *seed) >> 32; /* the low half has chosen among tunnels */
+    fields->ttl = fields->ttl ? fields->ttl : rl_ip_ttl(ip, family);
+    fields->ecn = ecn == IPTOS_ECN_CE ? IPTOS_ECN_ECT0 : ecn; /* as in Linux; RFC 3168 9.1.1 */
 }
 
-RL_INLINE void encapsulate(struct rl_core *core, const struct rl_interface *interface, enum rl_family outer,
-                           struct rte_mbuf *const *frames, unsigned count)
+/* Returns the inner flow's hash, if the header or the path has a use for one. */
+RL_INLINE uint32_t wrap(const struct rl_core *core, struct rte_mbuf *frame, const struct rl_tunnel *tunnel,
+                        enum rl_family outer, bool multipath, unsigned mtu)
 {
-    const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
-    const unsigned kept = interface->type->ethernet ? RL_ETHER_SIZE : 0;
-    const unsigned mtu = rl_acquire(core->plane->state.interfaces.path_mtus[interface->origin.iif]);
-    const uint64_t seed = core->plane->seed;
-    struct rl_origin origin = rl_underlay_origin(core, tunnel);
+    const uint8_t *inner = rl_packet_ip(frame);
+    const enum rl_family family = rl_ip_family(inner);
+    const unsigned base = rl_ip_base_size(outer);
+    const uint8_t protocol = *rl_protocol_field(tunnel->header, outer);
+    const bool framed = protocol == IPPROTO_UDP;
+    const unsigned added = tunnel->size + (framed ? RL_ETHER_SIZE : 0);
+    const uint64_t *seed = multipath || framed || outer == RL_IP6 ? &core->plane->seed : NULL;
+    uint8_t *ip = (uint8_t *)inner - added;
+    struct fields fields = {
+        .length = frame->data_len - RL_ETHER_SIZE + added,
+        .protocol = protocol == IPPROTO_IPIP && family == RL_IP6 ? IPPROTO_IPV6 : protocol,
+        .ttl = rl_ip_ttl(tunnel->header, outer),
+        .fits = frame->data_len <= RL_ETHER_SIZE + mtu,
+    };
 
+    if (framed && !rl_packet_holds_ip(frame))
+        fields.ttl = fields.ttl ? fields.ttl : RL_DEFAULT_TTL;
+    else if (family == RL_IP4)
+        read_inner(&fields, inner, RL_IP4, seed);
+    else
+        read_inner(&fields, inner, RL_IP6, seed);
+    frame->data_off -= added;
+    rl_packet_set_length(frame, RL_ETHER_SIZE + fields.length);
+    rl_store_be16(ip - 2, rl_ether_type_of(outer));
+    if (protocol == IPPROTO_GRE) {
+        rl_store32(ip + tunnel->size - 4, rl_load32(tunnel->header + tunnel->size - 4)); /* any key */
+        rl_store_be32(ip + base, rl_load_be32(tunnel->header + base) | rl_ether_type_of(family));
+    } else if (framed) {
+        memcpy(ip + base, tunnel->header + base, RL_VXLAN_SIZE);
+        rl_store_be16(ip + base, DYNAMIC_PORTS | fields.flow >> 18);
+        rl_store_be16(ip + base + RL_UDP_LENGTH, fields.length - base);
+    }
+    if (outer == RL_IP4)
+        write_ip4(ip, tunnel->header, fields);
+    else
+        write_ip6(ip, tunnel->header, fields);
+    return fields.flow;
+}
+
+RL_INLINE enum rl_drop refusal(const struct rl_tunnel *tunnel, const struct rl_underlay *underlay,
+                               const struct rte_mbuf *frame, unsigned mtu)
+{
+    if (unlikely(!mtu))
+        return RL_DROP_NEXTHOP_DOWN;
+    if (unlikely(rl_acquire(underlay->depth) > RL_MAX_DEPTH))
+        return RL_DROP_TUNNEL_LOOP;
+    if (unlikely(!(tunnel->families >> rl_ip_family(rl_packet_ip(frame)) & 1)))
+        return RL_DROP_TUNNEL_FAMILY;
+    return unlikely(frame->data_off < tunnel->size + RL_ETHER_SIZE + ROOM_FOR_TAGS) ? RL_DROP_TOO_DEEP
+                                                                                    : RL_DROP_NONE;
+}
+
+void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count)
+{
+    const struct rl_interfaces *interfaces = &core->plane->state.interfaces;
+    const struct rl_underlay *underlays = rl_tunnels_of(core->plane)->underlays;
+    struct rl_vector outers[RL_FAMILIES];
+    struct rl_origin origins[RL_BURST];
+
+    RL_FOREACH_FAMILY(family)
+        outers[family].count = 0;
     for (unsigned i = 0; i < count; i++) {
         struct rte_mbuf *frame = frames[i];
-        const uint8_t *ip = rl_packet_ip(frame);
-        const enum rl_family family = rl_ip_family(ip);
-        struct inner inner = {.ttl = RL_DEFAULT_TTL};
+        const uint16_t id = rl_stamp_of(frame);
+        const struct rl_interface *interface = rl_interface_get(interfaces, id);
+        const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
+        const unsigned mtu = interface->up ? rl_acquire(interfaces->path_mtus[id]) : 0;
+        const bool multipath = rl_acquire(underlays[id].multipath);
+        const enum rl_drop reason = refusal(tunnel, &underlays[id], frame, mtu);
 
-        if (!kept || rl_packet_holds_ip(frame))
-            inner = family == RL_IP4 ? read_ip(ip, RL_IP4, seed) : read_ip(ip, RL_IP6, seed);
-        if (!kept)
-            rl_store_be16(rl_packet_data(frame) + RL_ETHER_TYPE, rl_ether_type_of(family));
-        if (unlikely(!(tunnel->families >> family & 1))) {
-            rl_drop(core, frame, RL_DROP_TUNNEL_FAMILY);
-        } else if (unlikely(frame->data_off < tunnel->size + kept + ROOM_FOR_TAGS)) {
-            rl_drop(core, frame, RL_DROP_TOO_DEEP);
-        } else {
-            wrap(frame, tunnel, outer, kept, inner, frame->data_len <= RL_ETHER_SIZE + mtu);
-            rl_tunnel_trace(core, interface, RL_OUTCOME_ENCAPSULATE);
-            origin.flow = inner.flow;
-            rl_reenter(core, frame, &origin);
+        if (unlikely(reason)) {
+            rl_drop(core, frame, reason);
+            continue;
         }
+        rl_set_outer_origin(&origins[i], core, tunnel);
+        if (rl_ip_family(tunnel->header) == RL_IP4) {
+            origins[i].flow = wrap(core, frame, tunnel, RL_IP4, multipath, mtu);
+            rl_vector_add(&outers[RL_IP4], RL_IP4, frame, rl_packet_ip(frame), &origins[i]);
+        } else {
+            origins[i].flow = wrap(core, frame, tunnel, RL_IP6, multipath, mtu);
+            rl_vector_add(&outers[RL_IP6], RL_IP6, frame, rl_packet_ip(frame), &origins[i]);
+        }
+        rl_tunnel_trace(core, interface, RL_OUTCOME_ENCAPSULATE);
     }
-}
-
-void rl_encapsulate(struct rl_core *core, const struct rl_interface *interface,
-                    struct rte_mbuf *const *frames, unsigned count)
-{
-    const uint16_t id = interface->origin.iif;
-
-    if (unlikely(!rl_interface_is_running(&core->plane->state.interfaces, id)))
-        rl_drop_many(core, (struct rte_mbuf **)frames, count, RL_DROP_NEXTHOP_DOWN);
-    else if (unlikely(rl_acquire(rl_tunnels_of(core->plane)->underlays[id].depth) > RL_MAX_DEPTH))
-        rl_drop_many(core, (struct rte_mbuf **)frames, count, RL_DROP_TUNNEL_LOOP);
-    else if (rl_ip_family(rl_tunnel_of(interface)->header) == RL_IP4)
-        encapsulate(core, interface, RL_IP4, frames, count);
-    else
-        encapsulate(core, interface, RL_IP6, frames, count);
+    rl_forward_own(core, outers);
 }

@@ -35,12 +35,13 @@ struct rl_tunnels {
     bool heard;      /* an ICMP error has set some `learned_mtu`, which the service thread has yet to apply */
     uint64_t expiry; /* the service thread's: the earliest of `learned_until` */
 
-    /* By id. Any core may write the first two, and whoever follows the paths writes the rest. */
+    /* By id. Any core may write what has been learned, and whoever follows the paths writes the rest. */
     struct rl_underlay {
         uint64_t learned_until;
         uint16_t learned_mtu; /* for outer packets; 0 if there is none */
         uint16_t home;        /* the interface that last had the local address */
         uint8_t depth;        /* 1 more than that of the tunnels under it; above RL_MAX_DEPTH in a loop */
+        bool multipath;
     } underlays[RL_MAX_INTERFACES];
 };
 
@@ -61,27 +62,34 @@ RL_INLINE uint8_t *rl_protocol_field(const uint8_t *ip, enum rl_family family)
     return (uint8_t *)ip + (family == RL_IP4 ? RL_IP4(next_proto_id) : RL_IP6(proto));
 }
 
-/* Where the outer packets come from, as far as rules and routes can tell. */
-RL_INLINE struct rl_origin rl_underlay_origin(const struct rl_core *core, const struct rl_tunnel *tunnel)
+/* Its table and VRF are the outer packets'. */
+RL_INLINE const struct rl_origin *rl_dev_origin(const struct rl_core *core, const struct rl_tunnel *tunnel)
 {
-    const struct rl_origin *dev = &rl_core_interface(core, tunnel->dev)->origin;
-
-    return (struct rl_origin){.table = dev->table, .oif = tunnel->dev, .vrf = dev->vrf};
+    return &rl_core_interface(core, tunnel->dev)->origin;
 }
 
-/* Of a packet's or a quote's `length` bytes, which were received in `vrf` or with `sent` were sent there. */
-const struct rl_interface *rl_tunnel_find(const struct rl_core *core, const struct rl_tunnels *tunnels,
-                                          const uint8_t *ip, unsigned length, uint16_t vrf, bool sent);
+/* Makes it that of the outer packets. Field by field, since copying a structure just written stalls the CPU.
+ */
+RL_INLINE void rl_set_outer_origin(struct rl_origin *origin, const struct rl_core *core,
+                                   const struct rl_tunnel *tunnel)
+{
+    const struct rl_origin *dev = rl_dev_origin(core, tunnel);
 
-/* An interface type's `output`, and the handler at [forward]. */
-void rl_encapsulate(struct rl_core *core, const struct rl_interface *interface,
-                    struct rte_mbuf *const *frames, unsigned count);
+    memset(origin, 0, sizeof(*origin));
+    origin->table = dev->table;
+    origin->oif = tunnel->dev;
+    origin->vrf = dev->vrf;
+}
+
+/* An interface type's `output`, and the handlers at [prerouting] and [forward]. */
+void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count);
+void rl_decapsulate_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
 void rl_decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
 
 /* An interface type's `path_mtu`, what it learns from ICMP errors, and the timer that applies and ages that.
  */
 unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interface);
-void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, struct rl_transport transport, uint16_t vrf);
+void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, uint16_t vrf);
 unsigned rl_underlay_tick(struct rl_core *core, uint64_t *deadline);
 
 static inline void rl_tunnel_trace(const struct rl_core *core, const struct rl_interface *interface,

@@ -1,5 +1,5 @@
 /* A tunnel's way to its remote end, which gives it its carrier and its MTU. */
-#include "features/tunnel/tunnel.h"
+#include "features/tunnel/index.h"
 #include "pipeline/paths.h"
 #include "pipeline/route.h"
 
@@ -35,24 +35,30 @@ static bool has_home(const struct rl_interfaces *interfaces, const struct rl_tun
     return false;
 }
 
-/* The narrowest of the route's next hops, or 0 if it leads nowhere. Sets `depth`. */
-static unsigned outer_mtu(struct rl_core *core, const struct rl_tunnel *tunnel,
-                          const struct rl_origin *origin, unsigned *depth)
+/* The narrowest of the route's next hops, or 0 if it leads nowhere. Sets the next two. */
+static unsigned outer_mtu(struct rl_core *core, const struct rl_tunnel *tunnel, unsigned *depth,
+                          bool *multipath)
 {
     const struct rl_state *state = &core->plane->state;
     const struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
     const bool bound = !rl_core_interface(core, tunnel->dev)->type->loopback;
     struct rl_tunnel probe = *tunnel;
-    const uint32_t leaf = rl_route_one(core, probe.header, origin, true);
+    struct rl_origin origin;
+
+    rl_set_outer_origin(&origin, core, tunnel);
+
+    const uint32_t leaf = rl_route_one(core, probe.header, &origin, true);
     const void *target = rl_group_target(&state->nexthops, leaf);
+    const struct rl_adjacency *first = rl_target_first(target);
     const struct rl_ecmp *ecmp = rl_target_ecmp(target);
     unsigned mtu = rl_route_mtu(&state->nexthops, leaf);
 
+    *multipath = ecmp != NULL;
     /* Its packets are then dropped by name, where without carrier a wider route would take them. */
-    if (rl_target_kind(target) == RL_ADJACENCY_KERNEL)
+    if (first->kind == RL_ADJACENCY_KERNEL)
         return mtu;
     for (unsigned m = 0; m < (ecmp ? ecmp->count : 1); m++) {
-        const struct rl_adjacency *way = m ? ecmp->members[m] : rl_target_first(target);
+        const struct rl_adjacency *way = m ? ecmp->members[m] : first;
         const struct rl_interface *link = rl_core_interface(core, way->interface);
 
         if (way->kind > RL_ADJACENCY_CONNECTED || !link || (bound && way->interface != tunnel->dev))
@@ -67,15 +73,16 @@ static unsigned outer_mtu(struct rl_core *core, const struct rl_tunnel *tunnel,
 unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interface)
 {
     const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
-    const struct rl_origin origin = rl_underlay_origin(core, tunnel);
     struct rl_underlay *underlay = &rl_tunnels_of(core->plane)->underlays[interface->origin.iif];
     const unsigned learned = rl_acquire(underlay->learned_mtu);
     const unsigned overhead = tunnel->size + (interface->type->ethernet ? RL_ETHER_SIZE : 0);
     unsigned depth = 1;
-    unsigned mtu = outer_mtu(core, tunnel, &origin, &depth);
+    bool multipath;
+    unsigned mtu = outer_mtu(core, tunnel, &depth, &multipath);
 
+    rl_publish(underlay->multipath, multipath);
     rl_publish(underlay->depth, RTE_MIN(depth, RL_MAX_DEPTH + 1U));
-    if (!mtu || !has_home(&core->plane->state.interfaces, tunnel, underlay, origin.vrf))
+    if (!mtu || !has_home(&core->plane->state.interfaces, tunnel, underlay, rl_dev_origin(core, tunnel)->vrf))
         return 0;
     if (depth > RL_MAX_DEPTH)
         return RL_MAX_MTU;
@@ -85,21 +92,23 @@ unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interf
 }
 
 /* RFC 2003 5.1 and RFC 2473 6.7: it is the sender's next long packet that draws an error from us. */
-void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, struct rl_transport transport, uint16_t vrf)
+void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, uint16_t vrf)
 {
     struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
     const enum rl_family family = rl_ip_family(ip);
+    const struct rl_transport transport = rl_ip_transport(ip, family);
     const uint8_t *icmp = ip + transport.offset;
     const unsigned length = rl_ip_length(ip, family) - transport.offset;
 
-    if (transport.fragment || length < RL_ICMP_SIZE + rl_ip_base_size(family) ||
-        rl_ip_family(icmp + RL_ICMP_SIZE) != family ||
+    if (transport.protocol != rl_icmp_protocol(family) || transport.fragment ||
+        length < RL_ICMP_SIZE + rl_ip_base_size(family) || rl_ip_family(icmp + RL_ICMP_SIZE) != family ||
         (family == RL_IP4 ? icmp[0] != ICMP_DEST_UNREACH || icmp[1] != ICMP_FRAG_NEEDED
                           : icmp[0] != ICMP6_PACKET_TOO_BIG))
         return;
 
-    const struct rl_interface *interface =
-        rl_tunnel_find(core, tunnels, icmp + RL_ICMP_SIZE, length - RL_ICMP_SIZE, vrf, true);
+    const struct rl_tunnel_key key =
+        rl_tunnel_key_of(core->plane, family, icmp + RL_ICMP_SIZE, length - RL_ICMP_SIZE, true);
+    const struct rl_interface *interface = rl_tunnel_find(core, rl_tunnel_index(tunnels), family, &key, vrf);
     const uint32_t told = family == RL_IP4 ? rl_load_be16(icmp + 6) : rl_load_be32(icmp + 4);
     const unsigned mtu = RTE_MAX(told, least_learned[family]);
 
