@@ -97,6 +97,13 @@ def test_dnat_gives_the_destination_that_it_names(office, rule, packet, arrives)
     assert round_trip(office, "wan", "dmz", packet) == arrives
 
 
+def test_sctp_is_dropped_rather_than_sent_to_a_port_that_the_rule_did_not_name(office):
+    office.load(dstnat=f"sctp dport 53 dnat ip to {SERVER}:5353")
+
+    assert not office.passes(udp(FAR, WAN, data=bytes(8))._replace(protocol=132), "wan")
+    assert office.drops() == {"firewall_unsupported": 1}
+
+
 def test_a_range_is_shared_out_and_each_host_keeps_its_address(office):
     office.load(srcnat="meta l4proto udp snat ip to 10.0.5.0-10.0.5.3:2000-2999 persistent")
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import pytest
 
+from routelet import ConfigError
 from routelet._testbed import wait_until
+from routelet.config._import import from_linux
 from support.guest import Guest
 from support.testbed import Testbed
 
@@ -108,7 +110,7 @@ def net():
         bed.link(
             *(each.at("narrow", f"10.9.0.{n}/24", f"2001:db8:9::{n}/64") for n, each in ((1, near), (2, far)))
         )
-        guest = bed.enter_context(Guest(far, "g0"))
+        bed.guest = guest = bed.enter_context(Guest(far, "g0"))
         far.sysctl("ipv6/conf/g0/disable_ipv6", 0)
         far.ip("address add 198.51.100.1/24 dev g0", "address add 2001:db8:7::1/64 dev g0")
         bed.pc.ip("route add default via 10.0.0.1", "route add default via 2001:db8::1")
@@ -148,3 +150,28 @@ def test_bgp_and_tcp_cross_it_and_find_the_paths_mtu(net, name, version):
     for sender, address in ((net.pc, far), (net.box, inside(name, version, 2))):
         sender.ping(address, "-Mdo", "-s1360")  # in case Linux's MSS was low enough already
         assert sender.ip_json(f"route get {address}")[0]["metrics"][0]["mtu"] == 1400 - TUNNELS[name].overhead
+
+
+@pytest.mark.parametrize("options", ["-d", "-d -j"])
+def test_the_guests_tunnels_are_imported(net, options, tmp_path):
+    def imported(*commands):
+        net.guest.run(*commands)
+        (tmp_path / "linux").write_text(net.guest.run(f"ip {options} address"))
+        return {each.name: each for each in from_linux([tmp_path / "linux"], {})[0].interfaces}
+
+    found = imported("ip link set xgre mtu 1400")
+    assert found.keys() == {"lo", "eth0", *(f"x{name}" for name in TUNNELS)}
+    for name, tunnel in TUNNELS.items():
+        ends = {"local": THEIRS[tunnel.version], "remote": OURS[tunnel.version]}
+        assert (
+            found[f"x{name}"].to_dict().items()
+            >= {"type": tunnel.type, "ttl": 64, **ends, **tunnel.fields}.items()
+        )
+    assert [(found[name].mtu, found[name].dev) for name in ("xgre", "xvxlan6")] == [
+        (1400, None),
+        (None, "eth0"),
+    ]
+    for words, cause in (("csum", "no `icsum`"), ("ikey 1 okey 2", "one key"), ("fwmark 9", "no `fwmark`")):
+        with pytest.raises(ConfigError, match=cause):
+            imported(f"ip link add odd type gre local {THEIRS[4]} remote 192.0.2.9 {words}")
+        net.guest.run("ip link delete odd")

@@ -26,6 +26,7 @@ Placed: TypeAlias = tuple[str, str]  # FILE:LINE, and the entry there
 
 _ETHERNET = ("ether", "vlan", "macvlan")
 _ETHERNET_MTU = 1500
+_NO_MAC = "00:00:00:00:00:00"  # as on gretap0, which comes with the GRE driver
 _DEFAULT_RULES = {
     family: [evolve(r, family=family, owner=None) for r in DEFAULT_RULES if r.family in (None, family)]
     for family in ("inet", "inet6")
@@ -152,17 +153,25 @@ class _Importer:
         elif link.master and not vrf:
             self.warnings.append(f"left out {name}, which is part of {link.master}")
             return
-        if link.kind not in (*_ETHERNET, "dummy") and not link.addresses:
+        typed = self._typed_fields(link)
+        if (
+            not typed
+            and not link.addresses
+            and (link.kind not in (*_ETHERNET, "dummy") or link.mac == _NO_MAC)
+        ):
             return
-        if link.kind not in (*_ETHERNET, "dummy", "vrf", "loopback"):
-            hint = f"; write its [interfaces.{name}] by hand" * (link.kind in link_types())
-            raise InvalidError(f"{name} is not an Ethernet interface, but link/{link.kind}{hint}")
+        if not typed and link.kind not in (*_ETHERNET, "dummy", "vrf", "loopback"):
+            hint = "; give the output of `ip -d addr`" * (
+                len(link.details.keys() - {"inet", "inet6", "valid_lft"}) == 1
+            )
+            raise InvalidError(
+                f"{name} is link/{link.kind}, and no point-to-point tunnel that the router has{hint}"
+            )
         if link.parent and link.parent not in self._interfaces:
             raise InvalidError(f"the parent of {name}, {link.parent}, is not here")
         under = self._interfaces[link.parent]._stack(self._interfaces) if link.parent else []
         usual_mtu = next((each.mtu for each in under if each.mtu), _ETHERNET_MTU)
-        typed = self._typed_fields(link)
-        self._interfaces[name] = Interface(
+        self._interfaces[name] = made = Interface(
             name=name,
             **typed,
             port=f"af_packet:{name}" if link.kind == "ether" and not typed else None,
@@ -173,7 +182,19 @@ class _Importer:
             mtu=link.mtu if link.kind in _ETHERNET and link.mtu != usual_mtu else None,
             up=link.up or name == "lo",
         )
+        if made._type.is_tunnel:
+            self._interfaces[name] = self._as_tunnel(made, link, names)
         self.warnings += [f"{address} on {name} was leased, and is now fixed" for address in link.leased]
+
+    def _as_tunnel(self, tunnel: Interface, link: Link, names: Collection[str]) -> Interface:
+        """A VRF's loopback stands for the VRF as its `dev`."""
+        if own := self._loopbacks.get(tunnel.dev or ""):
+            self._interfaces.setdefault(own, Interface(name=own, vrf=tunnel.dev))
+        elif tunnel.dev and tunnel.dev not in names:
+            raise InvalidError(f"the dev of {tunnel.name}, {tunnel.dev}, is not here")
+        return evolve(
+            tunnel, dev=own or tunnel.dev, mtu=None if link.mtu == tunnel._type.mtu(tunnel) else link.mtu
+        )
 
     def _import_member(self, link: Link) -> None:
         if link.kind != "ether" or link.addresses:

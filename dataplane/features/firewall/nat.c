@@ -107,6 +107,11 @@ void rl_nat_bind(struct rl_batch *batch, unsigned i, uint32_t flags, const rl_va
 
     if (!rl_is_unconfirmed(passage)) /* the rule is not in a NAT chain */
         return;
+    if (ranged && (tuple.protocol == IPPROTO_SCTP || tuple.protocol == IPPROTO_DCCP)) {
+        rl_batch_drop(batch, i,
+                      RL_DROP_FIREWALL_UNSUPPORTED); /* Linux would change their ports, and we cannot */
+        return;
+    }
     if (flags & RL_NAT_INTERFACE && !take_interfaces_address(batch, i, reply->addrs[!side])) {
         rl_batch_drop(batch, i, RL_DROP_NAT_NO_ADDRESS);
         return;

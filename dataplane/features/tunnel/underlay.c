@@ -49,16 +49,15 @@ static unsigned outer_mtu(struct rl_core *core, const struct rl_tunnel *tunnel, 
 
     const uint32_t leaf = rl_route_one(core, probe.header, &origin, true);
     const void *target = rl_group_target(&state->nexthops, leaf);
-    const struct rl_adjacency *first = rl_target_first(target);
-    const struct rl_ecmp *ecmp = rl_target_ecmp(target);
+    const unsigned count = rl_target_is_ecmp(target) ? rl_target_ecmp(target)->count : 1;
     unsigned mtu = rl_route_mtu(&state->nexthops, leaf);
 
-    *multipath = ecmp != NULL;
+    *multipath = count > 1;
     /* Its packets are then dropped by name, where without carrier a wider route would take them. */
-    if (first->kind == RL_ADJACENCY_KERNEL)
+    if (rl_target_kind(target) == RL_ADJACENCY_KERNEL)
         return mtu;
-    for (unsigned m = 0; m < (ecmp ? ecmp->count : 1); m++) {
-        const struct rl_adjacency *way = m ? ecmp->members[m] : first;
+    for (unsigned m = 0; m < count; m++) {
+        const struct rl_adjacency *way = m ? rl_target_ecmp(target)->members[m] : rl_target_first(target);
         const struct rl_interface *link = rl_core_interface(core, way->interface);
 
         if (way->kind > RL_ADJACENCY_CONNECTED || !link || (bound && way->interface != tunnel->dev))

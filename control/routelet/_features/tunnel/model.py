@@ -24,6 +24,9 @@ _MODES = {
     "ip6tnl": {"any": _IP4 | _IP6, "ip6ip6": _IP6, "ipip6": _IP4},
 }
 _VERSIONS = {"ipip": 4, "sit": 4, "gre": 4, "ip6tnl": 6, "ip6gre": 6}
+_LACKING = ("icsum", "ocsum", "iseq", "oseq", "encap", "fwmark", "gbp", "gpe")
+# What `ip` calls these settings in JSON, or over IPv6.
+_RENAMED = {"local6": "local", "remote6": "remote", "link": "dev", "port": "dstport", "hoplimit": "ttl"}
 _LINK_LAYERS = {"ip6tnl": "tunnel6", "ip6gre": "gre6"}
 
 
@@ -92,7 +95,27 @@ def _details(link: Any) -> list[str]:
     return [f"link/{layer} {link.local} peer {link.remote}", f"{link.type} {words}"]
 
 
-def _tunnel(noun: str, usage: str = "", **own: str) -> LinkType:
+def _from_linux(type: str, shown: Mapping[str, str]) -> tuple[dict[str, Any], list[str]] | None:
+    shown = {_RENAMED.get(key, key): value for key, value in shown.items()}
+    if shown.get("remote", "any") == "any":  # it is multipoint, or the device that Linux makes for strays
+        return None
+    if lacking := next((word for word in _LACKING if shown.get(word, "False") not in ("False", "0")), None):
+        raise InvalidError(f"the router's {type} tunnels have no `{lacking}`")
+    if shown.get("local", "any") == "any":
+        raise InvalidError(f"the router's {type} tunnels need a `local` address")
+    if shown.get("ikey") != shown.get("okey"):
+        raise InvalidError(f"the router's {type} tunnels have one key for both directions")
+    modes = (mode for mode in _MODES.get(type, ()) if mode in shown or mode == shown.get("proto"))
+    fields = {
+        **{key: shown.get(key) for key in ("local", "remote", "id", "dstport", "dev")},
+        "key": shown.get("ikey"),
+        "mode": next(modes, None),
+        "ttl": None if type == "vxlan" and shown.get("ttl") in ("auto", "0") else shown.get("ttl"),
+    }
+    return fields, [key for key in ("tos", "tclass", "flowlabel") if shown.get(key, "0").strip("0x")]
+
+
+def _tunnel(type: str, noun: str, usage: str = "", **own: str) -> LinkType:
     """`own` are the fields that only some tunnels have, each with its `ip` words."""
     words = {"local": "local", "remote": "remote", **own, "dev": "dev", "ttl": "ttl hoplimit hlim"}
     return LinkType(
@@ -109,6 +132,7 @@ def _tunnel(noun: str, usage: str = "", **own: str) -> LinkType:
         clash="{0.name} runs from {0.local} to {0.remote}",
         uses=("dev",),
         is_tunnel=True,
+        from_linux=functools.partial(_from_linux, type),
         twin="tun",
         mtu=_mtu,
         link_local=_link_local,
@@ -117,15 +141,14 @@ def _tunnel(noun: str, usage: str = "", **own: str) -> LinkType:
     )
 
 
-_gre = functools.partial(_tunnel, usage="[key KEY]", key="key")
-_VXLAN = _tunnel("a VXLAN", "id VNI dstport PORT", id="id vni", dstport="dstport")
+_VXLAN = _tunnel("vxlan", "a VXLAN", "id VNI dstport PORT", id="id vni", dstport="dstport")
 
 LINK_TYPES = {
-    "gre": _gre("a gre tunnel"),
-    "ip6gre": _gre("an ip6gre tunnel"),
-    "ipip": _tunnel("an ipip tunnel"),
-    "sit": _tunnel("a sit tunnel", f"[mode {'|'.join(_MODES['sit'])}]", mode="mode"),
-    "ip6tnl": _tunnel("an ip6tnl tunnel", f"[mode {'|'.join(_MODES['ip6tnl'])}]", mode="mode"),
+    "gre": _tunnel("gre", "a gre tunnel", "[key KEY]", key="key"),
+    "ip6gre": _tunnel("ip6gre", "an ip6gre tunnel", "[key KEY]", key="key"),
+    "ipip": _tunnel("ipip", "an ipip tunnel"),
+    "sit": _tunnel("sit", "a sit tunnel", f"[mode {'|'.join(_MODES['sit'])}]", mode="mode"),
+    "ip6tnl": _tunnel("ip6tnl", "an ip6tnl tunnel", f"[mode {'|'.join(_MODES['ip6tnl'])}]", mode="mode"),
     "vxlan": evolve(
         _VXLAN,
         native="vxlan",

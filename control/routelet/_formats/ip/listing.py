@@ -156,7 +156,7 @@ def _link_text(link: dict[str, Any]) -> str:
     if kind := link.get("linkinfo", {}).get("info_kind"):
         details = link["linkinfo"].get("info_data", {})
         first = [key for key in ("protocol", "id", "table", "mode") if key in details]
-        rest = [key for key, value in details.items() if key not in first and isinstance(value, str | int)]
+        rest = [key for key, value in details.items() if key not in first and value is not None]
         lines.append(" ".join([kind, *(f"{key} {details[key]}" for key in first + rest)]))
     for address in link.get("addr_info", ()):
         if address:
