@@ -159,6 +159,17 @@ def test_connections_outlive_a_load_and_a_new_limit_but_not_the_need_for_them(of
     assert (office.connections.list(), office.router.status().firewall.max_connections) == ([], 10)
 
 
+def test_connections_outlive_the_trial_of_a_ruleset_that_has_no_need_of_them(office):
+    office.load(forward=STATEFUL, srcnat=MASQUERADE)
+    _, theirs = office.establish()
+
+    with office.router.transaction(confirm_within=60) as tx:
+        tx.firewall.load(text="flush ruleset")
+    office.advance(61)
+
+    assert office.passes(theirs, "wan")
+
+
 def test_a_packet_that_was_away_while_the_limit_changed_marks_no_other_connection(office):
     office.load(forward=STATEFUL)
     ours, _ = office.establish(1)

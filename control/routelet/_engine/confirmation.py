@@ -60,6 +60,7 @@ class Confirmation:
         pending = None
         try:
             with core.transaction(owner) as draft:
+                draft.timed = True
                 core.edit(draft, changes)
                 pending = self._arm(undo(draft), owner, seconds)  # now, since a timer too can be refused
                 # A port that it lets go stays open, so that the way back cannot be lost with it.

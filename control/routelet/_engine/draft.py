@@ -28,6 +28,7 @@ class Draft(Store):
     forgotten: set[tuple[int, IPAddress]] = field(default_factory=set)  # neighbours, by interface id
     orphans: dict[str, str] = field(default_factory=dict)  # interfaces, and the deleted VRF that each was in
     atomic: bool = True  # no packet meets only some of its routes
+    timed: bool = False  # it is reverted unless confirmed
 
     @functools.cached_property
     def taken_ids(self) -> set[int]:

@@ -121,7 +121,7 @@ class FirewallExtension(Extension):
             if self.running():
                 self._router.stage_names(native.names(state))
             return
-        self.put_in_force(draft, wanted, self.compile(state, wanted))
+        self.put_in_force(draft, wanted, self.compile(state, wanted), linger=draft.timed)
 
     def put_in_force(
         self, draft: Draft, wanted: Wanted | None, compiled: Compiler, *, linger: bool = False
