@@ -25,8 +25,9 @@ Router create(unsigned workers, const std::vector<int> &cpus, bool virtual_time,
 }
 
 void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> port, uint16_t parent,
-                     uint16_t vlan, uint16_t mtu, uint16_t vrf, uint32_t table, uint32_t mark, Bytes mac,
-                     bool up, int urpf, bool urpf_allow_default, const std::vector<rl_prefix> &addresses,
+                     uint16_t vlan, uint16_t outer_vlan, uint16_t mtu, uint16_t vrf, uint32_t table,
+                     uint32_t mark, Bytes mac, bool up, int urpf, bool urpf_allow_default,
+                     const std::vector<rl_prefix> &addresses,
                      const std::tuple<int, uint16_t, bool, bool, bool, bool> &twin, const char *type,
                      Bytes settings, uint16_t master)
 {
@@ -36,6 +37,7 @@ void stage_interface(const Router &router, uint16_t id, std::optional<uint8_t> p
         port ? uint16_t{*port} : uint16_t{RL_NO_PORT},
         parent,
         vlan,
+        outer_vlan,
         mtu,
         vrf,
         table,
@@ -135,9 +137,9 @@ void bind_router(py::module_ &module, py::class_<Router> &router)
         .def("link_events", Router::method(rl_router_link_events))
         .def("lock", Router::method(rl_router_lock), WithoutGil())
         .def("unlock", Router::method(rl_router_unlock))
-        .def("stage_interface", stage_interface, "id"_a, "port"_a, "parent"_a, "vlan"_a, "mtu"_a, "vrf"_a,
-             "table"_a, "mark"_a, "mac"_a, "up"_a, "urpf"_a, "urpf_allow_default"_a, "addresses"_a, "twin"_a,
-             "type"_a, "settings"_a, "master"_a)
+        .def("stage_interface", stage_interface, "id"_a, "port"_a, "parent"_a, "vlan"_a, "outer_vlan"_a,
+             "mtu"_a, "vrf"_a, "table"_a, "mark"_a, "mac"_a, "up"_a, "urpf"_a, "urpf_allow_default"_a,
+             "addresses"_a, "twin"_a, "type"_a, "settings"_a, "master"_a)
         .def("stage_interface_removal", Router::method(rl_router_stage_interface_removal))
         .def("set_starting", Router::method(rl_router_set_starting))
         .def("prepare", Router::method(rl_router_prepare), WithoutGil())

@@ -8,6 +8,7 @@
 #define RL_BURST 64
 #define RL_BUSY_BURST 16 /* after so many frames at once, more are likely to be waiting */
 #define RL_VLAN_IDS 4096
+#define RL_VLAN_8021AD RL_VLAN_IDS /* added to an interface's VLAN id, if its tag is 802.1ad's */
 #define RL_MAX_WORKERS 64
 #define RL_MAX_PORTS 256
 #define RL_MAX_INTERFACES 8192

@@ -83,3 +83,11 @@ bool rl_frame_is_isis(const uint8_t *frame)
     return (type <= MAX_802_3_LENGTH || type == ETHER_TYPE_JUMBO_LLC) &&
            rl_load16(frame + RL_ETHER_SIZE) == LLC_ISO;
 }
+
+void rl_packet_push_tags(struct rte_mbuf *packet, uint16_t vlan, uint16_t outer_vlan)
+{
+    if (vlan)
+        rl_packet_push_vlan(packet, rl_tag_type_of(vlan), vlan & RL_VLAN_ID_BITS);
+    if (outer_vlan)
+        rl_packet_push_vlan(packet, rl_tag_type_of(outer_vlan), outer_vlan & RL_VLAN_ID_BITS);
+}

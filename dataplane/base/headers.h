@@ -11,6 +11,7 @@
 #define RL_ETHER_SOURCE 6
 #define RL_ETHER_TYPE 12
 #define RL_VLAN_SIZE 4
+#define RL_MOST_TAGS 2
 #define RL_VLAN_ID_BITS 0x0fff
 #define RL_IP4_SIZE 20
 #define RL_IP6_SIZE 40
@@ -24,10 +25,33 @@ RL_INLINE uint16_t rl_ether_type_of(enum rl_family family)
     return family == RL_IP4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6;
 }
 
-/* The length of a frame's Ethernet header, with its VLAN tag if it has one. */
+RL_INLINE bool rl_type_is_tag(uint16_t type)
+{
+    return type == RTE_ETHER_TYPE_VLAN || type == RTE_ETHER_TYPE_QINQ;
+}
+
+/* The length of a frame's Ethernet header, with its VLAN tags. */
 RL_INLINE unsigned rl_frame_header_size(const uint8_t *frame)
 {
-    return RL_ETHER_SIZE + (rl_load_be16(frame + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN ? RL_VLAN_SIZE : 0);
+    unsigned tags = 0;
+
+    while (tags < RL_MOST_TAGS * RL_VLAN_SIZE && rl_type_is_tag(rl_load_be16(frame + RL_ETHER_TYPE + tags)))
+        tags += RL_VLAN_SIZE;
+    return RL_ETHER_SIZE + tags;
+}
+
+/* The VLAN of the tag that starts here, as an interface has it. It is 0 if this is no tag. */
+RL_INLINE uint16_t rl_vlan_of(const uint8_t *tag)
+{
+    const uint16_t type = rl_load_be16(tag);
+    const uint16_t id = rl_load_be16(tag + sizeof(type)) & RL_VLAN_ID_BITS;
+
+    return type == RTE_ETHER_TYPE_QINQ ? id + RL_VLAN_8021AD : type == RTE_ETHER_TYPE_VLAN ? id : 0;
+}
+
+RL_INLINE uint16_t rl_tag_type_of(uint16_t vlan)
+{
+    return vlan & RL_VLAN_8021AD ? RTE_ETHER_TYPE_QINQ : RTE_ETHER_TYPE_VLAN;
 }
 
 /* Past the Ethernet stage no packet has a VLAN tag, until it is transmitted. */
@@ -55,6 +79,9 @@ RL_INLINE void rl_packet_push_vlan(struct rte_mbuf *packet, uint16_t type, uint1
     rl_move_macs(frame, frame + RL_VLAN_SIZE);
     rl_store_be32(frame + RL_ETHER_TYPE, (uint32_t)type << 16 | tag);
 }
+
+/* Gives it an interface's tags. Either may be 0, for none. */
+void rl_packet_push_tags(struct rte_mbuf *packet, uint16_t vlan, uint16_t outer_vlan);
 
 RL_INLINE void rl_packet_pop_vlan(struct rte_mbuf *packet)
 {

@@ -15,7 +15,7 @@
 #define RL_PACKET_NOTES 64
 #define RL_PACKET_METADATA 192
 
-#define RL_MAX_FRAME (RL_MAX_MTU + 18) /* with an Ethernet header and one VLAN tag */
+#define RL_MAX_FRAME (RL_MAX_MTU + 22) /* with an Ethernet header and two VLAN tags */
 
 /* The packet types that show a tunnel. Some NICs name only what is inside one. */
 #define RL_TUNNEL_TYPES (RTE_PTYPE_TUNNEL_MASK | RTE_PTYPE_INNER_L3_MASK)

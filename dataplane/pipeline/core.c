@@ -92,17 +92,21 @@ uint16_t rl_frame_interface(const struct rl_core *core, uint16_t port, const str
 {
     const struct rl_interfaces *interfaces = &core->plane->state.interfaces;
     const uint8_t *data = rl_packet_data(frame);
-    const bool tagged = frame->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE &&
-                        rl_load_be16(data + RL_ETHER_TYPE) == RTE_ETHER_TYPE_VLAN;
-    const struct rl_interface *vlan =
-        tagged ? rl_interface_on(interfaces, port, rl_load_be16(data + RL_ETHER_SIZE) & RL_VLAN_ID_BITS)
-               : NULL;
-    const struct rl_interface *interface = vlan ? vlan : rl_interface_on(interfaces, port, 0);
+    const struct rl_interface *interface = rl_interface_on(interfaces, port, 0);
 
     if (!interface)
         return RL_LOOPBACK;
-    if (tagged && !vlan)
-        return interface->origin.iif;
+    for (unsigned at = RL_ETHER_TYPE; at + RL_VLAN_SIZE + 2 <= frame->data_len && rl_vlan_of(data + at);
+         at += RL_VLAN_SIZE) {
+        const uint16_t vlan = rl_vlan_of(data + at);
+        const struct rl_interface *upper = interface->vlan || vlan & RL_VLAN_8021AD
+                                               ? rl_interface_for_vlan(interfaces, interface, vlan)
+                                               : rl_interface_on(interfaces, port, vlan);
+
+        if (!upper)
+            return interface->origin.iif;
+        interface = upper;
+    }
     interface = rl_interface_for_mac(interfaces, interface, rl_load_mac(data));
     return rl_interface_for_mac(interfaces, interface, rl_load_mac(data + RL_ETHER_SOURCE))->origin.iif;
 }

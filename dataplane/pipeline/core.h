@@ -239,11 +239,17 @@ RL_INLINE void rl_transmit(struct rl_core *core, struct rte_mbuf *packet, uint16
     outbox->packets[outbox->count++] = packet;
 }
 
-/* Counts and finishes a frame whose Ethernet header is written, but for the tag. */
+/* Counts and finishes a frame whose Ethernet header is written, but for the tags. */
 RL_INLINE void rl_leave_interface(struct rl_core *core, struct rte_mbuf *packet, union rl_egress egress)
 {
+    const union rl_egress uncommon = {.vlan = RL_VLAN_8021AD, .outer_vlan = UINT16_MAX};
+
     rl_tally_add(&core->interfaces[egress.interface].tx, 1, packet->data_len);
-    if (egress.vlan)
+    if (!egress.vlan)
+        return;
+    if (unlikely(egress.word & uncommon.word))
+        rl_packet_push_tags(packet, egress.vlan, egress.outer_vlan);
+    else
         rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, egress.vlan);
 }
 

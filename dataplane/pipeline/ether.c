@@ -36,8 +36,10 @@ static void set_aside(struct rl_core *core, uint16_t port, struct rte_mbuf *pack
     const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
     const bool listens =
         interface && interface->up && !(type == RTE_ETHER_TYPE_IPV6 && interface->twin.lacks_ip6);
+    const struct rl_interface *blamed =
+        interface ? interface : rl_interface_on(&core->plane->state.interfaces, port, 0);
 
-    rl_packet_stamp(packet, interface ? interface->origin.iif : rl_frame_interface(core, port, packet));
+    rl_packet_stamp(packet, blamed ? blamed->origin.iif : RL_LOOPBACK);
     /* A runt counts too, as it does when stale bytes beyond its end make it pass for IP. */
     if (listens)
         rl_tally_add(&core->interfaces[interface->origin.iif].rx, 1, packet->data_len);
@@ -49,7 +51,7 @@ static void set_aside(struct rl_core *core, uint16_t port, struct rte_mbuf *pack
         rl_drop(core, packet, RL_DROP_OTHER_HOST);
     else if (type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6)
         group_ip(core, packet, interface, type == RTE_ETHER_TYPE_IPV4 ? RL_IP4 : RL_IP6);
-    else if (type == RTE_ETHER_TYPE_VLAN || type == RTE_ETHER_TYPE_QINQ)
+    else if (rl_type_is_tag(type))
         rl_drop(core, packet, RL_DROP_NO_INTERFACE); /* the kernel would strip a tag of 0, and forward */
     else if (type == RTE_ETHER_TYPE_ARP || rl_frame_is_isis(frame) ||
              rl_has_twin(core, interface->origin.iif))
@@ -58,10 +60,28 @@ static void set_aside(struct rl_core *core, uint16_t port, struct rte_mbuf *pack
         rl_drop(core, packet, RL_DROP_UNKNOWN_ETHERTYPE);
 }
 
+/* Takes off the tags that lead from `interface` to one on top of it, and returns that. */
+static const struct rl_interface *untag(const struct rl_interfaces *interfaces, struct rte_mbuf *packet,
+                                        const struct rl_interface *interface)
+{
+    while (packet->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE) {
+        const struct rl_interface *upper =
+            rl_interface_for_vlan(interfaces, interface, rl_vlan_of(rl_packet_data(packet) + RL_ETHER_TYPE));
+
+        if (!upper)
+            break;
+        rl_packet_pop_vlan(packet);
+        interface = upper;
+    }
+    return interface;
+}
+
 const struct rl_origin *rl_ether_other(struct rl_core *core, uint16_t port, struct rte_mbuf *packet,
                                        const struct rl_interface *interface)
 {
     if (interface) {
+        interface = untag(&core->plane->state.interfaces, packet, interface);
+
         const uint64_t mac = rl_load_mac(rl_packet_data(packet));
         const uint8_t *ip = rl_packet_ip(packet);
 
@@ -78,16 +98,28 @@ const struct rl_origin *rl_ether_other(struct rl_core *core, uint16_t port, stru
 size_t rl_ether_take_others(struct rl_core *core, uint16_t port, struct rl_vector vectors[RL_FAMILIES],
                             struct rte_mbuf *const *packets, size_t count)
 {
-    const struct rl_interface *untagged = rl_interface_on(&core->plane->state.interfaces, port, 0);
-    const struct rl_origin *origin = rl_ether_other(core, port, packets[0], untagged);
-
-    if (!origin)
-        return 1;
+    const struct rl_interfaces *interfaces = &core->plane->state.interfaces;
+    const struct rl_interface *untagged = rl_interface_on(interfaces, port, 0);
+    const struct rl_interface *macvlan =
+        untagged ? rl_interface_for_mac(interfaces, untagged, rl_load_mac(rl_packet_data(packets[0]))) : NULL;
+    size_t done = 0;
 
     /* Behind VRRP, all of a LAN's transit is for a macvlan, and so comes in runs too. */
-    const struct rl_interface *macvlan = container_of(origin, struct rl_interface, origin);
+    if (macvlan && macvlan != untagged) {
+        done = rl_ether_take_run(&vectors[RL_IP4], RL_IP4, macvlan, packets, count);
+        if (!macvlan->twin.lacks_ip6)
+            done += rl_ether_take_run(&vectors[RL_IP6], RL_IP6, macvlan, packets + done, count - done);
+    }
+    for (; !done || (done < count && rl_type_precedes(rl_packet_ip(packets[done]), RTE_ETHER_TYPE_QINQ));
+         done++) {
+        const struct rl_origin *origin = rl_ether_other(core, port, packets[done], untagged);
 
-    if (rl_type_precedes(rl_packet_ip(packets[0]), RTE_ETHER_TYPE_IPV4))
-        return rl_ether_take_run(&vectors[RL_IP4], RL_IP4, macvlan, packets, count);
-    return rl_ether_take_run(&vectors[RL_IP6], RL_IP6, macvlan, packets, count);
+        if (origin) {
+            uint8_t *ip = rl_packet_ip(packets[done]);
+            const enum rl_family family = rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4) ? RL_IP4 : RL_IP6;
+
+            rl_vector_receive(&vectors[family], family, vectors[family].count++, packets[done], ip, origin);
+        }
+    }
+    return done;
 }

@@ -4,8 +4,9 @@
 #include "pipeline/vector.h"
 
 /*
- * For a frame that is not IP for the MAC address of `interface`, which may be NULL. If it is IP for an
- * interface on top of that one, this returns its origin. Otherwise it takes the frame over, and returns NULL.
+ * For a frame that is not IP for the MAC address of `interface`, which may be NULL. If it is IP for a
+ * VLAN or macvlan on top of that, this takes its tags off and returns its origin. Otherwise it takes the
+ * frame over, and returns NULL.
  */
 const struct rl_origin *rl_ether_other(struct rl_core *core, uint16_t port, struct rte_mbuf *packet,
                                        const struct rl_interface *interface);
@@ -72,7 +73,8 @@ RL_INLINE bool rl_packet_is_tagged(const struct rte_mbuf *packet)
            packet->data_len >= RL_ETHER_SIZE + RL_VLAN_SIZE;
 }
 
-/* The same for tagged frames. VLAN 0 carries only a priority, and so counts as untagged. */
+/* The same for frames whose first tag is 802.1Q's. VLAN 0 carries only a priority, and so counts as untagged.
+ */
 RL_INLINE size_t rl_ether_take_tagged(struct rl_core *core, uint16_t port,
                                       struct rl_vector vectors[RL_FAMILIES], struct rte_mbuf *const *packets,
                                       size_t count)

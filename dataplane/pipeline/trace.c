@@ -64,8 +64,9 @@ static void trace_received(struct rl_core *core, struct rte_mbuf *packet,
         rl_drop(core, packet, interface->up ? RL_DROP_NO_INTERFACE : RL_DROP_INTERFACE_DOWN);
         return;
     }
-    if (interface->vlan && type != RTE_ETHER_TYPE_VLAN)
-        rl_packet_push_vlan(packet, RTE_ETHER_TYPE_VLAN, interface->vlan);
+    /* A frame that starts with the interface's kind of tag is as it would be on the port. */
+    if (type != rl_tag_type_of(interface->outer_vlan ? interface->outer_vlan : interface->vlan))
+        rl_packet_push_tags(packet, interface->vlan, interface->outer_vlan);
     rl_bursts_init(&bursts);
     core->plane->stages(core, &bursts, interface->port, &packet, 1);
 }

@@ -24,7 +24,7 @@ static bool find_headers(const uint8_t *frame, uint32_t length, struct layout *l
 {
     unsigned at = RL_ETHER_SIZE;
 
-    while (at + RL_IP4_SIZE <= length && rl_load_be16(frame + at - 2) == RTE_ETHER_TYPE_VLAN)
+    while (at + RL_IP4_SIZE <= length && rl_type_is_tag(rl_load_be16(frame + at - 2)))
         at += RL_VLAN_SIZE;
     if (at + RL_IP4_SIZE > length)
         return false;

@@ -36,14 +36,15 @@ struct rte_mbuf;
 
 union rl_egress {
     struct {
-        uint16_t interface, port, vlan, zero;
+        uint16_t interface, port, vlan, outer_vlan;
     };
     uint64_t word;
 };
 
 RL_INLINE union rl_egress rl_egress_of(const struct rl_interface *interface)
 {
-    return (union rl_egress){{interface->origin.iif, interface->port, interface->vlan, 0}};
+    return (union rl_egress){
+        {interface->origin.iif, interface->port, interface->vlan, interface->outer_vlan}};
 }
 
 struct rl_adjacency {

@@ -39,6 +39,7 @@ int rl_interfaces_stage(struct rl_interfaces *interfaces, const struct rl_interf
         .port = spec->port,
         .parent = spec->parent,
         .vlan = spec->vlan,
+        .outer_vlan = spec->outer_vlan,
         .mtu = spec->mtu,
         .up = spec->up,
         .urpf_allow_default = spec->urpf_allow_default,
@@ -59,10 +60,18 @@ int rl_interfaces_stage_removal(struct rl_interfaces *interfaces, uint16_t id)
     return stage(interfaces, id, NULL);
 }
 
+/* No MAC address is the same. */
+static uint64_t vlan_key(uint16_t vlan)
+{
+    return (uint64_t)vlan << 48;
+}
+
 /* What tells an interface's frames from its parent's, or 0 if `by_vlan` does. */
 static uint64_t key_of(const struct rl_interface *interface)
 {
-    return interface->type->macvlan ? interface->mac : 0;
+    if (interface->type->macvlan)
+        return interface->mac;
+    return interface->outer_vlan || interface->vlan & RL_VLAN_8021AD ? vlan_key(interface->vlan) : 0;
 }
 
 static uint16_t *slot_of(const struct rl_interfaces *interfaces, const struct rl_interface *interface)
@@ -94,6 +103,12 @@ const struct rl_interface *rl_interface_for_mac(const struct rl_interfaces *inte
         interfaces->macvlans.first[id] ? find_upper(interfaces, id, mac) : NULL;
 
     return macvlan ? macvlan : parent;
+}
+
+const struct rl_interface *rl_interface_for_vlan(const struct rl_interfaces *interfaces,
+                                                 const struct rl_interface *parent, uint16_t vlan)
+{
+    return vlan ? find_upper(interfaces, parent->origin.iif, vlan_key(vlan)) : NULL;
 }
 
 static void prepend(struct rl_interface_chains *chains, unsigned chain, uint16_t id)

@@ -37,7 +37,8 @@ struct rl_interface_type {
 struct rl_interface {
     struct rl_origin origin; /* of the packets that it receives; `iif` is its id */
     uint64_t mac;
-    uint16_t port, parent, vlan, mtu; /* a macvlan has its parent's `vlan` */
+    uint16_t port, parent, mtu;
+    uint16_t vlan, outer_vlan; /* as in its spec; a macvlan has its parent's */
     bool up;
     bool urpf_allow_default;
     enum rl_urpf urpf;
@@ -52,7 +53,7 @@ struct rl_interface {
 struct rl_interfaces {
     struct rl_interface *by_id[RL_MAX_INTERFACES];
     unsigned limit;                  /* no id has reached this */
-    uint16_t *by_vlan[RL_MAX_PORTS]; /* ids by port and VLAN, or RL_LOOPBACK for none */
+    uint16_t *by_vlan[RL_MAX_PORTS]; /* ids by port and single 802.1Q tag, or RL_LOOPBACK for none */
     bool carriers[RL_MAX_PORTS];     /* the service thread's, once the port is in use */
 
     /* Chains of ids that end in RL_LOOPBACK. They change only while the readers are paused. */
@@ -108,6 +109,10 @@ RL_INLINE const struct rl_interface *rl_interface_on(const struct rl_interfaces 
 /* The macvlan on `parent` that has this MAC address, or else `parent`. */
 const struct rl_interface *rl_interface_for_mac(const struct rl_interfaces *interfaces,
                                                 const struct rl_interface *parent, uint64_t mac);
+
+/* The VLAN on `parent`, or NULL. One with a single 802.1Q tag is found only by rl_interface_on(). */
+const struct rl_interface *rl_interface_for_vlan(const struct rl_interfaces *interfaces,
+                                                 const struct rl_interface *parent, uint16_t vlan);
 
 #define RL_FOREACH_MACVLAN(id, interfaces, parent) \
     for (uint16_t(id) = (interfaces)->macvlans.first[parent]; (id); (id) = (interfaces)->macvlans.next[id])

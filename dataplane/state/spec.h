@@ -29,8 +29,9 @@ struct rl_twin_settings {
 struct rl_interface_spec {
     uint16_t id;
     uint16_t port;
-    uint16_t parent; /* RL_LOOPBACK for none */
-    uint16_t vlan;   /* 0 for the port's untagged frames */
+    uint16_t parent;     /* RL_LOOPBACK for none */
+    uint16_t vlan;       /* 0 for the port's untagged frames; see RL_VLAN_8021AD */
+    uint16_t outer_vlan; /* 0 unless that is a VLAN on a VLAN */
     uint16_t mtu;
     uint16_t vrf; /* 0 outside any */
     uint32_t table;

@@ -119,6 +119,23 @@ def vrfs(bed, load):
     yield duel(f"{load.name} in {VRFS} VRFs over plain", ours, load.plain(bed), 0.6, 0.8)
 
 
+UPPERS = {  # an interface on the null port, and what takes the place of a frame's two MAC addresses
+    "a macvlan": ({"type": "macvlan", "mac": "00:00:5e:00:01:01"}, "00005e000101 020000000002"),
+    "an 802.1ad VLAN": ({"vlan": 7, "protocol": "802.1ad"}, "020000000001 020000000002 88a80007"),
+}
+
+
+def uppers(bed, load):
+    for name, (fields, start) in UPPERS.items():
+
+        def configure(router, fields=fields):
+            router.interfaces.add("upper", parent="null", **fields)
+            load.install(router)
+
+        block = pack([bytes.fromhex(start) + each[12:] for each in frames_to(load.destinations)])
+        yield duel(f"{load.name} from {name} over plain", Routelet(bed, block, configure), load.plain(bed))
+
+
 def workers(bed, load):
     yield duel(f"{load.name} two workers over one", load.plain(bed, workers=2), load.plain(bed))
     two, one = load.l3fwd(bed, workers=2), load.l3fwd(bed)

@@ -28,6 +28,7 @@ SCENARIOS = {
         (rates.l3fwd, (4, 6)),
         (rates.ecmp, (4, 6)),
         (rates.vrfs, (4, 6)),
+        (rates.uppers, (4,)),
         (bond.bond, (4, 6)),
         (churn.churn, (4,)),
         (rates.imix, (4,)),

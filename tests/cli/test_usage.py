@@ -56,7 +56,7 @@ def test_bad_usage_is_explained_without_a_router(cli, command, message):
         ("rule add realms 1 table 5", "realms"),
         ("rule add table 5 suppress_ifgroup 1", "suppress_ifgroup"),
         ("link add br0 type bridge", "type bridge"),
-        ("link add link eth0 name v type vlan proto 802.1ad id 5", "proto 802.1ad"),
+        ("link add link eth0 name v type vlan id 5 gvrp on", "gvrp"),
         ("link set eth0 txqueuelen 100", "txqueuelen"),
         ("addr add 10.0.0.1/24 dev eth0 label eth0:1", "label"),
         ("addr add 10.0.0.1/24 brd 10.0.0.7 dev eth0", "broadcast 10.0.0.7"),

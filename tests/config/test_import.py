@@ -1,5 +1,6 @@
 """`config import`, and `route load` of `ip`'s output."""
 
+import json
 from contextlib import closing
 from pathlib import Path
 
@@ -123,6 +124,35 @@ def test_a_macvlan_keeps_its_parent_and_its_mac_address(cli, linux, form):
     linux.ip("link add picky link eth0 type macvlan mode source", "addr add 10.0.0.9/24 dev picky")
     Path("saved").write_text(linux.ip(f"{form} -d addr"))
     assert "macvlan in mode source" in cli.fails("config import saved")
+
+
+STACKED = [  # each is a name, a parent, a protocol and an id
+    ("customer", "service", "802.1Q", 20),
+    ("service", "eth0", "802.1ad", 100),
+    ("third", "customer", "802.1Q", 3),
+]
+
+
+@pytest.mark.parametrize("form", ["text", "json"])
+def test_stacked_vlans_keep_their_protocols_and_a_third_tag_is_left_out(cli, form):
+    text = WITH_VRF[: WITH_VRF.index("3: guest")]
+    for name, parent, protocol, id in STACKED:
+        if form == "text":
+            text += f"5: {name}@{parent}: <UP> mtu 9000\n    link/ether 02:00:00:00:00:01\n"
+            text += f"    vlan protocol {protocol} id {id} <REORDER_HDR>\n"
+        else:
+            info = {
+                "info_kind": "vlan",
+                "info_data": {"protocol": protocol, "id": id, "flags": ["REORDER_HDR"]},
+            }
+            link = {"ifname": name, "link": parent, "flags": ["UP"], "mtu": 9000, "link_type": "ether"}
+            text += json.dumps([link | {"linkinfo": info}]) + "\n"
+    config, warnings = imported(cli, text, "--partial")
+    assert config.interfaces[1:] == (
+        Interface(name="service", parent="eth0", vlan=100, protocol="802.1ad"),
+        Interface(name="customer", parent="service", vlan=20),
+    )
+    assert "customer has 2 tags already" in warnings
 
 
 def listed(router, owner):

@@ -77,7 +77,7 @@ class Operator:
         n = self.random.randrange(6)
         place = [
             {"port": f"ring:{self.pick(n, n, 9)}"},
-            {"parent": f"e{n % 2}", "vlan": self.pick(n or 1, 9)},
+            {"parent": f"e{n % 2}", "vlan": self.pick(n or 1, 9), "protocol": "802.1ad" if n == 3 else None},
             self.pick(*TUNNELS) | {"local": "10.0.0.1", "remote": "10.0.9.9"} if n >= 4 else {},
         ]
         addresses = [

@@ -10,6 +10,7 @@ from scapy.utils import checksum
 
 from fuzz.network import MTUS, build
 from routelet._engine import _native
+from routelet.model._tags import split_tags
 
 SOURCE = 0x03  # a peer, or the last of these for wan's twin
 ADDRESSED = 0x04  # give it the router's MAC address
@@ -26,7 +27,7 @@ ANSWERS_LOST_AS |= {"policed_unresolved", "punt_full", "tx_full"}
 
 
 def _ip_offset(frame):
-    return 18 if frame[12:14] == b"\x81\x00" else 14
+    return 14 + 4 * len(split_tags(bytes(frame))[1])
 
 
 def _store_checksum(frame, at, covered, pseudo_header=b""):

@@ -85,7 +85,8 @@ usage: routelet neigh add|replace ADDRESS lladdr MAC dev NAME
        routelet neigh flush [ADDRESS|all] [dev NAME] [nud STATE|all]""",
         "l[ink]": f"""\
 usage: routelet link add NAME port KIND:DEVICE [SETTINGS]
-       routelet link add link PARENT name NAME [SETTINGS] type vlan id N | type macvlan
+       routelet link add link PARENT name NAME [SETTINGS] type vlan [protocol 802.1Q|802.1ad] id N
+       routelet link add link PARENT name NAME [SETTINGS] type macvlan
        routelet link add NAME type dummy | type vrf table N{_LINK_TYPES}
        routelet link set NAME SETTINGS [type bond ...]
        routelet link del NAME

@@ -173,7 +173,7 @@ class Ports:
             unicast = b"".join({mac_bytes(link.mac) for link in links})
             multicast = b"".join({group for link in links for group in _groups(state, link.value.name)})
             try:
-                vlans = [link.value.vlan for link in links if link.value.vlan]
+                vlans = [tag.id for link in links for tag in state.tags(link.value.name)[:1]]
                 self._router.set_filter(opened.number, unicast, multicast, vlans)
                 opened.refused = None
             except OSError as error:

@@ -9,10 +9,11 @@ from routelet._protocol.kinds import PLAIN_KINDS
 from routelet.model import Address, Interface, InvalidError, NotFoundError, Rule, Table, Vrf
 from routelet.model._convert import IPInterface, IPNetwork
 from routelet.model._defaults import SYSTEM
-from routelet.model._link import LEAST_IPV6_MTU, eui64_link_local
+from routelet.model._link import LEAST_IPV6_MTU, eui64_link_local, tags_of
 from routelet.model._link_type import fixed_fields
 from routelet.model._names import TABLE_MAIN, TABLES
 from routelet.model._rule import TOS_MASKS
+from routelet.model._tags import Tags
 
 LOOPBACK = "lo"
 _VRRP_MACS = ("00:00:5e:00:01:", "00:00:5e:00:02:")
@@ -116,6 +117,9 @@ class State:
         """The interface, its parent, and so on down."""
         link = self.links[name]
         return [link, *self.stack(link.value.parent)] if link.value.parent else [link]
+
+    def tags(self, name: str) -> Tags:
+        return tags_of([link.value for link in self.stack(name)])
 
     def ownerless(self) -> set[tuple[str, object]]:
         """The kind and key of each object that has no `owner`."""

@@ -18,6 +18,7 @@ from routelet._protocol import Backend
 from routelet._protocol.capture import DIRECTIONS, CaptureRequest
 from routelet.model import InvalidError, MachineError, UnreachableError, _convert
 from routelet.model._closing import Closing
+from routelet.model._tags import split_tags
 from routelet.model._value import Report, convert
 from routelet.packet import Packet
 
@@ -27,7 +28,7 @@ _TURN = 0.2  # the seconds that a reader waits before it lets another thread clo
 _RECORD = struct.Struct("=IHHQHBB4x")  # the data plane's struct rl_captured
 _DIRECTION_NAMES = {bits: name for name, bits in DIRECTIONS.items()}
 _FLAGS: dict[str, pcapng.Direction] = {"in": "in", "out": "out"}
-_VLAN, _ARP, _IP = b"\x81\x00", b"\x08\x06", (b"\x08\x00", b"\x86\xdd")
+_ARP, _IP = b"\x08\x06", (b"\x08\x00", b"\x86\xdd")
 
 
 @frozen(repr=False, kw_only=True)
@@ -46,7 +47,7 @@ class CapturedFrame(Report):
 
     def _content(self) -> bytes:
         """From the EtherType on."""
-        return self.data[16 if self.data[12:14] == _VLAN else 12 :]
+        return split_tags(self.data)[0][12:]
 
     @property
     def packet(self) -> Packet | None:
@@ -63,8 +64,8 @@ class CapturedFrame(Report):
         moment = datetime.fromtimestamp(self.time_ns // 1_000_000_000, UTC)
         clock = f"{moment:%H:%M:%S}.{self.time_ns // 1000 % 1_000_000:06}"
         place = f"{self.dev} {self.direction}" + (f" {self.reason}" if self.reason else "")
-        tag = f"vlan {int.from_bytes(self.data[14:16]) & 0xFFF} " if self.data[12:14] == _VLAN else ""
-        return f"{clock} {place}: {tag}{self._summary()}, {self.length} bytes"
+        tags = "".join(f"{tag} " for tag in split_tags(self.data)[1])
+        return f"{clock} {place}: {tags}{self._summary()}, {self.length} bytes"
 
     def _summary(self) -> str:
         content = self._content()

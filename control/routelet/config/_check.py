@@ -135,7 +135,7 @@ class _Checker(References):
         if not (parent := self._interfaces.get(name)):
             yield (*keys, "parent"), f"there is no interface {name} with a port"
             return
-        yield from _unfit(keys, _fit.check_parent, upper, parent)
+        yield from _unfit(keys, _fit.check_parent, upper, parent._stack(self._interfaces))
         if upper._is_macvlan:
             rivals = (each for each in self._interfaces.values() if each._is_macvlan and each.parent == name)
             macs = [(each.name, each.mac) for each in (parent, *rivals) if each.mac == upper.mac]

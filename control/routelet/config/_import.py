@@ -17,7 +17,7 @@ from routelet._formats.ip.requests import split
 from routelet._formats.ip.words import Fields, Words
 from routelet.config import _connected
 from routelet.config._config import Config
-from routelet.model import ConfigError, Interface, InvalidError, Route, Rule, Table, Vrf, _names
+from routelet.model import ConfigError, Interface, InvalidError, Route, Rule, Table, Vrf, _fit, _names
 from routelet.model._convert import MAX_DEVICE_NAME
 from routelet.model._defaults import DEFAULT_RULES, VRF_DEFAULT_METRIC, VRF_RULE
 from routelet.model._link_type import link_types
@@ -115,15 +115,14 @@ class _Importer:
         )
 
     def _import_links(self) -> None:
-        links = {}
+        links = []
         for place, entry in self._links:
             with self._guard(place):
-                links[place] = read_link(entry)
-        parents = {link.name: link.parent for link in links.values()}
-        masters = {link.master for link in links.values()}
+                links.append((place, read_link(entry)))
+        parents = {link.name: link.parent for _, link in links}
+        masters = {link.master for _, link in links}
 
-        def rank(place: str) -> tuple[bool, ...]:
-            link = links[place]
+        def rank(link: Link) -> tuple[bool, ...]:
             return (
                 link.kind != "vrf",
                 link.kind == "macvlan",
@@ -132,9 +131,9 @@ class _Importer:
                 bool(parents.get(link.parent or "")),
             )
 
-        for place in sorted(links, key=rank):
+        for place, link in sorted(links, key=lambda placed: rank(placed[1])):
             with self._guard(place):
-                self._import_link(links[place], parents)
+                self._import_link(link, parents)
 
     def _import_link(self, link: Link, names: Collection[str]) -> None:
         name, vrf = (
@@ -171,19 +170,21 @@ class _Importer:
             raise InvalidError(f"the parent of {name}, {link.parent}, is not here")
         under = self._interfaces[link.parent]._stack(self._interfaces) if link.parent else []
         usual_mtu = next((each.mtu for each in under if each.mtu), _ETHERNET_MTU)
-        self._interfaces[name] = made = Interface(
+        made = Interface(
             name=name,
             **typed,
             port=f"af_packet:{name}" if link.kind == "ether" and not typed else None,
             parent=link.parent,
             vlan=link.vlan,
+            protocol=link.details.get("vlan", {}).get("protocol"),
             vrf=vrf,
             addresses=link.addresses,
             mtu=link.mtu if link.kind in _ETHERNET and link.mtu != usual_mtu else None,
             up=link.up or name == "lo",
         )
-        if made._type.is_tunnel:
-            self._interfaces[name] = self._as_tunnel(made, link, names)
+        if under:
+            _fit.check_parent(made, under)
+        self._interfaces[name] = self._as_tunnel(made, link, names) if made._type.is_tunnel else made
         self.warnings += [f"{address} on {name} was leased, and is now fixed" for address in link.leased]
 
     def _as_tunnel(self, tunnel: Interface, link: Link, names: Collection[str]) -> Interface:

@@ -120,18 +120,25 @@ def _link_statements(link: Link, marks: dict[str, str]) -> Iterator[str]:
     yield " -- ".join(labels) + _attributes(marks | line | caption)
 
 
+def _uppers(router: LabRouter, name: str) -> Iterator[tuple[str, Interface]]:
+    """The VLANs and macvlans on a port's interface, each after its label."""
+    for each in router.interfaces:
+        ports, tags = router._ways_out(each.name)
+        if each.parent and name in ports:
+            yield each.name if each._is_macvlan else " ".join(map(str, tags)), each
+
+
 def _describe(end: Attachment) -> tuple[str, str]:
     """The label and the tooltip of one end of a link."""
     if isinstance(end.node, Switch):
         return "\n".join([end.name, *_vlans(end.node, end.name)]), str(end)
     try:
         interface = end.node._interface(end.name)
-        vlans = end.node.interfaces.list(parent=end.name) if isinstance(end.node, LabRouter) else []
+        uppers = [*_uppers(end.node, end.name)] if isinstance(end.node, LabRouter) else []
     except RouterError:  # the interface has been deleted, or its router closed
         return f"{end.name} (gone)", str(end)
     details = _addresses(interface)
-    for each in vlans:
-        label = f"vlan {each.vlan}" if each.vlan else each.name
+    for label, each in uppers:
         details += (f"{label} {address}".strip() for address in _addresses(each) or [""])
     if len(details) > _MOST_LINES:
         details[_MOST_LINES - 1 :] = [f"and {len(details) - _MOST_LINES + 1} more"]

@@ -160,8 +160,8 @@ class Host(Pinger):
             self._clock.check_open()
             raise InvalidError(f"{self.name} has no link")
         frame = _as_frame(bytes(packet))
-        if not 14 <= len(frame) <= MAX_MTU + 18:
-            raise InvalidError(f"a frame has 14 to {MAX_MTU + 18} bytes, not {len(frame)}")
+        if not 14 <= len(frame) <= MAX_MTU + 22:
+            raise InvalidError(f"a frame has 14 to {MAX_MTU + 22} bytes, not {len(frame)}")
         if any(frame[:12]):
             return Plan(next(iter(self._nics.values())), frame, None)
         written = frame[_DESTINATIONS.get(frame[12:14], slice(0))]

@@ -10,10 +10,11 @@ from routelet.lab._host import Host
 from routelet.lab._link import Link, Node
 from routelet.lab._router import LabRouter
 from routelet.lab._topology import Listener, Topology
-from routelet.lab._vlan import untagged
+from routelet.lab._vlan import as_tags
 from routelet.model import InvalidError, Trace, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Row, Section
+from routelet.model._tags import Tags, split_tags
 from routelet.model._text import route_text
 from routelet.packet import Packet, _as_frame
 
@@ -98,14 +99,14 @@ class PathTracer:
         nic, frame, to = host._plan(packet)
         if to in nic.own:
             return Journey((Hop(host),), "received")
+        tags = as_tags(nic.vlan)
         if to is None:
-            frame, vlan = untagged(frame)
-            to, vlan = frame[:6], vlan or nic.vlan
+            frame, given = split_tags(frame)
+            to, tags = frame[:6], tuple(tag for tag in given if tag.id) or tags
         else:
             to = to if isinstance(to, bytes) else nic.known(to, host._clock.now) or to
-            vlan = nic.vlan
         name = nic.interface.name
-        return self._arrive(self._cross(Hop(host, oif=name), name, vlan, to), frame)
+        return self._arrive(self._cross(Hop(host, oif=name), name, tags, to), frame)
 
     def _arrive(self, listener: Listener, frame: bytes) -> Journey:
         node, iif = listener.node, listener.interface.name
@@ -131,16 +132,16 @@ class PathTracer:
         if any((each.node, each.iif, each.oif) == (router, iif, trace.oif) for each in self._hops):
             self._hops.append(hop)
             raise _LostError("loop", "it has come this way before, and would circle until its TTL ran out")
-        frame = _as_frame(trace.waiting) if trace.waiting else untagged(trace.frames[0])[0]
+        frame = _as_frame(trace.waiting) if trace.waiting else split_tags(trace.frames[0])[0]
         to = trace.neighbour.dst if trace.waiting else frame[:6]
-        ports, vlan = router._ways_out(interface.name)
+        ports, tags = router._ways_out(interface.name)
         members = (step.dev for step in trace.steps if step.outcome == "member")
         port = next(members, None) or max(ports, key=router._is_active)
-        return self._arrive(self._cross(hop, port, vlan, to), frame)
+        return self._arrive(self._cross(hop, port, tags, to), frame)
 
-    def _cross(self, hop: Hop, port: str, vlan: int | None, to: IPAddress | bytes) -> Listener:
+    def _cross(self, hop: Hop, port: str, tags: Tags, to: IPAddress | bytes) -> Listener:
         """Adds `hop` and any switches after it, and returns whoever has the address `to`."""
-        listeners = sorted(self._topology.listeners(hop.node, port, vlan), key=_is_idle)
+        listeners = sorted(self._topology.listeners(hop.node, port, tags), key=_is_idle)
         group = isinstance(to, bytes) and to[0] & 1
         listener = next((each for each in listeners if group or each.has(to)), None)
         if not listener:

@@ -13,8 +13,8 @@ from routelet.lab._link import Link, Node
 from routelet.lab._router import LabRouter
 from routelet.lab._switch import Switch
 from routelet.lab._topology import Topology
-from routelet.lab._vlan import untagged
 from routelet.model import RouterError
+from routelet.model._tags import split_tags
 from routelet.packet import Packet
 
 _REMEMBERED = 64
@@ -46,7 +46,7 @@ class PacketLog:
         """The IP packets that were sent, with their frames, the newest first."""
         for host, frame in reversed([*self._sent]):
             with suppress(RouterError):
-                yield host, frame, Packet.parse(untagged(frame)[0][14:])
+                yield host, frame, Packet.parse(split_tags(frame)[0][14:])
 
     def losses(self) -> Iterator[str]:
         for node in self._nodes.values():

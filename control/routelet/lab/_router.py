@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from contextlib import ExitStack, closing, suppress
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from routelet.config import Config, loads
 from routelet.lab._link import Attachment
 from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, UnreachableError
 from routelet.model._convert import IPInterface
+from routelet.model._tags import Tags
 
 if TYPE_CHECKING:
     from routelet._daemon.configuration.manager import ConfigManager
@@ -41,7 +43,10 @@ class LabRouter(Router):
         self.name = _name
         self._configured: set[str] = set()  # interfaces that came from the file
         self._linked: set[str] = set()
-        self._listed: tuple[object, list[Interface]] = (None, [])  # a state, and its interfaces
+        self._listed: tuple[object, dict[tuple[str, Tags], list[Interface]]] = (
+            None,
+            {},
+        )  # a state, and its interfaces
         self._config: Config | None = None
         self._manager: ConfigManager | None = None
         self._kept = ExitStack()
@@ -134,26 +139,29 @@ class LabRouter(Router):
             raise NotFoundError(f"{self.name} no longer has the interface {name}")
         return interface
 
-    def _interfaces_on(self, name: str, vlan: int | None) -> list[Interface]:
-        """The one for frames with this tag, after its macvlans that are up.
+    def _interfaces_on(self, name: str, tags: Tags) -> list[Interface]:
+        """The one for frames that come to this port with these tags, after its macvlans that are up.
 
         Hosts ask for each packet, so the list lasts until the next commit, and its `carrier` is stale.
         """
         with self._engine.locked() as core:
             if core.state is not self._listed[0]:
-                self._listed = core.state, self.interfaces.list()
-            every, links = self._listed[1], core.state.links
-        name = next((i.master for i in every if i.name == name and i.master), name)
-        own = [i for i in every if (i.parent or i.name, i.vlan) == (name, vlan) and not i._is_macvlan]
-        macvlans = (i for i in every if own and i.parent == own[0].name and i._is_macvlan)
-        return [*(each for each in macvlans if links[each.name].up), *own]
+                ways = defaultdict(list)
+                for each in sorted(self.interfaces, key=lambda each: not each._is_macvlan):
+                    if not each.master and (core.state.links[each.name].up or not each._is_macvlan):
+                        ports, its_tags = self._ways_out(each.name)
+                        for port in ports:
+                            ways[port, its_tags].append(each)
+                self._listed = core.state, ways
+            return self._listed[1].get((name, tags), [])
 
-    def _ways_out(self, name: str) -> tuple[list[str], int | None]:
-        """The interfaces with ports that this one's frames may leave by, and their tag."""
+    def _ways_out(self, name: str) -> tuple[list[str], Tags]:
+        """The interfaces with ports that this one's frames may leave by, and their tags."""
         with self._engine.locked() as core:
-            stack = [link.value for link in core.state.stack(name)]
-            members = [each for each, link in core.state.links.items() if link.value.master == stack[-1].name]
-        return members or [stack[-1].name], next((each.vlan for each in stack if each.vlan), None)
+            state, lowest = core.state, core.state.stack(name)[-1].value
+        links = state.links.items() if lowest._type.has_members else ()
+        members = [each for each, link in links if link.value.master == lowest.name]
+        return members or [lowest.name], state.tags(name)
 
     def _is_active(self, port: str) -> bool:
         """Whether it carries frames, as far as any bond is concerned."""

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from routelet.lab._link import Attachment, Link, Node
 from routelet.lab._router import LabRouter
 from routelet.lab._switch import Switch
+from routelet.lab._vlan import as_tags
 from routelet.model import Interface, InvalidError, UnreachableError
 from routelet.model._convert import IPAddress
+from routelet.model._tags import DOT1Q, Tags
 
 
 class Leg(NamedTuple):
@@ -61,23 +63,25 @@ class Topology:
                 f"joining {one.name} to {other.name} would close a loop, and switches have no spanning tree"
             )
 
-    def listeners(self, node: Node, interface: str, vlan: int | None) -> Iterator[Listener]:
-        """Those that a broadcast with this tag would reach, if every link were up."""
+    def listeners(self, node: Node, interface: str, tags: Tags) -> Iterator[Listener]:
+        """Those that a broadcast with these tags would reach, if every link were up."""
         if not (leg := self.leg_from(node, interface)):
             return
         end = leg.end
         if not isinstance(end.node, Switch):
-            yield from (Listener((leg,), each) for each in _interfaces_for(end, vlan))
+            yield from (Listener((leg,), each) for each in _interfaces_for(end, tags))
             return
+        # To a switch, only a first tag that is 802.1Q's is a tag. The rest is payload.
+        vlan, inner = (tags[0].id, tags[1:]) if tags and tags[0].protocol == DOT1Q else (None, tags)
         for port, tag in end.node._flood(end.name, vlan):
-            for beyond in self.listeners(end.node, port, tag):
+            for beyond in self.listeners(end.node, port, as_tags(tag) + inner):
                 yield Listener((leg, *beyond.legs), beyond.interface)
 
     def routers(self, node: Node, interface: str, vlan: int | None) -> list[Interface]:
         """A host's possible gateways: its link's peer or, beyond a switch, the routers."""
         found = {  # once each, though a bond listens by all its members
             (each.node, each.interface.name): each.interface
-            for each in self.listeners(node, interface, vlan)
+            for each in self.listeners(node, interface, as_tags(vlan))
             if not each.interface._is_macvlan and (len(each.legs) == 1 or isinstance(each.node, LabRouter))
         }
         return [*found.values()]
@@ -93,9 +97,9 @@ def addresses_near(own: Interface, others: list[Interface], version: int) -> lis
     return [address for address in firsts if address]
 
 
-def _interfaces_for(end: Attachment, vlan: int | None) -> list[Interface]:
+def _interfaces_for(end: Attachment, tags: Tags) -> list[Interface]:
     if not isinstance(end.node, LabRouter):
-        return [end.node._interface(end.name)] if end._fields.get("vlan") == vlan else []
+        return [end.node._interface(end.name)] if as_tags(end._fields.get("vlan")) == tags else []
     with suppress(UnreachableError):  # a test may close one router
-        return end.node._interfaces_on(end.name, vlan)
+        return end.node._interfaces_on(end.name, tags)
     return []

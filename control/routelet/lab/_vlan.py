@@ -1,6 +1,12 @@
 """802.1Q tags on frames. A VLAN of None is no tag."""
 
+from routelet.model._tags import Tag, Tags
+
 _TAGGED = b"\x81\x00"
+
+
+def as_tags(vlan: int | None) -> Tags:
+    return () if vlan is None else (Tag(vlan),)
 
 
 def tagged(frame: bytes, vlan: int | None) -> bytes:

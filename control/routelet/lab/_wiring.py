@@ -36,12 +36,12 @@ class Wiring:
                     self._add_interface(router, interface, topology)
 
     def _add_interface(self, router: FrrRouter, own: Interface, topology: Topology) -> None:
-        place, (ports, vlan) = (router.name, own.name), router._ways_out(own.name)
+        place, (ports, tags) = (router.name, own.name), router._ways_out(own.name)
         legs = (topology.leg_from(router, port) for port in ports)
         if not (own.up and own.carrier and any(leg and _works(leg.link) for leg in legs)):
             self._cut.add(place)
         unheard = set()
-        for listener in (each for port in ports for each in topology.listeners(router, port, vlan)):
+        for listener in (each for port in ports for each in topology.listeners(router, port, tags)):
             theirs = listener.interface
             there = (listener.node.name, theirs.name)
             for address in theirs.addresses:

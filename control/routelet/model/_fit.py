@@ -1,13 +1,14 @@
 """What a well-formed value must also meet to be installed. A router and `config check` both ask."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from routelet.model import _names
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._errors import InvalidError
-from routelet.model._link import LEAST_IPV6_MTU, Interface, Neighbour
+from routelet.model._link import LEAST_IPV6_MTU, Interface, Neighbour, tags_of
 from routelet.model._route import REPORTED_TYPES, Route, Table
 from routelet.model._rule import Rule
+from routelet.model._tags import MOST_TAGS
 from routelet.model._text import rule_text
 
 
@@ -17,7 +18,9 @@ def check_table(table: Table) -> None:
         raise InvalidError(f"table {table.id} is always named {fixed}", "name")
 
 
-def check_parent(upper: Interface, parent: Interface) -> None:
+def check_parent(upper: Interface, under: Sequence[Interface]) -> None:
+    """`under` has its parent, and so on down."""
+    parent = under[0]
     check_not_member(parent, "parent")
     if parent._is_macvlan:
         raise InvalidError(
@@ -25,8 +28,12 @@ def check_parent(upper: Interface, parent: Interface) -> None:
         )
     if parent._type.is_tunnel:
         raise InvalidError(f"{parent.name} is a tunnel, and nothing goes on one", "parent")
-    if not parent._type.is_ethernet or (parent.parent and not upper._is_macvlan):
+    if not parent._type.is_ethernet:
         raise InvalidError(f"{parent.name} has no port of its own", "parent")
+    if upper in under:
+        raise InvalidError(f"{upper.name} would be on top of itself", "parent")
+    if len(tags_of([upper, *under])) > MOST_TAGS:
+        raise InvalidError(f"{parent.name} has {MOST_TAGS} tags already, and no frame has more", "parent")
 
 
 def check_macvlan_macs(macs: Iterable[tuple[str, str | None]]) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from ipaddress import IPv4Address, IPv6Interface
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ from routelet.model import _convert
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._errors import InvalidError
 from routelet.model._link_type import MAX_MTU, MEMBER, LinkType, link_types, typed_fields
+from routelet.model._tags import DOT1AD, DOT1Q, Tag, Tags
 from routelet.model._value import Value, named
 
 MAX_DESCRIPTION = 255  # as for a kernel device's alias
@@ -49,6 +50,12 @@ def _description(value: str) -> str:
 
 def vlan_id(value: int | str) -> int:
     return _convert.integer(value, 1, 4094)
+
+
+def _protocol(value: str) -> str | None:
+    spellings = {DOT1Q.lower(): DOT1Q, DOT1AD: DOT1AD}  # `ip` takes either case
+    chosen = _convert.choice(spellings.get(_convert.text(value).lower(), value), (DOT1Q, DOT1AD))
+    return None if chosen == DOT1Q else chosen
 
 
 def _mtu(value: int | str) -> int:
@@ -126,6 +133,7 @@ class Interface(Value):
     """What has addresses: a `port`, a `vlan` on a `parent`, another `type`, or else a loopback.
 
     Unless it is given, `type` becomes `port`, `vlan`, `dummy` or, for lo, `loopback`.
+    A VLAN's tag is 802.1Q's, unless `protocol` is `802.1ad`. Its parent may be another VLAN.
     A `macvlan` takes the frames on its `parent` that are for its own `mac`.
     A tunnel runs from `local` to `remote`, in the VRF of its `dev`. A `ttl` of 0 copies each packet's.
     A `bond` has a `mode`, and its members are the ports whose `master` it is.
@@ -138,6 +146,7 @@ class Interface(Value):
     port: str | None = field(default=None, converter=optional(_port))
     parent: str | None = field(default=None, converter=optional(_convert.device_name))
     vlan: int | None = field(default=None, converter=optional(vlan_id))
+    protocol: str | None = field(default=None, converter=optional(_protocol))
     local: IPAddress | None = field(default=None, converter=optional(_convert.unicast))
     remote: IPAddress | None = field(default=None, converter=optional(_convert.unicast))
     ttl: int | None = field(default=None, converter=optional(_ttl))
@@ -258,6 +267,11 @@ class Interface(Value):
         if self.type == self._implied_type():
             del given["type"]
         return given
+
+
+def tags_of(stack: Sequence[Interface]) -> Tags:
+    """Those on the frames of the first, which is followed by its parent and so on down."""
+    return tuple(Tag(each.vlan, each.protocol or DOT1Q) for each in reversed(stack) if each.vlan)
 
 
 def parents_first(interfaces: Collection[Interface]) -> list[Interface]:

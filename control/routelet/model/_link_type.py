@@ -8,6 +8,7 @@ from typing import Any, Literal
 from attrs import evolve, frozen
 
 from routelet import _registry
+from routelet.model._tags import DOT1Q
 
 MAX_MTU = 9500  # which containerlab gives its links
 MACVLAN_MODES = ("bridge", "private", "vepa")  # Linux's, in which a macvlan gets the frames for its address
@@ -75,13 +76,13 @@ MEMBER = evolve(_PORT, twin=None, flags="BROADCAST,MULTICAST,SLAVE")  # a port, 
 _VLAN = evolve(
     _PORT,
     noun="a VLAN",
-    fields=("parent", "vlan"),
+    fields=("parent", "vlan", "protocol"),
     required={"parent": "`link PARENT`", "vlan": "`id NUMBER`"},
-    words={"vlan": "id"},
-    unique=("parent", "vlan"),
+    words={"vlan": "id", "protocol": "proto[col]"},
+    unique=("parent", "protocol", "vlan"),
     claim="VLAN",
     clash="{0.name} is VLAN {0.vlan} on {0.parent}",
-    details=lambda link: [_ETHER.format(link), f"vlan protocol 802.1Q id {link.vlan}"],
+    details=lambda link: [_ETHER.format(link), f"vlan protocol {link.protocol or DOT1Q} id {link.vlan}"],
 )
 _MACVLAN = LinkType(
     noun="a macvlan",

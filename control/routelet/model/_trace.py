@@ -8,6 +8,7 @@ from routelet.model._display import Displayed, Row, Section
 from routelet.model._link import Neighbour
 from routelet.model._route import NextHop, Route
 from routelet.model._rule import Rule
+from routelet.model._tags import split_tags
 from routelet.model._text import nexthop_text, route_text, rule_text
 from routelet.model._value import Report
 
@@ -129,12 +130,8 @@ class Trace(Report, Displayed):
 
 
 def _rewrite_text(frames: tuple[bytes, ...]) -> str:
-    frame = frames[0]
-    words = [f"{frame[6:12].hex(':')} > {frame[:6].hex(':')}"]
-    packet = frame[14:]
-    if frame[12:14] == b"\x81\x00":
-        words.append(f"vlan {int.from_bytes(frame[14:16]) & 0xFFF}")
-        packet = frame[18:]
+    frame, tags = split_tags(frames[0])
+    words, packet = [f"{frame[6:12].hex(':')} > {frame[:6].hex(':')}", *map(str, tags)], frame[14:]
     words.append(f"ttl {packet[8] if packet[0] >> 4 == 4 else packet[7]}")
     if len(frames) > 1:
         words.append(f"{len(frames)} fragments")

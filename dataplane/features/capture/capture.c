@@ -35,7 +35,7 @@ static void copy(struct rl_capture *capture, const struct rte_mbuf *packet, stru
 static void copy_untagged(struct rl_capture *capture, struct rte_mbuf *packet, struct rl_captured head,
                           unsigned tags)
 {
-    uint8_t header[RL_ETHER_SIZE + RL_VLAN_SIZE];
+    uint8_t header[RL_ETHER_TYPE + RL_MOST_TAGS * RL_VLAN_SIZE];
 
     memcpy(header, rl_packet_data(packet), sizeof(header));
     for (unsigned i = 0; i < tags; i++)
@@ -65,8 +65,12 @@ static void offer(const struct rl_core *core, struct rte_mbuf *packet, uint16_t 
         if (member && seen && !capture->interfaces[seen->origin.iif])
             seen = member;
         head.interface = seen ? seen->origin.iif : id;
-        if (capture->interfaces[head.interface])
-            copy_untagged(capture, packet, head, seen && seen->vlan && direction != RL_DIRECTION_DROP);
+        if (!capture->interfaces[head.interface])
+            continue;
+        if (seen && seen->vlan && direction != RL_DIRECTION_DROP)
+            copy_untagged(capture, packet, head, seen->outer_vlan ? 2 : 1);
+        else
+            copy(capture, packet, head);
     }
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Set
 
 import attrs
 
-from routelet._engine import _native, identity, listing
+from routelet._engine import _native, identity, listing, netdev
 from routelet._engine.draft import Draft
 from routelet._engine.editors.addresses import put_address
 from routelet._engine.editors.base import Editor, Steps
@@ -27,9 +27,11 @@ from routelet.model import (
 )
 from routelet.model._convert import mac_bytes
 from routelet.model._defaults import MIRRORING_OWNERS
-from routelet.model._link import parents_first
+from routelet.model._link import parents_first, tags_of
 from routelet.model._link_type import fixed_fields
+from routelet.model._tags import DOT1AD, DOT1Q, TAG_SIZE
 
+_VLAN_8021AD = 0x1000  # RL_VLAN_8021AD
 _URPF = ("off", "strict", "loose")  # in the order of enum rl_urpf
 
 
@@ -63,7 +65,18 @@ def _check_place(draft: Draft, new: Interface) -> None:
         raise ExistsError(f"a VRF is named {new.name}", "name")
     _check_unique(new, draft.state.links.values())
     if new.parent:
-        _fit.check_parent(new, draft.state.link(new.parent, "parent").value)
+        draft.state.link(new.parent, "parent")
+        _fit.check_parent(new, [each.value for each in draft.state.stack(new.parent)])
+
+
+def _default_mtu(draft: Draft, value: Interface, parent: Link) -> int:
+    """Its parent's, if such frames can leave. A kernel device allows for just one tag, which is 802.1Q's."""
+    if not value.vlan or not str(parent.port).startswith(netdev.KINDS):
+        return parent.mtu
+    stack = draft.state.stack(parent.value.name)
+    tags = tags_of([value, *(each.value for each in stack)])
+    device_mtu = max(draft.ports[str(parent.port)].default_mtu, stack[-1].mtu)
+    return min(parent.mtu, device_mtu - TAG_SIZE * (len(tags) - (tags[0].protocol == DOT1Q)))
 
 
 def _join_master(draft: Draft, new: Interface) -> None:
@@ -98,7 +111,7 @@ def _stacked(draft: Draft, value: Interface, id: int, parent: Link, *, imported:
     _fit.check_vlan_mtu(value, parent.mtu)
     mac = value.mac or (made_up_mac(parent.mac, value.name) if value._is_macvlan else parent.mac)
     up = value.up and parent.up and value.name not in draft.state.protodown
-    return Link(value, id, parent.port, mac, value.mtu or parent.mtu, up, imported)
+    return Link(value, id, parent.port, mac, value.mtu or _default_mtu(draft, value, parent), up, imported)
 
 
 def store_link(draft: Draft, value: Interface, id: int) -> None:
@@ -181,11 +194,14 @@ def _stage_interface(draft: Draft, link: Link) -> None:
     state, value = draft.state, link.value
     for key, name in value._uses().items():
         _fit.check_not_member(state.link(name, key).value, key)
+    vlans = [tag.id + _VLAN_8021AD * (tag.protocol == DOT1AD) for tag in state.tags(value.name)]
+    outer_vlan, vlan = [0, 0, *vlans][-2:]
     draft.router.stage_interface(
         id=link.id,
         port=draft.ports[link.port].number if link.port else None,
         parent=state.links[value.parent].id if value.parent else 0,
-        vlan=next((each.value.vlan for each in state.stack(value.name) if each.value.vlan), 0),
+        vlan=vlan,
+        outer_vlan=outer_vlan,
         mtu=link.mtu,
         vrf=state.vrf_numbers[value.vrf] if value.vrf else 0,
         table=state.table_of(link),

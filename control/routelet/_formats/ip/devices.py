@@ -47,14 +47,12 @@ def read_link(entry: str) -> Link:
     details, flags = "\n".join(lines), heading["flags"].split(",")
     if not (hardware := re.search(r"^link/(\S+)(?:\s+((?:\w\w:){5}\w\w))?", details, re.MULTILINE)):
         raise InvalidError(f"{heading['name']} has no link/ line; use `ip -d addr`, without -4, -6 or -br")
-    vlan = _number(r"(?m)^vlan\s+protocol\s+802.1Q\s+id\s+(\d+)", details)
+    vlan = _number(r"(?m)^vlan\s+protocol\s+802\.1(?:Q|ad)\s+id\s+(\d+)", details)
     if vlan is None and heading["under"] and not re.search(r"(?m)^(vlan|veth|macvlan)\b", details):
         vlan = _number(rf"^(?:{re.escape(heading['under'])}\.|vlan)(\d+)$", heading["name"])
     table = _number(r"(?m)^vrf\s+table\s+(\d+)", details)
     if table is not None or {"NOARP", "MASTER"} <= {*flags}:
         kind = "vrf"
-    elif re.search(r"(?m)^vlan\s+protocol\s+802.1ad", details):
-        kind = "802.1ad"
     elif found := re.search(r"(?m)^macvlan\s+mode\s+(\S+)", details):
         kind = "macvlan" if found[1] in MACVLAN_MODES else f"macvlan in mode {found[1]}"
     elif hardware[1] == "ether":

@@ -26,7 +26,6 @@ _VRF_WORDS: dict[str, Reader] = {
     "netns": takes("netns"),
 }
 _VLAN_OPTIONS: dict[str, Reader] = {
-    "proto[col]": only("802.1Q"),
     "reorder_hdr gvrp mvrp loose_binding bridge_binding ingress-qos-map egress-qos-map": refused(),
 }
 
