@@ -7,7 +7,7 @@ import pytest
 
 from routelet._testbed import wait_until
 from routelet.lab import Lab
-from routelet.packet import udp
+from routelet.packet import ip, udp
 from routelet.traffic import Traffic
 from support.families import FAMILIES
 from support.line import Line
@@ -57,6 +57,22 @@ def test_a_neighbour_is_resolved_at_once_across_a_full_link(lab, family):
         line.r.routes.add(family.address(9, 9), via=family.address(2, 2))
         line.r.ping(family.address(2, 2), count=1, timeout=0.05)
         assert line.r.neighbours.find(family.address(2, 2), dev="out").state == "reachable"
+
+
+def test_a_vrrp_advertisement_overtakes_the_transit_that_waits_for_a_full_link(lab):
+    line = Line(lab, routers=2).warm()
+    lab.links[1].set(bandwidth=BITS)
+    kernel, twin = socket.socketpair(type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+    with kernel, twin, line.start(rate=RATE, size=SIZE, duration=8):
+        line.r._engine.attach_twin("out", twin.fileno())
+        lab.advance(5)
+        assert line.r.stats().interfaces["out"].drops["tx_full"]
+        with line.routers[1].capture(filter="ip proto 112", direction="in") as capture:
+            for ttl in (254, 255):  # the first is no advertisement
+                packet = ip(src="10.0.2.1", dst="224.0.0.18", ipproto=112, ttl=ttl, payload=bytes(12))
+                kernel.send(bytes.fromhex("01005e000012 00005e000105 0800") + bytes(packet))
+            lab.advance(0.05)
+    assert [each.packet.ttl for each in capture] == [255]
 
 
 @pytest.mark.frr

@@ -12,6 +12,8 @@ import pytest
 
 from routelet import Router
 from routelet._testbed import wait_until
+from routelet.lab import Lab
+from routelet.packet import udp
 from support.twins import becomes
 
 pytestmark = pytest.mark.root
@@ -165,3 +167,21 @@ def test_a_host_that_never_asks_again_goes_by_the_backup_when_the_master_dies(te
     assert boxes[1].forwarded() == 0
     becomes(lambda: mastered(backup), {*GATEWAYS})
     assert host.ping("10.0.0.254", "-W30")
+
+
+@pytest.mark.frr
+def test_in_a_lab_the_backup_takes_over_when_the_masters_link_goes_down():
+    with Lab(clock="real") as lab:
+        switch, host, links = lab.switch("s"), lab.host("a"), []
+        lab.link(host.at("eth0", "10.0.0.9/24", gateway="10.0.0.254"), switch.at())
+        for n in (1, 2):
+            router = lab.router(f"r{n}", frr=VRRPD.format(priority=300 - 100 * n))
+            links.append(lab.link(router.at("lan", f"10.0.0.{n}/24"), switch.at()))
+            mac = GATEWAYS["10.0.0.254"]
+            router.interfaces.add("vrrp4", type="macvlan", parent="lan", mac=mac, addresses=["10.0.0.254/24"])
+        routers = lab.nodes["r1"], lab.nodes["r2"]
+        becomes(lambda: [*map(mastered, routers)], [{"10.0.0.254"}, set()])
+        links[0].down()
+        becomes(lambda: [*map(mastered, routers)], [set(), {"10.0.0.254"}])
+        wait_until(lambda: host.ping("10.0.0.254"), "an answer from the backup")
+        assert lab.trace(host, udp(dst="10.0.0.254")).path == ["a", "s", "r2"]

@@ -141,7 +141,7 @@ class PathTracer:
 
     def _cross(self, hop: Hop, port: str, tags: Tags, to: IPAddress | bytes) -> Listener:
         """Adds `hop` and any switches after it, and returns whoever has the address `to`."""
-        listeners = sorted(self._topology.listeners(hop.node, port, tags), key=_is_idle)
+        listeners = sorted(self._topology.listeners(hop.node, port, tags), key=_is_unused)
         group = isinstance(to, bytes) and to[0] & 1
         listener = next((each for each in listeners if group or each.has(to)), None)
         if not listener:
@@ -159,10 +159,11 @@ class PathTracer:
         return listener
 
 
-def _is_idle(listener: Listener) -> bool:
-    """A bond listens by each of its members, of which some may not be in use."""
+def _is_unused(listener: Listener) -> tuple[bool, bool]:
+    """A bond listens by each of its members, and VRRP's routers share an address. Some may not be in use."""
     end = listener.legs[-1].end
-    return isinstance(end.node, LabRouter) and not end.node._is_active(end.name)
+    is_idle = isinstance(end.node, LabRouter) and not end.node._is_active(end.name)
+    return is_idle, not all(leg.link.carrier for leg in listener.legs)
 
 
 def _with_source(router: LabRouter, packet: SupportsBytes | bytes) -> SupportsBytes | bytes:
