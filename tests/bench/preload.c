@@ -76,7 +76,7 @@ static uint16_t hear_lacp(uint16_t device, uint16_t queue __rte_unused, struct r
 {
     const struct rte_ether_hdr *frame = count ? rte_pktmbuf_mtod(packets[0], void *) : NULL;
     /* Its system, key and port, and a state that says it is in use. */
-    const uint8_t switch_port[END] = {0, 1, 2, 0, 0, 0, 0, 1, 0, 1, 0, 1, 0, device + 1, 0x3d};
+    const uint8_t switch_port[END] = {0, 1, 2, 0, 0, 0, 9, 9, 0, 1, 0, 1, 0, device + 1, 0x3d};
 
     if (frame && frame->ether_type == RTE_BE16(RTE_ETHER_TYPE_SLOW)) {
         memcpy(answers[device], frame, LACPDU);
