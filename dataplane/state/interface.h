@@ -41,11 +41,11 @@ struct rl_interface {
     uint16_t vlan, outer_vlan; /* as in its spec; a macvlan has its parent's */
     bool up;
     bool urpf_allow_default;
+    uint16_t master; /* the id of the interface that has its port's frames, or RL_LOOPBACK for none */
     enum rl_urpf urpf;
     const struct rl_interface_type *type;
     struct rl_twin_settings twin;
     uint8_t settings[RL_MAX_SETTINGS];
-    uint16_t master; /* the id of the interface that has its port's frames, or RL_LOOPBACK for none */
     unsigned address_count;
     struct rl_prefix addresses[];
 };

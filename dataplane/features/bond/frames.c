@@ -29,12 +29,15 @@ static unsigned receive_on(struct rl_core *core, const struct rl_interface *memb
                            const struct rl_interface *bond, struct rte_mbuf **frames, unsigned count)
 {
     uint64_t bytes = 0;
-    unsigned left = 0;
+    size_t left = 0;
 
     RL_UNROLL
-    for (; left < count && likely(!rl_frame_is_slow(rl_packet_data(frames[left]))); left++)
+    for (; left < count; left++) {
+        if (unlikely(rl_frame_is_slow(rl_packet_data(frames[left]))))
+            break;
         bytes += frames[left]->data_len;
-    for (unsigned i = left; i < count; i++) {
+    }
+    for (size_t i = left; i < count; i++) {
         bytes += frames[i]->data_len;
         if (rl_frame_is_slow(rl_packet_data(frames[i])))
             hear_slow_protocol(core, member, bond, frames[i]);
@@ -45,13 +48,10 @@ static unsigned receive_on(struct rl_core *core, const struct rl_interface *memb
     return left;
 }
 
-unsigned rl_bond_gather(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count)
+static __rte_noinline void gather(struct rl_core *core, const struct rl_interface *member,
+                                  struct rte_mbuf **frames, unsigned count)
 {
-    const struct rl_interface *member = rl_interface_on(&core->plane->state.interfaces, port, 0);
-
-    if (!member || !member->master || !member->up)
-        return count;
-
+    const uint16_t port = member->port;
     const struct rl_interface *bond = rl_core_interface(core, member->master);
 
     count = receive_on(core, member, bond, frames, count);
@@ -61,6 +61,16 @@ unsigned rl_bond_gather(struct rl_core *core, uint16_t port, struct rte_mbuf **f
         core->counters.processed += count;
         rl_drop_at_port(core, port, frames, count, RL_DROP_MEMBER_IDLE);
     }
+}
+
+/* Every port's bursts come here, so this and rl_bond_spread() keep their real work out of line. */
+unsigned rl_bond_gather(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count)
+{
+    const struct rl_interface *member = rl_interface_on(&core->plane->state.interfaces, port, 0);
+
+    if (!member || !member->master || !member->up)
+        return count;
+    gather(core, member, frames, count);
     return 0;
 }
 
@@ -103,44 +113,72 @@ static uint32_t hash_any(const struct rte_mbuf *frame, enum rl_bond_policy polic
     return _mm_crc32_u32(hash, rte_cpu_to_be_32(rl_ip_ports(ip, family, rl_ip_transport(ip, family))));
 }
 
-RL_INLINE bool has_ports(uint8_t protocol)
+/* Without a branch, which a mixture of the two would mispredict. */
+RL_INLINE bool is_tcp_or_udp(uint8_t protocol)
 {
-    return protocol == IPPROTO_UDP || protocol == IPPROTO_TCP;
+    static const bool answers[UINT8_MAX + 1] = {[IPPROTO_TCP] = true, [IPPROTO_UDP] = true};
+
+    return answers[protocol];
 }
 
-/* The same by layer3+4, with a short way for TCP and UDP that have no options and are not fragments. */
+/* These two take what follows an EtherType. They accept TCP and UDP with no options, and no fragment. */
+RL_INLINE bool is_plain_ip4(const uint8_t *ip)
+{
+    const uint32_t start = RTE_BE16(RTE_ETHER_TYPE_IPV4) | RTE_IPV4_VHL_DEF << 16;
+    const uint16_t fragment = RTE_BE16(RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK);
+
+    return !((rl_load32(ip - 2) ^ start) << 8 | (rl_load16(ip + RL_IP4(fragment_offset)) & fragment)) &&
+           is_tcp_or_udp(ip[RL_IP4(next_proto_id)]);
+}
+
+RL_INLINE bool is_plain_ip6(const uint8_t *ip)
+{
+    return rl_load16(ip - 2) == RTE_BE16(RTE_ETHER_TYPE_IPV6) && is_tcp_or_udp(ip[RL_IP6(proto)]);
+}
+
+RL_INLINE uint32_t hash_plain(const uint8_t *ip, enum rl_family family)
+{
+    uint64_t hash = 0;
+
+    for (const uint8_t *at = rl_ip_src(ip, family); at < ip + rl_ip_base_size(family); at += sizeof(hash))
+        hash = _mm_crc32_u64(hash, rl_load64(at));
+    return _mm_crc32_u32(hash, rl_load32(ip + rl_ip_base_size(family)));
+}
+
+/* What hash_any() gives by layer3+4, with a short way for the usual frames. */
 RL_INLINE uint32_t hash_flow(const struct rte_mbuf *frame)
 {
-    const uint16_t fragment = RTE_BE16(RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK);
     const uint8_t *ip = rl_packet_ip(frame);
 
-    if (unlikely(rl_load16(ip - 2) == RTE_BE16(RTE_ETHER_TYPE_VLAN)))
-        ip += RL_VLAN_SIZE;
-    if (likely(rl_load16(ip - 2) == RTE_BE16(RTE_ETHER_TYPE_IPV4) && ip[0] == RTE_IPV4_VHL_DEF &&
-               !(rl_load16(ip + RL_IP4(fragment_offset)) & fragment) && has_ports(ip[RL_IP4(next_proto_id)])))
-        return _mm_crc32_u32(_mm_crc32_u64(0, rl_load64(rl_ip_src(ip, RL_IP4))), rl_load32(ip + RL_IP4_SIZE));
-    if (rl_load16(ip - 2) == RTE_BE16(RTE_ETHER_TYPE_IPV6) && has_ports(ip[RL_IP6(proto)])) {
-        uint64_t hash = 0;
-
-        for (size_t at = RL_IP6(src_addr); at < RL_IP6_SIZE; at += sizeof(uint64_t))
-            hash = _mm_crc32_u64(hash, rl_load64(ip + at));
-        return _mm_crc32_u32(hash, rl_load32(ip + RL_IP6_SIZE));
-    }
+    if (likely(is_plain_ip4(ip)))
+        return hash_plain(ip, RL_IP4);
+    if (likely(is_plain_ip6(ip)))
+        return hash_plain(ip, RL_IP6);
+    if (rl_load16(ip - 2) == RTE_BE16(RTE_ETHER_TYPE_VLAN) && is_plain_ip4(ip + RL_VLAN_SIZE))
+        return hash_plain(ip + RL_VLAN_SIZE, RL_IP4);
+    if (rl_load16(ip - 2) == RTE_BE16(RTE_ETHER_TYPE_VLAN) && is_plain_ip6(ip + RL_VLAN_SIZE))
+        return hash_plain(ip + RL_VLAN_SIZE, RL_IP6);
     return hash_any(frame, RL_BOND_LAYER3_4);
 }
 
 static void choose_ports(const struct rl_bond *bond, enum rl_bond_policy policy, struct rte_mbuf **frames,
-                         unsigned count, uint8_t ports[RL_BURST])
+                         size_t count, uint8_t ports[RL_BURST])
 {
+    uint32_t hashes[RL_BURST];
+
     if (rl_acquire(bond->active) == 1) {
         memset(ports, rl_acquire(bond->buckets[0]), RL_BURST);
-    } else if (policy == RL_BOND_LAYER3_4) {
-        for (unsigned i = 0; i < count; i++)
-            ports[i] = rl_acquire(bond->buckets[hash_flow(frames[i]) % RL_BOND_BUCKETS]);
-    } else {
-        for (unsigned i = 0; i < count; i++)
-            ports[i] = rl_acquire(bond->buckets[hash_any(frames[i], policy) % RL_BOND_BUCKETS]);
+        return;
     }
+    if (policy == RL_BOND_LAYER3_4)
+        for (size_t i = 0; i < count; i++)
+            hashes[i] = hash_flow(frames[i]);
+    else
+        for (size_t i = 0; i < count; i++)
+            hashes[i] = hash_any(frames[i], policy);
+    RL_UNROLL
+    for (size_t i = 0; i < count; i++)
+        ports[i] = rl_acquire(bond->buckets[hashes[i] % RL_BOND_BUCKETS]);
 }
 
 static rl_packet_set places_of(const uint8_t ports[RL_BURST], uint8_t port)
@@ -162,11 +200,12 @@ static void send_by(struct rl_core *core, const struct rl_interface *bond, uint1
     const struct rl_interface *member = rl_interface_on(&core->plane->state.interfaces, port, 0);
     struct rte_mbuf *share[RL_BURST];
     uint64_t bytes = 0;
-    unsigned count = 0;
+    const size_t count = __builtin_popcountll(chosen);
 
-    for (; chosen; count++) {
-        share[count] = frames[rl_packet_set_pop(&chosen)];
-        bytes += share[count]->data_len;
+    RL_UNROLL
+    for (size_t i = 0; i < count; i++) {
+        share[i] = frames[rl_packet_set_pop(&chosen)];
+        bytes += share[i]->data_len;
     }
     /* The buckets follow a transaction a moment later. */
     if (unlikely(!member || member->master != bond->origin.iif)) {
@@ -180,19 +219,16 @@ static void send_by(struct rl_core *core, const struct rl_interface *bond, uint1
     rl_transmit_many(core, share, count, port);
 }
 
-unsigned rl_bond_spread(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count)
+static __rte_noinline void spread(struct rl_core *core, const struct rl_interface *interface,
+                                  struct rte_mbuf **frames, unsigned count)
 {
-    const struct rl_interface *interface = rl_interface_on(&core->plane->state.interfaces, port, 0);
-
-    if (!rl_is_bond(interface))
-        return count;
-
+    const uint16_t port = interface->port;
     const struct rl_bond *bond = &rl_bonds_of(core->plane)->bonds[port];
     uint8_t ports[RL_BURST] = {0};
 
     if (unlikely(!rl_acquire(bond->active))) {
         rl_drop_at_port(core, port, frames, count, RL_DROP_BOND_DOWN);
-        return 0;
+        return;
     }
     choose_ports(bond, rl_bond_settings_of(interface)->policy, frames, count, ports);
     for (rl_packet_set rest = rl_packet_set_of(count); rest;) {
@@ -202,5 +238,14 @@ unsigned rl_bond_spread(struct rl_core *core, uint16_t port, struct rte_mbuf **f
         send_by(core, interface, next, frames, chosen);
         rest &= ~chosen;
     }
+}
+
+unsigned rl_bond_spread(struct rl_core *core, uint16_t port, struct rte_mbuf **frames, unsigned count)
+{
+    const struct rl_interface *interface = rl_interface_on(&core->plane->state.interfaces, port, 0);
+
+    if (!rl_is_bond(interface))
+        return count;
+    spread(core, interface, frames, count);
     return 0;
 }
