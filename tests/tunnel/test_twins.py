@@ -60,6 +60,28 @@ def test_an_ipsec_policy_keeps_the_outer_packets_from_going_in_clear(sites, dire
     assert router.stats().drops["unsupported"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "ends", "protocol"),
+    [
+        ({"type": "gre"}, "192.0.2.", "proto gre"),
+        ({"type": "vxlan", "id": 7, "dstport": 4789}, "192.0.2.", ""),
+        ({"type": "ip6gre"}, "2001:db8::", "proto gre"),
+    ],
+    ids=["gre", "vxlan", "ip6gre"],
+)
+def test_an_inbound_policy_holds_for_any_type(sites, fields, ends, protocol):
+    a, b, *routers = sites
+    for n, router in enumerate(routers, 1):
+        router.addresses.add(f"2001:db8::{n}/64", dev="wan")
+        router.interfaces.add(
+            "tun1", local=f"{ends}{n}", remote=f"{ends}{3 - n}", addresses=[f"10.254.0.{n}/30"], **fields
+        )
+    wait_until(lambda: a.ping("10.254.0.2", "-W1"), "an answer through the tunnel")
+    b.ip(f"xfrm policy add src {ends}1 dst {ends}2 {protocol} dir in tmpl proto esp mode transport")
+    wait_until(lambda: not a.ping("10.254.0.2", "-W1"), "the tunnel to stop")
+    assert routers[1].stats().drops["unsupported"]
+
+
 def test_the_twins_rp_filter_applies_to_the_outer_packets(sites):
     a, b, _, far = sites
     far.interfaces.add("stub", port="tap:stub0")

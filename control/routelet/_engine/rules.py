@@ -76,8 +76,10 @@ def _compile(
 
 
 def _compile_diversion(state: State, diversion: Diversion) -> list[_native.Rule]:
-    transit: Selectors = {} if diversion.own else {"iif": (1, _native.MAX_INTERFACES - 1)}
-    return _compile(state, diversion.match, transit | _place_selectors(state, diversion.match))
+    ways: Selectors = {} if diversion.own else {"iif": (1, _native.MAX_INTERFACES - 1)}
+    if diversion.unwrapping:  # a tunnel asks about these with no interface on either side
+        ways = {"iif": _OWN_PACKETS, "oif": _OWN_PACKETS}
+    return _compile(state, diversion.match, ways | _place_selectors(state, diversion.match))
 
 
 def select_rules(state: State, where: Where) -> list[Rule]:
@@ -124,7 +126,8 @@ class Rules:
         wanted = dict.fromkeys(each for asked in state.diversions.values() for each in asked)
         compiled = [rule for each in wanted for rule in _compile_diversion(state, each)]
         if len(compiled) > _native.MAX_RULES:  # the kernel can tell the rest apart
-            compiled = _compile_diversion(state, ALL_TRANSIT)
+            own = any(each.own for each in wanted)  # or tunnels would run in clear
+            compiled = _compile_diversion(state, ALL_TRANSIT._replace(own=own))
         self._router.stage_diversions(compiled, "rules" in state.kernel_lacks)
 
     def _install(self, rule: Rule) -> _Installed:

@@ -54,6 +54,7 @@ class Diversion(NamedTuple):
 
     match: Rule
     own: bool = False  # packets that the data plane itself sends or unwraps match too, and are dropped
+    unwrapping: bool = False  # with `own`: only those that it unwraps match
 
     @classmethod
     def of_route(cls, dst: IPNetwork, src: IPNetwork | None, tos: int) -> "Diversion":

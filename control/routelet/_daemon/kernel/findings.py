@@ -50,6 +50,11 @@ class Findings:
             place = f" in VRF {self.vrf}" if self.vrf else ""
             self.warnings.append(f"{subject}{place} takes the slow path, because {cause}")
 
+    def forbid_unwrapping(self, **selectors: Any) -> None:
+        """Has the tunnels drop the outer packets that arrive with these selectors."""
+        match = Rule(priority=0, type="nop", oif=self.vrf, **selectors)
+        self.diversions.append(Diversion(match, own=True, unwrapping=True))
+
     @contextmanager
     def noting(self, twin: str, notable: set[str]) -> Iterator[None]:
         """Adds the twin to `notable` if the block finds anything. Findings last only until the next pass."""

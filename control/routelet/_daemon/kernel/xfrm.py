@@ -23,7 +23,7 @@ def find(netlink: Netlink, findings: Findings) -> None:
     if _BLOCK in defaults[:3]:
         findings.divert("XFRM blocks what no policy allows", own=defaults[2] == _BLOCK)
     if defaults[0] == _BLOCK:
-        findings.divert(None, own=True, family="inet", ipproto=socket.IPPROTO_IPIP)
+        findings.forbid_unwrapping()
     for raw in netlink.dump_raw(_GET_POLICY, b""):
         dst, src, family, dst_length, src_length, protocol, direction, action = _POLICY.unpack_from(
             raw, HEADER.size
@@ -32,11 +32,12 @@ def find(netlink: Netlink, findings: Findings) -> None:
         if direction > _FORWARD or _INTERFACE_ID in found or not (action == _BLOCK or _TEMPLATE in found):
             continue
         size = 4 if family == socket.AF_INET else 16
-        ends: dict[str, Any] = {
+        selectors: dict[str, Any] = {
             key: ip_network((address[:size], length), strict=False)
             for key, address, length in (("src", src, src_length), ("dst", dst, dst_length))
         }
         # XFRM and rules skip different extension headers, so in IPv6 the protocol is not compared.
-        findings.divert(None, own=direction == _OUT, ipproto=protocol if size == 4 else None, **ends)
-        if direction == _IN and size == 4 and protocol in (0, socket.IPPROTO_IPIP):  # which we may unwrap
-            findings.divert(None, own=True, ipproto=socket.IPPROTO_IPIP, **ends)
+        selectors["ipproto"] = protocol if size == 4 else None
+        findings.divert(None, own=direction == _OUT, **selectors)
+        if direction == _IN:
+            findings.forbid_unwrapping(**selectors)
