@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from routelet import Router
+from routelet import InvalidError, Router
 from support import tcp
 from support.twins import Net, addresses, becomes, link
 
@@ -79,6 +79,14 @@ def test_another_programs_is_followed_until_it_goes(net):
     becomes(lambda: state(router, "renamed"), None)
     assert (net.warnings(), link(net.box, "renamed")) == ((), {})
     assert "out of step" not in net.daemon.log()
+
+
+def test_no_tunnel_can_keep_another_programs_from_going(net):
+    router = net.start()
+    net.box.ip(THEIRS)
+    becomes(lambda: state(router, "theirs"), (True, True))
+    with pytest.raises(InvalidError, match=r"dev: theirs is another program's.*use lan"):
+        router.interfaces.add("tun0", type="gre", local="10.0.0.254", remote="10.0.0.2", dev="theirs")
 
 
 def test_a_configuration_leaves_another_programs_alone_unless_it_names_it(net):

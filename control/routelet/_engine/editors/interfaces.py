@@ -193,7 +193,10 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
 def _stage_interface(draft: Draft, link: Link) -> None:
     state, value = draft.state, link.value
     for key, name in value._uses().items():
-        _fit.check_not_member(state.link(name, key).value, key)
+        used = state.link(name, key)
+        _fit.check_not_member(used.value, key)
+        if used.imported:
+            raise InvalidError(f"{name} is another program's, and may go; use {used.value.parent}", key)
     vlans = [tag.id + _VLAN_8021AD * (tag.protocol == DOT1AD) for tag in state.tags(value.name)]
     outer_vlan, vlan = [0, 0, *vlans][-2:]
     draft.router.stage_interface(
