@@ -60,8 +60,7 @@ static void close_among(const struct rl_core *core, struct rl_sflow *sflow, stru
 {
     struct rl_sampler *sampler = &sflow->samplers[core->index];
 
-    /* A trace's core has the index of another. */
-    for (unsigned place = core->trace ? 0 : sampler->open_count; place--;) {
+    for (unsigned place = sampler->open_count; place--;) {
         const struct rte_mbuf *packet = sampler->open[place].packet;
         uint64_t matches = 0;
 

@@ -53,7 +53,7 @@ struct rl_sflow {
 
     struct rl_record_queue queue;
     struct rl_data_source sources[RL_MAX_INTERFACES]; /* the writer's own */
-    struct rl_sampler samplers[RL_MAX_WORKERS + 1];   /* the service thread comes to the drop point too */
+    struct rl_sampler samplers[RL_MAX_WORKERS + 2];   /* the service thread and traces send and drop too */
 };
 
 extern const struct rl_feature rl_sflow_feature;
