@@ -55,7 +55,7 @@
     X(HOOK_LATE, "hook_late", "the hook's deadline passed, and the rule's fallback is to drop") \
     X(BAD_TUNNEL, "bad_tunnel", "a tunnel's packet is empty, has other GRE or VXLAN flags or a wrong UDP checksum, or has a mark of congestion that its content cannot take") \
     X(TUNNEL_FRAGMENT, "tunnel_fragment", "a tunnel's outer packet came in fragments; have the other end set DF, or lower its tunnel's MTU") \
-    X(TUNNEL_LOOP, "tunnel_loop", "the route to the tunnel's `remote` leads into the tunnel itself, or through more than three others") \
+    X(TUNNEL_LOOP, "tunnel_loop", "the route to the tunnel's `remote` leads into the tunnel itself, into a tunnel that is not its `dev`, or through more than three others") \
     X(TUNNEL_FAMILY, "tunnel_family", "the tunnel does not carry this IP version or protocol") \
     X(NEXTHOP_DOWN, "nexthop_down", "the route's last next hop has just lost its link") \
     X(LOOPBACK_ROUTE, "loopback_route", "the route leads to a loopback interface that lacks the address") \

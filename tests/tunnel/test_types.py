@@ -1,6 +1,7 @@
 """Each type of tunnel, with each family inside. Scapy makes and reads the frames."""
 
 from collections import Counter
+from ipaddress import IPv4Address
 from typing import NamedTuple
 
 import pytest
@@ -9,6 +10,10 @@ from scapy.layers.inet6 import ICMPv6PacketTooBig, IPv6, IPv6ExtHdrDestOpt
 from scapy.layers.l2 import ARP, GRE, Ether
 from scapy.layers.vxlan import VXLAN
 
+from routelet import Rule
+from routelet._engine._native import MAX_RULES
+from routelet._engine.state import Diversion
+from routelet.packet import udp
 from support.rig import Rig
 
 LOCAL = {4: "192.0.2.1", 6: "2001:db8:1::1"}
@@ -314,3 +319,59 @@ def test_a_tunnel_with_a_dev_leaves_by_no_other(net, tunnel):
     net.router.routes.add("default", via=PC[4], table=100)
     net.router.rules.add(priority=10, oif="lan", table=100)
     assert net.router.interfaces.find("bound").carrier
+
+
+@each(GRE4)
+def test_a_tunnel_with_a_dev_that_takes_the_default_route_loops_and_leaks_nothing(net, tunnel):
+    add(net, tunnel, "bound", key=9, dev="wan")
+    net.router.routes.add("128.0.0.0/1", dev="bound")
+    for _ in range(3):
+        assert net.router.trace(bytes(ip(4, PC[4], "203.0.113.9") / UDP()), iif="lan").reason == "tunnel_loop"
+        assert net.router.interfaces.find("bound").carrier
+        net.advance(1)
+
+
+@each(IP6TNL)
+def test_a_loop_is_named_at_the_least_mtu_too(net, tunnel):
+    net.router.interfaces.set("tun", mtu=1280)
+    net.router.routes.add(REMOTE[6], dev="tun")
+    net.lan.send(outward(4))
+    assert net.drops() == {"tunnel_loop": 1}
+
+
+@each(VXLAN4, VXLAN6)
+def test_carrier_follows_a_rule_for_the_port(net, tunnel):
+    remote = REMOTE[tunnel.version]
+    net.router.routes.add(remote, type="unreachable")
+    net.router.routes.add(remote, via=GATEWAY[tunnel.version], table=100)
+    net.router.rules.add(priority=10, dst=remote, ipproto="udp", dport=4789, table=100)
+    net.lan.send(outward(4))
+    assert net.wan.one().payload.dst == remote
+
+
+@each(GRE4)
+def test_a_rule_can_refuse_the_outer_packets_in_a_vrf(net, tunnel):
+    net.router.vrfs.add("red", table=10)
+    isp = net.plug("isp", f"{LOCAL[4]}/24", known=[GATEWAY[4]], vrf="red")
+    net.router.routes.add("default", via=GATEWAY[4], vrf="red")
+    add(net, tunnel, "red0", dev="isp")
+    net.router.rules.add(priority=10, iif="isp", src=REMOTE[4], type="blackhole")
+    isp.send(tunnel.from_remote(inward(4)))
+    assert (net.lan.raw(), net.drops()) == ([], {"blackhole_rule": 1})
+
+
+@each(GRE4)
+def test_tunnels_that_differ_only_in_their_devs_each_take_what_arrives_there(net, tunnel):
+    isps = [net.plug(f"isp{n}") for n in range(2)]
+    for n in range(2):
+        add(net, tunnel, f"by{n}", dev=f"isp{n}")
+    for count, peer in enumerate((net.wan, *isps), 1):
+        peer.send(*[tunnel.from_remote(inward(4))] * count)
+    assert [net.router.stats().interfaces[name].rx_packets for name in ("tun", "by0", "by1")] == [1, 2, 3]
+
+
+@each(GRE4)
+def test_more_policies_than_can_be_told_apart_let_nothing_through_in_clear(net, tunnel):
+    matches = (Rule(priority=0, type="nop", dst=IPv4Address(REMOTE[4]) + n) for n in range(MAX_RULES + 1))
+    net.engine.slow_path.divert("test", [Diversion(each, own=True) for each in matches])
+    assert net.router.trace(udp(src="10.255.0.1", dst=FAR[4])).frames == ()

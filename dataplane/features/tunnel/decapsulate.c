@@ -108,7 +108,8 @@ RL_INLINE void receive(struct rl_core *core, struct rte_mbuf *packet, const stru
         rl_ether_other(core, RL_NO_PORT, packet, interface);
 }
 
-/* Takes over those of these packets that are a tunnel's. Unless they are `routed`, it must have carrier. */
+/* Takes over those of these packets that are a tunnel's. Unless they are `routed`, see the short cut below.
+ */
 RL_INLINE void decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
                            rl_packet_set packets, bool routed)
 {
@@ -136,14 +137,15 @@ RL_INLINE void decapsulate(struct rl_core *core, struct rl_vector *vector, enum 
     while (packets) {
         const unsigned i = rl_packet_set_pop(&packets);
         const struct rl_origin *origin = vector->origins[i];
-        const struct rl_interface *interface = rl_tunnel_find(core, index, family, &keys[i], origin->vrf);
+        const struct rl_interface *interface = rl_tunnel_find(core, index, family, &keys[i], origin);
 
-        if (interface && (routed || rl_acquire(state->interfaces.path_mtus[interface->origin.iif]))) {
+        if (interface &&
+            (routed || (!origin->vrf && rl_acquire(state->interfaces.path_mtus[interface->origin.iif])))) {
             taken |= (rl_packet_set)1 << i;
             if (rl_frame_point(core, RL_POINT_INPUT, origin->iif, &vector->packets[i], 1))
                 receive(core, vector->packets[i], interface, family, origin->vrf, inners);
         } else if (routed && !core->trace) {
-            rl_underlay_hear(core, vector->headers[i], origin->vrf);
+            rl_underlay_hear(core, vector->headers[i], origin);
         }
     }
     if (!routed)
@@ -154,7 +156,7 @@ RL_INLINE void decapsulate(struct rl_core *core, struct rl_vector *vector, enum 
 
 /*
  * A short cut. A tunnel that has carrier has a local address, so its packets need no routing if the local
- * table is the first to be asked, and no other feature is waiting to see them.
+ * table is the first to be asked, which in a VRF it is not, and no other feature is waiting to see them.
  */
 void rl_decapsulate_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {

@@ -73,9 +73,10 @@ RL_INLINE struct rl_tunnel_key rl_tunnel_key_of(const struct rl_plane *plane, en
 
 RL_INLINE const struct rl_interface *rl_tunnel_find(const struct rl_core *core, const uint16_t *index,
                                                     enum rl_family family, const struct rl_tunnel_key *key,
-                                                    uint16_t vrf)
+                                                    const struct rl_origin *origin)
 {
     const struct rl_interface *found = NULL;
+    unsigned best = 0;
 
     for (unsigned slot = key->slot; key->label && index[slot]; slot = (slot + 1) % RL_TUNNEL_SLOTS) {
         const struct rl_interface *interface = rl_core_interface(core, index[slot]);
@@ -85,12 +86,19 @@ RL_INLINE const struct rl_interface *rl_tunnel_find(const struct rl_core *core, 
             rl_tunnel_label(tunnel, family) != key->label ||
             memcmp(rl_ip_src(tunnel->header, family), key->local, rl_addr_size(family)) != 0 ||
             memcmp(rl_ip_dst(tunnel->header, family), key->remote, rl_addr_size(family)) != 0 ||
-            rl_dev_origin(core, tunnel)->vrf != vrf)
+            rl_dev_origin(core, tunnel)->vrf != origin->vrf)
             continue;
-        /* Two IP-in-IP tunnels may share their ends, with a family each. */
-        if (tunnel->families >> key->holds_ip6 & 1)
-            return interface;
-        found = interface;
+
+        /* Tunnels may share their ends, with a family each, or with a `dev` each. */
+        const unsigned fit =
+            (tunnel->families >> key->holds_ip6 & 1) << 2 | (tunnel->dev == origin->iif   ? 3
+                                                             : tunnel->dev == RL_LOOPBACK ? 2
+                                                                                          : 1);
+
+        if (fit > best) {
+            best = fit;
+            found = interface;
+        }
     }
     return found;
 }

@@ -89,7 +89,7 @@ void rl_decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_fami
 /* An interface type's `path_mtu`, what it learns from ICMP errors, and the timer that applies and ages that.
  */
 unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interface);
-void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, uint16_t vrf);
+void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, const struct rl_origin *origin);
 unsigned rl_underlay_tick(struct rl_core *core, uint64_t *deadline);
 
 static inline void rl_tunnel_trace(const struct rl_core *core, const struct rl_interface *interface,

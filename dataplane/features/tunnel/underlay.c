@@ -35,10 +35,11 @@ static bool has_home(const struct rl_interfaces *interfaces, const struct rl_tun
     return false;
 }
 
-/* The narrowest of the route's next hops, or 0 if it leads nowhere. Sets the next two. */
-static unsigned outer_mtu(struct rl_core *core, const struct rl_tunnel *tunnel, unsigned *depth,
+/* The narrowest of the route's next hops, or 0 if it leads nowhere. Sets `depth` and `multipath`. */
+static unsigned outer_mtu(struct rl_core *core, const struct rl_interface *interface, unsigned *depth,
                           bool *multipath)
 {
+    const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
     const struct rl_state *state = &core->plane->state;
     const struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
     const bool bound = !rl_core_interface(core, tunnel->dev)->type->loopback;
@@ -59,11 +60,15 @@ static unsigned outer_mtu(struct rl_core *core, const struct rl_tunnel *tunnel, 
     for (unsigned m = 0; m < count; m++) {
         const struct rl_adjacency *way = m ? rl_target_ecmp(target)->members[m] : rl_target_first(target);
         const struct rl_interface *link = rl_core_interface(core, way->interface);
+        const bool astray = bound && way->interface != tunnel->dev;
 
-        if (way->kind > RL_ADJACENCY_CONNECTED || !link || (bound && way->interface != tunnel->dev))
+        if (way->kind > RL_ADJACENCY_CONNECTED || !link || (astray && !link->type->output))
             return 0;
         mtu = RTE_MIN(mtu, rl_interface_mtu(&state->interfaces, link, rl_ip_family(tunnel->header)));
-        if (link->type->output)
+        /* Losing carrier could withdraw this very route, and so bring the carrier back, without end. */
+        if (astray || link == interface)
+            *depth = RL_MAX_DEPTH + 1;
+        else if (link->type->output)
             *depth = RTE_MAX(*depth, 1U + RTE_MAX(tunnels->underlays[way->interface].depth, 1));
     }
     return mtu;
@@ -77,7 +82,7 @@ unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interf
     const unsigned overhead = tunnel->size + (interface->type->ethernet ? RL_ETHER_SIZE : 0);
     unsigned depth = 1;
     bool multipath;
-    unsigned mtu = outer_mtu(core, tunnel, &depth, &multipath);
+    unsigned mtu = outer_mtu(core, interface, &depth, &multipath);
 
     rl_publish(underlay->multipath, multipath);
     rl_publish(underlay->depth, RTE_MIN(depth, RL_MAX_DEPTH + 1U));
@@ -91,7 +96,7 @@ unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interf
 }
 
 /* RFC 2003 5.1 and RFC 2473 6.7: it is the sender's next long packet that draws an error from us. */
-void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, uint16_t vrf)
+void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, const struct rl_origin *origin)
 {
     struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
     const enum rl_family family = rl_ip_family(ip);
@@ -107,7 +112,8 @@ void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, uint16_t vrf)
 
     const struct rl_tunnel_key key =
         rl_tunnel_key_of(core->plane, family, icmp + RL_ICMP_SIZE, length - RL_ICMP_SIZE, true);
-    const struct rl_interface *interface = rl_tunnel_find(core, rl_tunnel_index(tunnels), family, &key, vrf);
+    const struct rl_interface *interface =
+        rl_tunnel_find(core, rl_tunnel_index(tunnels), family, &key, origin);
     const uint32_t told = family == RL_IP4 ? rl_load_be16(icmp + 6) : rl_load_be32(icmp + 4);
     const unsigned mtu = RTE_MAX(told, least_learned[family]);
 

@@ -49,11 +49,12 @@ def _shim(link: Any) -> tuple[int, bytes]:
 
 
 def _settings(link: Any, ids: Mapping[str, int]) -> bytes:
+    """The header is a whole packet, since it is routed to find the path, and rules may ask for its port."""
     protocol, shim = _shim(link)
     if link.local.version == 4:
-        front = struct.pack("!B5xHBB2x", 0x45, _DONT_FRAGMENT, _ttl(link), protocol)
+        front = struct.pack("!BxH2xHBB2x", 0x45, 20 + len(shim), _DONT_FRAGMENT, _ttl(link), protocol)
     else:
-        front = struct.pack("!B5xBB", 0x60, protocol, _ttl(link))
+        front = struct.pack("!B3xHBB", 0x60, len(shim), protocol, _ttl(link))
     header = front + link.local.packed + link.remote.packed + shim
     return _SETTINGS.pack(header, ids.get("dev", 0), len(header), _families(link))
 
