@@ -163,6 +163,19 @@ def test_an_apply_refuses_addresses_for_a_port_that_joined_by_hand(r):
     assert r.interfaces.find("lan").master == "bond0"
 
 
+def test_a_check_warns_of_a_bond_without_members():
+    (warning,) = check(config.loads('version = 1\n[interfaces.b]\ntype = "bond"\nmode = "802.3ad"'))
+    assert str(warning).endswith('interfaces.b: has no members; give its ports master = "b"')
+
+
+def test_the_command_line_takes_miimon_and_the_numbers_of_linux(cli, router):
+    cli("link add b type bond mode 4 miimon 100 updelay 0 lacp_rate 1 xmit_hash_policy 2")
+    bond = router.interfaces.find("b")
+    assert (bond.mode, bond.lacp_rate, bond.xmit_hash_policy) == ("802.3ad", "fast", "layer2+3")
+    assert "only 'updelay 0'" in cli.fails("link set b type bond updelay 200", 2)
+    assert "until it loses carrier" in cli.fails("link add c type bond mode 1 primary eth1", 2)
+
+
 def test_the_command_line_takes_the_words_of_ip(cli, router, lab):
     cli(
         "link add bond0 type bond mode 802.3ad",

@@ -1,8 +1,11 @@
 """Tunnels by the API, the command line, the configuration and a lab."""
 
+from pathlib import Path
+
 import pytest
 
-from routelet import Interface, InUseError, InvalidError, config
+from routelet import ConfigError, Interface, InUseError, InvalidError, config
+from routelet.config._check import check
 from routelet.config._schema import schema
 from routelet.packet import udp
 from support.labs import chain
@@ -35,7 +38,7 @@ TOML = 'version = 1\n\n[interfaces.tun]\ntype = "ipip"\nlocal = "10.0.2.1"\nremo
             {"type": "vxlan", "id": 7, "dstport": 4789, "remote": "2001:db8::1"},
             "remote: this vxlan tunnel runs",
         ),
-        ({"type": None}, "local: does not apply to type dummy"),
+        ({"type": None}, "local: does not apply to type dummy; set type to gre or ip6gre or "),
     ],
 )
 def test_a_bad_tunnel_is_refused_by_its_field(fields, message):
@@ -73,6 +76,57 @@ def test_a_configuration_holds_it_and_can_move_its_end(lab):
     r = lab.router("r", config=loaded)
     r.config.apply(text=TOML.replace("10.0.2.2", "10.0.2.3"))
     assert str(r.interfaces.find("tun").remote) == "10.0.2.3"
+
+
+@pytest.mark.parametrize(
+    ("address", "warning"),
+    [
+        ("10.0.2.1", None),
+        ("10.0.2.2", "tun.remote: 10.0.2.2 is the router's own address; swap local and remote"),
+        ("10.0.2.3", "tun.local: the tunnel has no carrier until an interface has 10.0.2.1"),
+    ],
+)
+def test_a_check_warns_of_an_end_that_is_not_the_routers(address, warning):
+    found = check(config.loads(f'{TOML}[interfaces.lo]\naddresses = ["{address}/32"]'))
+    assert [str(each).partition("interfaces.")[2] for each in found] == ([warning] if warning else [])
+
+
+def test_a_file_that_says_vni_is_told_the_key():
+    with pytest.raises(ConfigError, match="vni: unknown key; did you mean id"):
+        config.loads(f"{TOML}vni = 7")
+
+
+def test_a_diff_names_the_dev_of_a_new_tunnel(cli, router):
+    Path("next.toml").write_text(f'{TOML}dev = "lo"')
+    assert any(line.endswith('ttl 64, dev "lo"') for line in cli("config diff next.toml"))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "gre local 10.0.0.1 remote 10.0.0.9 pmtudisc",
+        "ip6gre local 2001:db8::1 remote 2001:db8::2 encaplimit none",
+        "vxlan id 7 dstport 4789 nolearning df set local 10.0.0.1 remote 10.0.0.9",
+    ],
+)
+def test_words_that_ask_for_what_it_does_anyway_are_taken(cli, router, words):
+    cli(f"link add tun type {words}")
+    assert router.interfaces.find("tun").type == words.split()[0]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("link add t type gre nopmtudisc", "'nopmtudisc' is not supported; the outer header always has DF"),
+        ("link add t type gre ikey 1", "'ikey' is not supported; a gre tunnel has one `key`"),
+        ("link add t type gre mtu 1400", "'mtu' is not supported; give it before `type`"),
+        ("link add t type vxlan group 239.1.1.1", "'group' is not supported; a VXLAN has one `remote`"),
+        ("link add t type vxlan df unset", "'df unset' is not supported, only 'df set'"),
+        ("tunnel add t mode gre", "'tunnel' is not supported; use `link`"),
+    ],
+)
+def test_words_of_ip_that_it_lacks_are_refused_with_advice(cli, command, message):
+    assert cli.fails(command, 2).startswith(message)
 
 
 def test_the_command_line_takes_the_words_of_ip(cli, router):

@@ -170,7 +170,8 @@ def _text(value: Value) -> str:
     if not isinstance(value, Configured):  # a feature's
         return next(kind.line(value) for kind in KINDS.values() if isinstance(value, kind.cls))
     fields = _fields(value)
-    given = [f"{key} {fields[key]}" for key in value.to_dict() if key not in ("name", "dst", "dev")]
+    naming = ("dst", "dev") if isinstance(value, Neighbour) else ("name",)
+    given = [f"{key} {fields[key]}" for key in value.to_dict() if key not in naming]
     return f"{_name(value)}: {', '.join(given)}".removesuffix(": ")
 
 

@@ -12,6 +12,7 @@ from routelet.model._defaults import DEFAULT_RULES, VRF_RULE
 
 def warnings(config: Config, references: References) -> Iterator[Finding]:
     yield from _interfaces(config, references)
+    yield from _without_carrier(config)
     yield from _routes(config, references)
     yield from _rules(config, references)
 
@@ -42,6 +43,19 @@ def _interfaces(config: Config, references: References) -> Iterator[Finding]:
                 holder = holders.setdefault((references.homes[name], address), name)
                 if holder != name:
                     yield keys, f"{holder} has {address} too"
+
+
+def _without_carrier(config: Config) -> Iterator[Finding]:
+    masters = {interface.master for interface in config.interfaces}
+    own = {address.ip for interface in config.interfaces for address in interface.addresses}
+    for interface in config.interfaces:
+        keys = ("interfaces", interface.name)
+        if interface._type.has_members and interface.name not in masters:
+            yield keys, f'has no members; give its ports master = "{interface.name}"'
+        if interface.remote in own and interface.local not in own:
+            yield (*keys, "remote"), f"{interface.remote} is the router's own address; swap local and remote"
+        elif interface.local and interface.local not in own:
+            yield (*keys, "local"), f"the tunnel has no carrier until an interface has {interface.local}"
 
 
 def _routes(config: Config, references: References) -> Iterator[Finding]:

@@ -222,7 +222,9 @@ class Interface(Value):
                 key not in own.fields + own.adjustable
                 and getattr(self, key) != getattr(fields(Interface), key).default
             ):
-                raise InvalidError(f"does not apply to type {self.type}", key)
+                takers = (name for name, each in link_types().items() if key in each.fields + each.adjustable)
+                advice = f"; set type to {' or '.join(takers)}" if self.type == "dummy" else ""
+                raise InvalidError(f"does not apply to type {self.type}{advice}", key)
         own.check(self)
         if self.mac and own.twin == "tun":
             raise InvalidError(f"does not apply to type {self.type}", "mac")

@@ -29,6 +29,10 @@ class LinkType:
     required: Mapping[str, str] = {}  # each with the `ip` words that give it
     words: Mapping[str, str] = {}  # the keywords that may follow `ip link add ... type NAME`
     usage: str = ""  # those, for `link help`
+    synonyms: Mapping[str, Mapping[str, str]] = {}  # other spellings of a field's values that `ip` takes
+    # Words of `ip` that ask for what happens anyway: "WORD", "WORD VALUE", or "WORD *" for any value.
+    needless: tuple[str, ...] = ()
+    lacking: Mapping[str, str] = {}  # keywords of `ip` that are refused, perhaps with advice
     unique: tuple[str, ...] = ()  # no two interfaces agree in all of these; an error blames the last
     claim: str = ""  # what those fields are called together
     clash: str = ""  # the error, formatted with the interface that has them
@@ -79,6 +83,7 @@ _VLAN = evolve(
     fields=("parent", "vlan", "protocol"),
     required={"parent": "`link PARENT`", "vlan": "`id NUMBER`"},
     words={"vlan": "id", "protocol": "proto[col]"},
+    lacking={"reorder_hdr gvrp mvrp loose_binding bridge_binding ingress-qos-map egress-qos-map": ""},
     unique=("parent", "protocol", "vlan"),
     claim="VLAN",
     clash="{0.name} is VLAN {0.vlan} on {0.parent}",
@@ -89,6 +94,7 @@ _MACVLAN = LinkType(
     native="macvlan",
     fields=("parent",),
     required={"parent": "`link PARENT`"},
+    needless=("mode bridge",),
     twin="macvlan",
     flags="BROADCAST,MULTICAST",
     details=lambda link: [_ETHER.format(link), "macvlan"],

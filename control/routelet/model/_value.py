@@ -14,7 +14,7 @@ Converter = Callable[[Any], Any]
 # Words of `ip` and of other routers, whose spelling gives no hint of our key.
 _MISNOMERS = {
     "lookup": "table", "from": "src", "to": "dst", "pref": "priority", "not": "invert", "gateway": "via",
-    "gw": "via", "interface": "dev", "dscp": "tos",
+    "gw": "via", "interface": "dev", "dscp": "tos", "vni": "id", "bond": "master",
 }  # fmt: skip
 
 

@@ -62,6 +62,17 @@ LINK_TYPES = {
         words={key: key for key in ("mode", *_LACP_DEFAULTS)},
         usage=f"mode {'|'.join(_MODES)} [lacp_rate slow|fast]\n"
         f"{'':25}[xmit_hash_policy {'|'.join(HASH_POLICIES)}] [min_links N]",
+        synonyms={
+            "mode": {"4": _LACP, "1": "active-backup"},
+            "lacp_rate": {"0": "slow", "1": "fast"},
+            "xmit_hash_policy": {"0": "layer2", "1": "layer3+4", "2": "layer2+3"},
+        },
+        needless=("miimon *", "updelay 0", "downdelay 0", "lacp_active on"),
+        lacking={
+            "primary primary_reselect": "the active member stays so until it loses carrier",
+            "arp_interval arp_ip_target arp_validate": "members are watched by carrier, and by LACP",
+            "ad_select ad_actor_system ad_actor_sys_prio fail_over_mac all_slaves_active num_grat_arp": "",
+        },
         has_members=True,
         from_linux=_from_linux,
         twin="tap",

@@ -25,6 +25,11 @@ _MODES = {
 }
 _VERSIONS = {"ipip": 4, "sit": 4, "gre": 4, "ip6tnl": 6, "ip6gre": 6}
 _LACKING = ("icsum", "ocsum", "iseq", "oseq", "encap", "fwmark", "gbp", "gpe")
+_REFUSED = {
+    "ikey okey": "a gre tunnel has one `key` for both directions",
+    "nopmtudisc ignore-df": "the outer header always has DF",
+    " ".join(_LACKING) + " csum seq tos tclass dsfield flowlabel srcport udpcsum noudpcsum external": "",
+}
 # What `ip` calls these settings in JSON, or over IPv6.
 _RENAMED = {"local6": "local", "remote6": "remote", "link": "dev", "port": "dstport", "hoplimit": "ttl"}
 _LINK_LAYERS = {"ip6tnl": "tunnel6", "ip6gre": "gre6"}
@@ -76,7 +81,9 @@ def _check(link: Interface) -> None:
     version = _VERSIONS.get(str(link.type), ends["local"].version)
     for key, end in ends.items():
         if end.version != version:
-            raise InvalidError(f"this {link.type} tunnel runs over IPv{version}, and {end} is not that", key)
+            raise InvalidError(
+                f"this {link.type} tunnel runs over IPv{version}, and {end} is IPv{end.version}", key
+            )
         if end.is_loopback or (version == 6 and end.is_link_local):
             raise InvalidError(f"{end} is a loopback or link-local address, which a tunnel cannot use", key)
     if link.local == link.remote:
@@ -128,6 +135,8 @@ def _tunnel(type: str, noun: str, usage: str = "", **own: str) -> LinkType:
         required={"local": "`local ADDRESS`", "remote": "`remote ADDRESS`"},
         words=words,
         usage=" ".join(filter(None, ["local ADDRESS remote ADDRESS", usage, "[dev NAME] [ttl N|inherit]"])),
+        needless=("encaplimit none",) if _VERSIONS.get(type) == 6 else ("pmtudisc",),
+        lacking=_REFUSED,
         unique=("dev", *own, "local", "remote"),
         claim="ends",
         clash="{0.name} runs from {0.local} to {0.remote}",
@@ -158,6 +167,9 @@ LINK_TYPES = {
             "id": "`id VNI`",
             "dstport": "`dstport 4789`, or Linux's default of 8472",
         },
+        needless=("nolearning", "df set"),
+        lacking=_REFUSED
+        | {"group learning": "a VXLAN has one `remote`; make others on the twins, with `ip`"},
         twin="tap",
         flags="BROADCAST,MULTICAST",
     ),

@@ -15,7 +15,8 @@ OBJECTS: dict[str, Command] = {
     "trace": trace.trace,
     **_registry.declared("words", "OBJECTS"),
     "nex[thop]": refused("give the next hops in each route"),
-    "addrlabel maddr[ess] ntable tunnel tuntap mroute mrule xfrm netns netconf l2tp macsec "
+    "tunnel": refused("use `link`, as in `link add NAME type gre local ADDRESS remote ADDRESS`"),
+    "addrlabel maddr[ess] ntable tuntap mroute mrule xfrm netns netconf l2tp macsec "
     "tcp_metrics token sr mptcp": refused(),
 }
 _OBJECTS = Keywords(OBJECTS)

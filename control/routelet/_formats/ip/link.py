@@ -1,5 +1,7 @@
 """`ip link` and `ip vrf`. To `ip` a VRF is a kind of link; to the router it is an object of its own."""
 
+from collections.abc import Mapping
+
 from routelet._formats.ip.requests import Command, Show, split
 from routelet._formats.ip.words import (
     Fields,
@@ -12,12 +14,13 @@ from routelet._formats.ip.words import (
     refused,
     require,
     sets,
+    skips,
     switch,
     takes,
 )
 from routelet._protocol import Change
 from routelet.model import Interface, NotFoundError, Vrf
-from routelet.model._link_type import link_types
+from routelet.model._link_type import LinkType, link_types
 
 _NAME = takes("name")
 _VRF_WORDS: dict[str, Reader] = {
@@ -25,20 +28,29 @@ _VRF_WORDS: dict[str, Reader] = {
     "fallthrough": sets(fallthrough=True),
     "netns": takes("netns"),
 }
-_VLAN_OPTIONS: dict[str, Reader] = {
-    "reorder_hdr gvrp mvrp loose_binding bridge_binding ingress-qos-map egress-qos-map": refused(),
-}
 
 
-def _words_of(name: str) -> dict[str, Reader]:
-    return {spellings: takes(key) for key, spellings in link_types()[name].words.items()}
+def _value(key: str, synonyms: Mapping[str, str]) -> Reader:
+    return lambda words: {key: synonyms.get(word := takes(key)(words)[key], word)}
+
+
+def _grammar(link_type: LinkType) -> Grammar:
+    """Of what follows `type NAME`."""
+    rows = {words: _value(key, link_type.synonyms.get(key, {})) for key, words in link_type.words.items()}
+    for keyword, _, value in (phrase.partition(" ") for phrase in link_type.needless):
+        rows[keyword] = skips if value == "*" else only(value) if value else sets()
+    rows |= {words: refused(advice) for words, advice in link_type.lacking.items()}
+    return Grammar(rows | {"up down mtu address master": refused("give it before `type`")})
 
 
 _TYPES = {
-    "vlan": Grammar(_words_of("vlan") | _VLAN_OPTIONS),
+    "vlan": _grammar(link_types()["vlan"]),
     "vrf": Grammar(_VRF_WORDS),
-    **{name: Grammar(_words_of(name)) for name in link_types() if name not in ("port", "vlan", "loopback")},
-    "macvlan": Grammar({"mode": only("bridge")}),
+    **{
+        name: _grammar(each)
+        for name, each in link_types().items()
+        if name not in ("port", "vlan", "loopback")
+    },
 }
 
 
@@ -89,8 +101,10 @@ _SETTINGS: dict[str, Reader] = {
     "urpf_allow_default": takes("urpf_allow_default", switch),
     "arp": only("on"),
     "multicast": only("on"),
+    "addrgenmode": refused("leave it out, since the router chooses the link-local address"),
+    "protodown": refused("a VRRP daemon sets it on the macvlan's twin"),
     "txqueuelen txqlen qlen promisc allmulticast dynamic trailers carrier broadcast brd netns group index "
-    "numtxqueues numrxqueues addrgenmode protodown xdp xdpgeneric xdpdrv vf mode state": refused(),
+    "numtxqueues numrxqueues xdp xdpgeneric xdpdrv vf mode state": refused(),
 }
 _ADD = Grammar(
     {
