@@ -168,10 +168,32 @@ def test_a_check_warns_of_a_bond_without_members():
     assert str(warning).endswith('interfaces.b: has no members; give its ports master = "b"')
 
 
+@pytest.mark.parametrize(
+    ("port", "keys", "warned"),
+    [
+        ("af_packet:eth1", 'protocol = "802.1ad"', True),
+        ("af_packet:eth1", 'protocol = "802.1ad"\nmtu = 1496', False),
+        ("af_packet:eth1", "", False),
+        ("tap:t0", 'protocol = "802.1ad"', False),
+    ],
+)
+def test_a_check_warns_of_a_tag_that_a_members_device_has_no_room_for(port, keys, warned):
+    text = f"""version = 1
+        interfaces.b = {{ type = "bond", mode = "802.3ad" }}
+        interfaces.p = {{ port = "{port}", master = "b" }}
+        [interfaces.v]
+        parent = "b"
+        vlan = 9
+        addresses = ["10.0.0.1/24"]
+        {keys}"""
+    assert ["an mtu at least 4 below" in each for each in check(config.loads(text))] == [True] * warned
+
+
 def test_the_command_line_takes_miimon_and_the_numbers_of_linux(cli, router):
     cli("link add b type bond mode 4 miimon 100 updelay 0 lacp_rate 1 xmit_hash_policy 2")
     bond = router.interfaces.find("b")
     assert (bond.mode, bond.lacp_rate, bond.xmit_hash_policy) == ("802.3ad", "fast", "layer2+3")
+    assert "mode: cannot change" in cli.fails("link set b type bond mode active-backup")
     assert "only 'updelay 0'" in cli.fails("link set b type bond updelay 200", 2)
     assert "until it loses carrier" in cli.fails("link add c type bond mode 1 primary eth1", 2)
 

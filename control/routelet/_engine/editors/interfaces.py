@@ -157,6 +157,12 @@ def _members_of(draft: Draft, master: Interface) -> list[Link]:
     return [link for link in links if link.value.master == master.name]
 
 
+def _check_fixed(old: Interface, new: Where) -> None:
+    for key in fixed_fields():
+        if key in new and new[key] != getattr(old, key):
+            raise InvalidError(f"cannot change; delete {old.name} and add it again", key)
+
+
 def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addresses: bool = True) -> None:
     state = draft.state
     old = state.links.get(new.name)
@@ -168,9 +174,8 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
         raise InvalidError("lo stays outside VRFs; add another interface with no port", "vrf")
     if not old:
         _check_place(draft, new)
-    for key in fixed_fields():
-        if old and getattr(old.value, key) != getattr(new, key):
-            raise InvalidError(f"cannot change; delete {new.name} and add it again", key)
+    else:
+        _check_fixed(old.value, attrs.asdict(new, recurse=False))
     if old and old.value.vrf != new.vrf:
         drop_routes_through(draft, new.name)
     if addresses:
@@ -265,7 +270,9 @@ class InterfaceEditor(Editor[Interface]):
         name = self.chosen(draft, change)[0].name
         if change.update.get("name", name) != name:
             raise InvalidError("an interface cannot be renamed", "name")
-        new = Interface.from_dict(draft.state.links[name].value._given() | dict(change.update))
+        old = draft.state.links[name].value
+        _check_fixed(old, converted(Interface, change.update))  # before the old settings are blamed
+        new = Interface.from_dict(old._given() | dict(change.update))
         put_interface(draft, new, addresses="addresses" in change.update)
 
     def remove(self, draft: Draft, old: Interface) -> None:
