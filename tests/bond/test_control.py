@@ -168,25 +168,17 @@ def test_a_check_warns_of_a_bond_without_members():
     assert str(warning).endswith('interfaces.b: has no members; give its ports master = "b"')
 
 
-@pytest.mark.parametrize(
-    ("port", "keys", "warned"),
-    [
-        ("af_packet:eth1", 'protocol = "802.1ad"', True),
-        ("af_packet:eth1", 'protocol = "802.1ad"\nmtu = 1496', False),
-        ("af_packet:eth1", "", False),
-        ("tap:t0", 'protocol = "802.1ad"', False),
-    ],
-)
-def test_a_check_warns_of_a_tag_that_a_members_device_has_no_room_for(port, keys, warned):
-    text = f"""version = 1
-        interfaces.b = {{ type = "bond", mode = "802.3ad" }}
-        interfaces.p = {{ port = "{port}", master = "b" }}
-        [interfaces.v]
-        parent = "b"
-        vlan = 9
-        addresses = ["10.0.0.1/24"]
-        {keys}"""
-    assert ["an mtu at least 4 below" in each for each in check(config.loads(text))] == [True] * warned
+@pytest.mark.root
+def test_a_vlans_mtu_leaves_room_for_its_tags_on_the_members_devices(testbed):
+    box = testbed.namespace("r")
+    testbed.link(box.at("eth0"), testbed.namespace("far").at("eth0"))
+    r = testbed.routelet(box, "version = 1").router
+    r.interfaces.add("b", type="bond", mode="802.3ad")
+    r.interfaces.add("outer", parent="b", vlan=9, protocol="802.1ad")
+    r.interfaces.add("inner", parent="outer", vlan=9)
+    r.interfaces.add("plain", parent="b", vlan=9)
+    r.interfaces.add("p", port="af_packet:eth0", master="b")
+    assert [r.interfaces.find(name).mtu for name in ("outer", "inner", "plain")] == [1496, 1492, 1500]
 
 
 def test_the_command_line_takes_miimon_and_the_numbers_of_linux(cli, router):

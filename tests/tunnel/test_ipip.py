@@ -198,6 +198,8 @@ def test_a_tunnel_in_a_tunnel_knows_the_narrowest_link(net):
 def test_a_tunnel_has_carrier_only_from_the_router_to_another(net, local, remote):
     net.router.interfaces.add("odd", type="ipip", local=local, remote=remote)
     assert not net.router.interfaces.find("odd").carrier
+    (warning,) = net.router.status().warnings
+    assert warning.endswith(f"its local address, {local}" if local != LOCAL else f"no route to {remote}")
 
 
 def test_a_trace_knows_that_outer_packets_have_no_slow_path(net):

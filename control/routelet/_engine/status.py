@@ -8,6 +8,7 @@ from routelet._engine import _native, listing, machine, netdev
 from routelet._engine.core import Core
 from routelet._engine.state import Link
 from routelet.model import (
+    Interface,
     InterfaceStats,
     PoolStats,
     Stats,
@@ -88,11 +89,23 @@ def warnings(core: Core, cpus: Sequence[int]) -> Iterator[str]:
     for name, link in core.state.links.items():
         if link.value.port:
             yield from _port_warnings(core, name, link.value.port, cpus)
+        elif link.value._type.is_tunnel and link.up and not core.router.is_running(link.id):
+            yield _tunnel_warning(core, link.value)
     for (name, address), rival in listing.duplicates(core.router, core.state).items():
         yield (
             f"{address} on {name} is not in use, because the host at {rival} has it too; "
             "take it off that host, or give the router another address"
         )
+
+
+def _tunnel_warning(core: Core, tunnel: Interface) -> str:
+    holders = (
+        name for name, own in core.state.addresses.items() for each in own if each.address.ip == tunnel.local
+    )
+    why = f"no running interface has its local address, {tunnel.local}"
+    if any(core.router.is_running(core.state.links[name].id) for name in holders):
+        why = f"there is no route to {tunnel.remote}" + f" by {tunnel.dev}" * bool(tunnel.dev)
+    return f"{tunnel.name} has no carrier, because {why}"
 
 
 def _port_warnings(core: Core, name: str, port: str, cpus: Sequence[int]) -> Iterator[str]:

@@ -8,14 +8,11 @@ from routelet.config._source import Finding
 from routelet.model import Rule, _fit, _names
 from routelet.model._convert import IPInterface
 from routelet.model._defaults import DEFAULT_RULES, VRF_RULE
-from routelet.model._link import tags_of
-from routelet.model._tags import DOT1Q, TAG_SIZE
 
 
 def warnings(config: Config, references: References) -> Iterator[Finding]:
     yield from _interfaces(config, references)
     yield from _without_carrier(config)
-    yield from _tags_on_bonds(config)
     yield from _routes(config, references)
     yield from _rules(config, references)
 
@@ -59,22 +56,6 @@ def _without_carrier(config: Config) -> Iterator[Finding]:
             yield (*keys, "remote"), f"{interface.remote} is the router's own address; swap local and remote"
         elif interface.local and interface.local not in own:
             yield (*keys, "local"), f"the tunnel has no carrier until an interface has {interface.local}"
-
-
-def _tags_on_bonds(config: Config) -> Iterator[Finding]:
-    """A kernel device allows for one 802.1Q tag, and a VLAN's default MTU knows nothing of members."""
-    by_name = {each.name: each for each in config.interfaces}
-    tight = {each.master for each in config.interfaces if str(each.port).startswith(("af_packet", "af_xdp"))}
-    for interface in config.interfaces:
-        *uppers, bond = interface._stack(by_name)
-        if interface.addresses and bond.name in tight and not any(each.mtu for each in uppers):
-            tags = tags_of(uppers)
-            if excess := tags and TAG_SIZE * (len(tags) - (tags[0].protocol == DOT1Q)):
-                yield (
-                    ("interfaces", interface.name),
-                    f"its longest frames may not fit the members of {bond.name}; "
-                    f"give it an mtu at least {excess} below their devices'",
-                )
 
 
 def _routes(config: Config, references: References) -> Iterator[Finding]:

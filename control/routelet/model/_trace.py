@@ -104,7 +104,7 @@ class Trace(Report, Displayed):
 
     def __str__(self) -> str:
         lines = [f"in on {self.iif}", *map(str, self.steps)]
-        if self.nexthop:
+        if self.nexthop and all(step.outcome != "encapsulate" for step in self.steps):
             lines.append(f"next hop {nexthop_text(self.nexthop)}")
         if self.neighbour:
             lladdr = self.neighbour.lladdr or "unresolved, so the packet would wait for it"

@@ -71,11 +71,13 @@ def _check_place(draft: Draft, new: Interface) -> None:
 
 def _default_mtu(draft: Draft, value: Interface, parent: Link) -> int:
     """Its parent's, if such frames can leave. A kernel device allows for just one tag, which is 802.1Q's."""
-    if not value.vlan or not str(parent.port).startswith(netdev.KINDS):
-        return parent.mtu
     stack = draft.state.stack(parent.value.name)
+    carriers = _members_of(draft, stack[-1].value) or stack[-1:]
+    devices = [str(each.port) for each in carriers if str(each.port).startswith(netdev.KINDS)]
+    if not (value.vlan and devices):
+        return parent.mtu
     tags = tags_of([value, *(each.value for each in stack)])
-    device_mtu = max(draft.ports[str(parent.port)].default_mtu, stack[-1].mtu)
+    device_mtu = max(min(draft.ports[each].default_mtu for each in devices), stack[-1].mtu)
     return min(parent.mtu, device_mtu - TAG_SIZE * (len(tags) - (tags[0].protocol == DOT1Q)))
 
 
@@ -143,7 +145,7 @@ def store_link(draft: Draft, value: Interface, id: int) -> None:
     state.links[value.name] = link
     draft.parents.add(value.parent)
     draft.touch(value.name)
-    for child in draft.uppers_of(value.name):
+    for child in draft.uppers_of(value.master or value.name):
         store_link(draft, child.value, child.id)
     if value._is_macvlan:
         rivals = (each for each in draft.uppers_of(str(value.parent)) if each.value._is_macvlan)
