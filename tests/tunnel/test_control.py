@@ -169,3 +169,14 @@ def test_hosts_of_a_lab_reach_each_other_through_it(lab):
         assert (journey.verdict, journey.path) == ("received", ["a", "r1", "r2", "b"])
         assert "out of the tunnel tun" in str(journey)
     assert r2.stats().interfaces["tun"].rx_packets == 2
+
+
+def test_a_labs_trace_claims_no_drop_while_a_vxlans_neighbour_is_unresolved(lab):
+    a, _, _ = chain(lab)
+    for n in (1, 2):
+        ends = {"local": f"10.0.2.{n}", "remote": f"10.0.2.{3 - n}", "addresses": [f"10.255.0.{n}/24"]}
+        lab.nodes[f"r{n}"].interfaces.add("tun", type="vxlan", id=7, dstport=4789, **ends)
+    journey = lab.trace(a, udp(dst="10.255.0.2"))
+    assert (journey.verdict, str(journey).endswith("across a tunnel at r1")) == ("forward", True)
+    assert a.ping("10.255.0.2")
+    assert lab.trace(a, udp(dst="10.255.0.2")).path == ["a", "r1", "r2"]

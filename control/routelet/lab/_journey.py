@@ -23,6 +23,7 @@ _ENDINGS = {
     "local": "delivered to",
     "hook": "handed to a hook at",
     "kernel": "handed to the kernel at",
+    "forward": "waiting for a neighbour across a tunnel at",
 }
 
 
@@ -127,6 +128,7 @@ class PathTracer:
             not trace.oif
             or not trace.neighbour
             or not (interface := router.interfaces.find(trace.neighbour.dev))
+            or interface._type.is_tunnel  # a VXLAN's neighbour is unresolved, so there is no outer packet yet
         ):
             return Journey((*self._hops, hop), trace.verdict, trace.reason, trace.explanation)
         if any((each.node, each.iif, each.oif) == (router, iif, trace.oif) for each in self._hops):
