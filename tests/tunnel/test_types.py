@@ -11,6 +11,7 @@ from scapy.layers.l2 import ARP, GRE, Ether
 from scapy.layers.vxlan import VXLAN
 
 from routelet import Rule
+from routelet._daemon.kernel.findings import Findings
 from routelet._engine._native import MAX_RULES
 from routelet._engine.state import Diversion
 from routelet.packet import udp
@@ -375,3 +376,19 @@ def test_more_policies_than_can_be_told_apart_let_nothing_through_in_clear(net, 
     matches = (Rule(priority=0, type="nop", dst=IPv4Address(REMOTE[4]) + n) for n in range(MAX_RULES + 1))
     net.engine.slow_path.divert("test", [Diversion(each, own=True) for each in matches])
     assert net.router.trace(udp(src="10.255.0.1", dst=FAR[4])).frames == ()
+
+
+@each(GRE4)
+def test_an_inbound_policy_in_a_vrfs_namespace_stops_only_what_arrives_there(net, tunnel):
+    net.router.vrfs.add("red", table=10)
+    isp = net.plug("isp", f"{LOCAL[4]}/24", known=[GATEWAY[4]], vrf="red")
+    net.router.routes.add("default", via=GATEWAY[4], vrf="red")
+    add(net, tunnel, "red0", dev="isp")
+    net.router.routes.replace(FAR[4], dev="red0")
+    findings = Findings(vrf="red")
+    findings.forbid_unwrapping()
+    net.engine.slow_path.divert("test", findings.diversions)
+    for peer in (isp, net.wan):
+        peer.send(tunnel.from_remote(inward(4)))
+    net.lan.send(outward(4))
+    assert (len(net.lan.raw()), len(isp.raw()), net.drops()) == (1, 1, {"unsupported": 1})
