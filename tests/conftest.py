@@ -8,7 +8,7 @@ from scapy.layers.l2 import Neighbor
 
 collect_ignore = ["appliance", "install"]  # unless named: they need images, and take many minutes
 pytest_plugins = ["pytester"]
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "linux.bed")
 
 
 class NoNeighbours(Neighbor):

@@ -103,6 +103,7 @@ def test_it_all_runs_in_real_time_too():
 
 
 @pytest.mark.root
+@pytest.mark.slow
 def test_routers_with_frr_peer_across_a_bond_and_outlast_a_member():
     with Lab(clock="real") as lab:
         config = "router ospf\n network 10.0.0.0/8 area 0\ninterface bond0\n ip ospf network point-to-point"

@@ -91,6 +91,7 @@ def test_after_sigkill_it_has_the_same_twins_and_frrs_whole_table(testbed, netwo
 
 
 @NEEDS_BIRD
+@pytest.mark.slow
 def test_both_kinds_of_restart_keep_the_twins_the_sessions_and_the_routes(testbed, network):
     with network.running() as service:
         frr = testbed.frr(network.box, frr_peering(*VIA_B), fpm=FPM_PORT)

@@ -2,10 +2,8 @@
 
 import pytest
 
-pytest.register_assert_rewrite("linux.bed")
-
-from linux.bed import Bed  # noqa: E402
-from linux.network import V4, V6  # noqa: E402
+from linux.bed import Bed
+from linux.network import V4, V6
 
 
 @pytest.fixture(params=[V4, V6], ids=["inet", "inet6"])

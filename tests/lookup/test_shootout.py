@@ -42,6 +42,7 @@ def small(version):
 
 
 @pytest.mark.root
+@pytest.mark.slow
 def test_every_contender_agrees_and_is_measured_and_drawn(tmp_path):
     plot = tmp_path / "plot.svg"
     results = json.loads(bench("--max-routes", "200", "--addresses", "in-prefix", "--json", "--plot", plot))

@@ -126,6 +126,7 @@ def coverage(trace, outcome):
 
 
 @pytest.mark.timeout(180 + FRAMES // 100)
+@pytest.mark.slow
 def test_every_frame_meets_the_same_fate_as_in_linux_and_as_trace_says():
     seen = Counter(word for seed in range(FRAMES // FRAMES_PER_SEED) for word in compare(seed))
 

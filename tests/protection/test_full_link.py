@@ -87,7 +87,7 @@ def test_bgp_and_bfd_stay_up_for_a_minute_on_a_lab_link():
         two.routes.add("198.18.0.0/15", type="blackhole")
 
         def overload():
-            Traffic(lab).run(a, udp(dst="198.18.0.1"), rate=RATE, size=SIZE, duration=60, drain=0)
+            Traffic(lab).run(a, udp(dst="198.18.0.1"), rate=RATE, size=SIZE, duration=60)
 
         assert_no_flap(lambda command: one.vtysh(command, json=True), "10.0.1.2", overload)
         assert one.stats().drops["tx_full"] > 25 * RATE

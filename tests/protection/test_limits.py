@@ -36,7 +36,8 @@ def test_the_manual_states_the_limits_that_the_code_has():
     assert {what: int(number.replace(",", "")) for what, number in rows} == {
         "Parts in a key of the configuration": MAX_KEY_PARTS,
         "Workers": native("WORKERS"),
-        "Ports": native("PORTS"),
+        "Ports and bonds": native("PORTS"),
+        "Tunnels that a packet enters or leaves in a row": native("DEPTH"),
         "Interfaces, VLANs included": native("INTERFACES"),
         "MTU": native("MTU"),
         "Characters in an interface's or VRF's name": MAX_DEVICE_NAME,
