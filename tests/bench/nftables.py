@@ -64,7 +64,8 @@ def masquerade(bed, load):
         frames += [
             datagram(server, PUBLIC, 53, port) for _, server, port in random.Random(0).sample(some, len(some))
         ]
-        ours = behind(bed, load, pack(frames), GATEWAY)
+        # In a table that is quite full, a flow or two may find no room in their bucket.
+        ours = behind(bed, load, pack(frames), GATEWAY, max_connections=max(MILLION, count * 3 // 2))
         with ours.running():
             wait_until(
                 lambda ours=ours, some=some: ours.router.connections.count(replied=True) == len(some),

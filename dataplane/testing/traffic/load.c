@@ -90,9 +90,10 @@ bool rl_load_start(struct rl_load *load, uint16_t device)
 {
     struct rte_eth_dev_info info;
 
-    if (rte_eth_dev_info_get(device, &info) || RTE_MAX(info.nb_rx_queues, info.nb_tx_queues) > RL_LOAD_QUEUES)
+    if (rte_eth_dev_info_get(device, &info) || info.nb_rx_queues > RL_LOAD_QUEUES)
         return false;
-    for (uint16_t queue = 0; queue < info.nb_tx_queues; queue++)
+    /* A further queue is for routing packets alone. */
+    for (uint16_t queue = 0; queue < info.nb_tx_queues && queue < RL_LOAD_QUEUES; queue++)
         load->queues[queue].tx_callback = rte_eth_add_tx_callback(device, queue, on_transmit, load);
     for (uint16_t queue = 0; queue < info.nb_rx_queues; queue++)
         load->queues[queue].rx_callback = rte_eth_add_rx_callback(device, queue, on_receive, load);
