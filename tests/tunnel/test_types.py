@@ -12,7 +12,7 @@ from scapy.layers.vxlan import VXLAN
 
 from routelet import Rule
 from routelet._daemon.kernel.findings import Findings
-from routelet._engine._native import MAX_RULES
+from routelet._engine import _native
 from routelet._engine.state import Diversion
 from routelet.packet import udp
 from support.rig import Rig
@@ -373,7 +373,9 @@ def test_tunnels_that_differ_only_in_their_devs_each_take_what_arrives_there(net
 
 @each(GRE4)
 def test_more_policies_than_can_be_told_apart_let_nothing_through_in_clear(net, tunnel):
-    matches = (Rule(priority=0, type="nop", dst=IPv4Address(REMOTE[4]) + n) for n in range(MAX_RULES + 1))
+    matches = (
+        Rule(priority=0, type="nop", dst=IPv4Address(REMOTE[4]) + n) for n in range(_native.MAX_RULES + 1)
+    )
     net.engine.slow_path.divert("test", [Diversion(each, own=True) for each in matches])
     assert net.router.trace(udp(src="10.255.0.1", dst=FAR[4])).frames == ()
 
