@@ -47,6 +47,15 @@ uint16_t rl_ip_pseudo_sum(const uint8_t *ip, uint8_t protocol, unsigned length)
     return ~rl_checksum(rl_ip_src(ip, family), 2 * rl_addr_size(family), rte_raw_cksum(rest, sizeof(rest)));
 }
 
+uint16_t rl_icmp_checksum(const uint8_t *ip, unsigned offset)
+{
+    const enum rl_family family = rl_ip_family(ip);
+    const unsigned length = rl_ip_length(ip, family) - offset;
+
+    return rl_checksum(ip + offset, length,
+                       family == RL_IP6 ? rl_ip_pseudo_sum(ip, IPPROTO_ICMPV6, length) : 0);
+}
+
 void rl_ip4_set_checksum(uint8_t *ip)
 {
     rl_store16(ip + RL_IP4(hdr_checksum), 0);

@@ -265,6 +265,17 @@ uint16_t rl_ip_pseudo_sum(const uint8_t *ip, uint8_t protocol, unsigned length);
 /* The Internet checksum of the bytes and a sum so far, ready to store. Over intact data it is 0. */
 uint16_t rl_checksum(const uint8_t *bytes, unsigned length, uint16_t sum);
 
+/* The same for an IP packet's ICMP message, which starts at `offset`. */
+uint16_t rl_icmp_checksum(const uint8_t *ip, unsigned offset);
+
+/* The checksum for a sum of header words. Each step adds a number's two halves, with their carry. */
+RL_INLINE uint16_t rl_checksum_of_sum(uint64_t wide)
+{
+    const uint32_t sum = (wide + (wide << 32 | wide >> 32)) >> 32;
+
+    return ~(sum + (sum << 16 | sum >> 16)) >> 16;
+}
+
 bool rl_frame_is_isis(const uint8_t *frame);
 
 /* Whether it is of the slow protocols, such as LACP, which concern one link only. */
@@ -274,6 +285,9 @@ RL_INLINE bool rl_frame_is_slow(const uint8_t *frame)
 }
 
 #define RL_DEFAULT_TTL 64
+#define RL_UDP_SIZE 8
+#define RL_UDP_LENGTH 4
+#define RL_UDP_CHECKSUM 6
 #define RL_ICMP_SIZE 8
 #define RL_ICMP_CHECKSUM 2
 

@@ -33,15 +33,6 @@ struct rte_mbuf *rl_icmp_create(struct rl_core *core, struct rl_ip_fields fields
     return packet;
 }
 
-uint16_t rl_icmp_checksum(const uint8_t *ip, unsigned offset)
-{
-    const enum rl_family family = rl_ip_family(ip);
-    const unsigned length = rl_ip_length(ip, family) - offset;
-
-    return rl_checksum(ip + offset, length,
-                       family == RL_IP6 ? rl_ip_pseudo_sum(ip, IPPROTO_ICMPV6, length) : 0);
-}
-
 void rl_icmp_set_checksum(uint8_t *ip)
 {
     const unsigned offset = rl_ip_base_size(rl_ip_family(ip));

@@ -11,6 +11,4 @@ void rl_icmp_answer_echo(struct rl_core *core, struct rte_mbuf *packet, const st
 /* A packet with this IP header, and after it `fields->payload_length` bytes to fill. NULL if none is free. */
 struct rte_mbuf *rl_icmp_create(struct rl_core *core, struct rl_ip_fields fields);
 
-/* The checksum of the ICMP message at `offset`: 0 if it is intact. */
-uint16_t rl_icmp_checksum(const uint8_t *ip, unsigned offset);
 void rl_icmp_set_checksum(uint8_t *ip);

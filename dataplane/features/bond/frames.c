@@ -80,8 +80,7 @@ static const uint8_t *ip_of(const struct rte_mbuf *frame)
     const uint8_t *ip = rl_packet_ip(frame);
     const uint8_t *end = rl_packet_data(frame) + frame->data_len;
 
-    while (ip < end &&
-           (rl_load_be16(ip - 2) == RTE_ETHER_TYPE_VLAN || rl_load_be16(ip - 2) == RTE_ETHER_TYPE_QINQ))
+    while (ip < end && rl_type_is_tag(rl_load_be16(ip - 2)))
         ip += RL_VLAN_SIZE;
     if (end - ip < RL_IP4_SIZE)
         return NULL;

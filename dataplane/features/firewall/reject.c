@@ -7,8 +7,6 @@
 
 #include <netinet/tcp.h>
 
-#define UDP_CHECKSUM 6
-
 bool rl_transport_checksum_holds(const uint8_t *ip, const struct rl_passage *passage)
 {
     const enum rl_family family = rl_ip_family(ip);
@@ -17,7 +15,7 @@ bool rl_transport_checksum_holds(const uint8_t *ip, const struct rl_passage *pas
     const uint8_t *header = ip + transport.offset;
     const bool icmp = transport.protocol == rl_icmp_protocol(family);
     const bool udp =
-        transport.protocol == IPPROTO_UDP && here >= RL_PORTS_SIZE && rl_load16(header + UDP_CHECKSUM);
+        transport.protocol == IPPROTO_UDP && here >= RL_PORTS_SIZE && rl_load16(header + RL_UDP_CHECKSUM);
     const uint16_t sums[] = {
         icmp && family == RL_IP4
             ? 0

@@ -4,16 +4,12 @@
 
 #include <netinet/tcp.h>
 
-#define UDP_CHECKSUM 6
 #define ICMP_ID 4
 
 /* RFC 1624: `change` is a sum of new words and of old ones' complements. */
 RL_INLINE void adjust(uint8_t *checksum, uint64_t change)
 {
-    const uint64_t wide = change + (uint16_t)~rl_load16(checksum);
-    const uint32_t sum = (wide + (wide << 32 | wide >> 32)) >> 32; /* adding the halves, with their carry */
-
-    rl_store16(checksum, ~(sum + (sum << 16 | sum >> 16)) >> 16);
+    rl_store16(checksum, rl_checksum_of_sum(change + (uint16_t)~rl_load16(checksum)));
 }
 
 /* These return the change to the sum. */
@@ -50,7 +46,7 @@ RL_INLINE void rewrite(uint8_t *ip, enum rl_family family, struct rl_transport t
         return;
     if (rl_protocol_has_ports(transport.protocol)) {
         const bool tcp = transport.protocol == IPPROTO_TCP;
-        const unsigned at = tcp ? RL_TCP(cksum) : UDP_CHECKSUM;
+        const unsigned at = tcp ? RL_TCP(cksum) : RL_UDP_CHECKSUM;
         const uint64_t both = change + replace16(header + (size_t)side * 2, tuple->ports[end]);
 
         /* RFC 768: in UDP, 0 means that there is no checksum. */

@@ -18,7 +18,6 @@
 #define OTHER_SECONDS 600
 
 #define AHEAD 16 /* how many packets ahead of its turn an entry is prefetched */
-#define UDP_LENGTH 4
 #define MLD2_REPORT 143
 
 static bool is_link_chatter(const uint8_t *ip, struct rl_transport transport)
@@ -68,8 +67,8 @@ RL_INLINE bool is_well_formed(const uint8_t *ip, enum rl_family family, const st
     if (passage->transport.protocol == IPPROTO_TCP)
         return rl_tcp_is_sound(ip + offset, rl_ip_length(ip, family) - offset);
     return passage->transport.protocol != IPPROTO_UDP ||
-           (rl_load_be16(ip + offset + UDP_LENGTH) >= RL_PORTS_SIZE &&
-            rl_load_be16(ip + offset + UDP_LENGTH) <= passage->length - offset);
+           (rl_load_be16(ip + offset + RL_UDP_LENGTH) >= RL_PORTS_SIZE &&
+            rl_load_be16(ip + offset + RL_UDP_LENGTH) <= passage->length - offset);
 }
 
 /* Whether it is UDP, or TCP that neither opens nor closes. */

@@ -25,11 +25,11 @@ RL_INLINE void write_ip4(uint8_t *ip, const uint8_t *header, struct fields field
                                                : (uint16_t)rl_hash_word(fields.flow, rte_rdtsc());
     const uint32_t middle = fields.ttl | fields.protocol << 8;
     const uint64_t ends = rl_load64(header + RL_IP4(src_addr));
-    const uint64_t wide = (uint64_t)front + flags + middle + (uint32_t)ends + (ends >> 32);
-    const uint32_t sum = (wide + (wide << 32 | wide >> 32)) >> 32; /* adding the halves, with their carry */
+    const uint32_t checksum =
+        rl_checksum_of_sum((uint64_t)front + flags + middle + (uint32_t)ends + (ends >> 32));
 
     rl_store64(ip, front | (uint64_t)flags << 32);
-    rl_store32(ip + RL_IP4(time_to_live), middle | (~(sum + (sum << 16 | sum >> 16)) & 0xffff0000));
+    rl_store32(ip + RL_IP4(time_to_live), middle | checksum << 16);
     rl_store64(ip + RL_IP4(src_addr), ends);
 }
 

@@ -8,9 +8,6 @@
 
 #define RL_GRE_SIZE 4
 #define RL_GRE_TYPE 2
-#define RL_UDP_SIZE 8
-#define RL_UDP_LENGTH 4
-#define RL_UDP_CHECKSUM 6
 #define RL_VXLAN_SIZE (RL_UDP_SIZE + 8)
 
 /* An interface's `settings`, from _features/tunnel/model.py. */

@@ -117,8 +117,7 @@ void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, const struct rl_o
     const uint32_t told = family == RL_IP4 ? rl_load_be16(icmp + 6) : rl_load_be32(icmp + 4);
     const unsigned mtu = RTE_MAX(told, least_learned[family]);
 
-    if (!interface || mtu > RL_MAX_MTU ||
-        rl_checksum(icmp, length, family == RL_IP6 ? rl_ip_pseudo_sum(ip, IPPROTO_ICMPV6, length) : 0))
+    if (!interface || mtu > RL_MAX_MTU || rl_icmp_checksum(ip, transport.offset))
         return;
 
     struct rl_underlay *underlay = &tunnels->underlays[interface->origin.iif];

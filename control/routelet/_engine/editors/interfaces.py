@@ -199,8 +199,10 @@ def put_interface(draft: Draft, new: Interface, *, exclusive: bool = False, addr
 
 def _stage_interface(draft: Draft, link: Link) -> None:
     state, value = draft.state, link.value
+    used_ids = {}
     for key, name in value._uses().items():
         used = state.link(name, key)
+        used_ids[key] = used.id
         _fit.check_not_member(used.value, key)
         if used.imported:
             raise InvalidError(f"{name} is another program's, and may go; use {used.value.parent}", key)
@@ -224,7 +226,7 @@ def _stage_interface(draft: Draft, link: Link) -> None:
             (a.address.ip.packed, a.address.network.prefixlen) for a in state.addresses_of(value.name)
         ],
         type=value._type.native,
-        settings=value._type.settings(value, {k: state.link(n, k).id for k, n in value._uses().items()}),
+        settings=value._type.settings(value, used_ids),
         master=state.links[value.master].id if value.master else 0,
         twin=(
             *state.twins.get(value.name, TwinSettings())[:5],
