@@ -61,6 +61,7 @@ def test_the_routers_own_has_a_real_macvlan_for_a_twin(net):
 def test_another_programs_is_followed_until_it_goes(net):
     router = net.start()
     net.box.ip(THEIRS, "address add 10.0.0.254/24 dev theirs")
+    becomes(lambda: state(router, "theirs"), (True, True))
     becomes(lambda: [each.owner for each in router.addresses.list(dev="theirs", family="inet")], ["kernel"])
     assert net.a.ping("10.0.0.254", "-W30")
     assert learned(net.a, "10.0.0.254") == [MAC]
