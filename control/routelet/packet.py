@@ -2,13 +2,14 @@
 
 import struct
 from ipaddress import ip_address
-from typing import Any, SupportsBytes
+from typing import Any, SupportsBytes, Unpack
 
 from attrs import field, frozen
 from attrs.converters import optional
 
 from routelet.model import InvalidError, _convert, _names
 from routelet.model._convert import IPAddress
+from routelet.model._keywords import DatagramFields, IcmpFields, IpFields, spelled_out
 from routelet.model._value import Value, named
 
 __all__ = ["Packet", "icmp", "ip", "tcp", "udp"]
@@ -120,22 +121,30 @@ def _as_frame(data: bytes) -> bytes:
     return bytes(12) + _ETHERTYPES[version == 6] + data
 
 
-def ip(*, dst: str | IPAddress, ipproto: str | int, **fields: Any) -> Packet:
+@spelled_out
+def ip(*, dst: str | IPAddress, ipproto: str | int, **fields: Unpack[IpFields]) -> Packet:
     """A packet of any protocol. Like the others here, it takes any field of `Packet`."""
     return Packet.from_dict({"dst": dst, "ipproto": ipproto, **fields})
 
 
-def udp(*, dst: str | IPAddress, sport: int = 49152, dport: int = 9, **fields: Any) -> Packet:
+@spelled_out
+def udp(
+    *, dst: str | IPAddress, sport: int = 49152, dport: int = 9, **fields: Unpack[DatagramFields]
+) -> Packet:
     return ip(dst=dst, ipproto="udp", sport=sport, dport=dport, **fields)
 
 
-def tcp(*, dst: str | IPAddress, sport: int = 49152, dport: int = 80, **fields: Any) -> Packet:
+@spelled_out
+def tcp(
+    *, dst: str | IPAddress, sport: int = 49152, dport: int = 80, **fields: Unpack[DatagramFields]
+) -> Packet:
     """A SYN segment."""
     return ip(dst=dst, ipproto="tcp", sport=sport, dport=dport, **fields)
 
 
-def icmp(*, dst: str | IPAddress, **fields: Any) -> Packet:
+@spelled_out
+def icmp(*, dst: str | IPAddress, **fields: Unpack[IcmpFields]) -> Packet:
     """ICMP of `dst`'s family: an echo request, unless `icmp_type` says otherwise."""
     six = ":" in str(dst)
-    echo = {"icmp_type": 128 if six else 8, "icmp_code": 0, "payload": bytes(4)}
+    echo: IcmpFields = {"icmp_type": 128 if six else 8, "icmp_code": 0, "payload": bytes(4)}
     return ip(dst=dst, ipproto=_ICMP[six], **(echo | fields))

@@ -40,7 +40,9 @@ with Lab(clock="real") as lab:
     print(site.vtysh("show bgp ipv4 unicast"))
     paths = site.vtysh("show bgp ipv4 unicast 203.0.113.0/24", json=True)["paths"]
     assert {path["aspath"]["string"] for path in paths} == {"65001", "65002"}
-    assert site.routes.lookup("203.0.113.53").dev == "wan1"
+    route = site.routes.lookup("203.0.113.53")
+    assert route is not None
+    assert route.dev == "wan1"
     print(laptop.run("ping -c1 203.0.113.53").stdout)
 
     wan1.down()

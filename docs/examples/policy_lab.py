@@ -19,11 +19,11 @@ with Lab() as lab:  # no root, no huge pages, no NIC
         tx.rules.add(priority=2000, table="main", suppress_prefixlength=0)  # VRFs come first, at 1000
         tx.rules.add(priority=2100, iif="lan", ipproto="udp", dport=53, table="isp2")
     r.routes.add("198.18.0.0/15", nexthops=[NextHop(via="192.0.2.2", weight=3), NextHop(via="192.0.2.6")])
-    assert str(r.routes.lookup("198.18.0.1").dst) == "198.18.0.0/15"  # lookup_many() takes a sequence
+    assert r.routes.lookup("198.18.0.1") == r.routes.find("198.18.0.0/15")  # lookup_many() takes a sequence
 
     query = udp(src="10.0.0.2", dst="203.0.113.9", dport=53)
     trace = r.trace(query, iif="lan")  # the real stages, with no side effect; print() explains each step
-    assert (trace.verdict, trace.rule.priority, trace.oif) == ("forward", 2100, "wan2")
+    assert (trace.verdict, trace.rule, trace.oif) == ("forward", r.rules.find(2100), "wan2")
     a.send(query)
     assert c.expect(dport=53).ttl == 63  # a failure shows where the packet went instead
     b.expect_none(dport=53)

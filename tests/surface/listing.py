@@ -34,7 +34,6 @@ from routelet._protocol.kinds import EVENT_KINDS
 from routelet.config._config import NAMED
 from routelet.config._schema import schema
 from routelet.lab import _lab
-from routelet.lab._faults import Faults
 from routelet.model import _convert, _defaults, _event, _link, _names, _report, _trace
 from routelet.model._value import Value
 from routelet_guest.settings import Management, Settings
@@ -61,19 +60,14 @@ _PROTOCOLS = ("__bool__", "__bytes__", "__contains__", "__enter__", "__getitem__
 
 
 def _parameters(function):
-    """As `def` would list them, with the keywords that a `**` stands for where it has fixed ones."""
+    """As `def` would list them."""
     words = []
     for each in inspect.signature(function).parameters.values():
         if each.name == "self":
             continue
         if each.kind is each.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
             words.append("*")
-        if typing.get_origin(each.annotation) is typing.Unpack:
-            words += ["*"] * ("*" not in words)
-            words += [f"{key}=..." for key in typing.get_args(each.annotation)[0].__annotations__]
-        elif each.kind is each.VAR_KEYWORD and each.name == "faults":
-            words += ["*"] * ("*" not in words) + [f"{key}=..." for key in attrs.fields_dict(Faults)]
-        elif each.kind is each.POSITIONAL_ONLY:
+        if each.kind is each.POSITIONAL_ONLY:
             words = [*words[:-1], _parameter(each), "/"]
         else:
             words.append(_parameter(each))

@@ -1,10 +1,11 @@
 """A router's collections. Each call that changes one becomes a `Change` for the engine."""
 
 import builtins
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, get_origin
 
 from attrs import fields
 
@@ -15,66 +16,99 @@ from routelet.api import _sections
 from routelet.model import Interface, InvalidError, Loaded, Route, Rule, Table, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Section
+from routelet.model._keywords import InterfaceFields, Prefix, RouteSettings, TableFields, spelled_out
 from routelet.model._value import Value, convert
 
 V = TypeVar("V", bound=Value)
 T = TypeVar("T")
+F = ParamSpec("F")  # the keywords that make a value
+Q = ParamSpec("Q")  # and those that select values
+Key = Prefix | int | None  # a value's first field
 Submit = Callable[[Change], None]
+
+_KIND_OF = {kind.cls: name for name, kind in KINDS.items()}
 
 
 def _several(keyword: str, values: Iterable[T]) -> Iterable[T]:
     return cast(Iterable[T], convert(keyword, _convert.several, values))
 
 
-class Changes(Generic[V]):
+@functools.cache
+def _for_keywords(cls: type[T], fields: object, query: object) -> type[T]:
+    """A subclass whose methods show these keywords in `help()`, where `cls` has only `F` and `Q`."""
+
+    def copy(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call(self: T, first: object = None, /, **keywords: object) -> Any:
+            return method(self, first, **keywords)
+
+        return call
+
+    members: dict[str, object] = {"__doc__": cls.__doc__, "__module__": cls.__module__}
+    for name in dir(cls):
+        hints: list[object] = [*map(get_origin, getattr(getattr(cls, name), "__annotations__", {}).values())]
+        for spec, keywords in ((F, fields), (Q, query)):
+            if spec in hints:
+                members[name] = spelled_out(copy(getattr(cls, name)), keywords)
+    return type(cls.__name__, (cls,), members)
+
+
+class Changes(Generic[V, F, Q]):
     """The changes that every collection takes.
 
     The first argument is a whole value, or the value's first field with the others as keywords:
     `add(Route("10.0.0.0/8", via=gw))` and `add("10.0.0.0/8", via=gw)` are the same.
     """
 
-    def __init__(self, kind: str, submit: Submit, backend: Backend) -> None:
-        self._kind = kind
-        self._class = cast(type[V], KINDS[kind].cls)
-        self._submit = submit
-        self._backend = backend
+    def __init__(
+        self,
+        cls: type[V],
+        fields: Callable[F, object],
+        query: Callable[Q, object],
+        submit: Submit,
+        backend: Backend,
+    ) -> None:
+        # `fields` and `query` are from model/_keywords.py. A type checker takes F and Q from their keys.
+        self.__class__ = _for_keywords(cast(Any, type(self)), fields, query)
+        self._class, self._kind = cls, _KIND_OF[cls]
+        self._submit, self._backend = submit, backend
 
-    def add(self, key: V | object = None, /, **fields: Any) -> None:
+    def add(self, first: V | Key = None, /, *_: F.args, **fields: F.kwargs) -> None:
         """Adds an object, which must not exist."""
-        self._submit(Change("add", self._kind, self._pack([self._value(key, fields)])))
+        self._submit(Change("add", self._kind, self._pack([self._value(first, fields)])))
 
-    def replace(self, key: V | object = None, /, **fields: Any) -> None:
+    def replace(self, first: V | Key = None, /, *_: F.args, **fields: F.kwargs) -> None:
         """Adds an object, or puts it in place of the one that has its identity."""
-        self._submit(Change("replace", self._kind, self._pack([self._value(key, fields)])))
+        self._submit(Change("replace", self._kind, self._pack([self._value(first, fields)])))
 
-    def delete(self, key: V | object = None, /, **where: Any) -> None:
+    def delete(self, first: V | Key = None, /, *_: Q.args, **where: Q.kwargs) -> None:
         """Deletes the first object that has these fields. There must be one."""
-        if not (selected := self._where(key, where)):
+        if not (selected := self._where(first, where)):
             raise InvalidError(f"say which of the {self._kind} to delete, or use flush()")
         self._submit(Change("delete", self._kind, where=selected))
 
-    def flush(self, key: V | object = None, /, **where: Any) -> None:
+    def flush(self, first: V | Key = None, /, *_: Q.args, **where: Q.kwargs) -> None:
         """Deletes every object that has these fields, except those that the router derives or is fed."""
-        self._submit(Change("flush", self._kind, where=self._where(key, where)))
+        self._submit(Change("flush", self._kind, where=self._where(first, where)))
 
-    def _where(self, key: object, keywords: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(key, self._class):
+    def _where(self, first: object, keywords: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(first, self._class):
             reported = {field.name for field in fields(self._class) if not field.eq}
-            given = {name: getattr(key, name) for name in self._exact()} | key._given()
+            given = {name: getattr(first, name) for name in self._exact()} | first._given()
             return {name: value for name, value in given.items() if name not in reported} | keywords
-        first = fields(self._class)[0].name
-        if key is not None and first in keywords:
-            raise InvalidError("is given twice", first)
-        return keywords if key is None else {first: key} | keywords
+        name = fields(self._class)[0].name
+        if first is not None and name in keywords:
+            raise InvalidError("is given twice", name)
+        return keywords if first is None else {name: first} | keywords
 
     def _exact(self) -> Sequence[str]:
         """The fields of a whole value that must agree even where they are at their defaults."""
         return ()
 
-    def _value(self, key: object, keywords: dict[str, Any]) -> V:
-        if isinstance(key, self._class):
-            return self._class.from_dict(key._given() | keywords) if keywords else key
-        return self._class.from_dict(self._where(key, keywords))
+    def _value(self, first: object, keywords: dict[str, Any]) -> V:
+        if isinstance(first, self._class):
+            return self._class.from_dict(first._given() | keywords) if keywords else first
+        return self._class.from_dict(self._where(first, keywords))
 
     def _pack(self, values: Iterable[V]) -> Sequence[Value] | RouteBatch:
         packed = tuple(values)
@@ -84,25 +118,27 @@ class Changes(Generic[V]):
         return packed
 
 
-class InterfaceChanges(Changes[Interface]):
+class InterfaceChanges(Changes[Interface, F, Q]):
     """The changes that interfaces take."""
 
-    def set(self, name: str, /, **fields: Any) -> None:
+    @spelled_out
+    def set(self, interface: str, /, **fields: Unpack[InterfaceFields]) -> None:
         """Changes some fields of an interface, and keeps the others."""
         if "carrier" in fields:
             raise InvalidError("is only reported; set `up`, or in a lab call the link's down()", "carrier")
-        self._submit(Change("set", self._kind, where={"name": name}, update=fields))
+        self._submit(Change("set", self._kind, where={"name": interface}, update=fields))
 
 
-class TableChanges(Changes[Table]):
+class TableChanges(Changes[Table, F, Q]):
     """The changes that tables take."""
 
-    def set(self, table: str | int, /, **fields: Any) -> None:
+    @spelled_out
+    def set(self, table: str | int, /, **fields: Unpack[TableFields]) -> None:
         """Changes the `engine` or the `name` of a table, given by its name or number."""
         self._submit(Change("set", self._kind, where={"table": table}, update=fields))
 
 
-class RuleChanges(Changes[Rule]):
+class RuleChanges(Changes[Rule, F, Q]):
     """The changes that rules take."""
 
     def sync(self, rules: Iterable[Rule]) -> None:
@@ -113,7 +149,7 @@ class RuleChanges(Changes[Rule]):
         return [field.name for field in fields(Rule) if field.eq and field.name != "owner"]
 
 
-class RouteChanges(Changes[Route]):
+class RouteChanges(Changes[Route, F, Q]):
     """The changes that routes take."""
 
     def sync(self, routes: Iterable[Route], *, export: bool = False) -> None:
@@ -123,6 +159,7 @@ class RouteChanges(Changes[Route]):
         """
         self._submit(Change("sync", self._kind, self._pack(_several("routes", routes)), export=export))
 
+    @spelled_out
     def load(
         self,
         file: str | os.PathLike[str],
@@ -132,7 +169,7 @@ class RouteChanges(Changes[Route]):
         progress: Callable[[int, int | None], None] | None = None,
         family: str | None = None,
         field: str | int | None = None,
-        **fields: Any,
+        **fields: Unpack[RouteSettings],
     ) -> Loaded:
         """Adds or replaces the routes of a prefix list, `ip route` output or an MRT RIB dump.
 
@@ -152,31 +189,31 @@ class RouteChanges(Changes[Route]):
         return RouteBatch.of(values)
 
 
-class Collection(Changes[V], Displayed):
+class Collection(Changes[V, F, Q], Displayed):
     """Changes that take effect at once, and queries. A query's keywords are fields that must be equal."""
 
-    def list(self, key: V | object = None, /, **where: Any) -> builtins.list[V]:
-        return cast(builtins.list[V], [*self._backend.select(self._kind, self._where(key, where))])
+    def list(self, first: V | Key = None, /, *_: Q.args, **where: Q.kwargs) -> builtins.list[V]:
+        return cast(builtins.list[V], [*self._backend.select(self._kind, self._where(first, where))])
 
-    def find(self, key: V | object = None, /, **where: Any) -> V | None:
+    def find(self, first: V | Key = None, /, *_: Q.args, **where: Q.kwargs) -> V | None:
         """The first object that has these fields, or None."""
-        return cast(V | None, next(iter(self._backend.select(self._kind, self._where(key, where))), None))
+        return cast(V | None, next(iter(self._backend.select(self._kind, self._where(first, where))), None))
 
-    def count(self, key: V | object = None, /, **where: Any) -> int:
-        return self._backend.count(self._kind, self._where(key, where))
+    def count(self, first: V | Key = None, /, *_: Q.args, **where: Q.kwargs) -> int:
+        return self._backend.count(self._kind, self._where(first, where))
 
-    def iterate(self, key: V | object = None, /, **where: Any) -> Iterator[V]:
+    def iterate(self, first: V | Key = None, /, *_: Q.args, **where: Q.kwargs) -> Iterator[V]:
         """What `list` gives, one at a time."""
-        return iter(self.list(key, **where))
+        return iter(self.list(first, *_, **where))
 
     def __iter__(self) -> Iterator[V]:
-        return self.iterate()
+        return cast("Collection[V, [], []]", self).iterate()
 
-    def __contains__(self, key: object) -> bool:
-        return key is not None and self.find(key) is not None
+    def __contains__(self, first: V | Key) -> bool:
+        return first is not None and cast("Collection[V, [], []]", self).find(first) is not None
 
     def __len__(self) -> int:
-        return self.count()
+        return self._backend.count(self._kind, {})
 
     def __str__(self) -> str:
         return self._text()
@@ -185,28 +222,28 @@ class Collection(Changes[V], Displayed):
         return [_sections.collection(self._backend, self._kind)]
 
 
-class Interfaces(Collection[Interface], InterfaceChanges):
+class Interfaces(Collection[Interface, F, Q], InterfaceChanges[F, Q]):
     """Ports, VLANs and loopbacks, by name."""
 
 
-class Tables(Collection[Table], TableChanges):
+class Tables(Collection[Table, F, Q], TableChanges[F, Q]):
     """The tables' names and lookup engines."""
 
 
-class Rules(Collection[Rule], RuleChanges):
+class Rules(Collection[Rule, F, Q], RuleChanges[F, Q]):
     """The policy rules of both families."""
 
 
-class Routes(Collection[Route], RouteChanges):
+class Routes(Collection[Route, F, Q], RouteChanges[F, Q]):
     """Queries and deletions cover the main table, unless they give `table` (which may be "all") or `vrf`."""
 
-    def iterate(self, key: Route | object = None, /, **where: Any) -> Iterator[Route]:
+    def iterate(self, first: Route | Key = None, /, *_: Q.args, **where: Q.kwargs) -> Iterator[Route]:
         """What `list` gives, a page at a time. A route that comes or goes meanwhile may be left out."""
-        return chain.from_iterable(route_pages(self._backend, self._where(key, where)))
+        return chain.from_iterable(route_pages(self._backend, self._where(first, where)))
 
-    def find(self, key: Route | object = None, /, **where: Any) -> Route | None:
+    def find(self, first: Route | Key = None, /, *_: Q.args, **where: Q.kwargs) -> Route | None:
         """The first route that has these fields, or None."""
-        return next(iter(self._backend.page(self._where(key, where), 1, None)[0]), None)
+        return next(iter(self._backend.page(self._where(first, where), 1, None)[0]), None)
 
     def lookup(
         self, address: str | IPAddress, *, table: str | int | None = None, vrf: str | None = None

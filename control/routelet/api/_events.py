@@ -46,15 +46,21 @@ class Events(Closing):
             )
         return event
 
-    def wait(self, *, timeout: float | None = None, **fields: Any) -> Event:
+    def wait(
+        self,
+        *,
+        timeout: float | None = None,
+        kind: str | None = None,
+        action: str | None = None,
+        **fields: object,
+    ) -> Event:
         """Takes events up to the first of this `kind` and `action` whose value has the other fields.
 
         Raises `TimedOutError` if none comes, and `LimitError` if it may have been lost in an overflow.
         """
-        action = fields.get("action") and convert(
-            "action", lambda a: _convert.choice(a, ACTIONS), fields["action"]
-        )
-        wanted, deadline = self._wanted(fields), self._deadline(self._timeout if timeout is None else timeout)
+        action = action and convert("action", lambda a: _convert.choice(a, ACTIONS), action)
+        wanted = self._wanted(kind, fields)
+        deadline = self._deadline(self._timeout if timeout is None else timeout)
         passed = deque[Event](maxlen=_SHOWN)
         late = False
         while event := self._next(deadline) if not late else next(self._batch, None):
@@ -70,6 +76,7 @@ class Events(Closing):
                 return event
             passed.append(event)
             late = deadline is not None and self._stream.now() > deadline  # or a flood would never let it end
+        fields = {key: value for key, value in (("kind", kind), ("action", action)) if value} | fields
         asked = ", ".join(f"{key}={value!r}" for key, value in fields.items())
         others = "".join(f"\n  {event!r}" for event in passed)
         raise TimedOutError(
@@ -78,12 +85,11 @@ class Events(Closing):
             + (f"; the last others were:{others}" if others else "")
         )
 
-    def _wanted(self, fields: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    def _wanted(self, only: str | None, given: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """For each kind whose values could have these fields, the fields as it would hold them."""
         kinds = self._kinds
-        if fields.get("kind") is not None:
-            kinds = (convert("kind", lambda kind: _convert.choice(kind, self._kinds), fields["kind"]),)
-        given = {key: value for key, value in fields.items() if key not in ("kind", "action")}
+        if only is not None:
+            kinds = (convert("kind", lambda kind: _convert.choice(kind, self._kinds), only),)
         converters = {kind: EVENT_KINDS[kind]._converters() for kind in kinds}
         refuse_unknown(given, {key: None for each in converters.values() for key in each})
         wanted, refusal = {}, InvalidError(f"no one kind of event has all of {', '.join(given)}")

@@ -3,14 +3,15 @@
 import builtins
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Unpack
 
 from routelet._formats.files import FileName
 from routelet._formats.nft import Ruleset, expanded, read_ruleset
-from routelet._protocol import Backend, Change
+from routelet._protocol import Backend, Change, Where
 from routelet._protocol.connections import unpacked
 from routelet.api._collections import Submit
 from routelet.model import ConfigError, Connection, FirewallCounter, InvalidError, _convert
+from routelet.model._keywords import ConnectionQuery, spelled_out
 from routelet.model._value import convert
 
 
@@ -71,17 +72,20 @@ class Connections:
     def __init__(self, _backend: Backend) -> None:
         self._backend = _backend
 
-    def list(self, **where: Any) -> builtins.list[Connection]:
+    @spelled_out
+    def list(self, **where: Unpack[ConnectionQuery]) -> builtins.list[Connection]:
         return [*self._iterate(where)]
 
-    def count(self, **where: Any) -> int:
+    @spelled_out
+    def count(self, **where: Unpack[ConnectionQuery]) -> int:
         return int(self._backend.ask("firewall", "count", where))
 
-    def flush(self, **where: Any) -> int:
+    @spelled_out
+    def flush(self, **where: Unpack[ConnectionQuery]) -> int:
         """Forgets them, and returns how many they were. Their next packets are judged afresh."""
         return int(self._backend.ask("firewall", "flush", where))
 
-    def _iterate(self, where: dict[str, Any]) -> Iterator[Connection]:
+    def _iterate(self, where: Where) -> Iterator[Connection]:
         return unpacked(*self._backend.ask("firewall", "list", where))
 
     def __iter__(self) -> Iterator[Connection]:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
-from typing import Any, Self, SupportsBytes, overload
+from typing import Any, Self, SupportsBytes, Unpack, overload
 
 from routelet._protocol import Backend
 from routelet.api._packet_view import WORDS, PacketView
 from routelet.model import InvalidError, NotFoundError, UnreachableError, _convert
 from routelet.model._closing import Closing
 from routelet.model._convert import IPAddress
+from routelet.model._keywords import HeaderFields, RewriteFields, spelled_out
 from routelet.model._report import FATES
 from routelet.model._value import convert
 
@@ -43,32 +44,39 @@ class HookPacket(PacketView):
         """Resumes it with this `fwmark`."""
         self._batch._decide(self._at, _RESUMED, (convert("fwmark", _convert.u32, fwmark), 0, b"", b""))
 
+    @spelled_out
     def rewrite(
-        self, packet: SupportsBytes | bytes | None = None, *, fwmark: int | None = None, **fields: Any
+        self,
+        packet: SupportsBytes | bytes | None = None,
+        *,
+        fwmark: int | None = None,
+        **fields: Unpack[RewriteFields],
     ) -> None:
         """Resumes it with these fields changed, or another IP packet in its place, with correct checksums."""
         mark = self.fwmark if fwmark is None else convert("fwmark", _convert.u32, fwmark)
         self._batch._decide(self._at, _RESUMED, (mark, 0, b"", self._rewritten(packet, fields)))
 
+    @spelled_out
     def send(
         self,
         dev: str,
         packet: SupportsBytes | bytes | None = None,
         *,
         via: str | IPAddress | None = None,
-        **fields: Any,
+        **fields: Unpack[RewriteFields],
     ) -> None:
         """Forwards it out of `dev`, past the remaining rules. It may be changed too, as by `rewrite`."""
         gateway = b"" if via is None else convert("via", _convert.address, via).packed
         oif = self._batch._id_of(dev)
         self._batch._decide(self._at, _SENT, (self.fwmark, oif, gateway, self._rewritten(packet, fields)))
 
+    @spelled_out
     def reply(
         self,
         payload: SupportsBytes | bytes | None = None,
         *,
         packet: SupportsBytes | bytes | None = None,
-        **fields: Any,
+        **fields: Unpack[HeaderFields],
     ) -> None:
         """Answers the sender in the name of the destination. The packet itself goes no further.
 

@@ -119,7 +119,7 @@ class PacketView:
         self,
         payload: SupportsBytes | bytes | None,
         whole: SupportsBytes | bytes | None,
-        fields: dict[str, Any],
+        fields: Mapping[str, Any],
     ) -> bytes:
         if whole is None and isinstance(payload, Packet):
             whole = payload
@@ -136,4 +136,4 @@ class PacketView:
             raise InvalidError("only UDP and echo requests are answered by a payload; give a whole packet")
         if payload is not None:
             answer["payload"] = payload
-        return _rewrite.with_checksums(Packet.from_dict(answer | fields))
+        return _rewrite.with_checksums(Packet.from_dict({**answer, **fields}))

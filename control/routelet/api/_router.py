@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import Self, SupportsBytes
+from typing import Any, Self, SupportsBytes
 
 from routelet._protocol import KINDS, Backend, Change
 from routelet._protocol.capture import CaptureRequest
@@ -33,21 +33,31 @@ from routelet.api._sflow import SflowChanges, SflowControl
 from routelet.model import (
     Address,
     Echo,
+    Interface,
     InvalidError,
     Neighbour,
     Ping,
+    Route,
+    Rule,
     Stats,
     Status,
+    Table,
     Trace,
     Unconfirmed,
     Vrf,
     _convert,
 )
+from routelet.model import _keywords as k
 from routelet.model._closing import Closing
 from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Section
 from routelet.model._value import convert
 from routelet.packet import Packet
+
+
+def _untyped(kind: str) -> tuple[Any, Any, Any]:
+    cls: Any = KINDS[kind].cls
+    return cls, k.any_fields(cls), k.any_fields(cls)
 
 
 class Transaction:
@@ -59,17 +69,18 @@ class Transaction:
     def __init__(self, commit: Callable[[list[Change]], None], backend: Backend) -> None:
         self._commit = commit
         self._changes: list[Change] | None = None
-        self.interfaces = InterfaceChanges("interfaces", self._buffer, backend)
-        self.addresses = Changes[Address]("addresses", self._buffer, backend)
-        self.neighbours = Changes[Neighbour]("neighbours", self._buffer, backend)
-        self.tables = TableChanges("tables", self._buffer, backend)
-        self.vrfs = Changes[Vrf]("vrfs", self._buffer, backend)
-        self.routes = RouteChanges("routes", self._buffer, backend)
-        self.rules = RuleChanges("rules", self._buffer, backend)
+        to = self._buffer, backend
+        self.interfaces = InterfaceChanges(Interface, k.InterfaceFields, k.InterfaceQuery, *to)
+        self.addresses = Changes(Address, k.AddressFields, k.AddressQuery, *to)
+        self.neighbours = Changes(Neighbour, k.NeighbourFields, k.NeighbourQuery, *to)
+        self.tables = TableChanges(Table, k.TableFields, k.TableFields, *to)
+        self.vrfs = Changes(Vrf, k.VrfFields, k.VrfFields, *to)
+        self.routes = RouteChanges(Route, k.RouteFields, k.RouteQuery, *to)
+        self.rules = RuleChanges(Rule, k.RuleFields, k.RuleFields, *to)
         self.firewall = FirewallChanges(self._buffer)
         self.sflow = SflowChanges(self._buffer)
         for kind in KINDS.keys() - vars(self):  # the features'
-            setattr(self, kind, Changes(kind, self._buffer, backend))
+            setattr(self, kind, Changes(*_untyped(kind), *to))
 
     def _buffer(self, change: Change) -> None:
         if self._changes is None:
@@ -101,18 +112,19 @@ class Router(Closing, Displayed):
         self._child: Child | None = None
         self.socket: str | None = None
         self.owner: str = convert("owner", _convert.name, owner)
-        self.interfaces = Interfaces("interfaces", self._submit, _backend)
-        self.addresses = Collection[Address]("addresses", self._submit, _backend)
-        self.neighbours = Collection[Neighbour]("neighbours", self._submit, _backend)
-        self.tables = Tables("tables", self._submit, _backend)
-        self.vrfs = Collection[Vrf]("vrfs", self._submit, _backend)
-        self.routes = Routes("routes", self._submit, _backend)
-        self.rules = Rules("rules", self._submit, _backend)
+        to = self._submit, _backend
+        self.interfaces = Interfaces(Interface, k.InterfaceFields, k.InterfaceQuery, *to)
+        self.addresses = Collection(Address, k.AddressFields, k.AddressQuery, *to)
+        self.neighbours = Collection(Neighbour, k.NeighbourFields, k.NeighbourQuery, *to)
+        self.tables = Tables(Table, k.TableFields, k.TableFields, *to)
+        self.vrfs = Collection(Vrf, k.VrfFields, k.VrfFields, *to)
+        self.routes = Routes(Route, k.RouteFields, k.RouteQuery, *to)
+        self.rules = Rules(Rule, k.RuleFields, k.RuleFields, *to)
         self.firewall = FirewallControl(self._submit, _backend)
         self.connections = Connections(_backend)
         self.sflow = SflowControl(self._submit, _backend)
         for kind in KINDS.keys() - vars(self):  # the features'
-            setattr(self, kind, Collection(kind, self._submit, _backend))
+            setattr(self, kind, Collection(*_untyped(kind), *to))
         self.hooks = Hooks(_backend)
         self.config = Configuration(_backend)
 

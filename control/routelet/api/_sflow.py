@@ -1,11 +1,12 @@
 """sFlow's settings, and its datagrams."""
 
-from typing import Any, cast
+from typing import Unpack, cast
 
 from routelet._protocol import Backend, Change
 from routelet.api._collections import Submit
 from routelet.model import Sflow
 from routelet.model._closing import Closing
+from routelet.model._keywords import SflowFields, spelled_out
 
 
 class SflowChanges:
@@ -14,7 +15,8 @@ class SflowChanges:
     def __init__(self, _submit: Submit) -> None:
         self._submit = _submit
 
-    def set(self, **fields: Any) -> None:
+    @spelled_out
+    def set(self, **fields: Unpack[SflowFields]) -> None:
         """Changes these fields of `Sflow`, and keeps the others. To turn it on takes `collectors`."""
         self._submit(Change("set", "sflow", update=fields))
 

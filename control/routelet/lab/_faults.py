@@ -1,5 +1,7 @@
 """What a link is asked to do to its frames, and what it did."""
 
+from typing import TypedDict
+
 from attrs import field, frozen
 from attrs.converters import optional
 
@@ -19,6 +21,15 @@ def _delay(value: float) -> float:
 
 def _bandwidth(value: float) -> float:
     return _convert.real(value, 1, 1e15, "a number of bits a second")
+
+
+class FaultFields(TypedDict, total=False):
+    loss: float
+    duplicate: float
+    reorder: float
+    delay: float
+    jitter: float
+    bandwidth: float | None
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from ipaddress import ip_address
-from typing import Any, NamedTuple, Protocol, SupportsBytes
+from typing import Any, NamedTuple, Protocol, SupportsBytes, Unpack
 
 import attrs
 
@@ -23,6 +23,7 @@ from routelet.lab._topology import Topology, addresses_near
 from routelet.lab._vlan import tagged, untagged
 from routelet.model import Echo, ExistsError, Interface, InvalidError, UnreachableError, _convert
 from routelet.model._convert import IPAddress, IPInterface
+from routelet.model._keywords import PacketFields, spelled_out
 from routelet.model._link import vlan_id
 from routelet.model._link_type import MAX_MTU
 from routelet.model._value import convert
@@ -92,7 +93,8 @@ class Host(Pinger):
         self._packet_log.record(self, self._transmit(packet))
         self._clock.run_pending()
 
-    def expect(self, *, timeout: float = _TIMEOUT, **fields: Any) -> Packet:
+    @spelled_out
+    def expect(self, *, timeout: float = _TIMEOUT, **fields: Unpack[PacketFields]) -> Packet:
         """Takes the oldest packet received that has these fields of a `Packet`, waiting for it if need be."""
         __tracebackhide__ = True  # so that pytest shows the test's own line
         wanted = converted(Packet, fields)
@@ -103,7 +105,8 @@ class Host(Pinger):
         where = self._packet_log.explain(wanted)
         raise AssertionError(f"{self.name} received no packet with {fields}. It has:{others}{where}")
 
-    def expect_none(self, *, timeout: float = _TIMEOUT, **fields: Any) -> None:
+    @spelled_out
+    def expect_none(self, *, timeout: float = _TIMEOUT, **fields: Unpack[PacketFields]) -> None:
         """Fails if a packet with these fields has come, or comes within `timeout` seconds."""
         __tracebackhide__ = True
         wanted = converted(Packet, fields)

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from types import MappingProxyType
-from typing import Literal, SupportsBytes, TypeVar, overload
+from typing import Literal, SupportsBytes, TypeVar, Unpack, overload
 
 from routelet._engine.dataplane import create_wire
 from routelet._engine.engine import Engine
@@ -14,6 +14,7 @@ from routelet.config import Config, load
 from routelet.lab._capture import Captures, LinkCapture, save_recent
 from routelet.lab._clock import Clock, RealClock
 from routelet.lab._drawing import Drawing, draw
+from routelet.lab._faults import FaultFields
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._host import Host
 from routelet.lab._journey import Journey, PathTracer
@@ -27,6 +28,7 @@ from routelet.lab._topology import Topology, addresses_near
 from routelet.model import ExistsError, InvalidError, UnreachableError, _convert
 from routelet.model._closing import Closing
 from routelet.model._convert import IPAddress
+from routelet.model._keywords import spelled_out
 from routelet.model._settings import Dataplane
 from routelet.model._value import convert
 
@@ -131,7 +133,8 @@ class Lab(Closing):
         self._check_name(name)
         return self._add(Switch(self._clock, name, ageing_time))
 
-    def link(self, one: Attachment, other: Attachment, **faults: float | None) -> Link:
+    @spelled_out
+    def link(self, one: Attachment, other: Attachment, **faults: Unpack[FaultFields]) -> Link:
         """Joins two interfaces, each from a node's `at`. It takes the keywords of `Link.set`."""
         self._check_open()
         for end in (one, other):

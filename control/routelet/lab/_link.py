@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, Unpack
 
 from routelet._engine._native import Port, Wire
 from routelet._engine.timekeeping import SECOND
 from routelet.lab._capture import Captures, LinkCapture
 from routelet.lab._clock import Clock
-from routelet.lab._faults import Faults, LinkStats
+from routelet.lab._faults import FaultFields, Faults, LinkStats
 from routelet.model import Interface, InvalidError, UnreachableError, _convert
+from routelet.model._keywords import spelled_out
 from routelet.model._value import convert
 
 
@@ -80,10 +81,11 @@ class Link:
     def up(self) -> None:
         self._set_up(True)
 
-    def set(self, *, sender: Sender | None = None, **faults: float | None) -> None:
+    @spelled_out
+    def set(self, *, sender: Sender | None = None, **faults: Unpack[FaultFields]) -> None:
         """Changes some of `loss`, `duplicate`, `reorder`, `delay`, `jitter` and `bandwidth`."""
         sides = self._sides(sender)
-        changed = [Faults.from_dict(self._faults[side].to_dict() | faults) for side in sides]
+        changed = [Faults.from_dict({**self._faults[side].to_dict(), **faults}) for side in sides]
         for side, new in zip(sides, changed, strict=True):
             delay, jitter = round(new.delay * SECOND), round(new.jitter * SECOND)
             self._wire.set_faults(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from contextlib import ExitStack, closing, suppress
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from attrs import evolve
 
@@ -18,6 +18,7 @@ from routelet.config import Config, loads
 from routelet.lab._link import Attachment
 from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, UnreachableError
 from routelet.model._convert import IPInterface
+from routelet.model._keywords import InterfaceSettings, spelled_out
 from routelet.model._tags import Tags
 
 if TYPE_CHECKING:
@@ -54,12 +55,13 @@ class LabRouter(Router):
         with _engine.locked() as core:
             core.ports.in_lab = True
 
-    def at(self, name: str, *addresses: str | IPInterface, **fields: Any) -> Attachment:
-        """A new interface, for `Lab.link`, with any other fields of an `Interface` as keywords.
+    @spelled_out
+    def at(self, name: str, *ips: str | IPInterface, **fields: Unpack[InterfaceSettings]) -> Attachment:
+        """A new interface, for `Lab.link`, with these addresses and any other fields of an `Interface`.
 
         With only a `name`, it may be one of the configuration file's.
         """
-        return Attachment(self, name, {"addresses": addresses, **fields} if addresses else fields)
+        return Attachment(self, name, {"addresses": ips, **fields} if ips else fields)
 
     def _configure(self, config: Config) -> None:
         _with_lab_ports(config)._apply(self._engine)

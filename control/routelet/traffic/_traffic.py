@@ -14,6 +14,7 @@ from routelet.lab._namespace_host import refuse_namespace
 from routelet.model import Interface, InvalidError, MachineError, RouterError, UnreachableError, _convert
 from routelet.model._closing import Closing
 from routelet.model._convert import IPAddress, IPInterface
+from routelet.model._keywords import spelled_out
 from routelet.model._value import convert, refuse_unknown
 from routelet.packet import Packet, _as_frame
 from routelet.traffic._frames import Flows, Sizes, fitted
@@ -115,6 +116,7 @@ class Traffic(Closing):
         self._lab._clock.run_pending()
         return host
 
+    @spelled_out
     def run(self, sender: Host, packet: SupportsBytes | bytes, **options: Unpack[_Run]) -> Result:
         """Sends copies of `packet` until the end, and waits for them to arrive.
 
@@ -124,6 +126,7 @@ class Traffic(Closing):
         """
         return self._finish(self.start(sender, packet, **options))
 
+    @spelled_out
     def start(self, sender: Host, packet: SupportsBytes | bytes, **options: Unpack[_Run]) -> Run[Result]:
         """As `run`, in the background. With only a rate, it stops by itself after a minute."""
         refuse_unknown(options, _Run.__annotations__)
@@ -133,6 +136,7 @@ class Traffic(Closing):
             self._lab._packet_log.record(sender, sender._plan(flows.first).frame)
         return self._keep(source.generate(flows, source.sizes(options.get("size"), flows.first), schedule))
 
+    @spelled_out
     def replay(self, sender: Host, file: str | os.PathLike[str], **options: Unpack[_Replay]) -> ReplayResult:
         """Sends the IP packets of a pcap or pcapng file to the sender's gateway, `loops` times over.
 
@@ -141,6 +145,7 @@ class Traffic(Closing):
         """
         return self._finish(self.start_replay(sender, file, **options))
 
+    @spelled_out
     def start_replay(
         self, sender: Host, file: str | os.PathLike[str], **options: Unpack[_Replay]
     ) -> Run[ReplayResult]:
@@ -150,6 +155,7 @@ class Traffic(Closing):
         expression = convert("filter", _convert.text, options.get("filter", ""))
         return self._keep(self._sender(sender, options).replay(file, expression, loops, **_timing(options)))
 
+    @spelled_out
     def throughput(
         self,
         sender: Host,

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from ipaddress import ip_address
-from typing import Self
+from typing import Self, Unpack
 
 from routelet._cli.bench.frames import ROUTER_MAC, SOURCE_MAC, SOURCES, TTL
 from routelet._cli.bench.load import Load, pack
@@ -14,6 +14,7 @@ from routelet._engine.engine import Engine
 from routelet._protocol import Change, RouteBatch
 from routelet.api import Router
 from routelet.model import Route
+from routelet.model._keywords import InterfaceFields
 from routelet.model._settings import Dataplane
 
 NEXTHOPS = 64
@@ -30,11 +31,11 @@ def gateway_mac(number: int) -> str:
     return f"02:00:00:00:01:{number:02x}"
 
 
-def connect(router: Router, gateways: int = NEXTHOPS, **link: str) -> None:
+def connect(router: Router, gateways: int = NEXTHOPS, **link: Unpack[InterfaceFields]) -> None:
     """Gives the router the null port, or another `link`, with resolved gateways in both families."""
-    link = link or {"port": PORT}
+    link = (link or {"port": PORT}) | {"mac": ROUTER_MAC, "addresses": ["198.18.0.1/22", "2001:2::1/64"]}
     with router.transaction() as tx:
-        tx.interfaces.add("null", **link, mac=ROUTER_MAC, addresses=["198.18.0.1/22", "2001:2::1/64"])
+        tx.interfaces.add("null", **link)
         for version in DEFAULTS:
             tx.neighbours.add(ip_address(SOURCES[version]), dev="null", lladdr=SOURCE_MAC)
             for number in range(gateways):

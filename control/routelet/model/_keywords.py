@@ -1,0 +1,250 @@
+"""The keywords that stand for each value's fields in a call, for type checkers, editors and `help()`.
+
+`...Fields` are those that can be set, and a `...Query` adds what can only be asked for. Each takes what its
+field's converter does. tests/surface/test_typing.py holds them to the values.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, SupportsBytes, TypedDict, TypeVar, get_args
+
+from routelet.model._convert import IPAddress, IPInterface, IPNetwork
+from routelet.model._route import NextHop
+
+F = TypeVar("F", bound=Callable[..., Any])
+Prefix = str | IPNetwork | IPAddress
+
+
+class _Omitted:
+    def __repr__(self) -> str:
+        return "..."
+
+
+@functools.cache
+def _parameters(keywords: Any) -> list[inspect.Parameter]:
+    return [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=_Omitted(), annotation=annotation)
+        for name, annotation in keywords.__annotations__.items()
+    ]
+
+
+def spelled_out(function: F, keywords: object = None) -> F:
+    """Makes `help()` list what `**fields: Unpack[X]` stands for, or else the keys of `keywords`."""
+    signature = inspect.signature(function)
+    *named, rest = (each for each in signature.parameters.values() if each.name != "_")
+    if keywords is None:
+        postponed = isinstance(rest.annotation, str)
+        (keywords,) = get_args(eval(rest.annotation, function.__globals__) if postponed else rest.annotation)
+    vars(function)["__signature__"] = signature.replace(parameters=[*named, *_parameters(keywords)])
+    return function
+
+
+@functools.cache
+def any_fields(cls: Any) -> Any:
+    """For a value that has no keywords here. It serves `help()`, but no type checker."""
+    return type(cls.__name__, (), {"__annotations__": dict.fromkeys(cls._converters(), Any)})
+
+
+class _Owner(TypedDict, total=False):
+    owner: str | None
+
+
+class _Family(TypedDict, total=False):
+    family: str | int | None
+
+
+class InterfaceSettings(TypedDict, total=False):
+    type: str | None
+    parent: str | None
+    vlan: int | None
+    protocol: str | None
+    local: str | IPAddress | None
+    remote: str | IPAddress | None
+    ttl: int | str | None
+    dev: str | None
+    key: int | str | None
+    id: int | None
+    dstport: int | None
+    mode: str | None
+    lacp_rate: str | None
+    xmit_hash_policy: str | None
+    min_links: int | None
+    master: str | None
+    vrf: str | None
+    addresses: Iterable[str | IPInterface]
+    mtu: int | None
+    mac: str | None
+    speed: int | None
+    autoneg: bool
+    fec: str | None
+    up: bool
+    fwmark: int
+    urpf: str
+    urpf_allow_default: bool
+    description: str
+
+
+class InterfaceFields(InterfaceSettings, total=False):
+    name: str
+    port: str | None
+
+
+class InterfaceQuery(InterfaceFields, total=False):
+    carrier: bool | None
+
+
+class AddressFields(_Owner, total=False):
+    address: str | IPInterface | IPAddress
+    dev: str
+
+
+class AddressQuery(AddressFields, _Family, total=False):
+    duplicate: bool
+
+
+class NeighbourFields(_Owner, total=False):
+    dst: str | IPAddress
+    dev: str
+    lladdr: str | None
+    state: str
+
+
+class NeighbourQuery(NeighbourFields, _Family):
+    pass
+
+
+class TableFields(TypedDict, total=False):
+    name: str | None
+    id: int
+    engine: str
+
+
+class VrfFields(TypedDict, total=False):
+    name: str
+    table: int
+    fallthrough: bool
+    netns: str | None
+
+
+class RouteSettings(_Owner, total=False):
+    type: str
+    via: str | IPAddress | None
+    dev: str | None
+    onlink: bool
+    nexthops: Iterable[NextHop | Mapping[str, Any]]
+    table: str | int | None
+    vrf: str | None
+    metric: int
+    prefsrc: str | IPAddress | None
+    protocol: str | int
+    mtu: int | None
+
+
+class RouteFields(RouteSettings, total=False):
+    dst: Prefix
+
+
+class RouteQuery(RouteFields, _Family, total=False):
+    root: Prefix | None
+    match: Prefix | None
+
+
+class RuleFields(_Owner, _Family, total=False):
+    priority: int
+    invert: bool
+    src: Prefix | None
+    dst: Prefix | None
+    iif: str | None
+    oif: str | None
+    fwmark: int | None
+    fwmask: int | None
+    tos: int | None
+    dscp: int | str | None
+    ipproto: str | int | None
+    sport: int | str | None
+    dport: int | str | None
+    flowlabel: int | None
+    flowlabel_mask: int | None
+    l3mdev: bool
+    table: str | int | None
+    suppress_prefixlength: int | None
+    goto: int | None
+    hook: str | None
+    fallback: str | None
+    type: str | None
+
+
+class SflowFields(_Owner, total=False):
+    collectors: Iterable[str | IPAddress]
+    sampling_rate: int
+    polling_interval: int
+    header_size: int
+    samples_per_second: int
+    agent: str | IPAddress | None
+    netns: str | None
+
+
+class ConnectionQuery(TypedDict, total=False):
+    family: str | int
+    protocol: str | int
+    src: str | IPAddress
+    dst: str | IPAddress
+    sport: int
+    dport: int
+    reply_src: str | IPAddress
+    reply_dst: str | IPAddress
+    reply_sport: int
+    reply_dport: int
+    state: str
+    replied: bool
+    assured: bool
+    snat: bool
+    dnat: bool
+    mark: int
+    zone: int
+
+
+# A packet's come in parts, since most calls name a few of them as parameters of their own.
+
+
+class _IpHeader(TypedDict, total=False):
+    src: str | IPAddress | None
+    ttl: int
+    tos: int
+    flowlabel: int
+    df: bool
+
+
+class _Ports(TypedDict, total=False):
+    sport: int | None
+    dport: int | None
+
+
+class _IcmpHeader(TypedDict, total=False):
+    icmp_type: int | None
+    icmp_code: int | None
+
+
+class DatagramFields(_IpHeader, total=False):
+    payload: bytes | SupportsBytes
+
+
+class IcmpFields(DatagramFields, _IcmpHeader):
+    pass
+
+
+class IpFields(IcmpFields, _Ports):
+    pass
+
+
+class HeaderFields(_IpHeader, _Ports, _IcmpHeader, total=False):
+    dst: str | IPAddress
+
+
+class RewriteFields(HeaderFields, DatagramFields):
+    pass
+
+
+class PacketFields(RewriteFields, total=False):
+    ipproto: str | int
