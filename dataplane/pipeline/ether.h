@@ -64,6 +64,7 @@ RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family fami
         rl_vector_receive(vector, family, first + i, packets[i], ip, &interface->origin);
     }
     vector->count += i;
+    vector->prefetched = root && !first && i == count;
     return i;
 }
 

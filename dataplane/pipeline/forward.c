@@ -25,9 +25,13 @@ RL_INLINE void begin_family(struct rl_core *core, struct rl_vector *vector, enum
     if (!vector->count)
         return;
     rl_validate_stage(core, vector, family);
-    if (unlikely(rl_attached(&core->plane->features, RL_POINT_PREROUTING)))
+    if (unlikely(rl_attached(&core->plane->features, RL_POINT_PREROUTING))) {
         rl_packet_point(core, RL_POINT_PREROUTING, vector, family);
-    rl_route_look_ahead(vector, family, rl_acquire(core->plane->state.policies[family]));
+        vector->prefetched = false; /* they may be going elsewhere now */
+    }
+    vector->ahead_policy = rl_acquire(core->plane->state.policies[family]);
+    if (family == RL_IP6 || !vector->prefetched)
+        rl_route_look_ahead(vector, family, vector->ahead_policy);
 }
 
 RL_INLINE void after_routing(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
@@ -64,8 +68,8 @@ RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t 
     begin(core, fresh);
     if (bursts->waiting)
         finish(core, waiting);
-    bursts->waiting =
-        count >= RL_BUSY_BURST && !(rl_attached(features, RL_POINT_PREROUTING) & features->rewriting);
+    bursts->waiting = count >= RL_BUSY_BURST && (fresh[RL_IP6].count || !fresh[RL_IP4].prefetched) &&
+                      !(rl_attached(features, RL_POINT_PREROUTING) & features->rewriting);
     if (bursts->waiting) {
         rl_route_look_further(&fresh[RL_IP6]);
         bursts->turn = !bursts->turn;
@@ -135,6 +139,7 @@ static void route_received(struct rl_core *core, struct rl_vector vectors[RL_FAM
                                       [RL_SIMD_AVX2] = {begin_avx2, finish_avx2},
                                       [RL_SIMD_AVX512] = {begin_avx512, finish_avx512}};
 
+    vectors[RL_IP4].prefetched = false;
     halves[core->plane->simd][0](core, vectors);
     halves[core->plane->simd][1](core, vectors);
 }

@@ -6,6 +6,9 @@
 /*
  * A large burst means that more are coming. So it is left waiting, with its lookups begun, while the worker
  * sends the one before and receives the next. A burst that waits holds pointers into the shared state.
+ *
+ * Two bursts overflow the first-level cache, so a `prefetched` one does not wait: its routes arrive while it
+ * is validated.
  */
 struct rl_bursts {
     struct rl_vector vectors[2][RL_FAMILIES];

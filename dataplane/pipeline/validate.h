@@ -99,9 +99,8 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
     for (size_t i = 0; i < count; i++)
         firsts[i] = rl_key_head(family, &vector->destinations, i);
     for (size_t i = 0; i < count; i++) {
-        /* Unless every word is read at once, the compiler leaves the last packets to scalar code. */
-        const uint32_t head[] = {vector->heads[i][0], vector->heads[i][1], vector->heads[i][2],
-                                 vector->sources[i] = vector->heads[i][3]};
+        const uint32_t head[] = {vector->heads[0][i], vector->heads[1][i], vector->heads[2][i],
+                                 family == RL_IP4 ? vector->heads[3][i] : 0};
         const uint32_t length = rl_head_length(head, family);
         const int32_t spare = (int32_t)(vector->lengths[i] - RL_ETHER_SIZE - length);
         const uint32_t ttl_word = head[rl_ip_ttl_offset(family) / 4];
@@ -113,8 +112,9 @@ RL_INLINE void rl_validate_stage(struct rl_core *core, struct rl_vector *vector,
         vector->lengths[i] = length | (expires ? RL_LENGTH_EXCEPTION : 0);
         vector->ttl_words[i] = rl_ttl_word_decrement(ttl_word, family);
     }
-    vector->suspects = family == RL_IP4 && rl_local_filter_match(&core->plane->state.local_filters[family],
-                                                                 vector->sources, count) != 0;
+    vector->suspects =
+        family == RL_IP4 && rl_local_filter_match(&core->plane->state.local_filters[family],
+                                                  vector->heads[RL_IP4(src_addr) / 4], count) != 0;
     if (unlikely(any))
         rl_validate_exceptions(core, vector, family, exceptions);
     for (size_t i = 0; padding && i < vector->count; i++)

@@ -22,8 +22,7 @@ struct rl_vector {
     const struct rl_origin *origins[RL_BURST];
     union rl_keys destinations;
     uint32_t lengths[RL_BURST];              /* of the frame, and once it is validated of the IP packet */
-    uint32_t heads[RL_BURST][RL_HEAD_WORDS]; /* how the IP header starts; only for validating */
-    uint32_t sources[RL_BURST];              /* likewise: the head's last word, in IPv4 the source */
+    uint32_t heads[RL_HEAD_WORDS][RL_BURST]; /* how the IP header starts; only for validating */
     uint32_t ttl_words[RL_BURST];            /* the header's word that has the TTL, as it is to leave */
     uint32_t leaves[RL_BURST];
     struct rl_adjacency *adjacencies[RL_BURST]; /* only off the fast path */
@@ -34,6 +33,7 @@ struct rl_vector {
     const struct rl_policy *ahead_policy;
 
     unsigned count;
+    bool prefetched;  /* all came by one interface, and the first stage has asked for their routes */
     bool one_table;   /* for certain, all the origins have the same */
     bool all_in_vrfs; /* for certain, too */
     bool answered;    /* unless `one_table`: a feature has set the leaves already */
@@ -56,7 +56,8 @@ RL_INLINE void rl_vector_receive(struct rl_vector *vector, enum rl_family family
     vector->lengths[i] = packet->data_len;
     rl_packet_stamp(packet, origin->iif);
     rl_vector_put(vector, family, i, packet, ip, origin);
-    memcpy(vector->heads[i], ip, sizeof(vector->heads[i]));
+    for (size_t word = 0; word < (family == RL_IP4 ? RL_HEAD_WORDS : RL_HEAD_WORDS - 1); word++)
+        vector->heads[word][i] = rl_load32(ip + 4 * word);
 }
 
 /* For a packet that is known to be sound. It needs no buffer, unless it is to be sent. */
