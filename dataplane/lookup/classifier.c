@@ -1,4 +1,4 @@
-/* Builds a classifier, and searches its rows. */
+/* Builds a classifier. */
 #include "lookup/classifier.h"
 
 #include "base/error.h"
@@ -367,51 +367,4 @@ void rl_classifier_release(struct rl_classifier *classifier)
     rl_nodes_release(&classifier->nodes);
     free(classifier->positions);
     free(classifier->unconditional);
-}
-
-/* One word of the AND of packet `i`'s rows in some columns. */
-static uint64_t and_rows(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
-                         uint32_t columns, unsigned i, unsigned word)
-{
-    uint64_t bits = UINT64_MAX;
-
-    for (; columns; columns &= columns - 1) {
-        const unsigned c = __builtin_ctz(columns);
-
-        bits &= row_at(classifier, &classifier->columns[c], found->rows[c][i])[word];
-    }
-    return bits;
-}
-
-void rl_classifier_refine(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
-                          uint32_t columns, rl_summary *shared)
-{
-    for (unsigned s = 0; s < RL_SUMMARY_WORDS; s++)
-        for (uint64_t live = (*shared)[s] & classifier->sliced[s]; live; live &= live - 1)
-            if (!and_rows(classifier, found, columns, 0, s * 64 + __builtin_ctzll(live)))
-                (*shared)[s] &= ~(live & -live);
-}
-
-unsigned rl_classifier_search(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
-                              unsigned i, unsigned from, unsigned limit)
-{
-    for (unsigned s = 0; s < RL_SUMMARY_WORDS; s++) {
-        for (uint64_t live = found->summaries[i][s]; live; live &= live - 1) {
-            const unsigned word = s * 64 + __builtin_ctzll(live);
-            const uint16_t *positions = classifier->positions + (size_t)word * 64;
-
-            if (positions[0] >= limit)
-                continue;
-
-            const uint64_t satisfied =
-                classifier->occupied[word] & and_rows(classifier, found, classifier->readers[word], i, word);
-            uint64_t bits = satisfied ^ classifier->inverted[word];
-
-            while (bits && positions[__builtin_ctzll(bits)] < from)
-                bits &= bits - 1;
-            if (bits)
-                limit = RTE_MIN(limit, (unsigned)positions[__builtin_ctzll(bits)]);
-        }
-    }
-    return limit;
 }

@@ -63,8 +63,9 @@ struct rl_classifier_input {
 
 struct rl_classifier_rows {
     uint32_t rows[RL_MAX_COLUMNS][RL_BURST];
-    rl_summary summaries[RL_BURST];
-    rl_packet_set candidates;
+    rl_packet_set candidates;       /* those that some rule with a bit matches; only they have the rest */
+    rl_summary summaries[RL_BURST]; /* the words that may have such a rule */
+    uint32_t firsts[RL_BURST];      /* the first that does match, or the number of rules */
 };
 
 /* On failure, as after use, call rl_classifier_release(). */
@@ -75,6 +76,10 @@ void rl_classifier_release(struct rl_classifier *classifier);
 /* The first rule from `from` to before `limit` that has a bit and matches packet `i`; or `limit`. */
 unsigned rl_classifier_search(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
                               unsigned i, unsigned from, unsigned limit);
+
+/* Fills in `firsts` for the packets that have their summaries. Returns those that some rule matches. */
+rl_packet_set rl_classifier_search_all(const struct rl_classifier *classifier,
+                                       struct rl_classifier_rows *found, rl_packet_set packets);
 
 /*
  * Narrows the summary that a whole burst shares by reading the rows of the columns that it agrees in.
@@ -144,7 +149,7 @@ RL_INLINE rl_packet_set rl_classifier_sift(const struct rl_classifier *classifie
     return survivors;
 }
 
-/* Returns the packets that some rule with a bit may match. `count` is not 0. */
+/* Returns the packets that some rule with a bit matches. `count` is not 0. */
 RL_INLINE rl_packet_set rl_classifier_classify(const struct rl_classifier *classifier, enum rl_family family,
                                                const struct rl_classifier_input *input,
                                                struct rl_classifier_rows *restrict found, unsigned count)
@@ -153,7 +158,6 @@ RL_INLINE rl_packet_set rl_classifier_classify(const struct rl_classifier *class
     unsigned varying[RL_MAX_COLUMNS];
     unsigned varying_count = 0;
     uint32_t agreeing = 0;
-    rl_packet_set candidates = 0;
 
     for (unsigned c = 0; c < classifier->column_count; c++) {
         if (rl_column_find_rows(&classifier->columns[c], family, input, found->rows[c], count)) {
@@ -166,21 +170,20 @@ RL_INLINE rl_packet_set rl_classifier_classify(const struct rl_classifier *class
     if (agreeing)
         rl_classifier_refine(classifier, found, agreeing, &shared);
 
-    rl_packet_set rest =
+    const rl_packet_set survivors =
         rl_sketch_of(&classifier->inverted_summary)
             ? rl_packet_set_of(count)
             : rl_classifier_sift(classifier, found, varying, varying_count, rl_sketch_of(&shared), count);
 
-    while (rest) {
+    for (rl_packet_set rest = survivors; rest;) {
         const unsigned i = rl_packet_set_pop(&rest);
         rl_summary summary = shared;
 
         for (unsigned v = 0; v < varying_count; v++)
             summary &= classifier->columns[varying[v]].summaries[found->rows[varying[v]][i]];
-        found->summaries[i] = summary |= classifier->inverted_summary;
-        candidates |= (rl_packet_set)(rl_sketch_of(&summary) != 0) << i;
+        found->summaries[i] = summary | classifier->inverted_summary;
     }
-    return found->candidates = candidates;
+    return found->candidates = survivors ? rl_classifier_search_all(classifier, found, survivors) : 0;
 }
 
 /* The first rule at or after position `from` that matches packet `i`, or the number of rules. */
@@ -189,7 +192,9 @@ RL_INLINE unsigned rl_classifier_next(const struct rl_classifier *classifier,
 {
     const unsigned limit = classifier->unconditional[from];
 
-    return found->candidates >> i & 1 && from < limit
-               ? rl_classifier_search(classifier, found, i, from, limit)
-               : limit;
+    if (!(found->candidates >> i & 1))
+        return limit;
+    if (likely(from <= found->firsts[i]))
+        return RTE_MIN(limit, found->firsts[i]);
+    return rl_classifier_search(classifier, found, i, from, limit);
 }

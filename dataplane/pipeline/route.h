@@ -46,19 +46,6 @@ RL_INLINE struct rl_adjacency *rl_choose_adjacency(const struct rl_plane *plane,
     return rl_target_pick(rl_group_target(&plane->state.nexthops, leaf), ip, family, plane->seed);
 }
 
-RL_INLINE rl_packet_set rl_vector_maybe_local(const struct rl_vector *vector, enum rl_family family,
-                                              const struct rl_local_filter *filter)
-{
-    const size_t count = vector->count;
-    uint32_t tags[RL_BURST];
-
-    for (size_t i = 0; i < count; i++)
-        tags[i] = family == RL_IP4
-                      ? __builtin_bswap32(vector->destinations.ip4[i])
-                      : rl_local_filter_tag(family, (const uint8_t *)vector->destinations.ip6[i]);
-    return rl_local_filter_match(filter, tags, count);
-}
-
 /* The packets whose lookup sends them on to the next rule. There seldom are any, so that is asked first. */
 RL_INLINE rl_packet_set rl_vector_misses(const struct rl_vector *vector)
 {

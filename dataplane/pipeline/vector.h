@@ -111,6 +111,19 @@ RL_INLINE bool rl_vector_has_one_origin(const struct rl_vector *vector)
     return !difference;
 }
 
+RL_INLINE rl_packet_set rl_vector_maybe_local(const struct rl_vector *vector, enum rl_family family,
+                                              const struct rl_local_filter *filter)
+{
+    const size_t count = vector->count;
+    uint32_t tags[RL_BURST];
+
+    for (size_t i = 0; i < count; i++)
+        tags[i] = family == RL_IP4
+                      ? __builtin_bswap32(vector->destinations.ip4[i])
+                      : rl_local_filter_tag(family, (const uint8_t *)vector->destinations.ip6[i]);
+    return rl_local_filter_match(filter, tags, count);
+}
+
 RL_INLINE uint32_t rl_vector_bytes(const struct rl_vector *vector, size_t first, size_t end)
 {
     uint32_t bytes = 0;

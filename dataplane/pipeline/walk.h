@@ -37,7 +37,7 @@ RL_INLINE void rl_walk_init(struct rl_walk *walk, struct rl_core *core, const st
  */
 rl_packet_set rl_walk_reject_fragments(struct rl_walk *walk, enum rl_family family, rl_packet_set fragments);
 
-/* Classifies the whole burst, and returns the packets that some conditional rule may match. */
+/* Classifies the whole burst, and returns the packets that some conditional rule matches. */
 RL_INLINE rl_packet_set rl_walk_classify(struct rl_walk *walk, enum rl_family family)
 {
     const struct rl_classifier *classifier = &walk->policy->classifier;
@@ -209,11 +209,9 @@ RL_INLINE void rl_walk_rules(struct rl_walk *walk, enum rl_family family, rl_pac
     const struct rl_local_filter *filter = &walk->core->plane->state.local_filters[family];
     const bool may_skip_local = walk->policy->local_first && !walk->core->trace;
 
-    for (rl_packet_set rest = packets; rest;) {
-        const unsigned i = rl_packet_set_pop(&rest);
-        const uint8_t *dst = rl_ip_dst(walk->vector->headers[i], family);
-
-        walk->positions[i] = may_skip_local & !rl_local_filter_may_hold(filter, family, dst);
-    }
+    for (size_t i = 0; i < RL_BURST; i++)
+        walk->positions[i] = may_skip_local;
+    for (rl_packet_set local = rl_vector_maybe_local(walk->vector, family, filter); local;)
+        walk->positions[rl_packet_set_pop(&local)] = 0;
     rl_walk_on(walk, family, packets);
 }
