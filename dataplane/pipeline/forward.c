@@ -185,14 +185,16 @@ static void run_reentries(struct rl_core *core) // NOLINT(misc-no-recursion)
         received[family].count = own[family].count = 0;
     for (unsigned i = 0; i < waiting->count; i++) {
         struct rte_mbuf *packet = waiting->packets[i];
-        const struct rl_origin *origin = &waiting->origins[i];
+        struct rl_origin *origin = &waiting->origins[i];
         uint8_t *ip = rl_packet_ip(packet);
         const enum rl_family family = rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4) ? RL_IP4 : RL_IP6;
 
-        if (origin->iif == RL_LOOPBACK)
+        if (origin->iif == RL_LOOPBACK) {
+            origin->flow = rl_ip_flow_hash(ip, family, core->plane->seed);
             rl_vector_add(&own[family], family, packet, ip, origin);
-        else
+        } else {
             rl_vector_receive(&received[family], family, received[family].count++, packet, ip, origin);
+        }
     }
     descend(core, received, route_received);
     descend(core, own, route_own);

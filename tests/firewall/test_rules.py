@@ -18,6 +18,7 @@ from firewall.office import (
     tcp,
     udp,
 )
+from routelet import NextHop
 from routelet._testbed import wait_until
 from routelet.packet import ip
 from support.families import V6
@@ -217,6 +218,17 @@ def test_a_reset_answers_tcp_but_not_another_reset(office, ip):
     )
     assert not office.passes(tcp(ip.host, ip.far, flags=wire.RST))
     assert office.carry("lan", "wan", udp(ip.host, ip.far))
+
+
+@both_families
+def test_resets_spread_over_the_next_hops_of_their_route(office, ip):
+    hops = [NextHop(via=ip.address(network, 2)) for network in (2, 3)]
+    office.router.routes.replace("default", nexthops=hops)
+    office.load(forward="reject with tcp reset")
+
+    resets = office.send("wan", *(tcp(ip.far, ip.host, sport) for sport in range(1000, 1032)))
+
+    assert {place for place, _ in resets} == {"wan", "dmz"}
 
 
 def test_a_log_has_the_kernels_fields_and_counts_what_came_too_fast(office, caplog):
