@@ -24,7 +24,7 @@ L3FWD = BUILD / "l3fwd"
 L3FWD_SOURCE = Path("/usr/share/dpdk/examples/l3fwd")
 CPUS = sorted(os.sched_getaffinity(0), reverse=True)  # workers take the first
 RESERVED, PAGES = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"), 2048
-PAIRS, SLICE = 21, 0.15
+PAIRS, SLICE = 7, 0.1
 
 
 def build():
@@ -96,26 +96,29 @@ class Contender:
 
 
 class L3fwd(Contender):
-    """With `rte_fib`, the one lookup of its that holds a full table. All routes lead to its only port."""
+    """With `rte_fib`, the one lookup of its that holds a full table. A record's target chooses the port."""
 
-    def __init__(self, bed, version, table, block, *, simd_bits=512, workers=1):
+    def __init__(self, bed, tables, block, *, simd_bits=512, workers=1, ports=1):
         box, load = bed.namespace(f"n{len(bed.namespaces)}"), Load(block)
-        load.expect(ttl=TTL - (version == 4))  # it leaves the hop limit alone
+        load.expect(ttl=TTL - 1, hop_limit=TTL)
         for each, family, size, unused in [
             (4, socket.AF_INET, 4, "0.0.0.0/32"),
             (6, socket.AF_INET6, 16, "0::0/128"),
         ]:
-            records = RECORD.iter_unpack(table if each == version else b"")
-            prefixes = [f"{spell(family, address[:size])}/{length}" for address, _, length, _ in records]
-            (box.directory / f"{each}").write_text(
-                "".join(f"R{prefix} 0\n" for prefix in prefixes or [unused])
+            routes = "".join(
+                f"R{spell(family, address[:size])}/{length} {target % ports}\n"
+                for address, _, length, target in RECORD.iter_unpack(tables.get(each, b""))
             )
+            (box.directory / f"{each}").write_text(routes or f"R{unused} 0\n")
         cpus = CPUS[:workers]
-        queues = ",".join(f"(0,{queue},{cpu})" for queue, cpu in enumerate(cpus))
+        queues = ",".join(
+            f"({port},{queue},{cpu})" for port in range(ports) for queue, cpu in enumerate(cpus)
+        )
+        devices = " ".join(f"--vdev=net_null{port}" for port in range(ports))
         command = (
             f"{L3FWD} -l {','.join(map(str, cpus))} --in-memory --iova-mode=va --no-telemetry --no-pci "
-            f"--vdev=net_null0 --force-max-simd-bitwidth={simd_bits} -- -p1 --lookup=fib --config={queues} "
-            f"--rule_ipv4={box.directory}/4 --rule_ipv6={box.directory}/6"
+            f"{devices} --force-max-simd-bitwidth={simd_bits} -- -p{(1 << ports) - 1:x} --lookup=fib "
+            f"--config={queues} --rule_ipv4={box.directory}/4 --rule_ipv6={box.directory}/6"
         )
         process = box.spawn("env", *map("=".join, variables(load).items()), *command.split())
         wait_until(lambda: process.poll() is not None or load.counts().transmitted, "l3fwd to start", 300)
@@ -133,9 +136,11 @@ def spell(family, address):
 class Routelet(Contender):
     """`configure` is given the daemon's `Router`, with the null port and its gateways in place."""
 
+    next_hop_bits = NEXTHOPS - 1  # of a destination, which name its gateway
+
     def __init__(self, bed, block, configure, *, workers=1, one_queue=False, more="", link=None):
         self.box, load = bed.namespace(f"n{len(bed.namespaces)}"), Load(block)
-        load.expect(ttl=TTL - 1, next_hop_bits=NEXTHOPS - 1)
+        load.expect(ttl=TTL - 1, next_hop_bits=self.next_hop_bits)
         with mock.patch.dict(os.environ, variables(load, one_queue)):
             daemon = bed.routelet(
                 self.box, f"version = 1\n[dataplane]\ncpus = {CPUS[:workers]}\nhugepages = true\n{more}"
@@ -148,13 +153,13 @@ class Routelet(Contender):
 
     def verify(self, meanwhile=contextlib.nullcontext, seconds=1):
         """Checks every frame for a while, and that none is dropped. Returns how many there were."""
-        self.load.expect(ttl=TTL - 1, next_hop_bits=NEXTHOPS - 1, thorough=True)
+        self.load.expect(ttl=TTL - 1, next_hop_bits=self.next_hop_bits, thorough=True)
         with self.running():
             drops, before = self.router.stats().drops, self.load.counts()
             with meanwhile():
                 self.load.measure(seconds)
             dropped, after = self.router.stats().drops - drops, self.load.counts()
-        self.load.expect(ttl=TTL - 1, next_hop_bits=NEXTHOPS - 1)
+        self.load.expect(ttl=TTL - 1, next_hop_bits=self.next_hop_bits)
         if dropped or after.faulty != before.faulty:
             raise RuntimeError(f"dropped {dict(dropped)}; {after.faulty - before.faulty} faulty")
         return after.checked - before.checked

@@ -1,5 +1,6 @@
 """A measured figure with its targets, and a run's figures as text and as a plot."""
 
+import math
 from typing import NamedTuple
 
 
@@ -10,13 +11,25 @@ class Figure(NamedTuple):
     must: float | None = None
     aim: float | None = None
     at_most: bool = False
+    paired: bool = False  # it compares two processes, and so varies from one start to the next
 
     @classmethod
     def of_rates(cls, name, ratio, must=None, aim=None, more=""):
-        spread = f"quartiles {ratio.low:.2f} to {ratio.high:.2f}"
-        return cls(
-            name, ratio.median, f"{ratio.ours:.1f} against {ratio.theirs:.1f} Mpps; {spread}{more}", must, aim
-        )
+        detail = f"{ratio.ours:.1f} against {ratio.theirs:.1f} Mpps{more}"
+        return cls(name, ratio.median, detail, must, aim, paired=True)
+
+    @classmethod
+    def of_starts(cls, figures):
+        """The median one, with the sign test's confidence interval, which assumes nothing of the spread."""
+        ranked, count = sorted(figures, key=lambda figure: figure.value), len(figures)
+
+        def confidence(skipped):
+            return 1 - 2 * sum(math.comb(count, below) for below in range(skipped + 1)) / 2**count
+
+        skipped = max((each for each in range(count) if confidence(each) >= 0.95), default=0)
+        middle, low, high = ranked[count // 2], ranked[skipped].value, ranked[-1 - skipped].value
+        interval = f"{low:.2f} to {high:.2f} at {confidence(skipped):.0%} over {count} starts"
+        return middle._replace(detail=f"{interval}; {middle.detail}") if count > 1 else middle
 
     @property
     def missed(self):

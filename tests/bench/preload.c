@@ -3,6 +3,8 @@
  *
  * BENCH_LOAD names the load's block, and BENCH_ONE_QUEUE hides the device's RSS.
  *
+ * BENCH_POLLS limits what one poll gives: to a number, or with `mixed` to a random one from 1 to 64.
+ *
  * With BENCH_LACP each device answers LACP, as a port of one switch.
  *
  * It also stands in for what l3fwd needs from a NIC, and lifts the limit of 65,536 routes in its source.
@@ -12,6 +14,7 @@
 #include <rte_ethdev.h>
 #include <rte_fib.h>
 #include <rte_fib6.h>
+#include <rte_random.h>
 
 #include <dlfcn.h>
 #include <err.h>
@@ -97,6 +100,25 @@ static uint16_t answer_lacp(uint16_t device, uint16_t queue __rte_unused, struct
     return count;
 }
 
+static eth_rx_burst_t receive; /* the null device's */
+static uint16_t poll_limits[UINT8_MAX + 1];
+
+static uint16_t receive_fewer(void *queue, struct rte_mbuf **packets, uint16_t count)
+{
+    static uint8_t turn;
+    const uint16_t limit = poll_limits[turn++];
+
+    return receive(queue, packets, RTE_MIN(count, limit));
+}
+
+static void limit_polls(uint16_t device, const char *limit)
+{
+    for (size_t i = 0; i < RTE_DIM(poll_limits); i++)
+        poll_limits[i] = strcmp(limit, "mixed") == 0 ? 1 + rte_rand_max(RL_BURST) : strtoul(limit, NULL, 10);
+    receive = rte_eth_fp_ops[device].rx_pkt_burst;
+    rte_eth_fp_ops[device].rx_pkt_burst = receive_fewer;
+}
+
 int rte_eth_dev_start(uint16_t port_id)
 {
     const char *path = getenv("BENCH_LOAD");
@@ -111,7 +133,13 @@ int rte_eth_dev_start(uint16_t port_id)
         rte_eth_add_tx_callback(port_id, queue, hear_lacp, NULL); /* which fails if it has no such queue */
         rte_eth_add_rx_callback(port_id, queue, answer_lacp, NULL);
     }
-    return REAL(rte_eth_dev_start)(port_id);
+
+    const int result = REAL(rte_eth_dev_start)(port_id);
+    const char *limit = getenv("BENCH_POLLS");
+
+    if (limit)
+        limit_polls(port_id, limit);
+    return result;
 }
 
 struct rte_fib *rte_fib_create(const char *name, int socket_id, struct rte_fib_conf *conf)

@@ -3,20 +3,23 @@
 import contextlib
 import functools
 import itertools
+import os
 import random
+from unittest import mock
 
 from contenders import L3fwd, Routelet, compare
 from figures import Figure
 from workloads import destinations, sample
 
 from routelet import NextHop, Route
-from routelet._cli.bench.frames import frame, frames_to
+from routelet._cli.bench.frames import ROUTER_MAC, frame, frames_to
 from routelet._cli.bench.load import pack
 from routelet._cli.bench.rig import DEFAULTS, NEXTHOPS, gateway, gateway_mac, install, one_gateway_each
 from routelet._cli.bench.table import spread
 from routelet._protocol.batch import RECORD
 
 DESTINATIONS = 2_000_000
+PORTS = 4
 VRFS, VRF_ROUTES, VRF_GATEWAYS = 256, 1000, 4
 IMIX = [60] * 7 + [590] * 4 + [1514]
 
@@ -27,6 +30,7 @@ class Workload:
     def __init__(self, version, table):
         self.version, self.name = version, f"IPv{version}"
         self.table = spread(table, NEXTHOPS)
+        self.tables = {version: self.table}
         self._simd_bits = None
 
     @functools.cached_property
@@ -45,7 +49,7 @@ class Workload:
 
     def l3fwd(self, bed, block=None, **options):
         """With the faster of its vector and scalar lookups."""
-        start = functools.partial(L3fwd, bed, self.version, self.table, block or self.block, **options)
+        start = functools.partial(L3fwd, bed, self.tables, block or self.block, **options)
         if self._simd_bits:
             return start(simd_bits=self._simd_bits)
         both = {bits: start(simd_bits=bits) for bits in (512, 256)}
@@ -55,6 +59,23 @@ class Workload:
         return best
 
 
+class DualStack(Workload):
+    """Both families' tables, and their traffic in equal parts and in random order."""
+
+    def __init__(self, loads):
+        self.loads, self.name, self._simd_bits = loads, "IPv4 and IPv6", None
+        self.tables = {load.version: load.table for load in loads}
+
+    @functools.cached_property
+    def destinations(self):
+        both = [dst for load in self.loads for dst in load.destinations[::2]]
+        return random.Random(0).sample(both, len(both))
+
+    def install(self, router):
+        for load in self.loads:
+            load.install(router)
+
+
 def duel(name, ours, theirs, must=None, aim=None):
     with contextlib.closing(ours), contextlib.closing(theirs):
         ratio = compare(ours.rate, theirs.rate)
@@ -62,8 +83,36 @@ def duel(name, ours, theirs, must=None, aim=None):
 
 
 def l3fwd(bed, load):
-    must, aim = {4: (1.15, 1.4), 6: (1.0, 1.3)}[load.version]
-    yield duel(f"{load.name} over l3fwd", load.plain(bed), load.l3fwd(bed), must, aim)
+    must = 1.15 if len(load.tables) == 1 else None
+    yield duel(f"{load.name} over l3fwd", load.plain(bed), load.l3fwd(bed), must)
+
+
+def short_polls(bed, load):
+    """As Intel's drivers give them."""
+    with mock.patch.dict(os.environ, BENCH_POLLS="32"):
+        yield duel(f"{load.name} over l3fwd, polls of 32", load.plain(bed), load.l3fwd(bed), 1.1)
+
+
+def mixed_polls(bed, load):
+    with mock.patch.dict(os.environ, BENCH_POLLS="mixed"):
+        yield duel(f"{load.name} over l3fwd, polls of 1 to 64", load.plain(bed), load.l3fwd(bed))
+
+
+def ports(bed, load):
+    """One worker receives on them all, and the next hops are spread over them all."""
+    names = ["null", *(f"null{number}" for number in range(1, PORTS))]
+    hops = [(gateway(load.version, number), names[number % PORTS]) for number in range(NEXTHOPS)]
+
+    def configure(router):
+        for name in names[1:]:
+            router.interfaces.add(name, port=f"vdev:net_{name}", mac=ROUTER_MAC)
+        for number, (via, dev) in enumerate(hops):
+            router.neighbours.replace(via, dev=dev, lladdr=gateway_mac(number))
+        routes = [Route(DEFAULTS[load.version], via=via, dev=dev, onlink=True) for via, dev in hops]
+        install(router, routes, load.table)
+
+    ours = Routelet(bed, load.block, configure)
+    yield duel(f"{load.name} over l3fwd, {PORTS} ports", ours, load.l3fwd(bed, ports=PORTS))
 
 
 def imix(bed, load):
@@ -81,6 +130,7 @@ def ecmp(bed, load):
     yield duel(f"{load.name} 4-way ECMP over plain", ours, load.plain(bed), 0.8, 0.9)
 
 
+@functools.cache
 class Vrfs:
     """Each has a VLAN, four gateways and a sample of the table. Each frame's VLAN is drawn at random."""
 

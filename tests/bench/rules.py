@@ -1,23 +1,25 @@
-"""What rules cost: the forwarding rate behind a list, over the rate with no rule, in alternating slices.
+"""What rules cost: the forwarding rate behind a list, over the same traffic's rate with no rule."""
 
-.venv/bin/python tests/bench/rules.py [TABLE]
-"""
-
+import contextlib
+import functools
 import random
 import statistics
 import struct
-import sys
 import time
 from ipaddress import ip_network
 
+import attrs
+from contenders import Routelet
+from figures import Figure
+from rates import duel
+
 from routelet import Rule
 from routelet._cli.bench.frames import frame
-from routelet._cli.bench.rig import Rig, gateway
-from routelet._cli.bench.table import addresses_inside, tables
+from routelet._cli.bench.load import pack
+from routelet._cli.bench.rig import NEXTHOPS, gateway
+from routelet._cli.bench.table import addresses_inside
 
 FLOWS = 1_000_000
-PAIRS = 7
-SLICE = 0.3
 STEERED = range(100, 108)  # tables that hold only a default route
 
 
@@ -36,7 +38,7 @@ class Scenario:
         first = self.rng.randrange(1, 30_000)
         return self.rng.choice([first, f"{first}-{first + self.rng.randrange(1, 20)}"])
 
-    def selectors(self, mixed):
+    def selectors(self):
         rng = self.rng
         shapes = [
             lambda: {"src": self.prefix()},
@@ -48,13 +50,11 @@ class Scenario:
             lambda: {"fwmark": rng.randrange(1, 1 << 16), "fwmask": 0xFFFF},
             lambda: {"src": self.prefix(), "dscp": rng.randrange(1, 64)},
         ]
-        return rng.choice(shapes if mixed else shapes[:1])()
+        return rng.choice(shapes)()
 
-    def rules(self, count, mixed):
+    def rules(self, count):
         return [
-            Rule(
-                priority=100 + n, family=self.family, table=self.rng.choice(STEERED), **self.selectors(mixed)
-            )
+            Rule(priority=100 + n, family=self.family, table=self.rng.choice(STEERED), **self.selectors())
             for n in range(count)
         ]
 
@@ -82,62 +82,47 @@ class Scenario:
         return [frame(d + dst[len(d) :], s + src[len(s) :], ports) for src, dst, ((s, d), ports) in pairs]
 
 
-def ratio(rig, rules, traffic):
-    """The median of paired ratios, the median rate with no rule, and the share that the rules decided."""
-    pairs = []
-    with rig.load(traffic) as load:
-        for _ in range(PAIRS):
-            rig.router.rules.sync([])
-            plain = load.measure(SLICE)
-            rig.router.rules.sync(rules)
-            before = load.counts().transmitted
-            pairs.append((load.measure(SLICE) / plain, plain))
-        decided = sum(rule.packets for rule in rig.router.rules.list(owner="api")) / (
-            load.counts().transmitted - before
-        )
-    return statistics.median(r for r, _ in pairs), statistics.median(p for _, p in pairs), decided
+class Steering(Routelet):
+    next_hop_bits = 0  # since the rules choose
 
-
-def change_one(rig, scenario):
-    """Milliseconds to replace one rule of 1,000 under full load, and the packets lost meanwhile."""
-    rules = scenario.rules(1000, mixed=True)
-    rig.router.rules.sync(rules)
-    times = []
-    with rig.load(scenario.matching(rules)) as load:
-        time.sleep(SLICE)
-        sent = load.counts().transmitted
-        drops = rig.router.stats().drops
-        for rule in scenario.rules(50, mixed=True):
-            start = time.perf_counter()
-            rig.router.rules.replace(rule)
-            times.append(1000 * (time.perf_counter() - start))
-        lost = (rig.router.stats().drops - drops).total()
-        carried = load.counts().transmitted - sent
-    return statistics.median(times), max(times), lost, carried
-
-
-def main(path=None):
-    with Rig() as rig:
-        for version, table in tables(path).items():
-            rig.install(version, table)
+    def __init__(self, bed, load, block, rules):
+        def configure(router):
+            load.install(router)
             for number in STEERED:
-                rig.router.routes.add("default", via=gateway(version, number % 64), table=number)
-            scenario = Scenario(version, table)
-            for count, kind in [(1000, "source"), (1000, "mixed"), (10_000, "mixed")]:
-                rules = scenario.rules(count, kind == "mixed")
-                for flows in (scenario.missing, scenario.matching):
-                    kept, plain, decided = ratio(rig, rules, flows(rules))
-                    print(
-                        f"IPv{version}, {count:,} {kind} rules, {flows.__name__} traffic "
-                        f"({decided:.0%} matched): {kept:.0%} of {plain:.1f} Mpps",
-                        flush=True,
-                    )
-            median, worst, lost, carried = change_one(rig, scenario)
-            print(
-                f"IPv{version}, one rule of 1,000: {median:.1f} ms, at worst {worst:.1f}; "
-                f"{lost} of {carried:,} lost"
-            )
+                router.routes.add("default", via=gateway(load.version, number % NEXTHOPS), table=number)
+            router.rules.sync(rules)
+
+        super().__init__(bed, block, configure)
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+@functools.cache
+def prepare(load, count, flows):
+    scenario = Scenario(load.version, load.table)
+    rules = scenario.rules(count)
+    return rules, pack(getattr(scenario, flows)(rules))
+
+
+def rules(bed, load):
+    for count, target in [(1000, 0.5), (10_000, 0.3)]:
+        for flows, must in [("missing", None), ("matching", target)]:
+            some, block = prepare(load, count, flows)
+            ours, plain = (Steering(bed, load, block, each) for each in (some, []))
+            yield duel(f"{load.name} {flows} {count:,} rules over none", ours, plain, must)
+
+
+def rule_change(bed, load):
+    some, block = prepare(load, 1000, "matching")
+    others, times = Scenario(load.version, load.table).rules(1050)[1000:], []
+
+    @contextlib.contextmanager
+    def replacing():
+        for old, new in zip(some, others, strict=False):
+            start = time.perf_counter()
+            ours.router.rules.replace(attrs.evolve(new, priority=old.priority))
+            times.append(1000 * (time.perf_counter() - start))
+        yield
+
+    with contextlib.closing(Steering(bed, load, block, some)) as ours:
+        checked = ours.verify(replacing)
+    detail = f"at worst {max(times):.1f}; none of {checked:,} frames lost"
+    yield Figure(f"{load.name} ms to replace one of 1,000 rules", statistics.median(times), detail)

@@ -13,6 +13,7 @@ import figures
 import nftables
 import rates
 import routes
+import rules
 import scale
 import slow_path
 
@@ -25,9 +26,14 @@ from support.testbed import Testbed
 SCENARIOS = {
     scenario.__name__: (scenario, versions)
     for scenario, versions in [
-        (rates.l3fwd, (4, 6)),
+        (rates.l3fwd, (4, 6, "both")),
+        (rates.short_polls, (4, 6)),
+        (rates.mixed_polls, (4, 6)),
+        (rates.ports, (4, 6)),
         (rates.ecmp, (4, 6)),
         (rates.vrfs, (4, 6)),
+        (rules.rules, (4, 6)),
+        (rules.rule_change, (4, 6)),
         (rates.uppers, (4,)),
         (bond.bond, (4, 6)),
         (churn.churn, (4,)),
@@ -63,20 +69,30 @@ def testbed():
                 daemon.process.kill()  # one that is stopped would not hear SIGTERM
 
 
-def measure(path, names):
+def start(scenario, load):
+    with testbed() as bed:
+        return [*scenario(bed, load)]
+
+
+def measure(path, names, starts):
     loads = {version: rates.Workload(version, table) for version, table in tables(path).items()}
+    if len(loads) == 2:
+        loads["both"] = rates.DualStack([*loads.values()])
     for scenario, versions in map(SCENARIOS.get, names):
-        for version in sorted(loads.keys() & versions):
-            with testbed() as bed:
-                for figure in scenario(bed, loads[version]):
-                    print(figure, flush=True)
-                    yield figure
+        for load in filter(None, map(loads.get, versions)):
+            runs = [start(scenario, load)]
+            while len(runs) < starts and any(figure.paired for figure in runs[0]):
+                runs.append(start(scenario, load))
+            for figure in map(figures.Figure.of_starts, zip(*runs, strict=True)):
+                print(figure, flush=True)
+                yield figure
 
 
 def main():
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("tables", nargs="*", default=["synthetic"], help="route files, or `synthetic`")
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=SCENARIOS)
+    parser.add_argument("--starts", type=int, default=9, help="of the processes, for each ratio of rates")
     parser.add_argument("--plot", metavar="SVG", help="draws the figures that have targets")
     options = parser.parse_args()
     if os.geteuid() or len(contenders.CPUS) < 2:
@@ -85,7 +101,9 @@ def main():
     runs = {}
     for table in options.tables:
         print(f"== {table}", flush=True)
-        runs[Path(table).name] = [*measure(None if table == "synthetic" else table, options.only)]
+        runs[Path(table).name] = [
+            *measure(None if table == "synthetic" else table, options.only, options.starts)
+        ]
     if options.plot:
         figures.plot(runs, options.plot)
     return any(figure.missed for run in runs.values() for figure in run)

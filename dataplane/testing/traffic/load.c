@@ -13,13 +13,18 @@ static const uint8_t *ip_of(const uint8_t *frame)
 }
 
 /* The packet type is set as a NIC would, for programs that cannot do without. */
+static uint32_t type_of(const uint8_t *frame)
+{
+    return rl_ip_family(ip_of(frame)) == RL_IP4 ? RTE_PTYPE_L3_IPV4 : RTE_PTYPE_L3_IPV6;
+}
+
 RL_INLINE void write_frames(const struct rl_load *load, struct rl_load_queue *queue,
                             struct rte_mbuf **packets, unsigned count, unsigned chunks)
 {
     const size_t patch_size = chunks * RL_LOAD_CHUNK;
     const size_t record_size = patch_size + sizeof(uint16_t);
     const size_t offset = load->offset;
-    const uint32_t type = rl_ip_family(ip_of(load->frame)) == RL_IP4 ? RTE_PTYPE_L3_IPV4 : RTE_PTYPE_L3_IPV6;
+    const uint32_t type = type_of(load->frame);
     const uint32_t end = load->record_count;
     uint32_t next = queue->next;
 
@@ -51,6 +56,8 @@ static uint16_t on_receive(uint16_t device __rte_unused, uint16_t queue, struct 
         write_frames(load, &load->queues[queue], packets, count, 2);
     else
         write_frames(load, &load->queues[queue], packets, count, 3);
+    for (unsigned i = 0; load->offset < RL_ETHER_SIZE && i < count; i++) /* the frames' types differ */
+        packets[i]->packet_type = type_of(rl_packet_data(packets[i]));
     return count;
 }
 
@@ -62,7 +69,7 @@ static bool is_faulty(const struct rl_load *load, const uint8_t *frame)
 
     if (frame[0] & RTE_ETHER_GROUP_ADDR) /* the router is announcing an address */
         return false;
-    return rl_ip_ttl(ip, family) != load->ttl ||
+    return rl_ip_ttl(ip, family) != load->ttls[family] ||
            (frame[RTE_ETHER_ADDR_LEN - 1] ^ host) & load->next_hop_bits ||
            (family == RL_IP4 && rte_raw_cksum(ip, RL_IP4_SIZE) != UINT16_MAX);
 }

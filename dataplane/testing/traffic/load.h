@@ -2,12 +2,12 @@
  * Full load without a NIC or a second core. Callbacks on a null device write the frames that it
  * "receives", and count and check the frames that it "transmits", in the worker's own time.
  *
- * A load is one block of plain data, which _bench/load.py lays out and watches. It depends on nothing else
- * of the router's, so any DPDK program can be given the same one.
+ * A load is one block of plain data, which _cli/bench/load.py lays out and watches. It depends on nothing
+ * else of the router's, so any DPDK program can be given the same one.
  */
 #pragma once
 
-#include "base/common.h"
+#include "base/addr.h"
 
 #define RL_LOAD_FRAME_SIZE 64 /* how much of a frame is written, whatever its length */
 #define RL_LOAD_CHUNK 16
@@ -29,10 +29,10 @@ struct rl_load {
     uint8_t offset, chunks;
 
     /*
-     * A frame is faulty unless it leaves with `ttl`, a checksum that holds, and a destination MAC address
-     * that ends as its destination IP address does, in the `next_hop_bits`.
+     * A frame is faulty unless it leaves with its family's TTL, a checksum that holds, and a destination MAC
+     * address that ends as its destination IP address does, in the `next_hop_bits`.
      */
-    uint8_t ttl, next_hop_bits;
+    uint8_t ttls[RL_FAMILIES], next_hop_bits;
     bool thorough; /* check every frame, and not one of each burst */
 
     uint8_t records[] __attribute__((aligned(64))); /* the chunks, and then the frame's length in 16 bits */

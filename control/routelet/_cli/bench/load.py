@@ -15,7 +15,7 @@ _QUEUE = struct.Struct("<4QI28x")
 _QUEUES = 2
 _FRAME_SIZE, _CHUNK, _MOST_CHUNKS = 64, 16, 3
 _SETTINGS = struct.Struct(f"<{_FRAME_SIZE}sIBB")
-_CHECKS = struct.Struct("<BB?55x")
+_CHECKS = struct.Struct("<BBB?54x")
 _CHECKS_AT = _QUEUES * _QUEUE.size + _SETTINGS.size
 _WARM_UP, _PATIENCE = 0.05, 30  # seconds
 
@@ -57,8 +57,8 @@ class Load:
         self.path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
         self.memory = mmap.mmap(self._file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE)
 
-    def expect(self, *, ttl: int, next_hop_bits: int = 0, thorough: bool = False) -> None:
-        _CHECKS.pack_into(self.memory, _CHECKS_AT, ttl, next_hop_bits, thorough)
+    def expect(self, *, ttl: int, hop_limit: int = 0, next_hop_bits: int = 0, thorough: bool = False) -> None:
+        _CHECKS.pack_into(self.memory, _CHECKS_AT, ttl, hop_limit or ttl, next_hop_bits, thorough)
 
     def counts(self) -> Counts:
         queues = _QUEUE.iter_unpack(self.memory[: _QUEUES * _QUEUE.size])
