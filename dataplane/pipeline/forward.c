@@ -52,6 +52,7 @@ RL_INLINE void finish_family(struct rl_core *core, struct rl_vector *vector, enu
     rl_route_stage(core, vector, family, false);
     if (family == RL_IP4 && unlikely(core->now < rl_acquire(core->plane->dhcp_until)))
         rl_take_dhcp_answers(core, vector);
+    vector->vouched = false;
     after_routing(core, vector, family);
 }
 
@@ -117,9 +118,10 @@ enum rl_simd rl_cpu_simd(void)
                                                                                        : RL_SIMD_AVX2;
 }
 
-void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_family family, bool vouched)
 {
     vector->suspects = true;
+    vector->vouched = vouched;
     after_routing(core, vector, family);
 }
 

@@ -24,8 +24,8 @@ RL_INLINE void rl_bursts_init(struct rl_bursts *bursts)
 
 rl_forward *rl_forward_for(enum rl_simd simd);
 
-/* The stages after routing, for packets that a feature has routed itself. */
-void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
+/* The stages after routing, for packets that a feature has routed itself. See `vouched` in vector.h. */
+void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_family family, bool vouched);
 
 /*
  * These take over a feature's new packets, and run the stages again at once, at most RL_MAX_DEPTH deep. The

@@ -50,6 +50,8 @@ void rl_check_sources(struct rl_core *core, struct rl_vector *vector, enum rl_fa
     struct rl_origin origins[RL_BURST];
     rl_packet_set dropped = 0;
 
+    if (vector->vouched)
+        return;
     replies.count = 0;
     for (rl_packet_set rest = packets; rest;) {
         const unsigned i = rl_packet_set_pop(&rest);

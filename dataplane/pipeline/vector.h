@@ -37,6 +37,7 @@ struct rl_vector {
     bool one_table;   /* for certain, all the origins have the same */
     bool all_in_vrfs; /* for certain, too */
     bool answered;    /* unless `one_table`: a feature has set the leaves already */
+    bool vouched;     /* a feature has given the packets their sources, so those are not checked */
     bool suspects;    /* some packet's source may be one of the router's addresses */
 } __rte_cache_aligned;
 

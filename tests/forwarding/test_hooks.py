@@ -133,11 +133,28 @@ def test_whole_bytes_get_their_checksums_and_may_change_family(net, hook, ip):
     assert (frame.payload.dst, checksums_hold(frame)) == (other.far, True)
 
 
+@pytest.mark.parametrize("urpf", ["off", "strict"])
+@pytest.mark.parametrize("second_hook", [False, True])
+def test_a_hook_may_give_a_packet_the_routers_own_source_as_a_nat_does(net, hook, ip, urpf, second_hook):
+    net.router.interfaces.set("lan", urpf=urpf)
+    if second_hook:
+        net.router.rules.add(priority=200, hook="h")
+    caught(net, hook, ip.udp()).rewrite(src=ip.address(2, 1))
+    if second_hook:
+        (again,) = hook.read()
+        again.resume()
+    assert (net.wan.one().payload.src, net.drops()) == (ip.address(2, 1), {})
+
+
+def test_a_packet_that_comes_with_the_routers_own_source_never_reaches_a_hook(net, hook):
+    net.lan.send(V4.udp(src=V4.address(2, 1)))
+    assert (len(hook.read()), net.drops()) == (0, {"martian_source": 1})
+
+
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
         ({"src": "127.0.0.1"}, "martian_source"),
-        ({"src": V4.router}, "martian_source"),
         ({"ttl": 1}, "ttl_expired"),
         ({"dst": V4.router}, "port_unreachable"),
     ],

@@ -50,8 +50,8 @@ static bool claim(struct rl_core *core, const struct rl_rule *rule, struct rte_m
         count_fate(core, rule->queue, hook ? RL_FATE_FULL : RL_FATE_ABSENT);
         return false;
     }
-    const struct rl_bookmark bookmark = {rule->priority, rule->counter,        origin->mark,
-                                         origin->iif,    (uint8_t)rule->queue, falls_to_drop};
+    const struct rl_bookmark bookmark = {rule->priority,       rule->counter, origin->mark, origin->iif,
+                                         (uint8_t)rule->queue, falls_to_drop, false};
 
     memcpy(rl_packet_notes(packet)->scratch, &bookmark, sizeof(bookmark));
     return true;
@@ -120,14 +120,15 @@ static void resume(struct rl_core *core, struct rte_mbuf *packet, const struct r
     vector.count = 0;
     rl_vector_add(&vector, dst.family, packet, ip, &origin);
     vector.leaves[0] = route_from(core, &vector, &dst, bookmark);
-    rl_forward_routed(core, &vector, dst.family);
+    rl_forward_routed(core, &vector, dst.family, bookmark->new_source);
 }
 
-static void enqueue(struct rl_core *core, struct rte_mbuf *packet)
+static void enqueue(struct rl_core *core, struct rte_mbuf *packet, bool new_source)
 {
     struct rl_bookmark bookmark;
 
     memcpy(&bookmark, rl_packet_notes(packet)->scratch, sizeof(bookmark));
+    bookmark.new_source = new_source;
 
     struct rl_hook *hook = attached_hook(core, bookmark.hook);
     uint64_t position;
@@ -166,7 +167,7 @@ static void take_claimed(struct rl_core *core, struct rl_vector *vector, enum rl
 
     for (unsigned i = 0; i < vector->count; i++) {
         if (vector->leaves[i] == RL_GROUP_CLAIMED) {
-            enqueue(core, vector->packets[i]);
+            enqueue(core, vector->packets[i], vector->vouched);
             taken |= (rl_packet_set)1 << i;
         }
     }
@@ -262,6 +263,19 @@ static struct rte_mbuf *restore(const struct rl_away *away, const struct rl_amen
     return packet;
 }
 
+static struct rl_addr source_of(const uint8_t *ip)
+{
+    return rl_addr_from(rl_ip_family(ip), rl_ip_src(ip, rl_ip_family(ip)));
+}
+
+static bool changes_source(const struct rl_away *away, const struct rl_amendment *amendment)
+{
+    const struct rl_addr old = source_of(away->frame + RL_ETHER_SIZE);
+    const struct rl_addr new = amendment->length ? source_of(amendment->packet) : old;
+
+    return !rl_addr_equal(&old, &new);
+}
+
 static void carry_out(struct rl_core *core, const struct rl_away *away, enum rl_fate fate)
 {
     struct rl_bookmark bookmark = away->bookmark;
@@ -289,6 +303,7 @@ static void carry_out(struct rl_core *core, const struct rl_away *away, enum rl_
     if (amendment->length && !rl_validate_one(core, packet, rl_ip_family(amendment->packet), origin))
         return;
     bookmark.mark = amendment->mark;
+    bookmark.new_source |= changes_source(away, amendment);
     if (fate == RL_FATE_SENT)
         send_out(core, packet, origin, amendment);
     else if (fate == RL_FATE_REPLIED)

@@ -35,7 +35,8 @@ struct rl_bookmark {
     uint32_t mark;
     uint16_t iif;
     uint8_t hook;
-    bool drops; /* the fallback */
+    bool drops : 1;      /* the fallback */
+    bool new_source : 1; /* a client has set it, after the one that the packet came with was checked */
 };
 
 /* A record in a hook's queue. */

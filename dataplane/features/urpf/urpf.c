@@ -16,7 +16,7 @@ static const struct rl_interface *arrival(const struct rl_core *core, const stru
     return rl_core_interface(core, vector->origins[i]->iif);
 }
 
-/* The twin's `rp_filter` is for the IPv4 that we forward or may unwrap. The kernel applies it to the rest. */
+/* The twin's `rp_filter` is for the IPv4 that we forward, hook or may unwrap. The kernel checks the rest. */
 static enum rl_urpf twins_mode(const struct rl_core *core, const struct rl_vector *vector, unsigned i)
 {
     const enum rl_urpf mode = arrival(core, vector, i)->twin.rp_filter;
@@ -24,7 +24,10 @@ static enum rl_urpf twins_mode(const struct rl_core *core, const struct rl_vecto
 
     if (!mode || rl_ip_family(ip) != RL_IP4)
         return RL_URPF_OFF;
-    return rl_vector_onward(core, vector, i)->kind <= RL_ADJACENCY_CONNECTED ||
+
+    const enum rl_adjacency_kind onward = rl_vector_onward(core, vector, i)->kind;
+
+    return onward <= RL_ADJACENCY_CONNECTED || onward == RL_ADJACENCY_CLAIMED ||
                    rl_acquire(core->plane->state.interfaces.tunnel_count)
                ? mode
                : RL_URPF_OFF;
