@@ -76,9 +76,12 @@ void expect_route(const Router &router, Bytes records, size_t index, const std::
         rl_router_expect_route(router.get(), std::get<2>(targets[record.target]), &prefix);
 }
 
-// Returns the index of the record that adds a route which exists, if one does.
-std::optional<size_t> stage_routes(const Router &router, Bytes records, const std::vector<Target> &targets)
+// Returns a mark for each record: + if its route is new, ~ if it replaces another, or else =. They stop short
+// of one that adds a route which exists.
+std::string stage_routes(const Router &router, Bytes records, const std::vector<Target> &targets)
 {
+    std::string marks;
+
     if (records.size() % sizeof(Record))
         throw Failure{EINVAL, "a batch of routes is cut short"};
     for (size_t i = 0; i < records.size() / sizeof(Record); i++) {
@@ -102,10 +105,10 @@ std::optional<size_t> stage_routes(const Router &router, Bytes records, const st
         const int result = rl_router_stage_route(router.get(), static_cast<rl_route_verb>(verb), &route);
 
         if (result == -EEXIST)
-            return i;
-        check(result);
+            break;
+        marks += "=+~"[check(result)];
     }
-    return std::nullopt;
+    return marks;
 }
 
 // The order of listings. Two routes of which neither is before the other have one identity.
@@ -186,6 +189,19 @@ Packed list_routes(const Router &router, const Filter &filter, std::optional<siz
         page.routes.resize(std::min(page.routes.size(), page.limit));
     }
     return pack(page.routes);
+}
+
+Packed list_unordered(const Router &router, const Filter &filter)
+{
+    const rl_route_filter fields = filter.get();
+    std::vector<rl_route> routes;
+
+    {
+        const py::gil_scoped_release released;
+
+        rl_router_list_routes(router.get(), &fields, append<rl_route>, &routes);
+    }
+    return pack(routes);
 }
 
 // Of the routes that the open transaction touches: those that were there and are to be, each without and
@@ -274,6 +290,7 @@ void bind_routes(py::module_ &module, py::class_<Router> &router)
         .def("stage_flush", filtered(rl_router_stage_flush), WithoutGil())
         .def("mark_routes", filtered(rl_router_mark_routes), WithoutGil())
         .def("list_routes", list_routes, "filter"_a, "limit"_a = py::none(), "after"_a = py::none())
+        .def("list_unordered", list_unordered)
         .def("staged_routes", staged_routes)
         .def("count_routes", count_routes, WithoutGil())
         .def("lookup", lookup, WithoutGil())

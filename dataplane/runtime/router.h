@@ -86,6 +86,7 @@ int rl_router_stage_neighbour(struct rl_router *router, uint16_t interface, cons
                               const uint8_t *mac, bool learned);
 int rl_router_stage_engine(struct rl_router *router, uint32_t id, const char *engine);
 void rl_router_expect_route(const struct rl_router *router, uint32_t table, const struct rl_prefix *prefix);
+/* Returns 1 if the route is new, 2 if it replaces a different one, and otherwise 0 or an error. */
 int rl_router_stage_route(struct rl_router *router, enum rl_route_verb verb, const struct rl_route *route);
 int64_t rl_router_stage_flush(struct rl_router *router, const struct rl_route_filter *filter);
 void rl_router_mark_routes(struct rl_router *router, const struct rl_route_filter *filter);

@@ -95,6 +95,7 @@ int rl_routes_change(struct rl_routes *routes, enum rl_route_verb verb, const st
 
     struct rl_rib *rib = &table->ribs[prefix->addr.family];
     struct rl_rib_entry *old = find(rib, prefix, &new);
+    const bool replaces = old != NULL;
 
     if (old && verb == RL_ROUTE_ADD)
         return rl_fail(EEXIST, "the route exists");
@@ -111,7 +112,7 @@ int rl_routes_change(struct rl_routes *routes, enum rl_route_verb verb, const st
         return 0;
     if (rl_rib_reserve(rib, new.owner))
         return -ENOMEM;
-    return record_and_play(routes, table, prefix, new, RL_JOURNAL_INSERTED);
+    return record_and_play(routes, table, prefix, new, RL_JOURNAL_INSERTED) ? -ENOMEM : 1 + replaces;
 }
 
 void rl_routes_expect(const struct rl_routes *routes, uint32_t table, const struct rl_prefix *prefix)

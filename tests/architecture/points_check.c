@@ -121,7 +121,7 @@ static void configure(struct rl_router *router, uint32_t mark)
 
     require(!rl_router_stage_interface(router, &interfaces[0]) &&
             !rl_router_stage_interface(router, &interfaces[1]) && !rl_router_stage_rules(router, &rule, 1) &&
-            !rl_router_stage_route(router, RL_ROUTE_ADD, &route) && !rl_router_prepare(router, true));
+            rl_router_stage_route(router, RL_ROUTE_ADD, &route) > 0 && !rl_router_prepare(router, true));
     rl_router_publish(router);
 
     /* Its data changes in a pause, though nothing else does, and not if the transaction is rolled back. */

@@ -57,10 +57,10 @@ class ApiServer:
                 client.shutdown(socket.SHUT_RDWR)
             thread.join()
 
-    def _commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
+    def _commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> object:
         adding = (each for each in changes if isinstance(each, Change) and each.kind == "interfaces")
         with self._engine.opening_ahead(value for each in adding for value in each.values):
-            self._engine.commit(changes, owner, confirm_within)
+            return self._engine.commit(changes, owner, confirm_within)
 
     def _accept(self) -> None:
         while not self._closing.is_set():

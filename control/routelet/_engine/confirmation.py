@@ -8,6 +8,7 @@ from functools import partial
 
 from routelet._engine.core import Core, Locked
 from routelet._engine.dataplane import native_errors
+from routelet._engine.draft import Draft
 from routelet._engine.timekeeping import Cancel, RealTime, VirtualTime
 from routelet._engine.undo import undo
 from routelet._protocol import Change
@@ -51,7 +52,7 @@ class Confirmation:
             owner=pending.owner, confirm_within=pending.seconds, remaining=remaining, skipped=tuple(skipped)
         )
 
-    def commit(self, core: Core, changes: Sequence[Change], owner: str, seconds: float) -> set[str]:
+    def commit(self, core: Core, changes: Sequence[Change], owner: str, seconds: float) -> Draft:
         if waiting := self.pending:
             raise InUseError(
                 f"a transaction of {waiting.owner} awaits confirmation; confirm or revert it first",
@@ -72,7 +73,7 @@ class Confirmation:
             raise
         self.pending, self.warnings = pending, ()
         core.events.announce("transaction", "commit", self._describe(pending))
-        return draft.changed
+        return draft
 
     def _arm(self, steps: Sequence[Change], owner: str, seconds: float) -> Pending:
         pending = Pending(steps, owner, seconds, self._time.now() + seconds)

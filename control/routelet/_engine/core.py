@@ -52,11 +52,10 @@ class Core(Store):
     def _offer(self, rule: Rule) -> int:
         return next((n for each in self.extensions.values() if (n := each.offer(rule)) is not None), 0)
 
-    def commit(self, changes: Sequence[Change], owner: str) -> set[str]:
-        """Returns the kinds that may have changed."""
+    def commit(self, changes: Sequence[Change], owner: str) -> Draft:
         with self.transaction(owner) as draft:
             self.edit(draft, changes)
-        return draft.changed
+        return draft
 
     def edit(self, draft: Draft, changes: Sequence[Change]) -> None:
         for index, change in enumerate(changes):

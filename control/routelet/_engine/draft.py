@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 from routelet._engine.state import ALL_TRANSIT, Link, State
 from routelet._engine.store import Store
 from routelet._protocol import Change
+from routelet._protocol.backend import Outcome
 from routelet.model import InvalidError, RouterError
 from routelet.model._convert import IPAddress
 from routelet.model._defaults import SYSTEM
@@ -27,6 +28,7 @@ class Draft(Store):
     new_ids: dict[str, int] = field(default_factory=dict)  # of interfaces
     forgotten: set[tuple[int, IPAddress]] = field(default_factory=set)  # neighbours, by interface id
     orphans: dict[str, str] = field(default_factory=dict)  # interfaces, and the deleted VRF that each was in
+    outcome: Outcome | None = None  # of a sync that is to be reported
     atomic: bool = True  # no packet meets only some of its routes
     timed: bool = False  # it is reverted unless confirmed
 

@@ -23,7 +23,7 @@ from routelet._engine.stream import EngineStream
 from routelet._engine.timekeeping import NEVER, LabClock, RealTime, VirtualTime
 from routelet._engine.writer import Writer
 from routelet._protocol import Change, RouteBatch, Where
-from routelet._protocol.backend import Mismatch
+from routelet._protocol.backend import Mismatch, Outcome
 from routelet.model import (
     Interface,
     InvalidError,
@@ -78,7 +78,9 @@ class Engine(Writer):
         self._started = self.time.now()
         self.confirmation = Confirmation(self.locked, self.time, self._tell)
 
-    def commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
+    def commit(
+        self, changes: Sequence[Change], owner: str, confirm_within: float | None = None
+    ) -> Outcome | None:
         if not all(isinstance(change, Change) for change in changes):
             raise InvalidError("a transaction is a list of changes")
         owner = convert("owner", _convert.name, owner)
@@ -88,16 +90,17 @@ class Engine(Writer):
         with self.locked() as core:
             before = core.state
             if confirm_within is None:
-                changed = core.commit(changes, owner)
+                draft = core.commit(changes, owner)
             else:
                 seconds = convert("confirm_within", _convert.period, confirm_within)
-                changed = self.confirmation.commit(core, changes, owner, seconds)
-            if changed & {"interfaces", "vrfs", "tables"}:
+                draft = self.confirmation.commit(core, changes, owner, seconds)
+            if draft.changed & {"interfaces", "vrfs", "tables"}:
                 present = core.state.ownerless()
                 core.makers |= dict.fromkeys(present - before.ownerless(), owner)
                 if not self.confirmation.pending:  # whose revert may bring back what has gone
                     core.makers = {key: maker for key, maker in core.makers.items() if key in present}
-        self._tell(changed)
+        self._tell(draft.changed)
+        return draft.outcome
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

@@ -19,6 +19,9 @@ Where: TypeAlias = Mapping[str, Any]
 # An address, the route that it should get, and the route that it gets.
 Mismatch: TypeAlias = tuple[str, Route | None, Route | None]
 
+# What a sync did: a mark for each of its values (+ added, ~ changed, = left alone), and what it deleted.
+Outcome: TypeAlias = tuple[str, Sequence[Value] | RouteBatch]
+
 
 @frozen(repr=False)
 class Change(Value):
@@ -38,6 +41,7 @@ class Change(Value):
     where: Where = field(factory=dict)
     update: Where = field(factory=dict)
     export: bool = True  # whether these routes are copied to the kernel twins' namespace
+    report: bool = False  # whether `commit` is to return the `Outcome` of this sync
 
 
 class Stream(Protocol):
@@ -61,7 +65,9 @@ class Stream(Protocol):
 
 
 class Backend(Protocol):
-    def commit(self, changes: Sequence[Change], owner: str, confirm_within: float | None = None) -> None:
+    def commit(
+        self, changes: Sequence[Change], owner: str, confirm_within: float | None = None
+    ) -> Outcome | None:
         """Makes all the changes or none. An error's `index` is its change's, or its value's if alone."""
 
     def conclude(self, owner: str, keep: bool) -> Unconfirmed:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Network, IPv6Network
+from itertools import compress
 
 from attrs import frozen
 
@@ -43,6 +44,12 @@ class RouteBatch(Value):
             target, _ = templates.setdefault((dst.version, all_but_dst(route)), (len(templates), route))
             records += pack_prefix(dst, target)
         return cls(tuple(route for _, route in templates.values()), bytes(records))
+
+    def only(self, chosen: Iterable[bool]) -> Iterator[Route]:
+        """The routes for which `chosen` is true, without the cost of making the others."""
+        for at in compress(range(0, len(self.records), RECORD.size), chosen):
+            ((prefix, target),) = unpack_prefixes(self.records[at : at + RECORD.size])
+            yield self.templates[target]._at(prefix)
 
     def __len__(self) -> int:
         return len(self.records) // RECORD.size

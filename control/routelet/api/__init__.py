@@ -7,6 +7,7 @@ from routelet.api._firewall import Connections, FirewallControl
 from routelet.api._hooks import Hook, HookBatch, HookPacket
 from routelet.api._router import Router, Transaction
 from routelet.api._sflow import SflowControl, SflowDatagrams
+from routelet.api._synced import Synced
 
 __all__ = [
     "Capture",
@@ -21,5 +22,6 @@ __all__ = [
     "Router",
     "SflowControl",
     "SflowDatagrams",
+    "Synced",
     "Transaction",
 ]

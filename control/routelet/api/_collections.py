@@ -13,6 +13,7 @@ from routelet._formats.ip.context import Context
 from routelet._formats.routefile import read_routes
 from routelet._protocol import KINDS, Backend, Change, RouteBatch, route_pages
 from routelet.api import _sections
+from routelet.api._synced import Synced
 from routelet.model import Interface, InvalidError, Loaded, Route, Rule, Table, _convert
 from routelet.model._convert import IPAddress
 from routelet.model._display import Displayed, Section
@@ -24,7 +25,7 @@ T = TypeVar("T")
 F = ParamSpec("F")  # the keywords that make a value
 Q = ParamSpec("Q")  # and those that select values
 Key = Prefix | int | None  # a value's first field
-Submit = Callable[[Change], None]
+Submit = Callable[[Change], Any]  # outside a transaction, it returns what `Backend.commit` does
 
 _KIND_OF = {kind.cls: name for name, kind in KINDS.items()}
 
@@ -206,6 +207,10 @@ class Collection(Changes[V, F, Q], Displayed):
         """What `list` gives, one at a time."""
         return iter(self.list(first, *_, **where))
 
+    def _sync(self, values: Iterable[V], *, export: bool = True) -> Synced[V]:
+        given = self._pack(_several(self._kind, values))
+        return Synced(given, *self._submit(Change("sync", self._kind, given, export=export, report=True)))
+
     def __iter__(self) -> Iterator[V]:
         return cast("Collection[V, [], []]", self).iterate()
 
@@ -233,9 +238,20 @@ class Tables(Collection[Table, F, Q], TableChanges[F, Q]):
 class Rules(Collection[Rule, F, Q], RuleChanges[F, Q]):
     """The policy rules of both families."""
 
+    def sync(self, rules: Iterable[Rule]) -> Synced[Rule]:  # type: ignore[override]
+        """Leaves this owner with exactly these rules, and says what that changed."""
+        return self._sync(rules)
+
 
 class Routes(Collection[Route, F, Q], RouteChanges[F, Q]):
     """Queries and deletions cover the main table, unless they give `table` (which may be "all") or `vrf`."""
+
+    def sync(self, routes: Iterable[Route], *, export: bool = False) -> Synced[Route]:  # type: ignore[override]
+        """Leaves this owner with exactly these routes, in all tables, and says what that changed.
+
+        They are copied to the kernel, for FRR and local programs to see, only with `export`.
+        """
+        return self._sync(routes, export=export)
 
     def iterate(self, first: Route | Key = None, /, *_: Q.args, **where: Q.kwargs) -> Iterator[Route]:
         """What `list` gives, a page at a time. A route that comes or goes meanwhile may be left out."""

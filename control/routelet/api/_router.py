@@ -66,7 +66,7 @@ class Transaction:
     They wait in the client until then, so reads inside the block see the state before it.
     """
 
-    def __init__(self, commit: Callable[[list[Change]], None], backend: Backend) -> None:
+    def __init__(self, commit: Callable[[list[Change]], object], backend: Backend) -> None:
         self._commit = commit
         self._changes: list[Change] | None = None
         to = self._buffer, backend
@@ -171,13 +171,14 @@ class Router(Closing, Displayed):
         router._child = child
         return router
 
-    def _submit(self, change: Change) -> None:
-        self._commit([change], None)
+    def _submit(self, change: Change) -> object:
+        return self._commit([change], None)
 
-    def _commit(self, changes: list[Change], confirm_within: float | None) -> None:
-        self._backend.commit(changes, self.owner, confirm_within)
+    def _commit(self, changes: list[Change], confirm_within: float | None) -> object:
+        outcome = self._backend.commit(changes, self.owner, confirm_within)
         if any(change.kind == "firewall" for change in changes):
             self._backend.ask("firewall", "wait", {})  # for the kernel to have it too
+        return outcome
 
     def transaction(self, *, confirm_within: float | None = None) -> Transaction:
         """With `confirm_within`, the router reverts it unless `confirm` comes within that many seconds."""

@@ -167,11 +167,13 @@ def _path(draft: Draft, route: Route, table: int, export: bool) -> Path:
     return Path(route.type, hops, route.prefsrc, route.mtu, _kernel_lacks(draft, route, export))
 
 
-def _stage_on_link_first(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> set[int]:
-    """Routes with no gateway may be what reaches the others' gateways. Returns their templates."""
+def _stage_on_link_first(
+    draft: Draft, verb: int, batch: RouteBatch, export: bool
+) -> tuple[set[int], dict[int, str]]:
+    """Routes with no gateway may be what reaches the others' gateways. Returns their templates and marks."""
     on_link = [number for number, route in enumerate(batch.templates) if route.dev and not route.via]
     if not on_link or not any(hop.via for route in batch.templates for hop in route.nexthops):
-        return set()
+        return set(), {}
     renumbered = {old: new for new, old in enumerate(on_link)}
     records = {
         index: RECORD.pack(address, version, length, renumbered[number])
@@ -180,15 +182,16 @@ def _stage_on_link_first(draft: Draft, verb: int, batch: RouteBatch, export: boo
     }
     first = RouteBatch(tuple(batch.templates[number] for number in on_link), b"".join(records.values()))
     try:
-        _stage(draft, verb, first, export)
+        marks = _stage(draft, verb, first, export)
     except RouterError as error:
         raise error._at(None if error.index is None else [*records][error.index]) from None
-    return {*on_link}
+    return {*on_link}, dict(zip(records, marks, strict=True))
 
 
-def _stage(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
+def _stage(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> str:
+    """Returns a mark for each route, as an `Outcome` has them."""
     state, targets = draft.state, []
-    staged = _stage_on_link_first(draft, verb, batch, export)
+    staged, early = _stage_on_link_first(draft, verb, batch, export)
     for number, route in enumerate(batch.templates):
         try:
             table = (
@@ -202,23 +205,27 @@ def _stage(draft: Draft, verb: int, batch: RouteBatch, export: bool) -> None:
         protocol = number_of(route.protocol, ROUTE_PROTOCOLS)
         action = REPLACE if number in staged else verb
         targets.append((action, route.dst.version, table, route.metric, group, owner, protocol, export))
-    if (index := draft.router.stage_routes(batch.records, targets)) is not None:
+    marks = draft.router.stage_routes(batch.records, targets)
+    if (index := len(marks)) < len(batch):
         ((dst, number),) = unpack_prefixes(batch.records[index * RECORD.size :][: RECORD.size])
         table_name, metric = state.table_name(targets[number][2]), targets[number][3]
         cure = "use replace, or give one route several next hops"
         raise ExistsError(
             f"table {table_name} has a route to {dst} with metric {metric}; {cure}", "dst", index
         )
+    return "".join(map(early.get, range(len(marks)), marks)) if early else marks
 
 
-def _sync(draft: Draft, batch: RouteBatch, export: bool) -> None:
+def _sync(draft: Draft, batch: RouteBatch, change: Change) -> None:
     for route in batch.templates:
         draft.check_syncable(route.owner)
     draft.routes.owner_number(draft.owner_of(None))
     own = draft.routes.only(draft.owner)
     draft.router.mark_routes(_native.Filter(owners=own))
-    _stage(draft, REPLACE, batch, export)
-    draft.router.stage_flush(_native.Filter(owners=own, stale=True))
+    marks, stale = _stage(draft, REPLACE, batch, change.export), _native.Filter(owners=own, stale=True)
+    if change.report:
+        draft.outcome = marks, draft.routes.batch(draft.state, draft.router.list_unordered(stale))
+    draft.router.stage_flush(stale)
 
 
 def _check_unambiguous(draft: Draft, wanted: Where, own: RouteRow) -> None:
@@ -292,7 +299,7 @@ class RouteEditor(Editor[Route]):
             else RouteBatch.of(draft.values(change, Route))
         )
         if change.verb == "sync":
-            _sync(draft, batch, change.export)
+            _sync(draft, batch, change)
         elif change.verb in ("withdraw", "restore"):
             _undo(draft, DELETE if change.verb == "withdraw" else REPLACE, batch, change.export)
         else:

@@ -87,6 +87,16 @@ def _is_default(rule: Rule) -> bool:
     return rule.owner == SYSTEM and bool({rule, attrs.evolve(rule, family=None)} & {*DEFAULT_RULES, VRF_RULE})
 
 
+def _marks(given: list[Rule], old: dict[int, list[Rule]], new: dict[int, list[Rule]]) -> str:
+    """As an `Outcome` has them. A rule has changed if it has another place among those of its priority."""
+    marks = dict.fromkeys(given, "+")
+    for priority in old.keys() & new.keys():
+        common = {*old[priority]} & {*new[priority]}
+        places = ([rule for rule in side[priority] if rule in common] for side in (old, new))
+        marks |= {now: "=" if now == before else "~" for before, now in zip(*places, strict=True)}
+    return "".join(marks.pop(rule, "=") for rule in given)
+
+
 class RuleEditor(Editor[Rule]):
     more_verbs = ("sync", "withdraw", "restore")
 
@@ -103,17 +113,24 @@ class RuleEditor(Editor[Rule]):
         (insert_rule if exclusive else _replace)(draft, _stored(draft, new))
 
     def sync(self, draft: Draft, change: Change) -> None:
-        wanted: dict[Rule, None] = {}
+        given: list[Rule] = []
 
         def collect(rule: Rule) -> None:
             draft.check_syncable(rule.owner)
-            wanted[_stored(draft, rule)] = None
+            given.append(_stored(draft, rule))
 
         draft.for_each(change, Rule, collect)
+        wanted = dict.fromkeys(given)
         # Where its rules of a priority are as before, they keep their places among other owners'.
         old = by_priority(rule for rule in draft.state.rules if rule.owner == draft.owner)
         new = by_priority(wanted)
         changed = {priority for priority in old | new if old.get(priority) != new.get(priority)}
+        if change.report:
+            gone = (rule for peers in old.values() for rule in peers if rule not in wanted)
+            draft.outcome = (
+                _marks(given, old, new),
+                [draft.rules.describe(draft.state, each) for each in gone],
+            )
         kept = (r for r in draft.state.rules if r.owner != draft.owner or r.priority not in changed)
         draft.state.rules = sorted([*kept, *(r for r in wanted if r.priority in changed)], key=_priority)
 
