@@ -14,7 +14,7 @@ struct WireFrame {
 
 CROSSES_AS_TUPLE(WireFrame, it.record.order, it.record.time, py::bytes(it.kept), it.record.length,
                  +it.record.fate);
-CROSSES_AS_TUPLE(rl_wire_counters, it.sent, it.lost, it.duplicated, it.reordered);
+CROSSES_AS_TUPLE(rl_wire_counters, it.sent, it.lost, it.duplicated, it.reordered, it.depth, it.max_depth);
 CROSSES_AS_TUPLE(rl_station, it.vlan, Bytes(it.mac, sizeof(it.mac)), it.port);
 CROSSES_AS_TUPLE(rl_switch_drops, it.vlan, it.full);
 
@@ -47,9 +47,9 @@ std::pair<Frames, uint64_t> take_captured(const Wire &wire, bool end)
 }
 
 void set_faults(const Wire &wire, bool end, double loss, double duplicate, double reorder, uint64_t delay,
-                uint64_t jitter, double bandwidth)
+                uint64_t jitter, double bandwidth, size_t queue)
 {
-    const rl_wire_faults faults = {loss, duplicate, reorder, delay, jitter, bandwidth};
+    const rl_wire_faults faults = {loss, duplicate, reorder, delay, jitter, bandwidth, queue};
 
     rl_wire_set_faults(wire.get(), end, &faults);
 }

@@ -16,7 +16,8 @@ namespace
 using Tester = Handle<rl_tester, rl_tester_release>;
 using Run = Handle<rl_run, rl_tester_release_run>;
 using Replay = Handle<rl_replay, rl_replay_destroy>;
-using Schedule = std::tuple<uint64_t, uint64_t, uint64_t, double, unsigned, double, bool>;
+using Pace = std::tuple<int, double, unsigned, double, double, uint64_t>;
+using Schedule = std::pair<std::tuple<uint64_t, uint64_t, uint64_t, uint64_t, bool, double, unsigned>, Pace>;
 
 rl_frame to_frame(Bytes bytes)
 {
@@ -26,7 +27,12 @@ rl_frame to_frame(Bytes bytes)
 Run start_run(rl_tester *tester, unsigned endpoint, int cpu, const Schedule &row, rl_flows *flows,
               rl_replay *replay)
 {
-    const auto schedule = std::apply([](auto... fields) { return rl_schedule{fields...}; }, row);
+    const auto pace = std::apply(
+        [](int pattern, auto... rest) {
+            return rl_pace_spec{static_cast<rl_pattern>(pattern), rest...};
+        },
+        row.second);
+    const auto schedule = std::apply([&](auto... fields) { return rl_schedule{fields..., pace}; }, row.first);
 
     return Run(rl_tester_start(tester, endpoint, check(rl_run_create(&schedule, flows, replay)), cpu));
 }
@@ -92,6 +98,14 @@ void bind_traffic(py::module_ &module, py::class_<Router> &)
     py::class_<Tester>(module, "Tester")
         .def(py::init(Tester::maker(rl_tester_create)))
         .def("attach", attach_port)
+        .def("set_role",
+             [](const Tester &it, unsigned endpoint, int role) {
+                 rl_tester_set_role(it.get(), endpoint, static_cast<rl_endpoint_role>(role));
+             })
+        .def("watch",
+             [](const Tester &it, const Handle<rl_wire, rl_wire_release> &wire) {
+                 check(rl_tester_watch(it.get(), wire.get()));
+             })
         .def("generate", start_flows)
         .def("replay", start_replay)
         .def("step", step_tester)

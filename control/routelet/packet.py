@@ -38,8 +38,15 @@ def _checksum(data: bytes) -> bytes:
     return (0xFFFF - int.from_bytes(data + bytes(len(data) % 2)) % 0xFFFF).to_bytes(2)
 
 
+class _Readable(Value):
+    """One that was read keeps its bytes, which have more than its fields do. A changed copy does not."""
+
+    __slots__ = ("_data",)
+    _data: bytes
+
+
 @frozen(field_transformer=named, repr=False, kw_only=True)
-class Packet(Value):
+class Packet(_Readable):
     """An IPv4 or IPv6 packet. Without `src`, it takes its sender's address.
 
     `payload` follows the UDP or TCP header, the ICMP checksum or, for other protocols, the IP header.
@@ -63,6 +70,8 @@ class Packet(Value):
             raise InvalidError(f"{self.src} is not of the same family as {self.dst}", "src")
 
     def __bytes__(self) -> bytes:
+        if hasattr(self, "_data"):
+            return self._data
         dst = self.dst.packed
         src = self.src.packed if self.src else bytes(len(dst))
         protocol = _names.number_of(self.ipproto, _names.IP_PROTOCOLS)
@@ -89,17 +98,19 @@ class Packet(Value):
 
     @classmethod
     def parse(cls, data: bytes | SupportsBytes) -> "Packet":
-        """Reads an IP packet, without judging its checksums."""
+        """Reads an IP packet, without judging its checksums. `bytes()` gives it back as it was."""
         data = bytes(data)
         version = data[0] >> 4 if data else 0
         fields: dict[str, Any]
         if version == 4 and len(data) >= _IP4.size:
             first, tos, length, _, fragment, ttl, protocol, _, src, dst = _IP4.unpack_from(data)
-            body, starts = data[(first & 15) * 4 : length], not fragment & _FRAGMENT_OFFSET
+            data = data[: max(length, _IP4.size)]  # without a frame's padding
+            body, starts = data[(first & 15) * 4 :], not fragment & _FRAGMENT_OFFSET
             fields = {"tos": tos, "df": bool(fragment & _DONT_FRAGMENT)}
         elif version == 6 and len(data) >= _IP6.size:
             first, length, protocol, ttl, src, dst = _IP6.unpack_from(data)
-            body, starts = data[_IP6.size :][:length], True
+            data = data[: _IP6.size + length]
+            body, starts = data[_IP6.size :], True
             fields = {"tos": first >> 20 & 0xFF, "flowlabel": first & _convert.FULL_FLOWLABEL}
         else:
             raise InvalidError("not an IP packet")
@@ -109,7 +120,11 @@ class Packet(Value):
             body = body[8 if ipproto == "udp" else (body[12] >> 4) * 4 :]
         elif starts and ipproto in _ICMP and len(body) >= 4:
             fields["icmp_type"], fields["icmp_code"], body = body[0], body[1], body[4:]
-        return cls(src=ip_address(src), dst=ip_address(dst), ipproto=ipproto, ttl=ttl, payload=body, **fields)
+        packet = cls(
+            src=ip_address(src), dst=ip_address(dst), ipproto=ipproto, ttl=ttl, payload=body, **fields
+        )
+        object.__setattr__(packet, "_data", data)
+        return packet
 
 
 def _as_frame(data: bytes) -> bytes:

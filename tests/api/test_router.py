@@ -106,6 +106,32 @@ def test_sync_leaves_its_owner_with_exactly_these_and_touches_no_other(r):
     assert (r.routes.count(owner="api"), r.rules.count(owner="api")) == (1, 1)
 
 
+def test_sync_returns_what_it_changed(r):
+    def changes(synced):
+        return [*synced.added], [*synced.changed], [str(each.dst) for each in synced.deleted]
+
+    near, far = Route("192.0.2.0/24", dev="wan"), Route("198.51.100.0/24", via="192.0.2.9")
+    old, new = (Route("2001:db8:bad::/48", type=type) for type in ("blackhole", "prohibit"))
+    assert changes(r.routes.sync([far, near, old])) == ([far, near, old], [], [])
+    assert not r.routes.sync([old, near, far])
+    synced = r.routes.sync([near, new])
+    assert changes(synced) == ([], [new], ["198.51.100.0/24"])
+    assert (repr(synced), new in synced.changed) == ("<Synced: 0 added, 1 changed, 1 deleted>", True)
+
+    one, two, three = (Rule(priority=5, dst=f"10.{n}.0.0/16", table=n) for n in (1, 2, 3))
+    assert changes(r.rules.sync([one, two, one])) == ([one, two], [], [])
+    assert not r.rules.sync([one, two])
+    assert changes(r.rules.sync([three, two, one])) == ([three], [two, one], [])
+    assert changes(r.rules.sync([two])) == ([], [], ["10.3.0.0/16", "10.1.0.0/16"])
+
+
+def test_a_misspelt_drop_is_an_error(r):
+    for drops in (r.stats().drops, r.stats().interfaces["lan"].drops):
+        assert drops["bad_checksum"] == 0
+        with pytest.raises(InvalidError, match="did you mean no_route"):
+            drops["no_rout"]
+
+
 def test_a_refused_sync_names_the_value_and_keeps_the_old_routes(r):
     r.routes.sync([Route("198.51.100.0/24", via=GATEWAY)])
     with pytest.raises(NotFoundError, match="dev: there is no interface eth9") as caught:

@@ -58,7 +58,7 @@ def main(size):
             "systemctl": lambda: service.systemctl("restart"),
         }
         for turn, (name, restart) in enumerate([*ways.items()] * ROUNDS):
-            with traffic.start(source, udp(dst="198.18.0.1"), rate=RATE, drain=1) as run:
+            with traffic.start(source, udp(dst="198.18.0.1"), rate=RATE, arrivals="constant", drain=1) as run:
                 wait_until(lambda run=run: run.received > RATE, "traffic")
                 if turn < len(ways):  # which costs BIRD a CPU for much of the restart
                     bird.announce(*(prefixes[:size] if turn else prefixes[CHANGED:]))

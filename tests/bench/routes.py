@@ -202,7 +202,9 @@ class Uplinks:
 
     def outage(self, devices, rate, **flows):
         """The longest that a flow lost every packet after those links went down, and at least one's time."""
-        with self.traffic.start(self.source, self.probe, rate=rate, drain=0.02, **flows) as run:
+        with self.traffic.start(
+            self.source, self.probe, rate=rate, arrivals="constant", drain=0.02, **flows
+        ) as run:
             wait_until(lambda: run.received > len(self.prefixes), "traffic")
             for dev in devices:
                 self.links[dev].down()
@@ -220,7 +222,12 @@ class Uplinks:
         """The time's worth of packets that are lost, at least one's, until the table has been rewritten."""
         links, native = [self.links["wan1"], self.links["wan2"]], self.router._engine._router
         with self.traffic.start(
-            self.source, self.probe, rate=PROBE_RATE, drain=0.05, destinations=self.prefixes
+            self.source,
+            self.probe,
+            rate=PROBE_RATE,
+            arrivals="constant",
+            drain=0.05,
+            destinations=self.prefixes,
         ) as run:
             wait_until(lambda: run.received > len(self.prefixes), "traffic")
             for link in links:
@@ -303,7 +310,9 @@ def latency(bed, _load):
             )
             wait_until(functools.partial(source.ping, "198.18.1.2"), "a path through the router")
             for state, rate, seconds in [("at light load", 20_000, 2), ("on waking", 97, 5)]:
-                result = traffic.run(source, udp(dst="198.18.1.2"), rate=rate, duration=seconds)
+                result = traffic.run(
+                    source, udp(dst="198.18.1.2"), rate=rate, arrivals="constant", duration=seconds
+                )
                 tail = ", ".join(
                     f"{name} {getattr(result.latency, name) * 1e6:.0f}" for name in ("p90", "p99", "max")
                 )

@@ -10,6 +10,7 @@ import pytest
 
 from routelet import ExistsError, InvalidError, NotFoundError
 from routelet.lab import CommandError
+from routelet.packet import udp
 
 pytestmark = [pytest.mark.root, pytest.mark.lab(clock="real")]
 
@@ -113,3 +114,27 @@ def test_ping_gives_what_any_hosts_does(lab, pair):
     assert a.run(["echo", "a b", 1]).stdout == "a b 1\n"
     with pytest.raises(InvalidError, match="a has a namespace"):
         lab.trace(a, b"")
+
+
+def test_the_generator_counts_what_reaches_a_namespace_whose_programs_get_it_too(lab, traffic, pair):
+    _, b = pair
+    c = lab.host("c")
+    lab.link(c.at("eth0", "10.0.2.2/24"), lab.nodes["r"].at("dmz", "10.0.2.1/24"))
+    with b.socket(type=socket.SOCK_DGRAM) as sink:
+        sink.bind(("", 9))
+        sink.settimeout(30)
+        result = traffic.run(c, udp(dst=B[0]), count=50, drain=30)
+        assert (result.received_by, result.duplicated) == ({"b": 50}, 0)
+        assert [sink.recvfrom(100)[1][0] for _ in range(50)] == ["10.0.2.2"] * 50
+    assert c.ping(B[0], timeout=30)
+
+
+def test_the_generators_packets_pass_a_namespace_that_forwards_and_cannot_end_there(lab, traffic):
+    a, linux, b = lab.host("a"), lab.host("linux", namespace=True), lab.host("b")
+    lab.link(a.at("eth0", "10.0.0.2/24"), linux.at("lan", "10.0.0.1/24"))
+    lab.link(linux.at("wan", "10.0.1.1/24"), b.at("eth0", "10.0.1.2/24"))
+    linux.run("sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
+    result = traffic.run(a, udp(dst="10.0.1.2"), count=50, drain=30)
+    assert (result.received_by, result.duplicated) == ({"b": 50}, 0)
+    with pytest.raises(InvalidError, match="dst: linux forwards packets"):
+        traffic.run(a, udp(dst="10.0.0.1"), count=1)

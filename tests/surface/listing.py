@@ -36,6 +36,7 @@ from routelet.config._schema import schema
 from routelet.lab import _lab
 from routelet.model import _convert, _defaults, _event, _link, _names, _report, _trace
 from routelet.model._value import Value
+from routelet.traffic._schedule import ARRIVALS
 from routelet_guest.settings import Management, Settings
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -209,6 +210,7 @@ def values():
     yield Row("family", [*_convert.FAMILIES.values()])
     yield Row("owner", [*_defaults.OWNERS_FIRST, *_defaults.OWNERS_LAST])
     yield Row("Router.routes.list(where)", ["family", *routes._RELATIONS])
+    yield Row("Traffic.run(arrivals)", [*ARRIVALS])
     yield Row("Lab(clock)", [*_lab._CLOCKS])
     yield Row("routelet_hook_packets_total{fate}", [*_report.FATES])
     yield Row("doctor's level", [*typing.get_args(facts.Level)])

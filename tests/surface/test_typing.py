@@ -101,6 +101,7 @@ r.rules.add(100, iif="lan", dport="1-9", table="t")
 r.rules.delete(priority=100)
 r.interfaces.set("lan", up=False)
 print(r.routes.list(root="10.0.0.0/8", table="all")[0].dst, r.interfaces.count(carrier=True))
+print([route.dst for route in r.routes.sync([]).deleted])
 with r.transaction() as tx:
     tx.addresses.add("10.0.1.1/24", dev="lan")
     tx.addresses.add("10.0.1.1/24", device="lan")  # call-arg

@@ -19,7 +19,7 @@ from support.processes import tasks_named
 def test_start_and_stop_let_no_time_pass_and_packets_in_flight_still_count(line):
     line.last.set(delay=0.1)
     began = line.lab.time
-    run = line.start(rate=100)
+    run = line.start(rate=100, arrivals="constant")
     assert line.lab.time == began
     line.lab.advance(0.995)
 

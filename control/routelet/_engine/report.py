@@ -119,6 +119,8 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
     route = next((step.route for step in reversed(steps) if not step.detail), None) if seen.local else None
     if route and route.dst.network_address in listing.yielded(core.router, state):
         reason, explanation = _DUPLICATE  # which the service thread would find, past the stages
+    if reason.startswith("firewall_") and steps and steps[-1].chain:
+        explanation = str(steps[-1])
     passage = "kernel" if seen.kernel else "local" if seen.local else "forward"
     if steps and steps[-1].outcome == "hook":
         passage = "hook"

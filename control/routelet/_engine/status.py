@@ -32,7 +32,7 @@ def stats(core: Core, workers: int) -> Stats:
         forwarded=forwarded,
         slow_path=slow_path,
         delivered=delivered,
-        drops={name: count for (name, _), count in zip(_native.DROPS, drops, strict=True) if count},
+        drops={name: count for (name, _), count in zip(_native.DROPS, drops, strict=True) if name},
         interfaces={name: interface_stats(core, link) for name, link in core.state.links.items()},
         worker_packets=tuple(map(core.router.worker_packets, range(workers))),
         pools={name: PoolStats(size=size, in_use=in_use) for name, size, in_use in _native.list_pools()},

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from routelet.model import InvalidError, LimitError
+from routelet.model import InvalidError, LimitError, TimedOutError
 
 NEVER = 1 << 64
 SECOND = 1_000_000_000
@@ -71,7 +71,14 @@ class VirtualTime:
     def wait(self, until: Callable[[], object], timeout: float | None, descriptors: Sequence[int]) -> None:
         """Tries `until` whenever the lab has done all that it can at one moment."""
         if self._clock:
-            self._clock.run(_VIRTUAL_FOREVER if timeout is None else timeout, until)
+            if (
+                not self._clock.run(_VIRTUAL_FOREVER if timeout is None else timeout, until)
+                and timeout is None
+            ):
+                raise TimedOutError(
+                    "nothing came in an hour of virtual time, and nothing more can arrive while this call "
+                    "waits; give it a timeout, or close the stream first"
+                )
         elif not until() and timeout != 0:
             raise InvalidError("a router in virtual time can wait only in a lab", "timeout")
 

@@ -38,7 +38,7 @@ def _flatten(item: object) -> Any:
     if item is None or isinstance(item, str | int | float | bytes | bytearray):
         return item
     if isinstance(item, Value):
-        return {"": type(item).__name__} | _flatten(item._given())
+        return {"": type(item).__name__} | _flatten(item._sent())
     if isinstance(item, Mapping):
         return {key: _flatten(value) for key, value in item.items()}
     if isinstance(item, Iterable) and not isinstance(item, IPNetwork):  # which would yield its addresses

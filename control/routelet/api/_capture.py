@@ -173,11 +173,9 @@ class Capture(Closing):
         return self
 
     def __next__(self) -> CapturedFrame:
-        virtual = not self._epoch  # where even a wait with no limit ends, so that a lab cannot hang
+        turn = _TURN if self._epoch else None  # a virtual lab's wait fails if nothing more can come
         while not self._frames and not self.ended:
-            self._frames += self._fetch(None if virtual else _TURN)
-            if virtual:
-                break
+            self._frames += self._fetch(turn)
         if not self._frames:
             raise StopIteration
         return self._frames.popleft()

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -63,19 +64,22 @@ class Events(Closing):
         deadline = self._deadline(self._timeout if timeout is None else timeout)
         passed = deque[Event](maxlen=_SHOWN)
         late = False
-        while event := self._next(deadline) if not late else next(self._batch, None):
-            if event.kind in wanted and event.action == "overflow" != action:
-                raise LimitError(
-                    f"{event.lost} {event.kind} events were lost; read sooner, or raise the limit"
-                )
-            if (
-                event.kind in wanted
-                and action in (None, event.action)
-                and all(getattr(event.value, key, None) == value for key, value in wanted[event.kind].items())
-            ):
-                return event
-            passed.append(event)
-            late = deadline is not None and self._stream.now() > deadline  # or a flood would never let it end
+        with suppress(TimedOutError):  # a virtual lab's, which says less than the one below
+            while event := self._next(deadline) if not late else next(self._batch, None):
+                if event.kind in wanted and event.action == "overflow" != action:
+                    raise LimitError(
+                        f"{event.lost} {event.kind} events were lost; read sooner, or raise the limit"
+                    )
+                if (
+                    event.kind in wanted
+                    and action in (None, event.action)
+                    and all(
+                        getattr(event.value, key, None) == value for key, value in wanted[event.kind].items()
+                    )
+                ):
+                    return event
+                passed.append(event)
+                late = deadline is not None and self._stream.now() > deadline  # or a flood would never end
         fields = {key: value for key, value in (("kind", kind), ("action", action)) if value} | fields
         asked = ", ".join(f"{key}={value!r}" for key, value in fields.items())
         others = "".join(f"\n  {event!r}" for event in passed)

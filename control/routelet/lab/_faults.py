@@ -9,6 +9,7 @@ from routelet.model import InvalidError, _convert
 from routelet.model._value import Report, Value, named
 
 _LONGEST_DELAY = 3600
+_LONGEST_QUEUE = 100_000
 
 
 def _chance(value: float) -> float:
@@ -23,6 +24,10 @@ def _bandwidth(value: float) -> float:
     return _convert.real(value, 1, 1e15, "a number of bits a second")
 
 
+def _queue(value: int) -> int:
+    return _convert.integer(value, 0, _LONGEST_QUEUE)
+
+
 class FaultFields(TypedDict, total=False):
     loss: float
     duplicate: float
@@ -30,6 +35,7 @@ class FaultFields(TypedDict, total=False):
     delay: float
     jitter: float
     bandwidth: float | None
+    queue: int
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
@@ -42,6 +48,7 @@ class Faults(Value):
     delay: float = field(default=0, converter=_delay)
     jitter: float = field(default=0, converter=_delay)
     bandwidth: float | None = field(default=None, converter=optional(_bandwidth))
+    queue: int = field(default=256, converter=_queue)  # frames that may wait for the bandwidth
 
     def __attrs_post_init__(self) -> None:
         if self.jitter > self.delay:
@@ -56,3 +63,5 @@ class LinkStats(Report):
     lost: int
     duplicated: int
     reordered: int  # overtaken by the next frame
+    depth: int  # waiting for the bandwidth now, behind the one that is leaving
+    max_depth: int  # that have waited at once in one direction

@@ -83,13 +83,13 @@ class Link:
 
     @spelled_out
     def set(self, *, sender: Sender | None = None, **faults: Unpack[FaultFields]) -> None:
-        """Changes some of `loss`, `duplicate`, `reorder`, `delay`, `jitter` and `bandwidth`."""
+        """Changes some of `loss`, `duplicate`, `reorder`, `delay`, `jitter`, `bandwidth` and `queue`."""
         sides = self._sides(sender)
         changed = [Faults.from_dict({**self._faults[side].to_dict(), **faults}) for side in sides]
         for side, new in zip(sides, changed, strict=True):
             delay, jitter = round(new.delay * SECOND), round(new.jitter * SECOND)
             self._wire.set_faults(
-                side, new.loss, new.duplicate, new.reorder, delay, jitter, new.bandwidth or 0
+                side, new.loss, new.duplicate, new.reorder, delay, jitter, new.bandwidth or 0, new.queue
             )
             self._faults[side] = new
 
@@ -101,8 +101,11 @@ class Link:
 
     def stats(self, *, sender: Sender | None = None) -> LinkStats:
         counters = [self._wire.counters(side) for side in self._sides(sender)]
-        sent, lost, duplicated, reordered = map(sum, zip(*counters, strict=True))
-        return LinkStats(sent=sent, lost=lost, duplicated=duplicated, reordered=reordered)
+        sent, lost, duplicated, reordered, depth, _ = map(sum, zip(*counters, strict=True))
+        most = max(each[-1] for each in counters)
+        return LinkStats(
+            sent=sent, lost=lost, duplicated=duplicated, reordered=reordered, depth=depth, max_depth=most
+        )
 
     def capture(self, file: str | os.PathLike[str]) -> LinkCapture:
         """Writes the frames that enter it from now on to a pcapng file."""

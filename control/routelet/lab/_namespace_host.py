@@ -11,8 +11,10 @@ import subprocess
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from ipaddress import ip_address
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from routelet import _netns
 from routelet._engine._native import Port
 from routelet._engine.state import made_up_mac
 from routelet._testbed import Namespace, Process, TestbedError, wait_until
@@ -196,6 +198,11 @@ class NamespaceHost(Pinger):
 
     def _interface(self, name: str) -> Interface:
         return self._taps[name].interface
+
+    def _forwards(self) -> bool:
+        switches = [Path("/proc/sys/net", key) for key in ("ipv4/ip_forward", "ipv6/conf/all/forwarding")]
+        with _netns.entered(self.netns):
+            return any(int(switch.read_text()) for switch in switches)
 
     def _legs(self) -> list[Leg]:
         return [leg for name in self._taps if (leg := self._topology.leg_from(self, name))]

@@ -4,6 +4,9 @@ import textwrap
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
+
+from attrs import evolve
 
 from routelet._engine.where import matching
 from routelet._protocol import Where
@@ -18,6 +21,7 @@ from routelet.model._tags import split_tags
 from routelet.packet import Packet
 
 _REMEMBERED = 64
+_MOST_RULES = 5  # that are named for a router
 
 
 class PacketLog:
@@ -52,6 +56,8 @@ class PacketLog:
         for node in self._nodes.values():
             if drops := _drops(node):
                 yield f"{node.name} dropped: {drops}"
+            if isinstance(node, LabRouter) and any(reason.startswith("firewall_") for reason in drops):
+                yield from islice(self._filtered(node), _MOST_RULES)
             for nic in node._nics.values() if isinstance(node, Host) else ():
                 for neighbour in sorted(map(str, [*nic.unanswered])):
                     yield f"{node.name} could not resolve {neighbour} on {nic.interface.name}"
@@ -61,6 +67,27 @@ class PacketLog:
                 yield f"{name} is down"
             if (stats := link.stats()).lost:
                 yield f"{name} lost {stats.lost} of {stats.sent} frames"
+
+    def _filtered(self, router: LabRouter) -> Iterator[str]:
+        """The rules that drop the last frames that it got. Its counters give only the reason."""
+        named = set()
+        for iif, frame in self._arrivals(router):
+            with suppress(RouterError):
+                packet, trace = Packet.parse(frame[14:]), router.trace(frame, iif=iif)
+                if str(trace.reason).startswith("firewall_") and trace.explanation not in named:
+                    named.add(trace.explanation)
+                    shown = evolve(packet, payload=b"")
+                    yield f"  {shown!r}, in on {iif}, would now be dropped by {trace.explanation}"
+
+    def _arrivals(self, router: LabRouter) -> Iterator[tuple[str, bytes]]:
+        """The last frames that links brought it, each with its interface. What they did not keep is zeros."""
+        ways = ((link, side, end) for link in self._links for side, end in enumerate(reversed(link.ends)))
+        for link, side, end in (way for way in ways if way[-1].node is router):
+            for _, _, kept, length, _ in reversed(link._wire.recent(bool(side))):
+                frame, tags = split_tags(kept.ljust(length, b"\0"))
+                for interface in router._interfaces_on(end.name, tags):
+                    if interface.mac == frame[:6].hex(":"):
+                        yield interface.name, frame
 
 
 def _drops(node: Node) -> dict[str, int]:

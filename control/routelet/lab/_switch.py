@@ -15,6 +15,7 @@ from routelet.lab._clock import Clock
 from routelet.lab._link import Attachment
 from routelet.model import ExistsError, Interface, InvalidError, LimitError, _convert
 from routelet.model._link import vlan_id
+from routelet.model._tally import tally
 from routelet.model._value import Report, convert
 
 _DEFAULT_VLAN = 1
@@ -102,7 +103,7 @@ class Switch:
         """Frames of a VLAN that their port lacks (`vlan`), and those that a link refused (`tx_full`)."""
         self._clock.check_open()
         vlan, full = self._native.drops()
-        return +Counter(vlan=vlan, tx_full=full)
+        return tally({"vlan": vlan, "tx_full": full})
 
     def _logical(self, port: str) -> str:
         return self._bonds.get(port, port)

@@ -21,9 +21,12 @@ _NO_OFFLOADS = bytes(10)  # the struct virtio_net_hdr that precedes each frame
 
 
 class Tap:
+    """Whoever holds `lock` may swap `port` for one that wraps it, and must then call `wake`."""
+
     def __init__(self, namespace: Namespace, interface: Interface, port: Port) -> None:
         self.interface = interface
-        self._port = port
+        self.port, self.lock = port, threading.Lock()
+        self._closed = False
         with ExitStack() as opened:
             self._descriptor = open_tap(interface.name, namespace.name, DescriptorStore()).descriptor
             opened.callback(os.close, self._descriptor)
@@ -32,8 +35,8 @@ class Tap:
                 *(f"address add {address} dev {interface.name}" for address in interface.addresses),
                 f"link set dev {interface.name} address {interface.mac}{mtu} up",
             )
-            self._stop = os.eventfd(0, os.EFD_CLOEXEC)
-            opened.callback(os.close, self._stop)
+            self._alarm = os.eventfd(0, os.EFD_CLOEXEC)
+            opened.callback(os.close, self._alarm)
             self._thread = threading.Thread(target=self._run, name="tap", daemon=True)
             self._thread.start()
             self._opened = opened.pop_all()
@@ -42,25 +45,39 @@ class Tap:
         with suppress(OSError):  # a program may have deleted the device
             fcntl.ioctl(self._descriptor, _TUNSETCARRIER, struct.pack("i", carrier))
 
+    def wake(self) -> None:
+        """Has the thread ask its port again what to wait on."""
+        with self.lock:
+            if not self._closed:
+                os.eventfd_write(self._alarm, 1)
+
     def close(self) -> None:
         with self._opened:
-            os.eventfd_write(self._stop, 1)
+            with self.lock:
+                self._closed = True
+                os.eventfd_write(self._alarm, 1)
             self._thread.join()
-            self._port.close()
+            self.port.close()
 
     def _run(self) -> None:
-        poll = select.poll()
-        for descriptor in (self._stop, self._descriptor, self._port.arm()):
-            poll.register(descriptor, select.POLLIN)
-        while self._stop not in (ready := dict(poll.poll())):
+        while not self._closed:
+            poll = select.poll()
+            with self.lock:
+                self._move_frames()
+                for descriptor in (self._alarm, self._descriptor, self.port.arm()):
+                    poll.register(descriptor, select.POLLIN)
+            ready = dict(poll.poll())
             if ready.get(self._descriptor, 0) & select.POLLERR:  # it has been deleted
                 return
-            with suppress(OSError):  # there is no more
-                for _ in range(_BURST):
-                    self._port.send(os.read(self._descriptor, _LONGEST_FRAME)[len(_NO_OFFLOADS) :])
+            if self._alarm in ready:
+                os.eventfd_read(self._alarm)
+
+    def _move_frames(self) -> None:
+        with suppress(OSError):  # there is no more
             for _ in range(_BURST):
-                if not (frame := self._port.receive()):
-                    break
-                with suppress(OSError):  # the device is down
-                    os.write(self._descriptor, _NO_OFFLOADS + frame)
-            self._port.arm()
+                self.port.send(os.read(self._descriptor, _LONGEST_FRAME)[len(_NO_OFFLOADS) :])
+        for _ in range(_BURST):
+            if not (frame := self.port.receive()):
+                break
+            with suppress(OSError):  # the device is down
+                os.write(self._descriptor, _NO_OFFLOADS + frame)

@@ -2,16 +2,22 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 from attrs import field, frozen
 
 from routelet.model._firewall import FirewallStatus
 from routelet.model._sflow import SflowStatus
+from routelet.model._tally import Tally, tally
 from routelet.model._value import Report
 
 
 def _counter(counts: Mapping[str, int]) -> Counter[str]:
     return Counter(counts)
+
+
+def _interface_drops(counts: Mapping[str, int]) -> Tally:
+    return Tally(counts)  # whose names `Stats` gives it
 
 
 @frozen(repr=False, kw_only=True)
@@ -36,7 +42,7 @@ class InterfaceStats(Report):
     rx_bytes: int
     tx_packets: int
     tx_bytes: int
-    drops: Counter[str] = field(factory=dict, converter=_counter, hash=False)
+    drops: Tally = field(factory=Tally, converter=_interface_drops, hash=False)
     device: DeviceStats | None = field(default=None, hash=False)
 
 
@@ -91,17 +97,24 @@ class PoolStats(Report):
 
 @frozen(repr=False, kw_only=True)
 class Stats(Report):
-    """Packet counts since the router started. A reason that `drops` lacks reads as 0."""
+    """Packet counts since the router started. A reason that `drops` lacks reads as 0, unless misspelt."""
 
     forwarded: int
     delivered: int  # to the router itself
     slow_path: int = 0  # given to the kernel to forward
-    drops: Counter[str] = field(converter=_counter)
+    drops: Tally = field(converter=tally)
     interfaces: Mapping[str, InterfaceStats]
     worker_packets: tuple[int, ...]  # the frames that each worker has processed
     hooks: Mapping[str, HookStats] = field(factory=dict)
     members: Mapping[str, MemberStats] = field(factory=dict)  # of bonds
     pools: Mapping[str, PoolStats] = field(factory=dict, eq=False)  # a process's routers share them
+
+    def __attrs_post_init__(self) -> None:
+        for interface in self.interfaces.values():  # which would cost too much if each came with its zeros
+            interface.drops.names = self.drops.names
+
+    def _sent(self) -> dict[str, Any]:
+        return self._given() | {"drops": self.drops.with_zeros()}
 
 
 @frozen(repr=False, kw_only=True)

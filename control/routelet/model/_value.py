@@ -94,6 +94,10 @@ class Value:
             if (value := getattr(self, field.name)) != field.default
         }
 
+    def _sent(self) -> dict[str, Any]:
+        """What the API socket carries, for `from_dict` to take."""
+        return self._given()
+
     def _complete(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in (*attrs.fields_dict(type(self)), *self._DERIVED)}
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from attrs import asdict, field, frozen
 
-from routelet.model._report import _counter
+from routelet.model._tally import tally
 from routelet.model._value import Report
 
 
@@ -40,7 +40,7 @@ class Counts(Report):
     received: int
     lost: int
     duplicated: int
-    received_by: Counter[str] = field(converter=_counter)
+    received_by: Counter[str] = field(converter=tally)
     sent_bytes: int  # as frame sizes count them, with the check sequence
     duration: float
 
@@ -74,8 +74,8 @@ class Counts(Report):
 class Result(Counts):
     """A packet is `reordered` if a later one of its flow arrived first. `latency` needs an arrival.
 
-    `outage` is the longest time for which one flow, or all together, lost every packet. A back-pressured
-    run has none, since it waits for the network.
+    `outage` is the longest time for which one flow, or all together, lost every packet. Only a run at a
+    steady rate has one.
     """
 
     reordered: int

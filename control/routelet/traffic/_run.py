@@ -1,6 +1,5 @@
 """A run in progress, and the reading of its result."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
@@ -21,7 +20,7 @@ _WAIT_SLICE = 3600  # seconds
 def counts_of(run: _native.Run, tester: Tester) -> dict[str, Any]:
     """The fields of `Counts`."""
     sent, sent_bytes, received, duplicated, duration, _ = run.counts()
-    received_by: Counter[str] = Counter()
+    received_by = dict.fromkeys(tester.names, 0)
     for endpoint, host in enumerate(tester.hosts):
         received_by[host] += run.received_by(endpoint)
     return {
@@ -29,7 +28,7 @@ def counts_of(run: _native.Run, tester: Tester) -> dict[str, Any]:
         "received": received,
         "lost": sent - received,
         "duplicated": duplicated,
-        "received_by": +received_by,
+        "received_by": received_by,
         "sent_bytes": sent_bytes + CHECK_SEQUENCE * sent,
         "duration": duration / SECOND,
     }
@@ -44,16 +43,15 @@ def result_of(run: _native.Run, tester: Tester, schedule: Schedule) -> Result:
         times |= {"min": least, "mean": round(total / counts["received"]), "max": most}
         latency = Latency(**{name: time / SECOND for name, time in times.items()})
     seconds = round(outage * counts["duration"] / max(counts["sent"], 1), 9)
-    return Result(
-        **counts, reordered=reordered, latency=latency, outage=None if schedule.back_pressured else seconds
-    )
+    steady = not (schedule.back_pressured or schedule.is_random)
+    return Result(**counts, reordered=reordered, latency=latency, outage=seconds if steady else None)
 
 
 class Run(Generic[R]):
     """Traffic in the background, from `Traffic.start`. As a context manager, it stops on leaving."""
 
     def __init__(self, _tester: Tester, _run: _native.Run, _read: Callable[[_native.Run], R]) -> None:
-        self._clock, self._read = _tester.clock, _read
+        self._tester, self._clock, self._read = _tester, _tester.clock, _read
         self._native: _native.Run | None = _run
         self._last_counts = _run.counts()
         self._result: R | None = None

@@ -15,10 +15,11 @@ from routelet.traffic._frames import Flows, Sizes, sizes_of, templates
 from routelet.traffic._prefixes import FOR_BENCHMARKS
 from routelet.traffic._results import ReplayResult, Result
 from routelet.traffic._run import Run, counts_of, result_of
-from routelet.traffic._schedule import Schedule
+from routelet.traffic._schedule import Row, Schedule
 from routelet.traffic._tester import tester_of
 
 _ANY_CPU = -1
+_WINDOW = 128  # packets in flight under back-pressure. A router's queue for a neighbour holds as many.
 
 
 class Sender:
@@ -33,8 +34,12 @@ class Sender:
     def sizes(self, size: Sizes | None, packet: Packet, field: str = "size") -> list[int]:
         return [*convert(field, lambda each: sizes_of(each, packet, self._mtu), size)]
 
-    def generate(self, flows: Flows, sizes: list[int], schedule: Schedule) -> Run[Result]:
-        row = schedule.row(virtual=self._tester.clock.virtual)
+    def generate(
+        self, flows: Flows, sizes: list[int], schedule: Schedule, *, patient: bool = True
+    ) -> Run[Result]:
+        """Unless it is `patient`, a packet that is still on its way after the drain is lost."""
+        self._tester.check_measurable(self._lab, flows.first.dst)
+        row = self._row(schedule, patient=patient)
         endpoint, header, src = self._egress(flows.first)
         frames = [header + packet for packet in templates(flows.first, sizes)]
         patches = flows.patches(src)
@@ -58,13 +63,21 @@ class Sender:
         endpoint, *others = {way[0] for way in ways if way}
         if others:
             raise InvalidError(f"{self._host.name} sends each family by its own link; choose one", "filter")
-        row = schedule.row(virtual=self._tester.clock.virtual)
+        row = self._row(schedule, patient=True)
         ip4, ip6 = (way[1] if way else b"" for way in ways)
         with native_errors():
             run = self._tester.native.replay(endpoint, self._cpu, row, capture, ip4, ip6)
         return Run(
             self._tester, run, lambda run: ReplayResult(**counts_of(run, self._tester), skipped=skipped)
         )
+
+    def _row(self, schedule: Schedule, *, patient: bool) -> Row:
+        name, tester = self._host.name, self._tester
+        tester.runs[name] += 1
+        seed = self._lab._derive_seed(f"run {tester.runs[name]} of {name}")
+        room = [each.queue + 1 for link in self._lab.links for each in link._faults if each.bandwidth]
+        window = min([_WINDOW, *room])
+        return schedule.row(virtual=tester.clock.virtual, seed=seed, window=window, patient=patient)
 
     def _link_mtu(self) -> int:
         """A lab's host has no MTU, so it takes the least of the routers on its links and networks."""

@@ -43,17 +43,21 @@ class _Flows(_Common, total=False):
     destinations: Prefixes | None
 
 
-class _Run(_Flows, total=False):
-    count: int | None
+class _Pace(TypedDict, total=False):
     rate: float | None
     duration: float | None
+    arrivals: str | None
+    on: float | None
+    off: float | None
+
+
+class _Run(_Flows, _Pace, total=False):
+    count: int | None
     size: Sizes | None
 
 
-class _Replay(_Common, total=False):
-    rate: float | None
+class _Replay(_Common, _Pace, total=False):
     speed: float | None
-    duration: float | None
     loops: int
     filter: str
 
@@ -123,6 +127,9 @@ class Traffic(Closing):
         `count`, `rate` (packets a second) and `duration` say how many and how fast. A count with no rate is
         back-pressured, so that no queue overflows. `flows` varies the source port; `sources` and
         `destinations` draw addresses from prefixes. `size` is a frame's, a list, weights, or `"imix"`.
+
+        `arrivals` at a rate are `"jittered"`, `"constant"`, `"poisson"`, or `"on-off"` for periods whose
+        means are `on` and `off` seconds.
         """
         return self._finish(self.start(sender, packet, **options))
 
@@ -186,10 +193,10 @@ class Traffic(Closing):
         sizes = source.sizes([*standard] if sizes is None else sizes, flows.first, "sizes")
 
         def send(size: int, schedule: Schedule) -> Result:
-            return self._finish(self._keep(source.generate(flows, [size], schedule)))
+            return self._finish(self._keep(source.generate(flows, [size], schedule, patient=False)))
 
         def trial(size: int, rate: float) -> Result:
-            return send(size, Schedule(**timing, rate=rate))
+            return send(size, Schedule(**timing, rate=rate, arrivals="constant"))
 
         # Section 23: learning frames come first, so that no trial waits for ARP.
         if not send(min(sizes), Schedule(count=flows.count, drain=learning.drain)).received:
@@ -244,6 +251,7 @@ class Traffic(Closing):
             finished._close()
             self._runs.remove(finished)
         self._runs.append(run)
+        run._tester.wake_namespaces()
         self._lab._clock.run_pending()
         return run
 

@@ -1,14 +1,14 @@
 #include "testing/lab/faults.h"
 
-#include "base/bytes.h"
 #include "base/pool.h"
+#include "testing/lab/draw.h"
 
 #include <rte_ether.h>
 
 #include <stdlib.h>
 
 #define MOST_BYTES ((size_t)64 << 20)
-#define QUEUE_FRAMES 256                    /* that may wait for bandwidth */
+#define PRIORITY_QUEUE 256U
 #define LONGEST_ASIDE (20 * RL_MILLISECOND) /* after which a frame that nothing overtook goes on */
 #define PREAMBLE_AND_GAP 20
 
@@ -20,11 +20,14 @@ struct rl_held {
     uint8_t frame[];
 };
 
-/* Between 0 and 1, and never 1. */
+struct rl_departure {
+    struct rl_departure *next;
+    uint64_t time;
+};
+
 static double draw(struct rl_faults *faults)
 {
-    faults->random += UINT64_C(0xa0761d6478bd642f);
-    return (double)(rl_hash_word(rl_hash_word(faults->random, 1), 2) >> 11) * 0x1p-53;
+    return rl_draw(faults->seed, ++faults->draws);
 }
 
 static bool happens(struct rl_faults *faults, double chance)
@@ -55,6 +58,35 @@ static double still_queued(const struct rl_faults *faults, const struct rl_lane 
     return faults->asked.bandwidth > 0 ? RTE_MAX(lane->queued - (double)(now - faults->last_put), 0.0) : 0;
 }
 
+/* Forgets the frames that have left by `now`, and returns how many have not. */
+static size_t unsent(struct rl_queue *queue, uint64_t now)
+{
+    for (struct rl_departure *gone; (gone = queue->first) && gone->time <= now; queue->count--) {
+        queue->first = gone->next;
+        free(gone);
+    }
+    return queue->count;
+}
+
+static void join(struct rl_queue *queue, uint64_t time)
+{
+    struct rl_departure *departure = malloc(sizeof(*departure));
+
+    if (!departure)
+        return;
+    *departure = (struct rl_departure){.time = time};
+    *(queue->first ? &queue->last->next : &queue->first) = departure;
+    queue->last = departure;
+    queue->count++;
+}
+
+struct rl_wire_counters rl_faults_count(struct rl_faults *faults, uint64_t now)
+{
+    faults->counters.depth = RTE_MAX(unsent(&faults->ordinary.queue, now), 1U) - 1;
+    faults->counters.max_depth = RTE_MAX(faults->counters.max_depth, faults->counters.depth);
+    return faults->counters;
+}
+
 /* Returns how long it is until the frame's last bit has left. Later ordinary frames wait for any frame. */
 static uint64_t queue_for_bandwidth(struct rl_faults *faults, struct rl_lane *lane, unsigned length,
                                     uint64_t now)
@@ -62,13 +94,17 @@ static uint64_t queue_for_bandwidth(struct rl_faults *faults, struct rl_lane *la
     const unsigned bytes =
         RTE_MAX(length + RTE_ETHER_CRC_LEN, (unsigned)RTE_ETHER_MIN_LEN) + PREAMBLE_AND_GAP;
     const double bandwidth = faults->asked.bandwidth;
+    const double frame_time = bandwidth > 0 ? 8.0 * bytes * RL_SECOND / bandwidth : 0;
 
-    lane->frame_time = bandwidth > 0 ? 8.0 * bytes * RL_SECOND / bandwidth : 0;
-    faults->ordinary.queued = still_queued(faults, &faults->ordinary, now) + lane->frame_time;
+    faults->ordinary.queued = still_queued(faults, &faults->ordinary, now) + frame_time;
     faults->priority.queued = still_queued(faults, &faults->priority, now);
     if (lane == &faults->priority)
-        lane->queued += lane->frame_time;
+        lane->queued += frame_time;
     faults->last_put = now;
+    if (bandwidth > 0) {
+        join(&lane->queue, now + (uint64_t)lane->queued);
+        rl_faults_count(faults, now);
+    }
     return (uint64_t)lane->queued;
 }
 
@@ -128,16 +164,14 @@ bool rl_faults_apply(const struct rl_faults *faults)
            asked->loss + asked->duplicate + asked->reorder + asked->bandwidth > 0;
 }
 
-bool rl_faults_have_room(const struct rl_faults *faults, const struct rl_lane *lane, uint64_t now,
-                         size_t backlog)
+bool rl_faults_have_room(struct rl_faults *faults, struct rl_lane *lane, uint64_t now, size_t backlog)
 {
-    /*
-     * Time alone would let a small frame shorten the queue. The count also means that a frame is to arrive,
-     * which is when a sender that is refused tries again.
-     */
-    if (lane->count > QUEUE_FRAMES && still_queued(faults, lane, now) > QUEUE_FRAMES * lane->frame_time)
+    const size_t queued = unsent(&lane->queue, now);
+    const size_t most = lane == &faults->priority ? PRIORITY_QUEUE : faults->asked.queue;
+
+    if ((faults->asked.bandwidth > 0 && queued > most) || faults->bytes >= MOST_BYTES)
         return false;
-    return faults->asked.delay ? faults->bytes < MOST_BYTES : lane->count < backlog;
+    return faults->asked.delay || lane->count < backlog + queued;
 }
 
 enum rl_wire_fate rl_faults_put(struct rl_faults *faults, struct rl_lane *lane, const struct rte_mbuf *packet,
@@ -204,9 +238,22 @@ uint64_t rl_faults_due(const struct rl_faults *faults)
     return next_out(faults) ? next_out(faults)->due : RL_NEVER;
 }
 
+uint64_t rl_faults_last_due(const struct rl_faults *faults)
+{
+    const struct rl_held *lasts[] = {faults->ordinary.first ? faults->ordinary.last : NULL,
+                                     faults->priority.first ? faults->priority.last : NULL, faults->aside};
+    uint64_t due = 0;
+
+    for (unsigned i = 0; i < RTE_DIM(lasts); i++)
+        due = RTE_MAX(due, lasts[i] ? lasts[i]->due : 0);
+    return due;
+}
+
 void rl_faults_empty(struct rl_faults *faults)
 {
     for (struct rl_held *next; (next = next_out(faults)); release(faults, next))
         faults->counters.lost += !next->uncounted;
     faults->ordinary.queued = faults->priority.queued = 0;
+    unsent(&faults->ordinary.queue, RL_NEVER);
+    unsent(&faults->priority.queue, RL_NEVER);
 }

@@ -8,18 +8,26 @@
 #include "testing/lab/spec.h"
 
 struct rl_held;
+struct rl_departure;
+
+/* When each frame that is leaving, or waits to, will have left. One that is lost on the way has its turn. */
+struct rl_queue {
+    struct rl_departure *first, *last;
+    size_t count;
+};
 
 /* Frames in the order of their times. */
 struct rl_lane {
     struct rl_held *first, *last;
     size_t count;
-    double queued, frame_time; /* how long it needed at `last_put` for the frames so far, and for the last */
+    struct rl_queue queue;
+    double queued; /* how long it needed at `last_put` for the frames so far */
 };
 
 struct rl_faults {
     struct rl_wire_faults asked;
     uint64_t spare, lose; /* frames to let by, and then to lose */
-    uint64_t random;
+    uint64_t seed, draws;
     uint64_t last_put;
     struct rl_wire_counters counters;
 
@@ -38,9 +46,10 @@ static inline struct rl_lane *rl_faults_lane(struct rl_faults *faults, bool prio
 /* Whether a frame must come this way, to meet a fault or to stay behind those that did. */
 bool rl_faults_apply(const struct rl_faults *faults);
 
-/* A lane holds `backlog` frames or, with a delay, 64 MiB. Fewer may wait for bandwidth. */
-bool rl_faults_have_room(const struct rl_faults *faults, const struct rl_lane *lane, uint64_t now,
-                         size_t backlog);
+/* Besides its queue, a lane holds `backlog` frames or, with a delay, any number. All share 64 MiB. */
+bool rl_faults_have_room(struct rl_faults *faults, struct rl_lane *lane, uint64_t now, size_t backlog);
+
+struct rl_wire_counters rl_faults_count(struct rl_faults *faults, uint64_t now);
 
 /* The packet stays the caller's. */
 enum rl_wire_fate rl_faults_put(struct rl_faults *faults, struct rl_lane *lane, const struct rte_mbuf *packet,
@@ -54,6 +63,9 @@ unsigned rl_faults_take(struct rl_faults *faults, struct rte_mbuf **packets, uns
 
 /* When the next frame arrives, or RL_NEVER. */
 uint64_t rl_faults_due(const struct rl_faults *faults);
+
+/* When the last frame arrives, or 0 if none is held. */
+uint64_t rl_faults_last_due(const struct rl_faults *faults);
 
 /* Loses every frame that is held. */
 void rl_faults_empty(struct rl_faults *faults);

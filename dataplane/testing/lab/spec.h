@@ -9,11 +9,13 @@ struct rl_wire_faults {
     double loss, duplicate, reorder; /* the chance of each, for a frame */
     uint64_t delay, jitter;          /* jitter is at most the delay, and keeps frames in order */
     double bandwidth;                /* bits a second as Ethernet counts them, or 0 for no limit */
+    size_t queue;                    /* how many frames may wait for it, besides the one that is leaving */
 };
 
 /* Frames. Once none is on its way, sent - lost + duplicated have arrived. */
 struct rl_wire_counters {
     uint64_t sent, lost, duplicated, reordered;
+    uint64_t depth, max_depth; /* of the queue for bandwidth */
 };
 
 enum rl_wire_fate {

@@ -258,13 +258,19 @@ struct rl_wire *rl_wire_create(bool real_time, uint64_t seed)
     for (unsigned i = 0; i < 2; i++) {
         wire->ends[i].wire = wire;
         wire->ends[i].peer = &wire->ends[!i];
-        wire->ends[i].faults.random = rl_hash_word(seed, i + 1);
+        wire->ends[i].faults.seed = rl_hash_word(seed, i + 1);
         made &= end_init(&wire->ends[i]);
     }
     if (made)
         return wire;
     rl_wire_release(wire);
     return NULL;
+}
+
+struct rl_wire *rl_wire_hold(struct rl_wire *wire)
+{
+    __atomic_fetch_add(&wire->references, 1, __ATOMIC_RELAXED);
+    return wire;
 }
 
 void rl_wire_release(struct rl_wire *wire)
@@ -278,7 +284,7 @@ void rl_wire_release(struct rl_wire *wire)
 
 struct rl_port *rl_wire_open_end(struct rl_wire *wire, unsigned end)
 {
-    __atomic_fetch_add(&wire->references, 1, __ATOMIC_RELAXED);
+    rl_wire_hold(wire);
     rl_publish(wire->ends[end].open, true);
     return &wire->ends[end].port;
 }
@@ -323,6 +329,19 @@ uint64_t rl_wire_advance(struct rl_wire *wire, uint64_t now)
     return next;
 }
 
+uint64_t rl_wire_last_due(struct rl_wire *wire)
+{
+    uint64_t due = 0;
+
+    for (unsigned end = 0; end < 2; end++) {
+        struct end *to = lock_from(wire, end);
+
+        due = RTE_MAX(due, rl_faults_last_due(&to->faults));
+        pthread_mutex_unlock(&to->lock);
+    }
+    return due;
+}
+
 void rl_wire_set_faults(struct rl_wire *wire, unsigned end, const struct rl_wire_faults *faults)
 {
     struct end *to = lock_from(wire, end);
@@ -343,7 +362,7 @@ void rl_wire_lose(struct rl_wire *wire, unsigned end, uint64_t after, uint64_t c
 struct rl_wire_counters rl_wire_count(struct rl_wire *wire, unsigned end)
 {
     struct end *to = lock_from(wire, end);
-    const struct rl_wire_counters counters = to->faults.counters;
+    const struct rl_wire_counters counters = rl_faults_count(&to->faults, time_of(wire));
 
     pthread_mutex_unlock(&to->lock);
     return counters;

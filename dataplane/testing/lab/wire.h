@@ -14,6 +14,7 @@
 
 /* In real time a wire reads CLOCK_MONOTONIC and its ends have descriptors. Otherwise it is told the time. */
 struct rl_wire *rl_wire_create(bool real_time, uint64_t seed);
+struct rl_wire *rl_wire_hold(struct rl_wire *wire);
 void rl_wire_release(struct rl_wire *wire);
 
 /* Both ends have carrier while the wire is up and neither is closed. Going down loses delayed frames. */
@@ -25,6 +26,9 @@ void rl_wire_set_paused(struct rl_wire *wire, bool paused);
 
 /* In virtual time: sets the time, and returns the next moment at which a frame arrives. */
 uint64_t rl_wire_advance(struct rl_wire *wire, uint64_t now);
+
+/* When the last of the frames that it is delaying arrives, or 0 if it has none. */
+uint64_t rl_wire_last_due(struct rl_wire *wire);
 
 void rl_wire_set_faults(struct rl_wire *wire, unsigned end, const struct rl_wire_faults *faults);
 /* Lets `after` frames by, and then loses `count`. */

@@ -86,11 +86,13 @@ static unsigned sort(struct rl_endpoint *endpoint, struct rte_mbuf **packets, un
     for (unsigned i = 0; i < count; i++) {
         const uint64_t mac = rl_load_mac(rl_packet_data(packets[i]));
         const bool own = mac == endpoint->mac;
-        const uint8_t *ip = own ? ip_of(packets[i]) : NULL;
+        const uint8_t *ip = own && endpoint->role != RL_ENDPOINT_IGNORES ? ip_of(packets[i]) : NULL;
         const bool taken = ip && take(endpoint, ip, now);
+        const bool wanted =
+            endpoint->role != RL_ENDPOINT_CONSUMES || (!taken && (own || mac & RTE_ETHER_GROUP_ADDR));
 
         counted += taken;
-        if (taken || !(own || mac & RTE_ETHER_GROUP_ADDR) || !rl_ring_put(endpoint->for_host, &packets[i], 1))
+        if (!wanted || !rl_ring_put(endpoint->for_host, &packets[i], 1))
             packets[spent++] = packets[i];
     }
     rte_pktmbuf_free_bulk(packets, spent);
@@ -128,7 +130,7 @@ static unsigned endpoint_receive(struct rl_port *port, unsigned queue __rte_unus
 {
     struct rl_endpoint *endpoint = container_of(port, struct rl_endpoint, port);
 
-    if (rte_ring_empty(endpoint->for_host) && !rl_acquire(endpoint->tester->run_count)) {
+    if (rte_ring_empty(endpoint->for_host) && !rl_acquire(endpoint->tester->network.runs)) {
         rl_tester_lock(endpoint->tester);
         if (!endpoint->tester->runs)
             rl_endpoint_poll(endpoint);
@@ -194,6 +196,14 @@ static const struct rl_port_driver endpoint_driver = {
     .close = endpoint_close,
     .arm = endpoint_arm,
 };
+
+void rl_tester_set_role(struct rl_tester *tester, unsigned endpoint, enum rl_endpoint_role role)
+{
+    rl_tester_lock(tester);
+    if (endpoint < tester->endpoint_count && tester->endpoints[endpoint])
+        tester->endpoints[endpoint]->role = role;
+    rl_tester_unlock(tester);
+}
 
 static int enrol(struct rl_tester *tester, struct rl_endpoint *endpoint)
 {

@@ -13,6 +13,7 @@ struct rl_endpoint {
     int doorbell; /* in real time, what the host waits on while the tester has the inner port */
     uint64_t mac;
     unsigned number;
+    enum rl_endpoint_role role;
 };
 
 /* The lock covers the rest, the runs, and every use of an inner port. */
@@ -29,7 +30,7 @@ struct rl_tester {
     int alarm;
 
     struct rl_run *runs; /* those that are not done */
-    unsigned run_count;
+    struct rl_network network;
     uint16_t last_id;
 
     unsigned endpoint_count;

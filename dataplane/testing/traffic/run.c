@@ -6,12 +6,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Packets in flight under back-pressure. No queue holds fewer, not even a router's for a neighbour. */
-#define WINDOW 128U
-
 /* A sender that has been held up catches up by no more than the larger of these, so it floods no queue. */
 #define BACKLOG_PACKETS 256
 #define BACKLOG_TIME RL_MILLISECOND
+_Static_assert(BACKLOG_PACKETS + 1 < RL_PACE_MEMORY, "the pace remembers as far as a sender looks ahead");
+
+#define HOP_TIME (20 * RL_MILLISECOND) /* for a node to pass a frame from one link to the next */
 
 struct rl_run *rl_run_create(const struct rl_schedule *schedule, struct rl_flows *flows,
                              struct rl_replay *replay)
@@ -42,36 +42,76 @@ void rl_run_destroy(struct rl_run *run)
     free(run);
 }
 
+static bool is_random(const struct rl_run *run)
+{
+    return run->schedule.pace.pattern >= RL_PATTERN_POISSON;
+}
+
 /* How long after the origin a packet is due. */
-static uint64_t offset_of(const struct rl_run *run, uint64_t sequence)
+static uint64_t offset_of(struct rl_run *run, uint64_t sequence)
 {
     const struct rl_schedule *schedule = &run->schedule;
 
-    if (schedule->rate)
-        return llround((double)sequence * (double)RL_SECOND / schedule->rate);
+    if (schedule->pace.rate)
+        return rl_pace_offset(&run->pace, &schedule->pace, sequence / schedule->pace.burst);
     return schedule->speed ? llround((double)rl_replay_time(run->replay, sequence) / schedule->speed) : 0;
 }
 
-static uint64_t due_time(const struct rl_run *run, uint64_t sequence)
+static uint64_t due_time(struct rl_run *run, uint64_t sequence)
 {
-    return run->origin + offset_of(run, sequence - sequence % run->schedule.burst);
+    return run->origin + offset_of(run, sequence);
+}
+
+/* How long the packets so far were meant to take. At a rate, the last has its share of the time too. */
+static uint64_t planned_duration(struct rl_run *run)
+{
+    const double rate = run->schedule.pace.rate;
+
+    if (is_random(run))
+        return RTE_MIN(offset_of(run, run->counts.sent), run->schedule.span);
+    return rate ? llround((double)run->counts.sent * RL_SECOND / rate) : 0;
 }
 
 /* How many of the next `most` packets are due. */
 static unsigned count_due(struct rl_run *run, uint64_t now, unsigned most)
 {
     const uint64_t sent = run->counts.sent;
-    const uint64_t allowed = RTE_MAX(due_time(run, sent + run->schedule.burst + BACKLOG_PACKETS),
+    const uint64_t allowed = RTE_MAX(due_time(run, sent + run->schedule.pace.burst + BACKLOG_PACKETS),
                                      due_time(run, sent) + BACKLOG_TIME);
     unsigned due = 0;
 
     if (now > allowed)
         run->origin += now - allowed;
-    if (due_time(run, sent + most - 1) <= now)
+
+    const uint64_t until = RTE_MIN(now - run->origin, run->schedule.span);
+
+    if (offset_of(run, sent + most - 1) <= until)
         return most;
-    while (due_time(run, sent + due) <= now)
+    while (offset_of(run, sent + due) <= until)
         due++;
     return due;
+}
+
+/*
+ * Whether to go on waiting because a lab's links hold frames, which may be ours. Each wait is for those that
+ * they hold when it begins, and so takes a packet one link further. Other traffic may keep them busy for
+ * ever, so there are only enough waits to pass each link both ways.
+ */
+static bool awaits_links(struct rl_run *run, uint64_t now)
+{
+    const struct rl_network *network = run->network;
+
+    if (now >= run->links_clear && run->schedule.patient && run->link_waits < 2 * network->wire_count) {
+        uint64_t due = 0;
+
+        for (unsigned i = 0; i < network->wire_count; i++)
+            due = RTE_MAX(due, rl_wire_last_due(network->wires[i]));
+        if (due) {
+            run->links_clear = RTE_MAX(due, now) + HOP_TIME;
+            run->link_waits++;
+        }
+    }
+    return now < run->links_clear;
 }
 
 /* Longer than any packet has taken so far. */
@@ -98,12 +138,12 @@ static uint64_t write_off_time(const struct rl_run *run)
  * flow, arrives before the rest start. That resolves the neighbours on every path with no packet of its
  * own, and leaves none to overtake one that a router is holding.
  */
-static unsigned count_room(struct rl_run *run, uint64_t now, unsigned most, unsigned runs)
+static unsigned count_room(struct rl_run *run, uint64_t now, unsigned most)
 {
     const uint64_t sent = run->counts.sent;
     const uint64_t missing = sent - run->counts.received;
     const uint64_t opening = run->flows ? rl_flows_count(run->flows) : rl_replay_count(run->replay);
-    const unsigned window = RTE_MAX(WINDOW / runs, 1U);
+    const unsigned window = RTE_MAX(run->schedule.window / run->network->runs, 1U);
 
     run->written_off = RTE_MIN(run->written_off, missing);
     most = RTE_MIN(most, window);
@@ -111,7 +151,7 @@ static unsigned count_room(struct rl_run *run, uint64_t now, unsigned most, unsi
         most = RTE_MIN((uint64_t)most, opening - sent);
     if (missing - run->written_off <= (sent == opening ? 0 : window - most))
         return most;
-    if (now < write_off_time(run))
+    if (now < write_off_time(run) || awaits_links(run, now))
         return 0;
     run->written_off = missing;
     run->stalls++;
@@ -119,11 +159,15 @@ static unsigned count_room(struct rl_run *run, uint64_t now, unsigned most, unsi
     return most;
 }
 
-/* A full queue is waited for. What a dead link or a stuck port refuses is lost, like any other packet. */
+/*
+ * A full queue is waited for, except by random arrivals, which would no longer be so. What a dead link or a
+ * stuck port refuses is lost, like any other packet.
+ */
 static bool gives_up(struct rl_run *run, uint64_t now)
 {
     run->refused_since = RTE_MIN(run->refused_since, now);
-    return now - run->refused_since >= run->schedule.drain || !run->port->driver->has_carrier(run->port);
+    return is_random(run) || !run->port->driver->has_carrier(run->port) ||
+           (now - run->refused_since >= run->schedule.drain && !awaits_links(run, now));
 }
 
 /* Returns whether all went. Those that did not are made again, with a later time. */
@@ -151,6 +195,7 @@ static bool send_packets(struct rl_run *run, uint64_t now, unsigned count)
     run->counts.sent += sent;
     run->counts.sent_bytes += bytes;
     run->last_sent = now;
+    run->links_clear = run->link_waits = 0;
     run->answered = false;
     if (run->flows)
         rl_arrivals_sent(run->arrivals, first + sent);
@@ -160,41 +205,51 @@ static bool send_packets(struct rl_run *run, uint64_t now, unsigned count)
 }
 
 /* Returns when it should next be called. */
-static uint64_t send_step(struct rl_run *run, uint64_t now, unsigned runs)
+static uint64_t send_step(struct rl_run *run, uint64_t now)
 {
     const struct rl_schedule *schedule = &run->schedule;
-    const bool paced = schedule->rate || schedule->speed;
+    const bool paced = schedule->pace.rate || schedule->speed;
     unsigned count = RTE_MIN(schedule->count - run->counts.sent, (uint64_t)RL_BURST);
 
     if (paced && !(count = count_due(run, now, count)))
         return due_time(run, run->counts.sent);
-    if (schedule->back_pressure && !(count = count_room(run, now, count, runs)))
-        return write_off_time(run);
+    if (schedule->window && !(count = count_room(run, now, count)))
+        return RTE_MAX(write_off_time(run), run->links_clear);
     if (!send_packets(run, now, count))
         return now + run->retry_time;
-    /* At a rate, the last packet has its share of the time too. */
-    run->counts.duration =
-        RTE_MAX(now, schedule->rate ? run->origin + offset_of(run, run->counts.sent) : 0) - run->began;
+    run->counts.duration = RTE_MAX(now, run->origin + planned_duration(run)) - run->began;
     return now;
 }
 
-uint64_t rl_run_step(struct rl_run *run, uint64_t now, unsigned runs)
+/* The last moment at which a packet that has been sent can count. */
+static uint64_t drained_time(struct rl_run *run, uint64_t now)
+{
+    const struct rl_schedule *schedule = &run->schedule;
+
+    /* Even when all have arrived, a duplicate may be on its way. */
+    if (run->counts.received == run->counts.sent)
+        return run->last_sent + RTE_MIN(ample_time(run), schedule->drain);
+
+    const uint64_t end = RTE_MAX(run->last_sent, schedule->patient ? run->last_arrival : 0) + schedule->drain;
+
+    return now > end && awaits_links(run, now) ? run->links_clear : end;
+}
+
+uint64_t rl_run_step(struct rl_run *run, uint64_t now)
 {
     const struct rl_schedule *schedule = &run->schedule;
 
     if (run->began == RL_NEVER)
         run->began = run->origin = run->last_sent = now;
-    if (run->stop_asked || run->counts.sent == schedule->count || now - run->began >= schedule->time_limit)
+    if (run->stop_asked || run->counts.sent == schedule->count || now - run->began >= schedule->time_limit ||
+        (is_random(run) && offset_of(run, run->counts.sent) > schedule->span))
         run->sending = false;
     if (run->sending) {
-        const uint64_t next = send_step(run, now, runs);
+        const uint64_t next = send_step(run, now);
 
         return next - run->began < schedule->time_limit ? next : run->began + schedule->time_limit;
     }
-    /* Even when all have arrived, a duplicate may be on its way. */
-    const uint64_t end = run->counts.received < run->counts.sent
-                             ? run->last_sent + schedule->drain
-                             : run->last_sent + RTE_MIN(ample_time(run), schedule->drain);
+    const uint64_t end = drained_time(run, now);
 
     /* Waiting for a later step lets all that can happen at this instant of virtual time happen. */
     if (now <= end)

@@ -37,7 +37,7 @@ static void forget_finished(struct rl_tester *tester)
     for (struct rl_run **link = &tester->runs; *link;) {
         if ((*link)->counts.done) {
             *link = (*link)->next;
-            rl_publish(tester->run_count, tester->run_count - 1);
+            rl_publish(tester->network.runs, tester->network.runs - 1);
             for (unsigned i = 0; !tester->runs && i < tester->endpoint_count; i++)
                 rl_endpoint_wake_host(tester->endpoints[i]); /* it is to watch the inner port again */
         } else {
@@ -71,7 +71,7 @@ static bool step(struct rl_tester *tester, uint64_t *deadline)
     for (struct rl_run *run = tester->runs; run; run = run->next) {
         const uint64_t sent = run->counts.sent;
 
-        *deadline = RTE_MIN(*deadline, rl_run_step(run, rl_tester_now(tester), tester->run_count));
+        *deadline = RTE_MIN(*deadline, rl_run_step(run, rl_tester_now(tester)));
         worked |= run->counts.sent != sent;
     }
     forget_finished(tester);
@@ -168,13 +168,14 @@ static int start(struct rl_tester *tester, unsigned endpoint, struct rl_run *run
     if (!tester->virtual_time && !tester->thread_is_working && start_thread(tester, cpu))
         return -ENODEV;
     run->tester = tester;
+    run->network = &tester->network;
     run->port = tester->endpoints[endpoint]->inner;
     /* In virtual time, whatever makes room in a queue brings a step of its own. */
     run->retry_time = tester->virtual_time ? RL_MILLISECOND : RETRY_TIME;
     run->id = ++tester->last_id;
     run->next = tester->runs;
     tester->runs = run;
-    rl_publish(tester->run_count, tester->run_count + 1);
+    rl_publish(tester->network.runs, tester->network.runs + 1);
     tester->references++;
     wake(tester);
     return 0;
@@ -190,6 +191,21 @@ struct rl_run *rl_tester_start(struct rl_tester *tester, unsigned endpoint, stru
         return run;
     rl_run_destroy(run);
     return NULL;
+}
+
+int rl_tester_watch(struct rl_tester *tester, struct rl_wire *wire)
+{
+    struct rl_network *network = &tester->network;
+
+    rl_tester_lock(tester);
+    struct rl_wire **wires = reallocarray(network->wires, network->wire_count + 1, sizeof(struct rl_wire *));
+
+    if (wires) {
+        network->wires = wires;
+        wires[network->wire_count++] = rl_wire_hold(wire);
+    }
+    rl_tester_unlock(tester);
+    return wires ? 0 : rl_fail_memory("the generator");
 }
 
 void rl_tester_stop(struct rl_run *run)
@@ -251,6 +267,9 @@ void rl_tester_release(struct rl_tester *tester)
     rl_thread_join(&tester->thread, tester->alarm);
     if (tester->alarm >= 0)
         close(tester->alarm);
+    for (unsigned i = 0; i < tester->network.wire_count; i++)
+        rl_wire_release(tester->network.wires[i]);
+    free(tester->network.wires);
     pthread_mutex_destroy(&tester->lock);
     free(tester);
 }

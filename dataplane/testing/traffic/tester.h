@@ -19,6 +19,11 @@ void rl_tester_release(struct rl_tester *tester);
 /* Returns the port for the host to use instead of `port`, which it then owns. Endpoints count from 0. */
 struct rl_port *rl_tester_attach(struct rl_tester *tester, struct rl_port *port, const uint8_t *mac);
 
+void rl_tester_set_role(struct rl_tester *tester, unsigned endpoint, enum rl_endpoint_role role);
+
+/* From now on, runs wait for the frames that this link is delaying. */
+int rl_tester_watch(struct rl_tester *tester, struct rl_wire *wire);
+
 /* Returns whether there was work, and says when there next will be. */
 bool rl_tester_step(struct rl_tester *tester, uint64_t now, uint64_t *deadline);
 

@@ -48,6 +48,8 @@ class CaptureSource(Source):
             except BaseException:
                 self._stop()  # or the workers would go on using it once it was freed
                 raise
+        if request.duration is not None:  # a virtual lab's wait with no limit would give up after an hour
+            self.due = writer.time.now() + request.duration + 1
         epoch = 0 if isinstance(writer.time, VirtualTime) else time.time_ns() - time.monotonic_ns()
         self._greeting: Any = (epoch, [name for name, _ in _native.DROPS], self._names.if_changed())
 
