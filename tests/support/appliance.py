@@ -42,8 +42,18 @@ class Guest:
     `hardware` is firmware="bios"|"uefi", bus="virtio"|"ide"|"sata"|"nvme", cpus=2 and iommu=False.
     """
 
-    def __init__(self, testbed, *, user_data=None, seed=None, nics=(), size=None, label="vm", **hardware):
-        image = DIST / "routelet.qcow2"
+    def __init__(
+        self,
+        testbed,
+        *,
+        user_data=None,
+        seed=None,
+        nics=(),
+        size=None,
+        label="vm",
+        image=DIST / "routelet.qcow2",
+        **hardware,
+    ):
         assert image.exists(), "build the image first, with ./dev image"
         self.namespace = testbed.namespace(label)
         self.nics = nics
