@@ -74,14 +74,15 @@ def route(
                 else:
                     restart.hand_over(engine, kernel, store)
 
+        for service in (CarrierLog, *_registry.declared("daemon", "SERVICES").values()):
+            parts.enter_context(closing(service(engine)))
+        # The API comes after them, since clients take its first answer to mean that the router is ready.
         api = ApiServer(listener, engine, status, reserved_owners(config), restart_on_request)
         parts.enter_context(closing(api))
         if config.metrics.listen:
             from routelet._daemon import metrics  # most daemons can spare themselves the library
 
             parts.enter_context(metrics.serving(config.metrics, engine, status))
-        for service in (CarrierLog, *_registry.declared("daemon", "SERVICES").values()):
-            parts.enter_context(closing(service(engine)))
 
         _log.info("ready, with its API at %s", path)
         systemd.notify("READY=1")
