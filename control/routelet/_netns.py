@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 DIRECTORY = Path("/run/netns")
 _PRESENT = Path("/proc/thread-self/ns/net")
-_CLONE_NEWNET = 0x4000_0000
+_CLONE_NEWPID, _CLONE_NEWNET = 0x2000_0000, 0x4000_0000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -50,3 +50,14 @@ def entered(name: str | None) -> Iterator[None]:
         return
     with (DIRECTORY / name).open("rb") as namespace, inside(namespace):
         yield
+
+
+@contextlib.contextmanager
+def children_beside(pid: int) -> Iterator[None]:
+    """Programs that the calling thread starts in this block are in that process's PID namespace."""
+    with Path("/proc/self/ns/pid").open("rb") as home, Path(f"/proc/{pid}/ns/pid").open("rb") as theirs:
+        _check(_libc.setns(theirs.fileno(), _CLONE_NEWPID))
+        try:
+            yield
+        finally:
+            _check(_libc.setns(home.fileno(), _CLONE_NEWPID))

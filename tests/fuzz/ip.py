@@ -1,4 +1,4 @@
-"""The grammar of `ip`, as a command, a batch, a route file or a saved Linux router.
+"""The grammar of `ip`, as a command, a batch, a route file or a saved Linux router; and a lab's topology.
 
 An input's first byte says which. Whatever follows, the outcome is a result or a `RouterError`.
 """
@@ -9,11 +9,13 @@ from pathlib import Path
 
 from fuzz.network import scratch
 from routelet import RouterError
+from routelet._formats.containerlab import Topology
 from routelet._formats.ip import commands
 from routelet._formats.ip.batch import read_script
 from routelet._formats.ip.context import Context
 from routelet._formats.ip.requests import Follow, Show
 from routelet._formats.ip.words import Words
+from routelet._formats.netem import read_qdisc
 from routelet._formats.routefile import read_routes
 from routelet.config._import import from_linux
 
@@ -42,6 +44,13 @@ def saved_router(_router, path, _context):
     from_linux([path], {}, partial=True)[0].to_toml()
 
 
+def topology(_router, path, _context):
+    for node in Topology(path).nodes.values():
+        for words in node.execs:
+            with suppress(ValueError):
+                read_qdisc(words)
+
+
 READERS = (command, batch, route_file, saved_router)
 
 
@@ -58,6 +67,7 @@ def target():
             )
             path.write_bytes(data[1:])
             with suppress(RouterError):
-                READERS[int.from_bytes(data[:1]) % len(READERS)](router, path, context)
+                read = topology if data[:1] == b"T" else READERS[int.from_bytes(data[:1]) % len(READERS)]
+                read(router, path, context)
 
         yield attempt

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,7 +40,7 @@ def test_deployed_files_run_as_they_are_and_vtysh_changes_frr(lab, tmp_path):
     lab.link(r.at("lan"), a.at("eth0", "10.0.0.2/24"))
     lab.converge()
     assert (r.routes.find("198.51.100.0/24").owner, r.status().twins) == ("fpm", ("lan", "spare"))
-    assert r.vrfs.find("red").netns is None
+    assert r.vrfs.find("red").netns != "of-the-real-machine"
     assert r.vtysh("show ip route", json=True)["198.51.100.0/24"][0]["protocol"] == "static"
     assert "hostname r1" in r.vtysh("show running-config")
     assert "ZEBRA" in r.frr_log()
@@ -52,7 +53,7 @@ def test_deployed_files_run_as_they_are_and_vtysh_changes_frr(lab, tmp_path):
 
     with pytest.raises(CommandError, match=r"r1: vtysh refused `show nonsense`: .*Unknown command"):
         r.vtysh("show nonsense")
-    os.kill(r._frr._frr.processes["bgpd"].pid, signal.SIGKILL)
+    os.kill(r._frr.main.processes["bgpd"].pid, signal.SIGKILL)
     with pytest.raises(CommandError, match="r1: bgpd"):
         lab.converge()
     r.close()
@@ -77,7 +78,7 @@ def main_thread_held(pid):
 def test_a_busy_zebra_gets_the_addresses_of_new_interfaces(lab):
     r = lab.router("r1", frr="ip route 198.51.100.0/24 10.0.5.2")
     lab.converge(quiet=0)
-    with main_thread_held(r._frr._frr.processes["zebra"].pid):  # its other thread reads the addresses
+    with main_thread_held(r._frr.main.processes["zebra"].pid):  # its other thread reads the addresses
         for n in range(6):
             lab.link(r.at(f"lan{n}", f"10.0.{n}.1/24"), lab.host(f"h{n}").at("eth0", f"10.0.{n}.2/24"))
         wait_until(lambda: "10.0.5.1/24" in r._frr.namespace.ip("addr"), "the last twin")
@@ -131,3 +132,52 @@ def test_a_machine_without_frr_is_told_to_install_it(monkeypatch, tmp_path):
     monkeypatch.setenv("ROUTELET_FRR", str(tmp_path))
     with Lab(clock="real") as lab, pytest.raises(MachineError, match="needs FRR; install the package frr"):
         lab.router("r1", frr="")
+
+
+@pytest.mark.frr
+def test_a_refused_line_has_its_own_reason_and_a_log_file_may_be_anywhere(lab):
+    lab.router("r1", frr="log file frr.log\nlog file /nowhere/frr.log").vtysh("show version")
+    lab.router(
+        "r2", frr="router ospf\n passive-interface lan\nrouter bgp 1\n neighbor 10.0.0.2 description x"
+    )
+    with pytest.raises(ConfigError, match=r"r2's frr\.conf:4: `neighbor .*`: Specify remote-as"):
+        lab.converge()
+
+
+@pytest.mark.frr
+def test_it_converges_though_zebra_ignores_a_carrier(lab):
+    r = lab.router("r", frr="interface lan\n no link-detect\nip route 198.18.0.0/24 10.0.0.2")
+    link = lab.link(r.at("lan", "10.0.0.1/24"), lab.host("a").at("eth0", "10.0.0.2/24"))
+    lab.converge(quiet=0)
+    wait_until(lambda: r.routes.find("198.18.0.0/24"), "the route")
+    link.down()
+    lab.converge(quiet=0)
+
+
+@pytest.mark.frr
+@pytest.mark.parametrize("start", range(int(os.environ.get("ROUTELET_FRR_STARTS", "1"))))
+def test_twins_that_come_as_frr_starts_never_go_down_and_lose_no_route(lab, start):
+    """zebra raises a twin as soon as it sees one that it has an address for."""
+    numbers = range(16)
+    lines = (
+        f"interface e{n}\n ip address 10.0.{n}.1/24\n ipv6 address 2001:db8:a{n}::1/64\n"
+        f"ip route 10.9.{n}.0/24 10.0.{n}.2\nipv6 route 2001:db8:b{n}::/64 2001:db8:a{n}::2\n"
+        for n in numbers
+    )
+    r = lab.router("r", frr="".join(lines))
+    monitor = r._frr.namespace.spawn("ip", "-o", "monitor", "link")
+    for n in numbers:
+        if n == start % 8:  # those before it come while FRR starts
+            r.vtysh("show version")
+        lab.link(r.at(f"e{n}"), lab.host(f"h{n}").at("eth0"))
+        lab.advance(0.005 * (start % 5))
+    lab.converge(quiet=0)
+    wait_until(lambda: r.routes.count(owner="fpm") == 2 * len(numbers), "every route")
+
+    for family in ("ip", "ipv6"):
+        routes = [each for routes in r.vtysh(f"show {family} route", json=True).values() for each in routes]
+        assert [each["prefix"] for each in routes if each.get("failed")] == []
+    for n in numbers:
+        raised = ["UP" in flags.split(",") for flags in re.findall(rf": e{n}: <(.*?)>", monitor.log())]
+        assert raised == sorted(raised)
+    assert ": e15: <" in monitor.log()

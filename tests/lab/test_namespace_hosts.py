@@ -112,8 +112,7 @@ def test_ping_gives_what_any_hosts_does(lab, pair):
         assert a.ping(address, size=2000, timeout=0.1).reason == "too_big"
     assert str(a.ping("203.0.113.1", timeout=20).errors[0].sender) == "10.0.0.1"
     assert a.run(["echo", "a b", 1]).stdout == "a b 1\n"
-    with pytest.raises(InvalidError, match="a has a namespace"):
-        lab.trace(a, b"")
+    assert lab.trace(a, udp(dst="203.0.113.1")).reason == "prohibit_rule"
 
 
 def test_the_generator_counts_what_reaches_a_namespace_whose_programs_get_it_too(lab, traffic, pair):

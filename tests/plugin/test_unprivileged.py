@@ -56,4 +56,20 @@ def test_a_lab_script_and_a_test_with_traffic_run_without_privilege(python_as_no
 
 
 def test_a_branchs_firewall_and_nat_pass_their_tests_without_privilege(python_as_nobody):
-    assert "3 passed" in python_as_nobody("-m", "pytest", "-pno:cacheprovider", "two-isps")
+    assert "4 passed" in python_as_nobody("-m", "pytest", "-pno:cacheprovider", "two-isps")
+
+
+def test_the_root_of_a_user_namespace_is_told_what_it_lacks(python_as_nobody):
+    script = """
+from routelet import MachineError
+from routelet.lab import Lab
+try:
+    Lab(clock="real").host("a", namespace=True)
+except MachineError as error:
+    print(error)
+"""
+    again = (
+        "import os, sys; os.execv('/usr/bin/unshare', ['unshare', '-r', sys.executable, '-S', *sys.argv[1:]])"
+    )
+    said = python_as_nobody("-c", again, "-c", script)
+    assert "needs the right to write in /run; run it with sudo, and not as the root of a user" in said

@@ -36,6 +36,7 @@ COMMANDS: Keywords[Handler] = Keywords(
         "run": _late("run:run"),
         "restart": _late("restart:restart"),
         "demo": _late("demo:demo"),
+        "lab": _late("lab.command:lab"),
         "config": _late("configure:config"),
         **{
             verb: refused(f"use `routelet config {verb}`")

@@ -47,6 +47,7 @@ OPTIONS: Keywords[Reader] = Keywords(
         "--prune": sets(prune=True),
         "--confirm-within": takes("confirm_within", _convert.period),
         "--state": takes("state", _path),
+        "--name": takes("name"),
         "--last-good": sets(last_good=True),
         "-V[ersion] --version": sets(version=True),
         "-h[elp] --help": sets(help=True),
@@ -95,6 +96,7 @@ class Invocation:
     prune: bool = False
     confirm_within: float | None = None
     state: str | None = None
+    name: str | None = None
     last_good: bool = False
     version: bool = False
     help: bool = False
@@ -121,7 +123,7 @@ class Invocation:
 
     def allow(self, *options: str) -> None:
         """Refuses those of the options for files that this command would ignore."""
-        for option in ("partial", "field", "export", "prune", "confirm_within", "state", "last_good"):
+        for option in ("partial", "field", "export", "prune", "confirm_within", "state", "name", "last_good"):
             if getattr(self, option) and option not in options:
                 raise UsageError(f"--{option.replace('_', '-')} does not apply to this command")
 
@@ -140,11 +142,11 @@ def warn(sentences: Iterable[str]) -> None:
 
 
 def parse(arguments: Sequence[str]) -> tuple[Invocation, Words]:
-    """Options may come anywhere, except that what follows `bench` is its own, as are a few after `ping`."""
+    """Options may come anywhere, except that `bench`, `lab exec NODE` and `ping` have their own."""
     given = Words(arguments, Context())
     options: Fields = {}
     command: list[str] = []
-    while given and command != ["bench"]:
+    while given and command != ["bench"] and command[:-1] != ["lab", "exec"]:
         word = given.take()
         name, equals, value = word.partition("=")
         pattern = _JOINED.get(command[0]) if command and not OPTIONS.get(name) else None

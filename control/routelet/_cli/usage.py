@@ -27,6 +27,7 @@ usage: routelet [OPTIONS] COMMAND
       [--last-good]           from the last configuration that worked, in place of CONFIG
   restart                     start it again from its file, while FRR's sessions and routes stay
   demo                        build a small network, and show the router at work in it
+  lab VERB ...                run a containerlab file or a script as a lab; see `routelet lab help`
   status | stats              its health, and its packet counts
   top [interval SECONDS]      its rates, live
   doctor [CONFIG]             check this machine, and say what to change
@@ -115,6 +116,14 @@ SELECTORS: [src ADDRESS] [dst ADDRESS] [proto NAME] [sport N] [dport N] [state S
 usage: routelet bench [TABLE] [--seconds S] [--simd NAME]
        routelet bench lookup [TABLE] [OPTIONS]
 TABLE is a route file. After either, --help lists the options.""",
+        "lab": """\
+usage: routelet lab up FILE                 a containerlab topology, or a Python script that builds a Lab
+       routelet lab down | status
+       routelet lab exec NODE [-- COMMAND]  by default a shell; a router also has vtysh and routelet
+       routelet lab ping [SOURCE [TARGET]]  waits for FRR, and then pings between the hosts
+       routelet lab stop|start|restart NODE [DAEMON]
+       routelet lab draw [FILE.svg]
+A lab is named after its file. With several up, put --name NAME before the verb.""",
         "audit": """\
 usage: routelet audit [vty DIRECTORY] [vrf NAME vty DIRECTORY]...
 DIRECTORY holds zebra.vty, if it is not where vtysh looks. The exit status is 1 if there is a difference.""",

@@ -42,7 +42,7 @@ _CONFINED = """
     cd "$0" && echo "$1" > /proc/sys/kernel/hostname && shift || exit
     [ ! -d /etc/frr ] || mount -nc --bind frr /etc/frr || exit
     for place in /var/tmp /var/lib /var/log /run; do mount -nc --bind . $place || exit; done
-    exec "$@"
+    cd /run/frr && exec "$@"
 """
 _INSIDE = Path("/run/frr")
 _END_OF_ANSWER = b"\0\0\0"  # and then a byte of status
@@ -55,7 +55,8 @@ def needed_daemons(config: str) -> list[str]:
 class Frr:
     """zebra and the other daemons, whose `processes` are kept by name. Nothing runs until `start`.
 
-    `source` names the configuration in errors.
+    `source` names the configuration in errors. `daemons` run besides those that it needs or, with `exact`,
+    in their place.
     """
 
     def __init__(
@@ -67,12 +68,15 @@ class Frr:
         zebra_options: Iterable[Word] = (),
         source: str = "frr.conf",
         hostname: str | None = None,
+        exact: bool = False,
     ) -> None:
         if not (installation := find_installation()):
             raise MachineError("FRR is not installed")
         self._installation = installation
         self.namespace = namespace
         self.processes: dict[str, Process] = {}
+        self.killed: set[str] = set()  # on purpose
+        self._history: list[Process] = []
         home = Path(tempfile.mkdtemp(prefix="frr-", dir=namespace.directory))
         self.directory = home / "frr"
         self.directory.mkdir()
@@ -90,7 +94,7 @@ class Frr:
             self._zebra_options += ["-M", "dplane_fpm_nl"]
             (self.directory / "zebra.conf").write_text(f"fpm address 127.0.0.1 port {fpm}\n")
         self._daemons = [name for name in _FIRST if installation.has(name)]
-        self._include([*needed_daemons(config), *daemons])
+        self._include(daemons if exact else [*needed_daemons(config), *daemons])
 
     def _include(self, names: Iterable[str]) -> list[str]:
         new = [name for name in dict.fromkeys(names) if name not in self._daemons]
@@ -120,6 +124,30 @@ class Frr:
             for name in new:
                 self._load(present, "--daemon", name)
 
+    def kill(self, name: str) -> None:
+        """As in a crash, it says no goodbye."""
+        self.killed.add(name)
+        self.processes[name].kill()
+        self.processes[name].wait()
+
+    def revive(self, name: str) -> None:
+        """Starts a daemon that has ended, with its own lines of the configuration."""
+        if not self.running(name):
+            self._start([name])
+            self._load(self._config, "--daemon", name)
+
+    def halt(self) -> None:
+        """Ends every daemon. zebra alone has notice, so that it takes its routes out of the kernel."""
+        for name in self.processes.keys() - {"zebra"}:
+            self.kill(name)
+        if zebra := self.processes.get("zebra"):
+            self.killed.add("zebra")
+            zebra.stop()
+
+    def log(self) -> list[str]:
+        """The lines of every daemon that has run."""
+        return [line for process in self._history for line in process.log().splitlines(keepends=True)]
+
     def running(self, name: str) -> bool:
         return name in self.processes and self.processes[name].poll() is None
 
@@ -140,6 +168,8 @@ class Frr:
                 *(self._zebra_options if name == "zebra" else ()),
                 label=name,
             )
+            self._history.append(self.processes[name])
+            self.killed.discard(name)
         for name in names:
             for path in self._sockets(name):
                 self.processes[name].wait_ready(partial(self._listens, path), name)
@@ -154,25 +184,29 @@ class Frr:
     def _sockets(self, name: str) -> list[Path]:
         return [self.directory / file for file in [f"{name}.vty", *["zserv.api"] * (name == "zebra")]]
 
-    def _vtysh(self, *words: Word) -> tuple[int, str, str]:
+    def vtysh_command(self) -> list[Word]:
+        """It finds the daemons at FRR's usual paths, unless it is given others."""
+        return ["env", "VTYSH_HISTFILE=/dev/null", *self._installation.loader, self._installation.vtysh]
+
+    def _vtysh(self, *words: Word, prefix: Iterable[Word] = ()) -> tuple[int, str, str]:
         result = self.namespace.run(
-            *("env", "VTYSH_HISTFILE=/dev/null", *self._installation.loader, self._installation.vtysh),
+            *(*prefix, *self.vtysh_command()),
             *("--vty_socket", self.directory, "--config_dir", self.directory, *words),
             check=False,
         )
         return result.returncode, result.stdout, result.stderr
 
     def _load(self, file: Path, *options: str) -> None:
-        status, output, errors = self._vtysh(*options, "-f", file)
+        # A daemon's reason comes just before vtysh's complaint. What comes earlier is about other lines.
+        status, output, _ = self._vtysh(*options, "-f", file, prefix=("sh", "-c", 'exec "$@" 2>&1', "sh"))
         # From version 9, vtysh feeds each daemon from a child, and may exit with 0 though one has failed.
-        if found := re.search(r"^line (\d+): (?:% ([\w ]+))?", errors, re.M):
+        if found := re.search(r"^line (\d+): (?:% ([\w ]+))?", output, re.M):
             line = file.read_text("utf-8").split("\n")[int(found[1]) - 1].strip()
-            said = next(
-                (each for each in output.splitlines() if each and not each.startswith("[")), "refused"
-            )
+            before = reversed(output[: found.start()].splitlines())
+            said = next((each for each in before if each.strip() and not each.startswith("[")), "refused")
             raise ConfigError(f"{self._source}:{found[1]}: `{line}`: {(found[2] or said).strip('% ')}")
         if status:
-            raise ConfigError(f"{self._source}: {(errors or output).strip()}")
+            raise ConfigError(f"{self._source}: {output.strip()}")
 
     def vtysh(self, *commands: str) -> str:
         status, output, errors = self._vtysh(*(word for command in commands for word in ("-c", command)))

@@ -1,11 +1,29 @@
 """One network namespace: a host, or the box that a router runs in."""
 
+import os
+import signal
 import socket
 import subprocess
+from collections.abc import Set
+from contextlib import suppress
 from pathlib import Path
 
 from routelet import _netns
-from routelet._testbed.process import Process, Word, run
+from routelet._testbed.process import Process, Word, run, wait_until
+
+
+def empty(namespace: str, spared: Set[int] = frozenset()) -> None:
+    """Kills what runs there. A program may fork meanwhile, so only finding none shows that all have gone."""
+
+    def is_empty() -> bool:
+        found = map(int, run("ip", "netns", "pids", namespace, check=False).stdout.split())
+        pids = {*found} - {os.getpid(), *spared}
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return not pids
+
+    wait_until(is_empty, f"the programs in {namespace} to end")
 
 
 class Namespace:
@@ -33,8 +51,11 @@ class Namespace:
 
     def spawn(self, *words: Word, label: str | None = None) -> Process:
         """Starts a program, which the testbed kills if it is still there at the end."""
-        log = self.directory / f"{len(self.processes)}-{label or Path(str(words[0])).name}.log"
-        self.processes.append(Process(["ip", "netns", "exec", self.name, *words], log))
+        return self.keep("ip", "netns", "exec", self.name, *words, label=label or Path(str(words[0])).name)
+
+    def keep(self, *words: Word, label: str) -> Process:
+        """`spawn`, for a command that enters the namespace by itself."""
+        self.processes.append(Process(words, self.directory / f"{len(self.processes)}-{label}.log"))
         return self.processes[-1]
 
     def kill(self) -> None:
@@ -52,6 +73,10 @@ class Namespace:
         """`key` is a path under /proc/sys/net."""
         with _netns.entered(self.name):
             Path("/proc/sys/net", key).write_text(str(value))
+
+    def forwards(self) -> bool:
+        with _netns.entered(self.name):
+            return Path("/proc/sys/net/ipv4/ip_forward").read_text() == "1\n"
 
     def socket(
         self, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM, protocol: int = 0

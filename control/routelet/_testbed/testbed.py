@@ -3,9 +3,9 @@
 import contextlib
 import fcntl
 import os
+import pwd
 import secrets
 import shutil
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -13,12 +13,20 @@ from typing import Self
 from routelet import _netns
 from routelet._testbed import signals
 from routelet._testbed.installation import find_installation
-from routelet._testbed.namespace import Namespace
-from routelet._testbed.process import environment, run, wait_until
+from routelet._testbed.namespace import Namespace, empty
+from routelet._testbed.process import environment, run
 
 # Each testbed holds a lock on its directory here, and its namespaces' names start with that directory's.
 # The path is short because sockets live under it.
 _ROOT = Path("/run/routelet-testbed")
+# For what `lacking` gives, unless that is a program.
+REMEDIES = {
+    "root": "run it with sudo",
+    "FRR": "install the package frr, or name an unpacked one in ROUTELET_FRR",
+    "the privilege to make namespaces": "in a container, add --privileged",
+    "the right to write in /run": "run it with sudo, and not as the root of a user namespace",
+    "the user frr": "install the package frr, and run it with sudo outside any user namespace",
+}
 
 
 def lacking(*, frr: bool) -> str | None:
@@ -33,7 +41,29 @@ def lacking(*, frr: bool) -> str | None:
             return f"the program {tool}"
     if run("unshare", "--net", "--mount", "ip", "link", check=False).returncode:
         return "the privilege to make namespaces"  # as root in a container often does
+    # The root of a user namespace can make namespaces, but may have no right to the machine's files.
+    places = (place if place.exists() else place.parent for place in (_ROOT, _netns.DIRECTORY))
+    if not all(os.access(place, os.W_OK) for place in places):
+        return "the right to write in /run"
+    if frr and not _can_become("frr"):
+        return "the user frr"
     return None
+
+
+def _can_become(user: str) -> bool:
+    try:
+        uid = pwd.getpwnam(user).pw_uid
+    except KeyError:
+        return False
+    ranges = (map(int, line.split()) for line in Path("/proc/self/uid_map").read_text().splitlines())
+    return any(first <= uid < first + count for first, _, count in ranges)
+
+
+def remove_abandoned() -> None:
+    """Clears the testbeds of programs that were killed."""
+    if _ROOT.exists():
+        with _locked(_ROOT, fcntl.LOCK_EX):
+            _remove_abandoned()
 
 
 class Testbed:
@@ -105,14 +135,5 @@ def _remove(directory: Path) -> None:
 
 
 def _delete(namespace: str) -> None:
-    wait_until(lambda: _emptied(namespace), f"the programs in {namespace} to end")
+    empty(namespace)
     run("ip", "netns", "delete", namespace)
-
-
-def _emptied(namespace: str) -> bool:
-    """Kills what runs there. A program may fork meanwhile, so only finding none shows that all have gone."""
-    pids = {*map(int, run("ip", "netns", "pids", namespace, check=False).stdout.split())} - {os.getpid()}
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    return not pids

@@ -10,11 +10,12 @@ from routelet.lab._journey import Hop, Journey
 from routelet.lab._lab import Lab
 from routelet.lab._link import Attachment, Link
 from routelet.lab._namespace_host import NamespaceHost, Program
+from routelet.lab._reachability import Reachability
 from routelet.lab._router import LabRouter
 from routelet.lab._switch import FdbEntry, Switch
 
 __all__ = [
     "Attachment", "CommandError", "ConvergenceError", "Drawing", "FdbEntry", "FrrRouter", "Hop",
     "Host", "Journey", "Lab", "LabRouter", "Link", "LinkCapture", "LinkStats", "NamespaceHost", "Program",
-    "Switch",
+    "Reachability", "Switch",
 ]  # fmt: skip

@@ -6,14 +6,14 @@ the topology says must still happen, and the quiet period covers only what no da
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ipaddress import ip_address
 
 from routelet._testbed import Frr
 from routelet.lab._errors import ConvergenceError
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._link import Node
-from routelet.lab._protocols import Peer, Protocol, read_differences, read_protocols, read_working
+from routelet.lab._protocols import Peer, Protocol, Seen, read_differences, read_interfaces, read_protocols
 from routelet.lab._topology import Topology
 from routelet.lab._wiring import Wiring
 from routelet.model import _convert
@@ -33,7 +33,7 @@ def converge(
     before, quiet_since = None, 0.0
     while routers:
         began = time.monotonic()  # time that passes during the poll does not count as quiet
-        snapshot = _Snapshot([router for router in routers if router._frr], Wiring(routers, topology))
+        snapshot = _Snapshot(routers, topology)
         pending = [line for line in snapshot.pending() if not any(word.search(line) for word in ignored)]
         now = time.monotonic()
         if pending or snapshot.progress != before:
@@ -44,6 +44,10 @@ def converge(
             raise _timed_out(timeout, pending or [f"routes or sessions changed within the last {quiet:g} s"])
         before = snapshot.progress
         time.sleep(_PAUSE)
+
+
+def pending_now(nodes: Iterable[Node], topology: Topology) -> list[str]:
+    return [*_Snapshot([node for node in nodes if isinstance(node, FrrRouter)], topology).pending()]
 
 
 def _patterns(words: str | Iterable[str]) -> list[re.Pattern[str]]:
@@ -60,42 +64,47 @@ def _timed_out(timeout: float, pending: list[str]) -> ConvergenceError:
     return error
 
 
-def _unsynchronised(router: FrrRouter, frr: Frr) -> Iterator[str]:
+def _unsynchronised(router: FrrRouter, instances: Mapping[str | None, Frr]) -> Iterator[str]:
     """What FRR has yet to take in, and what the router has yet to hear from zebra."""
-    status, working = router.status(), read_working(frr)
+    if "zebra" in instances[None].killed:
+        return
+    status, seen = router.status(), {vrf: read_interfaces(frr) for vrf, frr in instances.items()}
     for each in router.interfaces:
         if each.name in status.twins and each._type.carries_packets:
-            if bool(each.up and each.carrier) != (each.name in working):
-                yield f"zebra has yet to see {each.name} go {'down' if each.name in working else 'up'}"
-            elif each.name in working:
-                unseen = (address for address in each.addresses if address not in working[each.name])
+            theirs = seen.get(each.vrf, seen[None]).get(each.name, Seen())
+            if bool(each.up and (each.carrier or theirs.blind)) != theirs.works:
+                yield f"zebra has yet to see {each.name} go {'down' if theirs.works else 'up'}"
+            elif theirs.works:
+                unseen = (address for address in each.addresses if address not in theirs.addresses)
                 yield from (f"zebra has yet to see {address} on {each.name}" for address in unseen)
-        elif each._own_port and each._type.twin and not each.vrf:
+        elif each._own_port and each._type.twin:
             yield f"{each.name} has no twin" + "".join(f"; {line}" for line in status.warnings)
     if time.monotonic() < router._own_frr().maps_apply_at:
         yield "BGP has yet to apply its route maps (see bgp route-map delay-timer)"
-    if not status.fpm[0].connected:
-        yield "zebra has not connected to the router yet"
-        return
-    for route in read_differences(router._engine, frr):
-        theirs, ours = route.expected or "nothing", route.found or "nothing"
-        yield f"for {route.dst} in table {route.table} zebra has {theirs}, and the router {ours}"
+    connected = {each.vrf for each in status.fpm if each.connected}
+    for vrf, frr in instances.items():
+        if vrf not in connected:
+            yield f"zebra{f' in VRF {vrf}' if vrf else ''} has not connected to the router yet"
+            continue
+        for route in read_differences(router._engine, frr, vrf):
+            zebras, ours = route.expected or "nothing", route.found or "nothing"
+            yield f"for {route.dst} in table {route.table} zebra has {zebras}, and the router {ours}"
 
 
 class _Snapshot:
     """The state of every FRR at about one moment."""
 
-    def __init__(self, routers: Sequence[FrrRouter], wiring: Wiring) -> None:
-        self._routers = routers
-        self._wiring = wiring
+    def __init__(self, routers: Sequence[FrrRouter], topology: Topology) -> None:
+        self._routers = [router for router in routers if router._frr and not router._frr.stopped]
+        self._wiring = Wiring(routers, topology)
         self._protocols: dict[str, dict[str, Protocol]] = {}
         self._unsynchronised: dict[str, list[str]] = {}
         self.progress: list[object] = []  # equal in two snapshots if nothing happened between them
-        for router in routers:
-            with router._own_frr().ready() as frr:
-                protocols = self._protocols[router.name] = read_protocols(frr)
-                self._unsynchronised[router.name] = [*_unsynchronised(router, frr)]
-            self.progress.append(router.status().fpm[0].messages)
+        for router in self._routers:
+            with router._own_frr().ready() as instances:
+                protocols = self._protocols[router.name] = read_protocols(instances)
+                self._unsynchronised[router.name] = [*_unsynchronised(router, instances)]
+            self.progress.append([each.messages for each in router.status().fpm])
             self.progress += [
                 ([p.name for p in each.peers if p.up], each.progress) for each in protocols.values()
             ]
@@ -111,7 +120,7 @@ class _Snapshot:
         yield from protocol.busy
         for peer in protocol.peers:
             who = f"neighbour {peer.name}" + (f" on {peer.dev}" if peer.dev not in (None, peer.name) else "")
-            if self._is_cut_off(router, peer):
+            if self._is_cut_off(router, peer) or self._is_killed(router, name, peer):
                 if peer.up:
                     yield f"has yet to notice that {who} is cut off"
             elif not peer.up and not peer.shut and not self._is_shut_by_peer(router, name, peer):
@@ -142,6 +151,13 @@ class _Snapshot:
             ):
                 return self._wiring.is_cut(router.name, each.name)
         return peer.was_up and not route  # one that was never reached is more likely a mistake
+
+    def _is_killed(self, router: FrrRouter, name: str, peer: Peer) -> bool:
+        """Whether the daemon at the other end of the session has been stopped."""
+        others = self._nodes_behind(router.name, peer)
+        return bool(others) and all(
+            self._protocols.get(each, {}).get(name, Protocol()).killed for each in others
+        )
 
     def _is_shut_by_peer(self, router: FrrRouter, name: str, peer: Peer) -> bool:
         """Whether the other end of the session is shut down on purpose."""

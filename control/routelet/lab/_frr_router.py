@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 from attrs import evolve
 
+from routelet._protocol import Change
+from routelet._testbed import Bind, Container
+from routelet._testbed.namespace import empty
+from routelet.config import Config
 from routelet.lab._router import LabRouter
 from routelet.lab._sandbox import Sandbox
-from routelet.model import Status, UnreachableError
+from routelet.model import Status, UnreachableError, Vrf
 
 if TYPE_CHECKING:
     from routelet.lab._frr import RouterFrr
@@ -19,6 +25,7 @@ class FrrRouter(LabRouter):
     """What `Lab.router(name, frr=...)` gives. Closing it ends its FRR too."""
 
     _frr: RouterFrr | None = None
+    _container: Container | None = None
     _last_addresses: Sequence[tuple[str, str]] = ()
 
     @property
@@ -52,13 +59,58 @@ class FrrRouter(LabRouter):
         finally:
             super().close()
 
-    def _start_frr(self, sandbox: Sandbox, config: object) -> None:
+    def _start_frr(self, sandbox: Sandbox, config: object, daemons: Sequence[str] | None) -> None:
         from routelet.lab._frr import RouterFrr  # it loads netlink, which a lab without FRR does not need
 
-        for vrf in self.vrfs.list():
-            if vrf.netns:  # a setting for the real machine, whose namespaces are not the lab's to enter
-                self.vrfs.replace(evolve(vrf, netns=None))
-        self._frr = RouterFrr(sandbox, self._engine, self.name, config)
+        self._frr = RouterFrr(sandbox, self._engine, self.name, config, daemons)
+
+    def _commit(self, changes: list[Change], confirm_within: float | None) -> object:
+        frr = self._own_frr()
+
+        def placed(change: Change) -> Change:
+            return evolve(change, values=[*map(frr.placed, cast(Iterable[Vrf], change.values))])
+
+        changes = [placed(each) if each.kind == "vrfs" else each for each in changes]
+        outcome = super()._commit(changes, confirm_within)
+        if any(each.kind == "vrfs" for each in changes):
+            frr.follow_vrfs()
+        return outcome
+
+    def _adapted(self, config: Config) -> Config:
+        vrfs = tuple(map(self._frr.placed, config.vrfs)) if self._frr else config.vrfs
+        return evolve(super()._adapted(config), vrfs=vrfs)
+
+    def _contain(self, binds: Iterable[Bind], variables: Mapping[str, str], visible: Path) -> Container:
+        """In it, a plain `vtysh` finds this router's FRR, and `routelet` the socket in `_run_folder`."""
+        frr = self._own_frr().main
+        vtysh = frr.namespace.directory / "vtysh"
+        vtysh.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, frr.vtysh_command()))} "$@"\n')
+        vtysh.chmod(0o755)
+        self._run_folder.mkdir()
+        own = [
+            *(
+                Bind(frr.directory, PurePath(place, "frr"), shared=True)
+                for place in ("/etc", "/run", "/var/log")
+            ),
+            Bind(self._run_folder, PurePath("/run/routelet"), shared=True),
+            Bind(vtysh, PurePath("/usr/local/sbin/vtysh")),
+        ]
+        seen = [visible, Path(str(frr.vtysh_command()[-1]))]
+        self._container = Container(frr.namespace, self.name, [*own, *binds], variables, seen)
+        return self._container
+
+    @property
+    def _run_folder(self) -> Path:
+        return self._own_frr().namespace.directory / "run"
+
+    def _stop(self) -> None:
+        self._own_frr().stop()
+        self._container.empty() if self._container else empty(self.netns)
+        super()._stop()
+
+    def _start(self) -> None:
+        super()._start()
+        self._own_frr().start()
 
     def _addresses(self) -> Sequence[tuple[str, str]]:
         """Its IP and MAC addresses with their interfaces, which its neighbours remember after it closes."""
@@ -71,6 +123,3 @@ class FrrRouter(LabRouter):
         if not self._frr:
             raise UnreachableError("the router has been closed")
         return self._frr
-
-    def __repr__(self) -> str:
-        return f"<FrrRouter {self.name}>"

@@ -270,6 +270,16 @@ class Host(Pinger):
     def _follow_links(self) -> None:
         """A host has no state that depends on carrier."""
 
+    def _addresses(self) -> list[IPAddress]:
+        return [each.ip for nic in self._nics.values() for each in nic.interface.addresses]
+
+    def _stop(self) -> None:
+        with self._clock.lock:
+            for nic in self._nics.values():
+                nic.forget()
+
+    def _start(self) -> None: ...
+
     def _close(self) -> None:
         for name in [*self._nics]:
             self._detach(name)

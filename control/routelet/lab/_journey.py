@@ -2,12 +2,14 @@
 
 import textwrap
 from dataclasses import dataclass
+from ipaddress import ip_address
 from typing import SupportsBytes
 
 from attrs import evolve
 
 from routelet.lab._host import Host
 from routelet.lab._link import Link, Node
+from routelet.lab._namespace_host import NamespaceHost
 from routelet.lab._router import LabRouter
 from routelet.lab._topology import Listener, Topology
 from routelet.lab._vlan import as_tags
@@ -88,10 +90,12 @@ class PathTracer:
         self._topology = topology
         self._hops: list[Hop] = []
 
-    def follow(self, sender: Host | LabRouter, packet: SupportsBytes | bytes) -> Journey:
+    def follow(self, sender: Host | NamespaceHost | LabRouter, packet: SupportsBytes | bytes) -> Journey:
         try:
             if isinstance(sender, LabRouter):
                 return self._through(sender, "lo", _as_frame(bytes(_with_source(sender, packet))))
+            if isinstance(sender, NamespaceHost):
+                return self._from_namespace(sender, packet)
             return self._from_host(sender, packet)
         except _LostError as lost:
             return Journey(tuple(self._hops), "drop", *lost.args)
@@ -109,6 +113,20 @@ class PathTracer:
         name = nic.interface.name
         return self._arrive(self._cross(Hop(host, oif=name), name, tags, to), frame)
 
+    def _from_namespace(self, host: NamespaceHost, given: SupportsBytes | bytes) -> Journey:
+        packet = Packet.parse(_as_frame(bytes(given))[14:])
+        if not (way := host._route(packet.dst)):
+            self._hops.append(Hop(host))
+            raise _LostError("no_route", f"{host.name} has no route to {packet.dst}")
+        if way.get("type") == "local":
+            return Journey((Hop(host),), "received")
+        if (dev := way["dev"]) not in host._taps:
+            return Journey((Hop(host, oif=dev),), "kernel")
+        if not packet.src or packet.src.is_unspecified:
+            packet = evolve(packet, src=way.get("prefsrc"))
+        to = ip_address(way.get("gateway", packet.dst))
+        return self._arrive(self._cross(Hop(host, oif=dev), dev, (), to), _as_frame(bytes(packet)))
+
     def _arrive(self, listener: Listener, frame: bytes) -> Journey:
         node, iif = listener.node, listener.interface.name
         if isinstance(node, LabRouter):
@@ -119,7 +137,8 @@ class PathTracer:
                     "rx_over_mtu", f"it is longer than the MTU of {node.name}.{port.name}, {port.mtu}"
                 )
             return self._through(node, iif, frame if frame[0] & 1 else bytes(12) + frame[12:])
-        return Journey((*self._hops, Hop(node, iif)), "received")
+        passes = isinstance(node, NamespaceHost) and node._forwards()
+        return Journey((*self._hops, Hop(node, iif)), "kernel" if passes else "received")
 
     def _through(self, router: LabRouter, iif: str, frame: bytes) -> Journey:
         trace = router.trace(frame, iif=iif)

@@ -2,8 +2,10 @@
 
 import os
 import random
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from types import MappingProxyType
 from typing import Literal, SupportsBytes, TypeVar, Unpack, overload
 
@@ -11,6 +13,7 @@ from routelet._engine.dataplane import create_wire
 from routelet._engine.engine import Engine
 from routelet._engine.timekeeping import NEVER
 from routelet.config import Config, load
+from routelet.lab import _script
 from routelet.lab._capture import Captures, LinkCapture, save_recent
 from routelet.lab._clock import Clock, RealClock
 from routelet.lab._drawing import Drawing, draw
@@ -19,13 +22,14 @@ from routelet.lab._frr_router import FrrRouter
 from routelet.lab._host import Host
 from routelet.lab._journey import Journey, PathTracer
 from routelet.lab._link import Attachment, Link, Node
-from routelet.lab._namespace_host import NamespaceHost, refuse_namespace
+from routelet.lab._namespace_host import NamespaceHost
 from routelet.lab._packet_log import PacketLog
+from routelet.lab._reachability import Pinging, Reachability, ping_all, usual_ends
 from routelet.lab._router import LabRouter
 from routelet.lab._sandbox import Sandbox
 from routelet.lab._switch import Switch
 from routelet.lab._topology import Topology, addresses_near
-from routelet.model import ExistsError, InvalidError, UnreachableError, _convert
+from routelet.model import ExistsError, InvalidError, NotFoundError, UnreachableError, _convert
 from routelet.model._closing import Closing
 from routelet.model._convert import IPAddress
 from routelet.model._keywords import spelled_out
@@ -36,6 +40,12 @@ N = TypeVar("N", bound=Node)
 File = str | os.PathLike[str]
 
 _CLOCKS = {"virtual": Clock, "real": RealClock}
+
+
+def _with_frr(node: Node) -> FrrRouter:
+    if not isinstance(node, FrrRouter):
+        raise InvalidError(f"{node.name} has no FRR", "daemon")
+    return node
 
 
 class Lab(Closing):
@@ -49,6 +59,7 @@ class Lab(Closing):
         self._seed = seed
         self._nodes: dict[str, Node] = {}
         self._links: list[Link] = []
+        self._stopped: set[Node] = set()  # or closed
         self._closed = False
         self._cleanups = ExitStack()  # run by close(), the last first, while the nodes still work
         self._clock = _CLOCKS[convert("clock", lambda name: _convert.choice(name, _CLOCKS), clock)]()
@@ -58,6 +69,35 @@ class Lab(Closing):
         self._captures = Captures(self._clock, self._links)
         if self._clock.virtual:
             self._clock.add(self._step_wires)  # the first stepper, so that the others find the time set
+        self._warnings: tuple[str, ...] = ()
+        _script.made.get([]).append(self)
+
+    @staticmethod
+    def load(path: File) -> "Lab":
+        """The lab of a containerlab topology file, which needs root, or the one that a .py script builds.
+
+        What the file asks for and cannot have is a `ConfigError`, or one of the lab's `warnings`.
+        """
+        file = Path(convert("path", _convert.path, path))
+        if file.suffix == ".py":
+            return _script.run_script(file, Lab)
+        from routelet._formats.containerlab import Topology as TopologyFile
+        from routelet.lab._containerlab import Builder
+
+        topology = TopologyFile(file)
+        with ExitStack() as failed:
+            lab = Lab(clock="real")
+            failed.callback(lab.close)
+            lab._warnings = tuple(Builder(lab, topology).build())
+            for sentence in lab._warnings:
+                warnings.warn(f"{file}: {sentence}", stacklevel=2)
+            failed.pop_all()
+        return lab
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """A sentence for each thing in its topology file that was ignored, or that failed."""
+        return self._warnings
 
     @property
     def nodes(self) -> Mapping[str, Node]:
@@ -90,6 +130,16 @@ class Lab(Closing):
 
         With `frr`, the path or the text of an frr.conf, it has an FRR of its own. That needs root.
         """
+        return self._router(name, config, frr, workers)
+
+    def _router(
+        self,
+        name: str,
+        config: File | Config | None,
+        frr: File | None,
+        workers: int,
+        daemons: Sequence[str] | None = None,
+    ) -> LabRouter:
         seed, virtual = self._seed_for(name), self._clock.virtual
         loaded = Config() if config is None else config
         if not isinstance(loaded, Config):
@@ -106,12 +156,13 @@ class Lab(Closing):
             if config is not None:
                 router._configure(loaded)
             if isinstance(router, FrrRouter):
-                router._start_frr(self._sandbox, frr)
+                router._start_frr(self._sandbox, frr, daemons)
         except BaseException:
             router.close()
             raise
         if virtual:
             self._clock.add(engine.step)
+        router._unplug = lambda: self._set_power(router, on=False)
         return self._add(router)
 
     @overload
@@ -123,9 +174,8 @@ class Lab(Closing):
     def host(self, name: str, *, namespace: bool = False) -> Host | NamespaceHost:
         """With `namespace`, it is a network namespace that runs real programs. That needs root."""
         if convert("namespace", _convert.flag, namespace):
-            return self._add(
-                NamespaceHost(self._sandbox, self._clock, name, self._seed_for(name), self._topology)
-            )
+            seed, record = self._seed_for(name), self._packet_log.record
+            return self._add(NamespaceHost(self._sandbox, self._clock, name, seed, self._topology, record))
         return self._add(Host(self._clock, name, self._seed_for(name), self._topology, self._packet_log))
 
     def switch(self, name: str, *, ageing_time: float = 300) -> Switch:
@@ -145,6 +195,7 @@ class Lab(Closing):
         link = Link(self._clock, wire, (one, other), self._captures)
         link.set(sender=None, **faults)
         self._captures.update([link])
+        link._set_powered(self._stopped.isdisjoint((one.node, other.node)))
         wire.set_paused(True)  # what one end announces must wait until the other has its interface
         ports = wire.open(False), wire.open(True)
         one.node._attach(one, ports[0], other)
@@ -163,11 +214,10 @@ class Lab(Closing):
                 node._find_gateways(self._gateways)
         return link
 
-    def trace(self, sender: Host | LabRouter, packet: SupportsBytes | bytes) -> Journey:
+    def trace(self, sender: Host | NamespaceHost | LabRouter, packet: SupportsBytes | bytes) -> Journey:
         """Where the packet would go if `sender` sent it now. Nothing is sent, resolved or counted."""
         self._check_open()
-        refuse_namespace(sender, "be traced from")
-        if not isinstance(sender, Host | LabRouter) or self._nodes.get(sender.name) is not sender:
+        if not isinstance(sender, Pinging) or self._nodes.get(sender.name) is not sender:
             raise InvalidError(f"{sender!r} is not a router or a host of this lab", "sender")
         return PathTracer(self._topology).follow(sender, packet)
 
@@ -201,8 +251,58 @@ class Lab(Closing):
         self._check_open()
         converge(self._nodes.values(), self._topology, timeout, quiet, ignore)
 
+    def stop(self, node: Node | str, *, daemon: str | None = None) -> None:
+        """Cuts a node's power: its links lose carrier, its programs end, and it forgets what it has learnt.
+
+        With `daemon`, such as "bgpd", it kills only that one of a router's FRR.
+        """
+        found = self._node(node, "node")
+        if daemon is not None:
+            _with_frr(found)._own_frr().stop_daemon(daemon)
+        elif found not in self._stopped:
+            self._set_power(found, on=False)
+            found._stop()
+
+    def start(self, node: Node | str, *, daemon: str | None = None) -> None:
+        """Undoes `stop`. A node has its configuration still, and FRR reads its frr.conf again."""
+        found = self._node(node, "node")
+        if daemon is not None:
+            _with_frr(found)._own_frr().start_daemon(daemon)
+        elif found in self._stopped:
+            found._start()
+            self._set_power(found, on=True)
+
+    def restart(self, node: Node | str, *, daemon: str | None = None, downtime: float = 0) -> None:
+        """`stop`, and after `downtime` seconds `start`."""
+        seconds = convert("downtime", _convert.seconds, downtime)
+        self.stop(node, daemon=daemon)
+        self.advance(seconds)
+        self.start(node, daemon=daemon)
+
+    def ping_all(
+        self,
+        sources: Node | str | Iterable[Node | str] | None = None,
+        targets: Node | str | Iterable[Node | str] | None = None,
+        *,
+        count: int = 1,
+        timeout: float = 5,
+    ) -> Reachability:
+        """Pings each address of each target from each source. The result is true if all of them replied.
+
+        Both are by default the hosts or, if there are fewer than two, the routers as well.
+        """
+        self._check_open()
+        ends = self._ends(sources, "sources"), self._ends(targets, "targets")
+        return ping_all(*ends, count, timeout, virtual=self._clock.virtual)
+
+    def __exit__(self, *_: object) -> None:
+        if self not in _script.made.get(()):
+            self.close()
+
     def close(self) -> None:
         self._closed = True
+        if self in (loading := _script.made.get([])):
+            loading.remove(self)
         with ExitStack() as steps:  # each runs, from the last, even if another fails
             steps.callback(self._sandbox.close)
             for link in self._links:
@@ -227,6 +327,31 @@ class Lab(Closing):
     def _add(self, node: N) -> N:
         self._nodes[node.name] = node
         return node
+
+    def _node(self, given: Node | str, field: str) -> Node:
+        self._check_open()
+        found = self._nodes.get(given if isinstance(given, str) else getattr(given, "name", ""))
+        if found is None or given not in (found, found.name):
+            raise NotFoundError(f"the lab has no node {given}, but {', '.join(self._nodes) or 'none'}", field)
+        return found
+
+    def _ends(self, given: Node | str | Iterable[Node | str] | None, field: str) -> list[Pinging]:
+        if given is None:
+            return usual_ends(self._nodes.values())
+        listed = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+        nodes = [self._node(each, field) for each in listed]
+        if switch := next((node for node in nodes if isinstance(node, Switch)), None):
+            raise InvalidError(f"{switch.name} is a switch, which has no address", field)
+        return [node for node in nodes if isinstance(node, Pinging)]
+
+    def _set_power(self, node: Node, *, on: bool) -> None:
+        """All its links change at one moment, so that nothing fails over from one to the next."""
+        (self._stopped.discard if on else self._stopped.add)(node)
+        links = [link for link in self._links if any(end.node is node for end in link.ends)]
+        for link in links:
+            link._set_powered(self._stopped.isdisjoint(end.node for end in link.ends))
+        for link in links:
+            link._announce()
 
     def _derive_seed(self, purpose: str) -> int:
         """It depends on nothing else in the lab, so that adding a node changes no other node's seed."""

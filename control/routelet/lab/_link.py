@@ -33,6 +33,11 @@ class Node(Protocol):
     def _follow_links(self) -> None:
         """In real time: returns when it has acted on a change of carrier."""
 
+    def _stop(self) -> None:
+        """Its links have lost their carrier. It ends its programs, and forgets what it has learnt."""
+
+    def _start(self) -> None: ...
+
     def _close(self) -> None: ...
 
 
@@ -63,6 +68,7 @@ class Link:
         self._clock, self._ends, self._captures = _clock, _ends, _captures
         self._open_wire: Wire | None = _wire
         self._up = True
+        self._powered = True  # by the nodes at both ends
         self._faults = [Faults(), Faults()]  # by the end that sends
 
     @property
@@ -71,8 +77,8 @@ class Link:
 
     @property
     def carrier(self) -> bool:
-        """False from `down()` until `up()`."""
-        return self._up
+        """False from `down()` until `up()`, and while a node at either end is stopped or closed."""
+        return self._up and self._powered
 
     def down(self) -> None:
         """Takes carrier from both ends, and loses the frames that it was delaying."""
@@ -131,9 +137,13 @@ class Link:
         return sides
 
     def _set_up(self, up: bool) -> None:
-        self._wire.set_up(up)
+        self._wire.set_up(up and self._powered)
         self._up = up
         self._announce()
+
+    def _set_powered(self, powered: bool) -> None:
+        self._powered = powered
+        self._wire.set_up(self.carrier)
 
     def _announce(self) -> None:
         """Returns when both ends have acted on the carrier."""
@@ -149,4 +159,4 @@ class Link:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        return f"<Link {self._ends[0]} {self._ends[1]}{'' if self._up else ', down'}>"
+        return f"<Link {self._ends[0]} {self._ends[1]}{'' if self.carrier else ', down'}>"

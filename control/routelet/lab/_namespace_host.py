@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
 import shutil
 import socket
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_interface
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
 
 from routelet import _netns
 from routelet._engine._native import Port
 from routelet._engine.state import made_up_mac
-from routelet._testbed import Namespace, Process, TestbedError, wait_until
+from routelet._testbed import Bind, Container, Namespace, Process, TestbedError, wait_until
+from routelet._testbed.namespace import empty
 from routelet._testbed.process import environment
 from routelet.lab._clock import Clock
 from routelet.lab._errors import CommandError
@@ -37,6 +41,7 @@ from routelet.model import (
 )
 from routelet.model._convert import IPAddress, IPInterface
 from routelet.model._value import convert
+from routelet.packet import _as_frame, icmp
 
 if TYPE_CHECKING:
     from routelet.lab._tap import Tap
@@ -92,8 +97,18 @@ class Program:
 class NamespaceHost(Pinger):
     """What `Lab.host(name, namespace=True)` gives. It shares the machine's files, and none of its network."""
 
-    def __init__(self, _sandbox: Sandbox, _clock: Clock, _name: str, _seed: int, _topology: Topology) -> None:
+    def __init__(
+        self,
+        _sandbox: Sandbox,
+        _clock: Clock,
+        _name: str,
+        _seed: int,
+        _topology: Topology,
+        _record: Callable[[NamespaceHost, bytes], None],
+    ) -> None:
         self.name = _name
+        self._record = _record
+        self._container: Container | None = None  # as a topology file's hosts have
         self._namespace: Namespace | None = _sandbox.namespace(_name, "namespace")
         self.netns = self._namespace.name
         self._clock, self._seed, self._topology = _clock, _seed, _topology
@@ -124,7 +139,7 @@ class NamespaceHost(Pinger):
         """Runs a program to its end. One string is split as a shell would, but no shell is run."""
         words, title = self._words(command)
         try:
-            result = self._open().run(*words, stdin=input, check=False, timeout=timeout)
+            result = self._place().run(*words, stdin=input, check=False, timeout=timeout)
         except TestbedError:
             raise CommandError(f"{title} did not end within {timeout:g} s") from None
         if check and result.returncode:
@@ -136,7 +151,7 @@ class NamespaceHost(Pinger):
     def start(self, *command: Word | list[Word]) -> Program:
         """Starts a program in the background."""
         words, title = self._words(command)
-        return Program(self._open().spawn(*words), title)
+        return Program(self._place().spawn(*words), title)
 
     def socket(
         self, family: int = socket.AF_INET, type: int = socket.SOCK_STREAM, proto: int = 0
@@ -154,6 +169,7 @@ class NamespaceHost(Pinger):
         return [None if hop == "*" else ip_address(hop) for hop in re.findall(r"^ *\d+ +(\S+)", output, re.M)]
 
     def _echo(self, seq: int, dst: IPAddress, size: int, timeout: float) -> Echo:
+        self._record(self, _as_frame(bytes(icmp(dst=dst))))
         options = ("-nc1", "-Mdo", "-s", size, "-W", f"{max(timeout, 0.001):f}")
         result = self.run("ping", *options, dst, check=False, timeout=timeout + 60)
         if reply := _REPLY.search(result.stdout):
@@ -172,6 +188,39 @@ class NamespaceHost(Pinger):
             raise UnreachableError("the lab has been closed")
         return self._namespace
 
+    def _place(self) -> Namespace | Container:
+        """Where its programs run."""
+        namespace = self._open()
+        return self._container or namespace
+
+    def _contain(self, binds: Iterable[Bind], variables: Mapping[str, str], visible: Path) -> Container:
+        self._container = Container(self._open(), self.name, binds, variables, [visible])
+        return self._container
+
+    def _ask_ip(self, *words: str) -> list[dict[str, Any]]:
+        return [*json.loads(self._open().run("ip", "-json", *words, check=False).stdout or "[]")]
+
+    def _devices(self) -> dict[str, Interface]:
+        """As they are now, since its programs may have changed them, and with only global addresses."""
+        return {
+            device["ifname"]: Interface(
+                name="device",
+                mac=device["address"] if device["ifname"] in self._taps else None,
+                addresses=[
+                    ip_interface((each["local"], each["prefixlen"]))
+                    for each in device["addr_info"]
+                    if each["scope"] == "global"
+                ],
+            )
+            for device in self._ask_ip("address")
+        }
+
+    def _addresses(self) -> list[IPAddress]:
+        return [address.ip for device in self._devices().values() for address in device.addresses]
+
+    def _route(self, dst: IPAddress) -> dict[str, Any] | None:
+        return next(iter(self._ask_ip("route", "get", str(dst))), None)
+
     def _words(self, command: tuple[Word | list[Word], ...]) -> tuple[list[str], str]:
         """The program's arguments, and its name in errors."""
         listed = command[0] if len(command) == 1 and isinstance(command[0], list | tuple) else command
@@ -182,7 +231,7 @@ class NamespaceHost(Pinger):
             raise InvalidError(f"cannot split {command[0]!r}: {str(error).lower()}") from None
         if not words:
             raise InvalidError("name a program to run")
-        if not shutil.which(words[0], path=environment()["PATH"]):
+        if not self._container and not shutil.which(words[0], path=environment()["PATH"]):
             raise NotFoundError(f"there is no program {words[0]}")
         return words, f"{self.name}: `{shlex.join(words)}`"
 
@@ -197,12 +246,18 @@ class NamespaceHost(Pinger):
         self._taps.pop(interface).close()
 
     def _interface(self, name: str) -> Interface:
-        return self._taps[name].interface
+        given = self._taps[name].interface
+        if self._container and (now := self._devices().get(name)):
+            return evolve(given, mac=now.mac, addresses=now.addresses)
+        return given
 
     def _forwards(self) -> bool:
         switches = [Path("/proc/sys/net", key) for key in ("ipv4/ip_forward", "ipv6/conf/all/forwarding")]
         with _netns.entered(self.netns):
-            return any(int(switch.read_text()) for switch in switches)
+            is_on = any(int(switch.read_text()) for switch in switches)
+        if is_on and self._container and len(self._taps) < 2:  # as every node of a topology file has it
+            return sum(bool(each.addresses) for name, each in self._devices().items() if name != "lo") > 1
+        return is_on
 
     def _legs(self) -> list[Leg]:
         return [leg for name in self._taps if (leg := self._topology.leg_from(self, name))]
@@ -213,13 +268,21 @@ class NamespaceHost(Pinger):
 
     def _find_gateways(self, found_for: Callable[[Attachment], list[IPAddress]]) -> None:
         """Each family's default route takes the first gateway that was given, or else the first found."""
-        ends = [leg.start for leg in self._legs()]
+        ends = [] if self._container else [leg.start for leg in self._legs()]
         choices = [(via, end.name) for end in ends for via in end._fields["gateways"]]
         choices += [(via, end.name) for end in ends for via in found_for(end)]
         for version, (via, dev) in {choice[0].version: choice for choice in reversed(choices)}.items():
             if self._defaults.get(version) != (via, dev):
                 self._defaults[version] = via, dev
                 self.run(f"ip route replace default via {via} dev {dev}", check=False)
+
+    def _stop(self) -> None:
+        self._container.empty() if self._container else empty(self._open().name)
+        self._open().ip("neighbour flush all")
+
+    def _start(self) -> None:
+        if self._container:
+            self._container.boot()
 
     def _close(self) -> None:
         self._namespace = None

@@ -62,6 +62,10 @@ class Nic:
         """Starts ARP or neighbour discovery, unless it is under way. `tick` sends the requests."""
         self._pending.setdefault(neighbour, _Resolution(now))
 
+    def forget(self) -> None:
+        self._neighbours.clear()
+        self._pending.clear()
+
     def is_resolving(self, neighbour: IPAddress) -> bool:
         return neighbour in self._pending
 

@@ -13,6 +13,7 @@ from routelet._protocol import Where
 from routelet.lab._host import Host
 from routelet.lab._journey import PathTracer
 from routelet.lab._link import Link, Node
+from routelet.lab._namespace_host import NamespaceHost
 from routelet.lab._router import LabRouter
 from routelet.lab._switch import Switch
 from routelet.lab._topology import Topology
@@ -27,9 +28,9 @@ _MOST_RULES = 5  # that are named for a router
 class PacketLog:
     def __init__(self, nodes: Mapping[str, Node], links: Sequence[Link], topology: Topology) -> None:
         self._nodes, self._links, self._topology = nodes, links, topology
-        self._sent: deque[tuple[Host, bytes]] = deque(maxlen=_REMEMBERED)
+        self._sent: deque[tuple[Host | NamespaceHost, bytes]] = deque(maxlen=_REMEMBERED)
 
-    def record(self, host: Host, frame: bytes) -> None:
+    def record(self, host: Host | NamespaceHost, frame: bytes) -> None:
         self._sent.append((host, frame))
 
     def explain(self, wanted: Where) -> str:
@@ -46,7 +47,7 @@ class PacketLog:
                     return f"\n{host.name} sent {packet!r}, which would now go this way:\n{way}"
         return ""
 
-    def latest(self) -> Iterator[tuple[Host, bytes, Packet]]:
+    def latest(self) -> Iterator[tuple[Host | NamespaceHost, bytes, Packet]]:
         """The IP packets that were sent, with their frames, the newest first."""
         for host, frame in reversed([*self._sent]):
             with suppress(RouterError):

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from ipaddress import ip_interface
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ class Protocol:
     databases: dict[str, object] = field(default_factory=dict)  # by level
     levels: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # joined, by interface
     progress: object = None  # changes as long as the protocol exchanges updates
+    killed: bool = False  # its daemon, on purpose
 
 
 def _show(frr: Frr, daemon: str, what: str) -> Any:
@@ -185,28 +187,53 @@ _READERS = {
 }
 
 
-def read_protocols(frr: Frr) -> dict[str, Protocol]:
-    return {name: read(frr) for name, (daemon, read) in _READERS.items() if daemon in frr.processes}
+def read_protocols(instances: Mapping[str | None, Frr]) -> dict[str, Protocol]:
+    """Those of a router's FRRs, which are by VRF, together."""
+    protocols: dict[str, Protocol] = {}
+    for vrf, frr in instances.items():
+        for name, (daemon, read) in _READERS.items():
+            if daemon not in frr.processes:
+                continue
+            found = Protocol(killed=True) if daemon in frr.killed else read(frr)
+            if vrf:  # whose database is not the one that neighbours are compared by
+                main = protocols.get(name, Protocol(killed=found.killed))
+                found = replace(
+                    main,
+                    peers=main.peers + found.peers,
+                    speaks_on=main.speaks_on | found.speaks_on,
+                    busy=main.busy + found.busy,
+                    progress=(main.progress, found.progress),
+                )
+            protocols[name] = found
+    return protocols
 
 
-def read_working(frr: Frr) -> dict[str, set[IPInterface]]:
-    """The interfaces that zebra holds to be working, with their addresses."""
-    return {
-        name: {ip_interface(each["address"]) for each in interface.get("ipAddresses", ())}
-        for name, interface in _show(frr, "zebra", "interface").items()
-        if interface.get("operationalStatus") == "up"
-    }
+class Seen(NamedTuple):
+    """An interface, as zebra has it. With `no link-detect`, it is `blind` to the carrier."""
+
+    works: bool = False
+    blind: bool = False
+    addresses: frozenset[IPInterface] = frozenset()
+
+
+def read_interfaces(frr: Frr) -> dict[str, Seen]:
+    found = {}
+    for name, interface in _show(frr, "zebra", "interface").items():
+        blind = interface.get("administrativeStatus") == "up" and "operationalStatus" not in interface
+        addresses = frozenset(ip_interface(each["address"]) for each in interface.get("ipAddresses", ()))
+        found[name] = Seen(blind or interface.get("operationalStatus") == "up", blind, addresses)
+    return found
 
 
 class _OwnZebra(Zebra):
-    def __init__(self, engine: Engine, frr: Frr) -> None:
-        super().__init__(engine, None, None)
+    def __init__(self, engine: Engine, frr: Frr, vrf: str | None) -> None:
+        super().__init__(engine, vrf, None)
         self._frr = frr
 
     def _ask(self, *commands: str) -> str:
         return "".join(self._frr.ask("zebra", command) for command in commands)
 
 
-def read_differences(engine: Engine, frr: Frr) -> list[Difference]:
+def read_differences(engine: Engine, frr: Frr, vrf: str | None) -> list[Difference]:
     """Between the routes that zebra has selected and the router's, as `routelet audit` finds them."""
-    return against_frr(engine, _OwnZebra(engine, frr))
+    return against_frr(engine, _OwnZebra(engine, frr, vrf))

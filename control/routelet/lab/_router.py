@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Unpack
@@ -12,7 +13,7 @@ from attrs import evolve
 from routelet._engine._native import Port
 from routelet._engine.dataplane import create_wire
 from routelet._engine.engine import Engine
-from routelet._protocol import Where
+from routelet._protocol import Change, Where
 from routelet.api import Router
 from routelet.config import Config, loads
 from routelet.lab._link import Attachment
@@ -28,11 +29,6 @@ if TYPE_CHECKING:
 def _port_for(interface: str) -> str:
     """A port of this kind that no link is plugged into has no carrier."""
     return f"ring:{interface}"
-
-
-def _with_lab_ports(config: Config) -> Config:
-    interfaces = tuple(evolve(i, port=_port_for(i.name)) if i.port else i for i in config.interfaces)
-    return evolve(config, interfaces=interfaces)
 
 
 class LabRouter(Router):
@@ -51,6 +47,8 @@ class LabRouter(Router):
         self._config: Config | None = None
         self._manager: ConfigManager | None = None
         self._kept = ExitStack()
+        self._closed = False
+        self._unplug: Callable[[], None] = lambda: None  # the lab's, for when it closes
         _engine.config_handler = self._keep
         with _engine.locked() as core:
             core.ports.in_lab = True
@@ -64,9 +62,13 @@ class LabRouter(Router):
         return Attachment(self, name, {"addresses": ips, **fields} if ips else fields)
 
     def _configure(self, config: Config) -> None:
-        _with_lab_ports(config)._apply(self._engine)
+        self._adapted(config)._apply(self._engine)
         self._config = config
         self._configured = {interface.name for interface in config.interfaces}
+
+    def _adapted(self, config: Config) -> Config:
+        interfaces = tuple(evolve(i, port=_port_for(i.name)) if i.port else i for i in config.interfaces)
+        return evolve(config, interfaces=interfaces)
 
     def _keep(self, verb: str, arguments: Where, user: str | None) -> Any:
         """Answers `config`. The history begins with the first call, and the file is never written."""
@@ -76,7 +78,7 @@ class LabRouter(Router):
         from routelet.config._rewrite import rewritten
 
         def adapt(config: Config) -> Config:
-            return rewritten(config, canonical(_with_lab_ports(config)))
+            return rewritten(config, canonical(self._adapted(config)))
 
         if not self._manager:
             state = self._kept.enter_context(TemporaryDirectory(prefix="routelet-"))
@@ -92,8 +94,23 @@ class LabRouter(Router):
         return result
 
     def close(self) -> None:
+        """Ends it for good, and takes the carrier from its links."""
+        if not self._closed:
+            self._interfaces_on("", ())  # for hosts to remember their gateway by
+            self._closed = True
+            self._unplug()
         self._kept.close()
         super().close()
+
+    def _stop(self) -> None:
+        for state in {each.state for each in self.neighbours} - {"permanent"}:
+            self._engine.commit([Change("flush", "neighbours", where={"state": state})], self.owner)
+        self.connections.flush()
+
+    def _start(self) -> None:
+        """A ruleset that is loaded again has its counters, limits and changing sets afresh."""
+        if rulesets := self._engine.select("firewall", {}):
+            self._commit([Change("replace", "firewall", rulesets)], None)
 
     def _attach(self, place: Attachment, port: Port, peer: Attachment | None) -> None:
         if place.name in self._linked and self.interfaces.find(place.name):
@@ -146,6 +163,8 @@ class LabRouter(Router):
 
         Hosts ask for each packet, so the list lasts until the next commit, and its `carrier` is stale.
         """
+        if self._closed:
+            return self._listed[1].get((name, tags), [])
         with self._engine.locked() as core:
             if core.state is not self._listed[0]:
                 ways = defaultdict(list)
@@ -167,7 +186,7 @@ class LabRouter(Router):
 
     def _is_active(self, port: str) -> bool:
         """Whether it carries frames, as far as any bond is concerned."""
-        return not (member := self.stats().members.get(port)) or member.state == "active"
+        return self._closed or not (member := self.stats().members.get(port)) or member.state == "active"
 
     def _follow_links(self) -> None:
         with suppress(UnreachableError), self._engine.locked() as core:
@@ -177,4 +196,4 @@ class LabRouter(Router):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<LabRouter {self.name}>"
+        return f"<{type(self).__name__} {self.name}{', closed' * self._closed}>"

@@ -3,17 +3,13 @@
 import atexit
 import contextlib
 import itertools
+import os
 from collections.abc import Callable
-from pathlib import Path
 
 from routelet._testbed import Namespace, Testbed, lacking
+from routelet._testbed.testbed import REMEDIES
 from routelet.model import InvalidError, MachineError
 
-_REMEDIES = {
-    "root": "run it with sudo",
-    "FRR": "install the package frr, or name an unpacked one in ROUTELET_FRR",
-    "the privilege to make namespaces": "in a container, add --privileged",
-}
 _LABEL = 24  # characters of a node's name; sockets' paths hold it, and have room for 107
 
 
@@ -43,8 +39,8 @@ class Sandbox:
         if not self._real_time:
             raise InvalidError('real programs need real time; make the lab with Lab(clock="real")', keyword)
         if missing := lacking(frr=keyword == "frr"):
-            raise MachineError(f"needs {missing}; {_REMEDIES.get(missing, 'install it')}", keyword)
-        if not Path("/dev/net/tun").exists():
+            raise MachineError(f"needs {missing}; {REMEDIES.get(missing, 'install it')}", keyword)
+        if not os.access("/dev/net/tun", os.R_OK | os.W_OK):
             raise MachineError("needs /dev/net/tun; in a container, add --device /dev/net/tun", keyword)
 
     def remove(self, namespace: Namespace) -> None:

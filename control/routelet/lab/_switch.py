@@ -151,6 +151,11 @@ class Switch:
     def _follow_links(self) -> None:
         self._native.step(self._time())
 
+    def _stop(self) -> None:
+        """A port that loses its carrier forgets its addresses."""
+
+    def _start(self) -> None: ...
+
     def _close(self) -> None:
         self._native.close()
 

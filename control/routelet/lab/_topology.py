@@ -1,14 +1,13 @@
 """How a lab is cabled: who can hear a frame, and so who is a host's gateway."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from routelet.lab._link import Attachment, Link, Node
 from routelet.lab._router import LabRouter
 from routelet.lab._switch import Switch
 from routelet.lab._vlan import as_tags
-from routelet.model import Interface, InvalidError, UnreachableError
+from routelet.model import Interface, InvalidError
 from routelet.model._convert import IPAddress
 from routelet.model._tags import DOT1Q, Tags
 
@@ -100,6 +99,4 @@ def addresses_near(own: Interface, others: list[Interface], version: int) -> lis
 def _interfaces_for(end: Attachment, tags: Tags) -> list[Interface]:
     if not isinstance(end.node, LabRouter):
         return [end.node._interface(end.name)] if as_tags(end._fields.get("vlan")) == tags else []
-    with suppress(UnreachableError):  # a test may close one router
-        return end.node._interfaces_on(end.name, tags)
-    return []
+    return end.node._interfaces_on(end.name, tags)

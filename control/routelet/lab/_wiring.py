@@ -28,7 +28,7 @@ class Wiring:
         for router in routers:
             for address, dev in router._addresses():
                 self._owners[address].add((router.name, dev))
-            if not router._frr:
+            if not router._frr or router._frr.stopped:
                 self._closed.add(router.name)
                 continue
             for interface in router.interfaces:
@@ -59,7 +59,7 @@ class Wiring:
         return self._owners.get(address, set())
 
     def is_isolated(self, router: str, address: str | None) -> bool:
-        """Whether the address is a closed router's, or a neighbour's that `router` no longer hears."""
+        """Whether the address is a dead router's, or a neighbour's that `router` no longer hears."""
         owners = self.owners(address)
         return bool(owners) and all(at[0] in self._closed or at in self._unheard[router] for at in owners)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 import traceback
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
     from routelet.traffic import Traffic
 
 _MARKERS = (
-    "lab(clock='virtual', seed=0): the arguments of the lab fixture's Lab",
+    "lab(clock='virtual', seed=0) or lab(file=PATH): how the lab fixture's Lab is made",
     "root: makes network namespaces, so it needs root",
     "frr: starts FRR's daemons, so it needs root and FRR; its lab has the real clock",
 )
-_LAB = pytest.StashKey[tuple["Lab", pytest.TempPathFactory]]()
+_LAB = pytest.StashKey["Lab"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -64,19 +65,24 @@ def _unmet_need(item: pytest.Item) -> str | None:
 
 
 @pytest.fixture
-def lab(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
-    """An empty routelet Lab. `@pytest.mark.lab(clock="real", seed=1)` gives it arguments."""
+def lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
+    """An empty routelet Lab. `@pytest.mark.lab(clock="real", seed=1)` gives it arguments.
+
+    With `lab(file=PATH)` it is loaded from a topology file or a script, relative to the test's own.
+    """
     from routelet.lab import Lab
 
     arguments: dict[str, Any] = {"clock": "real"} if request.node.get_closest_marker("frr") else {}
     for marker in reversed([*request.node.iter_markers("lab")]):  # the closest has the last word
         if marker.args:
             pytest.fail("the lab marker takes keywords, as in lab(clock='real', seed=1)", pytrace=False)
-        if unknown := marker.kwargs.keys() - {"clock", "seed"}:
-            pytest.fail(f"the lab marker takes clock and seed, and not {min(unknown)!r}", pytrace=False)
+        if unknown := marker.kwargs.keys() - {"clock", "seed", "file"}:
+            pytest.fail(f"the lab marker takes clock, seed and file, and not {min(unknown)!r}", pytrace=False)
         arguments |= marker.kwargs
-    with Lab(**arguments) as made:
-        request.node.stash[_LAB] = made, tmp_path_factory
+    if (file := arguments.get("file")) and "seed" in arguments:
+        pytest.fail("the lab marker takes no seed with a file", pytrace=False)
+    with Lab.load(request.path.parent / file) if file else Lab(**arguments) as made:
+        request.node.stash[_LAB] = made
         yield made
         del request.node.stash[_LAB]
 
@@ -89,17 +95,27 @@ def traffic(lab: Lab) -> Traffic:
     return Traffic(lab)
 
 
+def _lab_of(item: pytest.Item) -> Lab | None:
+    """The `lab` fixture's, or one that a fixture of the project's own gives."""
+    if _LAB in item.stash:
+        return item.stash[_LAB]
+    kind = getattr(sys.modules.get("routelet.lab"), "Lab", ())
+    values = (getattr(item, "funcargs", None) or {}).values()
+    return next((value for value in values if isinstance(value, kind)), None)
+
+
 @pytest.hookimpl(hookwrapper=True)  # the old style, which projects on pytest 7 can load too
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
-    if call.excinfo and _LAB in item.stash and not item.config.getoption("fulltrace"):
+    lab = _lab_of(item) if call.excinfo else None
+    if call.excinfo and lab and not item.config.getoption("fulltrace"):
         from routelet.pytest_plugin._report import hide_internals
 
         hide_internals(call.excinfo.value, call.excinfo.tb)
     report = (yield).get_result()
-    if report.failed and call.excinfo and _LAB in item.stash:
+    if report.failed and call.excinfo and lab:
         from routelet.pytest_plugin._report import sections
 
-        lab, paths = item.stash[_LAB]
+        paths: pytest.TempPathFactory = item.config._tmp_path_factory  # type: ignore[attr-defined]
         frames = (frame for frame, _ in traceback.walk_tb(call.excinfo.tb))
         name = re.sub(r"\W", "_", item.name)[:40]
         report.sections += sections(lab, frames, lambda: paths.mktemp(f"{name}-lab"))

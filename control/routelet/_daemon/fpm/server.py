@@ -46,6 +46,11 @@ class FpmServer:
         for listener in self._listeners.values():
             listener.close()
 
+    def withdraw(self) -> None:
+        """After `close`: deletes the routes that its zebras gave."""
+        while self._listeners:
+            self._listeners.popitem()[1].withdraw()
+
     def status(self) -> tuple[FpmStatus, ...]:
         return tuple(listener.status() for listener in self._listeners.copy().values())
 
