@@ -20,6 +20,7 @@ FEATURES = {
     "firewall": ("model", "engine", "kernel"),
     "gpu": ("engine", "daemon"),
     "hook": ("engine",),
+    "openflow": ("model", "words", "engine"),
     "sflow": ("model", "words", "engine", "daemon"),
     "tunnel": ("model",),
 }

@@ -16,6 +16,15 @@
     X(MEMBER_IDLE, "member_idle", "the frame came by a member that its bond is not using") \
     X(BOND_DOWN, "bond_down", "the bond has no active member") \
     X(BAD_LACP, "bad_lacp", "a member's slow-protocols frame is no sound LACPDU or marker, or its bond's mode is not 802.3ad") \
+    X(FLOW_MISS, "flow_miss", "no flow in the table matches the frame") \
+    X(FLOW_DROP, "flow_drop", "the frame's flows output it nowhere") \
+    X(FLOW_PORT, "flow_port", "the flow's output port is missing, down or the one that the frame came by, or a controller has turned the port off") \
+    X(FLOW_GROUP, "flow_group", "the flow's group has no live bucket") \
+    X(FLOW_METER, "flow_meter", "the frame came faster than its flow's meter allows") \
+    X(FLOW_FRAGMENT, "flow_fragment", "a controller has told the switch to drop fragments") \
+    X(FLOW_LIMIT, "flow_limit", "the frame's flows nest more than 8 groups, make more than 4,096 copies, or output it to NORMAL twice") \
+    X(NO_CONTROLLER, "no_controller", "the flow outputs to the controller, and none is connected or wants this port's frames") \
+    X(POLICED_CONTROLLER, "policed_controller", "frames for the controller came faster than their rate, or than it reads them") \
     X(OTHER_HOST, "other_host", "the frame is for another MAC address") \
     X(UNKNOWN_ETHERTYPE, "unknown_ethertype", "the frame is not IPv4, IPv6, ARP or IS-IS, and the interface has no kernel twin") \
     X(BAD_HEADER, "bad_header", "the IP version, header length or total length is impossible") \

@@ -10,6 +10,7 @@ int rl_features_init(struct rl_features *features)
         const size_t size = rl_feature_list[place]->state_size;
 
         features->rewriting |= (uint32_t)rl_feature_list[place]->rewrites << place;
+        features->switching |= (uint32_t)rl_feature_list[place]->switches << place;
         if (size && !(features->states[place] = rl_map(size, size, "a feature")))
             return -ENOMEM;
     }

@@ -56,6 +56,8 @@ struct rl_feature {
     size_t state_size; /* each router gives it this much zeroed memory */
     bool rewrites;     /* packets at the points for them, and so must finish with one burst before it sees the
                           next */
+    bool switches; /* frames at [port in], so a trace starts there; other features at that point are left out
+                    */
     const struct rl_interface_type *const *types; /* that it adds; the last is NULL */
 
     /* It is attached while any interface passes this test. Without one, it attaches itself. */
@@ -91,7 +93,7 @@ extern const struct rl_feature *const rl_feature_list[];
 /* One router's. Both are by place in the list. */
 struct rl_features {
     uint32_t attached[RL_POINTS]; /* a bit for each; published by the writer */
-    uint32_t rewriting;
+    uint32_t rewriting, switching;
     void *states[RL_MAX_FEATURES];
 };
 

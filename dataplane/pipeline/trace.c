@@ -48,6 +48,7 @@ static void trace_received(struct rl_core *core, struct rte_mbuf *packet,
     const uint16_t type = rl_load_be16(frame + RL_ETHER_TYPE);
     const struct rl_interface *addressee =
         rl_interface_for_mac(&core->plane->state.interfaces, interface, rl_load_mac(frame));
+    const struct rl_features *features = &core->plane->features;
     struct rl_origin marked = addressee->origin;
     struct rl_bursts bursts;
 
@@ -67,6 +68,9 @@ static void trace_received(struct rl_core *core, struct rte_mbuf *packet,
     /* A frame that starts with the interface's kind of tag is as it would be on the port. */
     if (type != rl_tag_type_of(interface->outer_vlan ? interface->outer_vlan : interface->vlan))
         rl_packet_push_tags(packet, interface->vlan, interface->outer_vlan);
+    for (uint32_t rest = rl_attached(features, RL_POINT_PORT_IN) & features->switching; rest;)
+        if (!rl_next_handler(&rest, RL_POINT_PORT_IN).frames(core, interface->port, &packet, 1))
+            return;
     rl_bursts_init(&bursts);
     core->plane->stages(core, &bursts, interface->port, &packet, 1);
 }

@@ -96,6 +96,7 @@ class Operator:
             description=TEXTS,
             chance=0.25,
         )
+        settings |= {"openflow_port": n + 1} if n < 2 and "fwmark" in settings else {}
         if "remote" in place[n // 2]:
             settings.pop("mac", None)
         name = ["e0", "e1", "e0.2", "v3", "d4", "lo"][n]

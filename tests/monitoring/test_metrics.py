@@ -100,6 +100,7 @@ def test_the_manual_lists_each_metric_with_its_labels(network):
     r.rules.add(priority=10, hook="dns")
     r.firewall.load(text="table ip t { chain c { type filter hook forward priority 0; counter; }; }")
     r.sflow.set(collectors=["10.0.0.2"])
+    r.flows.add(actions="drop")
     fpm = FpmStatus(listen="127.0.0.1:2620", vrf=None, connected=False, messages=0, refused={"mpls": 1})
     gpu = GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
     ours = [family for family in parsed(r, fpm=(fpm,), gpu=gpu) if not family.name.startswith("process_")]

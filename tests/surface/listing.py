@@ -288,6 +288,7 @@ _REPORTS = (
     "config check r.toml", "config diff r.toml", "config show", "config history", "config import list",
     "config apply r.toml --confirm-within 600", "config confirm", "config rollback 2",
     "firewall check r.nft", "firewall show", "firewall counters", "conntrack list", "sflow show",
+    "flow show", "group show", "meter show",
 )  # fmt: skip
 _RULESET = "table ip t { chain c { type filter hook prerouting priority 0; ct state new counter; }; }"
 _RARE = {  # what a sound router on a sound machine does not print
@@ -329,6 +330,7 @@ def json_output(cli, router):
     Path("r.toml").write_text(router.config.show())
     Path("list").write_text("blackhole 198.18.0.0/15\n")
     cli("vrf add red table 10", "neigh add 10.0.0.9 dev eth0 lladdr 02:00:00:00:00:09")
+    cli("flow add actions=drop", "group add group_id=1,type=all", "meter add meter=1")
     Path("r.nft").write_text(_RULESET)
     for command in _REPORTS:
         name = re.match(r"(route|config|firewall|conntrack) [a-z]+|[a-z]+", command)[0]
@@ -353,6 +355,7 @@ def metrics(router):
     router.neighbours.replace("10.0.0.9", dev="eth0", lladdr="02:00:00:00:00:09")
     router.firewall.load(text=_RULESET)
     router.sflow.set(collectors=["10.0.0.2"])
+    router.flows.replace(actions="drop")
     router.interfaces.add("bond0", type="bond", mode="802.3ad")
     router.interfaces.add("p0", port="ring:p0", master="bond0")
     fpm = routelet.FpmStatus(listen="", vrf=None, connected=True, messages=0, refused={"any": 1})

@@ -107,6 +107,8 @@ def _details(link: Interface | Vrf) -> Iterator[str]:
         yield f"fwmark {link.fwmark:#x}"
     if link.urpf != "off":
         yield f"urpf {link.urpf}" + " urpf_allow_default on" * link.urpf_allow_default
+    if link.openflow_port:
+        yield f"openflow_port {link.openflow_port}"
     if link.description:
         yield f"alias {link.description}"
 

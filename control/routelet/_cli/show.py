@@ -16,7 +16,7 @@ from routelet._formats.ip.requests import Follow, Show
 from routelet._formats.ip.route import scope_of
 from routelet._protocol import KINDS, route_pages
 from routelet._protocol.batch import RECORD, RouteBatch
-from routelet.model import NotFoundError, Route, RouterError, Rule, Vrf, _convert
+from routelet.model import Flow, Group, Meter, NotFoundError, Route, RouterError, Rule, Vrf, _convert
 from routelet.model._text import route_text, rule_text
 
 _STAND_INS = {4: _convert.network("255.255.255.254/31"), 6: _convert.network("ffff::/127")}
@@ -117,6 +117,8 @@ def _others(request: Show, context: Context, invocation: Invocation) -> Iterator
             yield rule_line(evolve(value, table=_table_label(value.table, context, invocation)), invocation)
         elif isinstance(value, Vrf):
             yield f"{value.name:16} {value.table:5}"
+        elif isinstance(value, Flow | Group | Meter):
+            yield value._text(counts=invocation.stats)
         else:
             yield KINDS[request.kind].line(value)
 

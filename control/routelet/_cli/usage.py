@@ -35,6 +35,7 @@ usage: routelet [OPTIONS] COMMAND
   link | addr | neigh | vrf | route | rule ...
                               as with `ip`; see `routelet route help` and the like
   firewall | conntrack ...    load an nftables ruleset, and see its counters and connections
+  flow | group | meter ...    the OpenFlow switch's tables, in the words of ovs-ofctl
   sflow set | off | show      send samples of the traffic, and counters, to sFlow collectors
   batch FILE|-                one such command a line, as one transaction
   trace DST ...               explain what would happen to a packet
@@ -93,7 +94,7 @@ usage: routelet link add NAME port KIND:DEVICE [SETTINGS]
        routelet link del NAME
        routelet link show [NAME] [up] [master BOND|VRF] [type TYPE]
 SETTINGS: [up|down] [mtu N] [address MAC] [master BOND|VRF | nomaster] [alias TEXT]
-          [fwmark N] [urpf off|strict|loose] [urpf_allow_default on|off]
+          [fwmark N] [urpf off|strict|loose] [urpf_allow_default on|off] [openflow_port N | noopenflow_port]
           [speed MBITS|auto] [autoneg on|off] [fec off|auto|baser|rs|default]""",
         "v[rf]": """\
 usage: routelet vrf add NAME table N [fallthrough] [netns NAME]
@@ -142,7 +143,7 @@ usage: routelet ping DST [from SRC] [dev NAME] [via GATEWAY] [vrf NAME]
                          [count N] [interval SECONDS] [timeout SECONDS] [size BYTES]
 -c, -i, -W, -s and -I work as for ping(8). The exit status is 1 if no reply came.""",
         "mo[nitor]": """\
-usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|sflow|transaction]...""",
+usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|sflow|flow|transaction]...""",
         "shell": """\
 usage: routelet shell [< SCRIPT]
 A Python prompt in which `r` is the router, and Route, Rule, udp and the like are imported.""",

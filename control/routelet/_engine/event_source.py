@@ -80,6 +80,11 @@ class EventSource:
     def announce(self, kind: str, action: str, value: Value) -> None:
         self._tell(kind, Event(kind=kind, action=action, time=self._time.stamp(), value=value))
 
+    def changed(self, kind: str, old: Value | None, new: Value | None) -> None:
+        """For a kind that has too many objects to survey."""
+        if kind in self._listeners and old != new:
+            self._tell(kind, Event._between(kind, self._time.stamp(), old, new))
+
     def _tell(self, kind: str, item: object, count: int = 1) -> None:
         for listener in self._listeners.get(kind, ()):
             listener.offer(kind, item, count)

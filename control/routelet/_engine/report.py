@@ -7,8 +7,8 @@ from typing import Any
 from routelet._engine import _native, listing
 from routelet._engine.core import Core
 from routelet._engine.editors import editors
+from routelet._engine.editors.base import Editor
 from routelet._engine.routes import route_query
-from routelet._engine.rules import select_rules
 from routelet._engine.state import LOOPBACK
 from routelet._engine.where import converted
 from routelet._protocol import PAGE_ROUTES, RouteBatch, Where
@@ -34,9 +34,13 @@ def select(core: Core, kind: str, where: Where) -> Sequence[Value] | RouteBatch:
     state = core.state
     if kind == "routes":
         return core.routes.select(state, core.routes.filter(state, route_query(where)))
+    return _editor(kind).select(core, where)
+
+
+def _editor(kind: str) -> Editor[Any]:
     if kind not in editors():
         raise InvalidError(f"a router has no {kind}")
-    return editors()[kind].select(core, where)
+    return editors()[kind]
 
 
 def page(core: Core, where: Where, limit: int, after: Any) -> tuple[RouteBatch, Any]:
@@ -47,7 +51,7 @@ def page(core: Core, where: Where, limit: int, after: Any) -> tuple[RouteBatch, 
 def count(core: Core, kind: str, where: Where) -> int:
     if kind == "routes":
         return core.router.count_routes(core.routes.filter(core.state, route_query(where)))
-    return len(select_rules(core.state, where) if kind == "rules" else select(core, kind, where))
+    return _editor(kind).count(core, where)
 
 
 def lookup(core: Core, addresses: Sequence[Any], where: Where) -> list[Route | None]:
@@ -71,6 +75,8 @@ def _run_trace(core: Core, packet: bytes, where: Where) -> _native.Trace:
         _fit.check_not_member(iif.value, "iif")
         if not iif.value._type.carries_packets:
             raise InvalidError(f"{iif.value.name} has no port, so nothing arrives on it", "iif")
+        if wanted.get("fwmark") is not None and state.stack(iif.value.name)[-1].value.openflow_port:
+            raise InvalidError("cannot be given for a frame that meets the flow tables first", "fwmark")
         if oif or vrf not in (None, iif.value.vrf):
             raise InvalidError(
                 "applies only to the router's own packets, which have iif lo", "oif" if oif else "vrf"
@@ -124,6 +130,10 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
     passage = "kernel" if seen.kernel else "local" if seen.local else "forward"
     if steps and steps[-1].outcome == "hook":
         passage = "hook"
+    # Of a frame's copies, the one that goes furthest gives the verdict.
+    outputs = {"port" if step.dev else step.detail for step in steps if step.outcome == "output"}
+    if "port" in outputs or outputs == {"CONTROLLER"}:
+        reason, explanation, passage = "", "", "forward" if "port" in outputs else "controller"
     return Trace(
         verdict="drop" if reason else passage,
         iif=where.get("iif") or LOOPBACK,

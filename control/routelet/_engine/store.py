@@ -10,6 +10,7 @@ from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
 from routelet._engine.state import State
+from routelet._engine.timekeeping import RealTime, VirtualTime
 from routelet._protocol import Where
 from routelet.model import InvalidError, Rule, TraceStep
 
@@ -21,6 +22,11 @@ class Extension:
 
     def __init__(self, router: _native.Router) -> None:
         self._router = router
+
+    def start(
+        self, lock: Callable[[], AbstractContextManager["Store"]], time: RealTime | VirtualTime
+    ) -> None:
+        """The router is whole. With these, a feature can work on timers of its own."""
 
     def offer(self, rule: Rule) -> int | None:
         """If the rule offers packets to this feature, the argument that the data plane gives with them."""

@@ -21,7 +21,8 @@ from routelet.model._defaults import MIRRORING_OWNERS
 
 def undo(draft: Draft) -> list[Change]:
     """For a draft that has had all its changes."""
-    return steps_between(draft.state, draft.before, _routes(draft))
+    others = (step for editor in editors().values() for step in editor.undo(draft))
+    return [*steps_between(draft.state, draft.before, _routes(draft)), *others]
 
 
 def steps_between(after: State, before: State, routes: Steps) -> list[Change]:

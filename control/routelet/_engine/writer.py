@@ -21,6 +21,8 @@ class Writer:
             self._core = Core(router, workers, seed, time)
         finally:
             router.unlock()
+        for extension in self._core.extensions.values():
+            extension.start(self.locked, time)
 
     @contextmanager
     def locked(self) -> Iterator[Core]:

@@ -27,14 +27,18 @@ from routelet.api._collections import (
 from routelet.api._configuration import Configuration
 from routelet.api._events import Events
 from routelet.api._firewall import Connections, FirewallChanges, FirewallControl
+from routelet.api._flows import FlowChanges, FlowTables, SwitchChanges, SwitchCollection
 from routelet.api._hooks import Hooks
 from routelet.api._ping import ping
 from routelet.api._sflow import SflowChanges, SflowControl
 from routelet.model import (
     Address,
     Echo,
+    Flow,
+    Group,
     Interface,
     InvalidError,
+    Meter,
     Neighbour,
     Ping,
     Route,
@@ -77,6 +81,9 @@ class Transaction:
         self.vrfs = Changes(Vrf, k.VrfFields, k.VrfFields, *to)
         self.routes = RouteChanges(Route, k.RouteFields, k.RouteQuery, *to)
         self.rules = RuleChanges(Rule, k.RuleFields, k.RuleFields, *to)
+        self.flows = FlowChanges(Flow, k.FlowFields, k.FlowFields, *to)
+        self.groups = SwitchChanges(Group, k.GroupFields, k.GroupFields, *to)
+        self.meters = SwitchChanges(Meter, k.MeterFields, k.MeterFields, *to)
         self.firewall = FirewallChanges(self._buffer)
         self.sflow = SflowChanges(self._buffer)
         for kind in KINDS.keys() - vars(self):  # the features'
@@ -120,6 +127,9 @@ class Router(Closing, Displayed):
         self.vrfs = Collection(Vrf, k.VrfFields, k.VrfFields, *to)
         self.routes = Routes(Route, k.RouteFields, k.RouteQuery, *to)
         self.rules = Rules(Rule, k.RuleFields, k.RuleFields, *to)
+        self.flows = FlowTables(Flow, k.FlowFields, k.FlowFields, *to)
+        self.groups = SwitchCollection(Group, k.GroupFields, k.GroupFields, *to)
+        self.meters = SwitchCollection(Meter, k.MeterFields, k.MeterFields, *to)
         self.firewall = FirewallControl(self._submit, _backend)
         self.connections = Connections(_backend)
         self.sflow = SflowControl(self._submit, _backend)
@@ -198,7 +208,8 @@ class Router(Closing, Displayed):
     def events(self, *kinds: str, timeout: float | None = None, limit: int = 10_000) -> Events:
         """Starts listening to these kinds, or to all. Beyond `limit` unread events, it reports an overflow.
 
-        The kinds are interface, address, neighbour, route, rule, table, vrf, firewall, sflow and transaction.
+        The kinds are interface, address, neighbour, route, rule, table, vrf, firewall, sflow, flow, group,
+        meter and transaction.
         """
         return Events(self._backend, kinds, timeout, limit)
 

@@ -79,6 +79,11 @@ class _Checker(References):
                 if (claim := i._claim())
             ),
             *(
+                (("interfaces", name, "openflow_port"), "OpenFlow port", i.openflow_port)
+                for name, i in self._interfaces.items()
+                if i.openflow_port
+            ),
+            *(
                 ((name, n), kind.key_noun, (name, kind.key(each)))
                 for name, kind in PLAIN_KINDS.items()
                 for n, each in enumerate(getattr(config, name, ()))

@@ -14,6 +14,7 @@ from routelet.model._errors import (
 )
 from routelet.model._event import Event
 from routelet.model._firewall import Connection, Firewall, FirewallCounter, FirewallStatus
+from routelet.model._flows.values import Flow, FlowTableStats, Group, Meter
 from routelet.model._link import Address, Interface, Neighbour
 from routelet.model._ping import Echo, Ping
 from routelet.model._report import (
@@ -37,11 +38,52 @@ from routelet.model._sflow import Sflow, SflowStatus
 from routelet.model._trace import Trace, TraceStep
 
 __all__ = [
-    "Address", "ConfigChange", "ConfigDiff", "ConfigError", "Connection", "DeviceStats", "Echo", "Event",
-    "ExistsError", "Firewall", "FirewallCounter", "FirewallStatus", "FpmStatus", "GpuStatus", "HookStats",
-    "InUseError", "Interface", "InterfaceStats", "InvalidError", "LimitError", "Loaded", "MachineError",
+    "Address",
+    "ConfigChange",
+    "ConfigDiff",
+    "ConfigError",
+    "Connection",
+    "DeviceStats",
+    "Echo",
+    "Event",
+    "ExistsError",
+    "Firewall",
+    "FirewallCounter",
+    "FirewallStatus",
+    "Flow",
+    "FlowTableStats",
+    "FpmStatus",
+    "GpuStatus",
+    "Group",
+    "HookStats",
+    "InUseError",
+    "Interface",
+    "InterfaceStats",
+    "InvalidError",
+    "LimitError",
+    "Loaded",
+    "MachineError",
     "MemberStats",
-    "Neighbour", "NextHop", "NotFoundError", "Ping", "PoolStats", "Revision", "Route", "RouterError", "Rule",
-    "Sflow", "SflowStatus", "Stats", "Status", "Table", "TableStatus", "TimedOutError", "Trace", "TraceStep",
-    "Unconfirmed", "UnreachableError", "Vrf",
+    "Meter",
+    "Neighbour",
+    "NextHop",
+    "NotFoundError",
+    "Ping",
+    "PoolStats",
+    "Revision",
+    "Route",
+    "RouterError",
+    "Rule",
+    "Sflow",
+    "SflowStatus",
+    "Stats",
+    "Status",
+    "Table",
+    "TableStatus",
+    "TimedOutError",
+    "Trace",
+    "TraceStep",
+    "Unconfirmed",
+    "UnreachableError",
+    "Vrf",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """The errors that routelet raises. Each names the field at fault, where there is one."""
 
+from enum import Enum
 from typing import Self
 
 
@@ -9,6 +10,8 @@ class RouterError(Exception):
     `field` is the keyword at fault. `index` is the position of the refused change in its
     transaction, or of the refused value in a `sync`. `item` is that value's position in its change.
     """
+
+    code: Enum | None = None  # what OpenFlow calls it, inside the router
 
     def __init__(
         self, message: str, field: str | None = None, index: int | None = None, item: int | None = None
@@ -23,11 +26,16 @@ class RouterError(Exception):
         return f"{self.field}: {self.message}" if self.field else self.message
 
     def _at(self, index: int | None) -> Self:
-        return type(self)(self.message, self.field, index, item=self.index)
+        return self._like(self.field, index, self.index)
 
     def _under(self, path: str) -> Self:
         """The same error, with its field seen from the value that contains it."""
-        return type(self)(self.message, f"{path}.{self.field}" if self.field else path, self.index)
+        return self._like(f"{path}.{self.field}" if self.field else path, self.index)
+
+    def _like(self, field: str | None, index: int | None, item: int | None = None) -> Self:
+        error = type(self)(self.message, field, index, item)
+        error.code = self.code
+        return error
 
 
 class InvalidError(RouterError, ValueError):

@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, SupportsBytes, TypedDict, TypeVar, get_args
 
 from routelet.model._convert import IPAddress, IPInterface, IPNetwork
+from routelet.model._flows.actions import Instructions
+from routelet.model._flows.match import Match
+from routelet.model._flows.values import Band, Bucket
 from routelet.model._route import NextHop
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -82,6 +85,7 @@ class InterfaceSettings(TypedDict, total=False):
     fwmark: int
     urpf: str
     urpf_allow_default: bool
+    openflow_port: int | None
     description: str
 
 
@@ -125,6 +129,29 @@ class VrfFields(TypedDict, total=False):
     table: int
     fallthrough: bool
     netns: str | None
+
+
+class FlowFields(_Owner, total=False):
+    match: str | Match
+    actions: str | Instructions
+    table: int
+    priority: int
+    cookie: int
+    idle_timeout: int
+    hard_timeout: int
+    flags: int | str
+
+
+class GroupFields(_Owner, total=False):
+    id: int
+    type: str
+    buckets: Iterable[str | Bucket]
+
+
+class MeterFields(_Owner, total=False):
+    id: int
+    flags: int | str
+    bands: Iterable[str | Band]
 
 
 class RouteSettings(_Owner, total=False):

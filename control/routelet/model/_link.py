@@ -112,6 +112,10 @@ def _min_links(value: int | str) -> int:
     return _convert.integer(value, 0, 255)
 
 
+def _openflow_port(value: int | str) -> int:
+    return _convert.integer(value, 1, 0xFEFF)  # as in Open vSwitch
+
+
 def _urpf(value: str) -> str:
     return _convert.choice(value, ("off", "strict", "loose"))
 
@@ -139,6 +143,7 @@ class Interface(Value):
     A `bond` has a `mode`, and its members are the ports whose `master` it is.
     `mtu` and `mac` default to the port's or the parent's. `carrier` is reported, never set.
     A NIC offers only `speed`, in Mbit/s, if that is given; without `autoneg` it is forced to it.
+    The frames of a port or a bond that has an `openflow_port` meet the flow tables first.
     """
 
     name: str = field(converter=_convert.device_name)
@@ -170,6 +175,7 @@ class Interface(Value):
     fwmark: int = field(default=0, converter=_convert.u32)
     urpf: str = field(default="off", converter=_urpf)
     urpf_allow_default: bool = field(default=False, converter=_convert.flag)
+    openflow_port: int | None = field(default=None, converter=optional(_openflow_port))
     description: str = field(default="", converter=_description)
     carrier: bool | None = field(default=None, converter=optional(_convert.flag), eq=False)
 
@@ -194,7 +200,7 @@ class Interface(Value):
             raise InvalidError(
                 f"only a port can be a member, and {self.name} is of type {self.type}", "master"
             )
-        for key in ("addresses", "vrf", "fwmark", "urpf", "urpf_allow_default"):
+        for key in ("addresses", "vrf", "fwmark", "urpf", "urpf_allow_default", "openflow_port"):
             if getattr(self, key) != getattr(fields(Interface), key).default:
                 raise InvalidError(
                     f"is not for a member; take it from {self.name}, and give it to {self.master}", key
@@ -205,6 +211,8 @@ class Interface(Value):
         for key in ("speed", "autoneg", "fec"):
             if getattr(self, key) != getattr(fields(Interface), key).default and not takes_them:
                 raise InvalidError("is only for a pci or vdev port; for a kernel interface, use ethtool", key)
+        if self.openflow_port and not self._own_port:
+            raise InvalidError("is only for a port or a bond", "openflow_port")
         if not (self.autoneg or self.speed):
             raise InvalidError("is required when autoneg is off", "speed")
 

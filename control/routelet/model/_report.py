@@ -7,6 +7,7 @@ from typing import Any
 from attrs import field, frozen
 
 from routelet.model._firewall import FirewallStatus
+from routelet.model._flows.values import FlowTableStats
 from routelet.model._sflow import SflowStatus
 from routelet.model._tally import Tally, tally
 from routelet.model._value import Report
@@ -107,6 +108,7 @@ class Stats(Report):
     worker_packets: tuple[int, ...]  # the frames that each worker has processed
     hooks: Mapping[str, HookStats] = field(factory=dict)
     members: Mapping[str, MemberStats] = field(factory=dict)  # of bonds
+    flow_tables: tuple[FlowTableStats, ...] = ()  # those that have flows, or have been searched
     pools: Mapping[str, PoolStats] = field(factory=dict, eq=False)  # a process's routers share them
 
     def __attrs_post_init__(self) -> None:

@@ -5,6 +5,7 @@ from itertools import takewhile
 from attrs import frozen
 
 from routelet.model._display import Displayed, Row, Section
+from routelet.model._flows.values import Flow
 from routelet.model._link import Neighbour
 from routelet.model._route import NextHop, Route
 from routelet.model._rule import Rule
@@ -26,6 +27,9 @@ OUTCOMES = {
     "encapsulate": "into the tunnel {dev}",
     "decapsulate": "out of the tunnel {dev}",
     "member": "out of the bond {detail} by its member {dev}",
+    "flow": "flow {detail}",
+    "bucket": "{detail}",
+    "output": "output to {detail}",
     "chain": "chain {chain} handle {handle}: {detail}",
     "policy": "chain {chain}: policy {detail}",
     "track": "connection: {detail}",
@@ -44,6 +48,9 @@ class TraceStep(Report):
 
     The firewall's steps have a `detail`. It is the rule that matched in a `chain`, a chain's `policy`, the
     state for `track`, or what `translate` changed.
+
+    The switch's steps are each table's `flow`, which is None for a miss, a group's `bucket`, and an `output`.
+    That has the OpenFlow port as its `detail` and, unless it is NORMAL or CONTROLLER, its `dev`.
     """
 
     rule: Rule | None = None
@@ -54,6 +61,7 @@ class TraceStep(Report):
     chain: str | None = None  # with its table, as in "inet filter forward"
     handle: int | None = None
     detail: str | None = None
+    flow: Flow | None = None
 
     def _row(self) -> Row:
         fields = self._complete() | {"route": self.route and route_text(self.route)}
@@ -67,7 +75,7 @@ class TraceStep(Report):
 
 @frozen(repr=False, kw_only=True)
 class Trace(Report, Displayed):
-    """`verdict` is `forward`, `local`, `kernel`, `hook` or `drop`, which `reason` names. Print it."""
+    """`verdict` is `forward`, `local`, `kernel`, `hook`, `controller` or `drop`, which `reason` names."""
 
     verdict: str
     iif: str
@@ -99,8 +107,13 @@ class Trace(Report, Displayed):
 
     @property
     def oif(self) -> str | None:
-        """The interface that the packet leaves by."""
-        return self.nexthop.dev if self.nexthop and self.verdict == "forward" else None
+        """The interface that the packet leaves by. If the switch sends it by several, this is the first."""
+        if self.verdict != "forward":
+            return None
+        return self.nexthop.dev if self.nexthop else next(iter(self._switched()), None)
+
+    def _switched(self) -> list[str]:
+        return [step.dev for step in self.steps if step.outcome == "output" and step.dev]
 
     def __str__(self) -> str:
         lines = [f"in on {self.iif}", *map(str, self.steps)]
@@ -109,10 +122,16 @@ class Trace(Report, Displayed):
         if self.neighbour:
             lladdr = self.neighbour.lladdr or "unresolved, so the packet would wait for it"
             lines.append(f"neighbour {self.neighbour.dst} is {lladdr} ({self.neighbour.state})")
-        if self.frames:
+        if self.frames and not self._switched():
             lines.append(f"rewrite {_rewrite_text(self.frames)}")
         if self.verdict == "drop":
             lines.append(f"drop {self.reason}: {self.explanation}")
+        elif self._switched():
+            lines.append(
+                f"forward out of {', '.join(self._switched() + [self.oif or ''] * bool(self.nexthop))}"
+            )
+        elif self.verdict == "controller":
+            lines.append("send to the controller")
         elif self.verdict == "kernel":
             lines.append("hand to the kernel, which forwards it: the slow path")
         elif self.rule and self.rule.hook:

@@ -44,6 +44,7 @@ class _Collector:
         yield from neighbours_and_rules
         yield from _hooks(stats)
         yield from _firewall(status, self._engine.ask("firewall", "counters", {}))
+        yield from _flow_tables(stats)
         yield from _sflow(status)
         yield from _fpm(status)
         yield from ProcessCollector(registry=None).collect()
@@ -197,6 +198,17 @@ def _firewall(status: Status, counters: Sequence[FirewallCounter]) -> Iterator[M
         )
         meaning = f"{unit.capitalize()} counted, by the data plane and the kernel"
         yield _family(f"firewall_{unit}_total", meaning, "table chain counter", hits)
+
+
+def _flow_tables(stats: Stats) -> Iterator[Metric]:
+    for name, meaning, field in (
+        ("flows", "Flows in one of the switch's tables", "flows"),
+        ("flow_lookups_total", "Frames that it was searched for", "lookups"),
+        ("flow_matches_total", "Frames that matched one of its flows", "matches"),
+    ):
+        yield _family(
+            name, meaning, "table", ((each.table, getattr(each, field)) for each in stats.flow_tables)
+        )
 
 
 def _sflow(status: Status) -> Iterator[Metric]:

@@ -28,6 +28,9 @@ class Editor(Generic[V]):
         """The objects that have these fields, as users see them."""
         return matching(store.state.objects[self.name].values(), converted(self.cls, where))
 
+    def count(self, store: Store, where: Where) -> int:
+        return len(self.select(store, where))
+
     def survey(self, store: Store) -> dict[Any, V]:
         """By key, the objects whose changes are events."""
         return self.kind.by_key(self.select(store, {}))
@@ -92,6 +95,10 @@ class Editor(Generic[V]):
             elif new:
                 away.append(Change("flush", self.name, where=new._given()))
         return away, self.each("replace", back)
+
+    def undo(self, draft: Draft) -> Iterable[Change]:
+        """What takes back the draft's changes to objects that no state holds, and that `steps` cannot see."""
+        return ()
 
     def each(self, verb: str, values: Iterable[V | None]) -> list[Change]:
         return [Change(verb, self.name, (value,)) for value in values if value]

@@ -103,6 +103,9 @@ class RuleEditor(Editor[Rule]):
     def select(self, store: Store, where: Where) -> list[Rule]:
         return [store.rules.describe(store.state, rule) for rule in select_rules(store.state, where)]
 
+    def count(self, store: Store, where: Where) -> int:
+        return len(select_rules(store.state, where))
+
     def survey(self, store: Store) -> dict[Rule, Rule]:
         return {rule: store.rules.describe(store.state, rule) for rule in store.state.rules}
 

@@ -99,6 +99,8 @@ _SETTINGS: dict[str, Reader] = {
     "fwmark": takes("fwmark"),
     "urpf": takes("urpf"),
     "urpf_allow_default": takes("urpf_allow_default", switch),
+    "openflow_port": takes("openflow_port"),
+    "noopenflow_port": sets(openflow_port=None),
     "arp": only("on"),
     "multicast": only("on"),
     "addrgenmode": refused("leave it out, since the router chooses the link-local address"),

@@ -1,0 +1,53 @@
+"""The switch's record of what it holds, with the journal that can take a batch of changes back."""
+
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from routelet.model._flows.codes import Code
+
+V = TypeVar("V")
+
+
+@dataclass(slots=True, eq=False)
+class Held(Generic[V]):
+    """A flow, a group or a meter. A change makes a new one."""
+
+    value: V
+    born: int  # on the data plane's clock
+    counters: tuple[int, ...]  # its own, and then its buckets' or bands'
+    place: int = 0  # among the data plane's objects, unless it is a flow
+
+
+class Step(NamedTuple):
+    holder: dict[Any, Held[Any]]
+    key: Hashable
+    old: Held[Any] | None
+    new: Held[Any] | None
+    reason: int  # OpenFlow's, for a flow's removal
+
+
+class Numbers:
+    """Hands out counters or places. One that is given back is used again only after a commit."""
+
+    def __init__(self, first: int, count: int, refusal: str) -> None:
+        self._next, self._end, self._refusal = first, first + count, refusal
+        self._free = deque[int]()
+        self._taken: list[int] = []
+        self.given_back: list[int] = []
+
+    def check(self, count: int, code: Code) -> None:
+        if count > len(self._free) + self._end - self._next:
+            raise code.refusal(self._refusal)
+
+    def take(self) -> int:
+        if not self._free:
+            self._free.append(self._next)
+            self._next += 1
+        self._taken.append(self._free.popleft())
+        return self._taken[-1]
+
+    def settle(self, *, committed: bool) -> None:
+        self._free += self.given_back if committed else self._taken
+        self._taken, self.given_back = [], []
