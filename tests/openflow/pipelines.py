@@ -62,12 +62,14 @@ def frame(random, serial):
         head /= pick((Dot1Q, Dot1Q, Dot1AD))(vlan=pick(VLANS), prio=pick(SMALL))
     ports = {"sport": pick(NUMBERS), "dport": pick(NUMBERS)}
     transports = [TCP(**ports), UDP(**ports), UDP(**ports, chksum=0), SCTP(**ports)]
-    dsfield, ttl = pick(SMALL) << 2 | pick(SMALL), pick((64, 64, 64, 9))
+    dsfield, ttl = pick(SMALL) << 2 | pick(SMALL), pick((64, 64, 64, 2, 1))
     kind = random.random()
     if kind < 0.45:
-        odd = pick([{}] * 6 + [{"flags": "MF"}, {"frag": 3}, {"options": [IPOption_NOP()] * 4}, {"len": 999}])
+        odd = pick([{}] * 6 + [{"flags": "MF"}, {"frag": 3}, {"options": [IPOption_NOP()] * 4}])
         ip = IP(src=pick(IP4), dst=pick(IP4), tos=dsfield, ttl=ttl, **odd)
-        return bytes(head / ip / pick([*transports, ICMP(type=pick((0, 8)), code=pick(SMALL))]) / tail)
+        transports.append(ICMP(type=pick((0, 8)), code=pick(SMALL)))
+        # Open vSwitch would rewrite a later fragment's data, as if that were TCP's, UDP's or ICMP's header.
+        return bytes(head / ip / (SCTP(**ports) if "frag" in odd else pick(transports)) / tail)
     if kind < 0.85:
         ip = IPv6(src=pick(IP6), dst=pick(IP6), tc=dsfield, hlim=ttl, fl=pick(SMALL))
         extensions = [
@@ -96,6 +98,7 @@ class Pipeline:
         self._random = random
         # Open vSwitch sees two tags at most, so only one place on a frame's way pushes one.
         self._pusher = random.choice(("table 0", "action set", "bucket"))
+        self._ttl_action = random.choice(("dec_ttl", "dec_ttl", "mod_nw_ttl:20"))
         self.groups = []
         for id in range(1, 6):
             self.groups.append(self._group(id))
@@ -133,7 +136,8 @@ class Pipeline:
         type = self._random.choice(("all", "all", "indirect", "select", "ff"))
         count = 1 if type == "indirect" else self._random.randint(0, 3)
         live = self._random.randrange(4)
-        buckets = []
+        # Such uneven weights keep Open vSwitch from recirculating, which 3.1 cannot do with an action set.
+        buckets = [f",bucket=weight:{n},watch_port:7,actions=drop" for n in (1, 999) if type == "select"]
         for n in range(count):
             output = self._output()
             actions = [*self._sets(_ETHER | _V4 | {"udp_dst": _PORT}, 2), output]
@@ -141,7 +145,7 @@ class Pipeline:
             self._random.shuffle(actions)
             watches = n == live if type == "select" else self._random.random() < 0.6
             watch = f"watch_port:{self._random.choice(PORTS) if watches else 7}," * (type in ("select", "ff"))
-            buckets.append(f",bucket={watch}actions={','.join(actions)}")
+            buckets.append(f",bucket={'weight:999,' * (type == 'select')}{watch}actions={','.join(actions)}")
         return f"group_id={id},type={type}{''.join(buckets)}"
 
     def _flow(self, table, priority):
@@ -163,18 +167,19 @@ class Pipeline:
         ]
         match.append(vlan := pick([*tagged, "dl_vlan=0xffff", *[""] * 10]) if priority else "")
 
-        def changes():
-            found = self._sets(fields, 2)
-            return found + (self._some(["dec_ttl", "mod_nw_ttl:20"], 1) if "nw_ecn" in fields else [])
+        def changes(*, may_expire):
+            has_ttl = "nw_ecn" in fields and (may_expire or self._ttl_action != "dec_ttl")
+            return self._sets(fields, 2) + self._some([self._ttl_action] * has_ttl, 1)
 
-        applied = [*changes(), *(self._output() for _ in range(pick((0, 0, 1, 2))))]
+        # Open vSwitch would still run the action set of a packet whose TTL has run out.
+        applied = [*changes(may_expire=not table), *(self._output() for _ in range(pick((0, 0, 1, 2))))]
         applied += self._some(["pop_vlan", *self._tag()], 1) if vlan in tagged else []
         random.shuffle(applied)
         applied += self._push(f"table {table}") + [self._output()] * (random.random() < 0.3)
         applied += ["clear_actions"] * (random.random() < 0.1)
         if random.random() < 0.4:
             written = [
-                *changes(),
+                *changes(may_expire=True),
                 *self._push("action set"),
                 *(self._output() for _ in range(pick((0, 1, 1, 2)))),
             ]

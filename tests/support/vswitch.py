@@ -80,12 +80,16 @@ class DummySwitch(ExitStack):
         new, self._seen[port] = frames[self._seen[port] :], len(frames)
         return new
 
+    def _has_caught_up(self):
+        found = _LAST in self._new_frames(_MARKER_PORT)
+        self._call("version")  # which its one thread answers once it has sent the rest of a batch
+        return found
+
     def fate(self, *frames, port):
         """The frames that leave, by port. A dummy port queues at most 100."""
         for start in range(0, len(frames), 90):
             self._call(
                 "netdev-dummy/receive", f"p{port}", *(each.hex() for each in (*frames[start:][:90], _LAST))
             )
-            wait_until(lambda: _LAST in self._new_frames(_MARKER_PORT), "Open vSwitch to take the frames")
-            self._call("version")  # which its one thread answers once it has sent the rest of that batch
+            wait_until(self._has_caught_up, "Open vSwitch to take the frames")
         return {n: new for n in self._ports if (new := self._new_frames(n))}

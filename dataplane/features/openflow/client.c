@@ -232,7 +232,7 @@ int rl_router_packet_out(struct rl_router *router, uint32_t in_port, const void 
     if (length < RL_ETHER_SIZE || length > RL_MAX_FRAME)
         return rl_fail(EINVAL, "a frame has %d to %d bytes, not %zu", RL_ETHER_SIZE, RL_MAX_FRAME, length);
     if (whole > LONGEST_PACKET_OUT)
-        return rl_fail(ENOSPC, "a frame of %zu bytes cannot have so many actions", length);
+        return rl_fail(EINVAL, "a frame of %zu bytes cannot have so many actions", length);
     if ((!queue->bytes && rl_record_queue_init(queue, QUEUE_SIZE)) || !rl_pool_provide(length))
         return -rl_error_code();
 

@@ -182,9 +182,11 @@ static enum rl_drop change_ttl(const struct rl_flow_op *op, uint8_t *frame, cons
 {
     const unsigned at =
         layout->network_at + rl_ip_ttl_offset(layout->network == RL_HEADER_IP4 ? RL_IP4 : RL_IP6);
+    const uint16_t type = rl_load_be16(frame + layout->network_at - 2);
+    const bool claims_ip = type == RTE_ETHER_TYPE_IPV4 || type == RTE_ETHER_TYPE_IPV6;
 
-    if (!has_ip(layout))
-        return RL_DROP_NONE;
+    if (!has_ip(layout)) /* with no TTL to lower, it could circle for ever */
+        return claims_ip && op->type == RL_FLOW_OP_DEC_TTL ? RL_DROP_BAD_HEADER : RL_DROP_NONE;
     if (op->type == RL_FLOW_OP_DEC_TTL && frame[at] <= 1)
         return RL_DROP_TTL_EXPIRED;
 

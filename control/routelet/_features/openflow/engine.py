@@ -155,4 +155,4 @@ class _NumberedEditor(_SwitchEditor[Any]):
 
 
 EDITORS = {"meters": _NumberedEditor, "groups": _NumberedEditor, "flows": FlowEditor}
-EXTENSIONS = {"flows": Switch}
+EXTENSIONS = {"flows": Switch}  # first, so that it has ended a transaction before the others hear of that

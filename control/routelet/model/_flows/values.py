@@ -12,6 +12,7 @@ from routelet.model._errors import InvalidError
 from routelet.model._flows import words
 from routelet.model._flows.actions import (
     GROUP,
+    MAX_ACTIONS,
     MAX_GROUP_ID,
     TABLES,
     Action,
@@ -288,6 +289,8 @@ class Group(_Counted):
     def __attrs_post_init__(self) -> None:
         if len(self.buckets) > MAX_BUCKETS:
             raise Code.OUT_OF_BUCKETS.refusal(f"a group has at most {MAX_BUCKETS}", "buckets")
+        if sum(len(each.actions) for each in self.buckets) > 2 * MAX_ACTIONS:  # or no message could list it
+            raise Code.OUT_OF_BUCKETS.refusal(f"may have {2 * MAX_ACTIONS:,} actions in all", "buckets")
         if self.type == "indirect" and len(self.buckets) != 1:
             raise Code.INVALID_GROUP.refusal("an indirect group has exactly one", "buckets")
         if self.type == "ff" and any(each.watch_port == each.watch_group == ANY for each in self.buckets):
