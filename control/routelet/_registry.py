@@ -8,6 +8,7 @@ A feature is a folder under `_features`, with whichever of these parts it needs:
 | `words` | `OBJECTS`, its `ip` commands, and `TOPICS`, their help | by the command line |
 | `engine` | `EDITORS`, `EXTENSIONS`, `SOURCES` | with the data plane |
 | `daemon` | `SERVICES`, each made from the engine and closed at the end | by the daemon |
+| `lab` | `SERVICES` of a lab's router, likewise | by labs |
 | `kernel` | `FOLLOWERS` of the twins' namespace, which start before transit flows | with twins |
 """
 
@@ -20,7 +21,7 @@ FEATURES = {
     "firewall": ("model", "engine", "kernel"),
     "gpu": ("engine", "daemon"),
     "hook": ("engine",),
-    "openflow": ("model", "words", "engine"),
+    "openflow": ("model", "words", "engine", "daemon", "lab"),
     "sflow": ("model", "words", "engine", "daemon"),
     "tunnel": ("model",),
 }

@@ -63,6 +63,7 @@ class Operator:
         self.bond(router)
         self.firewall(router)
         self.sflow(router)
+        self.openflow(router)
 
     def table(self, r):
         engine = self.some(engine=["dir24_8", "trie256"], chance=0.5)
@@ -121,6 +122,12 @@ class Operator:
         text = f"table ip t {{\n\tchain c {{}} # {self.pick(*TEXTS)}\n}}" + self.pick("", "\n", "\r\n")
         r.firewall.load(text=text, **self.some(max_connections=[1000]))
 
+    def openflow(self, r):
+        files = {key: f"/etc/routelet/{key}.pem" for key in ("certificate", "private_key", "ca_cert")}
+        addresses = {"controllers": [["ssl:[::1]", "tcp:127.0.0.1"]], "listen": ["unix:/run/a b"]}
+        more = self.some(fail_mode=["secure"], inactivity_probe=[0.5, 9], chance=0.5, **addresses)
+        r.openflow.set(datapath_id=self.pick(1, 2**64 - 1), **files, **more)  # only a daemon would open them
+
     def sflow(self, r):
         numbers = dict.fromkeys(
             ("sampling_rate", "polling_interval", "header_size", "samples_per_second"), (64, 99)
@@ -178,8 +185,8 @@ def behaviour(router):
     routes = sorted(router.routes.list(table="all"), key=lambda route: route.owner == "api")
     winners = {(r.dst, r.table, r.metric, r.owner == "system"): evolve(r, owner=None) for r in routes}
     rules, neighbours = ([evolve(v, owner=None) for v in each] for each in (router.rules, router.neighbours))
-    sflow = (settings := router.sflow.get()) and evolve(settings, owner=None)
-    others = {*router.interfaces}, {*router.vrfs}, router.firewall.show(), sflow
+    singles = [each and evolve(each, owner=None) for each in (router.sflow.get(), router.openflow.get())]
+    others = {*router.interfaces}, {*router.vrfs}, router.firewall.show(), singles
     return winners, [*dict.fromkeys(rules)], neighbours, *others
 
 

@@ -108,3 +108,12 @@ def test_a_member_does_not_choose_the_namespace_that_sflow_is_sent_from(member):
     with pytest.raises(MachineError, match=REFUSAL):
         member.sflow.set(collectors=["127.0.0.1"], netns="other")
     assert member.sflow.get() is None
+
+
+def test_a_member_may_use_openflows_socket_but_not_choose_one(daemons, root, member):
+    root.openflow.set(listen=f"unix:{daemons.directory}/openflow")
+    assert (daemons.directory / "openflow").stat().st_gid == NOBODY.pw_gid
+    member.openflow.set(fail_mode="secure")
+    for fields in ({"listen": None}, {"controllers": [f"unix:{daemons.socket}"], "datapath_id": 1}):
+        with pytest.raises(MachineError, match=REFUSAL):
+            member.openflow.set(**fields)

@@ -7,8 +7,9 @@ import pytest
 from attrs import evolve
 from prometheus_client.parser import text_string_to_metric_families
 
-from routelet import FpmStatus, GpuStatus, Route, Rule
+from routelet import FpmStatus, GpuStatus, OpenFlowStatus, Route, Rule
 from routelet._daemon.metrics import families
+from routelet._features.openflow.channel.peer import Peer
 from routelet.packet import udp
 
 ODD_TEXT = 'say "hi" \\n} 1 # {a="b"} é'
@@ -103,7 +104,9 @@ def test_the_manual_lists_each_metric_with_its_labels(network):
     r.flows.add(actions="drop")
     fpm = FpmStatus(listen="127.0.0.1:2620", vrf=None, connected=False, messages=0, refused={"mpls": 1})
     gpu = GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
-    ours = [family for family in parsed(r, fpm=(fpm,), gpu=gpu) if not family.name.startswith("process_")]
+    openflow = OpenFlowStatus(standalone=True, controllers=(Peer("tcp:127.0.0.1:6653", False).status(),))
+    families = parsed(r, fpm=(fpm,), gpu=gpu, openflow=openflow)
+    ours = [family for family in families if not family.name.startswith("process_")]
 
     page = (Path(__file__).parents[2] / "docs/tasks/monitoring.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \|([^|]*)\|", page[: page.index("## The log")], re.M)

@@ -27,6 +27,7 @@ from routelet._cli.doctor import Finding, facts
 from routelet._cli.system.status import Slot
 from routelet._daemon.metrics.families import exposition
 from routelet._engine import _native, routes
+from routelet._features.openflow.channel.peer import Peer
 from routelet._formats.ip.context import Context
 from routelet._formats.ip.words import Grammar, Words
 from routelet._protocol.capture import DIRECTIONS
@@ -288,7 +289,7 @@ _REPORTS = (
     "config check r.toml", "config diff r.toml", "config show", "config history", "config import list",
     "config apply r.toml --confirm-within 600", "config confirm", "config rollback 2",
     "firewall check r.nft", "firewall show", "firewall counters", "conntrack list", "sflow show",
-    "flow show", "group show", "meter show",
+    "flow show", "group show", "meter show", "openflow show",
 )  # fmt: skip
 _RULESET = "table ip t { chain c { type filter hook prerouting priority 0; ct state new counter; }; }"
 _RARE = {  # what a sound router on a sound machine does not print
@@ -339,6 +340,8 @@ def json_output(cli, router):
             router.ping("10.0.0.2", count=1)
         elif name == "sflow":
             cli("sflow set collector 10.0.0.2")
+        elif name == "openflow":
+            cli("openflow set datapath-id 1")
         fields = _fields(json.loads(cli.run(f"--json {command}").out), "")
         yield Row(name, [*dict.fromkeys([*fields, *_RARE.get(name, ())])])
     yield Row("config save", [".: ConfigDiff"])
@@ -365,7 +368,8 @@ def metrics(router):
     stats = attrs.evolve(router.stats(), interfaces={"lo": counters})
     real = router._engine
     engine = SimpleNamespace(stats=lambda: stats, select=real.select, locked=real.locked, ask=real.ask)
-    text = exposition(engine, lambda: attrs.evolve(router.status(), fpm=(fpm,), gpu=gpu))
+    openflow = routelet.OpenFlowStatus(standalone=True, controllers=(Peer("any", False).status(),))
+    text = exposition(engine, lambda: attrs.evolve(router.status(), fpm=(fpm,), gpu=gpu, openflow=openflow))
     for family in text_string_to_metric_families(text.decode()):
         if family.name.startswith("routelet_"):
             name = family.name + "_total" * (family.type == "counter")

@@ -55,6 +55,7 @@ def test_a_collections_keywords_are_its_values_fields(router):
     ("function", "cls", "more", "fewer"),
     [
         (LabRouter.at, routelet.Interface, "", "name port"),
+        (routelet.OpenFlowControl.set, routelet.OpenFlow, "", ""),
         (routelet.SflowControl.set, routelet.Sflow, "", ""),
         (Host.expect, packet.Packet, "timeout", ""),
         (packet.ip, packet.Packet, "", ""),

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from routelet._cli.invocation import Invocation
 from routelet._formats.ip.words import Words
+from routelet.model import OpenFlowStatus
 from routelet.model._report import FATES
 
 
@@ -31,6 +32,8 @@ def status(words: Words, invocation: Invocation) -> None:
             f"sFlow agent {sflow.agent}: {sflow.samples:,} samples, {sflow.lost:,} lost; "
             f"{sflow.datagrams:,} datagrams, {sflow.unsent:,} unsent"
         )
+    if report.openflow:
+        _print_controllers(report.openflow)
     for fpm in report.fpm:
         place = fpm.listen + (f" for VRF {fpm.vrf}" if fpm.vrf else "")
         state = "zebra is connected" if fpm.connected else "waiting for zebra"
@@ -47,6 +50,20 @@ def status(words: Words, invocation: Invocation) -> None:
     )
     for warning in report.warnings:
         print(f"warning: {warning}")
+
+
+def _print_controllers(report: OpenFlowStatus) -> None:
+    for each in report.controllers:
+        if each.passive:
+            state = f"listening at {each.address}: {each.connected} connected"
+        else:
+            state = f"controller {each.address}: {each.role or 'not connected'}"
+        print(
+            f"OpenFlow {state}; {each.received:,} messages, {each.refused:,} refused; "
+            f"{each.packet_ins:,} packet-ins, {each.lost_packet_ins:,} lost"
+        )
+    if report.standalone:
+        print("OpenFlow is standalone: what no flow matches is routed")
 
 
 def stats(words: Words, invocation: Invocation) -> None:

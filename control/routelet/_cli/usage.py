@@ -36,6 +36,7 @@ usage: routelet [OPTIONS] COMMAND
                               as with `ip`; see `routelet route help` and the like
   firewall | conntrack ...    load an nftables ruleset, and see its counters and connections
   flow | group | meter ...    the OpenFlow switch's tables, in the words of ovs-ofctl
+  openflow set | off | show   connect the switch to OpenFlow controllers
   sflow set | off | show      send samples of the traffic, and counters, to sFlow collectors
   batch FILE|-                one such command a line, as one transaction
   trace DST ...               explain what would happen to a packet
@@ -143,7 +144,8 @@ usage: routelet ping DST [from SRC] [dev NAME] [via GATEWAY] [vrf NAME]
                          [count N] [interval SECONDS] [timeout SECONDS] [size BYTES]
 -c, -i, -W, -s and -I work as for ping(8). The exit status is 1 if no reply came.""",
         "mo[nitor]": """\
-usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|sflow|flow|transaction]...""",
+usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|sflow|flow|openflow|
+                         transaction]...""",
         "shell": """\
 usage: routelet shell [< SCRIPT]
 A Python prompt in which `r` is the router, and Route, Rule, udp and the like are imported.""",

@@ -1,4 +1,4 @@
-"""The API socket's place in the file system."""
+"""The place in the file system of the API's socket, and of any other that is as private."""
 
 import grp
 import os
@@ -11,28 +11,29 @@ from pathlib import Path
 
 from routelet.model import InUseError, MachineError
 
-_ELSEWHERE = "name another with --socket"
 _CREDENTIALS = struct.Struct("iII")  # struct ucred
 
 
 @contextmanager
-def listening(name: str, group: str | None) -> Iterator[socket.socket]:
+def listening(
+    name: str, group: str | None, purpose: str = "API", elsewhere: str = "name another with --socket"
+) -> Iterator[socket.socket]:
     """A socket that its owner and `group` may use. Whatever is made for it is removed afterwards."""
     path, gid = Path(name), _gid(group)
     with ExitStack() as made:
         listener = made.enter_context(socket.socket(socket.AF_UNIX))
         try:
             _make_directories(path, made)
-            _remove_stale(path)
+            _remove_stale(path, elsewhere)
             listener.bind(name)
             made.callback(_remove_own, path, path.lstat())
             path.chmod(0o660)
             os.chown(path, -1, gid)
             listener.listen()  # last, since until now nobody can connect, whatever the mode
         except OSError as error:
-            cure = f"run as root, or {_ELSEWHERE}" if isinstance(error, PermissionError) else _ELSEWHERE
+            cure = f"run as root, or {elsewhere}" if isinstance(error, PermissionError) else elsewhere
             raise MachineError(
-                f"cannot make the API socket {name}: {error.strerror or error}; {cure}"
+                f"cannot make the {purpose} socket {name}: {error.strerror or error}; {cure}"
             ) from None
         yield listener
 
@@ -74,11 +75,11 @@ def _remove_if_empty(directory: Path) -> None:
         directory.rmdir()
 
 
-def _remove_stale(path: Path) -> None:
+def _remove_stale(path: Path, elsewhere: str) -> None:
     if not os.path.lexists(path):
         return
     if not path.is_socket():
-        raise InUseError(f"{path} exists and is not a socket; remove it, or {_ELSEWHERE}")
+        raise InUseError(f"{path} exists and is not a socket; remove it, or {elsewhere}")
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         try:
@@ -87,7 +88,7 @@ def _remove_stale(path: Path) -> None:
         except ConnectionRefusedError:
             path.unlink()
             return
-    raise InUseError(f"a router is already running on the socket {path}; stop it, or {_ELSEWHERE}")
+    raise InUseError(f"a router is already running on the socket {path}; stop it, or {elsewhere}")
 
 
 def _remove_own(path: Path, ours: os.stat_result) -> None:

@@ -40,6 +40,7 @@ def route(
         listener = parts.enter_context(listening(path, config.api.group))
         _check_ports(config)  # worth hearing of before all else that the machine lacks
         engine = parts.enter_context(closing(Engine(settings)))
+        engine.socket_group = config.api.group
         kernel = parts.enter_context(closing(Kernel(engine, config.kernel, store)))
         fpm = parts.enter_context(closing(FpmServer(engine, kernel, config.fpm)))
         # No transit may pass before the kernel's firewall has been read, or by a wider route than FRR's.

@@ -73,6 +73,7 @@ class Engine(Writer):
         self._watchers: list[Watcher] = []
         self._link_watch: threading.Thread | None = None
         self.config_handler: Callable[[str, Where, str | None], Any] | None = None  # answers `configure`
+        self.socket_group: str | None = None  # whose members may use the daemon's sockets
         self._streams: set[EngineStream] | None = set()  # None once it is closing
         self.slow_path = SlowPath(self.locked)
         self._started = self.time.now()

@@ -5,6 +5,7 @@ from routelet.api._configuration import Configuration
 from routelet.api._events import Events
 from routelet.api._firewall import Connections, FirewallControl
 from routelet.api._hooks import Hook, HookBatch, HookPacket
+from routelet.api._openflow import OpenFlowControl
 from routelet.api._router import Router, Transaction
 from routelet.api._sflow import SflowControl, SflowDatagrams
 from routelet.api._synced import Synced
@@ -19,6 +20,7 @@ __all__ = [
     "Hook",
     "HookBatch",
     "HookPacket",
+    "OpenFlowControl",
     "Router",
     "SflowControl",
     "SflowDatagrams",

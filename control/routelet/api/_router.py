@@ -29,6 +29,7 @@ from routelet.api._events import Events
 from routelet.api._firewall import Connections, FirewallChanges, FirewallControl
 from routelet.api._flows import FlowChanges, FlowTables, SwitchChanges, SwitchCollection
 from routelet.api._hooks import Hooks
+from routelet.api._openflow import OpenFlowChanges, OpenFlowControl
 from routelet.api._ping import ping
 from routelet.api._sflow import SflowChanges, SflowControl
 from routelet.model import (
@@ -85,6 +86,7 @@ class Transaction:
         self.groups = SwitchChanges(Group, k.GroupFields, k.GroupFields, *to)
         self.meters = SwitchChanges(Meter, k.MeterFields, k.MeterFields, *to)
         self.firewall = FirewallChanges(self._buffer)
+        self.openflow = OpenFlowChanges(self._buffer)
         self.sflow = SflowChanges(self._buffer)
         for kind in KINDS.keys() - vars(self):  # the features'
             setattr(self, kind, Changes(*_untyped(kind), *to))
@@ -132,6 +134,7 @@ class Router(Closing, Displayed):
         self.meters = SwitchCollection(Meter, k.MeterFields, k.MeterFields, *to)
         self.firewall = FirewallControl(self._submit, _backend)
         self.connections = Connections(_backend)
+        self.openflow = OpenFlowControl(self._submit, _backend)
         self.sflow = SflowControl(self._submit, _backend)
         for kind in KINDS.keys() - vars(self):  # the features'
             setattr(self, kind, Collection(*_untyped(kind), *to))
@@ -209,7 +212,7 @@ class Router(Closing, Displayed):
         """Starts listening to these kinds, or to all. Beyond `limit` unread events, it reports an overflow.
 
         The kinds are interface, address, neighbour, route, rule, table, vrf, firewall, sflow, flow, group,
-        meter and transaction.
+        meter, openflow and transaction.
         """
         return Events(self._backend, kinds, timeout, limit)
 

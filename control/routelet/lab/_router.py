@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from attrs import evolve
 
+from routelet import _registry
 from routelet._engine._native import Port
 from routelet._engine.dataplane import create_wire
 from routelet._engine.engine import Engine
@@ -52,6 +53,8 @@ class LabRouter(Router):
         _engine.config_handler = self._keep
         with _engine.locked() as core:
             core.ports.in_lab = True
+        for service in _registry.declared("lab", "SERVICES").values():
+            self._kept.enter_context(closing(service(_engine)))
 
     @spelled_out
     def at(self, name: str, *ips: str | IPInterface, **fields: Unpack[InterfaceSettings]) -> Attachment:

@@ -16,6 +16,7 @@ from routelet.model._event import Event
 from routelet.model._firewall import Connection, Firewall, FirewallCounter, FirewallStatus
 from routelet.model._flows.values import Flow, FlowTableStats, Group, Meter
 from routelet.model._link import Address, Interface, Neighbour
+from routelet.model._openflow_channel import ControllerStatus, OpenFlow, OpenFlowStatus
 from routelet.model._ping import Echo, Ping
 from routelet.model._report import (
     DeviceStats,
@@ -43,6 +44,7 @@ __all__ = [
     "ConfigDiff",
     "ConfigError",
     "Connection",
+    "ControllerStatus",
     "DeviceStats",
     "Echo",
     "Event",
@@ -68,6 +70,8 @@ __all__ = [
     "Neighbour",
     "NextHop",
     "NotFoundError",
+    "OpenFlow",
+    "OpenFlowStatus",
     "Ping",
     "PoolStats",
     "Revision",

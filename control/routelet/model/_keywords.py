@@ -7,6 +7,7 @@ field's converter does. tests/surface/test_typing.py holds them to the values.
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
 from typing import Any, SupportsBytes, TypedDict, TypeVar, get_args
 
 from routelet.model._convert import IPAddress, IPInterface, IPNetwork
@@ -200,6 +201,18 @@ class RuleFields(_Owner, _Family, total=False):
     hook: str | None
     fallback: str | None
     type: str | None
+
+
+class OpenFlowFields(_Owner, total=False):
+    controllers: Iterable[str]
+    listen: str | None
+    datapath_id: int | str | None
+    fail_mode: str
+    inactivity_probe: float
+    certificate: str | PathLike[str] | None
+    private_key: str | PathLike[str] | None
+    ca_cert: str | PathLike[str] | None
+    netns: str | None
 
 
 class SflowFields(_Owner, total=False):

@@ -8,6 +8,7 @@ from attrs import field, frozen
 
 from routelet.model._firewall import FirewallStatus
 from routelet.model._flows.values import FlowTableStats
+from routelet.model._openflow_channel import OpenFlowStatus
 from routelet.model._sflow import SflowStatus
 from routelet.model._tally import Tally, tally
 from routelet.model._value import Report
@@ -196,6 +197,7 @@ class Status(Report):
     gpu: GpuStatus | None = None
     firewall: FirewallStatus | None = None
     sflow: SflowStatus | None = None
+    openflow: OpenFlowStatus | None = None
     twins: tuple[str, ...]  # the interfaces that have one
     fpm: tuple[FpmStatus, ...]
     unconfirmed: Unconfirmed | None = None

@@ -46,6 +46,7 @@ class _Collector:
         yield from _firewall(status, self._engine.ask("firewall", "counters", {}))
         yield from _flow_tables(stats)
         yield from _sflow(status)
+        yield from _openflow(status)
         yield from _fpm(status)
         yield from ProcessCollector(registry=None).collect()
 
@@ -220,6 +221,22 @@ def _sflow(status: Status) -> Iterator[Metric]:
     ):
         rows = [(getattr(status.sflow, field),)] if status.sflow else []
         yield _family(f"sflow_{name}_total", meaning, "", rows)
+
+
+def _openflow(status: Status) -> Iterator[Metric]:
+    standalone = [(status.openflow.standalone,)] if status.openflow else []
+    yield _family("openflow_standalone", "1 while the switch does without a controller", "", standalone)
+    controllers = status.openflow.controllers if status.openflow else ()
+    for name, meaning, field in (
+        ("connected", "Connections that are open", "connected"),
+        ("connections_total", "Connections made", "connections"),
+        ("messages_total", "Messages received", "received"),
+        ("refused_messages_total", "Messages that got an error", "refused"),
+        ("packet_ins_total", "Packet-ins sent", "packet_ins"),
+        ("lost_packet_ins_total", "Packet-ins that a controller was too slow for", "lost_packet_ins"),
+    ):
+        counts = ((each.address, getattr(each, field)) for each in controllers)
+        yield _family(f"openflow_{name}", meaning, "address", counts)
 
 
 def _fpm(status: Status) -> Iterator[Metric]:

@@ -7,6 +7,7 @@ from routelet._engine.draft import Draft, V
 from routelet._engine.editors.base import Editor
 from routelet._engine.store import Store
 from routelet._engine.where import converted, matching, nothing_matches
+from routelet._features.openflow.channel.editor import Channel, ChannelEditor
 from routelet._features.openflow.program import Attachment
 from routelet._features.openflow.switch import Switch, switch_of
 from routelet._protocol import Change, Where
@@ -154,5 +155,11 @@ class _NumberedEditor(_SwitchEditor[Any]):
             (switch.modify_meter if replaces else switch.add_meter)(new)
 
 
-EDITORS = {"meters": _NumberedEditor, "groups": _NumberedEditor, "flows": FlowEditor}
-EXTENSIONS = {"flows": Switch}  # first, so that it has ended a transaction before the others hear of that
+EDITORS = {
+    "meters": _NumberedEditor,
+    "groups": _NumberedEditor,
+    "flows": FlowEditor,
+    "openflow": ChannelEditor,
+}
+# The switch is first, so that it has ended a transaction before the channel hears of that.
+EXTENSIONS = {"flows": Switch, "openflow": Channel}

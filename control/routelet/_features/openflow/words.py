@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from routelet._features.openflow.channel import words as channel
 from routelet._formats.ip.requests import Command, Request, Show, by_verb
 from routelet._formats.ip.words import UsageError, Words
 from routelet._protocol import KINDS, Change
@@ -32,8 +33,14 @@ def _command(kind: str) -> Command:
     return by_verb({spelling: partial(_read, kind, verb) for spelling, verb in verbs.items()})
 
 
-OBJECTS = {"flow": _command("flows"), "group": _command("groups"), "meter": _command("meters")}
+OBJECTS = {
+    "flow": _command("flows"),
+    "group": _command("groups"),
+    "meter": _command("meters"),
+    "openflow": channel.COMMAND,
+}
 TOPICS = {
+    "openflow": channel.USAGE,
     "flow group meter": """\
 usage: routelet flow add|replace [table=N,][priority=N,]MATCH,actions=ACTIONS
        routelet flow delete [table=N,][priority=N,]MATCH
@@ -42,5 +49,5 @@ usage: routelet flow add|replace [table=N,][priority=N,]MATCH,actions=ACTIONS
        routelet meter add|replace meter=N,kbps|pktps[,burst],bands=type=drop|dscp_remark,rate=N...
        routelet group|meter delete N | show [N] | flush
 The text is that of ovs-ofctl. `delete` takes the flow with just that match, and `flush` all that it covers.
-With -s, `show` gives the counts. `routelet link set NAME openflow_port N` makes an interface a port."""
+With -s, `show` gives the counts. `routelet link set NAME openflow_port N` makes an interface a port.""",
 }
