@@ -9,12 +9,14 @@ python = import('python').find_installation(pure: false)
 
 dpdk = dependency('libdpdk', required: false, include_type: 'system')
 pcap = dependency('libpcap', required: false, include_type: 'system')
+ipsec_mb = meson.get_compiler('c').find_library('IPSec_MB', has_headers: 'intel-ipsec-mb.h', required: false)
 
 # What pip cannot fetch, by the package that brings it. One message names all that is missing.
 missing = []
 foreach package, found : {
   'pkg-config': find_program('pkg-config', 'pkgconf', required: false).found(),
   'libdpdk-dev': dpdk.found(),
+  'libipsec-mb-dev': ipsec_mb.found(),
   'libpcap-dev': pcap.found(),
   'python3-dev': python.dependency(required: false).found(),
 }

@@ -1,5 +1,5 @@
 dataplane_arguments = ['-D_GNU_SOURCE', '-DALLOW_EXPERIMENTAL_API']
-dataplane_needs = [dpdk, pcap, dependency('threads'), meson.get_compiler('c').find_library('m')]
+dataplane_needs = [dpdk, ipsec_mb, pcap, dependency('threads'), meson.get_compiler('c').find_library('m')]
 
 # Every .c file in these folders. A new one is found when meson is configured again, as by `./dev build`.
 dataplane_sources = run_command(

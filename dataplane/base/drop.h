@@ -66,6 +66,13 @@
     X(TUNNEL_FRAGMENT, "tunnel_fragment", "a tunnel's outer packet came in fragments; have the other end set DF, or lower its tunnel's MTU") \
     X(TUNNEL_LOOP, "tunnel_loop", "the route to the tunnel's `remote` leads into the tunnel itself, into a tunnel that is not its `dev`, or through more than three others") \
     X(TUNNEL_FAMILY, "tunnel_family", "the tunnel does not carry this IP version or protocol") \
+    X(ESP_POLICY, "esp_policy", "no policy of the xfrm interface allows the packet, or not from the state that it came by") \
+    X(ESP_UNSUPPORTED, "esp_unsupported", "its XFRM policy or state needs something that the data plane lacks, which `routelet status` names") \
+    X(ESP_NO_STATE, "esp_no_state", "its policy has no state yet, or no state has this SPI, destination and encapsulation") \
+    X(ESP_EXPIRED, "esp_expired", "its state has reached a hard limit, or its last sequence number") \
+    X(ESP_INTEGRITY, "esp_integrity", "the ESP packet is damaged or forged, or the two ends have different keys") \
+    X(ESP_REPLAY, "esp_replay", "the ESP packet's sequence number has been seen before, or is older than the window") \
+    X(BAD_ESP, "bad_esp", "the ESP packet has an impossible length or padding, or holds no whole IP packet") \
     X(NEXTHOP_DOWN, "nexthop_down", "the route's last next hop has just lost its link") \
     X(LOOPBACK_ROUTE, "loopback_route", "the route leads to a loopback interface that lacks the address") \
     X(OWN_ADDRESS, "own_address", "a leaked route covers the router's address in another VRF, which only a route by that VRF reaches") \

@@ -247,3 +247,13 @@ void rl_core_flush(struct rl_core *core)
         rl_core_wake(core->plane->service_core);
     }
 }
+
+void rl_core_flush_priority(struct rl_core *core)
+{
+    for (unsigned i = 0; i < core->busy_count; i++) {
+        struct rl_outbox *outbox = &core->outboxes[core->busy[i]];
+
+        outbox->count = take_priority(core, core->busy[i], outbox->packets, outbox->count);
+    }
+    rl_core_flush(core);
+}

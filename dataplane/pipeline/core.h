@@ -166,6 +166,9 @@ void rl_core_wake(struct rl_core *core);
 void rl_core_flush(struct rl_core *core);
 void rl_core_flush_port(struct rl_core *core, uint16_t port);
 
+/* The same for a worker that has handled the service thread's frames, and so must heed RL_PRIORITY. */
+void rl_core_flush_priority(struct rl_core *core);
+
 /* Gives a port frames that have passed [port out]. Returns as its driver's `transmit` does. */
 unsigned rl_send(struct rl_core *core, uint16_t number, struct rl_port *port, unsigned queue,
                  struct rte_mbuf **frames, unsigned count);

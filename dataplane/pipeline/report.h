@@ -42,7 +42,7 @@ enum rl_outcome {
 struct rl_trace_step {
     uint32_t rule; /* its counter, which names it; or a tunnel's id, or a feature's own number */
     enum rl_outcome outcome;
-    uint32_t table; /* 0 if it looked in none */
+    uint32_t table; /* 0 if it looked in none; or in a tunnel's step, any SPI */
     bool has_route;
     struct rl_route route;
     char detail[128]; /* a feature's words */

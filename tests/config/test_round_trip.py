@@ -64,6 +64,7 @@ class Operator:
         self.firewall(router)
         self.sflow(router)
         self.openflow(router)
+        self.ipsec(router)
 
     def table(self, r):
         engine = self.some(engine=["dir24_8", "trie256"], chance=0.5)
@@ -128,6 +129,17 @@ class Operator:
         more = self.some(fail_mode=["secure"], inactivity_probe=[0.5, 9], chance=0.5, **addresses)
         r.openflow.set(datapath_id=self.pick(1, 2**64 - 1), **files, **more)  # only a daemon would open them
 
+    def ipsec(self, r):
+        with suppress(RouterError):
+            r.interfaces.add("vpn", type="xfrm", if_id=7)
+        fields = self.pick(
+            {"action": "block", "ipproto": "udp", "sport": 53, "dport": "1000-2000"},
+            {"priority": 5, "tmpl_src": "10.0.0.1", "tmpl_dst": "10.0.9.9", "reqid": 1, "spi": 256},
+        )
+        r.xfrm.policies.replace(
+            "10.2.0.0/16", src="10.0.0.0/8", dir=self.pick("in", "out"), if_id=7, **fields
+        )
+
     def sflow(self, r):
         numbers = dict.fromkeys(
             ("sampling_rate", "polling_interval", "header_size", "samples_per_second"), (64, 99)
@@ -187,6 +199,7 @@ def behaviour(router):
     rules, neighbours = ([evolve(v, owner=None) for v in each] for each in (router.rules, router.neighbours))
     singles = [each and evolve(each, owner=None) for each in (router.sflow.get(), router.openflow.get())]
     others = {*router.interfaces}, {*router.vrfs}, router.firewall.show(), singles
+    others += ({evolve(policy, owner=None) for policy in router.xfrm.policies},)
     return winners, [*dict.fromkeys(rules)], neighbours, *others
 
 

@@ -40,7 +40,7 @@ def test_a_wheel_installs_with_no_compiler(debian, documented, sealed):
     assert_the_demo_runs(machine, sealed)
 
 
-@pytest.mark.parametrize("package", ["libdpdk-dev", "libpcap-dev", "python3-dev"])
+@pytest.mark.parametrize("package", ["libdpdk-dev", "libipsec-mb-dev", "libpcap-dev", "python3-dev"])
 def test_missing_headers_are_named_by_their_package(builder, package):
     # Debian keeps the headers in a package on which the one that users name depends.
     inner = {"libpcap-dev": "libpcap0.8-dev", "python3-dev": "libpython3-dev libpython3.11-dev"}

@@ -359,6 +359,8 @@ def metrics(router):
     router.firewall.load(text=_RULESET)
     router.sflow.set(collectors=["10.0.0.2"])
     router.flows.replace(actions="drop")
+    ends = {"src": "10.0.0.1", "dst": "10.0.0.2"}
+    router.xfrm.states.add(256, **ends, if_id=1, aead="rfc4106(gcm(aes))", key=bytes(20))
     router.interfaces.add("bond0", type="bond", mode="802.3ad")
     router.interfaces.add("p0", port="ring:p0", master="bond0")
     fpm = routelet.FpmStatus(listen="", vrf=None, connected=True, messages=0, refused={"any": 1})

@@ -22,6 +22,7 @@ from surface import listing
 
 ROOT = Path(__file__).parents[2]
 CURE = "give each field of a value a line in model/_keywords.py"
+UNCOMPARED = {routelet.XfrmState: {"key", "auth_key", "oseq", "seq", "packets", "bytes"}}  # yet settable
 
 
 def keywords(function):
@@ -46,7 +47,8 @@ def test_a_collections_keywords_are_its_values_fields(router):
     assert len(found) >= 14
     for collection in found:
         cls = KINDS[collection._kind].cls
-        assert keywords(collection.add) == keywords(collection.replace) == settable(cls), CURE
+        given = settable(cls) | UNCOMPARED.get(cls, set())
+        assert keywords(collection.add) == keywords(collection.replace) == given, CURE
         asked = keywords(collection.delete)
         assert settable(cls) <= asked <= cls._converters().keys() | {"family", "root", "match"}, CURE
 

@@ -129,7 +129,7 @@ def _print(diff: ConfigDiff, invocation: Invocation) -> None:
 
 
 def _lines(change: ConfigChange) -> Iterator[str]:
-    noun = change.section.removesuffix("s")
+    noun = KINDS[change.section].noun.lower()
     if isinstance(change.previous, Firewall) and isinstance(change.value, Firewall):
         texts = (each.text.splitlines() for each in (change.previous, change.value))
         yield f"~ {noun} {_text(change.value)}"

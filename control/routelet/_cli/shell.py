@@ -35,7 +35,8 @@ def shell(words: Words, invocation: Invocation) -> None:
         exec(compile(sys.stdin.read(), "<stdin>", "exec"), names | {"__name__": "__main__"})
     elif importlib.util.find_spec("IPython"):
         print(banner)
-        importlib.import_module("IPython").start_ipython(argv=["--no-banner"], user_ns=names)
+        options = ["--no-banner", "--HistoryManager.hist_file=:memory:"]  # since a line may hold a key
+        importlib.import_module("IPython").start_ipython(argv=options, user_ns=names)
     else:
         with suppress(ImportError):  # some builds of Python have no readline
             import readline

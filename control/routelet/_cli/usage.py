@@ -38,6 +38,7 @@ usage: routelet [OPTIONS] COMMAND
   flow | group | meter ...    the OpenFlow switch's tables, in the words of ovs-ofctl
   openflow set | off | show   connect the switch to OpenFlow controllers
   sflow set | off | show      send samples of the traffic, and counters, to sFlow collectors
+  xfrm state | policy ...     IPsec's keys and selectors, as with `ip xfrm`
   batch FILE|-                one such command a line, as one transaction
   trace DST ...               explain what would happen to a packet
   capture [-i NAME] [FILTER]  print or save frames, as tcpdump does
@@ -145,7 +146,7 @@ usage: routelet ping DST [from SRC] [dev NAME] [via GATEWAY] [vrf NAME]
 -c, -i, -W, -s and -I work as for ping(8). The exit status is 1 if no reply came.""",
         "mo[nitor]": """\
 usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|sflow|flow|openflow|
-                         transaction]...""",
+                         xfrm_states|xfrm_policies|transaction]...""",
         "shell": """\
 usage: routelet shell [< SCRIPT]
 A Python prompt in which `r` is the router, and Route, Rule, udp and the like are imported.""",

@@ -98,7 +98,7 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
     def describe(number: int, kind: int, table: int, row: Any, detail: str) -> TraceStep:
         outcome = [*OUTCOMES][kind]
         if outcome.endswith("capsulate"):
-            return TraceStep(outcome=outcome, dev=names[number])
+            return TraceStep(outcome=outcome, dev=names[number], spi=table or None)
         if outcome == "member":
             return TraceStep(
                 outcome=outcome, dev=names[number], detail=state.links[names[number]].value.master

@@ -9,6 +9,7 @@ from routelet.api._openflow import OpenFlowControl
 from routelet.api._router import Router, Transaction
 from routelet.api._sflow import SflowControl, SflowDatagrams
 from routelet.api._synced import Synced
+from routelet.api._xfrm import Xfrm
 
 __all__ = [
     "Capture",
@@ -26,4 +27,5 @@ __all__ = [
     "SflowDatagrams",
     "Synced",
     "Transaction",
+    "Xfrm",
 ]

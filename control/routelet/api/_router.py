@@ -32,6 +32,7 @@ from routelet.api._hooks import Hooks
 from routelet.api._openflow import OpenFlowChanges, OpenFlowControl
 from routelet.api._ping import ping
 from routelet.api._sflow import SflowChanges, SflowControl
+from routelet.api._xfrm import Xfrm, XfrmChanges
 from routelet.model import (
     Address,
     Echo,
@@ -65,6 +66,11 @@ def _untyped(kind: str) -> tuple[Any, Any, Any]:
     return cls, k.any_fields(cls), k.any_fields(cls)
 
 
+def _other_kinds(holder: object) -> list[str]:
+    """The features' kinds that have no attribute yet. One such as xfrm_states is under its first word."""
+    return [kind for kind in KINDS if kind.partition("_")[0] not in vars(holder)]
+
+
 class Transaction:
     """Changes that take effect together when the `with` block ends, or not at all.
 
@@ -88,7 +94,8 @@ class Transaction:
         self.firewall = FirewallChanges(self._buffer)
         self.openflow = OpenFlowChanges(self._buffer)
         self.sflow = SflowChanges(self._buffer)
-        for kind in KINDS.keys() - vars(self):  # the features'
+        self.xfrm = XfrmChanges(self._buffer, backend)
+        for kind in _other_kinds(self):
             setattr(self, kind, Changes(*_untyped(kind), *to))
 
     def _buffer(self, change: Change) -> None:
@@ -136,7 +143,8 @@ class Router(Closing, Displayed):
         self.connections = Connections(_backend)
         self.openflow = OpenFlowControl(self._submit, _backend)
         self.sflow = SflowControl(self._submit, _backend)
-        for kind in KINDS.keys() - vars(self):  # the features'
+        self.xfrm = Xfrm(self._submit, _backend)
+        for kind in _other_kinds(self):
             setattr(self, kind, Collection(*_untyped(kind), *to))
         self.hooks = Hooks(_backend)
         self.config = Configuration(_backend)
@@ -212,7 +220,7 @@ class Router(Closing, Displayed):
         """Starts listening to these kinds, or to all. Beyond `limit` unread events, it reports an overflow.
 
         The kinds are interface, address, neighbour, route, rule, table, vrf, firewall, sflow, flow, group,
-        meter, openflow and transaction.
+        meter, openflow, "xfrm state", "xfrm policy" and transaction.
         """
         return Events(self._backend, kinds, timeout, limit)
 

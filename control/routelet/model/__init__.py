@@ -37,6 +37,7 @@ from routelet.model._route import NextHop, Route, Table, Vrf
 from routelet.model._rule import Rule
 from routelet.model._sflow import Sflow, SflowStatus
 from routelet.model._trace import Trace, TraceStep
+from routelet.model._xfrm import XfrmPolicy, XfrmState
 
 __all__ = [
     "Address",
@@ -90,4 +91,6 @@ __all__ = [
     "Unconfirmed",
     "UnreachableError",
     "Vrf",
+    "XfrmPolicy",
+    "XfrmState",
 ]  # fmt: skip

@@ -4,6 +4,7 @@
 field's converter does. tests/surface/test_typing.py holds them to the values.
 """
 
+import builtins
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -70,6 +71,7 @@ class InterfaceSettings(TypedDict, total=False):
     key: int | str | None
     id: int | None
     dstport: int | None
+    if_id: int | None
     mode: str | None
     lacp_rate: str | None
     xmit_hash_policy: str | None
@@ -288,3 +290,58 @@ class RewriteFields(HeaderFields, DatagramFields):
 
 class PacketFields(RewriteFields, total=False):
     ipproto: str | int
+
+
+class _XfrmStateSettings(_Owner, total=False):
+    spi: int
+    src: str | IPAddress
+    dst: str | IPAddress
+    if_id: int
+    reqid: int
+    aead: str | None
+    enc: str | None
+    auth: str | None
+    icv_bits: int | None
+    replay_window: int
+    esn: bool
+    encap_sport: int | None
+    encap_dport: int | None
+    output_mark: int
+    soft_bytes: int | None
+    hard_bytes: int | None
+    soft_packets: int | None
+    hard_packets: int | None
+    soft_seconds: int | None
+    hard_seconds: int | None
+    oseq: int
+    seq: int
+    packets: int
+    bytes: int
+
+
+class XfrmStateFields(_XfrmStateSettings, total=False):
+    key: builtins.bytes | str | None
+    auth_key: builtins.bytes | str | None
+
+
+class XfrmStateQuery(_XfrmStateSettings, total=False):
+    replayed: int
+    failed: int
+    idle: float | None
+    expired: bool
+
+
+class XfrmPolicyFields(_Owner, total=False):
+    dst: Prefix
+    src: Prefix
+    dir: str
+    if_id: int
+    ipproto: int | str | None
+    sport: int | str | None
+    dport: int | str | None
+    priority: int
+    action: str
+    tmpl_src: str | IPAddress | None
+    tmpl_dst: str | IPAddress | None
+    reqid: int
+    spi: int | None

@@ -15,6 +15,7 @@ from routelet.model._errors import InvalidError
 from routelet.model._link_type import MAX_MTU, MEMBER, LinkType, link_types, typed_fields
 from routelet.model._tags import DOT1AD, DOT1Q, Tag, Tags
 from routelet.model._value import Value, named
+from routelet.model._xfrm import if_id
 
 MAX_DESCRIPTION = 255  # as for a kernel device's alias
 LEAST_IPV6_MTU = 1280
@@ -140,6 +141,7 @@ class Interface(Value):
     A VLAN's tag is 802.1Q's, unless `protocol` is `802.1ad`. Its parent may be another VLAN.
     A `macvlan` takes the frames on its `parent` that are for its own `mac`.
     A tunnel runs from `local` to `remote`, in the VRF of its `dev`. A `ttl` of 0 copies each packet's.
+    An `xfrm` interface encrypts by the IPsec states and policies that have its `if_id`.
     A `bond` has a `mode`, and its members are the ports whose `master` it is.
     `mtu` and `mac` default to the port's or the parent's. `carrier` is reported, never set.
     A NIC offers only `speed`, in Mbit/s, if that is given; without `autoneg` it is forced to it.
@@ -159,6 +161,7 @@ class Interface(Value):
     key: int | None = field(default=None, converter=optional(_key))
     id: int | None = field(default=None, converter=optional(_vni))
     dstport: int | None = field(default=None, converter=optional(_udp_port))
+    if_id: int | None = field(default=None, converter=optional(if_id))
     mode: str | None = field(default=None, converter=optional(_convert.name))
     lacp_rate: str | None = field(default=None, converter=optional(_lacp_rate))
     xmit_hash_policy: str | None = field(default=None, converter=optional(_hash_policy))

@@ -43,8 +43,8 @@ class TraceStep(Report):
 
     `outcome` is `found`, `reject` or `hook` for the rule that decided. Before it come `miss`, `throw`,
     `suppressed`, `other_vrf`, `goto` and `nop`. An `encapsulate` or `decapsulate` has no rule, but a tunnel
-    as its `dev`. The steps after it are those of the packet that it makes. A `member` step has the
-    member that the frame leaves by as its `dev`, and the bond as its `detail`.
+    as its `dev`, and for ESP the state's `spi`. The steps after it are those of the packet that it makes.
+    A `member` step has the member that the frame leaves by as its `dev`, and the bond as its `detail`.
 
     The firewall's steps have a `detail`. It is the rule that matched in a `chain`, a chain's `policy`, the
     state for `track`, or what `translate` changed.
@@ -62,10 +62,13 @@ class TraceStep(Report):
     handle: int | None = None
     detail: str | None = None
     flow: Flow | None = None
+    spi: int | None = None
 
     def _row(self) -> Row:
         fields = self._complete() | {"route": self.route and route_text(self.route)}
-        what = OUTCOMES[self.outcome].format_map(fields)
+        what = OUTCOMES[self.outcome].format_map(fields) + (
+            f", with SPI {self.spi:#010x}" if self.spi else ""
+        )
         rule = self.rule
         return {"priority": rule and rule.priority, "rule": rule and rule_text(rule), "outcome": what}
 

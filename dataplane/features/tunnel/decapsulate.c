@@ -5,30 +5,7 @@
 #include "pipeline/forward.h"
 #include "pipeline/route.h"
 
-#include <netinet/ip.h>
-
 #define VXLAN_FLAGS 0x08000000 /* only the VNI is valid; an extension would set others */
-
-/* RFC 6040 4.2. Returns false for congestion that the inner packet has no way to report. */
-static bool carry_ecn(uint8_t outside, uint8_t *inner)
-{
-    const enum rl_family family = rl_ip_family(inner);
-    const uint8_t inside = IPTOS_ECN(rl_ip_dsfield(inner, family));
-
-    if (inside == IPTOS_ECN_NOT_ECT)
-        return outside != IPTOS_ECN_CE;
-    if (inside == IPTOS_ECN_CE)
-        return true;
-    if (family == RL_IP6) {
-        inner[1] ^= (inside ^ outside) << 4;
-        return true;
-    }
-    const uint16_t rest = rl_checksum(inner, 2, rl_load16(inner + RL_IP4(hdr_checksum))); /* RFC 1624 */
-
-    inner[RL_IP4(type_of_service)] ^= inside ^ outside;
-    rl_store16(inner + RL_IP4(hdr_checksum), rl_checksum(inner, 2, rest)); /* a wrong one stays wrong */
-    return true;
-}
 
 /* Only in IPv4 may UDP do without a checksum. */
 static bool is_sound_vxlan(const uint8_t *ip, const uint8_t *udp, unsigned length)
@@ -67,7 +44,7 @@ RL_INLINE enum rl_drop unwrap(struct rte_mbuf *packet, const struct rl_tunnel *t
 
     if (!framed && unlikely(!is_ip || !(tunnel->families >> (type == RTE_ETHER_TYPE_IPV6) & 1)))
         return RL_DROP_TUNNEL_FAMILY;
-    if (unlikely(ecn & IPTOS_ECN_ECT1) && is_ip && !carry_ecn(ecn, inner)) /* CE has that bit too */
+    if (unlikely(ecn & IPTOS_ECN_ECT1) && is_ip && !rl_carry_ecn(ecn, inner))
         return RL_DROP_BAD_TUNNEL;
     if (!framed) {
         rl_store64(inner - RL_ETHER_SIZE, 0); /* so that it passes for unicast */
@@ -99,7 +76,7 @@ RL_INLINE void receive(struct rl_core *core, struct rte_mbuf *packet, const stru
     uint8_t *ip = rl_packet_ip(packet);
     const bool for_us = !interface->type->ethernet || rl_frame_is_for(rl_packet_data(packet), interface->mac);
 
-    rl_tunnel_trace(core, interface, RL_OUTCOME_DECAPSULATE);
+    rl_trace_tunnel(core, interface->origin.iif, RL_OUTCOME_DECAPSULATE, 0);
     if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4))
         rl_vector_receive(&inners[RL_IP4], RL_IP4, inners[RL_IP4].count++, packet, ip, &interface->origin);
     else if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))
@@ -149,23 +126,17 @@ RL_INLINE void decapsulate(struct rl_core *core, struct rl_vector *vector, enum 
         }
     }
     if (!routed)
-        rl_vector_tally(vector, taken, &core->rules[rl_acquire(state->policies[family])->rules[0].counter]);
+        rl_count_unwrapped_early(core, vector, family, taken);
     rl_vector_remove(vector, family, taken);
     rl_forward_received(core, inners);
 }
 
-/*
- * A short cut. A tunnel that has carrier has a local address, so its packets need no routing if the local
- * table is the first to be asked, which in a VRF it is not, and no other feature is waiting to see them.
- */
+/* A short cut. A tunnel that has carrier has a local address, so its packets may need no routing. */
 void rl_decapsulate_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    const struct rl_plane *plane = core->plane;
-    const struct rl_local_filter *filter = &plane->state.local_filters[family];
-    const uint32_t features =
-        rl_attached(&plane->features, RL_POINT_PREROUTING) | rl_attached(&plane->features, RL_POINT_FORWARD);
+    const struct rl_local_filter *filter = &core->plane->state.local_filters[family];
 
-    if (core->trace || features & (features - 1) || !rl_acquire(plane->state.policies[family])->local_first)
+    if (!rl_may_unwrap_early(core, family))
         return;
     if (family == RL_IP4)
         decapsulate(core, vector, RL_IP4, rl_vector_maybe_local(vector, RL_IP4, filter), false);
@@ -175,9 +146,5 @@ void rl_decapsulate_early(struct rl_core *core, struct rl_vector *vector, enum r
 
 void rl_decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    rl_packet_set local = 0;
-
-    for (unsigned i = 0; i < vector->count; i++)
-        local |= (rl_packet_set)(rl_vector_onward(core, vector, i)->kind == RL_ADJACENCY_LOCAL) << i;
-    decapsulate(core, vector, family, local, true);
+    decapsulate(core, vector, family, rl_vector_local(core, vector), true);
 }

@@ -2,9 +2,6 @@
 #include "features/tunnel/tunnel.h"
 #include "pipeline/forward.h"
 
-#include <netinet/ip.h>
-
-#define ROOM_FOR_TAGS (2 * RL_VLAN_SIZE)
 #define DYNAMIC_PORTS 0xc000 /* RFC 7348 section 5 */
 
 /* The outer header's fields that depend on the packet. */
@@ -53,12 +50,10 @@ RL_INLINE void write_ip6(uint8_t *ip, const uint8_t *header, struct fields field
 RL_INLINE void read_inner(struct fields *fields, const uint8_t *ip, enum rl_family family,
                           const uint64_t *seed)
 {
-    const uint8_t ecn = IPTOS_ECN(rl_ip_dsfield(ip, family));
-
     if (seed)
         fields->flow = rl_ip_flow_hash(ip, family, *seed) >> 32; /* the low half has chosen among tunnels */
     fields->ttl = fields->ttl ? fields->ttl : rl_ip_ttl(ip, family);
-    fields->ecn = ecn == IPTOS_ECN_CE ? IPTOS_ECN_ECT0 : ecn; /* as in Linux; RFC 3168 9.1.1 */
+    fields->ecn = rl_outer_ecn(rl_ip_dsfield(ip, family));
 }
 
 /* Returns the inner flow's hash, if the header or the path has a use for one. */
@@ -113,8 +108,8 @@ RL_INLINE enum rl_drop refusal(const struct rl_tunnel *tunnel, const struct rl_u
         return RL_DROP_TUNNEL_LOOP;
     if (unlikely(!(tunnel->families >> rl_ip_family(rl_packet_ip(frame)) & 1)))
         return RL_DROP_TUNNEL_FAMILY;
-    return unlikely(frame->data_off < tunnel->size + RL_ETHER_SIZE + ROOM_FOR_TAGS) ? RL_DROP_TOO_DEEP
-                                                                                    : RL_DROP_NONE;
+    return unlikely(frame->data_off < tunnel->size + RL_ETHER_SIZE + RL_ROOM_FOR_TAGS) ? RL_DROP_TOO_DEEP
+                                                                                       : RL_DROP_NONE;
 }
 
 void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count)
@@ -139,7 +134,7 @@ void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsign
             rl_drop(core, frame, reason);
             continue;
         }
-        rl_set_outer_origin(&origins[i], core, tunnel);
+        rl_set_outer_origin(&origins[i], core, tunnel->dev);
         if (rl_ip_family(tunnel->header) == RL_IP4) {
             origins[i].flow = wrap(core, frame, tunnel, RL_IP4, multipath, mtu);
             rl_vector_add(&outers[RL_IP4], RL_IP4, frame, rl_packet_ip(frame), &origins[i]);
@@ -147,7 +142,7 @@ void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsign
             origins[i].flow = wrap(core, frame, tunnel, RL_IP6, multipath, mtu);
             rl_vector_add(&outers[RL_IP6], RL_IP6, frame, rl_packet_ip(frame), &origins[i]);
         }
-        rl_tunnel_trace(core, interface, RL_OUTCOME_ENCAPSULATE);
+        rl_trace_tunnel(core, id, RL_OUTCOME_ENCAPSULATE, 0);
     }
     rl_forward_own(core, outers);
 }

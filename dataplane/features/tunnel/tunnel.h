@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "pipeline/vector.h"
+#include "pipeline/outer.h"
 
 #define RL_GRE_SIZE 4
 #define RL_GRE_TYPE 2
@@ -65,19 +65,6 @@ RL_INLINE const struct rl_origin *rl_dev_origin(const struct rl_core *core, cons
     return &rl_core_interface(core, tunnel->dev)->origin;
 }
 
-/* Makes it that of the outer packets. Field by field, since copying a structure just written stalls the CPU.
- */
-RL_INLINE void rl_set_outer_origin(struct rl_origin *origin, const struct rl_core *core,
-                                   const struct rl_tunnel *tunnel)
-{
-    const struct rl_origin *dev = rl_dev_origin(core, tunnel);
-
-    memset(origin, 0, sizeof(*origin));
-    origin->table = dev->table;
-    origin->oif = tunnel->dev;
-    origin->vrf = dev->vrf;
-}
-
 /* An interface type's `output`, and the handlers at [prerouting] and [forward]. */
 void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count);
 void rl_decapsulate_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family);
@@ -88,11 +75,3 @@ void rl_decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_fami
 unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interface);
 void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, const struct rl_origin *origin);
 unsigned rl_underlay_tick(struct rl_core *core, uint64_t *deadline);
-
-static inline void rl_tunnel_trace(const struct rl_core *core, const struct rl_interface *interface,
-                                   enum rl_outcome outcome)
-{
-    if (unlikely(core->trace))
-        core->trace->on_step(core->trace->context,
-                             &(struct rl_trace_step){.rule = interface->origin.iif, outcome});
-}

@@ -3,15 +3,6 @@
 #include "pipeline/paths.h"
 #include "pipeline/route.h"
 
-#include <netinet/icmp6.h>
-#include <netinet/ip_icmp.h>
-
-#define LEAST_MTU 68
-#define LEARNED_TIME (600 * RL_SECOND) /* RFC 1191 6.3 */
-
-/* No error is believed below these: Linux's min_pmtu, and RFC 8200's. */
-static const unsigned least_learned[RL_FAMILIES] = {552, RL_LEAST_IP6_MTU};
-
 static bool is_home(const struct rl_interfaces *interfaces, uint16_t id, const struct rl_addr *local,
                     uint16_t vrf)
 {
@@ -46,7 +37,7 @@ static unsigned outer_mtu(struct rl_core *core, const struct rl_interface *inter
     struct rl_tunnel probe = *tunnel;
     struct rl_origin origin;
 
-    rl_set_outer_origin(&origin, core, tunnel);
+    rl_set_outer_origin(&origin, core, tunnel->dev);
 
     const uint32_t leaf = rl_route_one(core, probe.header, &origin, true);
     const void *target = rl_group_target(&state->nexthops, leaf);
@@ -92,7 +83,7 @@ unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interf
         return RL_MAX_MTU;
     if (learned)
         mtu = RTE_MIN(mtu, learned);
-    return RTE_MAX(mtu, overhead + LEAST_MTU) - overhead;
+    return RTE_MAX(mtu, overhead + RL_LEAST_MTU) - overhead;
 }
 
 /* RFC 2003 5.1 and RFC 2473 6.7: it is the sender's next long packet that draws an error from us. */
@@ -100,33 +91,25 @@ void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, const struct rl_o
 {
     struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
     const enum rl_family family = rl_ip_family(ip);
-    const struct rl_transport transport = rl_ip_transport(ip, family);
-    const uint8_t *icmp = ip + transport.offset;
-    const unsigned length = rl_ip_length(ip, family) - transport.offset;
+    const struct rl_too_big error = rl_read_too_big(ip);
 
-    if (transport.protocol != rl_icmp_protocol(family) || transport.fragment ||
-        length < RL_ICMP_SIZE + rl_ip_base_size(family) || rl_ip_family(icmp + RL_ICMP_SIZE) != family ||
-        (family == RL_IP4 ? icmp[0] != ICMP_DEST_UNREACH || icmp[1] != ICMP_FRAG_NEEDED
-                          : icmp[0] != ICMP6_PACKET_TOO_BIG))
+    if (!error.quote)
         return;
 
-    const struct rl_tunnel_key key =
-        rl_tunnel_key_of(core->plane, family, icmp + RL_ICMP_SIZE, length - RL_ICMP_SIZE, true);
+    const struct rl_tunnel_key key = rl_tunnel_key_of(core->plane, family, error.quote, error.length, true);
     const struct rl_interface *interface =
         rl_tunnel_find(core, rl_tunnel_index(tunnels), family, &key, origin);
-    const uint32_t told = family == RL_IP4 ? rl_load_be16(icmp + 6) : rl_load_be32(icmp + 4);
-    const unsigned mtu = RTE_MAX(told, least_learned[family]);
 
-    if (!interface || mtu > RL_MAX_MTU || rl_icmp_checksum(ip, transport.offset))
+    if (!interface)
         return;
 
     struct rl_underlay *underlay = &tunnels->underlays[interface->origin.iif];
     const unsigned known = rl_acquire(underlay->learned_mtu);
 
-    if (known && known <= mtu)
+    if (known && known <= error.mtu)
         return;
-    rl_publish(underlay->learned_until, core->now + LEARNED_TIME);
-    rl_publish(underlay->learned_mtu, mtu);
+    rl_publish(underlay->learned_until, core->now + RL_LEARNED_MTU_TIME);
+    rl_publish(underlay->learned_mtu, error.mtu);
     rl_publish(tunnels->heard, true); /* the error itself goes on to wake the service thread */
 }
 

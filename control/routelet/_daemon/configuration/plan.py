@@ -106,6 +106,10 @@ class Holdings:
             f"the default rule {rule.priority} has been deleted, but a start will bring it back"
             for rule in expected
             if rule not in self.state.rules
+        ] + [
+            f"no {KINDS[name].noun} is saved, so those that were added by hand will be gone after a reboot"
+            for name, held in self.state.objects.items()
+            if not KINDS[name].section and any(each.owner in OPERATOR for each in held.values())
         ]
 
 

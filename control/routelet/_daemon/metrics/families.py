@@ -16,6 +16,7 @@ from routelet.model._report import FATES, MEMBER_STATES
 from routelet.model._text import rule_text
 
 MOST_RULES = 1000  # that have series of their own
+MOST_STATES = 4000
 
 Rows = Iterable[tuple[Any, ...]]  # each has the labels' values, and then the sample's
 
@@ -47,6 +48,7 @@ class _Collector:
         yield from _flow_tables(stats)
         yield from _sflow(status)
         yield from _openflow(status)
+        yield from _xfrm(self._engine.select("xfrm_states", {}))
         yield from _fpm(status)
         yield from ProcessCollector(registry=None).collect()
 
@@ -237,6 +239,19 @@ def _openflow(status: Status) -> Iterator[Metric]:
     ):
         counts = ((each.address, getattr(each, field)) for each in controllers)
         yield _family(f"openflow_{name}", meaning, "address", counts)
+
+
+def _xfrm(states: Any) -> Iterator[Metric]:
+    yield _family("xfrm_states", "IPsec states", "owner", ((each.owner, 1) for each in states))
+    for name, meaning, field in (
+        ("packets_total", "Packets encrypted or decrypted", "packets"),
+        ("bytes_total", "Their bytes, in clear", "bytes"),
+        ("replayed_total", "Packets dropped as `esp_replay`", "replayed"),
+        ("failed_total", "Packets dropped as `esp_integrity`", "failed"),
+        ("expired", "1 once it has reached a hard limit", "expired"),
+    ):
+        rows = ((s.if_id, s.src, s.dst, f"{s.spi:#010x}", getattr(s, field)) for s in states[:MOST_STATES])
+        yield _family(f"xfrm_state_{name}", meaning, "if_id src dst spi", rows)
 
 
 def _fpm(status: Status) -> Iterator[Metric]:

@@ -63,7 +63,7 @@ class Editor(Generic[V]):
         if dev := getattr(new, "dev", None):
             draft.state.link(dev)
         if exclusive and key in held:
-            raise ExistsError(f"a {self.kind.noun} with this {self.kind.key_noun} exists; use replace")
+            raise ExistsError(f"another {self.kind.noun} has this {self.kind.key_noun}; use replace")
         held[key] = attrs.evolve(new, owner=draft.owner_of(new.owner))
 
     def remove(self, draft: Draft, old: V) -> None:

@@ -16,7 +16,7 @@ OBJECTS: dict[str, Command] = {
     **_registry.declared("words", "OBJECTS"),
     "nex[thop]": refused("give the next hops in each route"),
     "tunnel": refused("use `link`, as in `link add NAME type gre local ADDRESS remote ADDRESS`"),
-    "addrlabel maddr[ess] ntable tuntap mroute mrule xfrm netns netconf l2tp macsec "
+    "addrlabel maddr[ess] ntable tuntap mroute mrule netns netconf l2tp macsec "
     "tcp_metrics token sr mptcp": refused(),
 }
 _OBJECTS = Keywords(OBJECTS)

@@ -1,0 +1,1 @@
+"""IPsec: ESP in tunnel mode, on interfaces of type xfrm."""

@@ -1,0 +1,81 @@
+/* What all kinds of tunnel do alike with their outer packets. */
+#pragma once
+
+#include "pipeline/vector.h"
+
+#include <netinet/ip.h>
+
+#define RL_LEAST_MTU 68
+#define RL_ROOM_FOR_TAGS (RL_MOST_TAGS * RL_VLAN_SIZE)
+#define RL_LEARNED_MTU_TIME (600 * RL_SECOND) /* RFC 1191 6.3 */
+
+/* Makes it that of packets bound to `dev`. Field by field, since copying a structure just written stalls. */
+RL_INLINE void rl_set_outer_origin(struct rl_origin *origin, const struct rl_core *core, uint16_t dev)
+{
+    const struct rl_origin *bound = &rl_core_interface(core, dev)->origin;
+
+    memset(origin, 0, sizeof(*origin));
+    origin->table = bound->table;
+    origin->oif = dev;
+    origin->vrf = bound->vrf;
+}
+
+/* As in Linux; RFC 3168 9.1.1. */
+RL_INLINE uint8_t rl_outer_ecn(uint8_t dsfield)
+{
+    return IPTOS_ECN(dsfield) == IPTOS_ECN_CE ? IPTOS_ECN_ECT0 : IPTOS_ECN(dsfield);
+}
+
+/*
+ * RFC 6040 4.2, for an outer ECT(1) or CE, which both have the bit IPTOS_ECN_ECT1. Returns false for
+ * congestion that the inner packet has no way to report.
+ */
+bool rl_carry_ecn(uint8_t outside, uint8_t *inner);
+
+/*
+ * At [prerouting]: whether a packet for a local address, outside any VRF, may be unwrapped without being
+ * routed. It may if the local table is the first to be asked, and no other feature is waiting to see it.
+ */
+RL_INLINE bool rl_may_unwrap_early(const struct rl_core *core, enum rl_family family)
+{
+    const struct rl_plane *plane = core->plane;
+    const uint32_t features =
+        rl_attached(&plane->features, RL_POINT_PREROUTING) | rl_attached(&plane->features, RL_POINT_FORWARD);
+
+    return !core->trace && !(features & (features - 1)) &&
+           rl_acquire(plane->state.policies[family])->local_first;
+}
+
+/* Counts such packets for the rule that would have routed them. */
+RL_INLINE void rl_count_unwrapped_early(struct rl_core *core, const struct rl_vector *vector,
+                                        enum rl_family family, rl_packet_set packets)
+{
+    const struct rl_policy *policy = rl_acquire(core->plane->state.policies[family]);
+
+    rl_vector_tally(vector, packets, &core->rules[policy->rules[0].counter]);
+}
+
+/* At [forward]: the packets that are for the router itself. */
+RL_INLINE rl_packet_set rl_vector_local(const struct rl_core *core, const struct rl_vector *vector)
+{
+    rl_packet_set local = 0;
+
+    for (unsigned i = 0; i < vector->count; i++)
+        local |= (rl_packet_set)(rl_vector_onward(core, vector, i)->kind == RL_ADJACENCY_LOCAL) << i;
+    return local;
+}
+
+/* An ICMP error that says a packet was too big. The quote has a whole base header of the error's family. */
+struct rl_too_big {
+    const uint8_t *quote; /* NULL if the packet is no such error */
+    unsigned length, mtu;
+};
+
+struct rl_too_big rl_read_too_big(const uint8_t *ip);
+
+static inline void rl_trace_tunnel(const struct rl_core *core, uint16_t id, enum rl_outcome outcome,
+                                   uint32_t spi)
+{
+    if (unlikely(core->trace))
+        core->trace->on_step(core->trace->context, &(struct rl_trace_step){id, outcome, spi});
+}
