@@ -75,11 +75,11 @@ def left_by(cli):
     return traces(Path(sockets[0]).parts[3])
 
 
+@pytest.mark.slow
 def test_the_nat_example_stays_up_for_commands_and_goes_down_clean(cli, tmp_path):
     assert cli("up", EXAMPLES / "nat/home.clab.yml").startswith("home is up")
-    assert "a lab named home is up" in cli("up", EXAMPLES / "nat/home.clab.yml", status=1)
-    assert cli("ping") == "2 of 2 pairs reached\n"
-    assert cli("ping", "pc1", "isp") == "1 of 1 pairs reached\n"
+    wait_until(lambda: cli("ping", status=None) == "2 of 2 pairs reached\n", "the PCs", timeout=120)
+    wait_until(lambda: cli("ping", "pc1", "isp", status=None) == "1 of 1 pairs reached\n", "the ISP")
     assert "isp > pc1 (192.168.1.11): not sent" in cli("ping", "isp", "pc1", status=1)
     said = cli("exec", "pc1", "--", "ping", "-c1", "-W30", "198.51.100.1")
     assert float(said.partition("time=")[2].split()[0]) >= 20
@@ -106,6 +106,7 @@ with Lab(clock="real") as lab:
     lab.nodes["r"].vtysh("show version")
 """)
     cli("up", "mine.py", cwd=tmp_path)
+    assert "a lab named mine is up" in cli("up", "mine.py", cwd=tmp_path, status=1)
     assert "lan" in cli("exec", "r", "vtysh", "-c", "show interface brief")
     left = left_by(cli)
     pid = int((tmp_path / "labs/mine.lab/pid").read_text())
@@ -192,6 +193,7 @@ topology:
       extras: {frr: {daemons: [staticd]}}
       exec:
         - /usr/lib/frr/frrinit.sh start
+        - ip route del default
         - ip link add name lo1 type dummy
         - ip addr add 10.255.0.1/32 dev lo1
         - ip link add link e2 name e2.7 type vlan id 7

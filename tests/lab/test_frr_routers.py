@@ -166,6 +166,7 @@ def test_twins_that_come_as_frr_starts_never_go_down_and_lose_no_route(lab, star
     )
     r = lab.router("r", frr="".join(lines))
     monitor = r._frr.namespace.spawn("ip", "-o", "monitor", "link")
+    wait_until(lambda: r._frr.namespace.ip("link set lo alias x") or monitor.log(), "the monitor")
     for n in numbers:
         if n == start % 8:  # those before it come while FRR starts
             r.vtysh("show version")
@@ -174,10 +175,10 @@ def test_twins_that_come_as_frr_starts_never_go_down_and_lose_no_route(lab, star
     lab.converge(quiet=0)
     wait_until(lambda: r.routes.count(owner="fpm") == 2 * len(numbers), "every route")
 
+    wait_until(lambda: re.search(r": e15: <.*\bUP\b", monitor.log()), "the last twin's notice")
     for family in ("ip", "ipv6"):
         routes = [each for routes in r.vtysh(f"show {family} route", json=True).values() for each in routes]
         assert [each["prefix"] for each in routes if each.get("failed")] == []
     for n in numbers:
         raised = ["UP" in flags.split(",") for flags in re.findall(rf": e{n}: <(.*?)>", monitor.log())]
         assert raised == sorted(raised)
-    assert ": e15: <" in monitor.log()

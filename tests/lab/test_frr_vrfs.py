@@ -39,6 +39,8 @@ router bgp 65002
 def test_frr_routes_in_a_vrf(lab):
     r, peer, a, b = lab.router("r", frr=EDGE), lab.router("peer", frr=PEER), lab.host("a"), lab.host("b")
     r.vrfs.add("red", table=10)
+    r.config.apply(text="version = 1\nvrfs.blue.table = 20")
+    r.config.rollback()
     lab.link(r.at("red0", "10.0.0.1/30", vrf="red"), peer.at("wan", "10.0.0.2/30"))
     lab.link(r.at("red1", vrf="red"), a.at("eth0", "10.0.1.2/24"))
     lab.link(peer.at("lan", "10.0.2.1/24"), b.at("eth0", "10.0.2.2/24"))
@@ -50,7 +52,7 @@ def test_frr_routes_in_a_vrf(lab):
     wait_until(
         lambda: learnt(vrf="red") == {"10.0.2.0/24", "198.18.1.0/24", "198.18.2.0/24"}, "the VRF's routes"
     )
-    assert learnt() == {"198.18.3.0/24"}
+    wait_until(lambda: learnt() == {"198.18.3.0/24"}, "the main table's route")
     wait_until(lambda: lab.ping_all(timeout=1), "the peer's route back")
     assert r.status().warnings == ()
     assert r.vtysh("show bgp vrf red neighbors", json=True)["10.0.0.2"]["nbrDesc"] == "in vrf red"

@@ -149,6 +149,7 @@ def bgp(own, other):
     """
 
 
+@pytest.mark.slow
 @pytest.mark.frr
 def test_frr_and_its_daemons_stop_and_start_under_traffic(lab, traffic):
     r1, r2 = lab.router("r1", frr=bgp(1, 2)), lab.router("r2", frr=bgp(2, 1))
@@ -164,7 +165,7 @@ def test_frr_and_its_daemons_stop_and_start_under_traffic(lab, traffic):
     lab.stop(r2, daemon="bgpd")
     wait_until(lambda: not r1.routes.count(owner="fpm"), "BGP's routes to go")
     lab.converge(quiet=0)
-    lab.advance(0.5)
+    wait_until(lambda: run.sent - run.received > 150, "packets to be lost")
     lab.start(r2, daemon="bgpd")
     wait_until(lambda: lab.ping_all(timeout=1), "BGP's routes to return")
     run.stop()
@@ -172,6 +173,10 @@ def test_frr_and_its_daemons_stop_and_start_under_traffic(lab, traffic):
     assert r2.frr_log().count("starting: vty") == len(r2._frr.main.processes) + 1
     with pytest.raises(NotFoundError, match="r2 has no ospfd, but zebra"):
         lab.restart(r2, daemon="ospfd")
+
+    lab.restart(r2, daemon="zebra")
+    lab.converge(quiet=0)
+    wait_until(lambda: lab.ping_all(timeout=1), "routes from the new zebra")
 
     program = b.start("sleep 170")
     r2.vtysh("configure", "router bgp", "neighbor 10.0.0.1 description saved", "end", "write")

@@ -55,7 +55,7 @@ def test_sessions_routes_and_log_stand_beside_the_journey(pytester):
             "    BGP neighbour 10.0.2.2 is *",
             "    S>* 198.18.0.0/24 *",
             "  log:",
-            "    * BGP: *",
+            "    20*/* *:*:* *: *",
             "r's whole log: *r.log",
             "*test_own_fixture*",
             "  dropped at plain, no_route*",

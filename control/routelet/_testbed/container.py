@@ -42,8 +42,7 @@ overlay / root
 mount -n -t tmpfs -o mode=755 run root/run
 mkdir root/run/lock root/run/given
 """
-# From here on the machine's files are out of reach, wherever a symbolic link may point.
-_PIVOT = """
+_KERNEL_FILES = """
 cd root
 mount -n -t tmpfs -o mode=755 dev dev
 mkdir dev/net dev/pts; mkdir -m 1777 dev/shm
@@ -57,7 +56,10 @@ mount -n -t sysfs -o ro sysfs sys
 mount -n -t proc proc proc
 mount -n --bind proc/sys/net proc/sys/net
 mount -n -o remount,bind,ro proc
-pivot_root . .; umount -n -l .; cd /
+"""
+# This runs under chroot, where no symbolic link leads to the machine's files. $0 is its process id outside.
+_INSIDE = """
+set -e
 rm -f /etc/resolv.conf /etc/hosts; : > /etc/resolv.conf
 printf '127.0.0.1 localhost %s\\n::1 localhost\\n' "$1" > /etc/hosts
 place_folder() { mkdir -p "$2"; mount -n --move "$1" "$2"; }
@@ -65,7 +67,7 @@ place_file() { mkdir -p "${2%/*}/"; rm -f "$2"; mv "$1" "$2"; }
 """
 # The first process of a PID namespace inherits the orphans, which ignoring SIGCHLD reaps.
 _END = """
-echo "ready $pid"
+echo "ready $0"
 exec env --ignore-signal=CHLD sleep infinity
 """
 
@@ -97,7 +99,8 @@ def _script(binds: Iterable[Bind], visible: Iterable[Path]) -> Iterator[str]:
         placings.append(
             shlex.join(["place_file" if how == "cp" else "place_folder", given, str(bind.target)])
         )
-    yield from (_PIVOT, *placings, _END)
+    inside = "\n".join([_INSIDE, *placings, _END])
+    yield from (_KERNEL_FILES, f'exec chroot . sh -c {shlex.quote(inside)} "$pid" "$1"')
 
 
 class Container:
@@ -132,7 +135,17 @@ class Container:
     def command(self, *options: str) -> list[str]:
         """What goes before a program's words, to run it inside. `options` are more of nsenter's."""
         return [
-            *("nsenter", f"--target={self._init}", "--mount", "--net", "--uts", "--ipc", *options),
+            *(
+                "nsenter",
+                f"--target={self._init}",
+                "--root",
+                "--wd",
+                "--mount",
+                "--net",
+                "--uts",
+                "--ipc",
+                *options,
+            ),
             *("setpriv", "--inh-caps=-all", f"--bounding-set={_WITHOUT}", "env", "-i"),
             *(f"{name}={value}" for name, value in self._variables.items()),
         ]

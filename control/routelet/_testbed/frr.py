@@ -131,8 +131,17 @@ class Frr:
         self.processes[name].wait()
 
     def revive(self, name: str) -> None:
-        """Starts a daemon that has ended, with its own lines of the configuration."""
-        if not self.running(name):
+        """Starts a daemon that has ended, with its own lines of the configuration.
+
+        As under watchfrr, the others restart with zebra, since some would never give it their routes again.
+        """
+        if self.running(name):
+            return
+        if name == "zebra":
+            for other in [*filter(self.running, self.processes)]:
+                self.kill(other)
+            self.start()
+        else:
             self._start([name])
             self._load(self._config, "--daemon", name)
 

@@ -36,7 +36,10 @@ _STARTS_FRR = re.compile(r"frrinit\.sh|docker-start|watchfrr|\b(service|systemct
 _ADDS_OWN_TYPE = re.compile(
     r"l\w* a\w* .*\btype (vlan|dummy|bond|vrf)\b"
 )  # which the kernel's cannot stand for
-# Files remove or replace the default route of Docker's eth0. This one is there for that, and is never used.
+_REMOVES_DEFAULT = re.compile(
+    r"ip (-[46] )?r\w* d\w* (default|0\.0\.0\.0/0)( via 172\.20\.20\.1)?( dev eth0)?"
+)
+# Files remove or replace the default route of Docker's eth0. A host has this one for that, and never uses it.
 _MANAGEMENT = (
     "tuntap add eth0 mode tap",
     "address add 172.20.20.2/24 dev eth0 scope link",
@@ -179,6 +182,8 @@ class Builder:
 
     def _execute(self, node: containerlab.Node, words: list[str]) -> None:
         """As in containerlab, a command that fails does not stop the others."""
+        if node.role == "router" and _REMOVES_DEFAULT.fullmatch(" ".join(words)):
+            return  # it has none of Docker's, and would lose FRR's
         made, title = self._lab.nodes[node.name], f"`{shlex.join(words)}`"
         try:
             if (qdisc := read_qdisc(words)) and self._lab._topology.leg_from(made, qdisc.dev):
@@ -223,7 +228,8 @@ class Builder:
             self._warn(node, _failure(f"`{shlex.join(node.main)}`", main))
         if isinstance(router := self._lab.nodes[node.name], FrrRouter):
             for warning in router.status().warnings:
-                self._warn(node, warning)
+                if not warning.startswith("fpm"):  # which pass as FRR settles
+                    self._warn(node, warning)
             if not self._namespaces[node.name].forwards():
                 self._warn(node, "ip_forward is 0, but a router forwards whatever that says")
 

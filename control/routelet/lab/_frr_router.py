@@ -78,7 +78,7 @@ class FrrRouter(LabRouter):
 
     def _adapted(self, config: Config) -> Config:
         vrfs = tuple(map(self._frr.placed, config.vrfs)) if self._frr else config.vrfs
-        return evolve(super()._adapted(config), vrfs=vrfs)
+        return evolve(super()._adapted(config), vrfs=vrfs, kernel=evolve(config.kernel, twins=True))
 
     def _contain(self, binds: Iterable[Bind], variables: Mapping[str, str], visible: Path) -> Container:
         """In it, a plain `vtysh` finds this router's FRR, and `routelet` the socket in `_run_folder`."""

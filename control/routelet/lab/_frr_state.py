@@ -8,9 +8,7 @@ from routelet._testbed import TestbedError
 from routelet.lab._frr_router import FrrRouter
 from routelet.lab._protocols import read_protocols
 
-_ROUTE = re.compile(
-    r"^(?:\w(?:\[\d+\])?[> ].|  [*q r]) .*\d.*", re.M
-)  # or a further next hop; not the legend
+_ROUTE = re.compile(r"^.*(?:/\d+ | via | is directly connected).*", re.M)  # or a further next hop
 
 
 def sessions(router: FrrRouter) -> Iterator[str]:

@@ -81,7 +81,10 @@ class LabRouter(Router):
         from routelet.config._rewrite import rewritten
 
         def adapt(config: Config) -> Config:
-            return rewritten(config, canonical(self._adapted(config)))
+            adapted = self._adapted(config)
+            if adapted.kernel != config.kernel:  # a rewritten text keeps its settings
+                return loads(adapted.to_toml(), name=config._source.name)
+            return rewritten(config, canonical(adapted))
 
         if not self._manager:
             state = self._kept.enter_context(TemporaryDirectory(prefix="routelet-"))

@@ -1,6 +1,7 @@
 """The process that holds a lab. Its arguments are the lab's name, its file and the lock's descriptor."""
 
 import json
+import logging
 import os
 import signal
 import sys
@@ -20,6 +21,8 @@ from routelet.lab import ConvergenceError, FrrRouter, Lab, LabRouter, NamespaceH
 from routelet.lab._convergence import pending_now
 from routelet.lab._link import Node
 from routelet.model import InvalidError, RouterError
+
+_CONVERGE_SECONDS = 90  # by default OSPF waits 40 before it elects, and then some more
 
 
 class Server:
@@ -82,16 +85,11 @@ class Server:
         if (node := self._lab._node(name, "node")) in self._lab._stopped:
             raise InvalidError(f"{name} is stopped; run `routelet lab start {name}`")
         if isinstance(node, FrrRouter | NamespaceHost) and node._container:
-            script = 'cd "$0" 2>/dev/null; [ $# != 0 ] || set -- "$(command -v bash || echo sh)"; exec "$@"'
-            return [
-                *node._container.command("--pid"),
-                f"TERM={terminal}",
-                "sh",
-                "-c",
-                script,
-                folder,
-                *command,
-            ]
+            script = (
+                'cd "$1" 2>/dev/null; shift; [ $# != 0 ] || set -- "$(command -v bash || echo sh)"; exec "$@"'
+            )
+            shell = ("sh", "-c", script, name, folder)
+            return [*node._container.command("--pid"), f"TERM={terminal}", *shell, *command]
         if node in self._sockets and command[:1] == ["routelet"]:
             return [sys.executable, "-Pm", "routelet", "--socket", str(self._sockets[node]), *command[1:]]
         only = "; only `routelet` runs there" * (node in self._sockets)
@@ -103,7 +101,7 @@ class Server:
     def ping(self, sources: list[str], targets: list[str]) -> dict[str, Any]:
         pending: list[str] = []
         try:
-            self._lab.converge()
+            self._lab.converge(timeout=_CONVERGE_SECONDS)
         except ConvergenceError as error:
             pending += error.pending
         result = self._lab.ping_all(sources or None, targets or None)
@@ -128,7 +126,9 @@ def main(name: str, file: str, lock: str) -> None:
     home = Home(name)
     os.set_inheritable(int(lock), False)
     tempfile.tempdir = str(home.folder)  # so that even a crash leaves nothing elsewhere
-    warnings.filterwarnings("ignore", category=UserWarning)  # `lab up` prints the lab's
+    # `lab up` shows the log so far, and then the lab's warnings, which these two would repeat.
+    warnings.filterwarnings("ignore", category=UserWarning)
+    logging.getLogger("routelet").addHandler(quiet := logging.NullHandler())
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with suppress(KeyboardInterrupt), signals.unwinding(), ExitStack() as parts:
         try:
@@ -138,6 +138,7 @@ def main(name: str, file: str, lock: str) -> None:
         sys.stdout.flush()
         listener = parts.enter_context(Listener(str(home.socket), backlog=64))
         home.ready.touch()
+        logging.getLogger("routelet").removeHandler(quiet)
         while True:
             with listener.accept() as client, suppress(OSError, EOFError):
                 client.send_bytes(server._answer(client.recv_bytes()))
