@@ -43,7 +43,7 @@ def _flatten(item: object) -> Any:
         return {key: _flatten(value) for key, value in item.items()}
     if isinstance(item, Iterable) and not isinstance(item, IPNetwork):  # which would yield its addresses
         return [_flatten(value) for value in item]
-    return str(item)
+    return item.__bytes__() if hasattr(item, "__bytes__") else str(item)
 
 
 def _rebuild(item: Any) -> Any:

@@ -15,6 +15,8 @@ class SwitchChanges(Changes[V, F, Q]):
     """The changes that the switch's objects take. The first argument may be the text that ovs-ofctl takes."""
 
     def _where(self, first: object, keywords: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(first, self._class) and not keywords:
+            return super()._where(first, keywords)
         text = first if isinstance(first, str) else None
         given = super()._where(first, keywords) if text is None else keywords
         return fields_of(

@@ -25,7 +25,7 @@ static struct rl_switch *begin_change(struct rl_plane *plane)
 {
     struct rl_switch *self = rl_switch_of(plane);
 
-    if (!self->counters && !(self->counters = rl_map(counters_size(plane), counters_size(plane), "flows")))
+    if (!self->counters && !(self->counters = rl_map(counters_size(plane), 0, "flows")))
         return NULL;
     self->deferred.rcu = plane->state.rcu;
     self->draft = !self->view;

@@ -254,9 +254,6 @@ static void run_branch(struct pass *pass, struct frame *frame, const struct rl_f
 static __rte_noinline void output_reserved(struct pass *pass, struct frame *frame, uint32_t number, bool last)
 {
     switch (number) {
-    case RL_OFPP_IN_PORT:
-        send_on(pass, frame, pass->ingress, last);
-        break;
     case RL_OFPP_TABLE:
         run_branch(pass, frame, NULL, last);
         break;
@@ -275,10 +272,13 @@ static __rte_noinline void output_reserved(struct pass *pass, struct frame *fram
 /* Only IN_PORT sends a frame back the way that it came. */
 RL_INLINE void output(struct pass *pass, struct frame *frame, uint32_t number, bool last)
 {
-    if (unlikely(number >= RL_OFPP_IN_PORT))
+    const struct rl_switch_port *port =
+        number == pass->in_port ? NULL : port_numbered(pass->settings, number);
+
+    if (unlikely(number > RL_OFPP_IN_PORT))
         output_reserved(pass, frame, number, last);
     else
-        send_on(pass, frame, number == pass->in_port ? NULL : port_numbered(pass->settings, number), last);
+        send_on(pass, frame, number == RL_OFPP_IN_PORT ? pass->ingress : port, last);
 }
 
 /* A bucket that watches both a port and a group is live if either is. */
@@ -336,7 +336,7 @@ static unsigned select_bucket(const struct pass *pass, struct frame *frame, cons
 
         if (bucket->weight && bucket_is_live(pass, frame, bucket, 0)) {
             total += bucket->weight;
-            if (rl_hash_word(hash, place) % total < bucket->weight)
+            if ((rl_hash_word(hash, place) >> 32) * total >> 32 < bucket->weight)
                 chosen = place;
         }
     }

@@ -22,7 +22,7 @@ MAX_ACTIONS = 1024  # in one list
 MAX_GROUP_ID = 0xFFFF_FF00
 _WHOLE_FRAME = 0xFFFF
 _ALL_METADATA = (1 << 64) - 1
-_RELATIVE = re.compile(">(nw|icmp)_")  # fields that the match may give another meaning
+RELATIVE = re.compile("(>|mod_)(nw_(src|dst|proto)|icmp_|tp_)")  # fields whose meaning depends on the match
 
 _BARE = {"pop_vlan": POP_VLAN, "strip_vlan": POP_VLAN, "dec_ttl": DEC_NW_TTL}
 _NUMBERED = {"push_vlan": PUSH_VLAN, "set_queue": SET_QUEUE, "group": GROUP, "mod_nw_ttl": SET_NW_TTL}
@@ -175,8 +175,8 @@ class Instructions:
     @staticmethod
     def read(text: str, match: Match = Match(), ports: words.Ports = dict) -> "Instructions":  # noqa: B008
         """`match` says what such words as `mod_tp_src` mean."""
-        if not _RELATIVE.search(text):
-            with suppress(InvalidError):  # for want of the match or the ports
+        if not RELATIVE.search(text):
+            with suppress(InvalidError):  # for want of the ports
                 return _read_plain(text)
         return _read(text, match, ports)
 

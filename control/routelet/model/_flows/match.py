@@ -166,6 +166,19 @@ def _covered(mask: int) -> list[tuple[Field, int, int | None]]:
     return [(field, own, None if own.bit_count() == field.bits else own) for field, own in masks if own]
 
 
+@functools.lru_cache(maxsize=4096)
+def _dependent(mask: int) -> list[Field]:
+    """One of a mask's fields for each prerequisite that they have."""
+    return [*{field.needs: field for field, _, _ in _covered(mask) if field.needs}.values()]
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_possible(mask: int) -> bool:
+    return mask == sum(
+        own << field.shift for field, own, part in _covered(mask) if field.maskable or not part
+    )
+
+
 @frozen(repr=False)
 class Match:
     """All its fields side by side in two numbers, so that matches compare in a few operations."""
@@ -192,11 +205,24 @@ class Match:
             seen |= 1 << number
             values |= value << field.shift
             masks |= mask << field.shift
-        match = cls(values, masks)
-        for field, _, _ in _covered(masks):
-            if field.needs and not match.allows(field):
+        return cls(values, masks)._checked()
+
+    def _checked(self) -> "Match":
+        for field in _dependent(self.mask):
+            if field.needs and not self.allows(field):
                 raise Code.BAD_PREREQ.refusal(f"needs {field.needs[2]} in the match too", field.word)
-        return match
+        return self
+
+    def __bytes__(self) -> bytes:
+        """As it crosses the API's socket, many times faster than its text would."""
+        return self.value.to_bytes(SIZE) + self.mask.to_bytes(SIZE)
+
+    @classmethod
+    def from_bytes(cls, packed: bytes) -> "Match":
+        value, mask = int.from_bytes(packed[:SIZE]), int.from_bytes(packed[SIZE:])
+        if len(packed) != 2 * SIZE or value & ~mask or not _is_possible(mask):
+            raise ValueError("is not a match")
+        return cls(value, mask)._checked()
 
     def allows(self, field: Field) -> bool:
         """Whether every frame that it matches has the field."""

@@ -1,8 +1,9 @@
 """Flows, groups and meters."""
 
+import functools
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from attrs import field, frozen
 from attrs.converters import optional
@@ -14,6 +15,7 @@ from routelet.model._flows.actions import (
     GROUP,
     MAX_ACTIONS,
     MAX_GROUP_ID,
+    RELATIVE,
     TABLES,
     Action,
     Instructions,
@@ -25,7 +27,7 @@ from routelet.model._flows.actions import (
 from routelet.model._flows.codes import Code
 from routelet.model._flows.match import FIELDS, Match
 from routelet.model._flows.words import ANY, MAX_PORT
-from routelet.model._value import Report, Value, named
+from routelet.model._value import Report, Value, convert, named
 
 MAX_FLOWS = 262_144
 MAX_GROUPS, MAX_BUCKETS = 16_384, 256
@@ -98,12 +100,17 @@ def _flag_words(flags: int, names: tuple[str, ...]) -> list[str]:
     return [name for place, name in enumerate(names) if flags >> place & 1]
 
 
-def _match(value: Match | str) -> Match:
+def _match(value: Match | str | bytes) -> Match:
+    if isinstance(value, bytes):
+        return Match.from_bytes(value)
     return value if isinstance(value, Match) else Match.read(words.split(value))
 
 
 def _instructions(value: Instructions | str) -> Instructions:
-    return value if isinstance(value, Instructions) else Instructions.read(_convert.text(value))
+    """Text whose meaning depends on the match is left for the flow to read."""
+    if isinstance(value, Instructions) or RELATIVE.search(_convert.text(value)):
+        return cast(Instructions, value)
+    return Instructions.read(value)
 
 
 def _each(cls: Any, values: Iterable[object]) -> tuple[Any, ...]:
@@ -148,6 +155,9 @@ class Flow(_Counted):
     duration: float = field(default=0, eq=False)
 
     def __attrs_post_init__(self) -> None:
+        if isinstance(text := cast(object, self.actions), str):
+            read = functools.partial(Instructions.read, match=self.match)
+            object.__setattr__(self, "actions", convert("actions", read, text))
         if self.actions.goto is not None and self.actions.goto <= self.table:
             raise Code.BAD_GOTO.refusal(f"goto_table must name a table after {self.table}", "actions")
         for target in map(FIELDS.__getitem__, self.actions.fields):

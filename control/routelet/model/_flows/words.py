@@ -18,6 +18,7 @@ _PORT_NAMES = {number: name.upper() for name, number in RESERVED_PORTS.items()}
 
 Ports = Callable[[], Mapping[str, int]]  # the interfaces' OpenFlow ports, asked for only if one is named
 
+_PLAIN_MAC = re.compile("[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 _WORD = re.compile(r"([^\s,=:()]+)(?:[=:]([^\s,()]*)|\(((?:[^()]|\([^()]*\))*)\))?|([^\s,])")
 
 
@@ -71,7 +72,7 @@ def address(text: str, key: str, size: int) -> int:
     """A MAC, IPv4 or IPv6 address, by its `size` in bytes."""
     try:
         if size == 6:
-            return int(_convert.mac(text).replace(":", ""), 16)
+            return int((text if _PLAIN_MAC.fullmatch(text) else _convert.mac(text)).replace(":", ""), 16)
         return int.from_bytes(inet_pton(AF_INET if size == 4 else AF_INET6, text))
     except (OSError, ValueError):
         what = {4: "an IPv4", 6: "a MAC", 16: "an IPv6"}[size]
