@@ -136,11 +136,12 @@ def spell(family, address):
 class Routelet(Contender):
     """`configure` is given the daemon's `Router`, with the null port and its gateways in place."""
 
+    ttl = TTL - 1  # of the frames that leave
     next_hop_bits = NEXTHOPS - 1  # of a destination, which name its gateway
 
     def __init__(self, bed, block, configure, *, workers=1, one_queue=False, more="", link=None):
         self.box, load = bed.namespace(f"n{len(bed.namespaces)}"), Load(block)
-        load.expect(ttl=TTL - 1, next_hop_bits=self.next_hop_bits)
+        load.expect(ttl=self.ttl, next_hop_bits=self.next_hop_bits)
         with mock.patch.dict(os.environ, variables(load, one_queue)):
             daemon = bed.routelet(
                 self.box, f"version = 1\n[dataplane]\ncpus = {CPUS[:workers]}\nhugepages = true\n{more}"
@@ -153,13 +154,13 @@ class Routelet(Contender):
 
     def verify(self, meanwhile=contextlib.nullcontext, seconds=1):
         """Checks every frame for a while, and that none is dropped. Returns how many there were."""
-        self.load.expect(ttl=TTL - 1, next_hop_bits=self.next_hop_bits, thorough=True)
+        self.load.expect(ttl=self.ttl, next_hop_bits=self.next_hop_bits, thorough=True)
         with self.running():
             drops, before = self.router.stats().drops, self.load.counts()
             with meanwhile():
                 self.load.measure(seconds)
             dropped, after = self.router.stats().drops - drops, self.load.counts()
-        self.load.expect(ttl=TTL - 1, next_hop_bits=self.next_hop_bits)
+        self.load.expect(ttl=self.ttl, next_hop_bits=self.next_hop_bits)
         if dropped or after.faulty != before.faulty:
             raise RuntimeError(f"dropped {dict(dropped)}; {after.faulty - before.faulty} faulty")
         return after.checked - before.checked

@@ -16,6 +16,7 @@ import routes
 import rules
 import scale
 import slow_path
+import switching
 
 import bond
 import sflow
@@ -53,6 +54,9 @@ SCENARIOS = {
         (nftables.connections, (4,)),
         (nftables.element, (4,)),
         (slow_path.tunnel, (4,)),
+        (switching.exact, (4,)),
+        (switching.wildcard, (4,)),
+        (switching.flow_changes, (4,)),
         (encapsulation.encapsulation, (4,)),
         (encapsulation.decapsulation, (4,)),
     ]
