@@ -1,7 +1,7 @@
 """Seeded random pipelines and frames, drawn from so few values that they often meet.
 
 They keep to what OpenFlow defines: no two flows of a table share a priority, and a select group has at most
-one live bucket.
+one live bucket. No header is malformed, since Open vSwitch would match a field that it had failed to set.
 """
 
 from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP

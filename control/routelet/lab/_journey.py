@@ -8,7 +8,7 @@ from typing import SupportsBytes
 from attrs import evolve
 
 from routelet.lab._host import Host
-from routelet.lab._link import Link, Node
+from routelet.lab._link import Attachment, Link, Node
 from routelet.lab._namespace_host import NamespaceHost
 from routelet.lab._router import LabRouter
 from routelet.lab._topology import Listener, Topology
@@ -25,6 +25,8 @@ _ENDINGS = {
     "local": "delivered to",
     "hook": "handed to a hook at",
     "kernel": "handed to the kernel at",
+    "switch": "left to the flows of",
+    "controller": "sent to the controller by",
     "forward": "waiting for a neighbour across a tunnel at",
 }
 
@@ -85,6 +87,10 @@ class _LostError(Exception):
     """Its arguments are a reason and an explanation."""
 
 
+class _SwitchedError(Exception):
+    """An OpenFlow switch may copy a frame to anywhere, so it has no one way to follow."""
+
+
 class PathTracer:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
@@ -99,6 +105,8 @@ class PathTracer:
             return self._from_host(sender, packet)
         except _LostError as lost:
             return Journey(tuple(self._hops), "drop", *lost.args)
+        except _SwitchedError:
+            return Journey(tuple(self._hops), "switch")
 
     def _from_host(self, host: Host, packet: SupportsBytes | bytes) -> Journey:
         nic, frame, to = host._plan(packet)
@@ -143,6 +151,8 @@ class PathTracer:
     def _through(self, router: LabRouter, iif: str, frame: bytes) -> Journey:
         trace = router.trace(frame, iif=iif)
         hop = Hop(router, iif, trace.oif, trace=trace)
+        if trace._switched():
+            return Journey((*self._hops, hop), "switch")
         if (
             not trace.oif
             or not trace.neighbour
@@ -168,6 +178,9 @@ class PathTracer:
         if not listener:
             leg = self._topology.leg_from(hop.node, port)
             self._hops.append(Hop(hop.node, hop.iif, hop.oif, leg.link if leg else None, hop.trace))
+            if leg and leg.link.carrier and _is_switched(leg.end):
+                self._hops.append(Hop(leg.end.node, leg.end.name))
+                raise _SwitchedError
             address = to.hex(":") if isinstance(to, bytes) else to
             raise _LostError("no_neighbour", f"nobody that {hop.node.name}.{hop.oif} reaches has {address}")
         for leg in listener.legs:
@@ -178,6 +191,10 @@ class PathTracer:
                 raise _LostError("link_loss", f"the link from {leg.start} to {leg.end} loses every frame")
             hop = Hop(leg.end.node, leg.end.name)
         return listener
+
+
+def _is_switched(end: Attachment) -> bool:
+    return isinstance(end.node, LabRouter) and bool(end.node._interface(end.name).openflow_port)
 
 
 def _is_unused(listener: Listener) -> tuple[bool, bool]:

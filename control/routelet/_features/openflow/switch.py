@@ -5,7 +5,6 @@ commit puts them all in force at once. Every method needs the writer's lock, unl
 """
 
 import graphlib
-import heapq
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -25,6 +24,7 @@ from routelet._engine.timekeeping import SECOND, RealTime, VirtualTime
 from routelet._features.openflow import program
 from routelet._features.openflow.ledger import Held, Numbers, Step
 from routelet._features.openflow.program import Attachment, Settings
+from routelet._features.openflow.timeouts import Timeouts
 from routelet.model import Flow, FlowTableStats, Group, Meter, RouterError, TraceStep, UnreachableError
 from routelet.model._flows import values, words
 from routelet.model._flows.actions import GROUP, TABLES, Action, Instructions, arguments_of, check_actions
@@ -32,12 +32,9 @@ from routelet.model._flows.codes import Code
 from routelet.model._flows.match import SIZE
 from routelet.model._flows.values import MAX_FLOWS, MAX_GROUPS, MAX_METERS, Selection
 
-IDLE_TIMEOUT, HARD_TIMEOUT, DELETE, GROUP_DELETE = range(4)  # why a flow has gone
+DELETE, GROUP_DELETE = 2, 3  # why a flow has gone, unless it timed out
 PORT_DOWN, NO_RECV, NO_FWD, NO_PACKET_IN = 0x01, 0x04, 0x20, 0x40
 PACKET_INS_PER_SECOND = 10_000
-
-# Seconds between looks at the timeouts. No timeout is shorter than the longest, so none is overslept.
-_SOONEST, _LATEST = 0.05, 1
 
 
 class Port(NamedTuple):
@@ -82,8 +79,7 @@ class Switch(Extension):
             1 + MAX_METERS, MAX_GROUPS, f"a switch has at most {MAX_GROUPS:,} groups"
         )
         self._draft: Draft | None = None  # the transaction that the changes are part of
-        self._timeouts: list[tuple[int, int, Held[Flow]]] = []  # a heap, which may have flows that are gone
-        self._serials = itertools.count()
+        self._timeouts = Timeouts(router, self._is_current)
         self._timer_is_set = False
 
     def start(self, lock: Callable[[], AbstractContextManager[Store]], time: RealTime | VirtualTime) -> None:
@@ -130,7 +126,8 @@ class Switch(Extension):
             if not isinstance(value, Flow):
                 continue
             if new and (value.idle_timeout or value.hard_timeout):
-                self._await_timeout(new)
+                self._timeouts.add(new)
+                self._set_timer()
             elif old and not new and value.flags & values.SEND_FLOW_REM:
                 for listener in self.on_removed:
                     listener(self._report(old, self._now()), reason)
@@ -260,41 +257,20 @@ class Switch(Extension):
 
     # Timeouts.
 
-    def _timeout(self, held: Held[Flow]) -> tuple[int, int]:
-        """When it is to go, unless a frame comes first, and why."""
-        flow, ends = held.value, []
-        if flow.hard_timeout:
-            ends.append((held.born + flow.hard_timeout * SECOND, HARD_TIMEOUT))
-        if flow.idle_timeout:
-            used = max(held.born, self._router.flow_counter(held.counters[0])[2])
-            ends.append((used + flow.idle_timeout * SECOND, IDLE_TIMEOUT))
-        return min(ends)
-
     def _is_current(self, held: Held[Flow]) -> bool:
         return self._tables[held.value.table].get(_key(held.value)) is held
 
-    def _await_timeout(self, held: Held[Flow]) -> None:
-        if len(self._timeouts) > 2 * self._flow_count + 1000:
-            self._timeouts = sorted(each for each in self._timeouts if self._is_current(each[2]))
-        heapq.heappush(self._timeouts, (self._timeout(held)[0], next(self._serials), held))
-        self._set_timer()
-
     def _set_timer(self) -> None:
-        if self._timeouts and not self._timer_is_set:
-            self._time.after(
-                min(max((self._timeouts[0][0] - self._now()) / SECOND, _SOONEST), _LATEST), self._expire
-            )
+        if not self._timer_is_set and (seconds := self._timeouts.seconds_to_wait(self._now())):
+            self._time.after(seconds, self._expire)
             self._timer_is_set = True
 
     def _expire(self) -> None:
         with suppress(UnreachableError), self._lock():
-            now = self._now()
             try:
                 with self.batch():
-                    while self._timeouts and self._timeouts[0][0] <= now:
-                        if self._is_current(held := heapq.heappop(self._timeouts)[2]):
-                            due, reason = self._timeout(held)
-                            self.delete_flow(held.value, reason) if due <= now else self._await_timeout(held)
+                    for flow, reason in self._timeouts.expired(self._now()):
+                        self.delete_flow(flow, reason)
             finally:
                 self._timer_is_set = False
                 self._set_timer()

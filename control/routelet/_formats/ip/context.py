@@ -112,10 +112,11 @@ def _foresee(kind: str, objects: list[Any], change: Change) -> None:
     if change.verb in ("add", "replace"):
         objects += change.values
         return
-    if change.verb == "set":  # of which a command depends only on an interface's VRF
-        if "vrf" in change.update:
-            name, vrf = change.where["name"], change.update["vrf"]
-            objects[:] = [evolve(each, vrf=vrf) if each.name == name else each for each in objects]
+    if change.verb == "set":  # of which a command depends only on these fields of an interface
+        if update := {key: change.update[key] for key in ("vrf", "openflow_port") if key in change.update}:
+            objects[:] = [
+                evolve(each, **update) if each.name == change.where["name"] else each for each in objects
+            ]
         return
     chosen = [value for value in objects if _agrees(change.kind, value, change.where)]
     for value in chosen[:1] if change.verb == "delete" else chosen:

@@ -1,0 +1,3 @@
+from support.cli import api_socket, cli, router
+
+__all__ = ["api_socket", "cli", "router"]
