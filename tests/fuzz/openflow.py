@@ -4,6 +4,7 @@ An input is a series of messages, each a byte for its type, a byte for its lengt
 lost to a bad header. If its first byte is odd, the rest is instead the stream as it comes.
 """
 
+import itertools
 from contextlib import contextmanager
 
 from routelet._features.openflow.channel.datapath import Datapath
@@ -11,8 +12,10 @@ from routelet._features.openflow.channel.fail_mode import FailMode
 from routelet._features.openflow.channel.peer import Peer
 from routelet._features.openflow.channel.session import Session
 from routelet.lab import Lab
+from routelet.model._flows.values import Selection
 from support import controllers as c
 
+MOST_MESSAGES = 8  # of an input, since the switch is compared after each
 CLEAR = (
     c.flow_mod(c.match(), command=3, table=255),
     c.message(c.GROUP_MOD, c.pack("HxxI", 2, 0xFFFF_FFFC)),
@@ -75,7 +78,8 @@ def target():
         observer.ask(c.message(c.HELLO), c.message(c.SET_ASYNC, bytes(24)))
 
         def held():
-            return [*map(repr, (*s.flows, *s.groups, *s.meters))], datapath.switch.ports()
+            switch = datapath.switch
+            return [*switch.find_flows(Selection()), *switch.groups(None), *switch.meters(None)], switch.ports()
 
         def attempt(data):
             caller = Caller(datapath)
@@ -83,11 +87,13 @@ def target():
                 caller.ask(data[1:])
             else:
                 caller.ask(c.message(c.HELLO))
-                for message in messages(data[1:]):
-                    before = held()
+                before = held()
+                for message in itertools.islice(messages(data[1:]), MOST_MESSAGES):
                     if errors := [each for each in caller.ask(message) if each[1] == c.ERROR]:
                         assert [each[12:] for each in errors] == [message], "a refusal quotes its message"
                         assert held() == before, "a refusal changes nothing"
+                    else:
+                        before = held()
             lab.advance(0)
             datapath.announce_packets()
             caller.session.close()
