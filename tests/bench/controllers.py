@@ -4,8 +4,8 @@ Run it with PYTHONPATH=tests. It needs no root.
 """
 
 import statistics
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from routelet import Router
@@ -41,6 +41,14 @@ def route_changes(router):
     return f"median {statistics.median(times):.1f} ms, worst {max(times):.1f} ms"
 
 
+def under_flood(router, caller, messages):
+    with ThreadPoolExecutor() as pool:
+        measuring = pool.submit(route_changes, router)
+        while not measuring.done():
+            caller.ask(messages)
+        return measuring.result()
+
+
 def main():
     with ExitStack() as stack:
         site = c.Site(stack)
@@ -48,21 +56,14 @@ def main():
             f'version = 1\n[openflow]\nlisten = "{site.address}"'
         )
         router = stack.enter_context(Router.start(file))
-        caller, additions, ended = site.call(), flow_mods(0), threading.Event()
+        caller, additions = site.call(), flow_mods(0)
         print(f"{FLOWS:,} flows added: {rate(caller, additions)}")
         assert router.flows.count() == FLOWS
         print(f"dumped: {rate(caller, c.ALL_FLOWS)}")
-        print(f"deleted one by one: {rate(caller, flow_mods(4))}")
         print(f"a route's change: {route_changes(router)}")
-
-        def flood():
-            while not ended.is_set():
-                caller.send(additions)
-
-        (flooder := threading.Thread(target=flood)).start()
-        print(f"the same under a flood of flow-mods: {route_changes(router)}")
-        ended.set()
-        flooder.join()
+        print(f"under a flood of flow-mods: {under_flood(router, caller, additions)}")
+        print(f"under a flood of dumps: {under_flood(router, caller, c.ALL_FLOWS)}")
+        print(f"deleted one by one: {rate(caller, flow_mods(4))}")
 
 
 if __name__ == "__main__":

@@ -177,6 +177,20 @@ def test_a_controller_that_does_not_read_its_replies_is_not_read_either(switch, 
     assert first(switch).received < 100 + 30
 
 
+def test_flows_can_change_while_a_controller_is_slow_to_read_their_dump(switch, site):
+    slow = site.call()
+    actions = apply(*[output(1)] * 100)
+    slow.ask(*(c.numbered_flow(n, actions) for n in range(2000)))  # three megabytes
+    slow.send(c.ALL_FLOWS)
+    slow.next(c.MULTIPART_REPLY)
+
+    switch.flows.flush()
+
+    rest = slow.ask()
+    assert rest[-1].body[2:4] == b"\0\0"  # the last part
+    assert sum(len(each.body) for each in rest) < 1500 * len(actions)
+
+
 def test_a_controller_that_would_miss_a_removal_is_dropped(switch, site, monkeypatch):
     monkeypatch.setattr(session, "MAX_BACKLOG", 1000)
     stalled, other = site.call(), site.call()

@@ -79,7 +79,11 @@ def target():
 
         def held():
             switch = datapath.switch
-            return [*switch.find_flows(Selection()), *switch.groups(None), *switch.meters(None)], switch.ports()
+            return [
+                *switch.find_flows(Selection()),
+                *switch.groups(None),
+                *switch.meters(None),
+            ], switch.ports()
 
         def attempt(data):
             caller = Caller(datapath)

@@ -35,6 +35,7 @@ from routelet.model._flows.values import MAX_FLOWS, MAX_GROUPS, MAX_METERS, Sele
 DELETE, GROUP_DELETE = 2, 3  # why a flow has gone, unless it timed out
 PORT_DOWN, NO_RECV, NO_FWD, NO_PACKET_IN = 0x01, 0x04, 0x20, 0x40
 PACKET_INS_PER_SECOND = 10_000
+_PAGE = 256  # flows
 
 
 class Port(NamedTuple):
@@ -241,6 +242,18 @@ class Switch(Extension):
         now = self._now()
         found = sorted(self._select(selection), key=lambda held: (held.value.table, -held.value.priority))
         return [self._report(held, now) for held in found]
+
+    def listing(self, selection: Selection) -> Iterator[Flow]:
+        """Like `flows`, in no order. It takes the lock itself, for a page at a time."""
+        with self._lock():
+            tables = (table for number, table in self._tables.items() if selection.table in (None, number))
+            listed = [(table, [*table]) for table in tables]
+        for table, keys in listed:
+            for start in range(0, len(keys), _PAGE):
+                with self._lock():
+                    now, found = self._now(), map(table.get, keys[start : start + _PAGE])
+                    page = [self._report(held, now) for held in found if held and selection.takes(held.value)]
+                yield from page
 
     def aggregate(self, selection: Selection) -> tuple[int, int, int]:
         """Packets, bytes and flows."""

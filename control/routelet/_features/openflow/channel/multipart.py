@@ -1,6 +1,6 @@
 """Answers the multipart requests (section 7.3.5).
 
-Each reads the switch at once, under the lock, and leaves the slower encoding to its iterator.
+Each is called under the lock, and leaves all slow work to its iterator.
 """
 
 import importlib.metadata
@@ -85,7 +85,7 @@ def _bodiless(answer: Callable[[Core], Entries]) -> Answer:
 
 _ANSWERS: dict[int, Answer] = {
     0: _bodiless(lambda _: [_description()]),
-    1: lambda core, body: map(flows.encode_stats, switch_of(core).flows(flows.decode_query(body))),
+    1: lambda core, body: map(flows.encode_stats, switch_of(core).listing(flows.decode_query(body))),
     2: lambda core, body: [flows.AGGREGATE.pack(*switch_of(core).aggregate(flows.decode_query(body)))],
     3: _bodiless(_tables),
     4: _port_stats,
