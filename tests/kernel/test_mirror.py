@@ -1,12 +1,13 @@
 """The thread that keeps the twins, run in this process so that a test can choose when commits come."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
 
 from routelet import Router, config
-from routelet._daemon.kernel import Kernel
+from routelet._daemon.kernel import Kernel, links
 from routelet._engine.engine import Engine
 from routelet._testbed import wait_until
 from support.twins import becomes, exported_routes, link
@@ -84,3 +85,19 @@ def test_an_interface_deleted_and_added_between_two_passes_gets_a_new_twin(engin
         router.interfaces.add("wan", port="ring:wan")
     wait_until(lambda: link(box, "wan").get("ifindex", wan) != wan, "a new twin")
     assert link(box, "lan")["ifindex"] == lan
+
+
+def test_a_twin_is_known_as_one_from_the_moment_that_it_exists(engine, kernel, monkeypatch):
+    kernel.start()
+    open_tap, asked = links.open_tap, []
+
+    def open_and_ask(*arguments, **keywords):
+        tap = open_tap(*arguments, **keywords)
+        asked.append(zebra.submit(kernel.namespaces()[0].device, tap.ifindex))
+        wait(asked, 0.2)  # for the wrong answer
+        return tap
+
+    monkeypatch.setattr(links, "open_tap", open_and_ask)
+    with ThreadPoolExecutor(1) as zebra:
+        Router(engine).interfaces.add("lan", port="ring:lan")
+        assert wait_until(lambda: asked, "the twin")[0].result() == ("interface", "lan")

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 from collections.abc import Collection, Mapping, Sequence, Set
 from contextlib import closing, suppress
 from typing import Any
@@ -63,6 +64,7 @@ class Links:
         self.notable: set[str] = set()  # the twins that the last pass had something to say about
         self.devices: dict[int, Device] = {}  # all, by index
         self.names = self._lo  # by index
+        self._naming = threading.Lock()  # held from when a TAP is made until `names` has it
         self.interfaces: dict[str, Interface] = {}  # those that have a device here
         self.vrfs: dict[str, Vrf] = {}  # likewise
         netlink.require(_change(LOOPBACK, flags=IFF_UP, change=IFF_UP))
@@ -70,6 +72,11 @@ class Links:
     def index(self, name: str) -> int:
         """Of a twin or of a VRF's device."""
         return self._twin_index(name) or int(self._present[name]["index"])
+
+    def name_of(self, index: int) -> str | None:
+        """For any thread. zebra may route by a new twin at once, which must not pass for a kernel tunnel."""
+        with self._naming:
+            return self.names.get(index)
 
     def _twin_index(self, name: str | None) -> int:
         """0 if it has no twin here."""
@@ -351,10 +358,11 @@ class Links:
     def _provide_tap(self, interface: Interface) -> None:
         link = self._present.get(interface.name)
         while interface.name not in self._taps:
-            self._taps[interface.name] = open_tap(
-                interface.name, self._netns, self._store, is_tun=interface._type.twin == "tun"
-            )
-            self.names = self.names | {self._taps[interface.name].ifindex: interface.name}
+            with self._naming:
+                self._taps[interface.name] = open_tap(
+                    interface.name, self._netns, self._store, is_tun=interface._type.twin == "tun"
+                )
+                self.names = self.names | {self._taps[interface.name].ifindex: interface.name}
             if link and link["index"] == self._taps[interface.name].ifindex:  # from the last daemon
                 self._agreed[interface.name] = _fields_of(link)
                 if not self._store.is_trusted:

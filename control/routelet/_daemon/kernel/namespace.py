@@ -136,7 +136,7 @@ class Namespace:
 
     def device(self, ifindex: int) -> Device | None:
         """Any but a twin is asked for afresh, since FRR may have heard of it before we have."""
-        if name := self.links.names.get(ifindex):
+        if name := self.links.name_of(ifindex):
             return Device("interface", name)
         with _netns.entered(self.name):
             return ask_for_device(ifindex, self.links.for_transit)
