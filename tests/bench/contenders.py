@@ -21,26 +21,24 @@ from routelet._testbed import wait_until
 BUILD = Path(__file__).parents[2] / "build"
 PRELOAD = BUILD / "release/tests/bench/libpreload.so"
 L3FWD = BUILD / "l3fwd"
-L3FWD_SOURCE = Path("/usr/share/dpdk/examples/l3fwd")
+EXAMPLES = Path("/usr/share/dpdk/examples")
 CPUS = sorted(os.sched_getaffinity(0), reverse=True)  # workers take the first
 RESERVED, PAGES = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"), 2048
 PAIRS, SLICE = 7, 0.1
 
 
-def build():
-    """l3fwd is unmodified, and compiled for this very CPU with link-time optimisation."""
-    subprocess.run(["ninja", "--quiet", "-C", BUILD / "release", "tests/bench/libpreload.so"], check=True)
-    if not L3FWD.exists():
+def build_example(name, program):
+    """DPDK's example is unmodified, and compiled for this very CPU with link-time optimisation."""
+    if not program.exists():
         flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "libdpdk"], text=True).split()
-        sources = [path for path in L3FWD_SOURCE.glob("*.c") if not path.name.endswith("_route_parse.c")]
-        tuning = [
-            "-O3",
-            "-march=native",
-            "-flto=auto",
-            "-DALLOW_EXPERIMENTAL_API",
-            f"-I{L3FWD_SOURCE}/../common",
-        ]
-        subprocess.run(["cc", *sources, *flags, *tuning, "-w", "-o", L3FWD], check=True)
+        sources = [path for path in (EXAMPLES / name).glob("*.c") if not path.name.endswith("_route_parse.c")]
+        tuning = ["-O3", "-march=native", "-flto=auto", "-DALLOW_EXPERIMENTAL_API", f"-I{EXAMPLES}/common"]
+        subprocess.run(["cc", *sources, *flags, *tuning, "-w", "-o", program], check=True)
+
+
+def build():
+    subprocess.run(["ninja", "--quiet", "-C", BUILD / "release", "tests/bench/libpreload.so"], check=True)
+    build_example("l3fwd", L3FWD)
 
 
 @contextlib.contextmanager

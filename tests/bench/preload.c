@@ -5,6 +5,10 @@
  *
  * BENCH_POLLS limits what one poll gives: to a number, or with `mixed` to a random one from 1 to 64.
  *
+ * BENCH_FRAMES names a file of whole frames, as long as the load's, to be received in their place.
+ *
+ * BENCH_OFFLOADS makes the device claim the checksum offloads that ipsec-secgw insists on.
+ *
  * With BENCH_LACP each device answers LACP, as a port of one switch.
  *
  * It also stands in for what l3fwd needs from a NIC, and lifts the limit of 65,536 routes in its source.
@@ -35,6 +39,8 @@ int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)
 
     if (getenv("BENCH_ONE_QUEUE"))
         dev_info->flow_type_rss_offloads = 0;
+    if (getenv("BENCH_OFFLOADS"))
+        dev_info->rx_offload_capa |= RTE_ETH_RX_OFFLOAD_CHECKSUM;
     return result;
 }
 
@@ -57,7 +63,7 @@ int rte_eth_rx_queue_setup(uint16_t port_id, uint16_t rx_queue_id, uint16_t nb_r
 int rte_eth_dev_get_supported_ptypes(uint16_t port_id __rte_unused, uint32_t ptype_mask __rte_unused,
                                      uint32_t *ptypes, int num)
 {
-    const uint32_t types[] = {RTE_PTYPE_L3_IPV4, RTE_PTYPE_L3_IPV6};
+    const uint32_t types[] = {RTE_PTYPE_L3_IPV4, RTE_PTYPE_L3_IPV6, RTE_PTYPE_L4_UDP, RTE_PTYPE_TUNNEL_ESP};
 
     if (num >= (int)RTE_DIM(types))
         memcpy(ptypes, types, sizeof(types));
@@ -119,16 +125,48 @@ static void limit_polls(uint16_t device, const char *limit)
     rte_eth_fp_ops[device].rx_pkt_burst = receive_fewer;
 }
 
+/* Maps the file that this variable names. */
+static void *map_named(const char *variable, size_t *size)
+{
+    const char *path = getenv(variable);
+    const int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+
+    *size = lseek(file, 0, SEEK_END);
+
+    void *memory = mmap(NULL, *size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
+
+    if (memory == MAP_FAILED)
+        err(1, "cannot map %s", variable);
+    close(file);
+    return memory;
+}
+
+static size_t frames_size;
+
+/* The load writes only a frame's start, and ESP is authentic only if it is whole. */
+static uint16_t write_whole_frames(uint16_t device __rte_unused, uint16_t queue __rte_unused,
+                                   struct rte_mbuf **packets, uint16_t count, uint16_t room __rte_unused,
+                                   void *frames)
+{
+    static size_t next;
+
+    for (uint16_t i = 0; i < count; i++) {
+        memcpy(rte_pktmbuf_mtod(packets[i], void *), (char *)frames + next, packets[i]->data_len);
+        packets[i]->packet_type |= RTE_PTYPE_TUNNEL_ESP;
+        next += packets[i]->data_len;
+        next = next == frames_size ? 0 : next;
+    }
+    return count;
+}
+
 int rte_eth_dev_start(uint16_t port_id)
 {
-    const char *path = getenv("BENCH_LOAD");
-    const int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
-    void *load =
-        mmap(NULL, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
+    size_t size;
 
-    if (load == MAP_FAILED || !rl_load_start(load, port_id))
+    if (!rl_load_start(map_named("BENCH_LOAD", &size), port_id))
         err(1, "cannot start the load");
-    close(file);
+    if (getenv("BENCH_FRAMES"))
+        rte_eth_add_rx_callback(port_id, 0, write_whole_frames, map_named("BENCH_FRAMES", &frames_size));
     for (uint16_t queue = 0; getenv("BENCH_LACP") && queue < RL_LOAD_QUEUES; queue++) {
         rte_eth_add_tx_callback(port_id, queue, hear_lacp, NULL); /* which fails if it has no such queue */
         rte_eth_add_rx_callback(port_id, queue, answer_lacp, NULL);

@@ -10,6 +10,7 @@ import churn
 import contenders
 import encapsulation
 import figures
+import ipsec
 import nftables
 import rates
 import routes
@@ -59,6 +60,8 @@ SCENARIOS = {
         (switching.flow_changes, (4,)),
         (encapsulation.encapsulation, (4,)),
         (encapsulation.decapsulation, (4,)),
+        (ipsec.ipsec, (4,)),
+        (ipsec.ipsec_tunnels, (4,)),
     ]
 }
 
