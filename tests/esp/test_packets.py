@@ -146,6 +146,29 @@ def test_the_policy_of_lowest_priority_wins_among_few_or_many(site, others):
     assert spis(site, outward(version=6), outward(version=6, dst="2001:db8:2::10")) == [3]
 
 
+@pytest.mark.parametrize("interfaces", [1, 40])
+def test_each_of_many_peers_has_its_own_state_and_networks(site, interfaces):
+    peers = {n: (f"198.51.100.{n}", f"10.3.{n}.0/24", 100 + n % interfaces) for n in range(1, 41)}
+    with site.router.transaction() as tx:
+        for if_id in range(100, 100 + interfaces):
+            tx.interfaces.add(f"vpn{if_id}", type="xfrm", if_id=if_id)
+        for n, (peer, network, if_id) in peers.items():
+            tx.routes.add(network, dev=f"vpn{if_id}")
+            tx.xfrm.states.add(n, src=LOCAL[4], dst=peer, if_id=if_id, **GCM)
+            tx.xfrm.states.add(n, src=peer, dst=LOCAL[4], if_id=if_id, **GCM)
+            tx.xfrm.policies.add(
+                network, src=HERE[4], dir="out", if_id=if_id, tmpl_src=LOCAL[4], tmpl_dst=peer
+            )
+            tx.xfrm.policies.add(
+                HERE[4], src=network, dir="fwd", if_id=if_id, tmpl_src=peer, tmpl_dst=LOCAL[4]
+            )
+    assert spis(site, *(outward(dst=f"10.3.{n}.1") for n in peers)) == [*peers]
+    writers = {n: association(n, peer, LOCAL[4]) for n, (peer, _, _) in peers.items()}
+    site.wan.send(*(writers[n].encrypt(inward(src=f"10.3.{n + lie}.1")) for n in peers for lie in (0, 1)))
+    assert site.received() == [hopped(inward(src=f"10.3.{n}.1")) for n in peers]
+    assert site.drops() == {"esp_policy": 40}
+
+
 def test_the_firewall_sees_the_outer_packet_and_then_the_inner_on_the_tunnel(site):
     site.connect()
     rules = "table inet f {{ chain c {{ type filter hook {} priority 0; {} drop; }}; }}"

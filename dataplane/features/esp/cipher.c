@@ -192,10 +192,15 @@ static rl_packet_set run_managed(IMB_MGR *manager, struct rl_cipher_job *jobs, r
     return finished;
 }
 
+/* The round keys, and the powers of GCM's hash key that a short packet needs. VAES has those last. */
 RL_INLINE void prefetch_keys(const struct rl_cipher *cipher)
 {
-    for (size_t at = 0; at < sizeof(cipher->keys); at += 64)
-        rte_prefetch0((const char *)&cipher->keys + at);
+    const char *keys = (const char *)&cipher->keys;
+
+    for (size_t line = 0; line < 6; line++)
+        rte_prefetch0(keys + line * RTE_CACHE_LINE_SIZE);
+    for (size_t line = 1; line <= 2; line++)
+        rte_prefetch0(keys + sizeof(cipher->keys) - line * RTE_CACHE_LINE_SIZE);
 }
 
 /* GCM gains nothing from the manager, and is a third faster on short packets when it is called directly. */

@@ -49,17 +49,20 @@ RL_INLINE uint8_t *rl_job_payload(const struct rl_cipher_job *job)
     return job->esp + RL_ESP_SIZE + job->cipher->iv_size;
 }
 
-/* RFC 4106 sections 4 and 5, which RFC 7634 and, for the nonce, RFC 3686 share. */
+/* RFC 4106 sections 4 and 5, which RFC 7634 and, for the nonce, RFC 3686 share. `iv` is its first 64 bits. */
 RL_INLINE void rl_job_init(struct rl_cipher_job *job, const struct rl_cipher *cipher, uint8_t *esp,
-                           unsigned length, uint64_t sequence)
+                           unsigned length, uint32_t spi, uint64_t sequence, uint64_t iv)
 {
+    const uint32_t salt = cipher->salt;
+    const uint64_t covered = cipher->esn ? sequence : sequence << 32;
+
     job->cipher = cipher;
     job->esp = esp;
     job->length = length;
-    rl_store32(job->nonce, cipher->salt);
-    rl_store64(job->nonce + 4, rl_load64(esp + RL_ESP_SIZE));
-    rl_store32(job->aad, rl_load32(esp));
-    rl_store_be64(job->aad + 4, cipher->esn ? sequence : sequence << 32);
+    rl_store32(job->nonce, salt);
+    rl_store_be64(job->nonce + 4, iv);
+    rl_store_be32(job->aad, spi);
+    rl_store_be64(job->aad + 4, covered);
 }
 
 /* The first returns the packets that are now protected, and the second those that are authentic. */

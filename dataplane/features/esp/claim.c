@@ -127,6 +127,24 @@ static bool take_other(struct rl_core *core, struct rl_esp *esp, struct rte_mbuf
     return true;
 }
 
+RL_INLINE void prefetch_states(const struct rl_xfrm_index *index, const struct rl_vector *vector,
+                               enum rl_family family, rl_packet_set packets)
+{
+    const uint32_t *slots[RL_BURST];
+    unsigned count = 0;
+
+    while (packets) {
+        const uint8_t *ip = vector->headers[rl_packet_set_pop(&packets)];
+        const unsigned offset = rl_esp_offset(rl_ip_transport(ip, family), rl_ip_length(ip, family));
+        const uint32_t hash = rl_state_hash(index, family, rl_ip_dst(ip, family), rl_load_be32(ip + offset));
+
+        slots[count] = &index->state_slots[hash & index->state_mask];
+        rte_prefetch0(slots[count++]);
+    }
+    for (unsigned i = 0; i < count; i++)
+        rte_prefetch0(&index->states[*slots[i]] - 1);
+}
+
 /* Unless the packets have been `routed`, they are only likely to be for the router. */
 RL_INLINE void claim(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
                      rl_packet_set packets, bool routed)
@@ -139,6 +157,8 @@ RL_INLINE void claim(struct rl_core *core, struct rl_vector *vector, enum rl_fam
 
     if (!index || !index->interface_limit)
         return;
+    if (index->large)
+        prefetch_states(index, vector, family, packets);
     while (packets) {
         const unsigned i = rl_packet_set_pop(&packets);
         const uint8_t *ip = vector->headers[i];
@@ -151,7 +171,6 @@ RL_INLINE void claim(struct rl_core *core, struct rl_vector *vector, enum rl_fam
         if (state && (routed || (!origin->vrf && rl_acquire(state->local)))) {
             rte_prefetch0(state->sa);
             rte_prefetch0(&state->sa->cipher);
-            rte_prefetch0(&index->links[state->spec.interface]);
             rte_prefetch0(rl_core_interface(core, state->spec.interface));
             arrivals[count++] =
                 (struct rl_arrival){vector->packets[i], state, rl_esp_offset(transport, length)};

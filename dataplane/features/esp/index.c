@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-#define SLOTS_EACH 4
+#define SLOTS_EACH 8 /* since each collision costs a mispredicted branch */
+#define MANY_STATES 64
 
 RL_INLINE uint32_t policy_hash(const struct rl_xfrm_index *index, uint16_t id, unsigned direction,
                                const uint64_t prefixes[4])
@@ -112,12 +113,15 @@ static size_t lay_out(struct rl_xfrm_index *index, const struct rl_xfrm_spec *sp
 
 struct rl_xfrm_index *rl_xfrm_index_create(const struct rl_xfrm_spec *spec, uint64_t seed)
 {
-    struct rl_xfrm_index *index =
-        rl_allocate_aligned(lay_out(&(struct rl_xfrm_index){0}, spec, NULL), "IPsec's states and policies");
+    const size_t size = lay_out(&(struct rl_xfrm_index){0}, spec, NULL);
+    const bool large = spec->state_count > MANY_STATES && spec->interface_limit;
+    struct rl_xfrm_index *index = rl_map(size, large ? 0 : size, "IPsec's states and policies");
 
     if (!index)
         return NULL;
     lay_out(index, spec, (char *)index);
+    index->size = size;
+    index->large = large;
     index->seed = seed;
     index->interface_limit = spec->interface_limit;
     index->generation = spec->generation;
@@ -135,7 +139,7 @@ void rl_xfrm_index_destroy(struct rl_xfrm_index *index)
 {
     for (unsigned place = 0; index && place < index->state_count; place++)
         rl_sa_release(index->states[place].sa);
-    free(index);
+    rl_unmap(index, index ? index->size : 0);
 }
 
 static int compare_spis(const void *a, const void *b)
@@ -196,4 +200,30 @@ const struct rl_xfrm_policy_spec *rl_policy_among_many(const struct rl_xfrm_inde
 {
     return rl_ip_family(ip) == RL_IP4 ? search(index, id, direction, ip, RL_IP4)
                                       : search(index, id, direction, ip, RL_IP6);
+}
+
+void rl_prefetch_policies(const struct rl_xfrm_index *index, enum rl_xfrm_direction direction,
+                          const uint16_t *ids, const uint8_t *const *ips, unsigned count)
+{
+    const uint32_t *slots[RL_BURST];
+    unsigned hashed = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        rte_prefetch0(&index->links[ids[i]]);
+    for (unsigned i = 0; i < count; i++) {
+        const struct rl_xfrm_link *link = &index->links[ids[i]];
+        const struct rl_shape likeliest = index->shapes[link->shapes[direction].first];
+        uint64_t prefixes[4];
+
+        if (link->policies[direction].count <= RL_FEW_POLICIES) {
+            rte_prefetch0(&index->policies[link->policies[direction].first]);
+        } else if (likeliest.family == rl_ip_family(ips[i])) {
+            rl_cut_to_shape(prefixes, ips[i], likeliest.family, likeliest);
+            slots[hashed] =
+                &index->policy_slots[policy_hash(index, ids[i], direction, prefixes) & index->policy_mask];
+            rte_prefetch0(slots[hashed++]);
+        }
+    }
+    for (unsigned i = 0; i < hashed; i++)
+        rte_prefetch0(&index->policies[*slots[i]] - 1);
 }

@@ -44,6 +44,8 @@ struct rl_xfrm_index {
     unsigned interface_limit, state_count, kernel_spi_count;
     uint32_t generation;
     bool holds_unknown;
+    bool large;  /* so it is unlikely to be in the cache, and is worth prefetching */
+    size_t size; /* with its arrays, which follow it */
 };
 
 struct rl_xfrm_index *rl_xfrm_index_create(const struct rl_xfrm_spec *spec, uint64_t seed);
@@ -156,6 +158,10 @@ RL_INLINE const struct rl_xfrm_policy_spec *rl_policy_for(const struct rl_xfrm_i
             return policy;
     return NULL;
 }
+
+/* Fetches what rl_policy_for() is about to need for these packets of these interfaces. */
+void rl_prefetch_policies(const struct rl_xfrm_index *index, enum rl_xfrm_direction direction,
+                          const uint16_t *ids, const uint8_t *const *ips, unsigned count);
 
 /* `policy` may be NULL. */
 RL_INLINE enum rl_drop rl_policy_refusal(const struct rl_xfrm_policy_spec *policy)

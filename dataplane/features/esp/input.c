@@ -67,7 +67,8 @@ RL_INLINE enum rl_drop begin(struct rl_core *core, const struct rl_arrival *arri
                         ? rl_packet_copy(rl_packet_data(packet), packet->data_len)
                         : NULL;
     rte_prefetch0(&sa->window[opening->sequence / 64 % RL_WINDOW_WORDS]);
-    rl_job_init(job, cipher, esp, length, opening->sequence);
+    rl_job_init(job, cipher, esp, length, rl_load_be32(esp), opening->sequence,
+                rl_load_be64(esp + RL_ESP_SIZE));
     return RL_DROP_NONE;
 }
 
@@ -93,12 +94,14 @@ RL_INLINE enum rl_drop admit(struct rl_core *core, const struct rl_xfrm_state *s
     const bool counts = !core->trace;
 
     if (unlikely(!authentic)) {
-        sa->failed += counts;
+        if (counts)
+            sa->failed++;
         return RL_DROP_ESP_INTEGRITY;
     }
     if (unlikely(rl_sa_has_seen(sa, sequence))) {
         if (state->spec.checks_replay) {
-            sa->replayed += counts;
+            if (counts)
+                sa->replayed++;
             return RL_DROP_ESP_REPLAY;
         }
     } else if (counts) {
@@ -178,6 +181,20 @@ RL_INLINE enum rl_drop judge(struct rl_core *core, const struct rl_xfrm_index *i
                : judge_by_route(core, index, state, ip, as_transit);
 }
 
+static void prefetch_policies(const struct rl_xfrm_index *index, const struct rl_arrival *arrivals,
+                              const struct rl_cipher_job *jobs, unsigned count)
+{
+    const uint8_t *ips[RL_BURST];
+    uint16_t ids[RL_BURST];
+
+    for (unsigned i = 0; i < count; i++) {
+        /* What it holds is unchecked, so the addresses that are read must at least be in its buffer. */
+        ips[i] = jobs[i].length >= RL_IP6_SIZE ? rl_job_payload(&jobs[i]) : rl_packet_ip(arrivals[i].packet);
+        ids[i] = arrivals[i].state->spec.interface;
+    }
+    rl_prefetch_policies(index, RL_XFRM_FORWARD, ids, ips, count);
+}
+
 static void refuse(struct rl_core *core, const struct rl_arrival *arrival, enum rl_drop reason)
 {
     rl_packet_stamp(arrival->packet, arrival->state->spec.interface);
@@ -218,6 +235,7 @@ void rl_esp_input(struct rl_core *core, struct rl_esp *esp, struct rl_arrival *a
 {
     const struct rl_xfrm_index *index = esp->index;
     const bool stopped = rl_acquire(esp->stopped);
+    const bool shared = core->plane->worker_count > 1;
     struct opening openings[RL_BURST];
     struct rl_cipher_job jobs[RL_BURST];
     struct rl_sa *held = NULL;
@@ -244,10 +262,11 @@ void rl_esp_input(struct rl_core *core, struct rl_esp *esp, struct rl_arrival *a
     for (unsigned i = 0; i < kept; i++) {
         const struct rl_xfrm_state *state = arrivals[i].state;
 
-        rte_prefetch0(&index->policies[index->links[state->spec.interface].policies[RL_XFRM_FORWARD].first]);
-        rl_sa_hold(&held, state->sa);
+        rl_sa_hold(&held, shared ? state->sa : NULL);
         openings[i].reason = admit(core, state, openings[i].sequence, &jobs[i], authentic >> i & 1);
     }
     rl_sa_hold(&held, NULL);
+    if (index->large && kept)
+        prefetch_policies(index, arrivals, jobs, kept);
     deliver(core, index, arrivals, openings, jobs, kept);
 }

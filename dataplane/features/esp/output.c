@@ -33,6 +33,19 @@ RL_INLINE enum rl_drop find_state(struct rl_core *core, const struct rl_xfrm_ind
     return RL_DROP_NONE;
 }
 
+static void prefetch_policies(const struct rl_xfrm_index *index, struct rte_mbuf *const *frames,
+                              unsigned count)
+{
+    const uint8_t *ips[RL_BURST];
+    uint16_t ids[RL_BURST];
+
+    for (unsigned i = 0; i < count; i++) {
+        ips[i] = rl_packet_ip(frames[i]);
+        ids[i] = rl_stamp_of(frames[i]) < index->interface_limit ? rl_stamp_of(frames[i]) : RL_LOOPBACK;
+    }
+    rl_prefetch_policies(index, RL_XFRM_OUT, ids, ips, count);
+}
+
 /* For a frame that nearly fills its buffer. */
 static bool move_to_longer_buffer(struct rte_mbuf **frame)
 {
@@ -70,6 +83,7 @@ RL_INLINE enum rl_drop make_room(struct departure *departure)
 /* Returns how many have one, at the start of `departures`. */
 RL_INLINE unsigned take_numbers(struct rl_core *core, struct departure *departures, unsigned count)
 {
+    const bool shared = core->plane->worker_count > 1;
     struct rte_mbuf *expired[RL_BURST];
     struct rl_sa *held = NULL;
     unsigned kept = 0;
@@ -79,7 +93,7 @@ RL_INLINE unsigned take_numbers(struct rl_core *core, struct departure *departur
         const struct rl_xfrm_state *state = departures[i].state;
         struct rl_sa *sa = state->sa;
 
-        rl_sa_hold(&held, sa);
+        rl_sa_hold(&held, shared ? sa : NULL);
         if (rl_state_has_expired(core, state)) {
             expired[i - kept] = frame;
             continue;
@@ -139,22 +153,23 @@ RL_INLINE void wrap(const struct rl_core *core, const struct departure *departur
     const uint8_t inside = rl_ip_dsfield(inner, family);
     const uint8_t dsfield = IPTOS_DSCP(inside) | rl_outer_ecn(inside);
     const uint32_t flag = dont_fragment(core, frame);
-    const uint64_t iv = likely(!core->trace) ? cipher->iv_base + departure->sequence : 0;
+    const uint32_t spi = spec->spi;
+    const uint64_t sequence = departure->sequence;
+    const uint64_t iv = likely(!core->trace) ? cipher->iv_base + sequence : 0;
     uint8_t *ip = inner - added;
     uint8_t *esp = ip + spec->header_size;
 
+    rl_job_init(job, cipher, esp, padded, spi, sequence, iv);
     memcpy(inner + size, padding, sizeof(padding));
     inner[padded - 2] = padded - RL_ESP_TRAILER - size;
     inner[padded - 1] = family == RL_IP4 ? IPPROTO_IPIP : IPPROTO_IPV6;
-    rl_store_be32(esp, spec->spi);
-    rl_store_be32(esp + RL_ESP_SEQUENCE, departure->sequence);
+    rl_store_be32(esp, spi);
+    rl_store_be32(esp + RL_ESP_SEQUENCE, sequence);
     rl_store_be64(inner - sizeof(iv), iv); /* which with the next fills an IV of either size */
     rl_store_be64(esp + RL_ESP_SIZE, iv);
-    rl_job_init(job, cipher, esp, padded, departure->sequence);
 
     if (outer == RL_IP4) {
-        write_ip4(ip, spec->header, length, dsfield,
-                  flag << 16 | (uint16_t)(departure->sequence + spec->spi));
+        write_ip4(ip, spec->header, length, dsfield, flag << 16 | (uint16_t)(sequence + spi));
     } else {
         memcpy(ip, spec->header, RL_IP6_SIZE);
         rl_store_be32(ip, 6U << 28 | (uint32_t)dsfield << RTE_IPV6_HDR_TC_SHIFT);
@@ -227,6 +242,8 @@ static void protect(struct rl_core *core, struct rl_esp *esp, struct rte_mbuf *c
     enum rl_drop reasons[RL_BURST];
     unsigned kept = 0;
 
+    if (esp->index->large && count)
+        prefetch_policies(esp->index, frames, count);
     for (unsigned i = 0; i < count; i++) {
         departures[i].frame = frames[i];
         reasons[i] = unlikely(stopped) ? RL_DROP_STARTING : find_state(core, esp->index, &departures[i]);

@@ -2,11 +2,38 @@
 
 #include "base/memory.h"
 
-#include <stdlib.h>
+#include <pthread.h>
+
+/*
+ * They are cut from huge pages, or each packet of a thousand tunnels would miss the TLB. The pages last as
+ * long as the process, since the control plane may hold a state for longer than its router.
+ */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static union place {
+    struct rl_sa sa;
+    union place *next;
+} * vacant; /* all zero but for `next` */
+
+static struct rl_sa *allocate(void)
+{
+    pthread_mutex_lock(&lock);
+    if (!vacant && (vacant = rl_map(RL_HUGE_PAGE, 0, "an IPsec state")))
+        for (size_t i = 1; i < RL_HUGE_PAGE / sizeof(*vacant); i++)
+            vacant[i - 1].next = &vacant[i];
+
+    union place *taken = vacant;
+
+    if (taken) {
+        vacant = taken->next;
+        taken->next = NULL;
+    }
+    pthread_mutex_unlock(&lock);
+    return (struct rl_sa *)taken;
+}
 
 struct rl_sa *rl_sa_create(const struct rl_cipher_spec *spec, IMB_MGR *manager)
 {
-    struct rl_sa *sa = rl_allocate_aligned(sizeof(*sa), "an IPsec state");
+    struct rl_sa *sa = allocate();
 
     if (!sa)
         return NULL;
@@ -30,7 +57,10 @@ void rl_sa_release(struct rl_sa *sa)
     if (__atomic_sub_fetch(&sa->references, 1, __ATOMIC_ACQ_REL))
         return;
     explicit_bzero(sa, sizeof(*sa));
-    free(sa);
+    pthread_mutex_lock(&lock);
+    ((union place *)sa)->next = vacant;
+    vacant = (union place *)sa;
+    pthread_mutex_unlock(&lock);
 }
 
 void rl_sa_advance(struct rl_sa *sa, const struct rl_progress *least)

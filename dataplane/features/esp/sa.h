@@ -6,15 +6,17 @@
 
 #include "features/esp/cipher.h"
 
-#include <rte_spinlock.h>
+#include <rte_branch_prediction.h>
+#include <rte_common.h>
+#include <rte_pause.h>
 
 /* RFC 6479's ring of bits. It is far wider than peers ask for, since workers can overtake each other. */
 #define RL_WINDOW_WORDS 64
 #define RL_WINDOW ((RL_WINDOW_WORDS - 1) * 64)
 
 struct rl_sa {
-    /* Any core changes these, and the window, under the lock. */
-    rte_spinlock_t lock;
+    /* Only workers change these, and the window. If there are several, they take the lock. */
+    bool locked;
     enum rl_xfrm_event told; /* the latest expiry that the control plane has heard of, or 0 */
     struct rl_progress progress;
     uint64_t used, replayed, failed;
@@ -36,15 +38,19 @@ void rl_sa_release(struct rl_sa *sa);
 /* Raises its progress to at least this. All numbers up to a raised `received` count as seen. */
 void rl_sa_advance(struct rl_sa *sa, const struct rl_progress *least);
 
-/* Moves the lock that the caller has to `sa`, so a run of packets takes it once. Either may be NULL. */
+/*
+ * Moves the lock that the caller has to `sa`, so a run of packets takes it once. Either may be NULL. DPDK's
+ * own lock takes a second atomic operation to release.
+ */
 RL_INLINE void rl_sa_hold(struct rl_sa **held, struct rl_sa *sa)
 {
     if (*held == sa)
         return;
     if (*held)
-        rte_spinlock_unlock(&(*held)->lock);
-    if (sa)
-        rte_spinlock_lock(&sa->lock);
+        rl_publish((*held)->locked, false);
+    while (sa && unlikely(__atomic_exchange_n(&sa->locked, true, __ATOMIC_ACQUIRE)))
+        while (rl_acquire(sa->locked))
+            rte_pause();
     *held = sa;
 }
 
