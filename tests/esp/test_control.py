@@ -8,6 +8,7 @@ from scapy.layers.ipsec import ESP
 from routelet import ExistsError, InvalidError, NotFoundError, XfrmState
 from routelet._daemon.metrics.families import exposition
 from routelet._protocol import Change
+from routelet.config import loads
 from routelet.packet import udp
 from support.configured import Box
 from support.esp import GCM, IN, LOCAL, OUT, REMOTE, SUITES, Site, key, outward
@@ -210,3 +211,30 @@ def test_a_bad_command_says_why_without_its_key(cli, words, status, error):
     line = cli.fails(words, status)
     assert line.startswith(error)
     assert_no_key(line)
+
+
+def test_a_labs_trace_follows_a_packet_through_the_tunnel(lab):
+    a, b, pc, far = lab.router("a"), lab.router("b"), lab.host("pc"), lab.host("far")
+    lab.link(pc.at("eth0", "10.1.0.2/24"), a.at("lan", "10.1.0.1/24"))
+    lab.link(a.at("wan", "192.0.2.1/24"), b.at("wan", "192.0.2.2/24"))
+    lab.link(b.at("lan", "10.2.0.1/24"), far.at("eth0", "10.2.0.2/24"))
+    for router, way in (a, "out"), (b, "fwd"):
+        router.interfaces.add("vpn", type="xfrm", if_id=7)
+        router.xfrm.states.add(OUT, src="192.0.2.1", dst="192.0.2.2", if_id=7, **GCM)
+        router.xfrm.policies.add(
+            "10.2.0.0/24", src="10.1.0.0/24", dir=way, if_id=7, tmpl_src="192.0.2.1", tmpl_dst="192.0.2.2"
+        )
+    a.routes.add("10.2.0.0/24", dev="vpn")
+    journey = lab.trace(pc, udp(dst="10.2.0.2"))
+    assert (journey.verdict, [hop.node for hop in journey.hops]) == ("received", [pc, a, b, far])
+
+
+def test_linuxs_xfrm_interface_is_imported(cli, tmp_path):
+    (tmp_path / "addr").write_text(
+        "7: vpn@NONE: <NOARP,UP,LOWER_UP> mtu 1400 qdisc noqueue state UNKNOWN group default qlen 1000\n"
+        "    link/none  promiscuity 0  allmulti 0 minmtu 68 maxmtu 65535\n"
+        "    xfrm if_id 0x2a numtxqueues 1 numrxqueues 1 gso_max_size 65536\n"
+        "    inet 10.255.0.1/30 scope global vpn\n"
+    )
+    (vpn,) = loads("\n".join(cli("config import addr"))).interfaces
+    assert (vpn.type, vpn.if_id, vpn.mtu) == ("xfrm", 42, 1400)

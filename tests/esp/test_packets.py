@@ -1,5 +1,8 @@
 """What crosses an xfrm interface, what does not, and under which name."""
 
+import socket
+from contextlib import suppress
+
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP, defragment, fragment
 from scapy.layers.inet6 import ICMPv6PacketTooBig, IPv6, IPv6ExtHdrFragment, fragment6
@@ -249,6 +252,50 @@ def test_an_unknown_spi_waits_a_second_for_its_state(site):
     for _ in range(3):
         site.wan.send(*[site.wan.frame(with_esp(bytes(range(60))))] * 200)
     assert site.drops() == {"esp_no_state": 1 + 600 - 512}
+
+
+@pytest.fixture
+def to_kernel(site):
+    """Gives wan a twin. Returns what has come to that since the last call."""
+    twin, routers = socket.socketpair(type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+
+    def read():
+        site.advance(0)
+        packets = []
+        with suppress(BlockingIOError):
+            while True:
+                packets.append(twin.recv(9999))
+        return packets
+
+    with twin, routers:
+        site.engine.attach_twin("wan", routers.fileno())
+        yield read
+
+
+def test_the_kernels_own_esp_goes_to_the_twin_at_once(site, to_kernel):
+    site.connect()
+    theirs = with_esp(b"\0\0\0\x09" + bytes(1000))
+    for kernels_own in (None, [9]):
+        site.ipsec("hold_unknown", kernels_own)
+        for packets in ([theirs], fragment(theirs, 600), fragment(theirs, 600)[::-1]):
+            site.wan.send(*packets, site.sealed())
+            assert sorted(to_kernel()) == sorted(map(site.wan.frame, packets))
+            site.advance(3)
+    assert (len(site.received()), site.drops()) == (6, {})
+
+
+def test_the_kernel_is_shown_an_authentic_packet_from_a_peer_that_a_nat_has_moved(site, to_kernel):
+    site.connect(encap_sport=4500, encap_dport=4500, owner="kernel")
+
+    def from_port(port):
+        return site.wan.frame(
+            site.writer.tunnel_header / UDP(sport=port, dport=4500) / bytes(site.sealed()[ESP])
+        )
+
+    packets = [from_port(4500), from_port(7)[:-4] + b"fake", from_port(8), from_port(9)]
+    for packet in packets:
+        site.wan.send(packet)
+    assert (to_kernel(), len(site.received())) == ([packets[2]], 3)
 
 
 def test_a_keepalive_draws_no_answer(site):

@@ -67,6 +67,17 @@ def test_the_kernels_traffic_crosses_encrypted_and_outlasts_a_restart(testbed):
                 sender.sendto(message, ("192.0.2.2", 4500))
                 assert ike.recv(9000) == message
 
+    # BFD's packets have priority, and so take another way to the port.
+    with (
+        b.socket(socket.AF_INET, socket.SOCK_DGRAM) as bfd,
+        a.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender,
+    ):
+        bfd.bind(("10.255.0.2", 3784))
+        bfd.settimeout(60)
+        sender.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 255)
+        sender.sendto(b"up", ("10.255.0.2", 3784))
+        assert bfd.recv(9) == b"up"
+
     sent = near.xfrm.states.find(256).oseq
     near.restart()
     wait_until(lambda: a.ping("10.255.0.2", "-W1"), "an answer after the restart")

@@ -169,9 +169,6 @@ RL_INLINE void claim(struct rl_core *core, struct rl_vector *vector, enum rl_fam
             transport.fragment ? NULL : rl_state_for(core, index, ip, family, transport, length, origin->vrf);
 
         if (state && (routed || (!origin->vrf && rl_acquire(state->local)))) {
-            rte_prefetch0(state->sa);
-            rte_prefetch0(&state->sa->cipher);
-            rte_prefetch0(rl_core_interface(core, state->spec.interface));
             arrivals[count++] =
                 (struct rl_arrival){vector->packets[i], state, rl_esp_offset(transport, length)};
         } else if (!routed || !take_other(core, esp, vector->packets[i], origin)) {

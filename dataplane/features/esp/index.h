@@ -92,7 +92,7 @@ RL_INLINE const struct rl_xfrm_state *rl_state_for(const struct rl_core *core,
         if (spec->spi == spi && spec->header_size == base + offset - transport.offset &&
             memcmp(rl_ip_dst(spec->header, family), dst, rl_addr_size(family)) == 0)
             return rl_load16(spec->header + base + RL_UDP_DPORT) == port &&
-                           rl_core_interface(core, spec->dev)->origin.vrf == vrf
+                           (spec->dev ? rl_core_interface(core, spec->dev)->origin.vrf : 0) == vrf
                        ? state
                        : NULL;
     }

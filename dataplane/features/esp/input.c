@@ -11,6 +11,7 @@
 
 /* What is known of an arrival besides. */
 struct opening {
+    const struct rl_interface *interface;
     uint64_t sequence;
     struct rte_mbuf *copy; /* for the kernel; see has_moved() */
     enum rl_drop reason;
@@ -58,7 +59,8 @@ RL_INLINE enum rl_drop begin(struct rl_core *core, const struct rl_arrival *arri
     const int length = packet->data_len - RL_ETHER_SIZE - (int)arrival->offset - RL_ESP_SIZE -
                        cipher->iv_size - cipher->icv_size;
 
-    if (unlikely(!rl_core_interface(core, arrival->state->spec.interface)->up))
+    opening->interface = rl_core_interface(core, arrival->state->spec.interface);
+    if (unlikely(!opening->interface->up))
         return RL_DROP_INTERFACE_DOWN;
     if (unlikely(length < RL_ESP_TRAILER || (cipher->mode == IMB_CIPHER_CBC && length % IMB_AES_BLOCK_SIZE)))
         return RL_DROP_BAD_ESP;
@@ -211,7 +213,7 @@ RL_INLINE void deliver(struct rl_core *core, const struct rl_xfrm_index *index,
     for (unsigned i = 0; i < count; i++) {
         struct rte_mbuf *packet = arrivals[i].packet;
         const struct rl_xfrm_state_spec *state = &arrivals[i].state->spec;
-        const struct rl_origin *origin = &rl_core_interface(core, state->interface)->origin;
+        const struct rl_origin *origin = &openings[i].interface->origin;
         uint8_t *ip = rl_job_payload(&jobs[i]);
         enum rl_drop reason = openings[i].reason;
 
@@ -241,6 +243,11 @@ void rl_esp_input(struct rl_core *core, struct rl_esp *esp, struct rl_arrival *a
     struct rl_sa *held = NULL;
     unsigned kept = 0;
 
+    for (unsigned i = 0; index->large && i < count; i++) {
+        rte_prefetch0(arrivals[i].state->sa);
+        rte_prefetch0(&arrivals[i].state->sa->cipher);
+        rte_prefetch0(rl_core_interface(core, arrivals[i].state->spec.interface));
+    }
     for (unsigned i = 0; i < count; i++) {
         struct rl_arrival *arrival = &arrivals[i];
 
@@ -262,6 +269,7 @@ void rl_esp_input(struct rl_core *core, struct rl_esp *esp, struct rl_arrival *a
     for (unsigned i = 0; i < kept; i++) {
         const struct rl_xfrm_state *state = arrivals[i].state;
 
+        rte_prefetch0(openings[i].interface);
         rl_sa_hold(&held, shared ? state->sa : NULL);
         openings[i].reason = admit(core, state, openings[i].sequence, &jobs[i], authentic >> i & 1);
     }
