@@ -213,6 +213,11 @@ def test_a_bad_command_says_why_without_its_key(cli, words, status, error):
     assert_no_key(line)
 
 
+def test_a_key_that_has_wrapped_to_its_own_line_is_not_repeated(cli, tmp_path):
+    (tmp_path / "keys").write_text(f"{HEX} 128\n")
+    assert "keys:1: unknown command '...'" in cli.fails("batch keys")
+
+
 def test_a_labs_trace_follows_a_packet_through_the_tunnel(lab):
     a, b, pc, far = lab.router("a"), lab.router("b"), lab.host("pc"), lab.host("far")
     lab.link(pc.at("eth0", "10.1.0.2/24"), a.at("lan", "10.1.0.1/24"))

@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from routelet._formats.ip.context import Context
 from routelet.model import InvalidError, _convert
 from routelet.model._value import Converter, convert
+from routelet.model._xfrm import without_keys
 
 T = TypeVar("T")
 Fields: TypeAlias = dict[str, Any]
@@ -105,7 +106,7 @@ class Keywords(Generic[T]):
     def unknown(self, word: str, what: str, advice: str = "") -> UsageError:
         nearest = difflib.get_close_matches(word.lower(), [*chain(*self.synonyms)], n=1)
         hint = f"did you mean {nearest[0]}?" if nearest else advice or "see `routelet help`"
-        return UsageError(f"unknown {what} {word!r}; {hint}")
+        return UsageError(f"unknown {what} {without_keys(word)!r}; {hint}")
 
 
 class Grammar(Keywords[Reader]):
