@@ -210,6 +210,7 @@ RL_INLINE void send_on(struct rl_core *core, const struct departure *departures,
 {
     struct rl_vector outers[RL_FAMILIES];
     struct rl_origin origins[RL_BURST];
+    struct rl_origin *origin = NULL;
 
     outers[RL_IP4].count = outers[RL_IP6].count = 0;
     for (unsigned i = 0; i < count; i++) {
@@ -217,18 +218,19 @@ RL_INLINE void send_on(struct rl_core *core, const struct departure *departures,
         const struct rl_xfrm_state_spec *spec = &departures[i].state->spec;
         uint8_t *ip = rl_packet_ip(frame);
 
-        rl_set_outer_origin(&origins[i], core, spec->dev);
-        origins[i].mark = spec->mark;
-        origins[i].flow =
-            rl_hash_word(core->plane->seed, spec->spi); /* one path keeps its packets in order */
+        if (!i || departures[i].state != departures[i - 1].state) {
+            rl_set_outer_origin(origin = &origins[i], core, spec->dev);
+            origin->mark = spec->mark;
+            origin->flow = rl_hash_word(core->plane->seed, spec->spi); /* one path keeps them in order */
+        }
         if (unlikely(!(protected >> i & 1))) {
             rl_drop(core, frame, RL_DROP_ESP_UNSUPPORTED);
         } else if (rl_ip_family(spec->header) == RL_IP4) {
-            rl_vector_add(&outers[RL_IP4], RL_IP4, frame, ip, &origins[i]);
+            rl_vector_add(&outers[RL_IP4], RL_IP4, frame, ip, origin);
         } else {
             if (spec->header_size > RL_IP6_SIZE)
                 set_udp_checksum(ip);
-            rl_vector_add(&outers[RL_IP6], RL_IP6, frame, ip, &origins[i]);
+            rl_vector_add(&outers[RL_IP6], RL_IP6, frame, ip, origin);
         }
     }
     rl_forward_own(core, outers);
