@@ -93,6 +93,10 @@ def numbers_and_ivs(frames, size=8):
 def test_workers_share_one_run_of_numbers_and_ivs():
     with Site(virtual=False, workers=2, handoff=True) as site:
         site.connect()
+        wait_until(
+            lambda: all(site.router.interfaces.find(name).carrier for name in ("lan", "wan")), "carrier"
+        )
+        wait_until(lambda: site.router.trace(bytes(outward()), iif="lan").frames, "the routes")
         sent = []
 
         def collect():

@@ -5,16 +5,16 @@ says how the rest is sent: as what follows the SPI, or encrypted as if it were a
 whole, as a fragment, or quoted in an ICMP error.
 """
 
+import hmac
 import struct
 from contextlib import contextmanager
+from ipaddress import ip_address
 
-from scapy.layers.inet import ICMP, IP
-from scapy.layers.inet6 import ICMPv6PacketTooBig, IPv6, IPv6ExtHdrFragment
-from scapy.layers.ipsec import _ESPPlain
+from cryptography.hazmat.primitives.ciphers import Cipher, aead, algorithms, modes
 
 from fuzz import pipeline
 from routelet._features.esp.engine import extension
-from support.esp import SUITES, association
+from support.esp import SUITES
 from support.families import FAMILIES
 
 AUTHENTIC, FRAGMENT, QUOTED, NO_SPI = 1, 2, 4, 8
@@ -27,49 +27,50 @@ KINDS = [
 ]
 
 
-class _Verbatim(_ESPPlain):
-    def data_for_encryption(self):
-        return bytes(self.data)
+def protected(suite, esn, header, text):
+    """With an IV of zeros. Scapy would be too slow, and would add a trailer of its own."""
+    key, nonce = suite["key"][:-4], suite["key"][-4:] + bytes(8)
+    if "aead" in suite:
+        cipher = aead.AESGCM if "gcm" in suite["aead"] else aead.ChaCha20Poly1305
+        return header + bytes(8) + cipher(key).encrypt(nonce, text, header)
+    if "cbc" in suite["enc"]:
+        key, iv, mode, text = suite["key"], bytes(16), modes.CBC(bytes(16)), bytes(-len(text) % 16) + text
+    else:
+        iv, mode = bytes(8), modes.CTR(nonce + (1).to_bytes(4))
+    covered = header + iv + Cipher(algorithms.AES(key), mode).encryptor().update(text)
+    digest = hmac.digest(suite["auth_key"], covered + bytes(4 * esn), suite["auth"][5:-1])
+    return covered + digest[: len(digest) // 2]
+
+
+def ip_header(src, dst, protocol, place=0):
+    """Less its lengths. A fragment's `place` is its offset in units of 32 bytes, and then the MF bit."""
+    offset, more = 4 * (place >> 1), place & 1
+    if len(src) == 4:
+        return struct.pack("!B5xHBB2x", 0x45, more << 13 | offset, 64, protocol) + src + dst
+    fragment = struct.pack("!BxH4x", protocol, offset << 3 | more) if place else b""
+    return struct.pack("!B5xBB", 0x60, 44 if place else protocol, 64) + src + dst + fragment
 
 
 class Peer:
-    """One of the router's inbound states."""
+    """The sender of one of the router's inbound states."""
 
-    def __init__(self, spi, src, dst, suite, in_udp):
-        self._sa, self._in_udp = association(spi, src, dst, SUITES[suite]), in_udp
-        self._spi, self._protocol = spi.to_bytes(4), 17 if in_udp else 50
-        self._header = (IPv6 if ":" in src else IP)(src=src, dst=dst)
-
-    def _encrypted(self, body):
-        sa, (sequence, text) = self._sa, (int.from_bytes(body[:4]), body[4:])
-        cipher = sa.crypt_algo
-        plain = _Verbatim(spi=sa.spi, seq=sequence, data=bytes(-len(text) % cipher.block_size) + text)
-        plain.iv = bytes(cipher.iv_size)
-        esp = cipher.encrypt(sa, plain, sa.crypt_key, icv_size=cipher.icv_size)
-        return bytes(sa.auth_algo.sign(esp, sa.auth_key))
-
-    def _behind(self, header, payload):
-        header = header.copy()
-        setattr(header.lastlayer(), "proto" if header.version == 4 else "nh", self._protocol)
-        return bytes(header / payload)
+    def __init__(self, spi, src, dst, suite, more):
+        self._spi, self._suite, self._esn = spi.to_bytes(4), SUITES[suite], "esn" in more
+        self._ends, self._in_udp = (ip_address(src).packed, ip_address(dst).packed), "encap_sport" in more
 
     def packet(self, how, body):
-        header, place = self._header.copy(), how >> 4  # a fragment's offset in units of 32 bytes, and MF
+        place, protocol = how >> 4 if how & FRAGMENT else 0, 17 if self._in_udp else 50
         if how & AUTHENTIC:
-            body = self._encrypted(body)
+            body = protected(self._suite, self._esn, self._spi + body[:4], body[4:])
         elif not how & NO_SPI:
             body = self._spi + body
-        if self._in_udp and not (how & FRAGMENT and place >> 1):
+        if self._in_udp and place < 2:
             body = struct.pack("!4H", 4500 + (how >> 7), 4500, 8 + len(body), 0) + body
-        if how & FRAGMENT and header.version == 4:
-            header.flags, header.frag = place & 1, 4 * (place >> 1)
-        elif how & FRAGMENT:
-            header /= IPv6ExtHdrFragment(m=place & 1, offset=4 * (place >> 1))
         if not how & QUOTED:
-            return self._behind(header, body)
-        header.src, header.dst = header.dst, header.src
-        error = ICMP(type=3, code=4, nexthopmtu=1300) if header.version == 4 else ICMPv6PacketTooBig(mtu=1300)
-        return bytes(self._header / error / self._behind(header, b"")) + body
+            return ip_header(*self._ends, protocol, place) + body
+        icmp, too_big = (1, b"\3\4") if len(self._ends[0]) == 4 else (58, b"\2\0")
+        quote = ip_header(*self._ends[::-1], protocol, place) + body
+        return ip_header(*self._ends, icmp) + too_big + (1300).to_bytes(6) + quote
 
 
 class Gateway(pipeline.Pipeline):
@@ -81,7 +82,7 @@ class Gateway(pipeline.Pipeline):
             for spi, (suite, more) in enumerate(KINDS, 256):
                 for src, dst in ((local, remote), (remote, local)):
                     r.xfrm.states.add(spi, src=src, dst=dst, if_id=1, **SUITES[suite], **more)
-                self._senders.append(Peer(spi, remote, local, suite, "encap_sport" in more))
+                self._senders.append(Peer(spi, remote, local, suite, more))
             everywhere, half = ("0.0.0.0/0", "128.0.0.0/1") if ip.version == 4 else ("::/0", "8000::/1")
             r.routes.add(half, dev="vpn")
             common = {"src": everywhere, "if_id": 1}

@@ -102,6 +102,7 @@ def test_the_manual_lists_each_metric_with_its_labels(network):
     r.firewall.load(text="table ip t { chain c { type filter hook forward priority 0; counter; }; }")
     r.sflow.set(collectors=["10.0.0.2"])
     r.flows.add(actions="drop")
+    r.xfrm.states.add(256, src="10.0.0.1", dst="10.0.0.2", if_id=1, aead="rfc4106(gcm(aes))", key=bytes(20))
     fpm = FpmStatus(listen="127.0.0.1:2620", vrf=None, connected=False, messages=0, refused={"mpls": 1})
     gpu = GpuStatus(device="any", is_gpu=True, error=None, batches=0, lookups=0, uploaded_bytes=0)
     openflow = OpenFlowStatus(standalone=True, controllers=(Peer("tcp:127.0.0.1:6653", False).status(),))
