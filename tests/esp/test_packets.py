@@ -187,6 +187,14 @@ def test_the_firewall_sees_the_outer_packet_and_then_the_inner_on_the_tunnel(sit
     assert site.received() == [hopped(inward())]
 
 
+def test_a_state_marks_the_packets_that_it_makes(site):
+    site.connect(output_mark=5)
+    site.router.rules.add(priority=10, fwmark=5, type="blackhole")
+    site.lan.send(outward())
+    site.wan.send(site.sealed())
+    assert (site.drops(), [state.packets for state in site.states]) == ({"blackhole_rule": 2}, [1, 1])
+
+
 def test_a_rekey_keeps_both_inbound_states_and_moves_the_outbound_when_told(site):
     site.connect()
     new = GCM | {"key": key(20, "new")}

@@ -208,6 +208,7 @@ RL_INLINE void deliver(struct rl_core *core, const struct rl_xfrm_index *index,
                        const struct rl_cipher_job *jobs, unsigned count)
 {
     struct rl_vector inners[RL_FAMILIES];
+    struct rl_origin marked[RL_BURST];
 
     inners[RL_IP4].count = inners[RL_IP6].count = 0;
     for (unsigned i = 0; i < count; i++) {
@@ -217,6 +218,11 @@ RL_INLINE void deliver(struct rl_core *core, const struct rl_xfrm_index *index,
         uint8_t *ip = rl_job_payload(&jobs[i]);
         enum rl_drop reason = openings[i].reason;
 
+        if (unlikely(state->mark)) {
+            marked[i] = *origin;
+            marked[i].mark = state->mark;
+            origin = &marked[i];
+        }
         if (unlikely(openings[i].copy))
             report_move(core, &arrivals[i], &openings[i]);
         if (likely(!reason && !(reason = unwrap(packet, &jobs[i])))) {
