@@ -8,12 +8,15 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from scapy.utils import RawPcapReader
-
 from routelet._testbed import wait_until
 
 _LAST = bytes(6 * [2]) + bytes(6) + b"\x88\xb6" + bytes(46)  # a frame that follows each batch
 _MARKER_PORT = 99
+_PCAP_HEADER = 24
+
+
+def _size(record_header):
+    return int.from_bytes(record_header[8:12], "little")
 
 
 class DummySwitch(ExitStack):
@@ -40,7 +43,7 @@ class DummySwitch(ExitStack):
             self._run(f"ovs-vsctl --timeout=60 {' -- '.join(commands)}")
             self._control = stack.enter_context(socket.socket(socket.AF_UNIX))
             self._control.connect(f"{self._folder}/ctl")
-            self._seen = dict.fromkeys((*self._ports, _MARKER_PORT), 0)
+            self._read = dict.fromkeys((*self._ports, _MARKER_PORT), _PCAP_HEADER)
             self.push(stack.pop_all())
         return self
 
@@ -75,10 +78,14 @@ class DummySwitch(ExitStack):
         self._call("revalidator/purge")
 
     def _new_frames(self, port):
-        with RawPcapReader(f"{self._folder}/{port}") as reader:
-            frames = [frame for frame, _ in reader]
-        new, self._seen[port] = frames[self._seen[port] :], len(frames)
-        return new
+        """The whole ones that its capture has gained."""
+        frames = []
+        with (self._folder / str(port)).open("rb") as file:
+            file.seek(self._read[port])
+            while len(head := file.read(16)) == 16 and len(frame := file.read(size := _size(head))) == size:
+                frames.append(frame)
+                self._read[port] = file.tell()
+        return frames
 
     def _has_caught_up(self):
         found = _LAST in self._new_frames(_MARKER_PORT)

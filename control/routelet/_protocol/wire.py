@@ -32,18 +32,25 @@ _CLASSES = [Change, RouteBatch, *(getattr(model, name) for name in model.__all__
 _CLASSES += [kind.cls for kind in KINDS.values()]
 _VALUES: dict[str, type[Value]] = {cls.__name__: cls for cls in _CLASSES if issubclass(cls, Value)}
 ERRORS: dict[str, type[RouterError]] = {c.__name__: c for c in _CLASSES if issubclass(c, RouterError)}
+_PLAIN = (str, int, float, bytes, bytearray, type(None))
 
 
 def _flatten(item: object) -> Any:
-    if item is None or isinstance(item, str | int | float | bytes | bytearray):
+    if isinstance(item, _PLAIN):
         return item
     if isinstance(item, Value):
-        return {"": type(item).__name__} | _flatten(item._sent())
+        return {"": type(item).__name__} | _flatten_values(item._sent())
+    if hasattr(item, "__bytes__"):
+        return item.__bytes__()
     if isinstance(item, Mapping):
-        return {key: _flatten(value) for key, value in item.items()}
+        return _flatten_values(item)
     if isinstance(item, Iterable) and not isinstance(item, IPNetwork):  # which would yield its addresses
         return [_flatten(value) for value in item]
-    return item.__bytes__() if hasattr(item, "__bytes__") else str(item)
+    return str(item)
+
+
+def _flatten_values(items: Mapping[Any, object]) -> dict[Any, Any]:
+    return {key: value if isinstance(value, _PLAIN) else _flatten(value) for key, value in items.items()}
 
 
 def _rebuild(item: Any) -> Any:
@@ -52,7 +59,8 @@ def _rebuild(item: Any) -> Any:
     if not isinstance(item, dict):
         return item
     for key, value in item.items():
-        item[key] = _rebuild(value)
+        if not isinstance(value, _PLAIN):
+            item[key] = _rebuild(value)
     return _VALUES[item.pop("")].from_dict(item) if "" in item else item
 
 

@@ -78,7 +78,7 @@ class Value:
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         """The value with these fields. An unknown or missing one is an `InvalidError`."""
         refuse_unknown(fields, cls._converters())
-        for field in attrs.fields(cls):
+        for field in cls.__attrs_attrs__:
             if field.default is attrs.NOTHING and field.name not in fields:
                 raise InvalidError("is required", field.name)
         return cls(**fields)
@@ -90,7 +90,7 @@ class Value:
     def _given(self) -> dict[str, Any]:
         return {
             field.name: value
-            for field in attrs.fields(type(self))
+            for field in self.__attrs_attrs__
             if (value := getattr(self, field.name)) != field.default
         }
 
