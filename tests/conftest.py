@@ -6,7 +6,8 @@ import pytest
 from scapy.config import conf
 from scapy.layers.l2 import Neighbor
 
-collect_ignore = ["appliance", "install"]  # unless named: they need images, and take many minutes
+# Unless named: they take many minutes, and the first two need images.
+collect_ignore = ["appliance", "install", "ike/test_at_length.py"]
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("support", "linux.bed")
 

@@ -28,7 +28,7 @@ def test_an_example_runs(script, tmp_path):
 
 
 @pytest.mark.frr
-@pytest.mark.parametrize("site", ["edge", "branch"])
+@pytest.mark.parametrize("site", ["edge", "branch", "site-to-site"])
 def test_a_whole_routers_files_pass_their_checks(site):
     assert check(config.load(EXAMPLES / site / "router.toml")) == []
     subprocess.run(["vtysh", "--dryrun", "--inputfile", EXAMPLES / site / "frr.conf"], check=True)

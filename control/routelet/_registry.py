@@ -18,7 +18,7 @@ from typing import Any
 FEATURES = {
     "bond": ("model", "engine"),
     "capture": ("engine",),
-    "esp": ("model", "words", "engine"),
+    "esp": ("model", "words", "engine", "kernel"),
     "firewall": ("model", "engine", "kernel"),
     "gpu": ("engine", "daemon"),
     "hook": ("engine",),

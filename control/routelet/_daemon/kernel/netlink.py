@@ -68,7 +68,7 @@ def attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
     while offset < len(data):
         length, kind = _ATTRIBUTE.unpack_from(data, offset)
         yield kind & _TYPE_BITS, data[offset + _ATTRIBUTE.size : offset + length]
-        offset += (length + 3) & ~3
+        offset += (max(length, _ATTRIBUTE.size) + 3) & ~3
 
 
 def text(value: bytes) -> str:

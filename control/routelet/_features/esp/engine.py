@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Set
 from ipaddress import ip_address
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import msgspec
 from attrs import evolve
@@ -40,11 +40,20 @@ def _links(state: State) -> Links:
     return {link.value.if_id or 0: (link.id, state.links[link.value.dev or LOOPBACK].id) for link in ours}
 
 
+class Follower(Protocol):
+    """What mirrors the kernel's states and policies, on a router with twins."""
+
+    warnings: tuple[str, ...]
+
+    def check(self, if_ids: Set[int]) -> None: ...
+
+
 class Ipsec(Extension):
     resumes_first = True  # so that the kernel's states are found to be in use already
 
     def __init__(self, router: _native.Router) -> None:
         super().__init__(router)
+        self.follower: Follower | None = None
         self._index, self._generation = Index((), (), {}, None), 0
         self._staged: tuple[State, Index] | None = None
         self._serials = itertools.count()
@@ -61,13 +70,26 @@ class Ipsec(Extension):
         association = kept or Association(self._router.create_association(cipher), born, next(self._serials))
         return Installed(value, cipher, association)
 
+    def knows(self, value: XfrmState) -> bool:
+        """Whether it has the sequence numbers of this state of the kernel's. If so, it keeps them a while."""
+        self._forget_deleted(now := self._router.now())
+        if (key := (value.spi, pack_cipher(value))) in self._deleted:
+            self._deleted[key] = now
+        return key in self._kernels
+
+    def warnings(self) -> Iterable[str]:
+        return self.follower.warnings if self.follower else ()
+
     def _index_of(self, state: State) -> Index:
         packed = {id(each.value): each for each in self._index.policies}
         policies = (packed.get(id(each)) or Packed.of(each) for each in state.objects[_POLICIES].values())
         return Index.of(state.objects[_STATES].values(), policies, _links(state), self._index.kernel_spis)
 
     def stage(self, state: State) -> None:
-        if (index := self._index_of(state)) != self._index:
+        index = self._index_of(state)
+        if self.follower and (added := index.links.keys() - self._index.links.keys()):
+            self.follower.check(added)
+        if index != self._index:
             index.stage(self._router, self._generation + 1)
             self._staged = state, index
 
