@@ -77,6 +77,8 @@ def test_it_upgrades_with_everything_kept_and_rolls_back(testbed, tmp_path):
     await_routing(guest, neighbour)
     assert stored(guest) == before
 
+    assert guest.run("stat --dereference --format=%a /etc/swanctl/conf.d/..").stdout == "700\n"
+
     # The first save's revision still applies, and so does the second's.
     guest.run("routelet firewall show; routelet config rollback 2")
     assert "lookup 100" not in guest.run(IN_FORCE).stdout

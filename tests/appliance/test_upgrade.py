@@ -16,7 +16,8 @@ CONFIGURE = f"""
     routelet config save
     printf '[firewall]\\nruleset = "nftables.conf"\\n' >>/etc/routelet/routelet.toml
     routelet config apply
-    sync /etc/routelet/*.conf /etc/routelet/routelet.toml
+    echo 'connections {{ }}' >/etc/swanctl/conf.d/site.conf
+    sync /etc/routelet/*.conf /etc/routelet/routelet.toml /etc/swanctl/conf.d/site.conf
     vtysh -c configure -c 'ip route 203.0.113.0/24 blackhole' -c end -c write
 """
 IDENTITY = "cat /etc/machine-id /data/ssh/*.pub"
@@ -38,7 +39,7 @@ def kept(guest):
     """Whether each thing that the test configures is in force."""
     ours = guest.run(f"{BOOTED}; routelet route show; routelet firewall show").stdout
     frrs = guest.run("vtysh -c 'show running-config'").stdout
-    services = guest.run("systemctl is-active dhcpcd dnsmasq", check=False).stdout.split()
+    services = guest.run("systemctl is-active dhcpcd dnsmasq strongswan", check=False).stdout.split()
     found = ["198.51.100.0/24" in ours, "masquerade" in ours, "203.0.113.0/24" in frrs]
     return found + [state == "active" for state in services]
 
@@ -53,7 +54,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     assert "nothing to go back to" in guest.run("routelet system rollback", check=False).stderr
     identity = guest.run(IDENTITY).stdout
     guest.run("touch /etc/scribble")
-    assert kept(guest) == [False] * 5
+    assert kept(guest) == [False] * 6
     for name in ("nftables.conf", "dhcpcd.conf", "dnsmasq.conf"):
         guest.copy(RECIPE / name, f"/etc/routelet/{name}")
     guest.run(CONFIGURE)
@@ -63,7 +64,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     guest.start(make_media(tmp_path), firmware="uefi", bus="nvme")
     guest.wait()
     guest.run("test -d /sys/firmware/efi -a ! -e /etc/scribble")
-    assert kept(guest) == [True] * 5
+    assert kept(guest) == [True] * 6
 
     # An upgrade.
     upgrade(guest, "routelet", "timeout 3600", check=False)
@@ -72,7 +73,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     upgraded = [("good", False, False), ("good", True, True)]
     assert states(guest) == upgraded
     assert guest.run("cat /sys/class/watchdog/watchdog0/state").stdout == "inactive\n"
-    assert kept(guest) == [True] * 5
+    assert kept(guest) == [True] * 6
 
     # Bad bundles, which must leave the old slot there to go back to.
     assert "is damaged or has been altered" in upgrade(guest, "tampered", check=False).stderr
@@ -84,7 +85,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     guest.run("echo 2 >/data/format; routelet system rollback", check=False)
     guest.wait_for_reboot()
     assert states(guest) == [("good", True, True), ("good", False, False)]
-    assert kept(guest) == [True] * 5
+    assert kept(guest) == [True] * 6
     assert guest.run(IDENTITY).stdout == identity
     assert "/data has format 2" in guest.run("routelet system").stderr
     guest.run("grep -qx ro /proc/fs/ext4/nvme0n1p5/options")
@@ -93,7 +94,7 @@ def test_saved_configuration_survives_everything_but_a_reset(testbed, tmp_path):
     assert "reset force" in guest.run("routelet system reset", check=False).stderr
     guest.run("routelet system reset force", check=False)
     guest.wait_for_reboot()
-    assert kept(guest) == [False] * 5
+    assert kept(guest) == [False] * 6
     assert not set(guest.run(IDENTITY).stdout.splitlines()) & set(identity.splitlines())
     assert guest.run("cat /data/format; routelet system >/dev/null").stdout == "1\n"
     assert "reset=1" not in guest.run("cat /boot/efi/grub/grubenv").stdout

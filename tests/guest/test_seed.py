@@ -40,6 +40,7 @@ def test_user_data_gives_the_name_the_keys_and_the_files(load):
         write_files:
           - path: /etc/frr/frr.conf
             content: router bgp 65001
+          - {{path: /etc/swanctl/conf.d/site.conf, content: secrets}}
           - path: /data/scripts/hello
             permissions: '0755'
             encoding: gz+b64
@@ -49,6 +50,7 @@ def test_user_data_gives_the_name_the_keys_and_the_files(load):
     assert (loaded.instance_id, loaded.hostname, loaded.keys) == ("7", "edge1", [f"{KEY} one", f"{KEY} two"])
     assert loaded.files == {
         Path("/data/frr/frr.conf"): (b"router bgp 65001", 0o644),
+        Path("/data/swanctl/conf.d/site.conf"): (b"secrets", 0o644),
         Path("/data/scripts/hello"): (b"#!/bin/sh", 0o755),
     }
     assert loaded.ignored == ["package_upgrade", "the user visitor"]

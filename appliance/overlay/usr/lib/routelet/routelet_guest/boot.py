@@ -22,6 +22,7 @@ from routelet_guest import (
     places,
     router_file,
     settings,
+    strongswan,
 )
 from routelet_guest.nics import Nic
 from routelet_guest.provision import provision
@@ -46,6 +47,8 @@ def _step(topic: str, failure: str) -> Iterator[None]:
 def boot() -> None:
     notices.post("data", *read(places.DATA_PROBLEM).splitlines())
     attempt("udevadm", "settle")  # for the NICs' drivers, and the seed's label
+    with _step("files", "cannot make strongSwan's folder"):  # before the seed puts keys there
+        strongswan.install_defaults()
     admit()
     chosen = _settings()
     with _step(health.NETWORK, "cannot configure management"):

@@ -22,6 +22,12 @@ def faults(status: dict[str, Any] | None) -> list[str]:
     services = [*_SERVICES, *(name for name, file in places.OPTIONAL_SERVICES.items() if file.exists())]
     states = attempt("systemctl", "is-active", *services).stdout.split()
     found = [f"{name} is {state}" for name, state in zip(services, states, strict=True) if state != "active"]
+    # Only root can see whether it has connections. Without any, it is inactive.
+    if (state := attempt("systemctl", "is-active", "strongswan").stdout.strip()) not in (
+        "active",
+        "inactive",
+    ):
+        found.append(f"strongswan is {state}")
     if not Path("/sys/class/net", places.MANAGEMENT).exists():
         found.append("there is no management NIC")
     # The service is only watchfrr, which stays up while a daemon keeps crashing.

@@ -7,6 +7,7 @@ SETTINGS = DATA / "appliance.toml"
 ROUTER_FILE = DATA / "routelet/routelet.toml"
 OPTIONAL_SERVICES = {name: DATA / f"routelet/{name}.conf" for name in ("dhcpcd", "dnsmasq")}
 FRR_FILE = DATA / "frr/frr.conf"
+SWANCTL = DATA / "swanctl"
 SCRIPTS = DATA / "scripts"
 HOST_KEYS = DATA / "ssh"
 SSH_PASSWORDS = HOST_KEYS / "passwords.conf"  # which sshd includes
@@ -26,6 +27,7 @@ PASSWORD = STATE / "password"
 RUN = Path("/run/routelet-guest")
 DATA_PROBLEM = Path("/run/routelet-boot/problem")
 FRR_DEFAULTS = Path("/usr/share/routelet/frr")
+SWANCTL_DEFAULTS = Path("/usr/share/routelet/swanctl")
 DPDK_DEVICES = Path("/usr/share/routelet/dpdk-devices.json")
 
 USER = "admin"

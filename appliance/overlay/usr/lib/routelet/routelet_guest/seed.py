@@ -16,7 +16,11 @@ from routelet_guest.settings import Management
 from routelet_guest.system import GuestError
 
 _T = TypeVar("_T")
-_ALIASES = {"/etc/routelet": places.ROUTER_FILE.parent, "/etc/frr": places.FRR_FILE.parent}
+_ALIASES = {
+    "/etc/routelet": places.ROUTER_FILE.parent,
+    "/etc/frr": places.FRR_FILE.parent,
+    "/etc/swanctl": places.SWANCTL,
+}
 _KEY = re.compile(r"(.* )?(ssh|ecdsa|sk)-\S+ AAAA[\w+/=]+( .*)?")
 _ANSWERS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
