@@ -19,7 +19,7 @@ from support.controllers import PROGRAMS, Site, free_port, is_listening
 (CASES,) = PROGRAMS.parent.glob("lib/*/site-packages/os_ken/tests/switch/of13")
 PORTS = (1, 2, 3)
 SIDE_BY_SIDE = 12  # testers, which mostly wait
-MOST_PACKETS = 4000  # a second, that they are to send between them
+MOST_PACKETS = 4000  # a second between those that send streams, each of which counts for at least 1,000
 
 
 class Case(NamedTuple):
@@ -71,6 +71,7 @@ def attempt(chosen, switches=routelet):
         contents = [case.content | {"description": f"case {index}"} for index, case in enumerate(chosen)]
         (site.folder / "cases.json").write_text(json.dumps(["cases", *contents]))
         tester = site.spawn(
+            "EVENTLET_HUB=selects",  # epoll rounds its sleeps up to milliseconds, which slows its streams
             *(PROGRAMS / "osken-manager", "--ofp-listen-host=127.0.0.1", f"--ofp-tcp-listen-port={port}"),
             f"--test-switch-interval={int(switches is open_vswitch)}",  # whose cache lags behind its tables
             *(f"--test-switch-dir={site.folder}/cases.json", "os_ken.tests.switch.tester"),
@@ -87,7 +88,7 @@ def attempt(chosen, switches=routelet):
 def failures(chosen, switches=routelet):
     for rate in sorted({case.rate for case in chosen}):
         alike = [case for case in chosen if case.rate == rate]
-        count = min(len(alike), SIDE_BY_SIDE, max(MOST_PACKETS // (rate or 1), 1))
+        count = min(len(alike), max(MOST_PACKETS // max(rate, 1000), 1) if rate else SIDE_BY_SIDE)
         with ThreadPoolExecutor(count) as pool:
             for failed in pool.map(attempt, (alike[n::count] for n in range(count)), [switches] * count):
                 yield from failed.items()
