@@ -166,6 +166,20 @@ def test_frames_that_cannot_leave_are_named(rig):
     assert rig.drops() == {"too_big": 2, "flow_port": 1}
 
 
+def test_only_two_tags_are_beside_the_mtu(rig):
+    def tagged(count):
+        return udp_frame()[:12] + b"\x81\x00\x00\x07" * count + udp_frame(size=1272)[12:]
+
+    rig.router.interfaces.set("p2", mtu=1300)
+    rig.add("actions=2")
+    assert (rig.ways(tagged(2)), rig.ways(tagged(3)), rig.drops()) == ([2], [], {"too_big": 1})
+
+
+def test_pushed_tags_leave_room_in_the_buffer_for_two_more(rig):
+    rig.add(f"actions={'push_vlan:0x88a8,' * 30}2,push_vlan:0x88a8,3")
+    assert (rig.ways(), rig.drops()) == ([2], {"too_big": 1})
+
+
 def spread(rig):
     sent = rig.fate(*(udp_frame()[:34] + sport.to_bytes(2) + udp_frame()[36:] for sport in range(240)))
     return {frame: port for port, frames in sent.items() for frame in frames}

@@ -96,7 +96,9 @@ static void set_protocol(uint8_t *frame, const struct rl_layout *layout, uint8_t
 /* As OpenFlow 1.3 asks, the new tag starts as a copy of the one beneath it. */
 static enum rl_drop push_vlan(struct rte_mbuf *packet, const union rl_flow_key *key, uint16_t type)
 {
-    if (rte_pktmbuf_headroom(packet) < RL_VLAN_SIZE || packet->data_len + RL_VLAN_SIZE > RL_MAX_FRAME)
+    /* Whoever gets the buffer next may push its own tags without looking, as a lab's switch does. */
+    if (rte_pktmbuf_headroom(packet) < (1 + RL_MOST_TAGS) * RL_VLAN_SIZE ||
+        packet->data_len + RL_VLAN_SIZE > RL_MAX_FRAME)
         return RL_DROP_TOO_BIG;
     rl_packet_push_vlan(packet, type, key->vlan_vid ? rl_load_be16(rl_packet_ip(packet)) : 0);
     return RL_DROP_NONE;

@@ -146,7 +146,10 @@ RL_INLINE void send_on(const struct pass *pass, struct frame *frame, const struc
         frame->fate.reason = RL_DROP_FLOW_PORT;
         return;
     }
-    if (unlikely(frame->packet->data_len - frame->layout.network_at > interface->mtu)) {
+    /* A port has room for two tags beside its MTU, and a frame may have any number. */
+    const unsigned header = RTE_MIN(frame->layout.network_at, RL_ETHER_SIZE + RL_MOST_TAGS * RL_VLAN_SIZE);
+
+    if (unlikely(frame->packet->data_len - header > interface->mtu)) {
         lose(pass, frame, RL_DROP_TOO_BIG);
         return;
     }
