@@ -283,6 +283,19 @@ def test_modify_keeps_counts_and_age_and_filters_by_cookie(rig):
     ]
 
 
+def test_resetting_a_busy_flows_counts_does_not_make_it_idle(rig):
+    rig.add("udp,idle_timeout=2,actions=2")
+    for _ in range(3):
+        rig.advance(1)
+        rig.ways()
+    with rig.controlling() as switch:
+        switch.modify_flows(Selection(), Flow(actions="3").actions, reset_counts=True)
+    rig.advance(1.5)
+    assert len(rig.flows) == 1
+    rig.advance(1)
+    assert len(rig.flows) == 0
+
+
 def test_packet_ins_are_policed_and_hold_no_buffer(rig):
     rig.add(
         "priority=0,cookie=7,actions=controller",

@@ -18,6 +18,7 @@ class Held(Generic[V]):
     born: int  # on the data plane's clock
     counters: tuple[int, ...]  # its own, and then its buckets' or bands'
     place: int = 0  # among the data plane's objects, unless it is a flow
+    used: int = 0  # when a flow last had a frame, before its counter was reset
 
 
 class Step(NamedTuple):

@@ -189,7 +189,8 @@ class Switch(Extension):
         changes = [(evolve(old.value, actions=instructions), old) for old in self._select(selection)]
         self._counters.check(len(changes) * reset_counts, Code.TABLE_FULL)
         for flow, old in changes:
-            self._put_flow(flow, old.born, None if reset_counts else old)
+            used = max(old.used, self._router.flow_counter(old.counters[0])[2])
+            self._put_flow(flow, old.born, None if reset_counts else old, used)
 
     def delete_flows(self, selection: Selection) -> None:
         for held in self._select(selection):
@@ -207,7 +208,7 @@ class Switch(Extension):
         meter = self._meters[instructions.meter].place if instructions.meter else 0
         return meter, (*self._places_of(instructions.groups).values(),) if instructions.groups else ()
 
-    def _put_flow(self, flow: Flow, born: int, counted: Held[Flow] | None) -> None:
+    def _put_flow(self, flow: Flow, born: int, counted: Held[Flow] | None, used: int = 0) -> None:
         packed = program.flow(flow, *self._places_in(flow.actions))
         counters = counted.counters if counted else self._new_counters(1, Code.TABLE_FULL)
         try:
@@ -215,7 +216,7 @@ class Switch(Extension):
         except OSError as error:
             self._counters.given_back += () if counted else counters
             raise Code.TABLE_FULL.refusal(str(error.strerror)) from None
-        self._store(self._tables[flow.table], _key(flow), Held(flow, born, counters))
+        self._store(self._tables[flow.table], _key(flow), Held(flow, born, counters, used=used))
 
     def _send_flow(self, flow: Flow, counter: int, packed: bytes) -> None:
         value, mask = flow.match.value.to_bytes(SIZE), flow.match.mask.to_bytes(SIZE)

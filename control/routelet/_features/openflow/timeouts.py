@@ -30,7 +30,7 @@ class Timeouts:
         if flow.hard_timeout:
             ends.append((held.born + flow.hard_timeout * SECOND, HARD_TIMEOUT))
         if flow.idle_timeout:
-            used = max(held.born, self._router.flow_counter(held.counters[0])[2])
+            used = max(held.born, held.used, self._router.flow_counter(held.counters[0])[2])
             ends.append((used + flow.idle_timeout * SECOND, IDLE_TIMEOUT))
         return min(ends)
 
