@@ -16,6 +16,8 @@ from scapy.layers.l2 import LLC, SNAP, Dot1AD, Dot1Q, Dot3, Ether
 
 from routelet import Flow
 from routelet._features.openflow import switch as s
+from routelet._features.openflow.channel.editor import channel_of
+from routelet._features.openflow.daemon import ChannelService
 from routelet._features.openflow.timeouts import HARD_TIMEOUT, IDLE_TIMEOUT
 from routelet.model._flows.actions import OUTPUT, Action
 from routelet.model._flows.values import Selection
@@ -49,6 +51,30 @@ def test_a_router_goes_on_routing_until_its_flows_say_otherwise(rig, routing):
     with rig.controlling() as switch:
         switch.configure(standalone=False)
     assert (rig.fate(frame), wan.frames(), rig.drops()) == ({}, [], {"flow_miss": 2})
+
+
+def test_a_port_that_joins_a_secure_switch_is_never_routed(rig, routing, monkeypatch):
+    frame, _ = routing
+    rig.router.interfaces.set("p1", openflow_port=None)
+    reasons, commit = [], s.Switch.commit
+
+    def commit_and_look(switch):
+        commit(switch)
+        reasons.append(rig.router.trace(frame, iif="p1").reason)
+
+    monkeypatch.setattr(s.Switch, "commit", commit_and_look)
+    with rig.router.transaction() as tx:
+        tx.interfaces.set("p1", openflow_port=1)
+        tx.openflow.set(fail_mode="secure")
+    assert {*reasons} == {"flow_miss"}
+
+
+def test_a_controllers_flows_go_in_a_restart_that_leaves_no_controller(rig):
+    rig.add("owner=controller,actions=controller", "udp,actions=2")
+    with rig.engine.locked() as core:
+        channel_of(core).resume(core.state, b"controlled")
+    ChannelService(rig.engine).close()
+    assert [str(each.match) for each in rig.flows] == ["udp"]
 
 
 def test_normal_routes_what_the_flows_have_made_and_the_firewall_applies(rig, routing):

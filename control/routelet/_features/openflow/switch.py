@@ -412,6 +412,10 @@ class Switch(Extension):
 
     # Ports and settings.
 
+    @property
+    def standalone(self) -> bool:
+        return self._settings.standalone
+
     def _set(self, settings: Settings) -> None:
         self._router.put_switch_object(0, settings.pack())
         self._settings = settings

@@ -49,7 +49,8 @@ class Channel(Extension):
 
     def serve(self, engine: "Engine", store: Store) -> None:
         self._engine = engine
-        self.stage(store)
+        with switch_of(store).batch():
+            self.stage(store)
         self.keep_only(store.state)
 
     def stop(self) -> "Transport | None":
@@ -60,8 +61,10 @@ class Channel(Extension):
         return transport
 
     def stage(self, store: Store) -> None:
+        """In a batch of the switch, so that no frame meets a new port under the old `fail_mode`."""
         new, old = _settings(store.state), self._plan
         self._switch = switch_of(store)
+        self._fail_mode.stage(self._switch, new)
         # A lab may be given a real router's file, and must not pose as that router to its controllers.
         if not self._engine or not new._addresses or (store.ports.in_lab and new.owner == "config"):
             self._staged = Plan(new)
@@ -84,15 +87,12 @@ class Channel(Extension):
         self._staged = Plan(new, peers, listener, tls)
 
     def keep_only(self, state: State) -> None:
-        """It runs after the switch's, which ends the transaction's own batch."""
         staged, self._staged = self._staged, self._plan
         if staged is self._plan:
             return
         if staged.settings is _settings(state):
             self._adopt(staged)
-            assert self._switch
-            with self._switch.batch():
-                self._fail_mode.follow(self._switch, staged.settings)
+            self._fail_mode.adopt(staged.settings)
         elif staged.listener and staged.listener is not self._plan.listener:
             staged.listener.withdraw()
             staged.listener.socket.close()
@@ -117,10 +117,10 @@ class Channel(Extension):
         self._fail_mode.controlled = True
 
     def status(self) -> dict[str, OpenFlowStatus | None]:
-        if self._plan.settings is _OFF:
+        if not self._switch or self._plan.settings is _OFF:
             return {_KIND: None}
         controllers = tuple(peer.status() for peer in self._plan.peers)
-        return {_KIND: OpenFlowStatus(standalone=self._fail_mode.standalone, controllers=controllers)}
+        return {_KIND: OpenFlowStatus(standalone=self._switch.standalone, controllers=controllers)}
 
     def warnings(self) -> Iterable[str]:
         if self._engine and self._plan.settings._addresses and not self._plan.peers:
@@ -146,4 +146,5 @@ class ChannelEditor(Editor[OpenFlow]):
         if new is not old:
             for key in _changed(old, new, _PRIVILEGED):
                 privilege.require("choose the sockets and files that OpenFlow uses", key)
+            switch_of(draft).join(draft)
             channel_of(draft).stage(draft)

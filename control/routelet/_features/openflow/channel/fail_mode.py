@@ -10,20 +10,22 @@ class FailMode:
     """It is used under the writer's lock, and changes the switch in the caller's batch."""
 
     def __init__(self) -> None:
-        self.standalone = True
         self.controlled = False  # a controller is connected, or left so lately that it may be back
         self._settings = OpenFlow()
 
     def set_controlled(self, switch: Switch, controlled: bool) -> None:
-        self.controlled = controlled
-        self.follow(switch, self._settings)
+        self.controlled = controlled and bool(self._settings.controllers)
+        self.stage(switch, self._settings)
 
-    def follow(self, switch: Switch, settings: OpenFlow) -> None:
+    def stage(self, switch: Switch, settings: OpenFlow) -> None:
+        """Changes only the switch, so the batch may still be rolled back."""
+        standalone = settings.fail_mode == "standalone" and not (self.controlled and settings.controllers)
+        if standalone:  # or a flow that sends misses to the controller would keep the router dark
+            switch.delete_flows(Selection(owner=CONTROLLER))
+        if standalone != switch.standalone:
+            switch.configure(standalone=standalone)
+
+    def adopt(self, settings: OpenFlow) -> None:
+        """Once what was staged for them is in force."""
         self._settings = settings
         self.controlled &= bool(settings.controllers)
-        standalone = settings.fail_mode == "standalone" and not self.controlled
-        if standalone != self.standalone:
-            if standalone:  # or a flow that sends misses to the controller would keep the router dark
-                switch.delete_flows(Selection(owner=CONTROLLER))
-            switch.configure(standalone=standalone)
-            self.standalone = standalone
