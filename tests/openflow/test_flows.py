@@ -145,6 +145,10 @@ def test_an_unconfirmed_transaction_is_taken_back(rig):
     assert (rig.ways(), len(rig.flows)) == ([3], 2)
     rig.advance(6)
     assert ([{*each} for each in held(rig)], rig.ways()) == ([{*each} for each in before], [2])
+    with pytest.raises(NotFoundError, match="no group 9"), rig.router.transaction() as tx:  # noqa: PT012
+        tx.flows.flush()
+        tx.flows.add("actions=group:9")
+    assert [each.references for each in (*rig.groups, *rig.meters)] == [1, 1, 1]
 
 
 def test_sync_touches_only_what_differs_and_events_tell_of_it(rig):

@@ -1,10 +1,11 @@
 """The switch's record of what it holds, with the journal that can take a batch of changes back."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from routelet.model import Flow, Group, Meter
 from routelet.model._flows.codes import Code
 
 V = TypeVar("V")
@@ -27,6 +28,25 @@ class Step(NamedTuple):
     old: Held[Any] | None
     new: Held[Any] | None
     reason: int  # OpenFlow's, for a flow's removal
+
+
+class References(Counter[tuple[type, int]]):
+    """How many flows and groups name each group or meter, by its class and id."""
+
+    def replace(self, old: Held[Any] | None, new: Held[Any] | None) -> None:
+        for each in _named_by(new.value) if new else ():
+            self[each] += 1
+        for each in _named_by(old.value) if old else ():
+            self[each] -= 1
+            if not self[each]:
+                del self[each]
+
+
+def _named_by(value: Flow | Group | Meter) -> list[tuple[type, int]]:
+    if not isinstance(value, Flow):
+        return [(Group, id) for id in value._groups] if isinstance(value, Group) else []
+    groups: list[tuple[type, int]] = [(Group, id) for id in value.actions.groups]
+    return [*groups, (Meter, value.actions.meter)] if value.actions.meter else groups
 
 
 class Numbers:

@@ -6,7 +6,7 @@ commit puts them all in force at once. Every method needs the writer's lock, unl
 
 import graphlib
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NamedTuple, Self, cast
@@ -22,7 +22,7 @@ from routelet._engine.state import State
 from routelet._engine.store import Extension, Store
 from routelet._engine.timekeeping import SECOND, RealTime, VirtualTime
 from routelet._features.openflow import program
-from routelet._features.openflow.ledger import Held, Numbers, Step
+from routelet._features.openflow.ledger import Held, Numbers, References, Step
 from routelet._features.openflow.program import Attachment, Settings
 from routelet._features.openflow.timeouts import Timeouts
 from routelet.model import Flow, FlowTableStats, Group, Meter, RouterError, TraceStep, UnreachableError
@@ -73,6 +73,7 @@ class Switch(Extension):
         self._groups: dict[int, Held[Group]] = {}
         self._meters: dict[int, Held[Meter]] = {}
         self._flow_count = 0
+        self._references = References()
         self._settings = self._settings_in_force = Settings()
         self._counters = Numbers(1, _native.MAX_FLOW_COUNTERS - 1, "the switch has no counter left")
         self._meter_places = Numbers(1, MAX_METERS, f"a switch has at most {MAX_METERS:,} meters")
@@ -135,7 +136,8 @@ class Switch(Extension):
 
     def _roll_back(self) -> None:
         self._router.roll_back_switch()
-        for holder, key, old, _, _ in reversed(self.journal):
+        for holder, key, old, new, _ in reversed(self.journal):
+            self._references.replace(new, old)
             holder.pop(key) if old is None else holder.update({key: old})
         self.journal, self._settings = [], self._settings_in_force
         self._flow_count = sum(map(len, self._tables.values()))
@@ -155,6 +157,7 @@ class Switch(Extension):
             self._counters.given_back += (
                 each for each in old.counters if not new or each not in new.counters
             )
+        self._references.replace(old, new)
         self.journal.append(Step(holder, key, old, new, reason))
 
     def _new_counters(self, count: int, code: Code) -> tuple[int, ...]:
@@ -341,11 +344,13 @@ class Switch(Extension):
         self.remove_groups({*self._groups} if id is None else {id} & self._groups.keys())
 
     def remove_groups(self, doomed: set[int]) -> None:
-        for other in self._groups.keys() - doomed if doomed else ():
-            if used := self._groups[other].value._groups & doomed:
-                raise Code.CHAINED_GROUP.refusal(f"group {other} uses group {min(used)}; delete that first")
-        for held in [each for each in self._every_flow() if not doomed.isdisjoint(each.value.actions.groups)]:
-            self.delete_flow(held.value, GROUP_DELETE)
+        if any(self._references[Group, id] for id in doomed):
+            for other in self._groups.keys() - doomed:
+                if used := self._groups[other].value._groups & doomed:
+                    message = f"group {other} uses group {min(used)}; delete that first"
+                    raise Code.CHAINED_GROUP.refusal(message)
+            for held in [each for each in self._every_flow() if doomed.intersection(each.value.actions.groups)]:
+                self.delete_flow(held.value, GROUP_DELETE)
         for each in reversed(self._in_order_of_use(doomed)):  # so that an undo can put them back one by one
             self._release(self._groups, each, self._group_places)
 
@@ -363,9 +368,7 @@ class Switch(Extension):
         self._store(holder, id, None)
 
     def groups(self, id: int | None) -> list[Group]:
-        uses = Counter(used for held in self._every_flow() for used in held.value.actions.groups)
-        uses.update(used for held in self._groups.values() for used in held.value._groups)
-        return self._reports(self._groups, id, uses, "bucket_counts")
+        return self._reports(self._groups, id, "bucket_counts")
 
     def add_meter(self, meter: Meter) -> None:
         if meter.id in self._meters:
@@ -387,21 +390,20 @@ class Switch(Extension):
         self.remove_meters({*self._meters} if id is None else {id} & self._meters.keys())
 
     def remove_meters(self, doomed: set[int]) -> None:
-        for held in [each for each in self._every_flow() if each.value.actions.meter in doomed]:
-            self.delete_flow(held.value)
+        if any(self._references[Meter, id] for id in doomed):
+            for held in [each for each in self._every_flow() if each.value.actions.meter in doomed]:
+                self.delete_flow(held.value)
         for each in doomed:
             self._release(self._meters, each, self._meter_places)
 
     def meters(self, id: int | None) -> list[Meter]:
-        uses = Counter(held.value.actions.meter or 0 for held in self._every_flow())
-        return self._reports(self._meters, id, uses, "band_counts")
+        return self._reports(self._meters, id, "band_counts")
 
-    def _reports(
-        self, holder: Mapping[int, Held[Any]], id: int | None, uses: Counter[int], parts: str
-    ) -> list[Any]:
+    def _reports(self, holder: Mapping[int, Held[Any]], id: int | None, parts: str) -> list[Any]:
         def report(held: Held[Any]) -> Any:
             counts = tuple(self._router.flow_counter(each)[:2] for each in held.counters[1:])
-            return self._report(held, self._now(), references=uses[held.value.id], **{parts: counts})
+            references = self._references[type(held.value), held.value.id]
+            return self._report(held, self._now(), references=references, **{parts: counts})
 
         return [
             report(holder[each]) for each in sorted(holder.keys() if id is None else {id} & holder.keys())
