@@ -8,6 +8,7 @@ import pytest
 
 from routelet._features.openflow.channel import session, transport
 from routelet._testbed import wait_until
+from routelet.model._flows.values import Selection
 from routelet.packet import udp
 from support import controllers as c
 from support.controllers import apply, flow_mod, match, message, output, oxm, pack, tlv
@@ -189,6 +190,27 @@ def test_flows_can_change_while_a_controller_is_slow_to_read_their_dump(switch, 
     rest = slow.ask()
     assert rest[-1].body[2:4] == b"\0\0"  # the last part
     assert sum(len(each.body) for each in rest) < 1500 * len(actions)
+
+
+def test_a_wildcard_holds_the_lock_only_for_the_flows_that_it_takes(switch, site, monkeypatch):
+    caller, takes, under_lock = site.call(), Selection.takes, []
+    caller.ask(*(c.numbered_flow(n, cookie=n) for n in range(600)))
+
+    def watched(selection, flow):
+        under_lock.extend([flow.cookie] * switch._engine._lock._is_owned())
+        return takes(selection, flow)
+
+    monkeypatch.setattr(Selection, "takes", watched)
+    aggregate = c.multipart(2, c.ALL_FLOWS[16:48] + match(oxm(3, (3).to_bytes(6))))
+    refusal, total = caller.ask(
+        c.numbered_flow(1, command=3),
+        c.numbered_flow(2, apply(output(2)), command=1),
+        c.numbered_flow(4, tlv(1, bytes(4)), command=1),  # goes to its own table
+        aggregate,
+    )
+    assert under_lock == [1, 2, 4, 3]
+    assert ("BAD_TABLE_ID" in str(refusal), "flow_count=1" in str(total)) == (True, True)
+    assert (switch.flows.count(), switch.flows.count(out_port=2)) == (599, 1)
 
 
 def test_a_controller_that_would_miss_a_removal_is_dropped(switch, site, monkeypatch):

@@ -35,7 +35,7 @@ from routelet.model._flows.values import MAX_FLOWS, MAX_GROUPS, MAX_METERS, Sele
 DELETE, GROUP_DELETE = 2, 3  # why a flow has gone, unless it timed out
 PORT_DOWN, NO_RECV, NO_FWD, NO_PACKET_IN = 0x01, 0x04, 0x20, 0x40
 PACKET_INS_PER_SECOND = 10_000
-_PAGE = 256  # flows
+_PAGE = 256  # flows that a search looks at between pauses
 
 
 class Port(NamedTuple):
@@ -186,17 +186,21 @@ class Switch(Extension):
         self._flow_count += not old
 
     def modify_flows(
-        self, selection: Selection, instructions: Instructions, reset_counts: bool = False
+        self,
+        selection: Selection,
+        instructions: Instructions,
+        reset_counts: bool = False,
+        among: Iterable[Flow] | None = None,
     ) -> None:
         self._places_in(instructions)
-        changes = [(evolve(old.value, actions=instructions), old) for old in self._select(selection)]
+        changes = [(evolve(old.value, actions=instructions), old) for old in self._select(selection, among)]
         self._counters.check(len(changes) * reset_counts, Code.TABLE_FULL)
         for flow, old in changes:
             used = max(old.used, self._router.flow_counter(old.counters[0])[2])
             self._put_flow(flow, old.born, None if reset_counts else old, used)
 
-    def delete_flows(self, selection: Selection) -> None:
-        for held in self._select(selection):
+    def delete_flows(self, selection: Selection, among: Iterable[Flow] | None = None) -> None:
+        for held in self._select(selection, among):
             self.delete_flow(held.value)
 
     def delete_flow(self, flow: Flow, reason: int = DELETE) -> None:
@@ -228,10 +232,16 @@ class Switch(Extension):
     def _every_flow(self) -> Iterator[Held[Flow]]:
         return itertools.chain.from_iterable(table.values() for table in self._tables.values())
 
-    def _select(self, selection: Selection) -> list[Held[Flow]]:
-        tables = [table for number, table in self._tables.items() if selection.table in (None, number)]
+    def _tables_of(self, selection: Selection) -> list[dict[Hashable, Held[Flow]]]:
+        return [table for number, table in self._tables.items() if selection.table in (None, number)]
+
+    def _select(self, selection: Selection, among: Iterable[Flow] | None = None) -> list[Held[Flow]]:
+        """`among` is what `search` found. Those flows are looked up again, since they may have changed."""
+        tables = self._tables_of(selection)
         found: Iterable[Held[Flow] | None] = itertools.chain.from_iterable(table.values() for table in tables)
-        if selection.strict and selection.priority is not None:
+        if among is not None:
+            found = (self._tables[flow.table].get(_key(flow)) for flow in among)
+        elif selection.strict and selection.priority is not None:
             found = (
                 table.get((selection.priority, selection.match.value, selection.match.mask))
                 for table in tables
@@ -247,22 +257,25 @@ class Switch(Extension):
         found = sorted(self._select(selection), key=lambda held: (held.value.table, -held.value.priority))
         return [self._report(held, now) for held in found]
 
-    def listing(self, selection: Selection) -> Iterator[Flow]:
-        """Like `flows`, in no order. It takes the lock itself, for a page at a time."""
-        with self._lock():
-            tables = (table for number, table in self._tables.items() if selection.table in (None, number))
-            listed = [(table, [*table]) for table in tables]
-        for table, keys in listed:
-            for start in range(0, len(keys), _PAGE):
-                with self._lock():
-                    now, found = self._now(), map(table.get, keys[start : start + _PAGE])
-                    page = [self._report(held, now) for held in found if held and selection.takes(held.value)]
-                yield from page
+    def needs_search(self, selection: Selection) -> bool:
+        """Whether there are too many flows to look at while holding the lock."""
+        return not selection.strict and sum(map(len, self._tables_of(selection))) > _PAGE
 
-    def aggregate(self, selection: Selection) -> tuple[int, int, int]:
-        """Packets, bytes and flows."""
-        counts = [self._router.flow_counter(held.counters[0]) for held in self._select(selection)]
-        return sum(each[0] for each in counts), sum(each[1] for each in counts), len(counts)
+    def search(self, selection: Selection) -> Iterator[list[Flow]]:
+        """`find_flows` in pages, which may be empty. It takes the lock itself, and only to begin."""
+        with self._lock():
+            tables = [[*table.values()] for table in self._tables_of(selection)]
+        for table in tables:
+            for start in range(0, len(table), _PAGE):
+                yield [held.value for held in table[start : start + _PAGE] if selection.takes(held.value)]
+
+    def listing(self, selection: Selection) -> Iterator[list[Flow]]:
+        """The same with their counts, for which it takes the lock for each page."""
+        for found in self.search(selection):
+            with self._lock():
+                now = self._now()
+                page = [self._report(held, now) for held in self._select(selection, found)]
+            yield page
 
     def tables(self) -> list[tuple[int, int, int]]:
         """Each one's flows, lookups and matches."""
@@ -349,7 +362,9 @@ class Switch(Extension):
                 if used := self._groups[other].value._groups & doomed:
                     message = f"group {other} uses group {min(used)}; delete that first"
                     raise Code.CHAINED_GROUP.refusal(message)
-            for held in [each for each in self._every_flow() if doomed.intersection(each.value.actions.groups)]:
+            for held in [
+                each for each in self._every_flow() if doomed.intersection(each.value.actions.groups)
+            ]:
                 self.delete_flow(held.value, GROUP_DELETE)
         for each in reversed(self._in_order_of_use(doomed)):  # so that an undo can put them back one by one
             self._release(self._groups, each, self._group_places)

@@ -13,7 +13,8 @@ from routelet._engine.core import Core
 from routelet._engine.status import interface_stats
 from routelet._features.openflow.switch import Port, switch_of
 from routelet._features.openflow.wire import flows, groups, meters, ports, table_features
-from routelet._features.openflow.wire.framing import exactly
+from routelet._features.openflow.wire.framing import PAUSE, exactly
+from routelet.model import Flow
 from routelet.model._flows.codes import Code
 from routelet.model._flows.words import ANY
 
@@ -52,6 +53,22 @@ def _description() -> bytes:
     return _DESCRIPTION.pack(*(text.encode(errors="replace") for text in texts))
 
 
+def _flows(pages: Iterable[list[Flow]]) -> Entries:
+    for page in pages:
+        yield from map(flows.encode_stats, page)
+        yield PAUSE
+
+
+def _aggregate(pages: Iterable[list[Flow]]) -> Entries:
+    packets = size = count = 0
+    for page in pages:
+        packets += sum(flow.packets for flow in page)
+        size += sum(flow.bytes for flow in page)
+        count += len(page)
+        yield PAUSE
+    yield flows.AGGREGATE.pack(packets, size, count)
+
+
 def _tables(core: Core) -> Entries:
     return [flows.TABLE_STATS.pack(table, *counts) for table, counts in enumerate(switch_of(core).tables())]
 
@@ -85,8 +102,8 @@ def _bodiless(answer: Callable[[Core], Entries]) -> Answer:
 
 _ANSWERS: dict[int, Answer] = {
     0: _bodiless(lambda _: [_description()]),
-    1: lambda core, body: map(flows.encode_stats, switch_of(core).listing(flows.decode_query(body))),
-    2: lambda core, body: [flows.AGGREGATE.pack(*switch_of(core).aggregate(flows.decode_query(body)))],
+    1: lambda core, body: _flows(switch_of(core).listing(flows.decode_query(body))),
+    2: lambda core, body: _aggregate(switch_of(core).listing(flows.decode_query(body))),
     3: _bodiless(_tables),
     4: _port_stats,
     5: _queues,

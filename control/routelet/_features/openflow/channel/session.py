@@ -10,10 +10,11 @@ from routelet._features.openflow.channel import multipart
 from routelet._features.openflow.channel.datapath import Datapath
 from routelet._features.openflow.channel.peer import CALLER, CONTROLLER, Peer, Role
 from routelet._features.openflow.wire import flows, framing, groups, meters, ports
-from routelet._features.openflow.wire.framing import HEADER, Type, exactly, leading, message
+from routelet._features.openflow.wire.framing import HEADER, PAUSE, Type, exactly, leading, message
 from routelet.model import Flow, Group, LimitError, Meter, RouterError
 from routelet.model._flows.actions import TABLES
 from routelet.model._flows.codes import Code
+from routelet.model._flows.values import Selection
 
 TURN_SECONDS = 0.004  # after which a session gives up the writer's lock, and the thread
 # Bytes that a controller has not read. Past the first it loses packet-ins. Past the second it is dropped,
@@ -56,7 +57,8 @@ class Session:
         self._miss_send_len = 128  # which is only reported, since a packet-in always has the whole frame
         self._unread = bytearray()
         self._replies: list[bytes] = []  # which wait for the batch to be in force
-        self._listing: tuple[Iterable[bytes], int, bytes] | None = None  # parts, with the xid and the request
+        # A request that goes on after its turn, without the lock: the parts of its reply, its xid, and itself.
+        self._unfinished: tuple[Iterable[bytes], int, bytes] | None = None
         self._refused_xid: int | None = None  # of a multipart request that has parts to come
         output.write(framing.HELLO)
 
@@ -91,7 +93,7 @@ class Session:
                 self._take_turn(core)
             self._output.write(b"".join(self._replies))
             self._replies.clear()
-            yield from self._send_listing()
+            yield from self._finish_request()
             yield
 
     def _next_length(self) -> int:
@@ -120,16 +122,16 @@ class Session:
                 self._replies.append(self._refusal(error, xid, request))
             del self._unread[:length]
             self.peer.received += 1
-            if self._listing or time.monotonic() > end:
+            if self._unfinished or time.monotonic() > end:
                 return
 
     def _refusal(self, error: RouterError, xid: int, request: bytes) -> bytes:
         self.peer.refused += 1
         return framing.error(error.code if isinstance(error.code, Code) else Code.EPERM, xid, request)
 
-    def _send_listing(self) -> Iterator[None]:
-        if self._listing:
-            (parts, xid, request), self._listing = self._listing, None
+    def _finish_request(self) -> Iterator[None]:
+        if self._unfinished:
+            (parts, xid, request), self._unfinished = self._unfinished, None
             try:
                 for part in parts:
                     self._output.write(part)
@@ -158,6 +160,8 @@ class Session:
             self._refuse_slave()
         if type == Type.MULTIPART_REQUEST:
             self._multipart(core, xid, request)
+        elif type == Type.FLOW_MOD:
+            self._flow_mod(xid, request)
         elif not (handler := self._HANDLERS.get(type)):
             code = Code.BAD_EXPERIMENTER if type == Type.EXPERIMENTER else Code.BAD_TYPE
             raise code.refusal(f"a switch takes no message of the type {type}")
@@ -183,7 +187,7 @@ class Session:
         entries = multipart.answer(core, kind, body)
         self._refused_xid = None
         if not more:
-            self._listing = framing.multipart_reply(kind, xid, entries), xid, request
+            self._unfinished = framing.multipart_reply(kind, xid, entries), xid, request
 
     def _features(self, core: Core, body: bytes) -> bytes:
         exactly(_NOTHING, body)
@@ -202,14 +206,35 @@ class Session:
     def _packet_out(self, core: Core, body: bytes) -> None:
         self._switch.packet_out(*ports.decode_packet_out(body))
 
-    def _flow_mod(self, core: Core, body: bytes) -> None:
-        change = flows.decode_flow_mod(body, self._owner)
+    def _flow_mod(self, xid: int, request: bytes) -> None:
+        change = flows.decode_flow_mod(request[HEADER.size :], self._owner)
         if isinstance(change, Flow):
             self._switch.add_flow(change)
-        elif isinstance(change, flows.Modification):
-            self._switch.modify_flows(change.selection, change.instructions, reset_counts=change.reset_counts)
+            return
+        selection = change.selection if isinstance(change, flows.Modification) else change
+        if self._switch.needs_search(selection):
+            self._unfinished = self._search_and_change(selection, change), xid, request
         else:
-            self._switch.delete_flows(change)
+            self._change_flows(change)
+
+    def _search_and_change(
+        self, selection: Selection, change: flows.Modification | Selection
+    ) -> Iterator[bytes]:
+        """Only the change holds the lock. A flow that others add meanwhile counts as added after it."""
+        found: list[Flow] = []
+        for page in self._switch.search(selection):
+            found += page
+            yield PAUSE
+        with self._datapath.batch():
+            self._refuse_slave()
+            if not self.peer.is_retired:
+                self._change_flows(change, found)
+
+    def _change_flows(self, change: flows.Modification | Selection, among: list[Flow] | None = None) -> None:
+        if isinstance(change, flows.Modification):
+            self._switch.modify_flows(*change, among)
+        else:
+            self._switch.delete_flows(change, among)
 
     def _group_mod(self, core: Core, body: bytes) -> None:
         command, group = groups.decode_group_mod(body, self._owner)
@@ -269,7 +294,6 @@ class Session:
         Type.GET_CONFIG_REQUEST: _get_config,
         Type.SET_CONFIG: _set_config,
         Type.PACKET_OUT: _packet_out,
-        Type.FLOW_MOD: _flow_mod,
         Type.GROUP_MOD: _group_mod,
         Type.PORT_MOD: _port_mod,
         Type.TABLE_MOD: _table_mod,

@@ -15,6 +15,7 @@ TLV = Struct("!HH")  # type and length
 MORE = 1  # in a multipart message's flags
 NO_BUFFER = 0xFFFF_FFFF
 MULTIPART = Struct("!HH4x")  # kind and flags
+PAUSE = b""  # among the parts of a slow reply: nothing to send yet, but others may have a turn
 
 _MAX_BODY = 0xFFFF - HEADER.size
 _MAX_PART = _MAX_BODY - MULTIPART.size
@@ -67,7 +68,9 @@ def multipart_reply(kind: int, xid: int, entries: Iterable[bytes]) -> Iterator[b
     """As many messages as the entries need."""
     part = bytearray()
     for entry in entries:
-        if len(part) + len(entry) > _MAX_PART:
+        if entry == PAUSE:
+            yield PAUSE
+        elif len(part) + len(entry) > _MAX_PART:
             yield message(Type.MULTIPART_REPLY, xid, MULTIPART.pack(kind, MORE) + part)
             part.clear()
         part += entry
