@@ -353,8 +353,7 @@ static void count_priority(struct rl_subtable *subtable, uint16_t priority)
     subtable->at_top += priority == subtable->top;
 }
 
-/* The words that are to be hashed once the flow is in. The last always is, so that even a lone flow has one.
- */
+/* The words to hash once the flow is in. The last is always among them, so that a lone flow has one. */
 static uint32_t varying_with(struct rl_subtable *subtable, const struct rl_flow *flow)
 {
     const union rl_flow_key value = value_of(subtable, flow);

@@ -37,9 +37,8 @@ def open_socket(endpoint: Endpoint, netns: str | None) -> socket.socket:
     try:
         with _netns.entered(netns):
             family = socket.AF_INET if endpoint.host.version == 4 else socket.AF_INET6
-            return socket.socket(
-                family, proto=socket.IPPROTO_TCP
-            )  # for which asyncio turns off Nagle's delay
+            # Only with `proto` does asyncio turn off Nagle's delay.
+            return socket.socket(family, proto=socket.IPPROTO_TCP)
     except FileNotFoundError:
         raise OSError(f"there is no namespace {netns}") from None
 
