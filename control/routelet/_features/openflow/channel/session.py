@@ -57,7 +57,7 @@ class Session:
         self._miss_send_len = 128  # which is only reported, since a packet-in always has the whole frame
         self._unread = bytearray()
         self._replies: list[bytes] = []  # which wait for the batch to be in force
-        # A request that goes on after its turn, without the lock: the parts of its reply, its xid, and itself.
+        # A request that outlasts its turn, and the lock: the parts of its reply, its xid, and itself.
         self._unfinished: tuple[Iterable[bytes], int, bytes] | None = None
         self._refused_xid: int | None = None  # of a multipart request that has parts to come
         output.write(framing.HELLO)
