@@ -64,6 +64,7 @@ def test_ovs_ofctls_spellings(rig, text, shown):
         ("flows", "out_port=1,actions=2", "only selects", None),
         ("flows", "actions=push_mpls:0x8847", "push_mpls: is not an action", None),
         ("flows", "actions=goto_table:1,2", "out of place", None),
+        ("flows", "actions=enqueue:1:1", "only queue 0; write output", Code.BAD_QUEUE),
         ("flows", "actions=2,drop", "cannot be among", None),
         ("flows", "actions=mod_nw_src:1.1.1.1", "needs ip in the match", Code.MATCH_INCONSISTENT),
         ("flows", "actions=table", "port TABLE", Code.BAD_OUT_PORT),
@@ -222,7 +223,12 @@ def test_the_commands(cli, router):
     assert cli.run("meter").out == "meter=1,pktps,bands=type=drop,rate=9\n"
     (group,) = json.loads(cli.run("--json group show 1").out)
     assert (group["buckets"], group["references"]) == (["actions=output:4"], 1)
-    cli("group delete 1", "flow delete arp", "link set eth0 noopenflow_port")
+    assert "with match in_port=2; to delete all" in cli.fails("flow delete in_port=2")
+    assert "flow table" in cli.run("stats").out
+    cli("flow add udp,actions=in_port")
+    assert "up to the switch's flows" in cli.fails("route get 192.0.2.1 from 192.0.2.2 iif eth0 ipproto udp")
+    assert "kind 'nonsense'" in cli.fails("monitor flow flows group meter nonsense", 2)
+    cli("flow delete udp", "group delete 1", "flow delete arp", "link set eth0 noopenflow_port")
     assert (router.flows.list(), router.interfaces.find("eth0").openflow_port) == ([], None)
 
 

@@ -360,6 +360,7 @@ def test_a_controller_turns_ports_and_fragments_off(rig):
     assert (rig.ways(), rig.ways(port=2), rig.ways(port=3)) == ([3], [1, 3], [])
     assert rig.ways(ether() / IP(src="10.0.0.1", dst="10.0.0.2", flags="MF") / UDP()) == []
     assert rig.drops() == {"flow_port": 1, "flow_fragment": 1}
+    assert "a controller's port-mod has set p3 to no-receive" in rig.router.status().warnings
 
 
 def test_a_trace_names_flows_and_changes_nothing(rig, routing):

@@ -18,7 +18,11 @@ _KINDS = Keywords(
         "t[ables]": ("table",),
         "v[rfs]": ("vrf",),
         "tr[ansactions]": ("transaction",),
-        **{name: (kind.noun.lower(),) for name, kind in PLAIN_KINDS.items() if name != "neighbours"},
+        **{
+            name.replace(f"{kind.noun}s", f"{kind.noun}[s]"): (kind.noun.lower(),)
+            for name, kind in PLAIN_KINDS.items()
+            if name != "neighbours"
+        },
         "all": tuple(EVENT_KINDS),
     }
 )

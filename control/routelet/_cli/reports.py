@@ -62,6 +62,8 @@ def _print_controllers(report: OpenFlowStatus) -> None:
             f"OpenFlow {state}; {each.received:,} messages, {each.refused:,} refused; "
             f"{each.packet_ins:,} packet-ins, {each.lost_packet_ins:,} lost"
         )
+        if each.passive and each.error:  # a controller's is among the warnings
+            print(f"OpenFlow's last caller to fail: {each.error}")
     if report.standalone:
         print("OpenFlow is standalone: what no flow matches is routed")
 
@@ -97,6 +99,10 @@ def stats(words: Words, invocation: Invocation) -> None:
             (name, "attached" if hook.attached else "none", *(getattr(hook, key) for key in FATES))
             for name, hook in report.hooks.items()
         ],
+    )
+    print_table(
+        ("flow table", "flows", "lookups", "matches"),
+        [(str(t.table), t.flows, t.lookups, t.matches) for t in report.flow_tables],
     )
     print_table(("pool", "buffers", "in use"), [(name, p.size, p.in_use) for name, p in report.pools.items()])
     print_table(

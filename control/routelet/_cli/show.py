@@ -143,6 +143,8 @@ def journey(request: Follow, invocation: Invocation) -> None:
         if not trace.route:
             raise RouterError(notice)
         warn([notice])
+    if not trace.route and trace.verdict != "drop" and any(step.flow for step in trace.steps):
+        raise RouterError(f"the way to {dst} is up to the switch's flows; see `routelet trace`")
     if trace.verdict == "drop" or not (route := trace.route):
         raise RouterError(f"{dst} cannot be reached: {trace.explanation or trace.verdict} ({trace.reason})")
     if request.view == "get":

@@ -145,7 +145,7 @@ usage: routelet ping DST [from SRC] [dev NAME] [via GATEWAY] [vrf NAME]
                          [count N] [interval SECONDS] [timeout SECONDS] [size BYTES]
 -c, -i, -W, -s and -I work as for ping(8). The exit status is 1 if no reply came.""",
         "mo[nitor]": """\
-usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|sflow|flow|openflow|
+usage: routelet monitor [all|link|address|neigh|route|rule|table|vrf|firewall|sflow|flow|group|meter|openflow|
                          xfrm_states|xfrm_policies|transaction]...""",
         "shell": """\
 usage: routelet shell [< SCRIPT]

@@ -11,10 +11,11 @@ from routelet._features.openflow.channel.editor import Channel, ChannelEditor
 from routelet._features.openflow.program import Attachment
 from routelet._features.openflow.switch import Switch, switch_of
 from routelet._protocol import Change, Where
-from routelet.model import ExistsError, Flow, Group, InUseError, Meter, _convert
+from routelet.model import ExistsError, Flow, Group, InUseError, Meter, NotFoundError, _convert
 from routelet.model._flows.values import Selection, u64
 
 _ALL_COOKIE = (1 << 64) - 1
+_SELECTORS = {"out_port": _convert.u32, "out_group": _convert.u32, "cookie_mask": u64}  # no fields of a flow
 
 
 class _SwitchEditor(Editor[V]):
@@ -32,7 +33,7 @@ class FlowEditor(_SwitchEditor[Flow]):
     @staticmethod
     def _selection(where: Where, *, strict: bool = False) -> tuple[Selection, Where]:
         """With the fields that a selection does not cover."""
-        wanted = converted(Flow, where, out_port=_convert.u32, out_group=_convert.u32, cookie_mask=u64)
+        wanted = converted(Flow, where, **_SELECTORS)
         wanted = {key: value for key, value in wanted.items() if value is not None}
         if "cookie" in wanted:
             wanted.setdefault("cookie_mask", _ALL_COOKIE)
@@ -54,9 +55,12 @@ class FlowEditor(_SwitchEditor[Flow]):
         if change.verb == "flush":
             return self._find(draft, change.where)
         if not (found := self._find(draft, change.where, strict=True)):
-            raise nothing_matches(
-                "flow", {key: str(value) or "anything" for key, value in change.where.items()}
-            )
+            wanted = {
+                key: str(value) or "anything"
+                for key, value in converted(Flow, change.where, **_SELECTORS).items()
+            }
+            missing = nothing_matches("flow", wanted)
+            raise NotFoundError(f"{missing.message}; to delete all that a match covers, use flush")
         return [min(found, key=lambda flow: (flow.table, -flow.priority))]
 
     def put(self, draft: Draft, new: Flow, *, exclusive: bool) -> None:

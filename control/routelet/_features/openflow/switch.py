@@ -34,6 +34,7 @@ from routelet.model._flows.values import MAX_FLOWS, MAX_GROUPS, MAX_METERS, Sele
 
 DELETE, GROUP_DELETE = 2, 3  # why a flow has gone, unless it timed out
 PORT_DOWN, NO_RECV, NO_FWD, NO_PACKET_IN = 0x01, 0x04, 0x20, 0x40
+_CONFIG_WORDS = {PORT_DOWN: "down", NO_RECV: "no-receive", NO_FWD: "no-forward"}  # as in ovs-ofctl
 PACKET_INS_PER_SECOND = 10_000
 _PAGE = 256  # flows that a search looks at between pauses
 
@@ -514,6 +515,8 @@ class Switch(Extension):
         for port in self._settings.ports.values():
             if self._router.needs_filter(port.port):
                 yield f"{port.name} cannot be promiscuous, so the switch gets only the router's frames"
+            if off := [word for bit, word in _CONFIG_WORDS.items() if port.config & bit]:
+                yield f"a controller's port-mod has set {port.name} to {', '.join(off)}"
 
     def hand_over(self, state: State) -> bytes:
         groups = [self._groups[id] for id in self._in_order_of_use({*self._groups})]

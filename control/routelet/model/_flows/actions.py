@@ -132,6 +132,8 @@ def read_action(key: str, text: str, match: Match, ports: words.Ports) -> Action
         return Action(OUTPUT, port, _WHOLE_FRAME * (port == CONTROLLER))
     if word == "drop" or word in _INSTRUCTIONS[2:] or word in _BARE:
         raise InvalidError("takes no value" if word in _BARE else "cannot be among other actions", key)
+    if word == "enqueue":
+        raise Code.BAD_QUEUE.refusal("a port has only queue 0; write output:PORT", key)
     raise words.unknown(key, "an action", _KNOWN)
 
 
