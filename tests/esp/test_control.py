@@ -5,7 +5,7 @@ import logging
 import pytest
 from scapy.layers.ipsec import ESP
 
-from routelet import ExistsError, InvalidError, NotFoundError, XfrmState
+from routelet import ExistsError, InvalidError, NotFoundError, XfrmPolicy, XfrmState
 from routelet._daemon.metrics.families import exposition
 from routelet._protocol import Change
 from routelet.config import loads
@@ -125,6 +125,23 @@ def test_a_refused_or_reverted_transaction_leaves_the_states_where_they_had_got_
         {"esp_replay": 1},
         {OUT, IN},
     )
+
+
+def test_taking_a_policy_away_spares_a_narrower_one_for_the_same_networks(site):
+    wide = XfrmPolicy(dst="10.2.0.0/16", src="10.0.0.0/24", dir="out", if_id=7, action="block")
+    site.policies.add(wide, ipproto="tcp", dport=23)
+    with site.router.transaction(confirm_within=5) as tx:
+        tx.xfrm.policies.add(wide)
+    site.advance(6)
+    assert [policy.dport for policy in site.policies] == [23]
+    site.policies.add(wide)
+    site.policies.delete(wide)
+    assert [policy.dport for policy in site.policies] == [23]
+
+
+def test_only_the_kernels_template_may_lack_an_address(site):
+    with pytest.raises(InvalidError, match=r"tmpl_src: 0\.0\.0\.0 is not a unicast address"):
+        site.allow(tmpl_src="0.0.0.0")
 
 
 def test_states_stop_when_they_are_handed_over_and_carry_on_after(site):

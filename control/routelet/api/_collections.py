@@ -104,7 +104,7 @@ class Changes(Generic[V, F, Q]):
 
     def _exact(self) -> Sequence[str]:
         """The fields of a whole value that must agree even where they are at their defaults."""
-        return ()
+        return KINDS[self._kind].key_fields
 
     def _value(self, first: object, keywords: dict[str, Any]) -> V:
         if isinstance(first, self._class):

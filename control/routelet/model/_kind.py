@@ -23,6 +23,7 @@ class Kind:
     key_noun: str = "key"  # as in "has the same key as"
     line: Callable[[Any], str] = repr  # as `show` and `monitor` print one
     check: Callable[[Any, bool], object] = lambda value, twins: None  # what `config check` can tell of one
+    key_fields: tuple[str, ...] = ()  # if `key` is a tuple of these, which then find an object at once
 
     def by_key(self, values: Iterable[V]) -> dict[Hashable, V]:
         return {self.key(value): value for value in values}

@@ -26,7 +26,15 @@ class Editor(Generic[V]):
 
     def select(self, store: Store, where: Where) -> list[V]:
         """The objects that have these fields, as users see them."""
-        return matching(store.state.objects[self.name].values(), converted(self.cls, where))
+        wanted = converted(self.cls, where)
+        return matching(self.candidates(store, wanted), wanted)
+
+    def candidates(self, store: Store, wanted: Where) -> list[Any]:
+        """All the objects, unless `wanted` has a whole key."""
+        held, names = store.state.objects[self.name], self.kind.key_fields
+        if not names or any(name not in wanted for name in names):
+            return [*held.values()]
+        return [found] if (found := held.get(tuple(wanted[name] for name in names))) else []
 
     def count(self, store: Store, where: Where) -> int:
         return len(self.select(store, where))
@@ -64,7 +72,13 @@ class Editor(Generic[V]):
             draft.state.link(dev)
         if exclusive and key in held:
             raise ExistsError(f"another {self.kind.noun} has this {self.kind.key_noun}; use replace")
-        held[key] = attrs.evolve(new, owner=draft.owner_of(new.owner))
+        held[key] = self.owned(draft, new)
+
+    @staticmethod
+    def owned(draft: Draft, new: Any) -> Any:
+        """The same object if it names its owner, so that a mirror's sync remakes only what has changed."""
+        owner = draft.owner_of(new.owner)
+        return new if new.owner == owner else attrs.evolve(new, owner=owner)
 
     def remove(self, draft: Draft, old: V) -> None:
         draft.state.objects[self.name].pop(self.kind.key(old), None)
@@ -93,7 +107,8 @@ class Editor(Generic[V]):
             if old and old.owner not in MIRRORING_OWNERS:  # a mirror puts back its own
                 back.append(old)
             elif new:
-                away.append(Change("flush", self.name, where=new._given()))
+                where = {name: getattr(new, name) for name in self.kind.key_fields} | new._given()
+                away.append(Change("flush", self.name, where=where))
         return away, self.each("replace", back)
 
     def undo(self, draft: Draft) -> Iterable[Change]:

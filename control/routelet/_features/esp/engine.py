@@ -6,7 +6,6 @@ from ipaddress import ip_address
 from typing import Any, Protocol, cast
 
 import msgspec
-from attrs import evolve
 
 from routelet._engine import _native
 from routelet._engine.draft import Draft
@@ -14,7 +13,7 @@ from routelet._engine.editors.base import Editor, Steps
 from routelet._engine.state import LOOPBACK, State
 from routelet._engine.store import Extension, Store
 from routelet._engine.timekeeping import SECOND
-from routelet._engine.where import converted
+from routelet._engine.where import converted, matching
 from routelet._features.esp.native import Association, Index, Installed, Links, Packed, pack_cipher
 from routelet._features.esp.notices import Acquire, Expire, Usage
 from routelet._protocol import Change, Where
@@ -63,6 +62,8 @@ class Ipsec(Extension):
 
     def install(self, value: XfrmState, former: Installed | None, born: int | None = None) -> Installed:
         """With the same SPI and keys as a state that it replaces, it carries on from that."""
+        if former and former.value is value:
+            return former
         cipher = pack_cipher(value)
         kept = former.association if former and former.cipher == cipher else None
         kept = kept or (self._kernels.get((value.spi, cipher)) if value.owner == "kernel" else None)
@@ -209,11 +210,13 @@ class StateEditor(Editor[XfrmState]):
     def select(self, store: Store, where: Where) -> list[XfrmState]:
         if key := next((name for name in KEYS if name in where), None):
             raise InvalidError("cannot be searched by; a state is known by its dst and spi", key)
-        wanted, found = converted(XfrmState, where), [*store.state.objects[self.name].values()]
+        wanted = converted(XfrmState, where)
+        found = self.candidates(store, wanted)
         for name in wanted.keys() - Usage._fields:
             found = [each for each in found if getattr(each.value, name) == wanted[name]]
-        described = extension(store).describe(store.state, found)
-        return [each for each in described if all(getattr(each, name) == wanted[name] for name in wanted)]
+        if isinstance(store, Draft) and wanted.keys().isdisjoint(Usage._fields):
+            return [each.value._keyless() for each in found]  # or each deletion would read all the counters
+        return matching(extension(store).describe(store.state, found), wanted)
 
     def put(self, draft: Draft, new: XfrmState, *, exclusive: bool) -> None:
         held, key = draft.state.objects[self.name], self.kind.key(new)
@@ -223,7 +226,7 @@ class StateEditor(Editor[XfrmState]):
         if exclusive and key in held:
             raise ExistsError(f"a state to {new.dst} has the SPI {new.spi:#010x}; use replace", "spi")
         former = held.get(key) or draft.before.objects[self.name].get(key)
-        held[key] = extension(draft).install(evolve(new, owner=draft.owner_of(new.owner)), former)
+        held[key] = extension(draft).install(self.owned(draft, new), former)
 
     def restore(self, draft: Draft, change: Change) -> None:
         """For undo, which brings a state back as far on as it had got."""

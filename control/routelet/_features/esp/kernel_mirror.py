@@ -16,13 +16,12 @@ from routelet._engine.engine import Engine
 from routelet._features.esp.engine import extension
 from routelet._features.esp.kernel_messages import KernelPolicy, KernelState
 from routelet._features.esp.kernel_tables import Tables
-from routelet._features.esp.kernel_values import policy_value, state_value
+from routelet._features.esp.kernel_values import OWNER, policy_value, state_value
 from routelet._features.esp.notices import Acquire, Expire
 from routelet._protocol import KINDS, Change
 from routelet.model import InvalidError, XfrmPolicy, XfrmState
 from routelet.model._value import Value
 
-_OWNER = "kernel"
 _STATES, _POLICIES = "xfrm_states", "xfrm_policies"
 _REPORT_SECONDS = 1
 _ACQUIRE_SECONDS = 5
@@ -39,13 +38,13 @@ def clash(if_id: int, device: str) -> str:
 def _count(engine: Engine, kind: str) -> int:
     """How many of the kernel's the router has. A query would also read each state's counters."""
     with engine.locked() as core:
-        return sum(each.owner == _OWNER for each in core.state.objects[kind].values())
+        return sum(each.owner == OWNER for each in core.state.objects[kind].values())
 
 
 def withdraw(engine: Engine) -> None:
     """Leaves the router with nothing of the kernel's."""
     if held := [kind for kind in (_STATES, _POLICIES) if _count(engine, kind)]:
-        engine.commit([Change("sync", kind, ()) for kind in held], _OWNER)
+        engine.commit([Change("sync", kind, ()) for kind in held], OWNER)
     with engine.locked() as core:
         extension(core).hold_unknown(None)
 
@@ -108,7 +107,7 @@ class Mirror:
         given, self._given = self._given, {}
         changed = (kind for kind, new in wanted.items() if {*new} != given.get(kind))
         if changes := [Change("sync", kind, [*wanted[kind].values()]) for kind in changed]:
-            self._engine.commit(changes, _OWNER)
+            self._engine.commit(changes, OWNER)
         with self._engine.locked():
             self._esp.hold_unknown({s.spi for s in self.tables.states.values() if s.if_id not in ours})
         for kind, values in wanted.items():
@@ -194,7 +193,7 @@ class Mirror:
         keyed = {(each.if_id, each.reqid, each.dst) for each in self.tables.states.values()}
         for value in starved:
             tunnel = (value.if_id, value.reqid, value.tmpl_dst)
-            policy = self._winners.get(KINDS[_POLICIES].key(value)) if value.owner == _OWNER else None
+            policy = self._winners.get(KINDS[_POLICIES].key(value)) if value.owner == OWNER else None
             if policy and policy.templates and tunnel not in keyed and tunnel not in self._acquire_after:
                 self._acquire_after[tunnel] = now + _ACQUIRE_SECONDS
                 self.tables.netlink.send([policy.acquire()])

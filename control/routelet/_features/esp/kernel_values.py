@@ -11,6 +11,7 @@ from routelet._features.esp import kernel_messages as xfrm
 from routelet._features.esp.kernel_messages import KernelPolicy, KernelState
 from routelet.model import InvalidError, XfrmPolicy, XfrmState
 
+OWNER = "kernel"
 _DIRECTIONS = ("in", "out", "fwd")
 _TUNNEL, _ESP_IN_UDP = 1, 2
 _ESN = 128  # a flag
@@ -96,6 +97,7 @@ def state_value(state: KernelState) -> XfrmState:
         seq=state.seq,
         packets=state.packets,
         bytes=state.bytes,
+        owner=OWNER,
         **fields,
     )
 
@@ -116,6 +118,7 @@ def policy_value(policy: KernelPolicy) -> tuple[XfrmPolicy, InvalidError | None]
         "if_id": policy.if_id,
         "priority": policy.priority,
         "ipproto": selector.ipproto or None,
+        "owner": OWNER,
     }
     dropping = XfrmPolicy(**fields, action="unsupported")
     try:

@@ -90,9 +90,15 @@ KINDS = {
         attrgetter("dst", "spi"),
         section=None,
         key_noun="dst and spi",
+        key_fields=("dst", "spi"),
         line=_state_line,
     ),
     "xfrm_policies": Kind(
-        XfrmPolicy, "xfrm policy", attrgetter(*SELECTOR), key_noun="selector", line=_policy_line
+        XfrmPolicy,
+        "xfrm policy",
+        attrgetter(*SELECTOR),
+        key_noun="selector",
+        key_fields=SELECTOR,
+        line=_policy_line,
     ),
 }
