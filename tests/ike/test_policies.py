@@ -98,8 +98,9 @@ def test_a_policy_that_the_router_cannot_follow_blocks(net):
         becomes(lambda: router.stats().drops.get("esp_unsupported"), number)
 
 
-def test_traffic_with_no_state_asks_the_ike_daemon_now_and_then(net):
-    add(net, "10.2.0.0/16")
+@pytest.mark.parametrize("local", ["192.0.2.1", "0.0.0.0"])  # as strongSwan has it with no `local_addrs`
+def test_traffic_with_no_state_asks_the_ike_daemon_now_and_then(net, local):
+    add(net, "10.2.0.0/16", template=TEMPLATE.replace("192.0.2.1", local))
     router = net.start(TUNNEL)
     monitor = net.box.spawn("stdbuf", "-oL", "ip", "xfrm", "monitor", "acquire")
 

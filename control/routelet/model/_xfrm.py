@@ -120,8 +120,12 @@ def _end(value: str | IPAddress) -> IPAddress:
     return address
 
 
+def _template_end(value: str | IPAddress) -> IPAddress:
+    return address if (address := _convert.address(value)).is_unspecified else _end(address)
+
+
 def _check_ends(src: IPAddress, dst: IPAddress, key: str) -> None:
-    if src.version != dst.version or src == dst:
+    if src.version != dst.version or (src == dst and not src.is_unspecified):
         raise InvalidError(f"a tunnel cannot run from {src} to {dst}", key)
 
 
@@ -194,14 +198,12 @@ class XfrmState(Value):
             )
         algorithms = AEADS | CIPHERS | HMACS
         for key, name in zip(KEYS, (self.aead or self.enc, self.auth), strict=True):
-            if (given := getattr(self, key)) is not None and len(given) not in algorithms[
-                str(name)
-            ].key_sizes:
-                sizes, _, salt = algorithms[str(name)]
-                takes = f"{name} takes {_either(sizes)}" + f", of which the last {salt} are its salt" * bool(
-                    salt
-                )
-                raise InvalidError(f"has {len(given)} bytes, and {takes}", key)
+            if (given := getattr(self, key)) is None:
+                continue
+            sizes, _, salt = algorithms[str(name)]
+            if len(given) not in sizes:
+                salted = f", of which the last {salt} are its salt" if salt else ""
+                raise InvalidError(f"has {len(given)} bytes, and {name} takes {_either(sizes)}{salted}", key)
         lengths = algorithms[str(self.aead or self.auth)].icv_bits
         if self.icv_bits not in (None, *lengths):
             raise InvalidError(f"{self.aead or self.auth} takes {_either(lengths)}", "icv_bits")
@@ -260,8 +262,8 @@ class XfrmPolicy(Value):
     dport: int | str | None = field(default=None, converter=_ports)
     priority: int = field(default=0, converter=_convert.u32)
     action: str = field(default="allow", converter=_action)
-    tmpl_src: IPAddress | None = field(default=None, converter=optional(_end))
-    tmpl_dst: IPAddress | None = field(default=None, converter=optional(_end))
+    tmpl_src: IPAddress | None = field(default=None, converter=optional(_template_end))
+    tmpl_dst: IPAddress | None = field(default=None, converter=optional(_template_end))
     reqid: int = field(default=0, converter=_convert.u32)
     spi: int | None = field(default=None, converter=optional(_spi))
     owner: str | None = field(default=None, converter=optional(_convert.name))
@@ -272,6 +274,10 @@ class XfrmPolicy(Value):
         for key in ("sport", "dport"):
             if getattr(self, key) is not None and self.ipproto not in _PORTED:
                 raise InvalidError(f"needs an ipproto of {', '.join(_PORTED)}", key)
+        # IKE leaves out an address that it has yet to learn. No state fits, so a packet asks for one.
+        for key in ("tmpl_src", "tmpl_dst"):
+            if (end := getattr(self, key)) and end.is_unspecified and self.owner != "kernel":
+                raise InvalidError(f"{end} is not a unicast address", key)
         if self.tmpl_src and self.tmpl_dst:
             _check_ends(self.tmpl_src, self.tmpl_dst, "tmpl_dst")
         elif self.tmpl_src or self.tmpl_dst or self.reqid or self.spi:
