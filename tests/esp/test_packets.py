@@ -80,6 +80,28 @@ def test_damage_anywhere_is_found_and_moves_no_window(site, suite):
     assert site.received() == [hopped(inward())]
 
 
+def test_a_capture_of_drops_has_nothing_that_a_forged_or_replayed_packet_decrypts_to(site):
+    site.connect()
+    sound = site.wan.frame(site.sealed(inward() / b"in clear"))
+    site.wan.send(sound)
+    with site.router.capture(direction="drop") as capture:
+        site.wan.send(sound, sound[:-4] + b"fake")
+        frames = [frame.data for frame in capture.read()]
+    assert [(frame[:50], any(frame[50:-16])) for frame in frames] == [(sound[:50], False)] * 2
+
+
+def test_a_packet_that_a_hook_has_resumed_is_decrypted_while_others_wait(site):
+    site.connect()
+    site.ipsec("hold_unknown", [])
+    site.wan.send(with_esp(b"\0\0\0\x09" + bytes(60)))
+    site.router.rules.add(priority=100, iif="wan", hook="h", fallback="drop")
+    with site.router.hooks.attach("h") as hook:
+        site.wan.send(with_esp(bytes(site.sealed()[ESP]), dst="192.0.2.99"))
+        (packet,) = hook.read()
+        packet.rewrite(dst=LOCAL[4])
+        assert (site.received(), site.drops()) == ([hopped(inward())], {})
+
+
 @pytest.mark.parametrize("suite", ["gcm128", "cbc128-sha256"])
 def test_a_truncated_packet_is_dropped(site, suite):
     site.connect(SUITES[suite])

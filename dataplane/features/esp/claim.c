@@ -26,15 +26,34 @@ static uint64_t *deadline_of(struct rte_mbuf *packet)
     return &rl_packet_notes(packet)->scratch[0];
 }
 
+/* Returns whether the first worker has taken it over. */
+static bool queue(struct rl_core *core, struct rl_esp *esp, struct rte_mbuf *packet, uint64_t deadline)
+{
+    *deadline_of(packet) = deadline;
+    if (!rl_ring_put(esp->unknown, &packet, 1))
+        return false;
+    rl_core_wake(core->plane->workers[0]);
+    return true;
+}
+
+/* A lone worker takes no locks, so the service thread, which resumes hooks' packets, may touch no state. */
+static void decrypt(struct rl_core *core, struct rl_esp *esp, struct rl_arrival *arrivals, unsigned count)
+{
+    if (likely(core != core->plane->service_core)) {
+        rl_esp_input(core, esp, arrivals, count);
+        return;
+    }
+    for (unsigned i = 0; i < count; i++)
+        if (!queue(core, esp, arrivals[i].packet, 0))
+            rl_drop(core, arrivals[i].packet, RL_DROP_HANDOFF_FULL);
+}
+
 /* A peer may use a new SPI as soon as the kernel has it, which is before we do. */
 static void hold(struct rl_core *core, struct rl_esp *esp, struct rte_mbuf *packet)
 {
-    *deadline_of(packet) = core->now + PATIENCE;
-    if (esp->index->holds_unknown && !core->trace &&
-        rl_acquire(esp->held.count) + rte_ring_count(esp->unknown) < RL_MAX_UNKNOWN &&
-        rl_ring_put(esp->unknown, &packet, 1))
-        rl_core_wake(core->plane->workers[0]);
-    else
+    if (!esp->index->holds_unknown || core->trace ||
+        rl_acquire(esp->held.count) + rte_ring_count(esp->unknown) >= RL_MAX_UNKNOWN ||
+        !queue(core, esp, packet, core->now + PATIENCE))
         rl_drop(core, packet, RL_DROP_ESP_NO_STATE);
 }
 
@@ -44,7 +63,7 @@ static bool retry(struct rl_core *core, struct rl_esp *esp, struct rte_mbuf *pac
     struct rl_arrival arrival = identify(core, esp, packet);
 
     if (arrival.state)
-        rl_esp_input(core, esp, &arrival, 1);
+        decrypt(core, esp, &arrival, 1);
     else if (rl_is_kernels_spi(esp->index, rl_load_be32(rl_packet_ip(packet) + arrival.offset)))
         rl_punt_local(core, packet, rl_stamp_of(packet));
     else if (core->now >= *deadline_of(packet))
@@ -59,17 +78,16 @@ unsigned rl_esp_retry_held(struct rl_core *core, struct rl_esp *esp, uint64_t *d
     struct rl_held *held = &esp->held;
     const unsigned count =
         held->count + rl_ring_take(esp->unknown, held->packets + held->count, RL_MAX_UNKNOWN - held->count);
-    unsigned kept = count;
+    unsigned kept = held->count; /* which have been tried */
 
     if (!count)
         return 0;
-    if (held->generation != esp->index->generation || core->now >= *deadline_of(held->packets[0])) {
-        held->generation = esp->index->generation;
+    if (held->generation != esp->index->generation || core->now >= *deadline_of(held->packets[0]))
         kept = 0;
-        for (unsigned i = 0; i < count; i++)
-            if (!retry(core, esp, held->packets[i]))
-                held->packets[kept++] = held->packets[i];
-    }
+    held->generation = esp->index->generation;
+    for (unsigned i = kept; i < count; i++)
+        if (!retry(core, esp, held->packets[i]))
+            held->packets[kept++] = held->packets[i];
     rl_publish(held->count, kept);
     if (kept)
         *deadline = RTE_MIN(*deadline, *deadline_of(held->packets[0]));
@@ -180,7 +198,7 @@ RL_INLINE void claim(struct rl_core *core, struct rl_vector *vector, enum rl_fam
         rl_count_unwrapped_early(core, vector, family, taken);
     rl_vector_remove(vector, family, taken);
     if (count)
-        rl_esp_input(core, esp, arrivals, count);
+        decrypt(core, esp, arrivals, count);
 }
 
 void rl_esp_claim_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family)

@@ -19,7 +19,7 @@ struct rl_esp {
 
     /* Both rings lead to the first worker. */
     struct rte_ring *own;     /* the service thread's frames, to be encrypted */
-    struct rte_ring *unknown; /* packets whose states may be on their way */
+    struct rte_ring *unknown; /* packets whose states may be on their way, and that thread's to decrypt */
     struct rl_held {
         struct rte_mbuf *packets[RL_MAX_UNKNOWN]; /* that worker's own, from the ring; oldest first */
         unsigned count;

@@ -225,7 +225,9 @@ RL_INLINE void deliver(struct rl_core *core, const struct rl_xfrm_index *index,
         }
         if (unlikely(openings[i].copy))
             report_move(core, &arrivals[i], &openings[i]);
-        if (likely(!reason && !(reason = unwrap(packet, &jobs[i])))) {
+        if (unlikely(reason)) {
+            memset(ip, 0, jobs[i].length); /* or a capture of drops would decrypt what anyone sends */
+        } else if (likely(!(reason = unwrap(packet, &jobs[i])))) {
             rl_trace_tunnel(core, state->interface, RL_OUTCOME_DECAPSULATE, state->spi);
             reason = judge(core, index, state, ip);
         }
