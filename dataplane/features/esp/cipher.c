@@ -128,8 +128,7 @@ static void describe(IMB_JOB *to, struct rl_cipher_job *job, bool encrypt)
     static const uint8_t zeros[IMB_AES_BLOCK_SIZE];
     const struct rl_cipher *cipher = job->cipher;
     const bool chained = cipher->mode == IMB_CIPHER_CBC;
-    /* CBC needs an IV that nobody can predict, so its counter is encrypted too: NIST SP 800-38A, appendix C.
-     */
+    /* CBC needs an IV that nobody can predict, so its counter is encrypted too: NIST SP 800-38A, C. */
     const unsigned start = RL_ESP_SIZE + (chained && encrypt ? 0 : cipher->iv_size);
     const unsigned end = icv_of(job) - job->esp;
 

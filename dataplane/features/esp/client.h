@@ -15,8 +15,7 @@ int rl_xfrm_stage(struct rl_router *router, const struct rl_xfrm_spec *spec);
 void rl_xfrm_list_usage(struct rl_router *router,
                         void (*visit)(void *context, const struct rl_xfrm_usage *usage), void *context);
 
-/* Starts the notices. Returns an eventfd, which stays the router's, that rings when there are some to read.
- */
+/* Starts the notices. Returns an eventfd, which stays the router's, that rings when there are some. */
 int rl_xfrm_listen(struct rl_router *router);
 void rl_xfrm_read_notices(struct rl_router *router,
                           void (*visit)(void *context, const struct rl_xfrm_notice *notice), void *context);

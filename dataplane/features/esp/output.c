@@ -123,8 +123,7 @@ RL_INLINE void write_ip4(uint8_t *ip, const uint8_t *header, unsigned length, ui
     rl_store64(ip + RL_IP4(src_addr), ends);
 }
 
-/* RFC 4301 5.1.2.1: DF is the inner packet's. IPv6 goes without it only where the path is below 1,280 bytes.
- */
+/* RFC 4301 5.1.2.1: DF is the inner packet's. IPv6 counts as having it, if the path has 1,280 bytes. */
 RL_INLINE uint16_t dont_fragment(const struct rl_core *core, const struct rte_mbuf *frame)
 {
     const uint8_t *inner = rl_packet_ip(frame);
@@ -183,8 +182,7 @@ RL_INLINE void wrap(const struct rl_core *core, const struct departure *departur
     rl_packet_set_length(frame, RL_ETHER_SIZE + length);
 }
 
-/* A trace uses no key, since its IV would be used again. Its packet has an ICV of zeros, and is never sent.
- */
+/* A trace uses no key, since its IV would be used again. Its packet, never sent, has an ICV of zeros. */
 static rl_packet_set pretend(struct rl_core *core, const struct departure *departures,
                              const struct rl_cipher_job *jobs, unsigned count)
 {

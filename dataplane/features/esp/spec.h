@@ -64,8 +64,8 @@ enum rl_xfrm_action {
 #define RL_NO_STATE UINT32_MAX
 
 struct rl_xfrm_policy_spec {
-    uint64_t
-        prefixes[4]; /* each half of the source, then of the destination, less the bits past its length */
+    /* Each half of the source, then of the destination, shifted right to lose the bits past its length. */
+    uint64_t prefixes[4];
     uint32_t ends, reqid, spi; /* what an inbound state must have; 0 for any reqid or SPI */
     uint32_t state;            /* the place of the outbound one */
     uint16_t sports[2], dports[2];
