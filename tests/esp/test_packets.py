@@ -86,8 +86,9 @@ def test_a_capture_of_drops_has_nothing_that_a_forged_or_replayed_packet_decrypt
     site.wan.send(sound)
     with site.router.capture(direction="drop") as capture:
         site.wan.send(sound, sound[:-4] + b"fake")
-        frames = [frame.data for frame in capture.read()]
-    assert [(frame[:50], any(frame[50:-16])) for frame in frames] == [(sound[:50], False)] * 2
+        frames = capture.read()
+    assert [(frame.data[:50], any(frame.data[50:-16])) for frame in frames] == [(sound[:50], False)] * 2
+    assert "esp_replay: 198.51.100.7 > 192.0.2.1 esp spi 0x00002002 seq 1 " in str(frames[0])
 
 
 def test_a_packet_that_a_hook_has_resumed_is_decrypted_while_others_wait(site):

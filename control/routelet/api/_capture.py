@@ -74,8 +74,11 @@ class CapturedFrame(Report):
                 f"{address}" if port is None else f"{address}.{port}"
                 for address, port in ((packet.src, packet.sport), (packet.dst, packet.dport))
             )
-            icmp = "" if packet.icmp_type is None else f" type {packet.icmp_type} code {packet.icmp_code}"
-            return f"{src} > {dst} {packet.ipproto}{icmp} ttl {packet.ttl}"
+            more = "" if packet.icmp_type is None else f" type {packet.icmp_type} code {packet.icmp_code}"
+            later_fragment = packet.dst.version == 4 and int.from_bytes(content[8:10]) & 0x1FFF
+            if packet.ipproto == "esp" and len(packet.payload) >= 8 and not later_fragment:
+                more = f" spi 0x{packet.payload[:4].hex()} seq {int.from_bytes(packet.payload[4:8])}"
+            return f"{src} > {dst} {packet.ipproto}{more} ttl {packet.ttl}"
         if content[:2] == _ARP and len(content) >= 30:
             sender, target = IPv4Address(content[16:20]), IPv4Address(content[26:30])
             if content[9] == 1:
