@@ -167,7 +167,7 @@ TCP_OPTIONS = {
     "timestamp": (8, {}),
 }
 
-# No packet of the data plane's has a socket, or has been through the kernel's IPsec.
+# No packet of the data plane's has a socket, or a record of its IPsec states.
 ABSENT = Operand(Source.ABSENT, HOST_NUMBER)
 META = {
     "length": Operand(Source.LENGTH, HOST_NUMBER),
