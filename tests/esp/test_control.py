@@ -9,6 +9,7 @@ from routelet import ExistsError, InvalidError, NotFoundError, XfrmPolicy, XfrmS
 from routelet._daemon.metrics.families import exposition
 from routelet._protocol import Change
 from routelet.config import loads
+from routelet.config._check import check
 from routelet.packet import udp
 from support.configured import Box
 from support.esp import GCM, IN, LOCAL, OUT, REMOTE, SUITES, Site, key, outward
@@ -139,6 +140,18 @@ def test_taking_a_policy_away_spares_a_narrower_one_for_the_same_networks(site):
     assert [policy.dport for policy in site.policies] == [23]
 
 
+def test_an_if_id_that_no_interface_has_draws_a_warning(site):
+    site.connect()
+    site.states.add(9, **ENDS | GCM | {"if_id": 8})
+    site.allow(if_id=9)
+    warned = [each.partition(",")[0] for each in site.router.status().warnings if "if_id" in each]
+    assert warned == ["no xfrm interface has if_id 8", "no xfrm interface has if_id 9"]
+    (warning,) = check(
+        loads('version = 1\n[[xfrm_policies]]\nsrc = "::/0"\ndst = "::/0"\ndir = "in"\nif_id = 9')
+    )
+    assert "no xfrm interface has if_id 9" in warning
+
+
 def test_only_the_kernels_template_may_lack_an_address(site):
     with pytest.raises(InvalidError, match=r"tmpl_src: 0\.0\.0\.0 is not a unicast address"):
         site.allow(tmpl_src="0.0.0.0")
@@ -189,7 +202,7 @@ def test_the_commands_take_the_words_of_ip(cli, router):
         "route add 10.2.0.0/16 dev vpn",
         "route add 198.51.100.7 via 192.0.2.2",
         f"{STATE} reqid 3 {AEAD} {HEX} 128 flag esn af-unspec replay-oseq 5 replay-oseq-hi 1 "
-        "encap espinudp 4500 4501 0.0.0.0 limit byte-hard 9000",
+        "encap espinudp 4500 4501 0.0.0.0 limit byte-hard 9000 sel src 0.0.0.0/0 dst 0.0.0.0/0",
         "xfrm policy add dst 10.2.0.0/16 proto udp dport 53 dir out "
         "tmpl src 192.0.2.1 dst 198.51.100.7 proto esp reqid 3 mode tunnel if_id 7",
     )
@@ -211,13 +224,15 @@ def test_the_commands_take_the_words_of_ip(cli, router):
 @pytest.mark.parametrize(
     ("words", "status", "error"),
     [
-        (f"{STATE} aead {HEX} 128", 2, "'128' needs the ICV's length"),
-        (f"{STATE} {AEAD} {HEX}", 2, "'...' needs the ICV's length"),
+        (f"{STATE} aead {HEX} 128", 2, "aead needs an algorithm's name"),
+        (f"{STATE} {AEAD} {HEX}", 2, "the key needs the ICV's length"),
         (f"{STATE} {AEAD} {HEX} 128 {HEX}", 2, "unknown word '...'"),
         (f"{STATE} {AEAD} {HEX[:4]} {HEX[4:]} 128", 2, "unknown word '128'"),
         (f"{STATE} {AEAD} {HEX}0 128", 1, "key: is bytes"),
         (f"{STATE} {AEAD} 128 {HEX}", 1, "key: is bytes"),
-        (f"{STATE} enc {HEX} aes", 1, "enc: cannot be what was given"),
+        (f"{STATE} enc {HEX} aes", 2, "enc needs an algorithm's name"),
+        (f"{STATE} enc {HEX[2:]} aes", 1, "enc: cannot be what was given"),
+        (f"{STATE} {AEAD} {HEX} 128 sel src 10.0.0.0/8", 2, "a state's `sel` is not supported"),
         (f"xfrm state add {ID} if_id 7 {AEAD} {HEX} 128", 2, "a state needs `mode tunnel`"),
         (f"xfrm state add {ID} mode transport", 2, "'mode transport' is not supported"),
         (f"xfrm state delete {ID} {HEX}", 2, "unknown word '...'"),

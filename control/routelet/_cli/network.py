@@ -13,7 +13,7 @@ from routelet._formats.ip.requests import Command, Follow, Load, Show
 from routelet._formats.ip.words import Words
 from routelet._formats.routefile import read_routes
 from routelet._protocol import Change
-from routelet.model import RouterError, Rule, _fit
+from routelet.model import RouterError, Rule, XfrmPolicy, XfrmState, _fit, _xfrm
 
 _SKIPS_SHOWN = 20
 
@@ -48,10 +48,12 @@ def batch(words: Words, invocation: Invocation) -> None:
 def _warn_of(changes: Iterable[Change], context: Context, invocation: Invocation) -> None:
     """Says where committed changes do less than their author may expect."""
     warn(dict.fromkeys(context.warnings))
-    added = [rule for change in changes if change.kind == "rules" for rule in change.values]
+    added = [each for change in changes if change.kind != "routes" for each in change.values]
     if rules := [rule for rule in added if isinstance(rule, Rule) and (rule.iif or rule.oif)]:
         names = {link.name for kind in ("interfaces", "vrfs") for link in invocation.select(kind)}
         warn(_fit.idle_rules(rules, names))
+    if xfrm := [each for each in added if isinstance(each, XfrmState | XfrmPolicy)]:
+        warn(_xfrm.unclaimed(xfrm, {link.if_id for link in invocation.select("interfaces")}))
 
 
 def _load(request: Load, context: Context, invocation: Invocation) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from routelet.config._config import Config
 from routelet.config._references import References
 from routelet.config._source import Finding
-from routelet.model import Rule, _fit, _names
+from routelet.model import Rule, _fit, _names, _xfrm
 from routelet.model._convert import IPInterface
 from routelet.model._defaults import DEFAULT_RULES, VRF_RULE
 
@@ -15,6 +15,7 @@ def warnings(config: Config, references: References) -> Iterator[Finding]:
     yield from _without_carrier(config)
     yield from _routes(config, references)
     yield from _rules(config, references)
+    yield from _xfrm_policies(config, "xfrm_policies")
 
 
 def _has_broadcast(address: IPInterface) -> bool:
@@ -120,3 +121,8 @@ def _sealed(config: Config, references: References) -> dict[str, str]:
     throwing = {references.table_id(route) for route in config.routes if route.type == "throw"}
     vrfs = {vrf.name: vrf.name for vrf in config.vrfs if not vrf.fallthrough and vrf.table not in throwing}
     return vrfs | {i.name: i.vrf for i in config.interfaces if i.vrf and i.vrf in vrfs}
+
+
+def _xfrm_policies(config: Config, section: str) -> Iterator[Finding]:
+    for sentence in _xfrm.unclaimed(getattr(config, section), {each.if_id for each in config.interfaces}):
+        yield (section,), sentence

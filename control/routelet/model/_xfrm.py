@@ -3,7 +3,7 @@
 import builtins
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from attrs import Attribute, evolve, field, frozen
@@ -282,3 +282,9 @@ class XfrmPolicy(Value):
             _check_ends(self.tmpl_src, self.tmpl_dst, "tmpl_dst")
         elif self.tmpl_src or self.tmpl_dst or self.reqid or self.spi:
             raise InvalidError("is required in a template", "tmpl_dst" if self.tmpl_src else "tmpl_src")
+
+
+def unclaimed(values: Iterable[XfrmState | XfrmPolicy], if_ids: Collection[int | None]) -> Iterator[str]:
+    """A sentence for each `if_id` of theirs that is not among the interfaces'."""
+    for lacking in sorted({each.if_id for each in values if each.if_id not in if_ids}):
+        yield f"no xfrm interface has if_id {lacking}, so its states and policies do nothing; add one"

@@ -17,11 +17,11 @@ from routelet._engine.where import converted, matching
 from routelet._features.esp.native import Association, Index, Installed, Links, Packed, pack_cipher
 from routelet._features.esp.notices import Acquire, Expire, Usage
 from routelet._protocol import Change, Where
-from routelet.model import ExistsError, InvalidError, XfrmState
+from routelet.model import ExistsError, InvalidError, XfrmPolicy, XfrmState
 from routelet.model._convert import IPAddress
 from routelet.model._defaults import MIRRORING_OWNERS
 from routelet.model._kind import diff
-from routelet.model._xfrm import KEYS
+from routelet.model._xfrm import KEYS, unclaimed
 
 _NAME, _STATES, _POLICIES = "esp", "xfrm_states", "xfrm_policies"
 _ACQUIRE, _SOFT_EXPIRE, _HARD_EXPIRE = range(3)  # enum rl_xfrm_event
@@ -55,6 +55,7 @@ class Ipsec(Extension):
         self.follower: Follower | None = None
         self._index, self._generation = Index((), (), {}, None), 0
         self._staged: tuple[State, Index] | None = None
+        self._policies: Iterable[XfrmPolicy] = ()  # with those that no interface has, which the index lacks
         self._serials = itertools.count()
         # The kernel's states by SPI and cipher, and when each of those that have gone was deleted.
         self._kernels: dict[tuple[int, bytes], Association] = {}
@@ -79,7 +80,9 @@ class Ipsec(Extension):
         return key in self._kernels
 
     def warnings(self) -> Iterable[str]:
-        return self.follower.warnings if self.follower else ()
+        values: list[XfrmState | XfrmPolicy] = [*(each.value for each in self._index.states), *self._policies]
+        yield from unclaimed((each for each in values if each.owner != "kernel"), self._index.links)
+        yield from self.follower.warnings if self.follower else ()
 
     def _index_of(self, state: State) -> Index:
         packed = {id(each.value): each for each in self._index.policies}
@@ -95,9 +98,13 @@ class Ipsec(Extension):
             self._staged = state, index
 
     def keep_only(self, state: State) -> None:
+        self._adopt_staged(state)
+        self._staged, self._policies = None, state.objects[_POLICIES].values()
+
+    def _adopt_staged(self, state: State) -> None:
         if self._staged and self._staged[0] is state:
             self._published(self._staged[1])
-        self._staged = None
+            self._staged = None
 
     def _published(self, index: Index) -> None:
         self._index = index
@@ -144,7 +151,7 @@ class Ipsec(Extension):
         return {(state.dst, state.spi): usage for state, usage in self._usages().items()}
 
     def describe(self, state: State, states: list[Installed]) -> list[XfrmState]:
-        self.keep_only(state)  # since a transaction's events are made before that is called
+        self._adopt_staged(state)  # since a transaction's events are made before `keep_only` is called
         usages = self._usages() if states else {}
         return [each.value._keyless(**(usages[each]._asdict() if each in usages else {})) for each in states]
 
@@ -224,7 +231,9 @@ class StateEditor(Editor[XfrmState]):
             if getattr(new, name) is None:
                 raise InvalidError("is required", name)
         if exclusive and key in held:
-            raise ExistsError(f"a state to {new.dst} has the SPI {new.spi:#010x}; use replace", "spi")
+            raise ExistsError(
+                f"a state to {new.dst} has the SPI {new.spi:#010x}; update or replace it", "spi"
+            )
         former = held.get(key) or draft.before.objects[self.name].get(key)
         held[key] = extension(draft).install(self.owned(draft, new), former)
 

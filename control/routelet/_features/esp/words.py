@@ -32,7 +32,11 @@ _LIMITS = Keywords({word: takes(key) for word, key in LIMITS.items()})
 def _algorithm(name_field: str, key_field: str, *, sized: bool = False) -> Reader:
     def read(words: Words) -> Fields:
         name = words.take("an algorithm")
+        if name.lower().startswith("0x"):
+            raise UsageError(f"{name_field} needs an algorithm's name before the key")
         fields = {name_field: _OLD_NAMES.get(name, name), key_field: words.take("a key")}
+        if sized and not words:
+            raise UsageError("the key needs the ICV's length in bits after it, such as 128")
         return fields | ({"icv_bits": words.take("the ICV's length in bits")} if sized else {})
 
     return read
@@ -59,6 +63,15 @@ def _encap(words: Words) -> Fields:
     return fields
 
 
+def _any_selector(words: Words) -> Fields:
+    """As `ip xfrm state` prints on most states."""
+    for end in ("src", "dst"):
+        only(end)(words)
+        if words.take("a prefix") not in ("0.0.0.0/0", "::/0"):
+            raise UsageError("a state's `sel` is not supported; its policies say what it may carry")
+    return {}
+
+
 def _tunnel_mode(words: Words) -> Fields:
     return only("tunnel")(words) | {"mode": "tunnel"}
 
@@ -80,7 +93,7 @@ _STATE = Grammar(
         "limit": lambda words: _LIMITS.take(words, "limit")(words),
         "encap": _encap,
         "output-mark": takes("output_mark"),
-        "sel": refused("its policies say what a state may carry"),
+        "sel": _any_selector,
         "mark": refused("an if_id tells tunnels apart"),
         "comp coa ctx offload extra-flag tfcpad": refused(),
     }
