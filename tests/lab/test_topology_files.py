@@ -11,6 +11,9 @@ from routelet.lab import Lab
 from routelet.lab._frr_files import read_frr_files
 
 TWO = "topology:\n  defaults: {kind: linux}\n  nodes: {a: , b: }\n"
+DOUBLING = "x0: &x0 {key: value}\n" + "".join(
+    f"x{n + 1}: &x{n + 1} {{<<: [*x{n}, *x{n}]}}\n" for n in range(18)
+)
 
 
 @pytest.fixture
@@ -99,7 +102,7 @@ topology:
   defaults: {kind: linux, memory: 1g}
   nodes:
     a: {image: nginx, ports: ["80:80"], exce: []}
-    b: {image: "alpine:3", labels: {x: y}}
+    b: {image: "alpine:3", labels: {x: y}, extras: {frr: {daemons: [bgpd]}}}
   links:
     - {endpoints: [a:e1, b:e1], netem: [{corruption: 1}]}
 """)
@@ -107,6 +110,7 @@ topology:
         "mgmt, topology.nodes.a.ports: ignored, since a lab has no management network",
         "topology.defaults.memory, topology.nodes.a.exce, topology.links[0].netem[0].corruption: ignored",
         "a: runs nothing of the image nginx; start this machine's programs by cmd or exec",
+        "b: extras.frr is ignored, since only an FRR node has daemons",
     ]
 
 
@@ -130,6 +134,7 @@ topology:
         (TWO + "  links: [type: macvlan]", "links[0]: its type is macvlan"),
         (TWO + "  links: [{endpoints: [a:e1, b:e1], netem: [delay: 5]}]", "delay: '5' is not a quantity"),
         (TWO + "  nodes: {}", "t.clab.yml:4: nodes is given twice"),
+        (DOUBLING, "t.clab.yml:15: its aliases repeat too much"),
         ("name: {{ .name }}", "is a Go template"),
         ("name: t\n\ttopology:", "t.clab.yml:2: found character"),
         ("", "topology.nodes: a topology needs some"),
@@ -157,6 +162,19 @@ def test_the_daemons_file_is_obeyed_and_the_daemons_own_files_are_joined(read, t
         "`-M snmp` in ospfd_options is ignored",
         "its configuration has lines for bgpd, which its daemons leave off",
     ]
+
+
+@pytest.mark.parametrize("value", ["yes", "YES", "1", "true", "'yes' # on"])
+def test_as_in_frr_a_daemon_is_on_unless_it_is_no_or_0(read, tmp_path, value):
+    (tmp_path / "daemons").write_text(f"bgpd={value}\nospfd=0\nripd=\nvtysh_enable=yes\nFD=9\n")
+    text = "topology: {nodes: {r: {kind: frr, binds: [.:/etc/frr], extras: {frr: {daemons: [x]}}}}}"
+    said = []
+    assert {*read_frr_files(read(text).nodes["r"], said.append).daemons} - {"mgmtd"} == {
+        "zebra",
+        "staticd",
+        "bgpd",
+    }
+    assert said == ["extras.frr.daemons is ignored, since it has a daemons file"]
 
 
 def test_a_scripts_lab_outlasts_its_with_block(tmp_path):

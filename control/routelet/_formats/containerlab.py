@@ -16,26 +16,14 @@ FRR_FOLDER = PurePath("/etc/frr")
 
 _FRR_KINDS, _SWITCH_KINDS = ("frr", "frrouting"), ("bridge", "ovs-bridge")
 _MTU = "9500"  # containerlab's default
-# Keys that are obeyed, and then those that bear only on Docker or on a picture.
-_NODE_KEYS = (
-    *("kind", "group", "image", "binds", "exec", "cmd", "entrypoint", "env", "sysctls", "startup-config"),
-    *(
-        "extras",
-        "network-mode",
-        "labels",
-        "position",
-        "image-pull-policy",
-        "privileged",
-        "cap-add",
-        "runtime",
-    ),
-    *("auto-remove", "enforce-startup-config"),
-)
+_OBEYED_KEYS = "kind group image binds exec cmd entrypoint env sysctls startup-config extras network-mode"
+# These bear only on Docker or on a picture, so they are ignored with no warning.
+_IDLE_KEYS = "labels position image-pull-policy privileged cap-add runtime auto-remove enforce-startup-config"
+_NODE_KEYS = f"{_OBEYED_KEYS} {_IDLE_KEYS}".split()
 _END_KEYS = ("ipv4", "ipv6", "netem")
 _ROUTER_IMAGE = re.compile(r"(^|[/_-])(frr|routelet)")
-_PLAIN_IMAGE = re.compile(
-    r"(^|/)(alpine|busybox|debian|ubuntu)(:|$)|multitool|netshoot"
-)  # which serve nothing
+# Images that start no service, so that a node loses nothing by not running them.
+_PLAIN_IMAGE = re.compile(r"(^|/)(alpine|busybox|debian|ubuntu)(:|$)|multitool|netshoot")
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?)([-=+])([^}]*))?\})", re.ASCII)
 
 
@@ -149,6 +137,8 @@ class Topology:
                 f"runs nothing of the image {image}; start this machine's programs by cmd or exec"
             ] += [name]
         daemons = _last([level.get("extras").get("frr") for level in levels], "daemons")
+        if daemons.value and not is_router:
+            self._ignored["extras.frr is ignored, since only an FRR node has daemons"] += [name]
         return Node(
             part,
             name,

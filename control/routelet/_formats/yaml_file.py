@@ -1,13 +1,14 @@
 """Reads YAML, and then its parts, so that an error names the file and the key."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import yaml
 
 from routelet.model import ConfigError
 
 _KEPT = ("tag:yaml.org,2002:merge", "tag:yaml.org,2002:null")
+_MOST_REPEATED = 1 << 20  # characters that aliases may stand for, in all
 
 
 class _Loader(yaml.SafeLoader):
@@ -17,6 +18,25 @@ class _Loader(yaml.SafeLoader):
         first: [each for each in resolvers if each[0] in _KEPT]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._repeated = 0
+        self._lengths: dict[yaml.Node, int] = {}  # of each value's text, with its aliases written out
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        """An alias may stand for aliases, so a few lines could fill the memory."""
+        event, before = cast(Any, self).peek_event(), self._repeated
+        node = super().compose_node(parent, index)
+        if isinstance(event, yaml.AliasEvent):
+            self._repeated += self._lengths.get(node, 0)
+            if self._repeated > _MOST_REPEATED:
+                raise yaml.MarkedYAMLError(
+                    problem="its aliases repeat too much", problem_mark=cast(Any, event.start_mark)
+                )
+        else:
+            self._lengths[node] = node.end_mark.index - node.start_mark.index + self._repeated - before
+        return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set()
@@ -45,17 +65,17 @@ class Part(NamedTuple):
             raise self.error('must be text; put quotes round a value that has ": " in it')
         return self.value or ""
 
-    def keys(self) -> list[str]:
+    def _mapping(self) -> dict[object, object]:
         if not isinstance(self.value, dict | None):
             raise self.error("must be a mapping, of lines such as `key: value`")
-        return [self._replace(value=key).text() for key in self.value or ()]
+        return self.value or {}
 
     def get(self, key: str) -> "Part":
-        value = self.value[key] if key and key in self.keys() and isinstance(self.value, dict) else None
-        return Part(self.file, f"{self.place}.{key}".removeprefix("."), value)
+        return Part(self.file, f"{self.place}.{key}".removeprefix("."), self._mapping().get(key))
 
     def entries(self) -> Iterator[tuple[str, "Part"]]:
-        return ((key, self.get(key)) for key in self.keys())
+        keys = [self._replace(value=key).text() for key in self._mapping()]
+        return ((key, self.get(key)) for key in keys)
 
     def items(self) -> list["Part"]:
         if not isinstance(self.value, list | None):

@@ -14,6 +14,8 @@ from routelet.model import InvalidError
 _ALWAYS = ("zebra", "mgmtd", "staticd")
 _USUAL = ("bgpd", "ospfd", "ospf6d", "isisd", "bfdd")  # for a node that names none
 _OWN_FILE = re.compile(r"daemons|(frr|vtysh|zebra|\w+d)\.conf")
+_DAEMON = re.compile(r"zebra|[a-z0-9]+d")
+_OFF = ("", "no", "0")  # FRR's scripts start a daemon that has any other value
 _SETTING = re.compile(r"""^\s*(\w+)=["']?([^"'#\n]*)""", re.M)
 _HARMLESS = re.compile(r"-[AsP] *\S+|--daemon|-d\b|-M *dplane_fpm_nl")  # options that the lab chooses itself
 
@@ -33,6 +35,8 @@ def read_frr_files(node: Node, warn: Callable[[str], None]) -> FrrFiles:
     own = [target for target in binds if target.parent == FRR_FOLDER and _OWN_FILE.fullmatch(target.name)]
     files = {target.name: binds.pop(target) for target in own}
     files.pop("vtysh.conf", None)
+    if "daemons" in files and node.daemons:
+        warn("extras.frr.daemons is ignored, since it has a daemons file")
     listed = _listed(files.pop("daemons"), warn) if "daemons" in files else node.daemons
 
     # As in FRR, the daemons' own files count only if there is no frr.conf.
@@ -53,7 +57,7 @@ def read_frr_files(node: Node, warn: Callable[[str], None]) -> FrrFiles:
 
 def _listed(daemons: Path, warn: Callable[[str], None]) -> list[str]:
     settings = {key: value.strip() for key, value in _SETTING.findall(read_text(daemons)[1])}
-    on = [key for key, value in settings.items() if "_" not in key and value == "yes" and key != "watchfrr"]
+    on = [key for key, value in settings.items() if _DAEMON.fullmatch(key) and value not in _OFF]
     for key, value in settings.items():
         name, _, kind = key.partition("_")
         applies = kind in ("options", "instances", "profile", "global_options") and name in (
