@@ -101,3 +101,18 @@ def test_a_twin_is_known_as_one_from_the_moment_that_it_exists(engine, kernel, m
     with ThreadPoolExecutor(1) as zebra:
         Router(engine).interfaces.add("lan", port="ring:lan")
         assert wait_until(lambda: asked, "the twin")[0].result() == ("interface", "lan")
+
+
+def test_a_twin_that_zebra_raises_before_it_is_set_up_is_not_lowered(engine, kernel, box, monkeypatch):
+    kernel.start()
+    open_tap = links.open_tap
+
+    def open_and_raise(*arguments, **keywords):
+        tap = open_tap(*arguments, **keywords)
+        box.ip("link set lan up", "route add 198.18.0.0/24 dev lan")  # which goes if the twin is lowered
+        return tap
+
+    monkeypatch.setattr(links, "open_tap", open_and_raise)
+    Router(engine).interfaces.add("lan", port="ring:lan", mtu=1400)
+    wait_until(lambda: "lan" in kernel.namespaces()[0].links.interfaces, "the twin to be set up")
+    assert (link(box, "lan")["mtu"], "198.18.0.0/24" in box.ip("route")) == (1400, True)
