@@ -175,6 +175,7 @@ topology:
         assert a.run("cat /new/file /data/inner").stdout == "before\nafter\n" * 2
         assert a.run("sysctl -n net.ipv4.ip_default_ttl net.ipv4.conf.e1.rp_filter").stdout == "9\n2\n"
         assert a.run("uname -n").stdout == "a\n"
+        assert {each.log_path.stat().st_mode & 0o777 for each in a._open().processes} == {0o600}
         assert lab.nodes["b"].run("test -e /new/file", check=False).returncode == 1
         wait_until(lambda: a.run("cat /boots", check=False).stdout == "booted\n", "its cmd")
         lab.restart(a)

@@ -64,6 +64,7 @@ class Process(subprocess.Popen[bytes]):
 
     def __init__(self, words: Sequence[Word], log: Path) -> None:
         self.log_path = log
+        log.touch(0o600)  # anyone may enter its folder, and a command may print a key
         with log.open("ab") as output:
             super().__init__(
                 [str(word) for word in words],
