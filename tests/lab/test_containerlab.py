@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from routelet import ConfigError
+from routelet._cli.lab.home import Home
 from routelet._testbed import wait_until
 from routelet._testbed.process import run
 from routelet.lab import Lab
@@ -21,6 +22,7 @@ pytestmark = pytest.mark.frr
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs/examples/containerlab"
+LAB = (sys.executable, "-m", "routelet", "lab")
 
 
 def traces(namespace):
@@ -53,15 +55,11 @@ def test_a_routed_example_comes_up_passes_ping_all_and_goes_down_clean(file, pat
 
 
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROUTELET_LABS", str(tmp_path / "labs"))
+
     def cli(*words, status=0, **options):
-        done = subprocess.run(
-            [sys.executable, "-m", "routelet", "lab", *map(str, words)],
-            env=os.environ | {"ROUTELET_LABS": str(tmp_path / "labs")},
-            capture_output=True,
-            text=True,
-            **options,
-        )
+        done = subprocess.run([*LAB, *map(str, words)], capture_output=True, text=True, **options)
         assert status in (None, done.returncode), done.stdout + done.stderr
         return done.stdout + done.stderr
 
@@ -98,18 +96,24 @@ def test_the_nat_example_stays_up_for_commands_and_goes_down_clean(cli, tmp_path
     assert [*tmp_path.glob("labs/*")] == []
 
 
+@pytest.mark.slow
 def test_down_clears_a_scripts_lab_that_has_crashed(cli, tmp_path):
     (tmp_path / "mine.py").write_text("""
 from routelet.lab import Lab
 with Lab(clock="real") as lab:
-    lab.link(lab.router("r", frr="").at("lan", "10.0.0.1/24"), lab.host("a", namespace=True).at("eth0"))
+    r = lab.router("r", frr="router bgp 1\\n neighbor 10.0.0.2 remote-as 2")
+    lab.link(r.at("lan", "10.0.0.1/24"), lab.host("a", namespace=True).at("eth0"))
     lab.nodes["r"].vtysh("show version")
 """)
     cli("up", "mine.py", cwd=tmp_path)
-    assert "a lab named mine is up" in cli("up", "mine.py", cwd=tmp_path, status=1)
-    assert "lan" in cli("exec", "r", "vtysh", "-c", "show interface brief")
+    with subprocess.Popen([*LAB, "ping"]) as ping:  # which waits for a session that never comes up
+        try:
+            assert "a lab named mine is up" in cli("up", "mine.py", cwd=tmp_path, status=1)
+            assert "lan" in cli("exec", "r", "vtysh", "-c", "show interface brief", timeout=60)
+        finally:
+            ping.kill()
     left = left_by(cli)
-    pid = int((tmp_path / "labs/mine.lab/pid").read_text())
+    pid = int((tmp_path / "labs/mine.lab/routelet.pid").read_text())
     os.kill(pid, signal.SIGKILL)
     wait_until(lambda: "mine has crashed" in cli("status"), "the crash to show")
 
@@ -117,6 +121,31 @@ with Lab(clock="real") as lab:
 
     assert_gone(*left)
     assert [*tmp_path.glob("labs/*")] == []
+
+
+def test_a_folder_that_is_no_labs_is_left_alone(cli, tmp_path):
+    (mine := tmp_path / "labs/ospf.lab").mkdir(parents=True)
+    (mine / "notes").touch()
+    cli("down")
+    assert f"{mine} is not a lab's" in cli("up", "ospf.clab.yml", status=1)
+    assert [*mine.iterdir()] == [mine / "notes"]
+
+
+@pytest.mark.usefixtures("cli")
+def test_a_second_look_at_a_crashed_lab_does_not_pass_for_its_server(monkeypatch):
+    """If it did, `down` would signal whatever process has the server's id by now."""
+    home, close, seen = Home("crashed"), os.close, []
+    close(home.claim())
+
+    def look_and_close(descriptor):
+        patch.undo()
+        seen.append(home.is_alive())
+        close(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "close", look_and_close)
+        assert (home.is_alive(), seen) == (False, [False])
+    home.remove()
 
 
 def test_a_file_that_fails_half_way_leaves_nothing(cli, tmp_path):

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,11 @@ from routelet._formats.ip.words import Keywords, UsageError, Words
 from routelet._testbed import lacking, wait_until
 from routelet._testbed.process import environment
 from routelet._testbed.testbed import REMEDIES, remove_abandoned
-from routelet.model import ExistsError, MachineError, NotFoundError, RouterError, UnreachableError
+from routelet.model import MachineError, NotFoundError, RouterError, UnreachableError
 from routelet.model._display import Section, printable
 
 _LONGEST_NAME = 40  # sockets' paths hold it
+_CONVERGE_SECONDS = 90  # by default OSPF waits 40 before it elects, and then some more
 
 
 def lab(words: Words, invocation: Invocation) -> int | None:
@@ -55,11 +57,7 @@ def _up(words: Words, invocation: Invocation) -> None:
     if missing := lacking(frr=False):
         raise MachineError(f"a lab that stays up needs {missing}; {REMEDIES.get(missing, 'install it')}")
     home = Home(_name_of(invocation.name or file))
-    if not home.is_alive():
-        home.remove()
-    home.folder.mkdir(0o700, parents=True, exist_ok=True)
-    if (lock := home.lock()) is None:
-        raise ExistsError(f"a lab named {home.name} is up; take it down, or give this one a --name")
+    lock = home.claim()
     with home.log.open("wb") as log:
         server = subprocess.Popen(
             [sys.executable, "-Pm", "routelet._cli.lab.server", home.name, file, str(lock)],
@@ -152,8 +150,11 @@ def _ping(words: Words, invocation: Invocation) -> int:
     names = words.rest("a node")
     if len(names) > 2:
         raise UsageError(f"unexpected {names[2]!r} after a source and a target")
-    result = _chosen(invocation.name).ask("ping", sources=names[:1], targets=names[1:])
-    warn(f"not converged: {printable(line)}" for line in result["pending"])
+    home, deadline = _chosen(invocation.name), time.monotonic() + _CONVERGE_SECONDS
+    while (pending := home.ask("converge")) and time.monotonic() < deadline:
+        pass
+    warn(f"not converged: {printable(line)}" for line in pending)
+    result = {"pending": pending, **home.ask("ping", sources=names[:1], targets=names[1:])}
     invocation.print_json(result) if invocation.json else print(result["text"])
     return int(bool(result["failed"]))
 

@@ -1,4 +1,7 @@
-"""A folder for each lab that is up. Its server holds a lock on it, which ends with the process."""
+"""A folder for each lab that is up. Its server holds a lock on it, which ends with the process.
+
+$ROUTELET_LABS may have other folders too. Only one that has the file for the server's id is ours to delete.
+"""
 
 import fcntl
 import json
@@ -11,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from routelet._testbed import TestbedError, wait_until
-from routelet.model import RouterError, UnreachableError
+from routelet.model import ExistsError, RouterError, UnreachableError
 
 _STOP_SECONDS = 20
+_PID_FILE = "routelet.pid"
 
 
 def _root() -> Path:
@@ -25,27 +29,38 @@ class Home:
         self.name = name
         self.folder = _root() / f"{name}.lab"
         self.log, self.socket = self.folder / "log", self.folder / "socket"
-        self.pid, self.ready = self.folder / "pid", self.folder / "ready"
+        self.pid, self.ready = self.folder / _PID_FILE, self.folder / "ready"
 
     @staticmethod
     def all() -> list["Home"]:
-        return [Home(folder.stem) for folder in sorted(_root().glob("*.lab"))]
+        return [Home(file.parent.stem) for file in sorted(_root().glob(f"*.lab/{_PID_FILE}"))]
 
-    def lock(self) -> int | None:
-        """A descriptor that holds the lock, or None if a server does."""
-        descriptor = os.open(self.folder, os.O_RDONLY)
+    def claim(self) -> int:
+        """Makes the folder, in place of a crashed lab's. Gives a descriptor that holds its lock."""
+        if self.pid.exists() and not self.is_alive():
+            shutil.rmtree(self.folder, ignore_errors=True)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            return None
+            self.folder.mkdir(0o700, parents=True)
+        except FileExistsError:
+            found = f"a lab named {self.name} is up; take it down"
+            if not self.pid.exists():
+                found = f"{self.folder} is not a lab's; move it"
+            raise ExistsError(f"{found}, or give this one a --name") from None
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        self.pid.touch()
         return descriptor
 
     def is_alive(self) -> bool:
+        """It tries a shared lock, so that two commands that ask at once see no server in each other."""
         with suppress(FileNotFoundError):
-            if (descriptor := self.lock()) is None:
+            descriptor = os.open(self.folder, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
                 return True
-            os.close(descriptor)
+            finally:
+                os.close(descriptor)
         return False
 
     def ask(self, verb: str, **arguments: object) -> Any:

@@ -22,7 +22,7 @@ from routelet.lab._convergence import pending_now
 from routelet.lab._link import Node
 from routelet.model import InvalidError, RouterError
 
-_CONVERGE_SECONDS = 90  # by default OSPF waits 40 before it elects, and then some more
+_TURN = 5  # seconds that one request may wait for convergence, since all the others wait for it
 
 
 class Server:
@@ -98,14 +98,17 @@ class Server:
     def draw(self) -> str:
         return self._lab.draw()
 
-    def ping(self, sources: list[str], targets: list[str]) -> dict[str, Any]:
-        pending: list[str] = []
+    def converge(self) -> list[str]:
+        """What is still to happen after one turn."""
         try:
-            self._lab.converge(timeout=_CONVERGE_SECONDS)
+            self._lab.converge(timeout=_TURN)
         except ConvergenceError as error:
-            pending += error.pending
+            return [*error.pending]
+        return []
+
+    def ping(self, sources: list[str], targets: list[str]) -> dict[str, Any]:
         result = self._lab.ping_all(sources or None, targets or None)
-        return {"pending": pending, "failed": result.failed, "text": str(result)}
+        return {"failed": result.failed, "text": str(result)}
 
     def power(self, action: str, name: str, daemon: str | None) -> None:
         getattr(self._lab, action)(name, daemon=daemon)
