@@ -84,6 +84,12 @@ def test_the_nat_example_stays_up_for_commands_and_goes_down_clean(cli, tmp_path
     assert "198.51.100.1/32" in cli("exec", "isp", "--", "vtysh", "-c", "show ip route")
     assert "203.0.113.0/30" in cli("exec", "isp", "routelet", "route")
     assert cli("exec", "pc2", input="uname -n; exit 7", status=7) == "pc2\n"
+
+    def is_translated_by_the_router():
+        cli("exec", "pc1", "ping", "-c1", "-W30", "198.51.100.1")
+        return "198.51.100.1" in cli("exec", "gateway", "routelet", "conntrack", "list")
+
+    wait_until(is_translated_by_the_router, "a connection, which lasts 30 s", timeout=120)
     cli("stop", "gateway")
     assert "no carrier: gateway.eth2 - isp.eth1" in cli("status")
     assert "gateway is stopped" in cli("exec", "gateway", status=1)

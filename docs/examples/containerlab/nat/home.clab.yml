@@ -1,4 +1,4 @@
-# Two PCs behind a Linux gateway that masquerades, on a line with 10 ms of delay each way.
+# Two PCs behind a gateway that masquerades, on a line with 10 ms of delay each way.
 name: home
 
 topology:
@@ -16,8 +16,12 @@ topology:
           daemons: [staticd]
       exec:
         - tc qdisc add dev eth1 root netem delay 10ms
-    gateway:
-      kind: linux
+    gateway: # As an FRR node, it is a routelet router. As a plain Linux node, the kernel would translate.
+      kind: frr
+      image: quay.io/frrouting/frr:10.2.1
+      extras:
+        frr:
+          daemons: [staticd]
       exec:
         - ip addr add 192.168.1.1/24 dev eth1
         - ip addr add 203.0.113.2/30 dev eth2
