@@ -255,6 +255,36 @@ topology:
         assert r.routes.lookup("10.7.0.9", vrf="red").dev == "e2.7"
 
 
+def test_routelet_in_a_node_has_its_configuration_and_none_of_the_machines_devices(tmp_path):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/routelet.toml").write_text('version = 1\n[interfaces.lan]\nport = "af_packet:e1"\n')
+    (tmp_path / "r.conf").write_text("ip\xa0route 198.18.0.0/24 blackhole\r\n", "utf-16")
+    text = """
+topology:
+  nodes:
+    r:
+      kind: frr
+      binds: [etc:/etc/routelet, r.conf:/etc/frr/frr.conf]
+      extras: {frr: {daemons: [staticd]}}
+      exec:
+        - routelet link add wan port af_packet:no-such-device
+        - routelet vrf add red table 10 netns no-such-netns
+    s: {kind: bridge}
+  links:
+    - endpoints: [{node: r, interface: e1, mac: 02:00:00:00:00:01}, s:e1]
+"""
+    with load(tmp_path, text) as lab:
+        r = lab.nodes["r"]
+        mac, port = lab.warnings
+        assert mac == "r: the mac of e1 is ignored, since routelet.toml has that port"
+        assert port.endswith(
+            "port: af_packet:no-such-device would be the machine's; a node's ports are its links"
+        )
+        assert r.interfaces.find("lan").carrier
+        assert r.vrfs.find("red").netns != "no-such-netns"
+        wait_until(lambda: r.routes.find("198.18.0.0/24"), "frr.conf's route")
+
+
 @pytest.mark.slow
 def test_the_containers_own_topology_runs_with_its_routelet_toml():
     with Lab.load(ROOT / "appliance/containerlab/bgp.clab.yml") as lab:

@@ -21,9 +21,8 @@ OWN_PLACES = ("/dev", "/proc", "/run", "/sys")  # of which the machine's are not
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _NEEDED = ("/etc", "/home", "/opt", "/usr", "/usr/local", "/var", "/var/lib", sys.prefix, sys.base_prefix)
-_WITHOUT = (
-    "-mknod,-sys_boot,-sys_module,-sys_rawio,-sys_time,-syslog"  # capabilities that no namespace confines
-)
+# Capabilities that no namespace confines.
+_WITHOUT = "-mknod,-sys_boot,-sys_module,-sys_rawio,-sys_time,-syslog"
 
 # It runs in new namespaces, with an empty directory as $0 and the host name as $1.
 _BEGINNING = """

@@ -74,9 +74,10 @@ class Namespace:
         with _netns.entered(self.name):
             Path("/proc/sys/net", key).write_text(str(value))
 
-    def forwards(self) -> bool:
+    def is_on(self, key: str) -> bool:
+        """Whether that sysctl is other than 0."""
         with _netns.entered(self.name):
-            return Path("/proc/sys/net/ipv4/ip_forward").read_text() == "1\n"
+            return bool(int(Path("/proc/sys/net", key).read_text()))
 
     def socket(
         self, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM, protocol: int = 0

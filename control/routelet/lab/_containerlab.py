@@ -33,9 +33,8 @@ from routelet.model import ExistsError, InvalidError, NotFoundError, RouterError
 _ROUTER_CONFIG = PurePath("/etc/routelet/routelet.toml")
 _EXEC_SECONDS = 30
 _STARTS_FRR = re.compile(r"frrinit\.sh|docker-start|watchfrr|\b(service|systemctl) (\w+ )?frr\b")
-_ADDS_OWN_TYPE = re.compile(
-    r"l\w* a\w* .*\btype (vlan|dummy|bond|vrf)\b"
-)  # which the kernel's cannot stand for
+# `link add` of a type that the router must make itself, since it cannot forward by the kernel's.
+_ADDS_OWN_TYPE = re.compile(r"l\w* a\w* .*\btype (vlan|dummy|bond|vrf)\b")
 _REMOVES_DEFAULT = re.compile(
     r"ip (-[46] )?r\w* d\w* (default|0\.0\.0\.0/0)( via 172\.20\.20\.1)?( dev eth0)?"
 )
@@ -73,6 +72,12 @@ def _at(part: Part) -> Iterator[None]:
         yield
     except (InvalidError, ExistsError, NotFoundError) as error:
         raise part.error(str(error)) from None
+
+
+def _source_of(file: PurePath, binds: Mapping[PurePath, Path]) -> Path | None:
+    """The machine's file that a node sees there, by a bind of the file or of a folder above it."""
+    target = next((each for each in (file, *file.parents) if each in binds), None)
+    return source if target and (source := binds[target] / file.relative_to(target)).exists() else None
 
 
 class Builder:
@@ -115,7 +120,7 @@ class Builder:
             return
         if node.role == "router":
             files = read_frr_files(node, partial(self._warn, node))
-            binds, config = files.binds, files.binds.get(_ROUTER_CONFIG)
+            binds, config = files.binds, _source_of(_ROUTER_CONFIG, files.binds)
             made = cast(FrrRouter, self._lab._router(node.name, config, files.config, 1, files.daemons))
             namespace = made._own_frr().namespace
             namespace.sysctl("ipv6/conf/all/forwarding", 1)
@@ -172,6 +177,9 @@ class Builder:
         if isinstance(node, FrrRouter) and node._config:
             own = (each.name for each in node._config.interfaces if each.port == f"af_packet:{end.interface}")
             if name := next(own, None):
+                if end.mac:
+                    said = f"the mac of {end.interface} is ignored, since routelet.toml has that port"
+                    self._warn(self._topology.nodes[end.node], said)
                 return node.at(name, *end.addresses)
         return node.at(end.interface, *end.addresses, mac=end.mac, mtu=mtu)
 
@@ -230,7 +238,7 @@ class Builder:
             for warning in router.status().warnings:
                 if not warning.startswith("fpm"):  # which pass as FRR settles
                     self._warn(node, warning)
-            if not self._namespaces[node.name].forwards():
+            if not self._namespaces[node.name].is_on("ipv4/ip_forward"):
                 self._warn(node, "ip_forward is 0, but a router forwards whatever that says")
 
 

@@ -11,7 +11,6 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from pathlib import Path
 from typing import Any, cast
 
 from attrs import evolve
@@ -21,6 +20,7 @@ from routelet._daemon.fpm import FpmServer
 from routelet._daemon.kernel import Kernel
 from routelet._daemon.lifecycle import full_status
 from routelet._engine.engine import Engine
+from routelet._formats.files import read_text
 from routelet._protocol import Change
 from routelet._testbed import Frr, Namespace, TestbedError
 from routelet.lab import _frr_vrfs
@@ -39,9 +39,10 @@ def _read(given: object, router: str) -> tuple[str, str]:
     if isinstance(given, str) and len(given.split()) != 1 and not os.path.isfile(given):  # noqa: PTH113
         return given, f"{router}'s frr.conf"
     try:
-        return Path(given).read_text(encoding="utf-8-sig", errors="replace"), os.fspath(given)
-    except OSError as error:
-        raise ConfigError(f"cannot read {os.fspath(given)}: {error.strerror}", "frr") from None
+        name, text = read_text(given)
+    except ConfigError as error:
+        raise ConfigError(str(error), "frr") from None
+    return text, name
 
 
 def _for_the_lab(text: str) -> str:

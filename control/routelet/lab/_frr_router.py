@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
@@ -65,34 +66,42 @@ class FrrRouter(LabRouter):
         self._frr = RouterFrr(sandbox, self._engine, self.name, config, daemons)
 
     def _commit(self, changes: list[Change], confirm_within: float | None) -> object:
+        with self._placing(changes) as placed:
+            return super()._commit(placed, confirm_within)
+
+    @contextmanager
+    def _placing(self, changes: Sequence[Change]) -> Iterator[list[Change]]:
+        """Gives the changes to commit, with each VRF in a namespace of the lab's. Then starts their FRRs."""
         frr = self._own_frr()
 
         def placed(change: Change) -> Change:
             return evolve(change, values=[*map(frr.placed, cast(Iterable[Vrf], change.values))])
 
-        changes = [placed(each) if each.kind == "vrfs" else each for each in changes]
-        outcome = super()._commit(changes, confirm_within)
+        yield [placed(each) if each.kind == "vrfs" else each for each in changes]
         if any(each.kind == "vrfs" for each in changes):
             frr.follow_vrfs()
-        return outcome
 
     def _adapted(self, config: Config) -> Config:
         vrfs = tuple(map(self._frr.placed, config.vrfs)) if self._frr else config.vrfs
         return evolve(super()._adapted(config), vrfs=vrfs, kernel=evolve(config.kernel, twins=True))
 
     def _contain(self, binds: Iterable[Bind], variables: Mapping[str, str], visible: Path) -> Container:
-        """In it, a plain `vtysh` finds this router's FRR, and `routelet` the socket in `_run_folder`."""
+        """In it, a plain `vtysh` finds this router's FRR, and `routelet` this router."""
+        from routelet._daemon.api_socket import listening
+        from routelet.lab._node_api import NodeApi
+
         frr = self._own_frr().main
         vtysh = frr.namespace.directory / "vtysh"
         vtysh.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, frr.vtysh_command()))} "$@"\n')
         vtysh.chmod(0o755)
-        self._run_folder.mkdir()
+        listener = self._kept.enter_context(listening(str(self._api_socket), None))
+        self._kept.enter_context(closing(NodeApi(listener, self._engine, self.status, self._placing)))
         own = [
             *(
                 Bind(frr.directory, PurePath(place, "frr"), shared=True)
                 for place in ("/etc", "/run", "/var/log")
             ),
-            Bind(self._run_folder, PurePath("/run/routelet"), shared=True),
+            Bind(self._api_socket.parent, PurePath("/run/routelet"), shared=True),
             Bind(vtysh, PurePath("/usr/local/sbin/vtysh")),
         ]
         seen = [visible, Path(str(frr.vtysh_command()[-1]))]
@@ -100,8 +109,8 @@ class FrrRouter(LabRouter):
         return self._container
 
     @property
-    def _run_folder(self) -> Path:
-        return self._own_frr().namespace.directory / "run"
+    def _api_socket(self) -> Path:
+        return self._own_frr().namespace.directory / "run/api.sock"
 
     def _stop(self) -> None:
         self._own_frr().stop()

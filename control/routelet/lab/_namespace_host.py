@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from routelet import _netns
 from routelet._engine._native import Port
 from routelet._engine.state import made_up_mac
 from routelet._testbed import Bind, Container, Namespace, Process, TestbedError, wait_until
@@ -252,9 +251,7 @@ class NamespaceHost(Pinger):
         return given
 
     def _forwards(self) -> bool:
-        switches = [Path("/proc/sys/net", key) for key in ("ipv4/ip_forward", "ipv6/conf/all/forwarding")]
-        with _netns.entered(self.netns):
-            is_on = any(int(switch.read_text()) for switch in switches)
+        is_on = any(map(self._open().is_on, ("ipv4/ip_forward", "ipv6/conf/all/forwarding")))
         if is_on and self._container and len(self._taps) < 2:  # as every node of a topology file has it
             return sum(bool(each.addresses) for name, each in self._devices().items() if name != "lo") > 1
         return is_on

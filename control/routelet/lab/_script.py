@@ -12,9 +12,8 @@ from routelet.model._closing import Closing
 
 L = TypeVar("L", bound=Closing)
 
-made: ContextVar[list[Closing]] = ContextVar(
-    "made"
-)  # while a script runs, its labs, which outlast their `with`
+# The labs of the script that is running. They stay open after their `with` blocks.
+made: ContextVar[list[Closing]] = ContextVar("made")
 
 
 def _close_all(labs: list[Closing]) -> None:

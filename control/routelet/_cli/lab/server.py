@@ -36,15 +36,12 @@ class Server:
                 continue
             if isinstance(node, FrrRouter | NamespaceHost) and not node._container:  # a script's
                 node._contain((), {}, file.parent)
-            if isinstance(node, LabRouter):
-                path = (
-                    node._run_folder / "api.sock"
-                    if isinstance(node, FrrRouter)
-                    else home.folder / str(number)
-                )
+            if isinstance(node, FrrRouter):
+                self._sockets[node] = node._api_socket
+            elif isinstance(node, LabRouter):
+                self._sockets[node] = path = home.folder / str(number)
                 listener = parts.enter_context(listening(str(path), None))
                 parts.enter_context(closing(ApiServer(listener, node._engine, node.status)))
-                self._sockets[node] = path
 
     def status(self) -> dict[str, Any]:
         try:
