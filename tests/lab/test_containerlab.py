@@ -254,6 +254,16 @@ topology:
         assert wait_until(lambda: a.ping("10.255.0.1", timeout=2), "the dummy's address")
         assert r.routes.lookup("10.7.0.9", vrf="red").dev == "e2.7"
 
+        def a_has_carrier():
+            return "LOWER_UP" in a.run("ip link show e1").stdout
+
+        a.run("ip link set e1 down")
+        wait_until(lambda: not r.interfaces.find("e1").carrier, "the router to lose the host's carrier")
+        a.run("ip link set e1 up")
+        wait_until(lambda: r.interfaces.find("e1").carrier and a_has_carrier(), "the carrier")
+        r.vtysh("configure", "interface e1", "shutdown")
+        wait_until(lambda: not a_has_carrier(), "the host to lose the router's carrier")
+
 
 def test_routelet_in_a_node_has_its_configuration_and_none_of_the_machines_devices(tmp_path):
     (tmp_path / "etc").mkdir()

@@ -8,7 +8,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, Literal, Protocol, cast
@@ -28,6 +28,7 @@ from routelet.lab._namespace_host import NamespaceHost
 from routelet.lab._router import LabRouter
 from routelet.lab._switch import Switch
 from routelet.lab._topology import Topology
+from routelet.lab._veth import VethWatcher
 from routelet.model import ExistsError, InvalidError, NotFoundError, RouterError
 
 _ROUTER_CONFIG = PurePath("/etc/routelet/routelet.toml")
@@ -51,6 +52,8 @@ class _Lab(Protocol):
     """What building needs of a `Lab`."""
 
     _topology: Topology
+    _cleanups: ExitStack
+    _links: list[Link]
 
     @property
     def nodes(self) -> Mapping[str, Node]: ...
@@ -106,6 +109,7 @@ class Builder:
             mains[node.name] = self._containers[node.name].boot()
             for words in node.execs:
                 self._execute(node, words)
+        self._lab._cleanups.callback(VethWatcher(self._lab._links, self._namespaces).close)
         for node in nodes:
             self._review(node, mains.get(node.name))
         return self._warnings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Unpack
@@ -69,6 +70,8 @@ class Link:
         self._open_wire: Wire | None = _wire
         self._up = True
         self._powered = True  # by the nodes at both ends
+        self._lowered = False  # by `ip link set` in a topology file's node
+        self._lock = threading.Lock()  # since that comes from another thread
         self._faults = [Faults(), Faults()]  # by the end that sends
 
     @property
@@ -78,7 +81,7 @@ class Link:
     @property
     def carrier(self) -> bool:
         """False from `down()` until `up()`, and while a node at either end is stopped or closed."""
-        return self._up and self._powered
+        return self._up and self._powered and not self._lowered
 
     def down(self) -> None:
         """Takes carrier from both ends, and loses the frames that it was delaying."""
@@ -137,13 +140,23 @@ class Link:
         return sides
 
     def _set_up(self, up: bool) -> None:
-        self._wire.set_up(up and self._powered)
         self._up = up
+        self._tell_wire()
         self._announce()
 
     def _set_powered(self, powered: bool) -> None:
         self._powered = powered
-        self._wire.set_up(self.carrier)
+        self._tell_wire()
+
+    def _set_lowered(self, lowered: bool) -> None:
+        if lowered != self._lowered:
+            self._lowered = lowered
+            self._tell_wire()
+            self._announce()
+
+    def _tell_wire(self) -> None:
+        with self._lock:
+            self._wire.set_up(self.carrier)
 
     def _announce(self) -> None:
         """Returns when both ends have acted on the carrier."""

@@ -257,7 +257,7 @@ class NamespaceHost(Pinger):
         return is_on
 
     def _legs(self) -> list[Leg]:
-        return [leg for name in self._taps if (leg := self._topology.leg_from(self, name))]
+        return [leg for name in [*self._taps] if (leg := self._topology.leg_from(self, name))]
 
     def _follow_links(self) -> None:
         for leg in self._legs():
