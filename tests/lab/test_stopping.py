@@ -129,7 +129,7 @@ def test_mistakes_are_named(lab):
         lab.ping_all()
     with pytest.raises(InvalidError, match="s is a switch"):
         lab.ping_all("s")
-    with pytest.raises(NotFoundError, match="no node r9, but a, s, r, b"):
+    with pytest.raises(NotFoundError, match="no node r9; it has a, s, r, b"):
         lab.stop("r9")
     with pytest.raises(InvalidError, match="r has no FRR"):
         lab.restart("r", daemon="bgpd")
@@ -171,7 +171,7 @@ def test_frr_and_its_daemons_stop_and_start_under_traffic(lab, traffic):
     run.stop()
     assert run.wait().outage > 0.4
     assert r2.frr_log().count("starting: vty") == len(r2._frr.main.processes) + 1
-    with pytest.raises(NotFoundError, match="r2 has no ospfd, but zebra"):
+    with pytest.raises(NotFoundError, match="r2 has no ospfd; its daemons are zebra"):
         lab.restart(r2, daemon="ospfd")
 
     lab.restart(r2, daemon="zebra")

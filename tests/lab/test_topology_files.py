@@ -108,7 +108,8 @@ topology:
 """)
     assert topology.warnings == [
         "mgmt, topology.nodes.a.ports: ignored, since a lab has no management network",
-        "topology.defaults.memory, topology.nodes.a.exce, topology.links[0].netem[0].corruption: ignored",
+        "topology.defaults.memory, topology.links[0].netem[0].corruption: ignored",
+        "topology.nodes.a.exce: ignored; did you mean exec?",
         "a: runs nothing of the image nginx; start this machine's programs by cmd or exec",
         "b: extras.frr is ignored, since only an FRR node has daemons",
     ]
@@ -130,6 +131,7 @@ topology:
         ("topology: {nodes: {a: {kind: linux, startup-config: .}}}", "must be the name of an FRR node's"),
         (TWO + "  links: [endpoints: [a:e1, host:e1]]", "endpoints[1]: host is outside the lab"),
         (TWO + "  links: [endpoints: [a:e1, c:e1]]", "endpoints[1]: there is no node 'c'"),
+        (TWO + "  links: [endpoints: [a:e1, b-e1]]", 'endpoints[1]: names no interface; write "NODE:'),
         (TWO + "  links: [endpoints: [a:e1]]", "must be two, and are 1"),
         (TWO + "  links: [type: macvlan]", "links[0]: its type is macvlan"),
         (TWO + "  links: [{endpoints: [a:e1, b:e1], netem: [delay: 5]}]", "delay: '5' is not a quantity"),

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
 
@@ -92,6 +93,9 @@ class Topology:
         for key, value in part.entries():
             if key not in known:
                 why = ", since a lab has no management network" * key.startswith(("mgmt", "ports"))
+                why = why or "".join(
+                    f"; did you mean {each}?" for each in get_close_matches(key, known, 1, 0.7)
+                )
                 self._ignored[f"ignored{why}"].append(value.place)
 
     def _levels(self, node: Part) -> list[Part]:
@@ -205,13 +209,13 @@ class Topology:
             node, interface, own = part.get("node").text(), part.get("interface").text(), part
         else:
             (node, _, interface), own = part.text().partition(":"), absent
+        if not interface:
+            raise part.error('names no interface; write "NODE:INTERFACE"')
         if node not in self.nodes:
             outside = node in ("host", "mgmt-net", "macvlan")
             raise part.error(
                 f"{node} is outside the lab, which is sealed" if outside else f"there is no node {node!r}"
             )
-        if not interface:
-            raise part.error(f'names no interface of {node}, as "{node}:eth1" does')
 
         def setting(key: str) -> Part:
             return own.get(key) if own.get(key).value else [*link.get(key).items(), absent, absent][number]

@@ -204,7 +204,7 @@ class RouterFrr:
         instances = self.settled().values()
         if not (found := [frr for frr in instances if name in frr.processes]):
             names = ", ".join(dict.fromkeys(each for frr in instances for each in frr.processes))
-            raise NotFoundError(f"{self._name} has no {name}, but {names}", "daemon")
+            raise NotFoundError(f"{self._name} has no {name}; its daemons are {names}", "daemon")
         return found
 
     def vtysh(self, commands: tuple[str, ...], *, parse: bool) -> Any:

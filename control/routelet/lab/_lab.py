@@ -332,7 +332,9 @@ class Lab(Closing):
         self._check_open()
         found = self._nodes.get(given if isinstance(given, str) else getattr(given, "name", ""))
         if found is None or given not in (found, found.name):
-            raise NotFoundError(f"the lab has no node {given}, but {', '.join(self._nodes) or 'none'}", field)
+            raise NotFoundError(
+                f"the lab has no node {given}; it has {', '.join(self._nodes) or 'none'}", field
+            )
         return found
 
     def _ends(self, given: Node | str | Iterable[Node | str] | None, field: str) -> list[Pinging]:

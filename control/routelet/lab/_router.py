@@ -142,7 +142,10 @@ class LabRouter(Router):
     def _check_free(self, place: Attachment) -> None:
         interface = self._interface(place.name)
         if place._fields:
-            raise ExistsError(f"{place} comes from the configuration, so at() takes only its name", "name")
+            cure = "change it with interfaces.set or addresses.add"
+            raise ExistsError(
+                f"{place} comes from the configuration, so at() takes only its name; {cure}", "name"
+            )
         if not interface.port:
             hint = f"; link its parent, {interface.parent}" if interface.parent else ""
             hint = "; link its members" if interface._type.has_members else hint
