@@ -90,8 +90,16 @@ def test_the_nat_example_stays_up_for_commands_and_goes_down_clean(cli, tmp_path
         return "198.51.100.1" in cli("exec", "gateway", "routelet", "conntrack", "list")
 
     wait_until(is_translated_by_the_router, "a connection, which lasts 30 s", timeout=120)
+    cli("link", "isp:eth1", "netem", "loss", "100%")
+    cli("exec", "pc1", "ping", "-c1", "-W0.2", "198.51.100.1", status=1)
+    assert "nothing for `corrupt 1%`" in cli("link", "isp:eth1", "netem", "corrupt", "1%", status=2)
+    cli("link", "isp:eth1", "netem")
+    wait_until(lambda: "1 of 1" in cli("ping", "pc1", "isp", status=None), "the ISP again", timeout=120)
+    cli("link", "pc2:eth1", "down")
     cli("stop", "gateway")
-    assert "no carrier: gateway.eth2 - isp.eth1" in cli("status")
+    status = cli("status")
+    assert "no carrier: gateway.eth2 - isp.eth1" in status
+    assert "no carrier: pc2.eth1 - lan.port2" in status
     assert "gateway is stopped" in cli("exec", "gateway", status=1)
     assert "192.168.1.11/24" in cli("draw")
     left = left_by(cli)

@@ -125,6 +125,9 @@ usage: routelet lab up FILE                 a containerlab topology, or a Python
        routelet lab exec NODE [-- COMMAND]  by default a shell; a router also has vtysh and routelet
        routelet lab ping [SOURCE [TARGET]]  waits for FRR, and then pings between the hosts
        routelet lab stop|start|restart NODE [DAEMON]
+       routelet lab link NODE:INTERFACE down | up
+       routelet lab link NODE:INTERFACE netem [delay TIME [JITTER]] [loss N%] [duplicate N%]
+                                        [rate RATE] [limit FRAMES]
        routelet lab draw [FILE.svg]
 A lab is named after its file. With several up, put --name NAME before the verb.""",
         "audit": """\

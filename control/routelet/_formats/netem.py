@@ -55,10 +55,14 @@ def quantity(word: str, units: Mapping[str, float]) -> float:
 
 def read_qdisc(command: Sequence[str]) -> Qdisc | None:
     """None unless it gives a device a root `netem` or `tbf`."""
-    if not (found := _QDISC.fullmatch(" ".join(command))):
-        return None
-    known = _TC_WORDS if found[2] == "netem" else {"rate": _TC_WORDS["rate"]}
-    words, qdisc = deque(word for word in found[3].split() if word != "random"), Qdisc(found[1], {}, [])
+    found = _QDISC.fullmatch(" ".join(command))
+    return read_options(found[1], found[2], found[3].split()) if found else None
+
+
+def read_options(dev: str, kind: str, options: Sequence[str]) -> Qdisc:
+    """The words that follow `netem` or `tbf`."""
+    known = _TC_WORDS if kind == "netem" else {"rate": _TC_WORDS["rate"]}
+    words, qdisc = deque(word for word in options if word not in ("", "random")), Qdisc(dev, {}, [])
     while words:
         if (word := words.popleft()) not in known or not words or not _QUANTITY.fullmatch(words[0].lower()):
             qdisc.ignored.append(word)

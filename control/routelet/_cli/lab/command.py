@@ -13,6 +13,7 @@ from typing import Any
 from routelet._cli.invocation import Invocation, warn
 from routelet._cli.lab.home import Home
 from routelet._formats.ip.words import Keywords, UsageError, Words
+from routelet._formats.netem import read_options
 from routelet._testbed import lacking, wait_until
 from routelet._testbed.process import environment
 from routelet._testbed.testbed import REMEDIES, remove_abandoned
@@ -38,9 +39,11 @@ def _homes(name: str | None) -> list[Home]:
     if os.geteuid():
         raise MachineError("a lab that stays up needs root; run it with sudo")
     homes = Home.all()
-    if name and not (homes := [home for home in homes if home.name == _name_of(name)]):
-        raise NotFoundError(f"no lab named {_name_of(name)} is up")
-    return homes
+    chosen = [home for home in homes if not name or home.name == _name_of(name)]
+    if name and not chosen:
+        others = f"; those that are up are {', '.join(home.name for home in homes)}" * bool(homes)
+        raise NotFoundError(f"no lab named {_name_of(name)} is up{others}")
+    return chosen
 
 
 def _chosen(name: str | None) -> Home:
@@ -165,6 +168,24 @@ def _power(action: str, words: Words, invocation: Invocation) -> None:
     _chosen(invocation.name).ask("power", action=action, name=name, daemon=daemon)
 
 
+def _link(words: Words, invocation: Invocation) -> None:
+    name, _, dev = (end := words.take("NODE:INTERFACE")).partition(":")
+    if not dev:
+        raise UsageError(f"{end!r} is not NODE:INTERFACE")
+    verb, faults = _LINK_VERBS.take(words, "verb"), {}
+    if verb == "netem":
+        try:
+            qdisc = read_options(dev, "netem", words.rest("an impairment"))
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        if qdisc.ignored:
+            raise UsageError(f"a link has nothing for `{' '.join(qdisc.ignored)}`; see `routelet lab help`")
+        faults = qdisc.faults
+    words.end()
+    _chosen(invocation.name).ask("link", name=name, dev=dev, action=verb, faults=faults)
+
+
+_LINK_VERBS = Keywords({verb: verb for verb in ("up", "down", "netem")})
 _VERBS: Keywords[Callable[[Words, Invocation], int | None]] = Keywords(
     {
         "up": _up,
@@ -173,6 +194,7 @@ _VERBS: Keywords[Callable[[Words, Invocation], int | None]] = Keywords(
         "exec": _exec,
         "draw": _draw,
         "ping": _ping,
+        "link": _link,
         **{action: partial(_power, action) for action in ("stop", "start", "restart")},
     }
 )

@@ -13,14 +13,17 @@ from multiprocessing.connection import Listener
 from pathlib import Path
 from typing import Any
 
+from attrs import asdict
+
 from routelet._cli.lab.home import Home
 from routelet._daemon.api_server import ApiServer
 from routelet._daemon.api_socket import listening
 from routelet._testbed import signals
 from routelet.lab import ConvergenceError, FrrRouter, Lab, LabRouter, NamespaceHost, Switch, _frr_state
 from routelet.lab._convergence import pending_now
+from routelet.lab._faults import Faults
 from routelet.lab._link import Node
-from routelet.model import InvalidError, RouterError
+from routelet.model import InvalidError, NotFoundError, RouterError
 
 _TURN = 5  # seconds that one request may wait for convergence, since all the others wait for it
 
@@ -109,6 +112,15 @@ class Server:
 
     def power(self, action: str, name: str, daemon: str | None) -> None:
         getattr(self._lab, action)(name, daemon=daemon)
+
+    def link(self, name: str, dev: str, action: str, faults: dict[str, Any]) -> None:
+        """Sets it up or down or, for netem, replaces the faults of what that end sends."""
+        if not (leg := self._lab._topology.leg_from(self._lab._node(name, "node"), dev)):
+            raise NotFoundError(f"{name} has no link on {dev}")
+        if action == "netem":
+            leg.link.set(sender=leg.start, **asdict(Faults(**faults)))
+        else:
+            leg.link._set_up(action == "up")
 
     def _answer(self, request: bytes) -> bytes:
         verb, arguments = json.loads(request)
