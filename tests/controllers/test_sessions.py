@@ -6,7 +6,9 @@ from contextlib import suppress
 
 import pytest
 
+from routelet import Flow
 from routelet._features.openflow.channel import session, transport
+from routelet._features.openflow.switch import Switch
 from routelet._testbed import wait_until
 from routelet.model._flows.values import Selection
 from routelet.packet import udp
@@ -211,6 +213,21 @@ def test_a_wildcard_holds_the_lock_only_for_the_flows_that_it_takes(switch, site
     assert under_lock == [1, 2, 4, 3]
     assert ("BAD_TABLE_ID" in str(refusal), "flow_count=1" in str(total)) == (True, True)
     assert (switch.flows.count(), switch.flows.count(out_port=2)) == (599, 1)
+
+
+def test_a_large_deletion_takes_turns_and_never_uncovers_a_flow(switch, site, monkeypatch):
+    switch.flows.sync(Flow(match="", priority=n * 7 % 601, actions="drop") for n in range(601))
+    commit, turns = Switch.commit, []
+
+    def watched(self):
+        turns.append([step.old.value.priority for step in self.journal])
+        commit(self)
+
+    monkeypatch.setattr(Switch, "commit", watched)
+    site.call().ask(flow_mod(match(), command=3))
+
+    assert [priority for turn in turns for priority in turn] == [*range(601)]
+    assert max(map(len, turns)) == 128
 
 
 def test_a_controller_that_would_miss_a_removal_is_dropped(switch, site, monkeypatch):

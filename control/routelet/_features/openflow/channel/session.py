@@ -21,6 +21,7 @@ TURN_SECONDS = 0.004  # after which a session gives up the writer's lock, and th
 # since it could not tell that it had lost any other message.
 PACKET_IN_BACKLOG, MAX_BACKLOG = 256 << 10, 16 << 20
 
+_DELETIONS = 128  # in one turn
 _NOTHING = Struct("")
 _FEATURES = Struct("!QIBB2xI4x")
 _CAPABILITIES = 0xF  # statistics of flows, tables, ports and groups
@@ -225,10 +226,16 @@ class Session:
         for page in self._switch.search(selection):
             found += page
             yield PAUSE
-        with self._datapath.batch():
-            self._refuse_slave()
-            if not self.peer.is_retired:
-                self._change_flows(change, found)
+        # A deletion cannot fail, so it takes turns. The lowest priority goes first, or it would be uncovered.
+        found.sort(key=lambda flow: (flow.table, flow.priority))
+        size = _DELETIONS if change is selection else len(found) or 1
+        for start in range(0, len(found) or 1, size):
+            with self._datapath.batch():
+                if not start:
+                    self._refuse_slave()
+                if not self.peer.is_retired:
+                    self._change_flows(change, found[start : start + size])
+            yield PAUSE
 
     def _change_flows(self, change: flows.Modification | Selection, among: list[Flow] | None = None) -> None:
         if isinstance(change, flows.Modification):
