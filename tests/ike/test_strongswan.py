@@ -5,7 +5,7 @@ import pytest
 from ike.gateway import gateway
 from routelet import ExistsError
 from routelet._testbed import wait_until
-from support.strongswan import FAR, PATIENCE
+from support.strongswan import FAR, OURS, PATIENCE, THEIRS
 
 pytestmark = [pytest.mark.root, pytest.mark.slow]
 
@@ -13,7 +13,8 @@ pytestmark = [pytest.mark.root, pytest.mark.slow]
 @pytest.mark.timeout(900)
 def test_traffic_brings_up_a_tunnel_that_strongswan_can_count_and_rekey():
     with gateway() as site:
-        site.configure("rekey_packets = 60\nlife_packets = 100000\nrand_packets = 0")
+        by_volume = "rekey_packets = 60\nlife_packets = 100000\nrand_packets = 0"
+        site.configure(by_volume, ends=("%any", THEIRS), their_ends=(OURS, THEIRS))  # as behind DHCP
         site.await_tunnel()
         site.await_tunnel(6)
         assert site.drops("esp_no_state")
