@@ -100,11 +100,20 @@ static uint32_t route_ip6_answer(struct rl_core *core, uint8_t *ip, struct rl_or
     return leaf;
 }
 
+static bool encrypts(const struct rl_core *core, uint16_t id)
+{
+    const struct rl_interface *interface = rl_core_interface(core, id);
+
+    return interface && interface->type->encrypts;
+}
+
 /*
  * Sends an answer to something that `interface` received. It walks the rules as the router's own packets
- * do, in that interface's VRF. If its source is unspecified, the route supplies one.
+ * do, in that interface's VRF. If its source is unspecified, the route supplies one. A `secret` answer quotes
+ * what was decrypted, so if its route is in clear it goes back the way that it came.
  */
-static void send_answer(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface)
+static void send_answer(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
+                        bool secret)
 {
     uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
@@ -120,6 +129,8 @@ static void send_answer(struct rl_core *core, struct rte_mbuf *packet, const str
                                 : route_ip6_answer(core, ip, origin, interface, &src);
         adjacency = rl_choose_adjacency(core->plane, leaf, ip, family);
     }
+    if (secret && adjacency->kind <= RL_ADJACENCY_CONNECTED && !encrypts(core, adjacency->interface))
+        adjacency = &link;
     if (rl_addr_is_unspecified(&src))
         src = choose_source(core->plane, leaf, adjacency, &dst);
 
@@ -191,7 +202,7 @@ void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
         if (for_twin)
             tell_twin(core, error, interface);
         else
-            send_answer(core, error, interface);
+            send_answer(core, error, interface, interface->type->encrypts);
     }
     rte_pktmbuf_free(packet);
 }
@@ -211,7 +222,7 @@ void rl_icmp_answer_echo(struct rl_core *core, struct rte_mbuf *packet, const st
 
         memcpy(icmp, ip + offset, length);
         icmp[0] = family == RL_IP4 ? ICMP_ECHOREPLY : ICMP6_ECHO_REPLY;
-        send_answer(core, reply, interface);
+        send_answer(core, reply, interface, false);
     }
     rte_pktmbuf_free(packet);
 }

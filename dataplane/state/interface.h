@@ -23,6 +23,7 @@ struct rl_interface_type {
     bool ethernet; /* it has a MAC address and neighbours, and unless it is a tunnel a port */
     bool loopback; /* it only holds addresses */
     bool macvlan;  /* it takes the frames on its parent that are for its own MAC address */
+    bool encrypts;
 
     /*
      * A tunnel's. It takes over at most a burst of frames, each of which fits the tunnel that it is stamped

@@ -200,14 +200,28 @@ def test_the_firewall_sees_the_outer_packet_and_then_the_inner_on_the_tunnel(sit
     rules = "table inet f {{ chain c {{ type filter hook {} priority 0; {} drop; }}; }}"
     for hook, match in (
         ("forward", 'iifname "vpn" udp dport 7'),
-        ("input", 'iifname "wan" meta l4proto esp'),
+        ("forward", "meta ipsec exists"),
+        ("input", 'iifname "wan" meta ipsec missing meta l4proto esp'),
     ):
         site.router.firewall.load(text=rules.format(hook, match))
         site.wan.send(site.sealed())
-    assert site.drops() == {"firewall_drop": 2}
+    assert site.drops() == {"firewall_drop": 3}
     site.router.firewall.load(text=rules.format("forward", 'iifname "wan"'))
     site.wan.send(site.sealed())
     assert site.received() == [hopped(inward())]
+
+
+@pytest.mark.parametrize(("version", "field"), [(4, "ttl"), (6, "hlim")])
+def test_an_error_never_quotes_a_decrypted_packet_in_clear(site, version, field):
+    site.connect()
+    site.router.addresses.add(PC[version][:-1] + "9", dev="vpn")  # which the policy allows
+    site.router.routes.delete(THERE[version])
+    doomed = inward(version=version, **{field: 1}) / b"a secret"
+
+    site.wan.send(site.sealed(doomed))
+
+    (error,) = site.opened()
+    assert error.endswith(bytes(doomed))
 
 
 def test_a_state_marks_the_packets_that_it_makes(site):

@@ -1,7 +1,8 @@
 /* The feature, and its part in a transaction. */
 #include "features/esp/esp.h"
 
-static const struct rl_interface_type xfrm = {"xfrm", .output = rl_esp_output, .path_mtu = rl_esp_path_mtu};
+static const struct rl_interface_type xfrm = {"xfrm", .encrypts = true, .output = rl_esp_output,
+                                              .path_mtu = rl_esp_path_mtu};
 
 static bool is_xfrm(const struct rl_interface *interface)
 {

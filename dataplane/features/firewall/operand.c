@@ -224,6 +224,9 @@ bool rl_fetch_other(const struct rl_batch *batch, unsigned i, const struct rl_op
                  : rl_load_mac(frame) == RL_MAC_BITS                              ? PACKET_BROADCAST
                                                                                   : PACKET_MULTICAST;
         return true;
+    case RL_FROM_DECRYPTED:
+        *value = rl_core_interface(batch->core, origin->iif)->type->encrypts;
+        return true;
     case RL_FROM_FIB_OIF:
     case RL_FROM_FIB_TYPE:
         *value = ask_fib(batch, i, op);

@@ -32,6 +32,7 @@ enum rl_source {
     RL_FROM_OIF,
     RL_FROM_SDIF,
     RL_FROM_PACKET_TYPE,
+    RL_FROM_DECRYPTED,
     RL_FROM_CT_STATE,
     RL_FROM_XT_STATE, /* the same, and above it the status's two bits for NAT */
     RL_FROM_CT_STATUS,

@@ -167,15 +167,15 @@ TCP_OPTIONS = {
     "timestamp": (8, {}),
 }
 
-# No packet of the data plane's has a socket, or a record of its IPsec states.
-ABSENT = Operand(Source.ABSENT, HOST_NUMBER)
+ABSENT = Operand(Source.ABSENT, HOST_NUMBER)  # no packet of the data plane's has a socket
+RT_IPSEC = constant(number(8), 0)  # as in Linux, a route by an xfrm interface is an ordinary one
 META = {
     "length": Operand(Source.LENGTH, HOST_NUMBER),
     "l4proto": L4_PROTOCOL,
     "mark": Operand(Source.MARK, MARK),
     "pkttype": Operand(Source.PACKET_TYPE, symbols.PACKET_TYPE),
     "random": Operand(Source.RANDOM, HOST_NUMBER, object=(1 << 32) - 1),
-    **dict.fromkeys(("ipsec", "secpath"), constant(number(8), 0)),
+    **dict.fromkeys(("ipsec", "secpath"), Operand(Source.DECRYPTED, number(8))),
     **dict.fromkeys(("skuid", "skgid", "cgroup"), ABSENT),
     **{
         key + suffix: Operand(source, type, column=None if key == "sdif" else key)

@@ -221,7 +221,7 @@ class Operands:
     def _rt(self, body: Any) -> Operand:
         if body["key"] not in ("mtu", "ipsec"):
             raise Unsupported(f"`rt {body['key']}`")
-        return Operand(Source.PATH_MSS, symbols.PORT) if body["key"] == "mtu" else fields.META["ipsec"]
+        return Operand(Source.PATH_MSS, symbols.PORT) if body["key"] == "mtu" else fields.RT_IPSEC
 
     def _generated(self, operand: Operand, body: Any) -> Operand:
         operand = operand._replace(object=HOST_NUMBER.value(body["mod"]) or 1)

@@ -212,6 +212,13 @@ def _ct(x: Extension) -> Statements:
     return [{"notrack": None}] if flags else _set({"ct": {"key": "zone"}}, zone)
 
 
+def _policy(x: Extension) -> Statements:
+    """One that names a state's addresses, SPI or reqid is taken to mean a state of the kernel's."""
+    (flags,), (selectors,) = x.read("H", 304), x.read("B", 74)
+    inbound, none, names_state = flags & 0x1, flags & 0x4, selectors & 0x33
+    return _match({"meta" if inbound and not names_state else "rt": {"key": "ipsec"}}, not none)
+
+
 def _log(prefix: bytes) -> Statements:
     return [{"log": {"prefix": prefix.partition(b"\0")[0].decode(errors="replace")}}]
 
@@ -237,7 +244,7 @@ _TRANSLATIONS: dict[str, Callable[[Extension], Statements]] = {
     "tcpmss": lambda x: _range(_MSS, *x.read("HHB")),
     "dscp": lambda x: _match(x.field("dscp"), *x.read("BB")),
     "pkttype": lambda x: _match({"meta": {"key": "pkttype"}}, *x.read("ii")),
-    "policy": lambda x: _match({"meta": {"key": "ipsec"}}, not x.read("H", 304)[0] & 0x4),
+    "policy": _policy,
     "limit": lambda x: [
         {"limit": {"rate": 864_000_000 // x.read("I")[0], "per": "day", "burst": x.read("II")[1]}}
     ],
