@@ -303,7 +303,7 @@ class FirewallEditor(Editor[Firewall]):
             firewall.follower.check_devices(
                 loaded.devices - draft.state.links.keys() - draft.state.vrfs.keys()
             )
-        super().put(draft, new, exclusive=exclusive)
+        super().put(draft, copy.copy(new), exclusive=exclusive)  # `stage` knows a load by its new object
 
     def set(self, draft: Draft, change: Change) -> None:
         kept = (_value(draft.state) or Firewall())._given() | {"owner": None}
