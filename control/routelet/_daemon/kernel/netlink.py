@@ -79,6 +79,19 @@ def refusals(requests: Sequence[Request], errors: dict[int, OSError]) -> list[st
     return [f"the kernel refused {requests[at].subject}: {error.strerror}" for at, error in errors.items()]
 
 
+def read_notices(notices: socket.socket) -> Iterator[bytes | None]:
+    """The raw messages that wait on a non-blocking socket. None stands for some that were lost."""
+    while True:
+        try:
+            yield from split_except(notices.recv(_READ_BYTES), ())
+        except BlockingIOError:
+            return
+        except OSError as error:
+            if error.errno != errno.ENOBUFS:
+                raise
+            yield None
+
+
 class Netlink:
     """Belongs to the namespace that it is made in, and to one thread at a time."""
 

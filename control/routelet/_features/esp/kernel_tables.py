@@ -4,13 +4,11 @@ import contextlib
 import errno
 import socket
 import struct
-from collections.abc import Iterator
 
 from pyroute2.netlink.rtnl import RTM_GETLINK
 
-from routelet._daemon.kernel.netlink import HEADER, Netlink, Request, attributes, text
+from routelet._daemon.kernel.netlink import HEADER, Netlink, Request, attributes, read_notices, text
 from routelet._daemon.kernel.xfrm import NETLINK_XFRM
-from routelet._engine.fpm_decoder import split_except
 from routelet._features.esp import kernel_messages as xfrm
 from routelet._features.esp.kernel_messages import KernelPolicy, KernelState
 
@@ -37,19 +35,6 @@ def devices(netlink: Netlink) -> dict[int, str]:
                 if_id = dict(attributes(info[_IFLA_INFO_DATA]))[_IFLA_XFRM_IF_ID]
                 found[xfrm.number(if_id)] = text(link[_IFLA_IFNAME])
     return found
-
-
-def _read(notices: socket.socket) -> Iterator[bytes | None]:
-    """None stands for some that were lost."""
-    while True:
-        try:
-            yield from split_except(notices.recv(1 << 16), ())
-        except BlockingIOError:
-            return
-        except OSError as error:
-            if error.errno != errno.ENOBUFS:
-                raise
-            yield None
 
 
 class Tables:
@@ -82,7 +67,7 @@ class Tables:
         """
         changed = False
         for _ in range(_MOST_ROUNDS):
-            notices, links = ([*_read(each)] for each in self.notices)
+            notices, links = ([*read_notices(each)] for each in self.notices)
             self.is_stale |= None in notices or any(raw is None or _KIND in raw for raw in links)
             if not (notices or self.is_stale):
                 break

@@ -12,15 +12,14 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from routelet import _netns
-from routelet._daemon.kernel.netlink import Netlink
+from routelet._daemon.kernel.netlink import Netlink, read_notices
 from routelet._daemon.kernel.nftables import NETLINK_NETFILTER, NFNLGRP_NFTABLES
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine.engine import Engine
-from routelet._engine.fpm_decoder import split_except
 from routelet._features.firewall import listing, messages, nft, xtables
 from routelet._features.firewall.changing_sets import SetMerger
 from routelet._features.firewall.engine import Wanted, extension
@@ -174,7 +173,7 @@ class RulesetFollower:
 
     def _step(self, due: set[str]) -> None:
         # `iif` names an index, which a device that is made anew does not keep.
-        present = self._present() if [*self._read(self._links)] or "load" in due else None
+        present = self._present() if [*read_notices(self._links)] or "load" in due else None
         moved = present is not None and any(
             self._indexes.get(name, index) != index for index, name in present
         )
@@ -232,24 +231,12 @@ class RulesetFollower:
             _STORED, json.dumps([(*key, handle) for key, handle in self._handles.items()]).encode()
         )
 
-    def _read(self, notices: socket.socket) -> Iterator[bytes | None]:
-        """None stands for some that were lost."""
-        while True:
-            try:
-                yield from split_except(notices.recv(1 << 16), ())
-            except BlockingIOError:
-                return
-            except OSError as error:
-                if error.errno != errno.ENOBUFS:
-                    raise
-                yield None
-
     def _follow(self, *, linger: bool = True) -> None:
         """Takes in the kernel's transactions: from notices if they changed only elements, or else whole."""
         changes: list[Message] = []
         generation = self._generation
         overtaking, self._overtaking = self._overtaking, []
-        for raw in (*overtaking, *self._read(self._rulesets)):
+        for raw in (*overtaking, *read_notices(self._rulesets)):
             if raw is None:
                 self._notices, self._generation = [], -1
             elif (message := Message.of(raw)).kind != NEW_GENERATION:
@@ -283,7 +270,7 @@ class RulesetFollower:
 
     def _can_catch_up(self, latest: int) -> bool:
         """Whether only elements changed during the listing, as those of a busy set do during every one."""
-        self._overtaking, self._due["catch up"] = [*self._read(self._rulesets)], 0
+        self._overtaking, self._due["catch up"] = [*read_notices(self._rulesets)], 0
         notices = [Message.of(raw) for raw in self._overtaking if raw]
         return (
             None not in self._overtaking
