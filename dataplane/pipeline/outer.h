@@ -20,6 +20,29 @@ RL_INLINE void rl_set_outer_origin(struct rl_origin *origin, const struct rl_cor
     origin->vrf = bound->vrf;
 }
 
+/* `id_and_flags` and `ttl_and_protocol` are as they lie in a header. The addresses are those of `model`. */
+RL_INLINE void rl_write_outer_ip4(uint8_t *ip, const uint8_t *model, unsigned length, uint8_t dsfield,
+                                  uint32_t id_and_flags, uint16_t ttl_and_protocol)
+{
+    const uint32_t front = RTE_IPV4_VHL_DEF | dsfield << 8 | (uint32_t)rte_cpu_to_be_16(length) << 16;
+    const uint64_t ends = rl_load64(model + RL_IP4(src_addr));
+    const uint32_t checksum =
+        rl_checksum_of_sum((uint64_t)front + id_and_flags + ttl_and_protocol + (uint32_t)ends + (ends >> 32));
+
+    rl_store64(ip, front | (uint64_t)id_and_flags << 32);
+    rl_store32(ip + RL_IP4(time_to_live), ttl_and_protocol | checksum << 16);
+    rl_store64(ip + RL_IP4(src_addr), ends);
+}
+
+/* UDP over IPv6 must have a checksum. Its field is 0 until this. */
+RL_INLINE void rl_set_outer_udp6_checksum(uint8_t *ip)
+{
+    const unsigned length = rl_ip_length(ip, RL_IP6) - RL_IP6_SIZE;
+    const uint16_t sum = rl_checksum(ip + RL_IP6_SIZE, length, rl_ip_pseudo_sum(ip, IPPROTO_UDP, length));
+
+    rl_store16(ip + RL_IP6_SIZE + RL_UDP_CHECKSUM, sum ? sum : UINT16_MAX);
+}
+
 /* As in Linux; RFC 3168 9.1.1. */
 RL_INLINE uint8_t rl_outer_ecn(uint8_t dsfield)
 {

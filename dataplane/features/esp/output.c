@@ -110,19 +110,6 @@ RL_INLINE unsigned take_numbers(struct rl_core *core, struct departure *departur
     return kept;
 }
 
-RL_INLINE void write_ip4(uint8_t *ip, const uint8_t *header, unsigned length, uint8_t dsfield, uint32_t flags)
-{
-    const uint32_t front = RTE_IPV4_VHL_DEF | dsfield << 8 | (uint32_t)rte_cpu_to_be_16(length) << 16;
-    const uint32_t middle = rl_load16(header + RL_IP4(time_to_live));
-    const uint64_t ends = rl_load64(header + RL_IP4(src_addr));
-    const uint32_t checksum =
-        rl_checksum_of_sum((uint64_t)front + flags + middle + (uint32_t)ends + (ends >> 32));
-
-    rl_store64(ip, front | (uint64_t)flags << 32);
-    rl_store32(ip + RL_IP4(time_to_live), middle | checksum << 16);
-    rl_store64(ip + RL_IP4(src_addr), ends);
-}
-
 /* RFC 4301 5.1.2.1: DF is the inner packet's. IPv6 counts as having it, if the path has 1,280 bytes. */
 RL_INLINE uint16_t dont_fragment(const struct rl_core *core, const struct rte_mbuf *frame)
 {
@@ -168,7 +155,8 @@ RL_INLINE void wrap(const struct rl_core *core, const struct departure *departur
     rl_store_be64(esp + RL_ESP_SIZE, iv);
 
     if (outer == RL_IP4) {
-        write_ip4(ip, spec->header, length, dsfield, flag << 16 | (uint16_t)(sequence + spi));
+        rl_write_outer_ip4(ip, spec->header, length, dsfield, flag << 16 | (uint16_t)(sequence + spi),
+                           rl_load16(spec->header + RL_IP4(time_to_live)));
     } else {
         memcpy(ip, spec->header, RL_IP6_SIZE);
         rl_store_be32(ip, 6U << 28 | (uint32_t)dsfield << RTE_IPV6_HDR_TC_SHIFT);
@@ -195,14 +183,6 @@ static rl_packet_set pretend(struct rl_core *core, const struct departure *depar
     return rl_packet_set_of(count);
 }
 
-static void set_udp_checksum(uint8_t *ip)
-{
-    const unsigned length = rl_ip_length(ip, RL_IP6) - RL_IP6_SIZE;
-    const uint16_t sum = rl_checksum(ip + RL_IP6_SIZE, length, rl_ip_pseudo_sum(ip, IPPROTO_UDP, length));
-
-    rl_store16(ip + RL_IP6_SIZE + RL_UDP_CHECKSUM, sum ? sum : UINT16_MAX);
-}
-
 RL_INLINE void send_on(struct rl_core *core, const struct departure *departures, unsigned count,
                        rl_packet_set protected)
 {
@@ -227,7 +207,7 @@ RL_INLINE void send_on(struct rl_core *core, const struct departure *departures,
             rl_vector_add(&outers[RL_IP4], RL_IP4, frame, ip, origin);
         } else {
             if (spec->header_size > RL_IP6_SIZE)
-                set_udp_checksum(ip);
+                rl_set_outer_udp6_checksum(ip);
             rl_vector_add(&outers[RL_IP6], RL_IP6, frame, ip, origin);
         }
     }

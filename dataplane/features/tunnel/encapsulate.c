@@ -14,20 +14,12 @@ struct fields {
 
 RL_INLINE void write_ip4(uint8_t *ip, const uint8_t *header, struct fields fields)
 {
-    const uint32_t front =
-        RTE_IPV4_VHL_DEF | fields.ecn << 8 | (uint32_t)rte_cpu_to_be_16(fields.length) << 16;
     /* RFC 4213 3.2.2: what the path is too narrow for, but IPv6 must carry, goes without DF and with an id.
      */
     const uint32_t flags = likely(fields.fits) ? rl_load32(header + RL_IP4(packet_id))
                                                : (uint16_t)rl_hash_word(fields.flow, rte_rdtsc());
-    const uint32_t middle = fields.ttl | fields.protocol << 8;
-    const uint64_t ends = rl_load64(header + RL_IP4(src_addr));
-    const uint32_t checksum =
-        rl_checksum_of_sum((uint64_t)front + flags + middle + (uint32_t)ends + (ends >> 32));
 
-    rl_store64(ip, front | (uint64_t)flags << 32);
-    rl_store32(ip + RL_IP4(time_to_live), middle | checksum << 16);
-    rl_store64(ip + RL_IP4(src_addr), ends);
+    rl_write_outer_ip4(ip, header, fields.length, fields.ecn, flags, fields.ttl | fields.protocol << 8);
 }
 
 /* RFC 6438: the flow label stands for the inner flow. */
@@ -38,12 +30,8 @@ RL_INLINE void write_ip6(uint8_t *ip, const uint8_t *header, struct fields field
     memcpy(ip, header, RL_IP6_SIZE);
     rl_store_be32(ip, 6U << 28 | fields.ecn << RTE_IPV6_HDR_TC_SHIFT | (fields.flow & RTE_IPV6_HDR_FL_MASK));
     rl_store_be32(ip + RL_IP6(payload_len), payload << 16 | fields.protocol << 8 | fields.ttl);
-    if (fields.protocol == IPPROTO_UDP) {
-        const uint16_t sum =
-            rl_checksum(ip + RL_IP6_SIZE, payload, rl_ip_pseudo_sum(ip, IPPROTO_UDP, payload));
-
-        rl_store16(ip + RL_IP6_SIZE + RL_UDP_CHECKSUM, sum ? sum : UINT16_MAX);
-    }
+    if (fields.protocol == IPPROTO_UDP)
+        rl_set_outer_udp6_checksum(ip);
 }
 
 /* Takes what the outer header needs of an inner IP header. */
