@@ -62,6 +62,7 @@ FORMS = {
     "cr": LIST.replace("\n", "\r"),
     "utf-16": LIST.encode("utf-16"),
     "utf-16-be": f"\ufeff{LIST}".encode("utf-16-be"),
+    "utf-16-no-bom": LIST.encode("utf-16-le"),
     "upper-case": LIST.upper(),
     "tabs": LIST.replace("\n", " \t\n\n\t"),
     "comments": ("# caf\xe9\n; two\n" + LIST.replace("\n", " ; SBL1 # x\n")).encode("latin-1"),
@@ -86,7 +87,7 @@ def test_a_file_is_read_by_its_content(router, form):
     assert loaded(router) == {*PREFIXES}
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-32-le", "utf-32-be"])
 def test_another_encoding_is_refused_with_the_remedy(router, encoding):
     with pytest.raises(ConfigError, match="save it as UTF-8"):
         router.routes.load(save(LIST.encode(encoding)), type="blackhole")

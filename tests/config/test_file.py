@@ -102,6 +102,11 @@ def test_a_file_saved_on_windows_reads_the_same(encoding):
     assert read(f"\ufeff{EXAMPLE}".replace("\n", "\r\n").encode(encoding)) == read(EXAMPLE)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_needs_no_byte_order_mark(encoding):
+    assert read(EXAMPLE.encode(encoding)) == read(EXAMPLE)
+
+
 def test_stray_spaces_change_nothing_or_are_shown_in_the_error():
     assert read(EXAMPLE.replace("\n", " \t\n \xa0").replace(" = ", "\t=  ")) == read(EXAMPLE)
     assert read(EXAMPLE.replace('"10.0.0.254"', '" 10.0.0.254 "')) == read(EXAMPLE)

@@ -1,8 +1,9 @@
-"""Reads users' files: compressed or not, in UTF-8 unless a byte-order mark says otherwise."""
+"""Reads users' files: compressed or not, in UTF-8 or UTF-16."""
 
 import bz2
 import gzip
 import io
+import itertools
 import os
 import re
 import stat
@@ -84,10 +85,19 @@ def _expand(name: str, file: _Metered) -> Iterator[bytes]:
         yield chunk
 
 
+def _encoding(head: bytes) -> str:
+    """Of a text with no byte-order mark. In UTF-16, one byte of each ASCII character is zero."""
+    if re.match(rb"([^\0]\0){2}", head):
+        return "utf-16le"
+    return "utf-16be" if re.match(rb"(\0[^\0]){2}", head) else "utf-8"
+
+
 def lines(name: str, content: Iterable[bytes]) -> Iterator[str]:
     """The lines of a text, however they end. The last line of a cut-off file is left out."""
+    content = iter(content)
+    head = next(content, b"")
     # A comment in Latin-1 is harmless, and anywhere else the replacement character is refused.
-    pieces, _ = webencodings.iter_decode(content, "utf-8", errors="replace")
+    pieces, _ = webencodings.iter_decode(itertools.chain([head], content), _encoding(head), errors="replace")
     newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
     for number, piece in enumerate(pieces):
         if number == 0 and "\0" in piece[:16]:
