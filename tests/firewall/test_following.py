@@ -128,6 +128,17 @@ def test_an_unsupported_rule_from_the_kernel_drops_what_reaches_it_and_status_sa
     assert r.passes(V4.probe(), V4.probe(sport=1, dport=7001)) == ["wan", "wan"]
 
 
+def test_an_unsupported_input_rule_is_named_once_a_tunnel_may_meet_it(r):
+    r.load(chain("input", "tcp dport 22 ct count over 5 drop", "meta cpu 0 accept"))
+    assert not [each for each in r.router.status().warnings if "firewall_unsupported" in each]
+    r.router.interfaces.add("site2", type="gre", local="192.0.2.1", remote="192.0.2.99")
+    try:
+        assert "meta cpu 0 accept` in chain inet t input" in r.warning("dropped as firewall_unsupported")
+        assert not [each for each in r.router.status().warnings if "ct count" in each]
+    finally:
+        r.router.interfaces.delete("site2")
+
+
 def test_a_conntrack_helper_sends_transit_to_the_slow_path_until_it_goes(r):
     r.load(
         'ct helper h { type "tftp" protocol udp; }',

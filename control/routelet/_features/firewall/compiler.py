@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from socket import IPPROTO_TCP
 from typing import Any, NamedTuple
 
 from routelet._features.firewall import listing, symbols
@@ -86,7 +87,7 @@ class Compiler:
         known: Mapping[listing.Set, Elements] = {},
     ) -> None:
         self.tables = [table for table in tables.values() if not table.dormant]
-        self.shared, self._now, self._known = shared, now, known
+        self.shared, self._now, self._tunnels, self._known = shared, now, tunnels, known
         self.programs = {4: Program(), 6: Program()}
         self.chains: list[Chain] = []
         self.sets: list[Elements] = []
@@ -168,9 +169,10 @@ class Compiler:
 
     def _note(self, compiled: RuleCompiler, chain: Chain) -> None:
         transit = self._hook in TRANSIT_HOOKS
+        only_tcp = compiled.hulls.get("protocol") == (IPPROTO_TCP, IPPROTO_TCP)  # which no tunnel runs over
         if compiled.sets_helper and transit and self.shared:
             self.helpers.append(compiled.rule)
-        elif compiled.fault and (transit or not self.shared):
+        elif compiled.fault and (transit or not self.shared or (self._tunnels and not only_tcp)):
             self.refusals.append(f"{compiled.fault} is not supported, in the rule {compiled.rule}")
         if any(op.needs_tracking() for op in compiled.ops):
             self._needs_tracking.add((compiled.version, chain))
