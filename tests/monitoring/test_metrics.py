@@ -110,9 +110,10 @@ def test_the_manual_lists_each_metric_with_its_labels(network):
     ours = [family for family in families if not family.name.startswith("process_")]
 
     page = (Path(__file__).parents[2] / "docs/tasks/monitoring.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \|([^|]*)\|", page[: page.index("## The log")], re.M)
+    rows = re.findall(r"^\| (`[^|]+`) \|([^|]*)\|", page[: page.index("## The log")], re.M)
     assert {(family.samples[0].name, family.type): {*family.samples[0].labels} for family in ours} == {
         (f"routelet_{name}", "counter" if name.endswith("_total") else "gauge"): {*re.findall(r"\w+", labels)}
-        for name, labels in rows
+        for names, labels in rows
+        for name in re.findall(r"\w+", names)
     }
     assert {*re.findall(r"routelet_\w+", page)} <= {family.samples[0].name for family in ours}

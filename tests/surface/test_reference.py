@@ -18,6 +18,7 @@ from surface.reference import broken, read, write
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 PAGE = DOCS / "reference/names.md"
+SECTIONS = [DOCS / page for page in ("reference/configuration.md", "tasks/controllers.md", "tasks/sflow.md")]
 REFRESH = os.environ.get("ROUTELET_REFRESH")
 
 
@@ -76,15 +77,13 @@ def test_the_version_1_file_has_every_key():
 
 
 def test_the_manual_explains_every_key():
-    pages = ("reference/configuration.md", "reference/policy.md", "tasks/protection.md")
-    explained = spans(*(DOCS / page for page in pages))
+    explained = spans(*SECTIONS, DOCS / "reference/policy.md", DOCS / "tasks/protection.md")
     assert {key for row in recorded("Configuration") for key in keys(row)} - explained == set()
 
 
 def test_the_manual_gives_the_settings_defaults():
-    rows = re.findall(
-        r"^\| `(\w+)\.(\w+)` \| `?(.*?)`? \|", (DOCS / "reference/configuration.md").read_text(), re.MULTILINE
-    )
+    text = "".join(page.read_text() for page in SECTIONS)
+    rows = re.findall(r"^\| `(\w+)\.(\w+)` \| `?(.*?)`? \|", text, re.MULTILINE)
     given = {(f"[{section}]", key): default for section, key, default in rows}
     for row in recorded("Configuration"):
         for key, _, default in (member.partition("=") for member in row.members):
