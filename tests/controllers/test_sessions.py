@@ -220,7 +220,7 @@ def test_a_large_deletion_takes_turns_and_never_uncovers_a_flow(switch, site, mo
     commit, turns = Switch.commit, []
 
     def watched(self):
-        turns.append([step.old.value.priority for step in self.journal])
+        turns.append([step.old.value.priority for step in self.ledger.journal])
         commit(self)
 
     monkeypatch.setattr(Switch, "commit", watched)

@@ -80,9 +80,9 @@ def target():
         def held():
             switch = datapath.switch
             return [
-                *switch.find_flows(Selection()),
-                *switch.groups(None),
-                *switch.meters(None),
+                *switch.flows.find(Selection()),
+                *switch.groups.report(None),
+                *switch.meters.report(None),
             ], switch.ports()
 
         def attempt(data):

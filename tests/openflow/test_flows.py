@@ -5,7 +5,7 @@ import json
 import pytest
 
 from routelet import ExistsError, Flow, InUseError, InvalidError, LimitError, NotFoundError, RouterError
-from routelet._features.openflow import switch
+from routelet._features.openflow import flow_tables, switch
 from routelet.lab import Lab
 from routelet.model._flows.codes import Code
 from routelet.packet import udp
@@ -173,7 +173,7 @@ def test_the_limits_on_masks_and_flows(rig, monkeypatch):
         rig.flows.add(flows[0])
     rig.flows.delete("metadata=0/2")
     rig.flows.add(flows[0])
-    monkeypatch.setattr(switch, "MAX_FLOWS", 1024)
+    monkeypatch.setattr(flow_tables, "MAX_FLOWS", 1024)
     with pytest.raises(LimitError, match="at most 1,024 flows"):
         rig.flows.add("metadata=1/1,actions=2")
     assert rig.ways() == [2]

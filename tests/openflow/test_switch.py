@@ -15,9 +15,10 @@ from scapy.layers.inet6 import (
 from scapy.layers.l2 import LLC, SNAP, Dot1AD, Dot1Q, Dot3, Ether
 
 from routelet import Flow
-from routelet._features.openflow import switch as s
 from routelet._features.openflow.channel.editor import channel_of
 from routelet._features.openflow.daemon import ChannelService
+from routelet._features.openflow.ports import NO_FWD, NO_RECV, PacketIn
+from routelet._features.openflow.switch import Switch
 from routelet._features.openflow.timeouts import HARD_TIMEOUT, IDLE_TIMEOUT
 from routelet.model._flows.actions import OUTPUT, Action
 from routelet.model._flows.values import Selection
@@ -56,13 +57,13 @@ def test_a_router_goes_on_routing_until_its_flows_say_otherwise(rig, routing):
 def test_a_port_that_joins_a_secure_switch_is_never_routed(rig, routing, monkeypatch):
     frame, _ = routing
     rig.router.interfaces.set("p1", openflow_port=None)
-    reasons, commit = [], s.Switch.commit
+    reasons, commit = [], Switch.commit
 
     def commit_and_look(switch):
         commit(switch)
         reasons.append(rig.router.trace(frame, iif="p1").reason)
 
-    monkeypatch.setattr(s.Switch, "commit", commit_and_look)
+    monkeypatch.setattr(Switch, "commit", commit_and_look)
     with rig.router.transaction() as tx:
         tx.interfaces.set("p1", openflow_port=1)
         tx.openflow.set(fail_mode="secure")
@@ -301,7 +302,7 @@ def test_modify_keeps_counts_and_age_and_filters_by_cookie(rig):
     rig.ways()
     rig.advance(1)
     with rig.controlling() as switch:
-        switch.modify_flows(Selection(cookie=0x10, cookie_mask=0xF0), Flow(actions="3").actions)
+        switch.flows.modify(Selection(cookie=0x10, cookie_mask=0xF0), Flow(actions="3").actions)
     assert rig.ways() == [3]
     assert [(str(each.actions), each.packets, each.duration) for each in rig.flows] == [
         ("output:3", 2, 1),
@@ -315,7 +316,7 @@ def test_resetting_a_busy_flows_counts_does_not_make_it_idle(rig):
         rig.advance(1)
         rig.ways()
     with rig.controlling() as switch:
-        switch.modify_flows(Selection(), Flow(actions="3").actions, reset_counts=True)
+        switch.flows.modify(Selection(), Flow(actions="3").actions, reset_counts=True)
     rig.advance(1.5)
     assert len(rig.flows) == 1
     rig.advance(1)
@@ -336,8 +337,8 @@ def test_packet_ins_are_policed_and_hold_no_buffer(rig):
     rig.fate(*[udp_frame()] * 100)
     assert rig.router.stats().pools == buffers
     first, *rest = switch.read_packet_ins()
-    assert first == s.PacketIn(1, 1, 8, 2, 6, 5, udp_frame(sport=9))
-    assert {*rest} == {s.PacketIn(0, 0, 7, 1, 0, 0, udp_frame())}
+    assert first == PacketIn(1, 1, 8, 2, 6, 5, udp_frame(sport=9))
+    assert {*rest} == {PacketIn(0, 0, 7, 1, 0, 0, udp_frame())}
     assert rig.drops()["policed_controller"] == 100 - len(rest) > 70
 
 
@@ -353,8 +354,8 @@ def test_a_packet_out_can_meet_the_tables_and_the_router(rig, routing):
 def test_a_controller_turns_ports_and_fragments_off(rig):
     rig.add("actions=all")
     with rig.controlling() as switch:
-        switch.configure_port(2, s.NO_FWD, s.NO_FWD)
-        switch.configure_port(3, s.NO_RECV, 0xFF)
+        switch.configure_port(2, NO_FWD, NO_FWD)
+        switch.configure_port(3, NO_RECV, 0xFF)
         switch.configure(drop_fragments=True)
     rig.router.interfaces.set("p2", mtu=1400)
     assert (rig.ways(), rig.ways(port=2), rig.ways(port=3)) == ([3], [1, 3], [])

@@ -128,5 +128,5 @@ def resume_features(engine: Engine, store: systemd.DescriptorStore, *, first: bo
             try:
                 if extension.resumes_first == first and (content := store.read(f"feature/{name}")):
                     extension.resume(core.state, content)
-            except (OSError, ValueError) as error:
+            except (OSError, TypeError, ValueError, RouterError, msgspec.DecodeError) as error:
                 _log.warning("what the last daemon's %s held is set aside: %s", name, error)

@@ -9,7 +9,7 @@ from functools import partial
 from routelet._engine.core import Core, Locked
 from routelet._engine.dataplane import native_errors
 from routelet._engine.draft import Draft
-from routelet._engine.timekeeping import Cancel, RealTime, VirtualTime
+from routelet._engine.timekeeping import Cancel, Time
 from routelet._engine.undo import undo
 from routelet._protocol import Change
 from routelet.model import InUseError, LimitError, NotFoundError, RouterError, Unconfirmed, UnreachableError
@@ -35,7 +35,7 @@ class Confirmation:
     def __init__(
         self,
         locked: Locked,
-        time: RealTime | VirtualTime,
+        time: Time,
         tell: Callable[[set[str]], None],
     ) -> None:
         self._locked, self._time, self._tell = locked, time, tell

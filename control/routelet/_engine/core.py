@@ -18,7 +18,7 @@ from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
 from routelet._engine.state import LOOPBACK, State
 from routelet._engine.store import Store
-from routelet._engine.timekeeping import RealTime, VirtualTime
+from routelet._engine.timekeeping import Time
 from routelet._protocol import Change
 from routelet.model import Interface, InvalidError, RouterError, Rule, Table
 from routelet.model._defaults import DEFAULT_RULES, SYSTEM
@@ -32,7 +32,7 @@ _VERBS = ("add", "replace", "delete", "flush")
 class Core(Store):
     """Its user holds the writer's lock."""
 
-    def __init__(self, router: _native.Router, workers: int, seed: int, time: RealTime | VirtualTime) -> None:
+    def __init__(self, router: _native.Router, workers: int, seed: int, time: Time) -> None:
         extensions = {name: make(router) for name, make in _registry.declared("engine", "EXTENSIONS").items()}
         rules = Rules(router, self._offer)
         super().__init__(router, State(), Ports(router, workers), Routes(router), rules, extensions)

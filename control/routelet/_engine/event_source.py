@@ -17,7 +17,7 @@ from routelet._engine.draft import Draft
 from routelet._engine.editors import editors
 from routelet._engine.routes import type_of
 from routelet._engine.store import Store
-from routelet._engine.timekeeping import RealTime, VirtualTime
+from routelet._engine.timekeeping import Time
 from routelet._protocol import KINDS, RouteBatch
 from routelet.model import Event
 from routelet.model._value import Value
@@ -43,7 +43,7 @@ class Listener(Protocol):
 
 
 class EventSource:
-    def __init__(self, core: Store, time: RealTime | VirtualTime) -> None:
+    def __init__(self, core: Store, time: Time) -> None:
         self._core, self._time = core, time
         self._listeners: dict[str, list[Listener]] = {}  # by kind
         self._told: dict[str, dict[Any, Any]] = {}  # by kind and key

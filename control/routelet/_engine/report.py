@@ -10,6 +10,7 @@ from routelet._engine.editors import editors
 from routelet._engine.editors.base import Editor
 from routelet._engine.routes import route_query
 from routelet._engine.state import LOOPBACK
+from routelet._engine.store import RawStep
 from routelet._engine.where import converted
 from routelet._protocol import PAGE_ROUTES, RouteBatch, Where
 from routelet.model import (
@@ -95,19 +96,16 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
     state, seen = core.state, _run_trace(core, packet, where)
     rules, names = core.rules.by_counter(), state.names_by_id()
 
-    def describe(number: int, kind: int, table: int, row: Any, detail: str) -> TraceStep:
-        outcome = [*OUTCOMES][kind]
-        if outcome.endswith("capsulate"):
-            return TraceStep(outcome=outcome, dev=names[number], spi=table or None)
-        if outcome == "member":
-            return TraceStep(
-                outcome=outcome, dev=names[number], detail=state.links[names[number]].value.master
-            )
-        explained = (each.explain(outcome, number, table, detail) for each in core.extensions.values())
-        return next(filter(None, explained), None) or TraceStep(
+    def describe(number: int, kind: int, argument: int, row: Any, detail: str) -> TraceStep:
+        raw = RawStep([*OUTCOMES][kind], number, argument, detail)
+        if step := next(filter(None, (each.explain(state, raw) for each in core.extensions.values())), None):
+            return step
+        if raw.outcome in ("encapsulate", "decapsulate"):
+            return TraceStep(outcome=raw.outcome, dev=names[number])
+        return TraceStep(
             rule=core.rules.describe(state, rules[number]),
-            outcome=outcome,
-            table=state.table_name(table) if table else None,
+            outcome=raw.outcome,
+            table=state.table_name(argument) if argument else None,
             route=core.routes.describe(state, [row])[0] if row else None,
         )
 
@@ -125,17 +123,8 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
     route = next((step.route for step in reversed(steps) if not step.detail), None) if seen.local else None
     if route and route.dst.network_address in listing.yielded(core.router, state):
         reason, explanation = _DUPLICATE  # which the service thread would find, past the stages
-    if reason.startswith("firewall_") and steps and steps[-1].chain:
-        explanation = str(steps[-1])
-    passage = "kernel" if seen.kernel else "local" if seen.local else "forward"
-    if steps and steps[-1].outcome == "hook":
-        passage = "hook"
-    # Of a frame's copies, the one that goes furthest gives the verdict.
-    outputs = {"port" if step.dev else step.detail for step in steps if step.outcome == "output"}
-    if "port" in outputs or outputs == {"CONTROLLER"}:
-        reason, explanation, passage = "", "", "forward" if "port" in outputs else "controller"
-    return Trace(
-        verdict="drop" if reason else passage,
+    result = Trace(
+        verdict="drop" if reason else "kernel" if seen.kernel else "local" if seen.local else "forward",
         iif=where.get("iif") or LOOPBACK,
         reason=reason or None,
         explanation=explanation or None,
@@ -146,3 +135,6 @@ def trace(core: Core, packet: bytes, where: Where) -> Trace:
         waiting=seen.frames[0][14:] if waits else None,
         icmp=seen.icmp,
     )
+    for extension in core.extensions.values():
+        result = extension.judge(result)
+    return result

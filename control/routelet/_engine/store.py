@@ -3,16 +3,27 @@
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from routelet._engine import _native
 from routelet._engine.ports import Ports
 from routelet._engine.routes import Routes
 from routelet._engine.rules import Rules
 from routelet._engine.state import State
-from routelet._engine.timekeeping import RealTime, VirtualTime
+from routelet._engine.timekeeping import Time
 from routelet._protocol import Where
-from routelet.model import InvalidError, Rule, TraceStep
+from routelet.model import InvalidError, Rule, Trace, TraceStep
+
+Lock = Callable[[], AbstractContextManager["Store"]]  # takes the writer's lock
+
+
+class RawStep(NamedTuple):
+    """An `rl_trace_step`, whose `outcome` decides what the other fields mean."""
+
+    outcome: str
+    number: int
+    argument: int
+    detail: str
 
 
 class Extension:
@@ -23,9 +34,7 @@ class Extension:
     def __init__(self, router: _native.Router) -> None:
         self._router = router
 
-    def start(
-        self, lock: Callable[[], AbstractContextManager["Store"]], time: RealTime | VirtualTime
-    ) -> None:
+    def start(self, lock: Lock, time: Time) -> None:
         """The router is whole. With these, a feature can work on timers of its own."""
 
     def offer(self, rule: Rule) -> int | None:
@@ -38,11 +47,15 @@ class Extension:
     def number_twin(self, interface: str, ifindex: int) -> None:
         """The interface's twin has this index in its namespace."""
 
-    def explain(self, outcome: str, number: int, table: int, detail: str) -> TraceStep | None:
-        """An `rl_trace_step`, if it is this feature's."""
+    def explain(self, state: State, step: RawStep) -> TraceStep | None:
+        """The step as users see it, if it is this feature's."""
         return None
 
-    def answer(self, lock: Callable[[], AbstractContextManager["Store"]], verb: str, arguments: Where) -> Any:
+    def judge(self, trace: Trace) -> Trace:
+        """The trace, with any verdict or explanation that this feature's steps give it."""
+        return trace
+
+    def answer(self, lock: Lock, verb: str, arguments: Where) -> Any:
         """A client's `ask`. This alone is called without the lock."""
         raise InvalidError(f"there is no such request as {verb}")
 
@@ -51,7 +64,7 @@ class Extension:
         return b""
 
     def resume(self, state: State, handed_over: bytes) -> None:
-        """If it cannot, it raises `ValueError`."""
+        """If it raises because that cannot be read or restored, the daemon starts without it."""
 
     def stats(self) -> dict[str, Any]:
         """Its fields of `Stats`."""

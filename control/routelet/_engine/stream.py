@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from routelet._engine.timekeeping import RealTime, VirtualTime
+from routelet._engine.timekeeping import Time
 from routelet.model import UnreachableError, _convert
 from routelet.model._value import convert
 
@@ -39,7 +39,7 @@ class EngineStream:
     def __init__(
         self,
         make: Callable[[Wake], Source],
-        time: RealTime | VirtualTime,
+        time: Time,
         forget: Callable[["EngineStream"], None],
     ) -> None:
         self.closed = False

@@ -99,3 +99,6 @@ class VirtualTime:
         del self._timers[key]
         action()
         return True, now
+
+
+Time = RealTime | VirtualTime

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from routelet._engine import _native
 from routelet._engine.core import Core
 from routelet._engine.dataplane import native_errors
-from routelet._engine.timekeeping import RealTime, VirtualTime
+from routelet._engine.timekeeping import Time
 from routelet.model import UnreachableError
 
 
 class Writer:
-    def __init__(self, router: _native.Router, workers: int, seed: int, time: RealTime | VirtualTime) -> None:
+    def __init__(self, router: _native.Router, workers: int, seed: int, time: Time) -> None:
         self._router, self.time = router, time
         self._lock = threading.RLock()
         self._closed = False

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import msgspec
 
 from routelet._engine.state import State
-from routelet._engine.store import Extension
-from routelet.model import MemberStats
+from routelet._engine.store import Extension, RawStep
+from routelet.model import MemberStats, TraceStep
 from routelet.model._report import MEMBER_STATES
 
 _TROUBLES = {
@@ -22,6 +22,12 @@ class Bonds(Extension):
 
     def keep_only(self, state: State) -> None:
         self._state = state
+
+    def explain(self, state: State, step: RawStep) -> TraceStep | None:
+        if step.outcome != "member":
+            return None
+        member = state.links[state.names_by_id()[step.number]].value
+        return TraceStep(outcome=step.outcome, dev=member.name, detail=member.master)
 
     def stats(self) -> dict[str, dict[str, MemberStats]]:
         rows = self._router.list_members()
@@ -51,11 +57,8 @@ class Bonds(Extension):
         return msgspec.json.encode(last) if last else b""
 
     def resume(self, state: State, handed_over: bytes) -> None:
-        try:
-            for port, head in msgspec.json.decode(handed_over, type=list[tuple[int, bytes]]):
-                self._router.recall_lacpdu(port, head)
-        except (msgspec.DecodeError, TypeError) as error:
-            raise ValueError(str(error)) from None
+        for port, head in msgspec.json.decode(handed_over, type=list[tuple[int, bytes]]):
+            self._router.recall_lacpdu(port, head)
 
 
 EXTENSIONS = {"bond": Bonds}

@@ -11,13 +11,13 @@ from routelet._engine import _native
 from routelet._engine.draft import Draft
 from routelet._engine.editors.base import Editor, Steps
 from routelet._engine.state import LOOPBACK, State
-from routelet._engine.store import Extension, Store
+from routelet._engine.store import Extension, RawStep, Store
 from routelet._engine.timekeeping import SECOND
 from routelet._engine.where import converted, matching
 from routelet._features.esp.native import Association, Index, Installed, Links, Packed, pack_cipher
 from routelet._features.esp.notices import Acquire, Expire, Usage
 from routelet._protocol import Change, Where
-from routelet.model import ExistsError, InvalidError, XfrmPolicy, XfrmState
+from routelet.model import ExistsError, InvalidError, TraceStep, XfrmPolicy, XfrmState
 from routelet.model._convert import IPAddress
 from routelet.model._defaults import MIRRORING_OWNERS
 from routelet.model._kind import diff
@@ -83,6 +83,12 @@ class Ipsec(Extension):
         values: list[XfrmState | XfrmPolicy] = [*(each.value for each in self._index.states), *self._policies]
         yield from unclaimed((each for each in values if each.owner != "kernel"), self._index.links)
         yield from self.follower.warnings if self.follower else ()
+
+    def explain(self, state: State, step: RawStep) -> TraceStep | None:
+        """Its steps are a tunnel's, with the state's SPI as their argument."""
+        if step.outcome not in ("encapsulate", "decapsulate") or not step.argument:
+            return None
+        return TraceStep(outcome=step.outcome, dev=state.names_by_id()[step.number], spi=step.argument)
 
     def _index_of(self, state: State) -> Index:
         packed = {id(each.value): each for each in self._index.policies}
@@ -192,13 +198,8 @@ class Ipsec(Extension):
         )
 
     def resume(self, state: State, handed_over: bytes) -> None:
-        try:
-            rows = msgspec.json.decode(handed_over, type=list[_HandedOver])
-            states = [
-                self.install(XfrmState.from_dict(row.fields | row.keys), None, row.born) for row in rows
-            ]
-        except (msgspec.DecodeError, InvalidError) as error:
-            raise ValueError(str(error)) from None
+        rows = msgspec.json.decode(handed_over, type=list[_HandedOver])
+        states = [self.install(XfrmState.from_dict(row.fields | row.keys), None, row.born) for row in rows]
         resumed = state.copy()
         resumed.objects[_STATES] = {(each.dst, each.spi): each for each in states}
         self._publish(self._index_of(resumed))

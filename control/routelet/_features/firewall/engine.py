@@ -7,8 +7,7 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, cast
 
 import msgspec
@@ -18,13 +17,13 @@ from routelet._engine import _native
 from routelet._engine.draft import Draft
 from routelet._engine.editors.base import Editor
 from routelet._engine.state import State
-from routelet._engine.store import Extension, Store
+from routelet._engine.store import Extension, Lock, RawStep
 from routelet._features.firewall import native
 from routelet._features.firewall.compiler import Compiler
 from routelet._features.firewall.listing import Key, Tables
 from routelet._features.firewall.loading import Loaded, checked
 from routelet._protocol import Change, Where, connections
-from routelet.model import Firewall, FirewallCounter, FirewallStatus, RouterError, TraceStep
+from routelet.model import Firewall, FirewallCounter, FirewallStatus, RouterError, Trace, TraceStep
 from routelet.model._display import printable
 
 _NAME = "firewall"
@@ -163,7 +162,8 @@ class FirewallExtension(Extension):
             if self.follower:
                 self.follower.wake()
 
-    def explain(self, outcome: str, number: int, table: int, detail: str) -> TraceStep | None:
+    def explain(self, state: State, step: RawStep) -> TraceStep | None:
+        outcome, number, is_ipv6, detail = step
         if outcome in ("track", "translate"):
             return TraceStep(outcome=outcome, detail=detail)
         if outcome not in ("chain", "policy") or not (compiled := self.now.compiled):
@@ -172,9 +172,14 @@ class FirewallExtension(Extension):
             return TraceStep(
                 outcome=outcome, chain=str(compiled.chains[number]), detail=compiled.chains[number].policy
             )
-        rule = compiled.programs[6 if table else 4].rules[number]
+        rule = compiled.programs[6 if is_ipv6 else 4].rules[number]
         chain = f"{rule.family} {rule.table} {rule.chain}"
         return TraceStep(outcome=outcome, chain=chain, handle=rule.handle, detail=printable(rule.text))
+
+    def judge(self, trace: Trace) -> Trace:
+        """A drop is explained by the rule or the policy that made it."""
+        is_ours = str(trace.reason).startswith("firewall_") and trace.steps and trace.steps[-1].chain
+        return evolve(trace, explanation=str(trace.steps[-1])) if is_ours else trace
 
     def status(self) -> dict[str, FirewallStatus | None]:
         if not (compiled := self.now.compiled) or compiled.is_empty:
@@ -208,7 +213,7 @@ class FirewallExtension(Extension):
         if self.follower and any(chain.name.startswith("DOCKER") for chain in compiled.chains):
             yield "transit meets Docker's firewall; set kernel.netns to give the router its own namespace"
 
-    def answer(self, lock: Callable[[], AbstractContextManager[Store]], verb: str, arguments: Where) -> Any:
+    def answer(self, lock: Lock, verb: str, arguments: Where) -> Any:
         if verb == "wait":
             if self.follower:
                 self.follower.wait()
@@ -230,7 +235,7 @@ class FirewallExtension(Extension):
             return "".join(table.text for table in self.now.compiled.tables)
         return self.now.wanted.value.text if self.now.wanted else ""
 
-    def _counters(self, lock: Callable[[], AbstractContextManager[Store]]) -> list[FirewallCounter]:
+    def _counters(self, lock: Lock) -> list[FirewallCounter]:
         with lock():
             compiled, tallies = self.now.compiled, self._router.firewall_tallies()
         if not compiled or not (found := [*compiled.counters()]):

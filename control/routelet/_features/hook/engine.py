@@ -4,6 +4,8 @@ import operator
 from dataclasses import dataclass
 from typing import Any, cast
 
+from attrs import evolve
+
 from routelet._engine import _native
 from routelet._engine.dataplane import native_errors
 from routelet._engine.listing import InterfaceNames
@@ -13,7 +15,7 @@ from routelet._engine.stream import Source, Wake
 from routelet._engine.timekeeping import SECOND
 from routelet._engine.writer import Writer
 from routelet._protocol import Where
-from routelet.model import HookStats, InUseError, InvalidError, LimitError, Rule, _convert
+from routelet.model import HookStats, InUseError, InvalidError, LimitError, Rule, Trace, _convert
 from routelet.model._report import FATES
 from routelet.model._value import convert
 
@@ -46,6 +48,10 @@ class Hooks(Extension):
     def keep_only(self, state: State) -> None:
         named = {rule.hook for rule in state.rules}
         self._known = {name: known for name, known in self._known.items() if known.attached or name in named}
+
+    def judge(self, trace: Trace) -> Trace:
+        is_taken = trace.verdict != "drop" and trace.steps and trace.steps[-1].outcome == "hook"
+        return evolve(trace, verdict="hook") if is_taken else trace
 
     def attach(self, name: str, deadline: float) -> int:
         """Returns the descriptor that tells of new packets."""

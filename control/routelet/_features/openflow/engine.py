@@ -8,6 +8,7 @@ from routelet._engine.editors.base import Editor
 from routelet._engine.store import Store
 from routelet._engine.where import converted, matching, nothing_matches
 from routelet._features.openflow.channel.editor import Channel, ChannelEditor
+from routelet._features.openflow.numbered import Numbered
 from routelet._features.openflow.program import Attachment
 from routelet._features.openflow.switch import Switch, switch_of
 from routelet._protocol import Change, Where
@@ -16,6 +17,10 @@ from routelet.model._flows.values import Selection, u64
 
 _ALL_COOKIE = (1 << 64) - 1
 _SELECTORS = {"out_port": _convert.u32, "out_group": _convert.u32, "cookie_mask": u64}  # no fields of a flow
+
+
+def _precedence(flow: Flow) -> tuple[int, int]:
+    return flow.table, -flow.priority
 
 
 class _SwitchEditor(Editor[V]):
@@ -42,11 +47,11 @@ class FlowEditor(_SwitchEditor[Flow]):
 
     def select(self, store: Store, where: Where) -> list[Flow]:
         selection, rest = self._selection(where)
-        return matching(switch_of(store).flows(selection), rest)
+        return matching(sorted(switch_of(store).flows.report(selection), key=_precedence), rest)
 
     def _find(self, store: Store, where: Where, *, strict: bool = False) -> list[Flow]:
         selection, rest = self._selection(where, strict=strict)
-        return matching(switch_of(store).find_flows(selection), rest)
+        return matching(switch_of(store).flows.find(selection), rest)
 
     def count(self, store: Store, where: Where) -> int:
         return len(self._find(store, where))
@@ -61,31 +66,31 @@ class FlowEditor(_SwitchEditor[Flow]):
             }
             missing = nothing_matches("flow", wanted)
             raise NotFoundError(f"{missing.message}; to delete all that a match covers, use flush")
-        return [min(found, key=lambda flow: (flow.table, -flow.priority))]
+        return [min(found, key=_precedence)]
 
     def put(self, draft: Draft, new: Flow, *, exclusive: bool) -> None:
         switch = switch_of(draft)
-        if exclusive and switch.has_flow(new):
+        if exclusive and new in switch.flows:
             raise ExistsError(
                 f"table {new.table} has a flow with this match and priority; use replace", "match"
             )
-        switch.add_flow(new._reported(owner=draft.owner_of(new.owner)))
+        switch.flows.add(new._reported(owner=draft.owner_of(new.owner)))
 
     def remove(self, draft: Draft, old: Flow) -> None:
-        switch_of(draft).delete_flow(old)
+        switch_of(draft).flows.delete(old)
 
     def sync(self, draft: Draft, change: Change) -> None:
         switch, marks = switch_of(draft), []
-        own = self.kind.by_key(switch.find_flows(Selection(owner=draft.owner)))
+        own = self.kind.by_key(switch.flows.find(Selection(owner=draft.owner)))
         wanted = self.kind.by_key(draft.values(change, Flow))
         gone = [own[key] for key in own if key not in wanted]
         for old in gone:
-            switch.delete_flow(old)
+            switch.flows.delete(old)
 
         def put(new: Flow) -> None:
             draft.check_syncable(new.owner)
             old = own.get(self.kind.key(new))
-            stays = old == new._reported(owner=draft.owner) if old else switch.has_flow(new)
+            stays = old == new._reported(owner=draft.owner) if old else new in switch.flows
             marks.append("=" if stays else "~" if old else "+")
             if not stays:
                 self.put(draft, new, exclusive=False)
@@ -95,7 +100,7 @@ class FlowEditor(_SwitchEditor[Flow]):
             draft.outcome = "".join(marks), gone
 
     def restore(self, draft: Draft, change: Change) -> None:
-        draft.for_each(change, Flow, lambda old: switch_of(draft).add_flow(old, checked=True))
+        draft.for_each(change, Flow, lambda old: switch_of(draft).flows.add(old, checked=True))
 
     def stage(self, draft: Draft) -> None:
         """The switch's ports follow the interfaces."""
@@ -116,17 +121,16 @@ class FlowEditor(_SwitchEditor[Flow]):
 
     def undo(self, draft: Draft) -> Iterable[Change]:
         """For the groups and the meters too, since they take turns in one journal."""
-        for _, _, old, new, _ in reversed(switch_of(draft).journal):
-            value = old.value if old else new.value if new else None
-            kind = f"{type(value).__name__.lower()}s"
-            if old:
-                yield Change("restore" if kind == self.name else "replace", kind, (old.value,))
+        for step in reversed(switch_of(draft).ledger.journal):
+            kind = f"{type(step.value).__name__.lower()}s"
+            if step.old:
+                yield Change("restore" if kind == self.name else "replace", kind, (step.old.value,))
             else:
-                yield Change("withdraw", kind, (value,))  # type: ignore[arg-type]
+                yield Change("withdraw", kind, (step.value,))
 
     def withdraw(self, draft: Draft, change: Change) -> None:
         for flow in draft.values(change, Flow):
-            if switch_of(draft).has_flow(flow):
+            if flow in switch_of(draft).flows:
                 self.remove(draft, flow)
 
 
@@ -135,28 +139,25 @@ class _NumberedEditor(_SwitchEditor[Any]):
 
     more_verbs = ("withdraw",)
 
+    def _objects(self, store: Store) -> Numbered[Any]:
+        return switch_of(store).groups if self.cls is Group else switch_of(store).meters
+
     def select(self, store: Store, where: Where) -> list[Any]:
-        wanted, switch = converted(self.cls, where), switch_of(store)
-        return matching((switch.groups if self.cls is Group else switch.meters)(wanted.get("id")), wanted)
+        wanted = converted(self.cls, where)
+        return matching(self._objects(store).report(wanted.get("id")), wanted)
 
     def edit(self, draft: Draft, change: Change) -> None:
-        switch = switch_of(draft).join(draft)
         if change.verb in ("add", "replace"):
             super().edit(draft, change)
-        else:
-            doomed = (
-                draft.values(change, self.cls) if change.verb == "withdraw" else self.chosen(draft, change)
-            )
-            remove = switch.remove_groups if self.cls is Group else switch.remove_meters
-            remove({each.id for each in doomed if switch.has(each)})
+            return
+        switch_of(draft).join(draft)
+        objects = self._objects(draft)
+        doomed = draft.values(change, self.cls) if change.verb == "withdraw" else self.chosen(draft, change)
+        objects.delete({each.id for each in doomed if each.id in objects})
 
     def put(self, draft: Draft, new: Group | Meter, *, exclusive: bool) -> None:
-        switch, new = switch_of(draft), new._reported(owner=draft.owner_of(new.owner))
-        replaces = switch.has(new) and not exclusive
-        if isinstance(new, Group):
-            (switch.modify_group if replaces else switch.add_group)(new)
-        else:
-            (switch.modify_meter if replaces else switch.add_meter)(new)
+        objects, new = self._objects(draft), new._reported(owner=draft.owner_of(new.owner))
+        (objects.modify if new.id in objects and not exclusive else objects.add)(new)
 
 
 EDITORS = {

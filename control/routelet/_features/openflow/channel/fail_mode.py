@@ -21,7 +21,7 @@ class FailMode:
         """Changes only the switch, so the batch may still be rolled back."""
         standalone = settings.fail_mode == "standalone" and not (self.controlled and settings.controllers)
         if standalone:  # or a flow that sends misses to the controller would keep the router dark
-            switch.delete_flows(Selection(owner=CONTROLLER))
+            switch.flows.flush(Selection(owner=CONTROLLER))
         if standalone != switch.standalone:
             switch.configure(standalone=standalone)
 

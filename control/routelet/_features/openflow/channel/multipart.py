@@ -11,7 +11,8 @@ from struct import Struct
 
 from routelet._engine.core import Core
 from routelet._engine.status import interface_stats
-from routelet._features.openflow.switch import Port, switch_of
+from routelet._features.openflow.ports import Port
+from routelet._features.openflow.switch import switch_of
 from routelet._features.openflow.wire import flows, groups, meters, ports, table_features
 from routelet._features.openflow.wire.framing import PAUSE, exactly
 from routelet.model import Flow
@@ -70,7 +71,8 @@ def _aggregate(pages: Iterable[list[Flow]]) -> Entries:
 
 
 def _tables(core: Core) -> Entries:
-    return [flows.TABLE_STATS.pack(table, *counts) for table, counts in enumerate(switch_of(core).tables())]
+    tables = enumerate(switch_of(core).flows.table_counts())
+    return [flows.TABLE_STATS.pack(table, *counts) for table, counts in tables]
 
 
 def _port_descriptions(core: Core) -> Entries:
@@ -107,11 +109,11 @@ _ANSWERS: dict[int, Answer] = {
     3: _bodiless(_tables),
     4: _port_stats,
     5: _queues,
-    6: lambda core, body: map(groups.encode_stats, switch_of(core).groups(_id(body, groups.ALL))),
-    7: _bodiless(lambda core: map(groups.encode_description, switch_of(core).groups(None))),
+    6: lambda core, body: map(groups.encode_stats, switch_of(core).groups.report(_id(body, groups.ALL))),
+    7: _bodiless(lambda core: map(groups.encode_description, switch_of(core).groups.report(None))),
     8: _bodiless(lambda _: [groups.FEATURES]),
-    9: lambda core, body: map(meters.encode_stats, switch_of(core).meters(_id(body, meters.ALL))),
-    10: lambda core, body: map(meters.encode_config, switch_of(core).meters(_id(body, meters.ALL))),
+    9: lambda core, body: map(meters.encode_stats, switch_of(core).meters.report(_id(body, meters.ALL))),
+    10: lambda core, body: map(meters.encode_config, switch_of(core).meters.report(_id(body, meters.ALL))),
     11: _bodiless(lambda _: [meters.FEATURES]),
     TABLE_FEATURES: _table_features,
     13: _bodiless(_port_descriptions),

@@ -3,15 +3,16 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from struct import Struct
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from routelet._engine.core import Core
 from routelet._features.openflow.channel import multipart
 from routelet._features.openflow.channel.datapath import Datapath
 from routelet._features.openflow.channel.peer import CALLER, CONTROLLER, Peer, Role
+from routelet._features.openflow.numbered import Numbered
 from routelet._features.openflow.wire import flows, framing, groups, meters, ports
 from routelet._features.openflow.wire.framing import HEADER, PAUSE, Type, exactly, leading, message
-from routelet.model import Flow, Group, LimitError, Meter, RouterError
+from routelet.model import Flow, LimitError, RouterError
 from routelet.model._flows.actions import TABLES
 from routelet.model._flows.codes import Code
 from routelet.model._flows.values import Selection
@@ -46,6 +47,14 @@ class Output(Protocol):
     def get_write_buffer_size(self) -> int: ...
     def is_closing(self) -> bool: ...
     def abort(self) -> None: ...
+
+
+def _change(objects: Numbered[Any], command: int, subject: Any) -> None:
+    """Carries out a group-mod or a meter-mod, whose `subject` is a value or, to delete, an id."""
+    if command == groups.DELETE:
+        objects.delete(objects.ids(subject))
+    else:
+        (objects.add if command == groups.ADD else objects.modify)(subject)
 
 
 class Session:
@@ -210,7 +219,7 @@ class Session:
     def _flow_mod(self, xid: int, request: bytes) -> None:
         change = flows.decode_flow_mod(request[HEADER.size :], self._owner)
         if isinstance(change, Flow):
-            self._switch.add_flow(change)
+            self._switch.flows.add(change)
             return
         selection = change.selection if isinstance(change, flows.Modification) else change
         if self._switch.needs_search(selection):
@@ -239,23 +248,15 @@ class Session:
 
     def _change_flows(self, change: flows.Modification | Selection, among: list[Flow] | None = None) -> None:
         if isinstance(change, flows.Modification):
-            self._switch.modify_flows(*change, among)
+            self._switch.flows.modify(*change, among)
         else:
-            self._switch.delete_flows(change, among)
+            self._switch.flows.flush(change, among)
 
     def _group_mod(self, core: Core, body: bytes) -> None:
-        command, group = groups.decode_group_mod(body, self._owner)
-        if isinstance(group, Group):
-            (self._switch.add_group if command == groups.ADD else self._switch.modify_group)(group)
-        else:
-            self._switch.delete_groups(group)
+        _change(self._switch.groups, *groups.decode_group_mod(body, self._owner))
 
     def _meter_mod(self, core: Core, body: bytes) -> None:
-        command, meter = meters.decode_meter_mod(body, self._owner)
-        if isinstance(meter, Meter):
-            (self._switch.add_meter if command == groups.ADD else self._switch.modify_meter)(meter)
-        else:
-            self._switch.delete_meters(meter)
+        _change(self._switch.meters, *meters.decode_meter_mod(body, self._owner))
 
     def _port_mod(self, core: Core, body: bytes) -> None:
         self._switch.configure_port(*ports.decode_port_mod(body, self._switch.ports()))

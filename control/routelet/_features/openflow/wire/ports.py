@@ -2,7 +2,7 @@
 
 from struct import Struct
 
-from routelet._features.openflow.switch import PORT_DOWN, PacketIn, Port
+from routelet._features.openflow.ports import PORT_DOWN, PacketIn, Port
 from routelet._features.openflow.wire.actions import decode_actions
 from routelet._features.openflow.wire.framing import NO_BUFFER, Type, exactly, leading, message
 from routelet._features.openflow.wire.oxm import encode_match
