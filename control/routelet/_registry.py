@@ -8,6 +8,7 @@ A feature is a folder under `_features`, with whichever of these parts it needs:
 | `words` | `OBJECTS`, its `ip` commands, and `TOPICS`, their help | by the command line |
 | `engine` | `EDITORS`, `EXTENSIONS`, `SOURCES` | with the data plane |
 | `daemon` | `SERVICES`, each made from the engine and closed at the end | by the daemon |
+| `metrics` | `METRICS`, each a function from a `Scrape` to its families | when Prometheus first asks |
 | `lab` | `SERVICES` of a lab's router, likewise | by labs |
 | `kernel` | `FOLLOWERS` of the twins' namespace, which start before transit flows | with twins |
 """
@@ -16,14 +17,14 @@ from importlib import import_module
 from typing import Any
 
 FEATURES = {
-    "bond": ("model", "engine"),
+    "bond": ("model", "engine", "metrics"),
     "capture": ("engine",),
-    "esp": ("model", "words", "engine", "kernel"),
-    "firewall": ("model", "engine", "kernel"),
-    "gpu": ("engine", "daemon"),
-    "hook": ("engine",),
-    "openflow": ("model", "words", "engine", "daemon", "lab"),
-    "sflow": ("model", "words", "engine", "daemon"),
+    "esp": ("model", "words", "engine", "kernel", "metrics"),
+    "firewall": ("model", "engine", "kernel", "metrics"),
+    "gpu": ("engine", "daemon", "metrics"),
+    "hook": ("engine", "metrics"),
+    "openflow": ("model", "words", "engine", "daemon", "lab", "metrics"),
+    "sflow": ("model", "words", "engine", "daemon", "metrics"),
     "tunnel": ("model",),
 }
 

@@ -17,7 +17,7 @@ def test_modules_make_no_circle():
 def test_the_list_has_every_feature_and_part():
     found = {
         feature.rpartition(".")[2]: {part.rpartition(".")[2] for part in GRAPH.find_children(feature)}
-        & {"model", "words", "engine", "kernel", "daemon", "lab"}
+        & {"model", "words", "engine", "kernel", "daemon", "metrics", "lab"}
         for feature in GRAPH.find_children("routelet._features")
     }
     assert found == {name: set(parts) for name, parts in _registry.FEATURES.items()}
