@@ -59,6 +59,7 @@ class Core(Store):
 
     def edit(self, draft: Draft, changes: Sequence[Change]) -> None:
         for index, change in enumerate(changes):
+            draft.index = index
             try:
                 editor = editors().get(change.kind)
                 if not editor or change.verb not in (*_VERBS, *editor.more_verbs):

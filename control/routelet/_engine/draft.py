@@ -23,11 +23,14 @@ class Draft(Store):
     before: State
     owner: str
     changed: set[str] = field(default_factory=set)  # kinds
+    loaded: set[str] = field(default_factory=set)  # single kinds that were given a value, even an equal one
     touched: set[str] = field(default_factory=set)  # interfaces to publish again
     underived: set[str] = field(default_factory=set)  # interfaces and VRFs whose routes are out of date
     new_ids: dict[str, int] = field(default_factory=dict)  # of interfaces
     forgotten: set[tuple[int, IPAddress]] = field(default_factory=set)  # neighbours, by interface id
     orphans: dict[str, str] = field(default_factory=dict)  # interfaces, and the deleted VRF that each was in
+    index: int | None = None  # of the change that is being made
+    origins: dict[str, int | None] = field(default_factory=dict)  # the first change to touch each interface
     outcome: Outcome | None = None  # of a sync that is to be reported
     atomic: bool = True  # no packet meets only some of its routes
     timed: bool = False  # it is reverted unless confirmed
@@ -48,8 +51,13 @@ class Draft(Store):
 
     def touch(self, name: str) -> None:
         self.touched.add(name)
+        self.origins.setdefault(name, self.index)
         self.underived.add(name)
         self.changed |= {"interfaces", "addresses"}
+
+    def blame(self, error: RouterError, interface: str) -> RouterError:
+        """Gives a refusal from staging the index of the change that led to it."""
+        return error._at(self.origins.get(interface))
 
     def divert_all(self, source: str, diverted: bool) -> None:
         """Sends all transit down the slow path, for as long as `source` asks."""

@@ -92,6 +92,10 @@ class State:
         copy.objects = {kind: held.copy() for kind, held in self.objects.items()}
         return copy
 
+    def single(self, kind: str) -> Any:
+        """The one object of a kind that has no more, or None."""
+        return self.objects[kind].get(None)
+
     def objects_on(self, dev: str) -> list[tuple[str, Any]]:
         """The plain kinds' objects that go with this interface, each after its kind."""
         every = ((kind, each) for kind, held in self.objects.items() for each in held.values())

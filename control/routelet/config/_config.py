@@ -106,8 +106,8 @@ class Config:
         try:
             backend.commit([change for _, change in steps], "config")
         except RouterError as error:
-            if error.index is None:  # it is about the whole, as when a tunnel's `dev` never comes
-                raise (ConfigError(str(error)) if error.field == "dev" else error) from None
+            if error.index is None:  # it is about the whole
+                raise
             keys = [*steps[error.index][0]]
             keys += [error.item] if keys[0] in LISTED and error.item is not None else []
             located = self._located(error, keys)

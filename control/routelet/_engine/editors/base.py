@@ -19,6 +19,7 @@ Steps = tuple[list[Change], list[Change]]  # what takes the new away, and what p
 
 class Editor(Generic[V]):
     more_verbs: tuple[str, ...] = ("sync",)  # besides add, replace, delete and flush; each is a method
+    undo_verb = "replace"  # which puts an object back
 
     def __init__(self, name: str) -> None:
         self.name, self.kind = name, KINDS[name]
@@ -107,9 +108,12 @@ class Editor(Generic[V]):
             if old and old.owner not in MIRRORING_OWNERS:  # a mirror puts back its own
                 back.append(old)
             elif new:
-                where = {name: getattr(new, name) for name in self.kind.key_fields} | new._given()
-                away.append(Change("flush", self.name, where=where))
-        return away, self.each("replace", back)
+                away.append(Change("flush", self.name, where=self.identify(new)))
+        return away, self.each(self.undo_verb, back)
+
+    def identify(self, held: Any) -> Where:
+        """What selects this object for an undo, and not one that others have put in its place."""
+        return {name: getattr(held, name) for name in self.kind.key_fields} | dict(held._given())
 
     def undo(self, draft: Draft) -> Iterable[Change]:
         """What takes back the draft's changes to objects that no state holds, and that `steps` cannot see."""
@@ -117,3 +121,18 @@ class Editor(Generic[V]):
 
     def each(self, verb: str, values: Iterable[V | None]) -> list[Change]:
         return [Change(verb, self.name, (value,)) for value in values if value]
+
+
+class SingleEditor(Editor[V]):
+    """For a kind of which a router has at most one object, such as a feature's settings."""
+
+    more_verbs = ("set",)
+
+    def put(self, draft: Draft, new: Any, *, exclusive: bool) -> None:
+        super().put(draft, new, exclusive=exclusive)
+        draft.loaded.add(self.name)
+
+    def set(self, draft: Draft, change: Change) -> None:
+        """Keeps the fields that it is not given, but for the owner."""
+        kept = old._given() | {"owner": None} if (old := draft.state.single(self.name)) else {}
+        self.put(draft, self.cls.from_dict(kept | {**change.update}), exclusive=False)

@@ -23,6 +23,7 @@ from routelet.model import (
     InUseError,
     InvalidError,
     LimitError,
+    RouterError,
     _fit,
 )
 from routelet.model._convert import mac_bytes
@@ -116,8 +117,14 @@ def _stacked(draft: Draft, value: Interface, id: int, parent: Link, *, imported:
     return Link(value, id, parent.port, mac, value.mtu or _default_mtu(draft, value, parent), up, imported)
 
 
-def store_link(draft: Draft, value: Interface, id: int) -> None:
-    """Works out what the interface takes from its port, parent or master, and what others take from it."""
+def _portless_mac(draft: Draft, value: Interface) -> str | None:
+    if value.mac or not value._type.is_ethernet:
+        return value.mac
+    return made_up_mac(draft.seed, value.name) if draft.ports.in_lab else identity.lasting_mac(value.name)
+
+
+def _store_alone(draft: Draft, value: Interface, id: int) -> None:
+    """Works out what the interface takes from its port, parent or master."""
     state = draft.state
     master = state.link(value.master, "master") if value.master else None
     if master:
@@ -132,26 +139,27 @@ def store_link(draft: Draft, value: Interface, id: int) -> None:
         imported = old.imported if old else draft.owner == "kernel" and value._is_macvlan
         link = _stacked(draft, value, id, state.links[value.parent], imported=imported)
     else:
-        own = value.mac
-        if value._type.is_ethernet and not own:
-            own = (
-                made_up_mac(draft.seed, value.name)
-                if draft.ports.in_lab
-                else identity.lasting_mac(value.name)
-            )
-        link = Link(value, id, None, own, value.mtu or value._type.mtu(value), value.up)
+        link = Link(
+            value, id, None, _portless_mac(draft, value), value.mtu or value._type.mtu(value), value.up
+        )
     for each in state.addresses.get(value.name, ()):
         _fit.check_address(each.address, link.mtu, "mtu")
     state.links[value.name] = link
     draft.parents.add(value.parent)
     draft.touch(value.name)
+
+
+def store_link(draft: Draft, value: Interface, id: int) -> None:
+    """Stores it, and then those that take something from it. A bond's VLANs take their MTU from members."""
+    state = draft.state
+    _store_alone(draft, value, id)
+    for member in _members_of(draft, value):
+        _store_alone(draft, member.value, member.id)
     for child in draft.uppers_of(value.master or value.name):
         store_link(draft, child.value, child.id)
     if value._is_macvlan:
         rivals = (each for each in draft.uppers_of(str(value.parent)) if each.value._is_macvlan)
         _fit.check_macvlan_macs((each.value.name, each.mac) for each in (state.stack(value.name)[1], *rivals))
-    for member in _members_of(draft, value):
-        store_link(draft, member.value, member.id)
 
 
 def _members_of(draft: Draft, master: Interface) -> list[Link]:
@@ -300,13 +308,17 @@ class InterfaceEditor(Editor[Interface]):
         for link in draft.state.links.values() if gone else ():
             for key, name in link.value._uses().items():
                 if name in gone and name in draft.before.links:
-                    raise InUseError(f"{name} is the {key} of {link.value.name}; delete that first", "name")
+                    why = f"{name} is the {key} of {link.value.name}; delete that first"
+                    raise draft.blame(InUseError(why, "name"), name)
         for name in sorted(draft.touched):
             old, new = draft.before.links.get(name), draft.state.links.get(name)
-            if new:
-                _stage_interface(draft, new)
-            elif old:
-                draft.router.stage_interface_removal(old.id)
+            try:
+                if new:
+                    _stage_interface(draft, new)
+                elif old:
+                    draft.router.stage_interface_removal(old.id)
+            except RouterError as error:
+                raise draft.blame(error, name) from None
 
     def steps(self, after: State, before: State, remade: Set[str]) -> Steps:
         away = [Change("flush", "interfaces", where={"name": name}) for name in after.links if name in remade]
@@ -324,9 +336,8 @@ class InterfaceEditor(Editor[Interface]):
                 new = attrs.evolve(new, master=None)
             if new == old:
                 continue
-            if (
-                old.parent or old.master
-            ) and old.mtu != new.mtu:  # so that it fits the other, whichever way that changes
+            # With no MTU of its own it fits its parent or master, whichever way that one's changes.
+            if (old.parent or old.master) and old.mtu != new.mtu:
                 away.append(Change("set", "interfaces", where=where, update={"mtu": None}))
             keys = [key for key in attrs.fields_dict(Interface) if getattr(old, key) != getattr(new, key)]
             back.append(

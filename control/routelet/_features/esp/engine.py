@@ -9,7 +9,7 @@ import msgspec
 
 from routelet._engine import _native
 from routelet._engine.draft import Draft
-from routelet._engine.editors.base import Editor, Steps
+from routelet._engine.editors.base import Editor
 from routelet._engine.state import LOOPBACK, State
 from routelet._engine.store import Extension, RawStep, Store
 from routelet._engine.timekeeping import SECOND
@@ -19,8 +19,6 @@ from routelet._features.esp.notices import Acquire, Expire, Usage
 from routelet._protocol import Change, Where
 from routelet.model import ExistsError, InvalidError, TraceStep, XfrmPolicy, XfrmState
 from routelet.model._convert import IPAddress
-from routelet.model._defaults import MIRRORING_OWNERS
-from routelet.model._kind import diff
 from routelet.model._xfrm import KEYS, unclaimed
 
 _NAME, _STATES, _POLICIES = "esp", "xfrm_states", "xfrm_policies"
@@ -214,6 +212,7 @@ class StateEditor(Editor[XfrmState]):
     """The router holds each as an `Installed`, and answers queries with values that have no keys."""
 
     more_verbs = ("sync", "restore")
+    undo_verb = "restore"
 
     def select(self, store: Store, where: Where) -> list[XfrmState]:
         if key := next((name for name in KEYS if name in where), None):
@@ -249,16 +248,8 @@ class StateEditor(Editor[XfrmState]):
         if draft.changed & {_STATES, _POLICIES, "interfaces"}:
             extension(draft).stage(draft.state)
 
-    def steps(self, after: State, before: State, remade: Set[str]) -> Steps:
-        away, back = [], []
-        for _, old, new in diff(before.objects[self.name], after.objects[self.name]):
-            if old and old.owner not in MIRRORING_OWNERS:
-                back.append(old)
-            elif new:
-                away.append(
-                    Change("flush", self.name, where={"dst": new.dst, "spi": new.spi, "owner": new.owner})
-                )
-        return away, self.each("restore", back)
+    def identify(self, held: Installed) -> Where:
+        return {"dst": held.dst, "spi": held.spi, "owner": held.owner}
 
 
 EDITORS = {_STATES: StateEditor}

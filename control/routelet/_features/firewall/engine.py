@@ -15,7 +15,7 @@ from attrs import evolve
 
 from routelet._engine import _native
 from routelet._engine.draft import Draft
-from routelet._engine.editors.base import Editor
+from routelet._engine.editors.base import SingleEditor
 from routelet._engine.state import State
 from routelet._engine.store import Extension, Lock, RawStep
 from routelet._features.firewall import native
@@ -55,10 +55,6 @@ class Follower(Protocol):
 class Wanted(NamedTuple):
     value: Firewall
     loaded: Loaded
-
-
-def _value(state: State) -> Firewall | None:
-    return cast(Firewall | None, state.objects[_NAME].get(None))
 
 
 def _has_tunnels(state: State) -> bool:
@@ -105,15 +101,15 @@ class FirewallExtension(Extension):
         )
 
     def stage(self, draft: Draft) -> None:
-        """For any transaction, after the feature's own `put`."""
-        state, wanted = draft.state, self.now.wanted
-        if (value := _value(state)) is not _value(draft.before):
+        """For any transaction, since a ruleset also depends on the interfaces' names and on tunnels."""
+        state, wanted, value = draft.state, self.now.wanted, draft.state.single(_NAME)
+        if value and _NAME in draft.loaded:
             # Each load has tables of its own, by which counters and changing sets know to start afresh.
+            loaded = self.check(value.text)
+            tables = {key: copy.copy(table) for key, table in loaded.tables.items()}
+            wanted = Wanted(value, loaded._replace(tables=tables))
+        elif not value and draft.before.single(_NAME):
             wanted = None
-            if value:
-                loaded = self.check(value.text)
-                tables = {key: copy.copy(table) for key, table in loaded.tables.items()}
-                wanted = Wanted(value, loaded._replace(tables=tables))
         elif not (self.now.compiled and draft.touched):
             return
         elif _has_tunnels(state) == _has_tunnels(draft.before):
@@ -291,9 +287,7 @@ def extension(extensions: Mapping[str, Extension]) -> FirewallExtension:
     return cast(FirewallExtension, extensions[_NAME])
 
 
-class FirewallEditor(Editor[Firewall]):
-    more_verbs = ("set",)
-
+class FirewallEditor(SingleEditor[Firewall]):
     def anticipate(self, extensions: Mapping[str, Extension], change: Change) -> None:
         texts = (*(getattr(value, "text", None) for value in change.values), change.update.get("text"))
         for text in texts:
@@ -308,11 +302,7 @@ class FirewallEditor(Editor[Firewall]):
             firewall.follower.check_devices(
                 loaded.devices - draft.state.links.keys() - draft.state.vrfs.keys()
             )
-        super().put(draft, copy.copy(new), exclusive=exclusive)  # `stage` knows a load by its new object
-
-    def set(self, draft: Draft, change: Change) -> None:
-        kept = (_value(draft.state) or Firewall())._given() | {"owner": None}
-        self.put(draft, Firewall.from_dict(kept | {**change.update}), exclusive=False)
+        super().put(draft, new, exclusive=exclusive)
 
     def stage(self, draft: Draft) -> None:
         extension(draft.extensions).stage(draft)

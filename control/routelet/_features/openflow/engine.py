@@ -111,9 +111,9 @@ class FlowEditor(_SwitchEditor[Flow]):
         for name, link in draft.state.links.items():
             if number := link.value.openflow_port:
                 if number in ports:
-                    raise InUseError(
-                        f"{ports[number].name} and {name} cannot both be port {number}", "openflow_port"
-                    )
+                    other = ports[number].name
+                    error = InUseError(f"{other} and {name} cannot both be port {number}", "openflow_port")
+                    raise draft.blame(error, name if name in draft.touched else other)
                 ports[number] = Attachment(
                     name, link.id, draft.ports[str(link.port)].number, str(link.mac), link.up
                 )

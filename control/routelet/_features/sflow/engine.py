@@ -7,13 +7,13 @@ from typing import Any, cast
 
 from routelet._engine import _native, privilege
 from routelet._engine.draft import Draft
-from routelet._engine.editors.base import Editor
+from routelet._engine.editors.base import SingleEditor
 from routelet._engine.state import State
 from routelet._engine.store import Extension, Store
 from routelet._engine.stream import Source, Wake
 from routelet._engine.writer import Writer
 from routelet._features.sflow.agent import Agent
-from routelet._protocol import Change, Where
+from routelet._protocol import Where
 from routelet.model import Sflow, SflowStatus, UnreachableError
 
 _NAME = "sflow"
@@ -22,10 +22,6 @@ _MOST_UNREAD = 16_384  # datagrams of one stream, beyond which the oldest go
 # Seconds between exports. While they are large they come sooner, so that no burst overflows a collector.
 _IDLE, _BUSY = 0.2, 0.02
 _LARGE = 4  # datagrams
-
-
-def _settings(state: State) -> Sflow | None:
-    return cast(Sflow | None, state.objects[_NAME].get(None))
 
 
 class SflowExtension(Extension):
@@ -41,7 +37,7 @@ class SflowExtension(Extension):
         self._export_due = False
 
     def keep_only(self, state: State) -> None:
-        self._state, self.settings = state, _settings(state)
+        self._state, self.settings = state, state.single(_NAME)
         self.follow()
 
     def number_twin(self, interface: str, ifindex: int) -> None:
@@ -117,15 +113,9 @@ class DatagramSource(Source):
             extension(core).follow()
 
 
-class SflowEditor(Editor[Sflow]):
-    more_verbs = ("set",)
-
-    def set(self, draft: Draft, change: Change) -> None:
-        kept = old._given() | {"owner": None} if (old := _settings(draft.state)) else {}
-        self.put(draft, Sflow.from_dict(kept | {**change.update}), exclusive=False)
-
+class SflowEditor(SingleEditor[Sflow]):
     def stage(self, draft: Draft) -> None:
-        old, new = _settings(draft.before), _settings(draft.state)
+        old, new = draft.before.single(_NAME), draft.state.single(_NAME)
         if new and new is not old:
             if new.netns != (old and old.netns):
                 privilege.require("choose the namespace that sFlow is sent from", "netns")

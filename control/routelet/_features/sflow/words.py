@@ -1,42 +1,17 @@
 """`routelet sflow`."""
 
-from routelet._formats.ip.requests import Show, by_verb
-from routelet._formats.ip.words import Fields, Keywords, UsageError, Words, sets, takes
-from routelet._protocol import Change
+from routelet._formats.ip.settings import settings_command
+from routelet._formats.ip.words import sets, takes
 
 _NUMBERS = ("sampling_rate", "polling_interval", "header_size", "samples_per_second")
-_SETTINGS = Keywords(
-    {
-        "collector": takes("collector"),
-        **{key.replace("_", "-"): takes(key) for key in (*_NUMBERS, "agent", "netns", "owner")},
-        "noagent": sets(agent=None),
-        "nonetns": sets(netns=None),
-    }
-)
+_SETTINGS = {
+    "collector": takes("collector"),
+    **{key.replace("_", "-"): takes(key) for key in (*_NUMBERS, "agent", "netns", "owner")},
+    "noagent": sets(agent=None),
+    "nonetns": sets(netns=None),
+}
 
-
-def _set(words: Words) -> list[Change]:
-    if not words:
-        raise UsageError("sflow set needs a setting, such as `collector ADDRESS`")
-    fields: Fields = {}
-    while words:
-        fields |= _SETTINGS.take(words, "word")(words)
-        if "collector" in fields:
-            fields.setdefault("collectors", []).append(fields.pop("collector"))
-    return [Change("set", "sflow", update=fields)]
-
-
-def _off(words: Words) -> list[Change]:
-    words.end()
-    return [Change("flush", "sflow")]
-
-
-def _show(words: Words) -> Show:
-    words.end()
-    return Show("sflow", {})
-
-
-OBJECTS = {"sflow": by_verb({"set": _set, "off": _off, "show": _show})}
+OBJECTS = {"sflow": settings_command("sflow", _SETTINGS, repeated="collector", example="collector ADDRESS")}
 TOPICS = {
     "sflow": """\
 usage: routelet sflow set [collector ADDRESS[:PORT]]... [sampling-rate N] [polling-interval SECONDS]

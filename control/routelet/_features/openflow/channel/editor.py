@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, cast
 
 from routelet._engine import _native, privilege
 from routelet._engine.draft import Draft
-from routelet._engine.editors.base import Editor
+from routelet._engine.editors.base import SingleEditor
 from routelet._engine.state import State
 from routelet._engine.store import Extension, Store
 from routelet._engine.timekeeping import VirtualTime
 from routelet._features.openflow.channel.fail_mode import FailMode
 from routelet._features.openflow.channel.peer import Peer, Plan
 from routelet._features.openflow.switch import Switch, switch_of
-from routelet._protocol import Change
 from routelet.model import InvalidError, OpenFlow, OpenFlowStatus
 from routelet.model._openflow_channel import TLS_FILES
 
@@ -27,7 +26,7 @@ _PRIVILEGED = ("controllers", "listen", "netns", *TLS_FILES)
 
 
 def _settings(state: State) -> OpenFlow:
-    return cast(OpenFlow, state.objects[_KIND].get(None, _OFF))
+    return state.single(_KIND) or _OFF
 
 
 def _changed(old: OpenFlow, new: OpenFlow, keys: Iterable[str]) -> list[str]:
@@ -134,13 +133,7 @@ def channel_of(store: Store) -> Channel:
     return cast(Channel, store.extensions[_KIND])
 
 
-class ChannelEditor(Editor[OpenFlow]):
-    more_verbs = ("set",)
-
-    def set(self, draft: Draft, change: Change) -> None:
-        kept = _settings(draft.state)._given() | {"owner": None}
-        self.put(draft, OpenFlow.from_dict(kept | {**change.update}), exclusive=False)
-
+class ChannelEditor(SingleEditor[OpenFlow]):
     def stage(self, draft: Draft) -> None:
         old, new = _settings(draft.before), _settings(draft.state)
         if new is not old:

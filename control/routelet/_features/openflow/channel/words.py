@@ -1,45 +1,20 @@
 """`routelet openflow`."""
 
-from routelet._formats.ip.requests import Show, by_verb
-from routelet._formats.ip.words import Fields, Keywords, UsageError, Words, sets, takes
-from routelet._protocol import Change
+from routelet._formats.ip.settings import settings_command
+from routelet._formats.ip.words import sets, takes
 from routelet.model import _convert
 from routelet.model._openflow_channel import TLS_FILES
 
 _KEYS = ("controller", "listen", "datapath_id", "fail_mode", *TLS_FILES, "netns", "owner")
-_SETTINGS = Keywords(
-    {
-        **{key.replace("_", "-"): takes(key) for key in _KEYS},
-        "inactivity-probe": takes("inactivity_probe", _convert.seconds),
-        "nocontroller": sets(controllers=()),
-        "nolisten": sets(listen=None),
-        "nonetns": sets(netns=None),
-    }
-)
+_SETTINGS = {
+    **{key.replace("_", "-"): takes(key) for key in _KEYS},
+    "inactivity-probe": takes("inactivity_probe", _convert.seconds),
+    "nocontroller": sets(controllers=()),
+    "nolisten": sets(listen=None),
+    "nonetns": sets(netns=None),
+}
 
-
-def _set(words: Words) -> list[Change]:
-    if not words:
-        raise UsageError("openflow set needs a setting, such as `controller tcp:ADDRESS`")
-    fields: Fields = {}
-    while words:
-        fields |= _SETTINGS.take(words, "word")(words)
-        if "controller" in fields:
-            fields["controllers"] = (*fields.get("controllers", ()), fields.pop("controller"))
-    return [Change("set", "openflow", update=fields)]
-
-
-def _off(words: Words) -> list[Change]:
-    words.end()
-    return [Change("flush", "openflow")]
-
-
-def _show(words: Words) -> Show:
-    words.end()
-    return Show("openflow", {})
-
-
-COMMAND = by_verb({"set": _set, "off": _off, "show": _show})
+COMMAND = settings_command("openflow", _SETTINGS, repeated="controller", example="controller tcp:ADDRESS")
 USAGE = """\
 usage: routelet openflow set [controller ADDRESS]... [nocontroller] [listen ADDRESS | nolisten]
                              [datapath-id N] [fail-mode standalone|secure] [inactivity-probe SECONDS]
