@@ -23,10 +23,6 @@ _ECHO_REPLIES = {("icmp", 8): 0, ("ipv6-icmp", 128): 129}
 _DONT_FRAGMENT, _FRAGMENT_OFFSET, _TCP_SYN = 0x4000, 0x1FFF, 0x02
 
 
-def _u16(value: int | str) -> int:
-    return _convert.integer(value, 0, 0xFFFF)
-
-
 def _payload(value: bytes | SupportsBytes) -> bytes:
     if not isinstance(value, bytearray | memoryview | SupportsBytes) or len(bytes(value)) > 65_000:
         raise ValueError("must be bytes, 65,000 at most")
@@ -55,8 +51,8 @@ class Packet(_Readable):
     src: IPAddress | None = field(default=None, converter=optional(_convert.address))
     dst: IPAddress = field(converter=_convert.address)
     ipproto: str | int = field(converter=_convert.ip_protocol)
-    sport: int | None = field(default=None, converter=optional(_u16))
-    dport: int | None = field(default=None, converter=optional(_u16))
+    sport: int | None = field(default=None, converter=optional(_convert.u16))
+    dport: int | None = field(default=None, converter=optional(_convert.u16))
     icmp_type: int | None = field(default=None, converter=optional(_convert.u8))
     icmp_code: int | None = field(default=None, converter=optional(_convert.u8))
     ttl: int = field(default=64, converter=_convert.u8)

@@ -4,9 +4,9 @@ A VLAN follows its parent, and so has no line of its own.
 """
 
 import logging
-import threading
 import time
 
+from routelet._daemon.stream_reader import StreamReader
 from routelet._engine.engine import Engine
 from routelet._protocol import Change
 from routelet.model import Event, RouterError
@@ -18,23 +18,16 @@ _RECHECK = 1.0  # seconds between looks at the ports that have no carrier
 _log = logging.getLogger(__name__)
 
 
-class CarrierLog:
+class CarrierLog(StreamReader):
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._events = engine.open("events", {"kinds": ["interface"], "limit": _BACKLOG})
-        self._thread = threading.Thread(target=self._follow, name="carriers", daemon=True)
-        self._thread.start()
+        super().__init__("carriers", engine, "events", {"kinds": ["interface"], "limit": _BACKLOG})
 
-    def close(self) -> None:
-        self._events.close()
-        self._thread.join()
-
-    def _follow(self) -> None:
+    def _run(self) -> None:
         due: float | None = 0.0
-        while not self._events.closed:
+        while not self._stream.closed:
             if due is not None and due <= time.monotonic():
                 due = time.monotonic() + _RECHECK if self._revive() else None
-            for event in self._events.exchange(None, due and max(due - time.monotonic(), 0)) or ():
+            for event in self._stream.exchange(None, due and max(due - time.monotonic(), 0)) or ():
                 _tell(event)
                 due = due or 0.0
 

@@ -32,10 +32,6 @@ _SLACK = 1e-7  # for times that have been rounded to nanoseconds
 _EXPLANATIONS = dict(_native.DROPS) | {"no_source": "the router has no address of this family to send from"}
 
 
-def _count(value: int | str) -> int:
-    return _convert.integer(value, 1, 0xFFFF)
-
-
 def _size(value: int | str) -> int:
     return _convert.integer(value, 0, MAX_MTU - _HEADERS[4])
 
@@ -47,7 +43,7 @@ class _Request(Value):
     via: IPAddress | None = field(converter=optional(_convert.unicast))
     dev: str | None = field(converter=optional(_convert.device_name))
     vrf: str | None = field(converter=optional(_convert.device_name))
-    count: int = field(converter=_count)
+    count: int = field(converter=_convert.nonzero_u16)
     interval: float = field(converter=_convert.seconds)
     timeout: float = field(converter=_convert.seconds)
     size: int = field(converter=_size)

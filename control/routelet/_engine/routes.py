@@ -16,9 +16,8 @@ from routelet.model._convert import IPNetwork
 from routelet.model._defaults import OWNERS_FIRST, OWNERS_LAST
 from routelet.model._names import ROUTE_PROTOCOLS, number_of
 
-RouteRow = tuple[
-    bytes, int, int, int, int, int, int
-]  # address, length, table, metric, group, owner, protocol
+# A route's address, length, table, metric, group, owner and protocol.
+RouteRow = tuple[bytes, int, int, int, int, int, int]
 Packed = tuple[bytes, list[RouteRow]]  # records, and a route for each of their targets
 
 ADD, REPLACE, DELETE, KEEP = range(4)

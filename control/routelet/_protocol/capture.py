@@ -26,16 +26,12 @@ def _direction(value: str) -> str:
     return _convert.choice(value, DIRECTIONS)
 
 
-def _positive(value: int | str) -> int:
-    return _convert.integer(value, 1, 0xFFFF_FFFF)
-
-
 @frozen(field_transformer=named, repr=False, kw_only=True)
 class CaptureRequest(Value):
     interfaces: tuple[str, ...] = field(default=(), converter=_interfaces)
     filter: str | None = field(default=None, converter=optional(_filter))
     direction: str = field(default="inout", converter=_direction)
-    sample: int = field(default=1, converter=_positive)
+    sample: int = field(default=1, converter=_convert.nonzero_u32)
     snaplen: int | None = field(default=None, converter=optional(_convert.u32))  # 0 is none, as in tcpdump
-    count: int | None = field(default=None, converter=optional(_positive))
+    count: int | None = field(default=None, converter=optional(_convert.nonzero_u32))
     duration: float | None = field(default=None, converter=optional(_convert.seconds))

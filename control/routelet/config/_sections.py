@@ -10,9 +10,9 @@ from attrs.converters import optional
 
 from routelet._protocol.wire import DEFAULT_SOCKET
 from routelet.model import InvalidError, _convert
+from routelet.model._convert import MAX_SOCKET_PATH
 from routelet.model._value import Value, named
 
-_MAX_SOCKET_PATH = 107  # sockaddr_un, less the terminator
 _MAX_HOLD_TIME = 86_400
 _LISTEN = r"([^:]+|\[.*:.*\]):[0-9]+"
 
@@ -47,8 +47,7 @@ def _listen(value: str, example: int) -> str:
     written = _convert.matching(value.strip() if isinstance(value, str) else value, _LISTEN, what)
     host, _, port = written.rpartition(":")
     address = _convert.address("127.0.0.1" if host == "localhost" else host.strip("[]"))
-    number = _convert.integer(port, 0, 0xFFFF)
-    return f"{address}:{number}" if address.version == 4 else f"[{address}]:{number}"
+    return _convert.endpoint_text(address, _convert.u16(port))
 
 
 def split_listen(listen: str) -> tuple[str, int]:
@@ -88,8 +87,8 @@ class Fpm(Value):
 
 
 def _socket(value: str) -> str:
-    if not 0 < len(os.fsencode(_convert.text(value))) <= _MAX_SOCKET_PATH or not value.isprintable():
-        raise ValueError(f"{value!r} is not a path of 1 to {_MAX_SOCKET_PATH} bytes")
+    if not 0 < len(os.fsencode(_convert.text(value))) <= MAX_SOCKET_PATH or not value.isprintable():
+        raise ValueError(f"{value!r} is not a path of 1 to {MAX_SOCKET_PATH} bytes")
     return value
 
 

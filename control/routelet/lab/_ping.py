@@ -20,7 +20,7 @@ class Pinger(ABC):
     ) -> Ping:
         """Sends echo requests, one at a time and never in fragments. The result is true if a reply came."""
         address = convert("dst", _convert.address, dst)
-        count = convert("count", lambda n: _convert.integer(n, 1, 0xFFFF), count)
+        count = convert("count", _convert.nonzero_u16, count)
         size = convert("size", lambda n: _convert.integer(n, LEAST_SIZE, _MOST_SIZE), size)
         interval = convert("interval", _convert.seconds, interval)
         timeout = convert("timeout", _convert.seconds, timeout)

@@ -41,10 +41,8 @@ class LabRouter(Router):
         self.name = _name
         self._configured: set[str] = set()  # interfaces that came from the file
         self._linked: set[str] = set()
-        self._listed: tuple[object, dict[tuple[str, Tags], list[Interface]]] = (
-            None,
-            {},
-        )  # a state, and its interfaces
+        # A state, and its interfaces by port and tags.
+        self._listed: tuple[object, dict[tuple[str, Tags], list[Interface]]] = None, {}
         self._config: Config | None = None
         self._manager: ConfigManager | None = None
         self._kept = ExitStack()

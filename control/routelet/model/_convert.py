@@ -26,6 +26,7 @@ IPInterface: TypeAlias = IPv4Interface | IPv6Interface
 FAMILIES = {4: "inet", 6: "inet6"}
 FULL_FLOWLABEL = 0xF_FFFF
 MAX_DEVICE_NAME, MAX_NAME = 15, 64
+MAX_SOCKET_PATH = 107  # sockaddr_un, less the terminator
 _FAMILY_WORDS = {"inet": "inet", "ipv4": "inet", "4": "inet", "inet6": "inet6", "ipv6": "inet6", "6": "inet6"}
 _LENGTHS = {str(length): length for length in range(129)}
 _NUMBER = "-?[0-9]+|0[xX][0-9a-fA-F]+"
@@ -122,8 +123,20 @@ def u8(value: int | str) -> int:
     return integer(value, 0, 0xFF)
 
 
+def u16(value: int | str) -> int:
+    return integer(value, 0, 0xFFFF)
+
+
 def u32(value: int | str) -> int:
     return integer(value, 0, 0xFFFF_FFFF)
+
+
+def nonzero_u16(value: int | str) -> int:
+    return integer(value, 1, 0xFFFF)
+
+
+def nonzero_u32(value: int | str) -> int:
+    return integer(value, 1, 0xFFFF_FFFF)
 
 
 def cpu(value: int | str) -> int:
@@ -176,6 +189,10 @@ def unicast(value: str | IPAddress) -> IPAddress:
     if given.is_multicast or given.is_unspecified or str(given) == "255.255.255.255":
         raise ValueError(f"{given} is not a unicast address")
     return given
+
+
+def endpoint_text(host: IPAddress, port: int) -> str:
+    return f"{host}:{port}" if host.version == 4 else f"[{host}]:{port}"
 
 
 def interface_address(value: str | IPInterface | IPAddress) -> IPInterface:
@@ -259,3 +276,8 @@ def route_protocol(value: str | int) -> str | int:
 def ip_protocol(value: str | int) -> str | int:
     number = named_number("ipv6-icmp" if value == "icmpv6" else value, _names.IP_PROTOCOLS, 0xFF)
     return _names.name_of(number, _names.IP_PROTOCOLS)
+
+
+def selected_protocol(value: str | int | None) -> str | int | None:
+    """In a selector, where 0 and None both take any."""
+    return None if value is None else ip_protocol(value) or None

@@ -15,7 +15,6 @@ from routelet.model._errors import InvalidError
 from routelet.model._link_type import MAX_MTU, MEMBER, LinkType, link_types, typed_fields
 from routelet.model._tags import DOT1AD, DOT1Q, Tag, Tags
 from routelet.model._value import Value, named
-from routelet.model._xfrm import if_id
 
 MAX_DESCRIPTION = 255  # as for a kernel device's alias
 LEAST_IPV6_MTU = 1280
@@ -93,10 +92,6 @@ def _vni(value: int | str) -> int:
     return _convert.integer(value, 0, 0xFFFFFF)
 
 
-def _udp_port(value: int | str) -> int:
-    return _convert.integer(value, 1, 0xFFFF)
-
-
 def _type_name(value: str) -> str:
     return _convert.choice(value, link_types())
 
@@ -160,8 +155,8 @@ class Interface(Value):
     dev: str | None = field(default=None, converter=optional(_convert.device_name))
     key: int | None = field(default=None, converter=optional(_key))
     id: int | None = field(default=None, converter=optional(_vni))
-    dstport: int | None = field(default=None, converter=optional(_udp_port))
-    if_id: int | None = field(default=None, converter=optional(if_id))
+    dstport: int | None = field(default=None, converter=optional(_convert.nonzero_u16))
+    if_id: int | None = field(default=None, converter=optional(_convert.nonzero_u32))
     mode: str | None = field(default=None, converter=optional(_convert.name))
     lacp_rate: str | None = field(default=None, converter=optional(_lacp_rate))
     xmit_hash_policy: str | None = field(default=None, converter=optional(_hash_policy))

@@ -9,13 +9,12 @@ from attrs import field, frozen
 from attrs.converters import optional
 
 from routelet.model import _convert
-from routelet.model._convert import IPAddress
+from routelet.model._convert import MAX_SOCKET_PATH, IPAddress
 from routelet.model._errors import InvalidError
 from routelet.model._value import Report, Value, named
 
 _PORT = 6653
 _MOST_CONTROLLERS = 8
-_MAX_SOCKET_PATH = 107  # sockaddr_un, less the terminator
 TLS_FILES = ("certificate", "private_key", "ca_cert")
 
 
@@ -31,8 +30,8 @@ class Endpoint(NamedTuple):
     def parse(cls, text: str) -> "Endpoint":
         scheme, _, rest = _convert.text(text).strip().partition(":")
         if scheme == "unix":
-            if len(os.fsencode(path := _file(rest))) > _MAX_SOCKET_PATH:
-                raise ValueError(f"{path!r} is longer than a socket's {_MAX_SOCKET_PATH} bytes")
+            if len(os.fsencode(path := _file(rest))) > MAX_SOCKET_PATH:
+                raise ValueError(f"{path!r} is longer than a socket's {MAX_SOCKET_PATH} bytes")
             return cls(scheme, path)
         parts = re.fullmatch(r"(?:\[(.*)\]|([^:]+))(?::([^:]*))?", rest)
         if scheme not in ("tcp", "ssl") or not parts:
@@ -41,13 +40,13 @@ class Endpoint(NamedTuple):
                 "with brackets around an IPv6 address"
             )
         host = parts[1] or parts[2]
-        port = _PORT if parts[3] is None else _convert.integer(parts[3], 1, 0xFFFF)
+        port = _PORT if parts[3] is None else _convert.nonzero_u16(parts[3])
         return cls(scheme, "", _convert.address("127.0.0.1" if host == "localhost" else host), port)
 
     def __str__(self) -> str:
         if self.host is None:
             return f"unix:{self.path}"
-        return f"{self.scheme}:{self.host if self.host.version == 4 else f'[{self.host}]'}:{self.port}"
+        return f"{self.scheme}:{_convert.endpoint_text(self.host, self.port)}"
 
 
 def _file(value: str | os.PathLike[str]) -> str:

@@ -1,7 +1,7 @@
 """Policy rules, as `ip rule` has them."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from attrs import field, frozen
 from attrs.converters import optional
@@ -96,10 +96,6 @@ def _dscp(value: int | str) -> int:
     return _convert.named_number(value, DSCP, 63)
 
 
-def _ipproto(value: int | str | None) -> int | str | None:
-    return None if value is None else _convert.ip_protocol(value) or None
-
-
 def _length(value: int | str) -> int:
     return _convert.integer(value, 0, 128)
 
@@ -131,7 +127,7 @@ class Rule(Value):
     fwmask: int | None = field(default=None, converter=optional(_convert.u32))
     tos: int | None = field(default=None, converter=_tos)
     dscp: int | None = field(default=None, converter=optional(_dscp))
-    ipproto: str | int | None = field(default=None, converter=_ipproto)
+    ipproto: str | int | None = field(default=None, converter=_convert.selected_protocol)
     sport: int | str | None = field(default=None, converter=optional(_ports))
     dport: int | str | None = field(default=None, converter=optional(_ports))
     flowlabel: int | None = field(default=None, converter=optional(_convert.flowlabel))
@@ -164,13 +160,6 @@ class Rule(Value):
             object.__setattr__(self, "fallback", "drop")
         if self.flowlabel_mask == FULL_FLOWLABEL:
             object.__setattr__(self, "flowlabel_mask", None)
-
-    def _reported(self, **fields: object) -> Self:
-        """This rule with other counters or its table's name, without the cost of checking it again."""
-        rule = object.__new__(type(self))
-        for key in self._converters():
-            object.__setattr__(rule, key, fields[key] if key in fields else getattr(self, key))
-        return rule
 
     def _infer_family(self) -> None:
         implied = {key: _convert.FAMILIES[p.version] for key in ("src", "dst") if (p := getattr(self, key))}

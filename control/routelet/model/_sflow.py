@@ -19,12 +19,11 @@ def split_collector(collector: str) -> tuple[IPAddress, int]:
     """From an address alone, or `ADDRESS:PORT` with brackets around an IPv6 address."""
     parts = re.fullmatch(r"\[(.*)\](?::(.*))?|([^:]*):([^:]*)", _convert.text(collector))
     host, *port = [part for part in parts.groups() if part is not None] if parts else [collector]
-    return _convert.unicast(host), _convert.integer(port[0], 1, 0xFFFF) if port else _PORT
+    return _convert.unicast(host), _convert.nonzero_u16(port[0]) if port else _PORT
 
 
 def _collector(value: Any) -> str:
-    address, port = split_collector(str(value) if isinstance(value, IPAddress) else value)
-    return f"{address}:{port}" if address.version == 4 else f"[{address}]:{port}"
+    return _convert.endpoint_text(*split_collector(str(value) if isinstance(value, IPAddress) else value))
 
 
 def _collectors(values: Iterable[str | IPAddress]) -> tuple[str, ...]:

@@ -94,6 +94,14 @@ class Value:
             if (value := getattr(self, field.name)) != field.default
         }
 
+    def _reported(self, **changes: object) -> Self:
+        """A copy with other counts, say, or another owner. It skips the converters and the checks."""
+        copy = object.__new__(type(self))
+        for field in self.__attrs_attrs__:
+            name = field.name
+            object.__setattr__(copy, name, changes[name] if name in changes else getattr(self, name))
+        return copy
+
     def _sent(self) -> dict[str, Any]:
         """What the API socket carries, for `from_dict` to take."""
         return self._given()

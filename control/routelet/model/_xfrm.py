@@ -93,24 +93,12 @@ def _action(value: str) -> str:
     return _convert.choice(value, ACTIONS)
 
 
-def _spi(value: int | str) -> int:
-    return _convert.integer(value, 1, 0xFFFF_FFFF)
-
-
-def if_id(value: int | str) -> int:
-    return _convert.integer(value, 1, 0xFFFF_FFFF)
-
-
 def _u64(value: int | str) -> int:
     return _convert.integer(value, 0, (1 << 64) - 1)
 
 
 def _limit(value: int | str) -> int:
     return _convert.integer(value, 1, (1 << 64) - 1)
-
-
-def _udp_port(value: int | str) -> int:
-    return _convert.integer(value, 1, 0xFFFF)
 
 
 def _end(value: str | IPAddress) -> IPAddress:
@@ -144,10 +132,10 @@ class XfrmState(Value):
     given, to start from. `replayed`, `failed`, `idle` (in seconds) and `expired` are only reported.
     """
 
-    spi: int = field(converter=_spi)
+    spi: int = field(converter=_convert.nonzero_u32)
     src: IPAddress = field(converter=_end)
     dst: IPAddress = field(converter=_end)
-    if_id: int = field(converter=if_id)
+    if_id: int = field(converter=_convert.nonzero_u32)
     reqid: int = field(default=0, converter=_convert.u32)
     aead: str | None = field(default=None, converter=optional(_aead))
     enc: str | None = field(default=None, converter=optional(_enc))
@@ -157,8 +145,8 @@ class XfrmState(Value):
     icv_bits: int | None = field(default=None, converter=optional(_convert.u32))
     replay_window: int = field(default=64, converter=_convert.u32)
     esn: bool = field(default=False, converter=_convert.flag)
-    encap_sport: int | None = field(default=None, converter=optional(_udp_port))
-    encap_dport: int | None = field(default=None, converter=optional(_udp_port))
+    encap_sport: int | None = field(default=None, converter=optional(_convert.nonzero_u16))
+    encap_dport: int | None = field(default=None, converter=optional(_convert.nonzero_u16))
     output_mark: int = field(default=0, converter=_convert.u32)
     soft_bytes: int | None = field(default=None, converter=optional(_limit))
     hard_bytes: int | None = field(default=None, converter=optional(_limit))
@@ -239,10 +227,6 @@ def _ports(value: int | str | None) -> int | str | None:
     return None if high - low == 0xFFFF else low if low == high else f"{low}-{high}"
 
 
-def _ipproto(value: int | str | None) -> int | str | None:
-    return None if value is None else _convert.ip_protocol(value) or None
-
-
 @frozen(field_transformer=named, repr=False, kw_only=True)
 class XfrmPolicy(Value):
     """Which packets may cross the interface that has its `if_id`, and by which states.
@@ -256,8 +240,8 @@ class XfrmPolicy(Value):
     dst: IPNetwork = field(converter=_convert.network)
     src: IPNetwork = field(converter=_convert.network)
     dir: str = field(converter=_direction)
-    if_id: int = field(converter=if_id)
-    ipproto: int | str | None = field(default=None, converter=_ipproto)
+    if_id: int = field(converter=_convert.nonzero_u32)
+    ipproto: int | str | None = field(default=None, converter=_convert.selected_protocol)
     sport: int | str | None = field(default=None, converter=_ports)
     dport: int | str | None = field(default=None, converter=_ports)
     priority: int = field(default=0, converter=_convert.u32)
@@ -265,7 +249,7 @@ class XfrmPolicy(Value):
     tmpl_src: IPAddress | None = field(default=None, converter=optional(_template_end))
     tmpl_dst: IPAddress | None = field(default=None, converter=optional(_template_end))
     reqid: int = field(default=0, converter=_convert.u32)
-    spi: int | None = field(default=None, converter=optional(_spi))
+    spi: int | None = field(default=None, converter=optional(_convert.nonzero_u32))
     owner: str | None = field(default=None, converter=optional(_convert.name))
 
     def __attrs_post_init__(self) -> None:

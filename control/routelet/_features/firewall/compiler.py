@@ -1,7 +1,7 @@
 """Compiles tables into a program for each IP version: its chains, its indexes, and each hook's stages."""
 
 import functools
-import itertools
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from socket import IPPROTO_TCP
@@ -51,9 +51,8 @@ class Program:
 
     def append(self, ops: Sequence[Op], rule: Rule | None = None) -> None:
         self.count += len(ops)
-        self.ops += b"".join(op.pack(self.count) for op in ops[:-1]) + ops[-1].pack(
-            self.count, last=bool(rule)
-        )
+        self.ops += b"".join(op.pack(self.count) for op in ops[:-1])
+        self.ops += ops[-1].pack(self.count, last=bool(rule))
         if rule:
             self.rules[self.count - 1] = rule
 
@@ -222,6 +221,7 @@ class Compiler:
         return self._numbers[chain]
 
     def slot(self, table: Table, identity: Hashable) -> int:
+        """`identity` is a named object's kind and name, or a rule's handle, a position in it, and a kind."""
         return self.slots.setdefault((table, identity), len(self.slots))
 
     def text(self, text: str) -> int:
@@ -297,13 +297,11 @@ class Compiler:
     def counters(self) -> Iterator[tuple[int, Table, Rule | str, int]]:
         """Each one's slot and table, its rule or its name, and its place among the rule's counters."""
         rules = {(table, rule.handle): rule for table in self.tables for rule in table.rules()}
-        found = [
-            (table, key, slot)
-            for (table, key), slot in self.slots.items()
-            if isinstance(key, tuple) and "counter" in key
-        ]
-        for (table, owner), group in itertools.groupby(
-            found, lambda each: (each[0], each[1][len(each[1]) == 2])
-        ):
-            for place, (_, key, slot) in enumerate(group):
-                yield slot, table, owner if len(key) == 2 else rules[table, owner], place
+        places = Counter[tuple[Table, object]]()
+        for (table, identity), slot in self.slots.items():
+            match identity:
+                case ("counter", str(name)):
+                    yield slot, table, name, 0
+                case (int(handle), _, "counter"):
+                    yield slot, table, rules[table, handle], places[table, handle]
+                    places[table, handle] += 1

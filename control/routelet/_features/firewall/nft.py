@@ -100,12 +100,10 @@ def load(netns: str | None, text: str, replaced: Iterable[Key]) -> None:
 
 
 def is_privileged() -> bool:
-    status = Path("/proc/self/status").read_text()
-    maps = Path("/proc/self/uid_map").read_text().split()
-    return int(status.partition("CapEff:")[2].split()[0], 16) >> _CAP_SYS_ADMIN & 1 == 1 and maps[:2] == [
-        "0",
-        "0",
-    ]
+    """Whether it has CAP_SYS_ADMIN, and its root is the machine's."""
+    capabilities = int(Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0], 16)
+    first_mapping = Path("/proc/self/uid_map").read_text().split()[:2]
+    return bool(capabilities >> _CAP_SYS_ADMIN & 1) and first_mapping == ["0", "0"]
 
 
 def try_out(text: str, *, json: bool = False, whole: bool = False) -> tuple[str, str, set[str]]:

@@ -1,8 +1,8 @@
 """Logs which device the `gpu` engine has taken, and when it falls back to the CPU."""
 
 import logging
-import threading
 
+from routelet._daemon.stream_reader import StreamReader
 from routelet._engine.engine import Engine
 
 _PERIOD = 1.0  # between looks at a device that works; without one, the thread sleeps until a table changes
@@ -10,20 +10,13 @@ _PERIOD = 1.0  # between looks at a device that works; without one, the thread s
 _log = logging.getLogger(__name__)
 
 
-class GpuLog:
+class GpuLog(StreamReader):
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._events = engine.open("events", {"kinds": ["table"], "limit": 1})
-        self._thread = threading.Thread(target=self._follow, name="gpu", daemon=True)
-        self._thread.start()
+        super().__init__("gpu", engine, "events", {"kinds": ["table"], "limit": 1})
 
-    def close(self) -> None:
-        self._events.close()
-        self._thread.join()
-
-    def _follow(self) -> None:
+    def _run(self) -> None:
         told = None
-        while not self._events.closed:
+        while not self._stream.closed:
             with self._engine.locked() as core:
                 gpu, warnings = core.extensions["gpu"].status()["gpu"], [*core.extensions["gpu"].warnings()]
             if gpu and told != (gpu.device, gpu.error):
@@ -32,7 +25,7 @@ class GpuLog:
                 for warning in warnings:
                     _log.warning("%s", warning)
             told = gpu and (gpu.device, gpu.error)
-            self._events.exchange(None, _PERIOD if gpu and not gpu.error else None)
+            self._stream.exchange(None, _PERIOD if gpu and not gpu.error else None)
 
 
 SERVICES = {"gpu": GpuLog}

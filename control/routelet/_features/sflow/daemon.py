@@ -2,10 +2,10 @@
 
 import logging
 import socket
-import threading
 from collections.abc import Sequence
 
 from routelet import _netns
+from routelet._daemon.stream_reader import StreamReader
 from routelet._engine.engine import Engine
 from routelet._features.sflow.engine import extension
 from routelet.model._sflow import split_collector
@@ -51,17 +51,13 @@ class _Collector:
         self._socket = None
 
 
-class Sender:
+class Sender(StreamReader):
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
         self._collectors: dict[tuple[str, str | None], _Collector] = {}
-        self._stream = engine.open("sflow", {})
-        self._thread = threading.Thread(target=self._run, name="sflow", daemon=True)
-        self._thread.start()
+        super().__init__("sflow", engine, "sflow", {})
 
     def close(self) -> None:
-        self._stream.close()
-        self._thread.join()
+        super().close()
         self._keep([])
 
     def _keep(self, wanted: Sequence[tuple[str, str | None]]) -> None:

@@ -122,19 +122,8 @@ def _put(fields: dict[str, Any], key: str, value: object) -> None:
         raise InvalidError("contradicts an earlier word", key)
 
 
-class _Counted(Value):
-    __slots__ = ()
-
-    def _reported(self, **changes: object) -> Self:
-        """A copy with other counts or another owner, which skips the checks."""
-        copy = object.__new__(type(self))
-        for each in self.__attrs_attrs__:
-            object.__setattr__(copy, each.name, changes.get(each.name, getattr(self, each.name)))
-        return copy
-
-
 @frozen(field_transformer=named, repr=False, kw_only=True)
-class Flow(_Counted):
+class Flow(Value):
     """An entry of a flow table. `match` and `actions` are written as for ovs-ofctl, and so is its `str()`.
 
     It goes after `hard_timeout` seconds, or after `idle_timeout` without a frame; 0 is never. `flags` are
@@ -279,7 +268,7 @@ def _group_type(value: str) -> str:
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
-class Group(_Counted):
+class Group(Value):
     """A group of the switch. A frame takes `all` its buckets, or the one of an `indirect` group.
 
     A `select` group shares conversations among its live buckets by weight, and `ff` uses the first live one.
@@ -372,7 +361,7 @@ def _bands(values: Iterable[Band | str]) -> tuple[Band, ...]:
 
 
 @frozen(field_transformer=named, repr=False, kw_only=True)
-class Meter(_Counted):
+class Meter(Value):
     """A meter of the switch. A band is written as for ovs-ofctl, such as `type=drop,rate=1000`.
 
     Rates are in kbit/s, unless `flags` has `pktps`. A burst is a second's worth, unless it has `burst`.
