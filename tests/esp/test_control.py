@@ -265,6 +265,14 @@ def test_a_labs_trace_follows_a_packet_through_the_tunnel(lab):
     journey = lab.trace(pc, udp(dst="10.2.0.2"))
     assert (journey.verdict, [hop.node for hop in journey.hops]) == ("received", [pc, a, b, far])
 
+    # The way back has the same SPI and the sender's key, which must not hide that this way has another.
+    b.xfrm.states.add(OUT, src="192.0.2.2", dst="192.0.2.1", if_id=7, **GCM)
+    b.xfrm.states.replace(OUT, src="192.0.2.1", dst="192.0.2.2", if_id=7, **GCM | {"key": b"k" * 20})
+    journey = lab.trace(pc, udp(dst="10.2.0.2"))
+    assert (journey.reason, journey.path) == ("esp_integrity", ["pc", "a", "b"])
+    assert not pc.ping("10.2.0.2")
+    assert b.stats().drops["esp_integrity"] == 1
+
 
 def test_linuxs_xfrm_interface_is_imported(cli, tmp_path):
     (tmp_path / "addr").write_text(

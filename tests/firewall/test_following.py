@@ -340,6 +340,13 @@ def test_counters_add_the_kernels_share_and_count_nothing_twice(r):
     assert sorted(counts()) == sorted(expected)
 
 
+def test_a_counter_that_only_ipv6_reaches_has_its_own_share_of_the_kernels(r):
+    r.load(chain("prerouting", "udp dport 7000 counter ip6 saddr ::1 counter", "udp dport 7000 counter"))
+    r.add_udp_socket("socket", 4, 7000)
+    r.passes(V4.probe(V4.pc.router))
+    becomes(lambda: sorted(each.kernel_packets for each in r.router.firewall.counters()), [0, 1, 1])
+
+
 @pytest.mark.parametrize("kernel_first", [True, False])
 def test_the_kernels_own_flow_wins_a_clash_of_ports(r, kernel_first):
     def masqueraded_port():

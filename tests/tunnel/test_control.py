@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from routelet import ConfigError, Interface, InUseError, InvalidError, config
+from routelet import ConfigError, Interface, InUseError, InvalidError, NotFoundError, config
 from routelet.config._check import check
 from routelet.config._schema import schema
 from routelet.packet import udp
@@ -153,6 +153,22 @@ def test_the_command_line_takes_the_words_of_ip(cli, router):
     )
     assert "`dstport 4789`" in cli.fails("link add w type vxlan id 8 local 10.0.0.1 remote 10.0.0.9", 2)
     assert "type ipip local" in "".join(cli("link help"))
+
+
+def test_a_dev_that_never_comes_is_blamed_on_its_change_and_its_line(lab):
+    router = lab.router("r")
+
+    def add():
+        with router.transaction() as tx:
+            tx.interfaces.add("first")
+            tx.interfaces.add("tun", **ENDS, dev="x")
+            tx.addresses.add("10.9.0.1/30", dev="tun")
+
+    with pytest.raises(NotFoundError, match="dev: there is no interface x") as refusal:
+        add()
+    assert refusal.value.index == 1
+    with pytest.raises(ConfigError, match=r"configuration:8: interfaces\.tun\.dev: there is no interface x"):
+        lab.router("s", config=config.loads(TOML + 'dev = "x"\n'))
 
 
 def test_hosts_of_a_lab_reach_each_other_through_it(lab):

@@ -95,6 +95,7 @@ class PathTracer:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._hops: list[Hop] = []
+        self._sealed: dict[int, set[bytes]] = {}  # by SPI, the keys that may have encrypted the packet
 
     def follow(self, sender: Host | NamespaceHost | LabRouter, packet: SupportsBytes | bytes) -> Journey:
         try:
@@ -150,6 +151,7 @@ class PathTracer:
 
     def _through(self, router: LabRouter, iif: str, frame: bytes) -> Journey:
         trace = router.trace(frame, iif=iif)
+        self._compare_keys(router, iif, trace)
         hop = Hop(router, iif, trace.oif, trace=trace)
         if trace._switched():
             return Journey((*self._hops, hop), "switch")
@@ -169,6 +171,19 @@ class PathTracer:
         members = (step.dev for step in trace.steps if step.outcome == "member")
         port = next(members, None) or max(ports, key=router._is_active)
         return self._arrive(self._cross(hop, port, tags, to), frame)
+
+    def _compare_keys(self, router: LabRouter, iif: str, trace: Trace) -> None:
+        """A trace encrypts nothing, so the router that decrypts cannot tell that its keys are others."""
+        for step in trace.steps:
+            if not step.spi:
+                continue
+            keys = router._keys(step)
+            if step.outcome == "encapsulate":
+                self._sealed[step.spi] = keys
+            elif (sealed := self._sealed.pop(step.spi, None)) and keys and keys.isdisjoint(sealed):
+                self._hops.append(Hop(router, iif))
+                why = f"the two ends have different keys or algorithms for the SPI {step.spi:#010x}"
+                raise _LostError("esp_integrity", why)
 
     def _cross(self, hop: Hop, port: str, tags: Tags, to: IPAddress | bytes) -> Listener:
         """Adds `hop` and any switches after it, and returns whoever has the address `to`."""

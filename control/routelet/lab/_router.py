@@ -18,7 +18,7 @@ from routelet._protocol import Change, Where
 from routelet.api import Router
 from routelet.config import Config, loads
 from routelet.lab._link import Attachment
-from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, UnreachableError
+from routelet.model import ExistsError, Interface, InvalidError, NotFoundError, TraceStep, UnreachableError
 from routelet.model._convert import IPInterface
 from routelet.model._keywords import InterfaceSettings, spelled_out
 from routelet.model._tags import Tags
@@ -190,6 +190,15 @@ class LabRouter(Router):
         links = state.links.items() if lowest._type.has_members else ()
         members = [each for each, link in links if link.value.master == lowest.name]
         return members or [lowest.name], state.tags(name)
+
+    def _keys(self, step: TraceStep) -> set[bytes]:
+        """Of the IPsec states that a step may have used, with their algorithms. Two may share an SPI."""
+        with self._engine.locked() as core:
+            state = core.state
+        own = {each.address.ip for addresses in state.addresses.values() for each in addresses}
+        wanted = step.spi, state.links[str(step.dev)].value.if_id, step.outcome == "decapsulate"
+        held = state.objects["xfrm_states"].values()
+        return {each.cipher for each in held if (each.spi, each.value.if_id, each.dst in own) == wanted}
 
     def _is_active(self, port: str) -> bool:
         """Whether it carries frames, as far as any bond is concerned."""

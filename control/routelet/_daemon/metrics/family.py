@@ -39,7 +39,7 @@ def single(name: str, meaning: str, sample: float) -> Metric:
 
 
 def by_field(labels: str, rows: Sequence[tuple[Any, ...]], **metrics: tuple[str, str]) -> Iterator[Metric]:
-    """A row ends in a report. Each keyword is a metric's name, with the field that it reads and its meaning."""
+    """A row ends in a report. Each keyword names a metric, and gives its field and its meaning."""
     for name, (field, meaning) in metrics.items():
         samples = ((*values, getattr(report, field) or 0) for *values, report in rows)
         yield family(name, meaning, labels, samples)

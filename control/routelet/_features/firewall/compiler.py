@@ -296,12 +296,12 @@ class Compiler:
 
     def counters(self) -> Iterator[tuple[int, Table, Rule | str, int]]:
         """Each one's slot and table, its rule or its name, and its place among the rule's counters."""
-        rules = {(table, rule.handle): rule for table in self.tables for rule in table.rules()}
+        rules: dict[tuple[Table, object], Rule] = {(t, r.handle): r for t in self.tables for r in t.rules()}
         places = Counter[tuple[Table, object]]()
         for (table, identity), slot in self.slots.items():
             match identity:
                 case ("counter", str(name)):
                     yield slot, table, name, 0
-                case (int(handle), _, "counter"):
+                case (handle, _, "counter"):
                     yield slot, table, rules[table, handle], places[table, handle]
                     places[table, handle] += 1
