@@ -175,7 +175,7 @@ def configuration():
 
 # Sets of words that the code keeps no list of, with the files that must go on spelling them.
 _LITERALS = {
-    "Trace.verdict": ("forward local hook kernel drop", "_engine/report.py"),
+    "Trace.verdict": ("forward local hook kernel drop", "_engine/report.py", "_features/hook/engine.py"),
     "Echo.reason, besides the drops": ("no_source", "_engine/ping.py"),
     "Journey.verdict": ("received local hook kernel drop", "lab/_journey.py"),
     "Journey.reason, besides the drops": ("link_down link_loss no_neighbour loop", "lab/_journey.py"),
