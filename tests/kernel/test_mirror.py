@@ -8,9 +8,12 @@ import pytest
 
 from routelet import Router, config
 from routelet._daemon.kernel import Kernel, links
+from routelet._daemon.kernel.addresses import Addresses
+from routelet._daemon.kernel.namespace import Namespace
+from routelet._daemon.kernel.routes import Routes
 from routelet._engine.engine import Engine
 from routelet._testbed import wait_until
-from support.twins import becomes, exported_routes, link
+from support.twins import addresses, becomes, exported_routes, link
 
 pytestmark = pytest.mark.root
 
@@ -72,6 +75,45 @@ def test_a_bug_is_reported_and_outlived(engine, kernel, box, monkeypatch, caplog
     assert caplog.text.count("Traceback") == 1
     Router(engine).routes.add("198.18.1.0/24", type="blackhole")
     becomes(lambda: (len(exported_routes(box)), kernel.warnings()), (2, ()))
+
+
+@pytest.mark.parametrize(
+    ("command", "moment"),
+    [
+        ("delete lan", (links.Links, "provide")),
+        ("delete lan", (Addresses, "reconcile")),
+        ("delete gw", (Addresses, "reconcile")),
+        ("delete gw", (Routes, "reconcile")),
+        ("delete lan", (Namespace, "find_settings")),
+        ("set lan down name other", (Namespace, "find_settings")),
+        ("set lan down", (Routes, "reconcile")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value[0].__name__,
+)
+def test_a_twin_that_changes_in_the_middle_of_a_pass_is_no_fault(
+    engine, kernel, box, monkeypatch, caplog, command, moment
+):
+    router, take = Router(engine), getattr(*moment)
+    router.interfaces.add("lan", port="vdev:net_null0,no-rx=1", addresses=["10.0.0.1/24"])
+    kernel.start()
+    commands = [f"link {command}"]
+
+    def interrupted(*arguments):
+        if commands and "gw" in kernel._model.links:
+            box.ip(commands.pop())
+        return take(*arguments)
+
+    monkeypatch.setattr(*moment, interrupted)
+    with router.transaction() as tx:
+        tx.interfaces.set("lan", mtu=1400)
+        tx.interfaces.add("gw", type="macvlan", parent="lan", addresses=["10.1.0.1/24"])
+        tx.routes.add("198.18.0.0/24", via="10.0.0.2")
+    wait_until(lambda: not commands, "the pass")
+    router.rules.add(priority=7, type="prohibit")
+    wait_until(lambda: box.ip("rule show pref 7"), "a pass to reach the rules")
+    router.rules.flush()
+    wait_until(lambda: not box.ip("rule show pref 7"), "a later pass")
+    assert ("10.1.0.1/24" in addresses(box, "gw"), caplog.text) == (True, "")
 
 
 def test_an_interface_deleted_and_added_between_two_passes_gets_a_new_twin(engine, kernel, box):

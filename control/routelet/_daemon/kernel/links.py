@@ -2,6 +2,7 @@
 
 import errno
 import os
+import struct
 import threading
 from collections.abc import Collection, Mapping, Sequence, Set
 from contextlib import closing, suppress
@@ -15,7 +16,17 @@ from routelet import _netns
 from routelet._daemon.kernel import macvlans, sysctls
 from routelet._daemon.kernel.devices import LOOPBACK, Device, device_of, kind_of, vrf_table
 from routelet._daemon.kernel.findings import Findings
-from routelet._daemon.kernel.netlink import PROTOCOL, Message, Netlink, Request, decode, message
+from routelet._daemon.kernel.netlink import (
+    HEADER,
+    PROTOCOL,
+    Message,
+    Netlink,
+    Request,
+    attributes,
+    decode,
+    message,
+    text,
+)
 from routelet._daemon.kernel.tap import Tap, open_tap
 from routelet._daemon.systemd import DescriptorStore
 from routelet._engine.engine import Engine
@@ -23,6 +34,8 @@ from routelet.model import ExistsError, Interface, MachineError, NotFoundError, 
 from routelet.model._link import LEAST_IPV6_MTU
 
 _ATTRIBUTES = {"mac": "IFLA_ADDRESS", "mtu": "IFLA_MTU", "vrf": "IFLA_MASTER"}  # by field of an Interface
+_LINK = struct.Struct("4xiI4x")  # struct ifinfomsg: index and flags
+_IFLA_IFNAME = 3
 _MOST_SEGMENTS = 32  # RL_MOST_SEGMENTS
 _DOOMED = 0x726C_0000  # the group of the twins that are being deleted
 _STACKED = ("vlan", "macvlan", "macvtap", "ipvlan", "macsec")  # kinds that take some of a parent's frames
@@ -104,6 +117,14 @@ class Links:
             self._present[name] = decode(ifinfmsg, raw)
         else:
             self._present.pop(name, None)
+
+    def have_changed(self) -> bool:
+        """Whether another program has deleted, renamed or lowered a twin since it was read."""
+        now = dict(map(_outline, self._netlink.dump_raw(RTM_GETLINK, ifinfmsg())))
+        return any(
+            now.get(index) not in ((name, True), (name, self._agreed.get(name, {}).get("up", False)))
+            for index, name in self.names.items()
+        )
 
     def _among(self, names: Collection[str]) -> list[str]:
         return [*names] if self._only is None else [name for name in sorted(self._only) if name in names]
@@ -348,6 +369,8 @@ class Links:
             else:
                 self._netlink.require(macvlans.creation(interface, parent))
                 self._read_one(name)
+                if name not in self._present:
+                    raise OSError(errno.ENODEV, "it was deleted as soon as it was made")
             self._macvlans[name] = self._present[name]["index"]
             self.names = self.names | {self._macvlans[name]: name}
         if make and not macvlans.is_ours(self._present[name]):  # another program's, until the router got it
@@ -407,6 +430,13 @@ def _fields_of(link: Message) -> dict[str, Any]:
     """Those of an Interface that a twin has too. `vrf` is its master's index."""
     fields = {key: link.get_attr(attribute, 0) for key, attribute in _ATTRIBUTES.items()}
     return fields | {"up": bool(link["flags"] & IFF_UP)}
+
+
+def _outline(raw: bytes) -> tuple[int, tuple[str, bool]]:
+    """A device's index, then its name and whether it is up, without the cost of decoding it."""
+    index, flags = _LINK.unpack_from(raw, HEADER.size)
+    name = next(value for kind, value in attributes(raw[HEADER.size + _LINK.size :]) if kind == _IFLA_IFNAME)
+    return index, (text(name), bool(flags & IFF_UP))
 
 
 def _fields_for(interface: Interface, master: int) -> dict[str, Any]:

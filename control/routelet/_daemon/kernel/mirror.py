@@ -30,6 +30,7 @@ _EVERYTHING = frozenset(("links",))
 _OF_INTERFACES = frozenset(("interfaces", "addresses"))  # of the model's; comparing its states tells which
 _MOST_APART = 64  # twins, beyond which a dump of all is quicker than a question about each
 _MOST_ROUNDS = 3  # a macvlan that is renamed goes, comes, and then has its protodown read
+_MOST_FALSE_STARTS = 5  # of one pass, after which whatever it finds is reported
 _PAUSE_SECONDS = 0.01
 _RETRY_SECONDS = 2
 _POLL_SECONDS = 1  # for the settings, or a hundred times as long as reading them takes
@@ -86,7 +87,7 @@ class Kernel:
             self._namespaces = [self._open(self._settings.netns, None)]
             self._engine.watch(self._committed)
             with self._engine.slow_path.starting():  # until the firewall has been read
-                self._reconcile(_EVERYTHING)
+                self._pass(_EVERYTHING)
                 if self._errors:
                     raise self._errors[0]
                 for follower in self._followers:
@@ -153,7 +154,7 @@ class Kernel:
             started = time.monotonic()
             with _surviving(problems, known):
                 overdue = {kind for kind, due in self._due.items() if due <= started}
-                self._reconcile(_EVERYTHING if failed or kinds is None else kinds | overdue, twins)
+                self._pass(_EVERYTHING if failed or kinds is None else kinds | overdue, twins)
             self._report("pass", problems)
             _log_new(self.warnings(), known)
             # Resting as long as the pass took gathers a storm of changes, and leaves others the interpreter.
@@ -195,7 +196,24 @@ class Kernel:
             only.update(name for name, value in now.items() if value is not was.get(name))
         return only if len(only) <= _MOST_APART and "lo" not in only else None
 
-    def _reconcile(self, kinds: frozenset[str], twins: Set[str] = frozenset()) -> None:
+    def _pass(self, kinds: frozenset[str], twins: Set[str] = frozenset()) -> None:
+        """Starts again if it fails, or finds something new to warn of, while a twin changes under it."""
+
+        def is_overtaken() -> bool:
+            return any(namespace.links.have_changed() for namespace in self._namespaces)
+
+        for _ in range(_MOST_FALSE_STARTS):
+            try:
+                if self._reconcile(kinds, twins, is_overtaken):
+                    return
+            except Exception:
+                if not is_overtaken():
+                    raise
+            kinds = _EVERYTHING
+        self._reconcile(kinds, twins, lambda: False)
+
+    def _reconcile(self, kinds: frozenset[str], twins: Set[str], is_overtaken: Callable[[], bool]) -> bool:
+        """Returns whether it got to the end."""
         self._only = None if kinds <= _ALONE else self._confine(kinds, twins)
         steps: dict[str, Callable[[Findings], None]] = {
             "links": self._links,
@@ -213,12 +231,16 @@ class Kernel:
                 if kind == "settings" and "settings" in kinds:
                     self._only = None
                 step(findings)
+                if {*findings.warnings}.difference(former.warnings) and is_overtaken():
+                    self._findings[kind] = former
+                    return False
                 if (findings.diversions, findings.kernel_arp) != (former.diversions, former.kernel_arp):
                     self._due["settings"] = 0  # which depend on them
                 if kind == "settings" and findings.diversions != former.diversions:
                     self._due["links"] = 0  # IPv6 may have been enabled again
                 self._engine.slow_path.divert(kind, findings.diversions)
                 self._report(kind, [*dict.fromkeys(findings.warnings)])
+        return True
 
     def _report(self, kind: str, warnings: list[str]) -> None:
         if (more := len(warnings) - _WARNINGS_PER_KIND) > 1:
@@ -249,6 +271,7 @@ class Kernel:
             if not self._macvlans(findings):
                 break
             self._twins(findings)
+        findings.warnings[:0] = map(str, self._errors)
 
     def _macvlans(self, findings: Findings) -> bool:
         """Returns whether the router has changed, so that the twins need another look."""
@@ -297,7 +320,6 @@ class Kernel:
             namespace.routes.distrust(self._only)
         self._errors = errors
         self._due["links"] = time.monotonic() + (_RETRY_SECONDS if errors else math.inf)
-        findings.warnings[:0] = map(str, errors)
 
     def _follow(self, vrfs: Sequence[Vrf]) -> list[RouterError]:
         """Leaves one namespace for each of `vrfs`, besides the main one."""

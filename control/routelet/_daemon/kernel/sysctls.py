@@ -56,6 +56,8 @@ def initialise(name: str, warnings: list[str], *, only: int | None) -> None:
         try:
             if present not in (None, value) and (key, present) != ("accept_ra", _ACCEPT_RA_ALWAYS):
                 Path(_path(version, name, key)).write_text(str(value))
+        except FileNotFoundError:
+            pass  # the device has gone since it was read
         except OSError as error:
             warnings.append(f"cannot set {_path(version, name, key)} to {value}: {error.strerror}")
 
