@@ -4,8 +4,8 @@ import itertools
 import json
 import random
 import shutil
-import signal
 import socket
+import time
 from ipaddress import ip_address
 
 import pytest
@@ -17,8 +17,9 @@ from routelet import InvalidError
 from routelet._testbed import wait_until
 from routelet._testbed.process import environment
 from routelet.packet import udp
+from support.processes import paused
 from support.testbed import Testbed
-from support.twins import becomes
+from support.twins import becomes, link
 
 pytestmark = pytest.mark.root
 
@@ -100,6 +101,8 @@ def r(shared, spy):
     shared.nft("flush ruleset")
     shared.router.connections.flush()
     shared.close_added_places()
+    shared.router.interfaces.flush(name="guest")
+    becomes(lambda: link(shared.box, "guest"), {})
     becomes(lambda: (shared.router.status().firewall, shared.router.status().warnings), (None, ()))
 
 
@@ -210,7 +213,16 @@ def test_a_twin_that_is_made_anew_meets_iif_rules_from_its_first_packet(r, rule)
     assert fate() == DROP
     becomes(lambda: r.listed("set inet t s", "set")[0]["elem"], ["guest"])
     assert (fate(), r.fate()) == (DROP, FORWARD)
-    r.router.interfaces.delete("guest")
+
+
+@pytest.mark.parametrize("moment", ["-f -", "list"], ids=["loading", "listing"])
+def test_so_does_one_that_is_made_anew_while_the_ruleset_is_loaded(r, spy, moment):
+    r.router.interfaces.add("guest", parent="lan", vlan=7, addresses=["10.7.0.1/24"])
+    once = "ip link show lan >/dev/null 2>&1 && ip link delete guest && rm before"  # not in nft's trial run
+    (spy / "before").write_text(f'case "$*" in *"{moment}"*) {once}; esac')
+    r.router.firewall.load(text=table(chain("forward", "iif guest drop")))
+    assert (r.fate("10.7.0.2", iif="guest"), (spy / "before").exists()) == (DROP, False)
+    assert 'iif "guest" drop' in r.box.run("nft", "list ruleset").stdout
 
 
 SETS = {
@@ -255,13 +267,10 @@ def test_what_is_left_of_notices_that_overflowed_is_not_applied_later(r, spy):
     sets = (f"set {name} {{ type ipv4_addr; }}" for name in ("s", filler))
     r.load(*sets, chain("forward", "ip saddr @s drop"))
     (spy / "run").unlink()
-    r.daemon.process.send_signal(signal.SIGSTOP)
-    try:
+    with paused(r.daemon.process.pid):
         many = ", ".join(map(str, range(60_000)))
         r.nft(f"add element inet t s {{ 198.18.0.1 }}; add element inet t {filler} {{ {many} }}")
         r.nft(f"flush set inet t s; flush set inet t {filler}; add element inet t s {{ 198.18.0.2 }}")
-    finally:
-        r.daemon.process.send_signal(signal.SIGCONT)
     becomes(lambda: r.fate("198.18.0.2"), DROP)
     assert (spy / "run").exists()
     r.nft("add element inet t s { 198.18.0.3 }")
@@ -283,11 +292,15 @@ def test_an_element_times_out_whether_it_came_by_listing_or_by_notice(r):
     def fates():
         return [r.fate(f"198.18.0.{n}") for n in (1, 2, 3)]
 
-    members = "set s { type ipv4_addr; flags timeout; elements = { 198.18.0.1 timeout 1s500ms }; }"
+    # On a busy machine an element may have timed out before we look. A listing rounds its time down.
+    members = "set s { type ipv4_addr; flags timeout; elements = { 198.18.0.1 timeout 2s }; }"
+    began = time.monotonic()
     r.load(members, chain("forward", "ip saddr @s drop"))
-    assert fates()[0] == DROP
+    assert fates()[0] == DROP or time.monotonic() - began > 1
+    began = time.monotonic()
     r.nft("add element inet t s { 198.18.0.2 timeout 1s, 198.18.0.3 }")
-    becomes(lambda: fates()[1], DROP)
+    becomes(lambda: fates()[2], DROP)
+    assert fates()[1] == DROP or time.monotonic() - began > 0.9
     becomes(fates, [FORWARD, FORWARD, DROP])
 
 

@@ -204,13 +204,24 @@ class RulesetFollower:
             _log.warning("%s", trouble)
         self.troubles = {key: each for key, each in {**self.troubles, about: trouble}.items() if each}
 
+    def _indexes_for(self, wanted: Wanted | None) -> dict[str, int]:
+        """Of the devices that it names, and that exist."""
+        return {name: index for index, name in self._present() if wanted and name in wanted.loaded.devices}
+
+    def _gone(self) -> set[str]:
+        """The devices of the loaded ruleset that no longer have the index which the kernel knows them by."""
+        return {name for name, _ in self._indexes.items() - {(n, index) for index, n in self._present()}}
+
     def _try_loading(self) -> None:
         wanted = self._firewall.now.wanted
-        if wanted and wanted.loaded.devices - {name for _, name in self._present()}:
+        indexes = self._indexes_for(wanted)
+        if wanted and wanted.loaded.devices - indexes.keys():
             return  # a notice will come with the device
         try:
             self._load()
         except RouterError as error:
+            if self._indexes_for(wanted) != indexes:
+                return  # likewise
             self._refused, self._due["load"] = (wanted, error), time.monotonic() + _RETRY_SECONDS
             self._report(
                 "load", f"transit meets the new ruleset, but the kernel keeps the old: {error.message}"
@@ -218,10 +229,10 @@ class RulesetFollower:
 
     def _load(self) -> None:
         wanted = self._firewall.now.wanted
-        tables, before = wanted.loaded.tables if wanted else {}, self._present()
+        tables, indexes = wanted.loaded.tables if wanted else {}, self._indexes_for(wanted)
         if tables or self.owned:
             nft.load(self._netns, wanted.loaded.text if wanted else "", {*tables, *self.owned})
-        self._indexes = {name: index for index, name in before if wanted and name in wanted.loaded.devices}
+        self._indexes = indexes
         self._handles = {key: n for key, n in messages.table_handles(self._netlink).items() if key in tables}
         self._refused = None
         self._report("load", None)
@@ -296,6 +307,8 @@ class RulesetFollower:
         owned = {key for key, _ in messages.table_handles(self._netlink).items() & self._handles.items()}
         if not loaded:
             self._keep_names(tables, owned)
+        elif self._gone():
+            loaded = (None,)  # the listing lacks a name, so the router's ruleset goes on standing in for it
         self._report("listing", unreadable)
         with self._engine.locked() as core, core.transaction(_OWNER) as draft:
             self.owned = owned
@@ -320,7 +333,7 @@ class RulesetFollower:
 
         So until the router's ruleset is loaded again, what named the device stays as it was last listed.
         """
-        gone = {name for name, _ in self._indexes.items() - {(n, index) for index, n in self._present()}}
+        gone = self._gone()
 
         def names_one(listed: object) -> bool:
             return any(json.dumps(name) in json.dumps(listed) for name in gone)
