@@ -115,5 +115,5 @@ def test_routers_with_frr_peer_across_a_bond_and_outlast_a_member():
         wait_until(lambda: routers[0].routes.lookup("10.255.0.2"), "OSPF's route", timeout=60)
         links[0].down()
         lab.converge()
-        assert routers[0].ping("10.255.0.2", count=1)
+        wait_until(lambda: routers[0].ping("10.255.0.2", count=1), "an answer")
         assert ("bond0" in routers[0].status().twins, "p0" in routers[0].status().twins) == (True, False)

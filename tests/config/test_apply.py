@@ -61,7 +61,7 @@ def test_untouched_traffic_loses_nothing_while_all_around_it_changes(lab, tmp_pa
     other += route("198.51.100.0/24") + "[[rules]]\npriority = 5\nipproto = 'tcp'\ntype = 'prohibit'\n"
     a.ping("192.0.2.2")
     traffic = Traffic(lab)
-    run = traffic.start(a, udp(dst="198.18.0.1"), count=10**9, flows=16)
+    run = traffic.start(a, udp(dst="198.18.0.1"), count=10**9, flows=16, drain=30)
 
     for _ in range(4):
         for change in (lambda: r.config.apply(text=other), r.config.rollback):

@@ -27,6 +27,13 @@ DELETE_CONNECTIONS = 1 << 8 | 2  # NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_DELETE
 SENDERS = {"lan": V4.pc, "wan": V4.isp, "dmz": V4.backup}
 
 
+def is_in_step(routelet):
+    router, box = routelet.router, routelet.box
+    into_tunnel = {route.dst.version for route in router.routes.list(type="kernel")}
+    exported = all(box.ip(f"-{version} rule show priority 100") for version in (4, 6))  # these came last
+    return into_tunnel == {4, 6} and exported
+
+
 @pytest.fixture(scope="module")
 def bed():
     with Bed() as bed:
@@ -48,6 +55,7 @@ def bed():
             )
         for key in ("ipv4/icmp_msgs_per_sec", "ipv4/icmp_msgs_burst"):
             bed.sysctl(key, 1_000_000)
+        wait_until(lambda: is_in_step(bed.routelet), "routelet and its kernel to have each other's changes")
         yield bed
 
 

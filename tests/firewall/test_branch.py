@@ -6,6 +6,7 @@ import pytest
 
 from routelet._testbed import wait_until
 from support.branch import RECIPE, SERVERS, Branch
+from support.twins import becomes
 
 pytestmark = pytest.mark.root
 
@@ -15,14 +16,21 @@ PRIVATELY = ("sh", "-ec", f'{HIDE}; exec "$@"', "sh")
 
 
 def defaults(router, dev):
-    """The family and table of each default route by `dev`."""
     routes = router.routes.list(table="all", dev=dev, owner="kernel")
-    return {(route.dst.version, str(route.table)) for route in routes if not route.dst.prefixlen}
+    return [route for route in routes if not route.dst.prefixlen]
 
 
-def await_isp(router, number):
-    expected = {(4, "main"), (6, "main"), (4, f"{number}00")}
-    wait_until(lambda: defaults(router, f"wan{number}") == expected, f"the routes of ISP {number}")
+def await_isp(router, number, lease):
+    """Waits for the routes that dhcpcd and its hook make of this lease, and not of an earlier one."""
+
+    def are_there():
+        routes = defaults(router, f"wan{number}")
+        six = any(route.dst.version == 6 for route in routes)
+        four = {(route.table, route.metric) for route in routes if route.dst.version == 4}
+        hooks = {(100 * number, 0), ("main", 100 * number - 1)}
+        return six and hooks <= four and lease in {str(route.prefsrc) for route in routes}
+
+    wait_until(are_there, f"the routes of ISP {number}")
 
 
 def syn_mss(branch):
@@ -63,8 +71,8 @@ def test_a_branch_works_through_the_loss_of_an_isp_and_a_change_of_address(testb
     )
     server.wait_ready(lambda: "router advertisement enabled" in server.log(), "dnsmasq")
     branch.configure_hosts()
-    await_isp(router, 1)
-    await_isp(router, 2)
+    await_isp(router, 1, first.leased)
+    await_isp(router, 2, second.leased)
 
     # Both VLANs leave by the first ISP, and the port forward answers by either.
     for version in SERVERS:
@@ -79,7 +87,7 @@ def test_a_branch_works_through_the_loss_of_an_isp_and_a_change_of_address(testb
     for version in SERVERS:
         answer = guest.run("ping", "-nc1", "-W20", branch.address(office, version), check=False).stdout
         assert "Packet filtered" in answer or "prohibited" in answer
-    assert office.ping("10.7.10.1")
+    assert office.ping("10.7.10.1", "-W30")
     assert not guest.ping("10.7.10.1")
 
     # The second ISP takes over, with its smaller MTU, until the first is back.
@@ -92,7 +100,7 @@ def test_a_branch_works_through_the_loss_of_an_isp_and_a_change_of_address(testb
     assert branch.visit(second) == SERVERS[4]
     wait_until(lambda: not defaults(router, "wan1"), "dhcpcd to give up the lease")
     first.namespace.ip("link set eth0 up", f"address replace {first.addresses[1]} dev eth0")
-    await_isp(router, 1)
+    await_isp(router, 1, first.leased)
     for version in SERVERS:
         assert first.owns(branch.source(office, version))
 
@@ -105,9 +113,9 @@ def test_a_branch_works_through_the_loss_of_an_isp_and_a_change_of_address(testb
         ]
 
     wait_until(lambda: leases() == ["192.0.2.101"], "the new lease")
-    await_isp(router, 1)
+    await_isp(router, 1, first.leased)
     assert branch.source(office, 4) == "192.0.2.101"
     assert branch.visit(first) == SERVERS[4]
 
     assert box.forwarded() == 0
-    assert not router.status().warnings
+    becomes(lambda: router.status().warnings, ())

@@ -28,7 +28,7 @@ def shared_bed():
 def bed(shared_bed):
     shared_bed.run("nft flush ruleset")
     yield shared_bed
-    assert not shared_bed.routelet.router.status().warnings
+    becomes(lambda: shared_bed.routelet.router.status().warnings, ())
     assert not shared_bed.routelet.box.forwarded()
 
 

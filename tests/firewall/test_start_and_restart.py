@@ -1,7 +1,9 @@
 """The firewall of a daemon that starts, restarts or is flooded, between real hosts."""
 
 import contextlib
+import itertools
 import os
+import select
 import socket
 import threading
 
@@ -147,7 +149,7 @@ def test_a_flood_of_new_connections_starves_neither_established_ones_nor_the_rou
             for _ in range(50):
                 sender.sendto(b"", (SERVERS[0], next(ports)))
 
-    router, ports = net.start(section(more="max_connections = 20")), iter(range(1000, 30_000))
+    router, ports = net.start(section(more="max_connections = 20")), itertools.cycle(range(1000, 30_000))
     sender = held(net.a.socket(kind=socket.SOCK_DGRAM))
     pairs = [connect(held, client, net.b, SERVERS[0]) for client in (net.a, net.box)]
     assert all(talks(*pair) for pair in pairs)
@@ -156,13 +158,15 @@ def test_a_flood_of_new_connections_starves_neither_established_ones_nor_the_rou
     flood()
 
     # Established transit now takes all the room.
-    with contextlib.suppress(TimeoutError):
-        while not router.stats().drops["connections_full"]:
-            listener, near = held(net.b.socket()), held(net.a.socket())
-            listener.listen()
-            near.settimeout(0.5)
-            near.connect((SERVERS[0], listener.getsockname()[1]))
-    assert router.stats().drops["connections_full"]
+    def is_full():
+        return router.stats().drops["connections_full"]
+
+    while not is_full():
+        listener, near = held(net.b.socket()), held(net.a.socket())
+        listener.listen()
+        near.setblocking(False)
+        near.connect_ex((SERVERS[0], listener.getsockname()[1]))
+        wait_until(lambda at=listener: select.select([at], [], [], 0)[0] or is_full(), "a handshake")
     pairs.append(connect(held, net.box, net.b, SERVERS[0]))
     assert all(talks(*pair) for pair in pairs)
 
@@ -184,7 +188,7 @@ def test_transit_is_dropped_while_nftables_service_has_failed(net, testbed, held
     failed.touch()
     router = net.start()
     assert not net.a.ping(SERVERS[0], "-W0.1")
-    assert router.stats().drops["starting"]
+    wait_until(lambda: router.stats().drops["starting"], "the drop")
     assert talks(*connect(held, net.a, net.box, "10.0.0.1"))  # so the operator can log in to mend it
     net.warning("all transit is dropped, because nftables.service has failed")
 

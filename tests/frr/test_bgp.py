@@ -7,6 +7,7 @@ import pytest
 from routelet._testbed import wait_until
 from support.bird import NEEDS_BIRD, frr_peering, peer
 from support.tcp import transfer
+from support.twins import becomes
 from support.uplinks import FPM_PORT, PREFIXES, SERVICE, VIA_B, VIA_C, Uplinks
 
 pytestmark = [pytest.mark.frr, NEEDS_BIRD]
@@ -112,4 +113,4 @@ def test_unnumbered_bgp_carries_ipv4_over_a_link_local_gateway(testbed, encoding
 
     network.await_exits("b", addresses=SERVICE[:1])
     assert network.router.routes.find(PREFIXES[0]).via.is_link_local
-    assert network.router.status().warnings == ()
+    becomes(lambda: network.router.status().warnings, ())

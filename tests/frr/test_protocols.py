@@ -3,6 +3,7 @@
 import pytest
 
 from routelet.lab import ConvergenceError
+from support.twins import becomes
 
 pytestmark = pytest.mark.frr
 
@@ -97,8 +98,9 @@ def test_ospf_ospfv3_isis_and_unnumbered_bgp_bring_routes_and_bfd_takes_them_awa
     assert (learned(r1), learned(r2)) == (carried(2), carried(1))
     assert r1.routes.find("10.3.0.2/32").via == link_local(r2, "core")
     assert all(host.ping(prefix.partition("/")[0]) for prefix in carried(2))
-    assert {peer["status"] for peer in r1.vtysh("show bfd peers", json=True)} == {"up"}
-    assert (r1.status().warnings, r1.status().fpm[0].refused) == ((), {})
+    for router in routers:
+        becomes(lambda at=router: {peer["status"] for peer in at.vtysh("show bfd peers", json=True)}, {"up"})
+    becomes(lambda: (r1.status().warnings, r1.status().fpm[0].refused), ((), {}))
 
     core.set(loss=1)  # the protocols' own timers would take 100 s or more
     lab.converge()

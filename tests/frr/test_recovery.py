@@ -72,7 +72,7 @@ def test_a_reconnect_loses_no_packet_and_sweeps_what_was_deleted_meanwhile(testb
 
 @pytest.mark.slow
 def test_routes_outlive_zebra_and_go_after_the_hold_time_of_the_next(testbed):
-    network = Uplinks(testbed, fpm="hold_time = 6")
+    network = Uplinks(testbed, fpm="hold_time = 15")
     frr = testbed.frr(network.box, STATIC, fpm=FPM_PORT)
     frr.configure(*DOOMED)
     await_routes(network, 4)

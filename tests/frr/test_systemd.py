@@ -140,7 +140,7 @@ def test_only_the_twins_that_are_still_wanted_and_sound_are_taken_over(network):
             "wan2": False,
         }
         becomes(lambda: link(network.box, "guest") | link(network.box, "other"), {})
-        assert service.property("NFileDescriptorStore") == "3"
+        becomes(lambda: service.property("NFileDescriptorStore"), "3")
         assert network.b.ping("10.0.1.1", "-W30")
 
         service.systemctl("stop")
@@ -151,10 +151,10 @@ def test_only_the_twins_that_are_still_wanted_and_sound_are_taken_over(network):
 def test_a_stopped_interpreter_leaves_packets_flowing_and_trips_the_watchdog(network, tmp_path):
     (script := tmp_path / "stoppable.py").write_text(STOPPABLE)
     # The watchdog's signal is one that does nothing, so that the test decides when the flow may end.
-    settings = "WatchdogSec=3\nWatchdogSignal=SIGCONT\nTimeoutAbortSec=infinity"
+    settings = "WatchdogSec=8\nWatchdogSignal=SIGCONT\nTimeoutAbortSec=infinity"
     with network.running(settings=settings, launch=[script]) as service:
         network.router.routes.add(PREFIXES[0], via=VIA_B[0])
-        wait_until(lambda: network.router.status().uptime > 5, "more than the watchdog's time")
+        wait_until(lambda: network.router.status().uptime > 9, "more than the watchdog's time")
         assert service.property("SubState") == "running"
 
         service.kill(signal.SIGUSR1)

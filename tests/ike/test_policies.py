@@ -1,11 +1,9 @@
 """The kernel's policies for an xfrm interface. These need no ESP of the machine's kernel."""
 
-import os
-import signal
-
 import pytest
 
 from routelet._testbed import wait_until
+from support.processes import paused
 from support.twins import Net, becomes
 
 pytestmark = pytest.mark.root
@@ -73,11 +71,9 @@ def test_lost_notices_are_made_up_for(net):
     net.start(TUNNEL)
     line = f"xfrm policy update src 10.0.0.0/24 dst 10.2.{{}}.0/24 dir out if_id 7 {TEMPLATE}\n"
 
-    os.kill(net.daemon.process.pid, signal.SIGSTOP)
-    net.box.run("ip", "-batch", "-", stdin=line.format(0) * 20_000 + line.format(1))
-    sockets = [each.split() for each in net.box.run("cat", "/proc/net/netlink").stdout.splitlines()]
-    os.kill(net.daemon.process.pid, signal.SIGCONT)
-
+    with paused(net.daemon.process.pid):
+        net.box.run("ip", "-batch", "-", stdin=line.format(0) * 20_000 + line.format(1))
+        sockets = [each.split() for each in net.box.run("cat", "/proc/net/netlink").stdout.splitlines()]
     assert all(int(each[8]) for each in sockets if each[1] == "6" and int(each[3], 16)), "each has lost some"
     becomes(lambda: {*mirrored(net)}, {"10.2.0.0/24", "10.2.1.0/24"})
 

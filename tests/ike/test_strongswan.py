@@ -6,6 +6,7 @@ from ike.gateway import gateway
 from routelet import ExistsError
 from routelet._testbed import wait_until
 from support.strongswan import FAR, OURS, PATIENCE, THEIRS
+from support.twins import becomes
 
 pytestmark = [pytest.mark.root, pytest.mark.slow]
 
@@ -18,7 +19,7 @@ def test_traffic_brings_up_a_tunnel_that_strongswan_can_count_and_rekey():
         site.await_tunnel()
         site.await_tunnel(6)
         assert site.drops("esp_no_state")
-        assert site.router.status().warnings == ()
+        becomes(lambda: site.router.status().warnings, ())
 
         def is_counted():
             ours = {state.spi: (state.packets, state.bytes) for state in site.states()}

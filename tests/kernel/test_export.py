@@ -45,7 +45,7 @@ def test_routes_of_every_shape_are_exported_and_withdrawn(net):
             f"prohibit 2001:db8:b::/48 dev lo metric {STANDBY + 20}",
         },
     )
-    assert net.warnings() == ()
+    becomes(net.warnings, ())
     assert router.routes.count(owner="kernel", table="all") == 0
     router.routes.flush(table="all")
     becomes(lambda: exported_routes(net.box), set())
@@ -132,7 +132,7 @@ def test_rules_are_exported_to_their_families(net):
     only6 = "30: from 2001:db8::/64 fwmark 0/0xf0 oif wan prohibit"
     becomes(lambda: exported_rules(net.box, 4), [only4, *both])
     becomes(lambda: exported_rules(net.box, 6), [both[0], only6, both[1]])
-    assert net.warnings() == (net.warning("matches no transit packet"),)
+    becomes(net.warnings, (net.warning("matches no transit packet"),))
     assert router.rules.count(owner="kernel") == 0
     router.rules.sync([])
     becomes(lambda: exported_rules(net.box, 4) + exported_rules(net.box, 6), [])

@@ -61,7 +61,7 @@ def test_an_address_in_frrs_configuration_is_imported(net, testbed):
     testbed.frr(net.box, "interface lo\n ip address 203.0.113.1/32\ninterface lan\n ip address 10.0.0.1/24")
     wait_until(lambda: net.a.ping("203.0.113.1"), "an echo from the loopback address")
     assert [str(each.address) for each in router.addresses.list(owner="kernel")] == ["203.0.113.1/32"]
-    assert net.warnings() == ()
+    becomes(net.warnings, ())
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import socket
 import struct
 
@@ -14,6 +13,7 @@ from pyroute2.netlink.rtnl import RTM_GETRULE
 from routelet import Address, NextHop, Route, Rule
 from routelet._engine.fpm_decoder import split_except
 from routelet._testbed import wait_until
+from support.processes import paused
 from support.tcp import transfer
 from support.twins import PROTOCOL, becomes
 
@@ -31,11 +31,8 @@ def imported_routes(router):
 
 
 def notices_lost_while_paused(net, commands):
-    net.daemon.process.send_signal(signal.SIGSTOP)
-    try:
+    with paused(net.daemon.process.pid):
         net.box.run("ip", "-batch", "-", stdin="\n".join(commands))
-    finally:
-        net.daemon.process.send_signal(signal.SIGCONT)
     heading, *sockets = map(str.split, net.box.run("cat", "/proc/net/netlink").stdout.splitlines())
     return sum(int(columns[heading.index("Drops")]) for columns in sockets)
 
@@ -93,7 +90,7 @@ def test_routes_are_imported_unless_they_are_frrs(net):
             Route("2001:db8:b::/48", via="2001:db8:1::2", dev="wan", metric=1024, table="main"),
         },
     )
-    assert net.warnings() == ()
+    becomes(net.warnings, ())
 
 
 def test_a_connected_route_is_imported_only_as_a_copy_in_a_policy_table(net):

@@ -52,8 +52,8 @@ def test_status_says_when_ip_forward_blocks_the_slow_path_or_opens_management(ne
     net.warning(
         "net.ipv4.ip_forward lets the kernel forward the slow path's packets to the management device mgmt"
     )
-    assert net.a.ping("192.0.2.2")
-    assert net.router.stats().slow_path >= 2
+    assert net.a.ping("192.0.2.2", "-W30")
+    wait_until(lambda: net.router.stats().slow_path >= 2, "the count")
     net.box.run("nft", "flush ruleset")
     becomes(net.warnings, ())
     assert fate(net, "192.0.2.2") == "forward"

@@ -30,7 +30,7 @@ with contextlib.suppress(KeyboardInterrupt), Testbed() as bed:
 def test_linked_namespaces_reach_each_other(testbed, address):
     a, b = testbed.namespace("a"), testbed.namespace("b")
     testbed.link(a.at("eth0", "10.0.0.1/24", "2001:db8::1/64"), b.at("eth0", "10.0.0.2/24", "2001:db8::2/64"))
-    assert a.ping(address)
+    assert a.ping(address, "-W30")
     assert a.traceroute(address) == [address]
     assert transfer(a, b, address, b"hello" * 100_000) == b"hello" * 100_000
 

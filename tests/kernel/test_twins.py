@@ -54,7 +54,7 @@ def test_a_twin_has_its_interfaces_name_mac_mtu_and_addresses(net):
     assert (twin["address"], twin["mtu"]) == ("02:00:00:00:00:07", 1400)
     assert addresses(net.box, "wan") == {"192.0.2.1/24", "2001:db8:1::1/64", "fe80::ff:fe00:7/64"}
     assert link(net.box, "lan")["address"] == router.interfaces.find("lan").mac
-    assert net.warnings() == ()
+    becomes(net.warnings, ())
 
 
 def test_twins_follow_changes_to_the_model(net):
@@ -77,7 +77,7 @@ def test_twins_follow_changes_to_the_model(net):
     router.interfaces.delete("wan")
     becomes(lambda: link(net.box, "wan"), {})
     assert router.status().twins == ("lan", "loop1")
-    assert net.warnings() == ()
+    becomes(net.warnings, ())
 
 
 def test_a_twin_has_its_ports_carrier(net):

@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ import pytest
 from routelet._testbed import wait_until
 from routelet._testbed.process import run
 from routelet.lab import Lab
-from support.processes import running
+from support.processes import leaking_nothing, running
 
 pytestmark = pytest.mark.frr
 
@@ -62,13 +61,6 @@ def test_a_scripts_lab_is_removed_and_a_live_one_is_not(lab, ending):
 
 
 def test_closing_gives_back_threads_descriptors_and_signal_handlers():
-    def held():
-        return (
-            threading.active_count(),
-            len([*Path("/proc/self/fd").iterdir()]),
-            signal.getsignal(signal.SIGTERM),
-        )
-
     def use():
         with Lab(clock="real") as lab:
             r, a = lab.router("r1", frr=""), lab.host("a", namespace=True)
@@ -80,6 +72,7 @@ def test_closing_gives_back_threads_descriptors_and_signal_handlers():
         assert_gone(namespaces, pids)
 
     use()  # DPDK keeps what it opens
-    before = held()
-    use()
-    assert held() == before
+    handler = signal.getsignal(signal.SIGTERM)
+    with leaking_nothing():
+        use()
+    assert signal.getsignal(signal.SIGTERM) == handler

@@ -5,6 +5,7 @@ import pytest
 from routelet import ConfigError
 from routelet._testbed import wait_until
 from routelet.lab._frr_vrfs import addressed, share_of
+from support.twins import becomes
 
 EDGE = """\
 ip prefix-list all permit 0.0.0.0/0 le 32
@@ -54,7 +55,7 @@ def test_frr_routes_in_a_vrf(lab):
     )
     wait_until(lambda: learnt() == {"198.18.3.0/24"}, "the main table's route")
     wait_until(lambda: lab.ping_all(timeout=1), "the peer's route back")
-    assert r.status().warnings == ()
+    becomes(lambda: r.status().warnings, ())
     assert r.vtysh("show bgp vrf red neighbors", json=True)["10.0.0.2"]["nbrDesc"] == "in vrf red"
     r.vtysh("configure", "vrf red", "no ip route 198.18.1.0/24 10.0.1.2", "exit-vrf")
     wait_until(lambda: "198.18.1.0/24" not in learnt(vrf="red"), "the route to go")

@@ -1,8 +1,6 @@
 """Labs, their hosts, and packets as values."""
 
 import os
-import threading
-from pathlib import Path
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP
@@ -14,6 +12,7 @@ from routelet.lab import Lab
 from routelet.packet import Packet, icmp, tcp, udp
 from support.families import V4
 from support.labs import chain
+from support.processes import leaking_nothing
 
 
 def test_hosts_ping_and_traceroute_across_two_routers(lab, ip):
@@ -67,9 +66,11 @@ def test_labs_give_back_their_descriptors_and_buffers_and_start_no_threads():
             for frame in frames * 120:  # held for neighbours that never answer
                 a.send(frame)
             assert a.ping("10.0.3.2")
-        return len([*Path("/proc/self/fd").iterdir()]), threading.active_count()
 
-    assert {run() for _ in range(30)} == {run()}  # more held packets than the pool has buffers
+    run()  # DPDK keeps what it opens
+    with leaking_nothing():
+        for _ in range(30):  # more held packets than the pool has buffers
+            run()
 
 
 def test_a_forked_child_leaves_its_parents_lab_alone(lab):

@@ -3,7 +3,6 @@
 import threading
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +12,7 @@ from routelet._testbed import wait_until
 from routelet.lab import Lab
 from routelet.packet import icmp
 from support.labs import chain, numbers, on, pair, send_numbered
+from support.processes import leaking_nothing
 
 pytestmark = pytest.mark.lab(clock="real")
 
@@ -75,9 +75,10 @@ def test_closing_gives_back_the_labs_thread_and_descriptors():
             a, _, _ = chain(lab)
             lab.link(lab.switch("s").at(), lab.host("c").at("eth0"))
             assert a.ping("10.0.3.2")
-        return len([*Path("/proc/self/fd").iterdir()]), threading.active_count()
 
-    assert run() == run()
+    run()  # DPDK keeps what it opens
+    with leaking_nothing():
+        run()
 
 
 def test_virtual_time_has_one_worker_and_there_is_no_third_clock():

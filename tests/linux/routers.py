@@ -23,6 +23,7 @@ from linux.network import LINKS, ROUTER, V4, V6, Frame, Host
 from routelet import _netns
 from routelet._cli import main
 from routelet._testbed import wait_until
+from support.twins import PROTOCOL
 
 _ALL_PROTOCOLS = 0x0003
 _TUNSETIFF, _TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
@@ -213,4 +214,7 @@ class Routelet(Router):
         objects = [*router.routes.list(table="all"), *router.addresses, *router.interfaces]
         rules = [f"rule {rule.family} {rule.priority}" for rule in router.rules]
         neighbours = router.neighbours.list(state="permanent")
-        return {*map(repr, objects + neighbours), *rules, *router.status().warnings}
+        exports = _batch(
+            self.box, (f"route show table all protocol {PROTOCOL}", "neighbour show nud permanent")
+        )
+        return {*map(repr, objects + neighbours), *rules, *router.status().warnings, *exports.splitlines()}

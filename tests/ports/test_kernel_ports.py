@@ -1,7 +1,6 @@
 """Ports on kernel interfaces, between real hosts."""
 
 import random
-import signal
 import socket
 import sys
 from pathlib import Path
@@ -13,8 +12,9 @@ from scapy.layers.l2 import Dot1Q, Ether
 from routelet import InUseError, InvalidError, MachineError
 from routelet._testbed import wait_until
 from support.families import FAMILIES, V4, V6
-from support.processes import tasks_named
+from support.processes import paused, tasks_named
 from support.tcp import transfer
+from support.twins import becomes
 
 pytestmark = pytest.mark.root
 
@@ -55,7 +55,7 @@ def test_tcp_arrives_whole_between_hosts_with_their_default_offloads(testbed, ki
     net = Network(testbed, kind)
     for ip in FAMILIES:
         assert transfer(net.a, net.b, ip.gateway, DATA) == DATA
-        assert net.a.traceroute(ip.gateway, "-w30,0,0") == [ip.router, ip.gateway]
+        assert net.a.traceroute(ip.gateway) == [ip.router, ip.gateway]
     assert net.router.stats().forwarded > 2 * len(DATA) / 1500
     assert net.box.forwarded() == 0
 
@@ -92,7 +92,7 @@ def test_fragments_pass_unassembled_and_udp_super_frames_are_segmented(testbed):
     before = net.router.stats().forwarded
     with net.a.socket(kind=socket.SOCK_DGRAM) as sender, net.b.socket(kind=socket.SOCK_DGRAM) as receiver:
         receiver.bind((V4.gateway, 0))
-        receiver.settimeout(10)
+        receiver.settimeout(30)
         sender.sendto(DATA[:4000], receiver.getsockname())
         sender.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 1000)
         sender.sendto(DATA[:2500], receiver.getsockname())
@@ -110,13 +110,12 @@ def test_a_frame_that_the_device_no_longer_takes_costs_its_burst_nothing(testbed
     net.box.ip("link set dev2 mtu 1400")
     with net.a.socket(kind=socket.SOCK_DGRAM) as sender, net.b.socket(kind=socket.SOCK_DGRAM) as receiver:
         receiver.bind((V4.gateway, 0))
-        receiver.settimeout(10)
-        net.daemon.process.send_signal(signal.SIGSTOP)  # so that they are one burst
-        for size in (1, 1450, 3):
-            sender.sendto(DATA[:size], receiver.getsockname())
-        net.daemon.process.send_signal(signal.SIGCONT)
+        receiver.settimeout(30)
+        with paused(net.daemon.process.pid):  # so that they are one burst
+            for size in (1, 1450, 3):
+                sender.sendto(DATA[:size], receiver.getsockname())
         assert [receiver.recv(9000) for _ in range(2)] == [DATA[:1], DATA[:3]]
-    assert net.router.stats().drops["too_big"] == 1
+    becomes(lambda: net.router.stats().drops["too_big"], 1)
 
 
 def test_a_checksum_that_we_cannot_finish_is_named_with_its_cure(testbed):
@@ -141,7 +140,7 @@ def test_vlan_tags_survive_the_kernels_stripping(testbed):
         net.b.socket(kind=socket.SOCK_DGRAM) as receiver,
     ):
         receiver.bind((V4.gateway, 9))
-        receiver.settimeout(10)
+        receiver.settimeout(30)
         raw.sendto(
             bytes(
                 ether / Dot1Q(vlan=20) / IP(src=V4.address(20, 2), dst=V4.gateway) / UDP(dport=9) / b"tagged"
@@ -149,7 +148,7 @@ def test_vlan_tags_survive_the_kernels_stripping(testbed):
             ("eth0", 0),
         )
         assert receiver.recv(100) == b"tagged"
-    assert net.router.stats().interfaces["guest"].rx_packets == 1
+    becomes(lambda: net.router.stats().interfaces["guest"].rx_packets, 1)
 
 
 @pytest.mark.parametrize("kind", ["af_packet", "af_xdp"])
@@ -182,12 +181,12 @@ def test_an_idle_worker_waits_on_its_ports_with_no_timeout(testbed, kind):
     net = Network(testbed, kind)
     (worker,) = tasks_named("rl-worker", net.router.status().pid)
 
-    def in_ppoll():
+    def ppoll():
+        """The number of descriptors and the timeout, if the worker is in that call."""
         call = (worker / "syscall").read_text().split()
-        return call[0] == "271" and call
+        return call[0] == "271" and call[2:4]
 
-    _, _, descriptors, timeout, *_ = wait_until(in_ppoll, "the worker to sleep")
-    assert (int(descriptors, 16), int(timeout, 16)) == (3, 0)
+    becomes(ppoll, ["0x3", "0x0"])
 
 
 def test_a_port_that_cannot_be_used_is_refused_and_leaves_nothing(testbed):
@@ -230,7 +229,7 @@ def test_a_device_that_is_deleted_is_named_and_its_successor_is_picked_up(testbe
     mac = net.box.ip_json("link show dev2")[0]["address"]
     wait_until(lambda: net.router.interfaces.find("net2").mac == mac, "the new device's MAC address")
     wait_until(lambda: net.a.ping(V4.gateway), "a ping across the new device")
-    assert net.router.status().warnings == ()
+    becomes(lambda: net.router.status().warnings, ())
     assert "bpf" in net.box.run("tc", "filter", "show", "dev", "dev2", "ingress").stdout
 
 

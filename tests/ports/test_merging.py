@@ -1,7 +1,6 @@
 """An af_packet port merges a flow's TCP segments for the kernel, and the wire gets them back bit for bit."""
 
 import random
-import signal
 import socket
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
 from routelet._testbed import wait_until
+from support.processes import paused
 
 pytestmark = pytest.mark.root
 
@@ -40,12 +40,9 @@ class Path:
 
     def carry(self, packets):
         """They wait for the router, which then reads them in bursts. Gives the IP packets that leave."""
-        self.daemon.process.send_signal(signal.SIGSTOP)
-        try:
+        with paused(self.daemon.process.pid):
             for packet in packets:
                 self.near.send(bytes(Ether(src=NEAR, dst=ROUTER) / packet))
-        finally:
-            self.daemon.process.send_signal(signal.SIGCONT)
         arrived = []
 
         def ended():

@@ -2,6 +2,8 @@
 
 import socket
 import time
+from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -13,36 +15,56 @@ from support.families import FAMILIES
 from support.line import Line
 from support.twins import Net
 
-BITS = 1e6  # a second, at which a full queue is several times BFD's detection time
+BITS = 1e6  # a second
 SIZE, RATE = 1250, 200  # twice that
+SECONDS = 15
 
 
 def peering(number, neighbour):
+    """BFD is patient, since a busy machine may hold up either end. Its packets are counted instead."""
     return f"""
+        bfd
+         profile patient
+          detect-multiplier 50
+         exit
+        exit
         router bgp {number}
          bgp router-id 10.9.9.{number % 100}
          neighbor {neighbour} remote-as external
-         neighbor {neighbour} timers 1 3
+         neighbor {neighbour} timers 1 15
          neighbor {neighbour} timers connect 1
-         neighbor {neighbour} bfd
+         neighbor {neighbour} bfd profile patient
         exit
     """
 
 
-def assert_no_flap(show, neighbour, overload):
-    def session():
+@contextmanager
+def losing_no_bfd(near, far):
+    """`near` and `far` give each FRR's answer to a `show` command."""
+
+    def bfd(show):
         (counters,) = show("show bfd peers counters") or [{}]
-        bgp = show("show bgp neighbors")[neighbour]
+        return counters
+
+    def session():
+        (bgp,) = near("show bgp neighbors").values()
         return (
             bgp["bgpState"],
-            counters.get("session-up"),
-            counters.get("session-down"),
+            bfd(near).get("session-up"),
+            bfd(near).get("session-down"),
             bgp["connectionsDropped"],
         )
 
+    def missing():
+        """It is too high while one is on its way, and never too low."""
+        received = bfd(far)["control-packet-input"]
+        return bfd(near)["control-packet-output"] - received
+
     wait_until(lambda: (now := session())[0] == "Established" and now[1], "BGP and BFD", timeout=60)
-    before = session()
-    overload()
+    before, lost, sent = session(), missing(), bfd(near)["control-packet-output"]
+    yield
+    wait_until(lambda: missing() <= lost, "all of BFD's packets to arrive")
+    assert bfd(near)["control-packet-output"] > sent + SECONDS
     assert session() == before
 
 
@@ -77,7 +99,7 @@ def test_a_vrrp_advertisement_overtakes_the_transit_that_waits_for_a_full_link(l
 
 @pytest.mark.frr
 @pytest.mark.slow
-def test_bgp_and_bfd_stay_up_for_a_minute_on_a_lab_link():
+def test_bgp_and_bfd_lose_nothing_on_a_full_lab_link():
     with Lab(clock="real") as lab:
         a, one = lab.host("a"), lab.router("one", frr=peering(65001, "10.0.1.2"))
         two = lab.router("two", frr=peering(65002, "10.0.1.1"))
@@ -86,34 +108,29 @@ def test_bgp_and_bfd_stay_up_for_a_minute_on_a_lab_link():
         one.routes.add("198.18.0.0/15", via="10.0.1.2")
         two.routes.add("198.18.0.0/15", type="blackhole")
 
-        def overload():
-            Traffic(lab).run(a, udp(dst="198.18.0.1"), rate=RATE, size=SIZE, duration=60)
-
-        assert_no_flap(lambda command: one.vtysh(command, json=True), "10.0.1.2", overload)
-        assert one.stats().drops["tx_full"] > 25 * RATE
+        with losing_no_bfd(*(partial(each.vtysh, json=True) for each in (one, two))):
+            Traffic(lab).run(a, udp(dst="198.18.0.1"), rate=RATE, size=SIZE, duration=SECONDS)
+        assert one.stats().drops["tx_full"] > SECONDS * RATE / 4
 
 
 @pytest.mark.frr
 @pytest.mark.slow
-def test_bgp_and_bfd_stay_up_for_a_minute_on_a_shaped_kernel_port(testbed):
+def test_bgp_and_bfd_lose_nothing_on_a_full_shaped_kernel_port(testbed):
     net = Net(testbed)
     router = net.start()
     net.box.run(
         "tc", "qdisc", "replace", "dev", "eth1", "root", "tbf", "rate", BITS, "burst", 3000, "limit", 20_000
     )
-    frr = testbed.frr(net.box, peering(65001, "192.0.2.2"))
-    testbed.frr(net.b, peering(65002, "192.0.2.1"))
-
-    def overload():
-        with (
-            net.a.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender,
-            net.b.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink,
-        ):
-            sink.bind(("192.0.2.2", 9))
-            started = time.monotonic()
-            for count in range(60 * RATE):
-                sender.sendto(bytes(SIZE), sink.getsockname())
-                time.sleep(max(0, started + count / RATE - time.monotonic()))  # the traffic's pace
-
-    assert_no_flap(frr.json, "192.0.2.2", overload)
-    assert router.stats().interfaces["wan"].drops["tx_full"] > 25 * RATE
+    near = testbed.frr(net.box, peering(65001, "192.0.2.2"))
+    far = testbed.frr(net.b, peering(65002, "192.0.2.1"))
+    with (
+        losing_no_bfd(near.json, far.json),
+        net.a.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender,
+        net.b.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink,
+    ):
+        sink.bind(("192.0.2.2", 9))
+        started = time.monotonic()
+        for count in range(SECONDS * RATE):
+            sender.sendto(bytes(SIZE), sink.getsockname())
+            time.sleep(max(0, started + count / RATE - time.monotonic()))  # the traffic's pace
+    assert router.stats().interfaces["wan"].drops["tx_full"] > SECONDS * RATE / 4

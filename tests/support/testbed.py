@@ -37,12 +37,12 @@ class Namespace(_testbed.Namespace):
         return [entry for entry in json.loads(self.ip(f"-json {command}") or "[]") if entry]
 
     def ping(self, destination: str, *options: Word) -> bool:
-        """Whether one echo is answered within a second."""
+        """Whether one echo is answered within a second. Give `-W30` unless it is polled or must fail."""
         return not self.run("ping", "-nqc1", "-W1", *options, destination, check=False).returncode
 
     def traceroute(self, destination: str, *options: Word) -> list[str | None]:
         """The address of each hop, or None for one that is silent."""
-        output = self.run("traceroute", "-n", "-q1", "-N1", "-w1", "-m6", *options, destination).stdout
+        output = self.run("traceroute", "-n", "-q1", "-N1", "-w30,0,0", "-m6", *options, destination).stdout
         hops = [line.split()[1] for line in output.splitlines()[1:]]
         return [None if hop == "*" else str(ip_address(hop)) for hop in hops]
 
@@ -91,7 +91,7 @@ class Testbed(_testbed.Testbed):
         return self._held.enter_context(manager)
 
     def link(self, one: End, other: End) -> None:
-        """Joins two namespaces with a veth pair, with its default offloads, and waits for carrier."""
+        """Joins two namespaces with a veth pair, with its default offloads, and waits until it works."""
         one.namespace.ip(
             f"link add name {one.device} type veth peer name {other.device} netns {other.namespace.name}"
         )
@@ -100,8 +100,8 @@ class Testbed(_testbed.Testbed):
             namespace.ip(f"link set dev {device} up")
 
         def running() -> bool:
-            links = (end.namespace.ip_json(f"link show dev {end.device}")[0] for end in (one, other))
-            return all(link["operstate"] == "UP" for link in links)
+            links = (end.namespace.ip(f"address show dev {end.device}") for end in (one, other))
+            return all("state UP" in link and "tentative" not in link for link in links)
 
         wait_until(running, f"carrier on {one.device}")
 

@@ -47,9 +47,9 @@ def test_it_measures_a_linux_router_as_the_kernel_itself_counts(linux, generator
         assert 0 < result.latency.min <= result.latency.p50 <= result.latency.max
 
     assert left.ping(V4.router)
-    assert box.ping(V4.gateway, "-W5")
+    assert box.ping(V4.gateway, "-W30")
     box.ip("rule add sport 49152-49155 blackhole")
-    assert generator.run(left, far_packet(), flows=16, count=1600, rate=20_000).lost == 400
+    assert generator.run(left, far_packet(), flows=16, count=1600, rate=20_000, drain=3).lost == 400
     with pytest.raises(InvalidError, match="size: 1519 is too large; the sender's MTU of 1500 allows 1518"):
         generator.run(left, far_packet(), size=1519, count=1)
 

@@ -1,6 +1,5 @@
 """Runs in the background, and how they end."""
 
-import os
 from pathlib import Path
 
 import attrs
@@ -13,7 +12,7 @@ from routelet.packet import udp
 from routelet.traffic import Traffic
 from support.families import V4
 from support.line import Line, far_packet
-from support.processes import tasks_named
+from support.processes import leaking_nothing, tasks_named
 
 
 def test_start_and_stop_let_no_time_pass_and_packets_in_flight_still_count(line):
@@ -97,10 +96,6 @@ def test_the_manuals_example_prints_what_the_manual_shows(capsys):
     assert capsys.readouterr().out.strip() == output.strip()
 
 
-def descriptors():
-    return len(os.listdir("/proc/self/fd"))  # noqa: PTH208
-
-
 def test_closing_a_lab_in_mid_run_leaves_no_thread_or_descriptor():
     def cut_short():
         with Lab(clock="real") as lab:
@@ -110,10 +105,9 @@ def test_closing_a_lab_in_mid_run_leaves_no_thread_or_descriptor():
         return line, finished, run
 
     cut_short()
-    before = descriptors()
-    line, finished, run = cut_short()
+    with leaking_nothing():
+        line, finished, run = cut_short()
 
-    assert descriptors() == before
     wait_until(lambda: not tasks_named("rl-traffic"), "the kernel to forget the thread that was joined")
     assert finished.wait().received == 10
     with pytest.raises(UnreachableError, match="closed before this run had ended"):

@@ -4,7 +4,7 @@ import pytest
 
 from routelet._testbed import wait_until
 from support.tcp import transfer
-from support.twins import link
+from support.twins import becomes, link
 
 pytestmark = pytest.mark.root
 
@@ -46,7 +46,7 @@ def test_the_twin_is_a_tun_that_carries_the_kernels_own_traffic(sites):
     assert (link(a, "tun0")["link_type"], link(a, "tun0")["mtu"]) == ("none", 1480)
     assert transfer(a, b, "10.255.0.2", bytes(range(256)) * 4000) == bytes(range(256)) * 4000
     for router in (near, far):
-        assert (router.status().warnings, router.stats().drops["tunnel_family"]) == ((), 0)
+        becomes(lambda at=router: (at.status().warnings, at.stats().drops["tunnel_family"]), ((), 0))
 
 
 @pytest.mark.parametrize("direction", ["in", "out"])
@@ -56,8 +56,7 @@ def test_an_ipsec_policy_keeps_the_outer_packets_from_going_in_clear(sites, dire
     box.ip(
         f"xfrm policy add src 192.0.2.1 dst 192.0.2.2 proto 4 dir {direction} tmpl proto esp mode transport"
     )
-    wait_until(lambda: not reaches(a), "the tunnel to stop")
-    assert router.stats().drops["unsupported"]
+    wait_until(lambda: not reaches(a) and router.stats().drops["unsupported"], "the tunnel to stop")
 
 
 @pytest.mark.parametrize(
@@ -78,8 +77,9 @@ def test_an_inbound_policy_holds_for_any_type(sites, fields, ends, protocol):
         )
     wait_until(lambda: a.ping("10.254.0.2", "-W1"), "an answer through the tunnel")
     b.ip(f"xfrm policy add src {ends}1 dst {ends}2 {protocol} dir in tmpl proto esp mode transport")
-    wait_until(lambda: not a.ping("10.254.0.2", "-W1"), "the tunnel to stop")
-    assert routers[1].stats().drops["unsupported"]
+    wait_until(
+        lambda: not a.ping("10.254.0.2") and routers[1].stats().drops["unsupported"], "the tunnel to stop"
+    )
 
 
 def test_the_twins_rp_filter_applies_to_the_outer_packets(sites):
@@ -103,4 +103,4 @@ def test_an_inbound_policy_leaves_the_routers_other_packets_alone(sites):
     b.ip("xfrm policy add src 0.0.0.0/0 dst 192.0.2.0/24 proto 4 dir in action block")
     b.ip("xfrm policy add src 192.0.2.2 dst 192.0.2.1 dir in action block")
     wait_until(lambda: not reaches(a), "the tunnel to stop")
-    assert far.ping("192.0.2.1", count=1)
+    assert far.ping("192.0.2.1", count=1, timeout=30)

@@ -11,6 +11,7 @@ from routelet._testbed import wait_until
 from routelet.config._import import from_linux
 from support.guest import Guest
 from support.testbed import Testbed
+from support.twins import becomes
 
 pytestmark = [pytest.mark.root, pytest.mark.frr, pytest.mark.slow]
 
@@ -141,15 +142,19 @@ def echoed(namespace, address, version):
         return digest.digest() == hashlib.sha256(DATA).digest()
 
 
+def path_mtu(sender, address):
+    sender.ping(address, "-Mdo", "-s1360")  # in case Linux's MSS was low enough already
+    return sender.ip_json(f"route get {address}")[0].get("metrics", [{}])[0].get("mtu")
+
+
 @pytest.mark.parametrize(("name", "version"), LINKS)
 def test_bgp_and_tcp_cross_it_and_find_the_paths_mtu(net, name, version):
     far = site(name, version)
     wait_until(lambda: net.router.routes.lookup(far).dev == name, "the route by BGP", 60)
     assert echoed(net.pc, far, version)
     assert echoed(net.box, inside(name, version, 2), version)
-    for sender, address in ((net.pc, far), (net.box, inside(name, version, 2))):
-        sender.ping(address, "-Mdo", "-s1360")  # in case Linux's MSS was low enough already
-        assert sender.ip_json(f"route get {address}")[0]["metrics"][0]["mtu"] == 1400 - TUNNELS[name].overhead
+    becomes(lambda: path_mtu(net.pc, far), 1400 - TUNNELS[name].overhead)
+    becomes(lambda: path_mtu(net.box, inside(name, version, 2)), 1400 - TUNNELS[name].overhead)
 
 
 @pytest.mark.parametrize("options", ["-d", "-d -j"])

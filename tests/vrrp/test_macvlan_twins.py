@@ -42,7 +42,7 @@ def test_the_routers_own_has_a_real_macvlan_for_a_twin(net):
     for address in ("10.0.0.253", "2001:db8::253"):
         assert tcp.transfer(net.a, net.box, address, bytes(200_000)) == bytes(200_000)
         assert learned(net.a, address) == ["00:00:5e:00:01:06"]
-    assert net.warnings() == ()
+    becomes(net.warnings, ())
 
     for name in ("ours", "lan"):  # each comes back
         index = link(net.box, "ours")["ifindex"]
@@ -78,7 +78,7 @@ def test_another_programs_is_followed_until_it_goes(net):
     becomes(lambda: (state(router, "theirs"), state(router, "renamed")), (None, (False, False)))
     net.box.ip("link delete renamed")
     becomes(lambda: state(router, "renamed"), None)
-    assert (net.warnings(), link(net.box, "renamed")) == ((), {})
+    becomes(lambda: (net.warnings(), link(net.box, "renamed")), ((), {}))
     assert "out of step" not in net.daemon.log()
 
 
