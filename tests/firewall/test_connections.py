@@ -186,6 +186,19 @@ def test_a_packet_that_was_away_while_the_limit_changed_marks_no_other_connectio
     assert [(each.sport, each.mark) for each in office.connections] == [(2, 0)]
 
 
+def test_every_connection_is_found_while_the_index_grows(office):
+    office.load(forward=STATEFUL, srcnat=MASQUERADE)
+    answers = []
+
+    for start in range(2000, 3200, 40):  # through three doublings, and so in the middle of each
+        left = office.send("lan", *(udp(sport=port) for port in range(start, start + 40)))
+        answers += [answer(packet) for _, packet in left]
+        assert len(office.send("wan", *answers[::20])) == len(answers) // 20
+
+    assert sum(len(office.send("wan", *answers[n : n + 200])) for n in range(0, 1200, 200)) == 1200
+    assert office.drops() == {}
+
+
 @pytest.mark.parametrize("make", [udp, tcp])
 def test_a_flood_evicts_no_established_connection(office, make):
     office.load(forward=STATEFUL, srcnat=MASQUERADE, max_connections=100)

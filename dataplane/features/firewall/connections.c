@@ -8,6 +8,8 @@
 #define SWEPT_FOR_EACH 2   /* so that dead entries go faster than new ones come */
 #define MOST_CONSIDERED 64 /* for eviction, before a new connection is refused */
 #define PREFETCH_AHEAD 4
+#define LEAST_BUCKETS 256
+#define SPLIT_FOR_EACH 4 /* addition, so that the last bucket to be split is hardly fuller than the first */
 
 _Static_assert(sizeof(struct rl_connection) == 3 * (size_t)RTE_CACHE_LINE_SIZE,
                "a connection is three lines");
@@ -20,18 +22,22 @@ static size_t entries_size(const struct rl_connections *table)
 
 static size_t buckets_size(const struct rl_connections *table)
 {
-    return table->bucket_count * sizeof(*table->buckets);
+    return table->most_buckets * sizeof(*table->buckets);
 }
 
 struct rl_connections *rl_connections_create(uint32_t limit, uint64_t seed, bool huge)
 {
     struct rl_connections *table = rl_allocate_aligned(sizeof(*table), "connections");
+    unsigned doublings = 0;
 
     if (!table)
         return NULL;
     table->limit = limit;
     table->seed = seed;
-    table->bucket_count = (limit + OWN_ROOM) / 2; /* a quarter full at most, so one in a million overflows */
+    table->size.buckets = (limit + OWN_ROOM) / 2; /* a quarter full at most, so one in a million overflows */
+    for (; table->size.buckets >= 2 * LEAST_BUCKETS; doublings++)
+        table->size.buckets = (table->size.buckets + 1) / 2;
+    table->most_buckets = table->size.buckets << doublings;
     pthread_mutex_init(&table->lock, NULL);
     table->entries = rl_map(entries_size(table), huge ? 0 : entries_size(table), "connections");
     table->buckets = rl_map(buckets_size(table), huge ? 0 : buckets_size(table), "connections");
@@ -60,10 +66,16 @@ struct rl_connection *rl_connection_find(const struct rl_connections *table, con
                                          uint64_t now, uint8_t *direction)
 {
     const uint64_t hash = hash_of(table, tuple);
-    const uint32_t *bucket = rl_bucket_of(table, hash);
 
-    return rl_connection_among(table, bucket, rl_bucket_match(bucket, rl_tag_of(hash)), tuple, now,
-                               direction);
+    for (;;) {
+        const union rl_index_size size = rl_index_size_of(table);
+        const uint32_t *bucket = rl_bucket_of(table, size, hash);
+        struct rl_connection *found = rl_connection_among(
+            table, bucket, rl_bucket_match(bucket, rl_tag_of(hash)), tuple, now, direction);
+
+        if (found || rl_index_size_of(table).word == size.word)
+            return found;
+    }
 }
 
 struct rl_connection *rl_connection_revisit(const struct rl_connections *table, uint32_t entry,
@@ -99,7 +111,7 @@ static void release(struct rl_connections *table, struct rl_connection *connecti
 
     for (unsigned direction = 0; direction < indexed_tuples(&connection->flow); direction++) {
         const uint64_t hash = hash_of(table, &connection->flow.tuples[direction]);
-        uint32_t *bucket = rl_bucket_of(table, hash);
+        uint32_t *bucket = rl_bucket_of(table, table->size, hash);
 
         for (unsigned rest = rl_bucket_match(bucket, rl_tag_of(hash)); rest; rest &= rest - 1)
             if (rl_connection_at(table, bucket[__builtin_ctz(rest)]) == connection)
@@ -139,7 +151,8 @@ static void consider_next(struct rl_connections *table, uint64_t now, const stru
 
     if (table->hand + PREFETCH_AHEAD <= table->touched && (newcomer || rl_acquire(soon->expires) <= now))
         for (unsigned direction = 0; direction < 2; direction++)
-            __builtin_prefetch(rl_bucket_of(table, hash_of(table, &soon->flow.tuples[direction])));
+            __builtin_prefetch(
+                rl_bucket_of(table, table->size, hash_of(table, &soon->flow.tuples[direction])));
     if (!connection->serial || (!newcomer && rl_acquire(connection->expires) > now))
         return;
     rl_connection_lock(connection);
@@ -164,11 +177,42 @@ static bool make_room(struct rl_connections *table, const struct rl_flow *flow, 
     return has_room(table, flow);
 }
 
+/* A slot is copied before readers are sent to its new bucket, and cleared only after that. */
+static void split_next(struct rl_connections *table)
+{
+    const union rl_index_size size = {{table->size.buckets, table->size.unsplit - 2}};
+    uint32_t *old = table->buckets[size.unsplit / 2];
+    unsigned moved = 0;
+
+    for (unsigned i = 0; i < RL_BUCKET_SLOTS; i++) {
+        const union rl_tuple *tuple = &rl_connection_at(table, old[i])->flow.tuples[old[i] % 2];
+        uint32_t *new = old[i] ? rl_bucket_of(table, size, hash_of(table, tuple)) : old;
+
+        rl_publish(new[i], old[i]);
+        moved |= (unsigned)(new != old) << i;
+    }
+    rl_publish(table->size.word, size.word);
+    for (; moved; moved &= moved - 1)
+        rl_publish(old[__builtin_ctz(moved)], 0);
+}
+
+/* Until it is as large as it gets, the index is an eighth full at most, so that no bucket overflows. */
+static void grow_index(struct rl_connections *table)
+{
+    const uint32_t buckets = table->size.buckets;
+
+    if (!table->size.unsplit && table->used >= buckets && buckets < table->most_buckets)
+        rl_publish(table->size.word, ((union rl_index_size){{2 * buckets, 2 * buckets}}).word);
+    for (unsigned i = 0; i < SPLIT_FOR_EACH && table->size.unsplit; i++)
+        split_next(table);
+}
+
 struct rl_connection *rl_connection_add(struct rl_connections *table, const struct rl_flow *flow,
                                         uint64_t now)
 {
     if (!make_room(table, flow, now))
         return NULL;
+    grow_index(table);
 
     const uint32_t entry = table->first_free ? table->first_free : table->touched + 1;
     struct rl_connection *connection = &table->entries[entry];
@@ -184,7 +228,7 @@ struct rl_connection *rl_connection_add(struct rl_connections *table, const stru
     connection->serial = table->serial = table->serial % UINT32_MAX + 1;
     for (unsigned direction = 0; direction < indexed_tuples(flow); direction++) {
         const uint64_t hash = hash_of(table, &flow->tuples[direction]);
-        uint32_t *bucket = rl_bucket_of(table, hash);
+        uint32_t *bucket = rl_bucket_of(table, table->size, hash);
         unsigned empty = rl_bucket_match(bucket, 0);
 
         /* Reuse a dead entry's slot, or a flow that keeps dying and returning would fill its bucket. */

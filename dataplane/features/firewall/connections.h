@@ -5,6 +5,8 @@
  * a hint: a reader locks the entry, and then checks its tuple. Entries are never unmapped, so that is safe
  * even if one has just been reused. The table's own lock, which comes first, is for adding and removing.
  *
+ * The index doubles as the table fills, a few buckets at a time, so that few connections need little cache.
+ *
  * An entry is dead once it has expired. There is no timer: each addition clears away a few dead ones.
  */
 #pragma once
@@ -30,10 +32,19 @@ struct rl_connection {
     };
 } __rte_cache_aligned;
 
+/* While the index is doubling, each pair of buckets 2n and 2n + 1 below `unsplit` is still the bucket n. */
+union rl_index_size {
+    struct {
+        uint32_t buckets, unsplit;
+    };
+    uint64_t word;
+};
+
 struct rl_connections {
     struct rl_connection *entries; /* the first is not used */
     uint32_t (*buckets)[RL_BUCKET_SLOTS];
-    uint32_t bucket_count;
+    union rl_index_size size; /* published under the lock */
+    uint32_t most_buckets;
     uint32_t limit;
     uint64_t seed;
 
@@ -63,9 +74,17 @@ RL_INLINE void rl_connection_unlock(struct rl_connection *connection)
     rl_publish(connection->busy, false);
 }
 
-RL_INLINE uint32_t *rl_bucket_of(const struct rl_connections *table, uint64_t hash)
+RL_INLINE union rl_index_size rl_index_size_of(const struct rl_connections *table)
 {
-    return table->buckets[(hash >> 32) * table->bucket_count >> 32];
+    return (union rl_index_size){.word = rl_acquire(table->size.word)};
+}
+
+/* Without the table's lock, a miss there counts only if the size is still the same. */
+RL_INLINE uint32_t *rl_bucket_of(const struct rl_connections *table, union rl_index_size size, uint64_t hash)
+{
+    const uint32_t number = (hash >> 32) * size.buckets >> 32;
+
+    return table->buckets[unlikely(number < size.unsplit) ? number / 2 : number];
 }
 
 RL_INLINE uint32_t rl_tag_of(uint64_t hash)

@@ -260,7 +260,7 @@ RL_INLINE rl_packet_set track(struct rl_batch *batch, enum rl_family family, rl_
                               bool only_kernels)
 {
     const struct rl_connections *shared = batch->firewall->now.connections;
-    const struct rl_connections table = {shared->entries, shared->buckets, shared->bucket_count,
+    const struct rl_connections table = {shared->entries, shared->buckets, rl_index_size_of(shared),
                                          .seed = shared->seed};
     const struct rl_vector *vector = batch->vector;
     const bool ordinary = !only_kernels && !batch->core->trace;
@@ -276,8 +276,8 @@ RL_INLINE rl_packet_set track(struct rl_batch *batch, enum rl_family family, rl_
 
         if (read_key(passage->flow.tuples, vector->headers[i], family, passage)) {
             hashes[i] = rl_tuple_hash(passage->flow.tuples, family, table.seed);
-            *end = (struct search){passage, rl_bucket_of(&table, hashes[i]), .tag = rl_tag_of(hashes[i]),
-                                   .place = i};
+            *end = (struct search){passage, rl_bucket_of(&table, table.size, hashes[i]),
+                                   .tag = rl_tag_of(hashes[i]), .place = i};
             __builtin_prefetch(end++->bucket);
         }
     }
@@ -295,6 +295,8 @@ RL_INLINE rl_packet_set track(struct rl_batch *batch, enum rl_family family, rl_
 
         if (each + AHEAD < end)
             prefetch_entry(each + AHEAD);
+        if (unlikely(!found) && rl_index_size_of(shared).word != table.size.word)
+            found = rl_connection_find(shared, passage->flow.tuples, now, &passage->direction);
         if (found)
             passage->entry = found - table.entries;
         if (unlikely(!found || !ordinary ||
@@ -387,7 +389,9 @@ void rl_confirm(struct rl_batch *batch, rl_packet_set packets)
     for (rl_packet_set rest = packets; rest;) {
         const union rl_tuple *reply = &rl_passage_at(batch, rl_packet_set_pop(&rest))->flow.tuples[RL_REPLY];
 
-        __builtin_prefetch(rl_bucket_of(table, rl_tuple_hash(reply, batch->family, table->seed)), 1);
+        __builtin_prefetch(
+            rl_bucket_of(table, rl_index_size_of(table), rl_tuple_hash(reply, batch->family, table->seed)),
+            1);
     }
     pthread_mutex_lock(&table->lock);
     while (packets) {
