@@ -32,6 +32,27 @@ struct rl_transport rl_ip6_skip_extensions(const uint8_t *ip, unsigned length)
     return transport;
 }
 
+struct rl_fragment rl_ip_fragment(const uint8_t *ip)
+{
+    const enum rl_family family = rl_ip_family(ip);
+    const unsigned offset = rl_ip_transport(ip, family).offset;
+    const unsigned size = rl_ip_length(ip, family) - offset;
+
+    if (family == RL_IP4) {
+        const uint16_t word = rl_load_be16(ip + RL_IP4(fragment_offset));
+        const unsigned start = (word & RTE_IPV4_HDR_OFFSET_MASK) * RTE_IPV4_HDR_OFFSET_UNITS;
+
+        return (struct rl_fragment){ip + offset, start, start + size, rl_load16(ip + RL_IP4(packet_id)),
+                                    !(word & RTE_IPV4_HDR_MF_FLAG)};
+    }
+    const uint8_t *header = ip + offset - RTE_IPV6_FRAG_HDR_SIZE;
+    const uint16_t word = rl_load_be16(header + 2);
+    const unsigned start = word & RTE_IPV6_EHDR_FO_MASK;
+
+    return (struct rl_fragment){ip + offset, start, start + size, rl_load32(header + 4),
+                                !(word & RTE_IPV6_EHDR_MF_MASK)};
+}
+
 uint16_t rl_checksum(const uint8_t *bytes, unsigned length, uint16_t sum)
 {
     const uint32_t total = (uint32_t)sum + rte_raw_cksum(bytes, length);
@@ -83,6 +104,20 @@ void rl_ip_write(uint8_t *ip, const struct rl_ip_fields *fields)
     memcpy(ip + RL_IP4(src_addr), fields->src.bytes, 4);
     memcpy(ip + RL_IP4(dst_addr), fields->dst.bytes, 4);
     rl_ip4_set_checksum(ip);
+}
+
+struct rte_mbuf *rl_ip_packet_create(const struct rl_ip_fields *fields)
+{
+    const enum rl_family family = fields->dst.family;
+    struct rte_mbuf *packet =
+        rl_packet_create(RL_ETHER_SIZE + rl_ip_base_size(family) + fields->payload_length);
+
+    if (packet) {
+        memset(rl_packet_data(packet), 0, packet->data_len);
+        rl_store_be16(rl_packet_data(packet) + RL_ETHER_TYPE, rl_ether_type_of(family));
+        rl_ip_write(rl_packet_ip(packet), fields);
+    }
+    return packet;
 }
 
 bool rl_frame_is_isis(const uint8_t *frame)

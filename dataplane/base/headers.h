@@ -6,6 +6,7 @@
 
 #include <rte_ether.h>
 #include <rte_ip.h>
+#include <rte_tcp.h>
 
 #define RL_ETHER_SIZE 14
 #define RL_ETHER_SOURCE 6
@@ -19,6 +20,7 @@
 /* Frames put IP headers at odd multiples of two, so fields are read by offset and not through structs. */
 #define RL_IP4(field) offsetof(struct rte_ipv4_hdr, field)
 #define RL_IP6(field) offsetof(struct rte_ipv6_hdr, field)
+#define RL_TCP(field) offsetof(struct rte_tcp_hdr, field)
 
 RL_INLINE uint16_t rl_ether_type_of(enum rl_family family)
 {
@@ -125,9 +127,20 @@ RL_INLINE const uint8_t *rl_ip_dst(const uint8_t *ip, enum rl_family family)
     return ip + (family == RL_IP4 ? RL_IP4(dst_addr) : RL_IP6(dst_addr));
 }
 
+RL_INLINE struct rl_addr rl_ip_source(const uint8_t *ip)
+{
+    return rl_addr_from(rl_ip_family(ip), rl_ip_src(ip, rl_ip_family(ip)));
+}
+
 RL_INLINE struct rl_addr rl_ip_destination(const uint8_t *ip)
 {
     return rl_addr_from(rl_ip_family(ip), rl_ip_dst(ip, rl_ip_family(ip)));
+}
+
+/* As the base header has it, which in IPv6 may name an extension header. */
+RL_INLINE uint8_t rl_ip_protocol(const uint8_t *ip, enum rl_family family)
+{
+    return ip[family == RL_IP4 ? RL_IP4(next_proto_id) : RL_IP6(proto)];
 }
 
 RL_INLINE size_t rl_ip_ttl_offset(enum rl_family family)
@@ -210,6 +223,23 @@ RL_INLINE struct rl_transport rl_ip_transport(const uint8_t *ip, enum rl_family 
     };
 }
 
+/* The same for the `length` bytes, with a whole base header, that an ICMP error quotes. `offset` may be more.
+ */
+static inline struct rl_transport rl_quoted_transport(const uint8_t *ip, unsigned length)
+{
+    return rl_ip_family(ip) == RL_IP4 ? rl_ip_transport(ip, RL_IP4) : rl_ip6_skip_extensions(ip, length);
+}
+
+/* Where a fragment lies in its datagram's payload. */
+struct rl_fragment {
+    const uint8_t *payload;
+    unsigned start, end;
+    uint32_t id;
+    bool last;
+};
+
+struct rl_fragment rl_ip_fragment(const uint8_t *ip);
+
 /*
  * The source port in the high half and the destination port in the low, or 0. As in Linux, an IPsec SPI
  * serves as ports, and no fragment has any, so that all of a datagram goes one way.
@@ -259,6 +289,9 @@ struct rl_ip_fields {
 void rl_ip_write(uint8_t *ip, const struct rl_ip_fields *fields);
 void rl_ip4_set_checksum(uint8_t *ip);
 
+/* A frame with this header and its Ethernet type, and otherwise zeros; or NULL. */
+struct rte_mbuf *rl_ip_packet_create(const struct rl_ip_fields *fields);
+
 /* The folded sum of the pseudo-header for `length` bytes of `protocol`. */
 uint16_t rl_ip_pseudo_sum(const uint8_t *ip, uint8_t protocol, unsigned length);
 
@@ -286,10 +319,20 @@ RL_INLINE bool rl_frame_is_slow(const uint8_t *frame)
 
 #define RL_DEFAULT_TTL 64
 #define RL_UDP_SIZE 8
+#define RL_UDP_DPORT 2
 #define RL_UDP_LENGTH 4
 #define RL_UDP_CHECKSUM 6
 #define RL_ICMP_SIZE 8
 #define RL_ICMP_CHECKSUM 2
+#define RL_ICMP_ID 4
+#define RL_MLD2_REPORT 143
+#define RL_SCTP_CHECKSUM 8
+#define RL_TCP_SIZE 20U
+
+RL_INLINE unsigned rl_tcp_header_size(const uint8_t *tcp)
+{
+    return (tcp[RL_TCP(data_off)] >> 4) * 4U;
+}
 
 static inline uint8_t rl_icmp_protocol(enum rl_family family)
 {

@@ -55,6 +55,21 @@ RL_INLINE uint8_t rl_outer_ecn(uint8_t dsfield)
  */
 bool rl_carry_ecn(uint8_t outside, uint8_t *inner);
 
+/* Moves past `size` bytes of outer headers, to an inner packet of `length` with an Ethernet header's room. */
+RL_INLINE void rl_strip_outer(struct rte_mbuf *packet, unsigned size, unsigned length)
+{
+    packet->data_off += size;
+    rl_packet_set_length(packet, RL_ETHER_SIZE + length);
+    packet->ol_flags = 0; /* what a NIC has verified, and a firewall noted, is of the outer packet */
+}
+
+/* For an inner packet that had no Ethernet header. It is to pass for unicast. */
+RL_INLINE void rl_frame_inner(uint8_t *ip, uint16_t type)
+{
+    rl_store64(ip - RL_ETHER_SIZE, 0);
+    rl_store_be16(ip - sizeof(type), type);
+}
+
 /*
  * At [prerouting]: whether a packet for a local address, outside any VRF, may be unwrapped without being
  * routed. It may if the local table is the first to be asked, and no other feature is waiting to see it.
@@ -81,10 +96,15 @@ RL_INLINE void rl_count_unwrapped_early(struct rl_core *core, const struct rl_ve
 /* At [forward]: the packets that are for the router itself. */
 RL_INLINE rl_packet_set rl_vector_local(const struct rl_core *core, const struct rl_vector *vector)
 {
+    void *const *targets = core->plane->state.nexthops.targets;
+    const size_t count = vector->count;
     rl_packet_set local = 0;
 
-    for (unsigned i = 0; i < vector->count; i++)
-        local |= (rl_packet_set)(rl_vector_onward(core, vector, i)->kind == RL_ADJACENCY_LOCAL) << i;
+    RL_UNROLL
+    for (size_t i = 0; i < count; i++)
+        if (unlikely(rl_target_kind(rl_acquire(targets[rl_leaf_value(vector->leaves[i])])) ==
+                     RL_ADJACENCY_LOCAL))
+            local |= (rl_packet_set)1 << i;
     return local;
 }
 

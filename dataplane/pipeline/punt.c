@@ -1,7 +1,6 @@
 #include "pipeline/punt.h"
 
 #include <rte_arp.h>
-#include <rte_tcp.h>
 
 #include <errno.h>
 #include <netinet/icmp6.h>
@@ -102,10 +101,10 @@ static void summarise_ip(struct summary *summary, const uint8_t *ip, uint64_t se
         (transport.protocol == PROTOCOL_VRRP && rl_ip_ttl(ip, family) == ON_LINK_TTL)) {
         summary->class = RL_PUNT_ROUTING;
         summary->conversation = summary->link_scoped ? 0 : peer;
-    } else if (transport.protocol == IPPROTO_TCP && length >= sizeof(struct rte_tcp_hdr)) {
+    } else if (transport.protocol == IPPROTO_TCP && length >= RL_TCP_SIZE) {
         summary->class = dport == PORT_BGP || ports >> 16 == PORT_BGP ? RL_PUNT_ROUTING : RL_PUNT_ESTABLISHED;
         summary->conversation = rl_hash_word(peer, leaving ? ports << 16 | ports >> 16 : ports);
-        summary->tcp_flags = ip[transport.offset + offsetof(struct rte_tcp_hdr, tcp_flags)];
+        summary->tcp_flags = ip[transport.offset + RL_TCP(tcp_flags)];
     } else if (transport.protocol == IPPROTO_UDP &&
                (dport == PORT_BFD_MULTIHOP || dport == RL_PORT_BFD_ECHO ||
                 (dport == PORT_BFD && rl_ip_ttl(ip, family) == ON_LINK_TTL))) {
@@ -223,7 +222,7 @@ static struct rl_sender identify(const struct rl_plane *plane, struct rte_mbuf *
         return (struct rl_sender){station, interface, known};
 
     const uint8_t *ip = rl_packet_ip(packet);
-    const struct rl_addr src = rl_addr_from(rl_ip_family(ip), rl_ip_src(ip, rl_ip_family(ip)));
+    const struct rl_addr src = rl_ip_source(ip);
     const struct rl_adjacency *neighbour = known ? find_neighbour(plane, interface, &src) : NULL;
 
     /* A gateway is known, but not all that it forwards. */

@@ -42,8 +42,8 @@ static bool deserves_error(const struct rte_mbuf *packet)
     const uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
     const struct rl_transport transport = rl_ip_transport(ip, family);
-    const struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
-    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+    const struct rl_addr src = rl_ip_source(ip);
+    const struct rl_addr dst = rl_ip_destination(ip);
 
     if (rl_packet_data(packet)[0] & RTE_ETHER_GROUP_ADDR || rl_addr_is_multicast(&dst) ||
         rl_addr_is_broadcast(&dst) || rl_addr_is_unspecified(&src))

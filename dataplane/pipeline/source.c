@@ -79,8 +79,7 @@ void rl_check_sources(struct rl_core *core, struct rl_vector *vector, enum rl_fa
 static enum rl_drop judge_martian(const struct rl_core *core, const struct rl_vector *vector, unsigned i,
                                   uint32_t back)
 {
-    const bool own =
-        rl_target_kind(rl_group_target(&core->plane->state.nexthops, back)) == RL_ADJACENCY_LOCAL;
+    const bool own = rl_leaf_is_local(&core->plane->state.nexthops, back);
 
     return own ? rl_judge_own_source(vector->headers[i]) : RL_DROP_NONE;
 }

@@ -332,12 +332,6 @@ static const struct rl_port_driver device_driver = {
     .update_drops = device_update_drops,
 };
 
-static unsigned move_nothing(struct rl_port *port __rte_unused, unsigned queue __rte_unused,
-                             struct rte_mbuf **packets __rte_unused, unsigned count __rte_unused)
-{
-    return 0;
-}
-
 static bool has_no_carrier(struct rl_port *port __rte_unused)
 {
     return false;
@@ -345,8 +339,8 @@ static bool has_no_carrier(struct rl_port *port __rte_unused)
 
 /* For a device that has failed, whose queues are no longer there to be used. */
 static const struct rl_port_driver stopped_driver = {
-    .receive = move_nothing,
-    .transmit = move_nothing,
+    .receive = rl_port_move_nothing,
+    .transmit = rl_port_move_nothing,
     .has_carrier = has_no_carrier,
     .close = device_close,
     .failure = device_failure,

@@ -12,12 +12,6 @@ struct logical_port {
     bool carrier;
 };
 
-static unsigned move_nothing(struct rl_port *port __rte_unused, unsigned queue __rte_unused,
-                             struct rte_mbuf **packets __rte_unused, unsigned count __rte_unused)
-{
-    return 0;
-}
-
 static bool logical_has_carrier(struct rl_port *port)
 {
     return rl_acquire(container_of(port, struct logical_port, port)->carrier);
@@ -29,8 +23,8 @@ static void logical_close(struct rl_port *port)
 }
 
 static const struct rl_port_driver logical_driver = {
-    .receive = move_nothing,
-    .transmit = move_nothing,
+    .receive = rl_port_move_nothing,
+    .transmit = rl_port_move_nothing,
     .has_carrier = logical_has_carrier,
     .close = logical_close,
 };

@@ -11,6 +11,12 @@ int rl_port_set_mtu(struct rl_port *port, uint16_t mtu)
     return port->driver->set_mtu ? port->driver->set_mtu(port, mtu) : 0;
 }
 
+unsigned rl_port_move_nothing(struct rl_port *port __rte_unused, unsigned queue __rte_unused,
+                              struct rte_mbuf **packets __rte_unused, unsigned count __rte_unused)
+{
+    return 0;
+}
+
 bool rl_port_send_frame(struct rl_port *port, const void *frame, size_t length)
 {
     struct rte_mbuf *packet = rl_pool_provide(length) ? rl_packet_copy(frame, length) : NULL;

@@ -90,6 +90,10 @@ static inline void rl_port_count_drops(struct rl_port *port, enum rl_drop reason
     __atomic_fetch_add(&port->drops[reason], count, __ATOMIC_RELAXED);
 }
 
+/* A driver's `receive` or `transmit`, for a port that has no queues to use. */
+unsigned rl_port_move_nothing(struct rl_port *port, unsigned queue, struct rte_mbuf **packets,
+                              unsigned count);
+
 /* One frame at a time, on queue 0, for a port that no router has. The second returns the length, or 0. */
 bool rl_port_send_frame(struct rl_port *port, const void *frame, size_t length);
 size_t rl_port_receive_frame(struct rl_port *port, void *frame, size_t room);

@@ -2,16 +2,10 @@
 
 #include "base/headers.h"
 
-#include <rte_tcp.h>
-#include <rte_udp.h>
-
 #include <string.h>
 #include <sys/utsname.h>
 
-#define GSO_UDP_L4 5    /* newer than Debian 12's kernel headers */
-#define SCTP_CHECKSUM 8 /* the offset of a checksum of another kind */
-#define TCP(field) offsetof(struct rte_tcp_hdr, field)
-#define UDP(field) offsetof(struct rte_udp_hdr, field)
+#define GSO_UDP_L4 5 /* newer than Debian 12's kernel headers */
 
 /* Where a frame's headers are, from its start. */
 struct layout {
@@ -36,8 +30,7 @@ static bool find_headers(const uint8_t *frame, uint32_t length, struct layout *l
         return false;
 
     const struct rl_transport transport = rl_ip_transport(ip, family);
-    const size_t size =
-        transport.protocol == IPPROTO_TCP ? sizeof(struct rte_tcp_hdr) : sizeof(struct rte_udp_hdr);
+    const size_t size = transport.protocol == IPPROTO_TCP ? RL_TCP_SIZE : RL_UDP_SIZE;
 
     *layout = (struct layout){at, at + transport.offset, transport.protocol};
     return (transport.protocol == IPPROTO_TCP || transport.protocol == IPPROTO_UDP) && !transport.fragment &&
@@ -46,7 +39,7 @@ static bool find_headers(const uint8_t *frame, uint32_t length, struct layout *l
 
 static unsigned checksum_offset(uint8_t protocol)
 {
-    return protocol == IPPROTO_TCP ? TCP(cksum) : UDP(dgram_cksum);
+    return protocol == IPPROTO_TCP ? RL_TCP(cksum) : RL_UDP_CHECKSUM;
 }
 
 /* The field holds the pseudo-header's sum. UDP reserves a zero, and its other form is as good for TCP. */
@@ -80,7 +73,7 @@ static enum rl_drop whole_frame(const struct rl_superframe *super, struct rte_mb
     const struct virtio_net_hdr *offloads = &super->offloads;
     const bool unfinished = offloads->flags & VIRTIO_NET_HDR_F_NEEDS_CSUM;
 
-    if (unfinished && (offloads->csum_offset == SCTP_CHECKSUM ||
+    if (unfinished && (offloads->csum_offset == RL_SCTP_CHECKSUM || /* which is of another kind */
                        offloads->csum_start + offloads->csum_offset + 2U > super->length))
         return RL_DROP_RX_OFFLOAD;
     *packet = rl_packet_copy(super->data, super->length);
@@ -93,9 +86,8 @@ static enum rl_drop whole_frame(const struct rl_superframe *super, struct rte_mb
 
 static unsigned payload_offset(const uint8_t *frame, const struct layout *layout)
 {
-    return layout->transport + (layout->protocol == IPPROTO_UDP
-                                    ? sizeof(struct rte_udp_hdr)
-                                    : (frame[layout->transport + TCP(data_off)] >> 4) * 4U);
+    return layout->transport +
+           (layout->protocol == IPPROTO_UDP ? RL_UDP_SIZE : rl_tcp_header_size(frame + layout->transport));
 }
 
 /* Sets the lengths in a frame's headers, and leaves the transport's checksum for its sender to complete. */
@@ -111,7 +103,7 @@ static void set_lengths(uint8_t *frame, unsigned length, const struct layout *la
         rl_store_be16(ip + RL_IP6(payload_len), length - layout->ip - RL_IP6_SIZE);
     }
     if (layout->protocol == IPPROTO_UDP)
-        rl_store_be16(transport + UDP(dgram_len), length - layout->transport);
+        rl_store_be16(transport + RL_UDP_LENGTH, length - layout->transport);
     rl_store16(transport + checksum_offset(layout->protocol), pseudo_sum(frame, length, layout));
 }
 
@@ -125,11 +117,11 @@ static void fit_headers(uint8_t *frame, unsigned length, const struct layout *la
     if (rl_ip_family(ip) == RL_IP4)
         rl_store_be16(ip + RL_IP4(packet_id), rl_load_be16(ip + RL_IP4(packet_id)) + done / segment_size);
     if (layout->protocol == IPPROTO_TCP) {
-        rl_store_be32(transport + TCP(sent_seq), rl_load_be32(transport + TCP(sent_seq)) + done);
+        rl_store_be32(transport + RL_TCP(sent_seq), rl_load_be32(transport + RL_TCP(sent_seq)) + done);
         if (done)
-            transport[TCP(tcp_flags)] &= ~RTE_TCP_CWR_FLAG;
+            transport[RL_TCP(tcp_flags)] &= ~RTE_TCP_CWR_FLAG;
         if (!last)
-            transport[TCP(tcp_flags)] &= ~(RTE_TCP_FIN_FLAG | RTE_TCP_PSH_FLAG);
+            transport[RL_TCP(tcp_flags)] &= ~(RTE_TCP_FIN_FLAG | RTE_TCP_PSH_FLAG);
     }
     set_lengths(frame, length, layout);
 }
@@ -159,8 +151,7 @@ static enum rl_drop next_segment(struct rl_superframe *super, struct rte_mbuf **
 
     const unsigned headers = payload_offset(super->data, &layout);
 
-    if (!offloads->gso_size || headers > super->length ||
-        (!udp && headers < layout.transport + sizeof(struct rte_tcp_hdr)))
+    if (!offloads->gso_size || headers > super->length || (!udp && headers < layout.transport + RL_TCP_SIZE))
         return RL_DROP_RX_OFFLOAD;
 
     const unsigned left = super->length - headers - super->done;
@@ -209,8 +200,7 @@ static bool leads(const struct rte_mbuf *packet, struct layout *layout, bool udp
     const uint8_t *frame = rl_packet_data(packet);
 
     if (!find_headers(frame, packet->data_len, layout) ||
-        layout->transport - layout->ip !=
-            (rl_ip_family(frame + layout->ip) == RL_IP4 ? RL_IP4_SIZE : RL_IP6_SIZE))
+        layout->transport - layout->ip != rl_ip_base_size(rl_ip_family(frame + layout->ip)))
         return false;
 
     const unsigned headers = payload_offset(frame, layout);
@@ -219,10 +209,10 @@ static bool leads(const struct rte_mbuf *packet, struct layout *layout, bool udp
         return false;
     if (layout->protocol == IPPROTO_UDP)
         return udp && packet->ol_flags & RL_MERGEABLE_UDP &&
-               rl_load_be16(frame + layout->transport + UDP(dgram_len)) ==
+               rl_load_be16(frame + layout->transport + RL_UDP_LENGTH) ==
                    packet->data_len - layout->transport;
-    return headers >= layout->transport + sizeof(struct rte_tcp_hdr) &&
-           (frame[layout->transport + TCP(tcp_flags)] & ~RTE_TCP_ECE_FLAG) == RTE_TCP_ACK_FLAG;
+    return headers >= layout->transport + RL_TCP_SIZE &&
+           (frame[layout->transport + RL_TCP(tcp_flags)] & ~RTE_TCP_ECE_FLAG) == RTE_TCP_ACK_FLAG;
 }
 
 /* Whether cutting would give `next`, after `done` bytes of a train that begins with `first`. */
@@ -231,7 +221,7 @@ static bool follows(const struct rte_mbuf *next, const struct rte_mbuf *first, c
 {
     const unsigned headers = payload_offset(rl_packet_data(first), layout);
     const unsigned checksum = layout->transport + checksum_offset(layout->protocol);
-    const unsigned flags = layout->transport + TCP(tcp_flags);
+    const unsigned flags = layout->transport + RL_TCP(tcp_flags);
     const uint8_t *frame = rl_packet_data(next);
     uint8_t expected[RL_MOST_HEADERS];
 
@@ -261,7 +251,7 @@ unsigned rl_train_make(struct rl_train *train, struct iovec *parts, struct rte_m
     const bool tcp = layout.protocol == IPPROTO_TCP;
     const unsigned headers = payload_offset(rl_packet_data(first), &layout);
     const unsigned size = first->data_len - headers;
-    const unsigned flags = layout.transport + TCP(tcp_flags);
+    const unsigned flags = layout.transport + RL_TCP(tcp_flags);
     uint32_t done = size;
     unsigned taken = 1;
     uint8_t push = 0;

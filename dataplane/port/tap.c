@@ -21,15 +21,15 @@ struct tap_port {
     unsigned missing; /* bytes of a frame that the device does not pass: a TUN has no Ethernet header */
 };
 
-static struct rl_netdev *netdev_of(struct rl_port *port)
+static struct tap_port *tap_of(struct rl_port *port)
 {
-    return &container_of(port, struct tap_port, port)->netdev;
+    return container_of(port, struct tap_port, port);
 }
 
 static unsigned tap_receive(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
                             unsigned count)
 {
-    const unsigned missing = container_of(port, struct tap_port, port)->missing;
+    const unsigned missing = tap_of(port)->missing;
     uint8_t frame[RL_MAX_FRAME + 1];
     unsigned received = 0;
 
@@ -56,7 +56,7 @@ static unsigned tap_receive(struct rl_port *port, unsigned queue __rte_unused, s
 static unsigned tap_transmit(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
                              unsigned count)
 {
-    const unsigned missing = container_of(port, struct tap_port, port)->missing;
+    const unsigned missing = tap_of(port)->missing;
     unsigned sent = 0;
 
     while (sent < count && write(port->descriptor, rl_packet_data(packets[sent]) + missing,
@@ -100,7 +100,7 @@ static unsigned twin_receive(struct rl_port *port, unsigned queue __rte_unused, 
 static unsigned twin_transmit(struct rl_port *port, unsigned queue __rte_unused, struct rte_mbuf **packets,
                               unsigned count)
 {
-    const bool udp = container_of(port, struct tap_port, port)->merges_udp;
+    const bool udp = tap_of(port)->merges_udp;
     unsigned sent = 0;
 
     while (sent < count) {
@@ -119,19 +119,19 @@ static unsigned twin_transmit(struct rl_port *port, unsigned queue __rte_unused,
 /* Once it has been moved to another namespace its state is out of sight, and it counts as up. */
 static bool tap_has_carrier(struct rl_port *port)
 {
-    return !rl_acquire(port->gone) && rl_netdev_flags(netdev_of(port)) & IFF_UP;
+    return !rl_acquire(port->gone) && rl_netdev_flags(&tap_of(port)->netdev) & IFF_UP;
 }
 
 static int tap_set_mtu(struct rl_port *port, uint16_t mtu)
 {
-    return rl_netdev_set_mtu(netdev_of(port), mtu);
+    return rl_netdev_set_mtu(&tap_of(port)->netdev, mtu);
 }
 
 static void tap_close(struct rl_port *port)
 {
-    rl_netdev_release(netdev_of(port));
+    rl_netdev_release(&tap_of(port)->netdev);
     close(port->descriptor);
-    free(container_of(port, struct tap_port, port));
+    free(tap_of(port));
 }
 
 static const struct rl_port_driver tap_driver = {
@@ -195,7 +195,7 @@ struct rl_port *rl_port_open_tap(const char *name, unsigned workers)
         close(descriptor);
     if (!port)
         return NULL;
-    if (rl_netdev_open(netdev_of(port), name, port)) {
+    if (rl_netdev_open(&tap_of(port)->netdev, name, port)) {
         tap_close(port);
         return NULL;
     }

@@ -18,18 +18,12 @@ static const struct rl_addr dummy_source = {{192, 0, 0, 8}, RL_IP4};
 
 struct rte_mbuf *rl_icmp_create(struct rl_core *core, struct rl_ip_fields fields)
 {
-    const enum rl_family family = fields.dst.family;
-    struct rte_mbuf *packet =
-        rl_packet_create(RL_ETHER_SIZE + rl_ip_base_size(family) + fields.payload_length);
-
-    if (!packet) {
-        core->counters.drops[RL_DROP_NO_BUFFER]++;
-        return NULL;
-    }
-    fields.protocol = rl_icmp_protocol(family);
+    fields.protocol = rl_icmp_protocol(fields.dst.family);
     fields.id = core->plane->service->next_ip_id++;
-    memset(rl_packet_data(packet), 0, packet->data_len);
-    rl_ip_write(rl_packet_ip(packet), &fields);
+
+    struct rte_mbuf *packet = rl_ip_packet_create(&fields);
+
+    core->counters.drops[RL_DROP_NO_BUFFER] += !packet;
     return packet;
 }
 
@@ -84,7 +78,7 @@ static uint32_t route_ip6_answer(struct rl_core *core, uint8_t *ip, struct rl_or
     if (ip[RL_IP6_SIZE] == ICMP6_ECHO_REPLY)
         origin.oif = interface->origin.iif;
     if (rl_addr_is_unspecified(src)) {
-        const struct rl_addr dst = rl_addr_from(RL_IP6, rl_ip_dst(ip, RL_IP6));
+        const struct rl_addr dst = rl_ip_destination(ip);
         const struct rl_addr *own = rl_address_towards(core->plane, interface, NULL, &dst);
         const struct rl_addr preferred =
             preferred_source(core->plane, rl_route_one(core, ip, &origin, true), RL_IP6);
@@ -118,8 +112,8 @@ static void send_answer(struct rl_core *core, struct rte_mbuf *packet, const str
     uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
     const struct rl_origin origin = {.table = interface->origin.table, .vrf = interface->origin.vrf};
-    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
-    struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
+    const struct rl_addr dst = rl_ip_destination(ip);
+    struct rl_addr src = rl_ip_source(ip);
     struct rl_adjacency link = {.kind = RL_ADJACENCY_CONNECTED, .interface = interface->origin.iif};
     struct rl_adjacency *adjacency = &link;
     uint32_t leaf = RL_GROUP_MISS;
@@ -152,24 +146,20 @@ static struct rte_mbuf *create_answer(struct rl_core *core, const uint8_t *reque
 {
     const enum rl_family family = rl_ip_family(request);
 
-    return rl_icmp_create(core,
-                          (struct rl_ip_fields){
-                              .src = from_its_destination ? rl_addr_from(family, rl_ip_dst(request, family))
-                                                          : (struct rl_addr){.family = family},
-                              .dst = rl_addr_from(family, rl_ip_src(request, family)),
-                              .payload_length = (uint16_t)length,
-                              .ttl = RL_DEFAULT_TTL,
-                              .dsfield = dsfield,
-                          });
+    return rl_icmp_create(core, (struct rl_ip_fields){
+                                    .src = from_its_destination ? rl_ip_destination(request)
+                                                                : (struct rl_addr){.family = family},
+                                    .dst = rl_ip_source(request),
+                                    .payload_length = (uint16_t)length,
+                                    .ttl = RL_DEFAULT_TTL,
+                                    .dsfield = dsfield,
+                                });
 }
 
 /* Of a packet that is too big for a tunnel's path. The kernel would take no error from its own address. */
 static void tell_twin(struct rl_core *core, struct rte_mbuf *error, const struct rl_interface *tunnel)
 {
-    uint8_t *frame = rl_packet_data(error);
-
-    rl_store_mac(frame, tunnel->mac);
-    rl_store_be16(frame + RL_ETHER_TYPE, rl_ether_type_of(rl_ip_family(rl_packet_ip(error))));
+    rl_store_mac(rl_packet_data(error), tunnel->mac);
     rl_icmp_set_checksum(rl_packet_ip(error));
     rl_punt_local(core, error, tunnel->origin.iif);
 }
@@ -183,7 +173,7 @@ void rl_icmp_send_error(struct rl_core *core, struct rte_mbuf *packet)
     const unsigned quoted =
         RTE_MIN(rl_ip_length(ip, family), longest_error[family] - rl_ip_base_size(family) - RL_ICMP_SIZE);
     const uint8_t dsfield = family == RL_IP4 ? INTERNETWORK_CONTROL | (rl_ip_dsfield(ip, family) & 0x1c) : 0;
-    const struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
+    const struct rl_addr src = rl_ip_source(ip);
     const bool for_twin = interface && interface->type->output && rl_has_twin(core, notes->iif) &&
                           rl_address_is_in_vrf(core->plane, interface, &src);
     struct rte_mbuf *error = interface ? create_answer(core, ip, notes->from_destination || for_twin,
@@ -212,7 +202,7 @@ void rl_icmp_answer_echo(struct rl_core *core, struct rte_mbuf *packet, const st
 {
     const uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
-    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+    const struct rl_addr dst = rl_ip_destination(ip);
     const unsigned length = rl_ip_length(ip, family) - offset;
     struct rte_mbuf *reply =
         create_answer(core, ip, !rl_addr_is_multicast(&dst), length, rl_ip_dsfield(ip, family));

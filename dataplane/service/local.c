@@ -52,8 +52,8 @@ static bool icmp_input(struct rl_core *core, struct rte_mbuf *packet, const stru
 {
     const uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
-    const struct rl_addr src = rl_addr_from(family, rl_ip_src(ip, family));
-    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+    const struct rl_addr src = rl_ip_source(ip);
+    const struct rl_addr dst = rl_ip_destination(ip);
     const uint8_t type = ip[offset];
 
     if (offset + RL_ICMP_SIZE > rl_ip_length(ip, family)) {
@@ -84,7 +84,7 @@ static void ip_input(struct rl_core *core, struct rte_mbuf *packet, const struct
     const uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
     const struct rl_transport transport = rl_ip_transport(ip, family);
-    const struct rl_addr dst = rl_addr_from(family, rl_ip_dst(ip, family));
+    const struct rl_addr dst = rl_ip_destination(ip);
     /* Fragments and extension headers are for a host's stack to judge, and we have only the twin's. */
     const bool plain = !transport.fragment && (family == RL_IP4 || transport.offset == RL_IP6_SIZE);
     const bool is_icmp = transport.protocol == rl_icmp_protocol(family);

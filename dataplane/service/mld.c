@@ -6,7 +6,6 @@
 
 #include <netinet/icmp6.h>
 
-#define MLD2_REPORT 143
 #define MAX_DELAY 4
 #define RECORD_COUNT 6
 #define GROUP 8
@@ -39,7 +38,7 @@ static void write_report(uint8_t *mld, const struct report *report)
         memcpy(mld + GROUP, report->records[0].group.bytes, 16);
         return;
     }
-    mld[0] = MLD2_REPORT;
+    mld[0] = RL_MLD2_REPORT;
     rl_store_be16(mld + RECORD_COUNT, report->count);
     for (size_t i = 0; i < report->count; i++) {
         uint8_t *record = mld + RL_ICMP_SIZE + i * RECORD_SIZE;
@@ -145,13 +144,13 @@ bool rl_mld_input(struct rl_core *core, const struct rl_interface *interface, co
 {
     const uint8_t *mld = ip + offset;
     const unsigned length = rl_ip_length(ip, RL_IP6) - offset;
-    const struct rl_addr src = rl_addr_from(RL_IP6, rl_ip_src(ip, RL_IP6));
+    const struct rl_addr src = rl_ip_source(ip);
 
     if (length < RL_ICMP_SIZE || ip[RL_IP6(proto)] != IPPROTO_HOPOPTS || rl_ip_ttl(ip, RL_IP6) != 1 ||
         rl_icmp_checksum(ip, offset))
         return false;
     if (mld[0] != MLD_LISTENER_QUERY) /* other listeners' reports, which only queriers need */
-        return mld[0] == MLD_LISTENER_REPORT || mld[0] == MLD_LISTENER_REDUCTION || mld[0] == MLD2_REPORT;
+        return mld[0] == MLD_LISTENER_REPORT || mld[0] == MLD_LISTENER_REDUCTION || mld[0] == RL_MLD2_REPORT;
 
     /* 5.1.14 and 8.1. */
     if (!rl_addr_is_link_local(&src) || (length != MLD1_SIZE && length < MLD2_QUERY_SIZE))

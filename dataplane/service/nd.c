@@ -153,12 +153,8 @@ enum rl_drop rl_nd_input(struct rl_core *core, const uint8_t *ip, unsigned offse
         !read_options(nd, length, asking ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR, &option))
         return RL_DROP_BAD_ND;
 
-    const struct message message = {nd[0],
-                                    nd[FLAGS],
-                                    rl_addr_from(RL_IP6, rl_ip_src(ip, RL_IP6)),
-                                    rl_addr_from(RL_IP6, rl_ip_dst(ip, RL_IP6)),
-                                    rl_addr_from(RL_IP6, nd + TARGET),
-                                    sender};
+    const struct message message = {
+        nd[0], nd[FLAGS], rl_ip_source(ip), rl_ip_destination(ip), rl_addr_from(RL_IP6, nd + TARGET), sender};
 
     if (rl_addr_is_multicast(&message.target))
         return RL_DROP_BAD_ND;

@@ -8,7 +8,6 @@
 #include <netinet/ip_icmp.h>
 #include <unistd.h>
 
-#define ECHO_ID 4
 #define ECHO_SEQUENCE 6
 
 static const uint8_t request_types[RL_FAMILIES] = {ICMP_ECHO, ICMP6_ECHO_REQUEST};
@@ -61,7 +60,7 @@ static void send_request(struct rl_core *core, struct rl_echo *echo)
     uint8_t *icmp = ip + rl_ip_base_size(family);
 
     icmp[0] = request_types[family];
-    rl_store_be16(icmp + ECHO_ID, spec->id);
+    rl_store_be16(icmp + RL_ICMP_ID, spec->id);
     rl_store_be16(icmp + ECHO_SEQUENCE, spec->sequence);
     for (unsigned i = 0; i < spec->size; i++)
         icmp[RL_ICMP_SIZE + i] = pattern[i % sizeof(pattern)];
@@ -107,9 +106,8 @@ static struct rl_echo *find(struct rl_core *core, const uint8_t *icmp, unsigned 
         struct rl_echo *echo = &echoes->slots[(echoes->sent - age) % RL_MAX_ECHOES];
         const struct rl_echo_spec *spec = &echo->spec;
 
-        if (rl_acquire(echo->state) == RL_ECHO_SENT && spec->id == rl_load_be16(icmp + ECHO_ID) &&
-            spec->sequence == rl_load_be16(icmp + ECHO_SEQUENCE) && spec->dst.family == dst.family &&
-            rl_addr_equal(&spec->dst, &dst) &&
+        if (rl_acquire(echo->state) == RL_ECHO_SENT && spec->id == rl_load_be16(icmp + RL_ICMP_ID) &&
+            spec->sequence == rl_load_be16(icmp + ECHO_SEQUENCE) && rl_addr_equal(&spec->dst, &dst) &&
             memcmp(icmp + RL_ICMP_SIZE, pattern, RTE_MIN(comparable, spec->size)) == 0)
             return echo;
     }
@@ -123,7 +121,7 @@ static struct rl_echo *find_request(struct rl_core *core, const uint8_t *ip, enu
     const unsigned offset = rl_ip_base_size(family);
 
     if (length < offset + RL_ICMP_SIZE || ip[offset] != request_types[family] ||
-        ip[family == RL_IP4 ? RL_IP4(next_proto_id) : RL_IP6(proto)] != rl_icmp_protocol(family))
+        rl_ip_protocol(ip, family) != rl_icmp_protocol(family))
         return NULL;
     return find(core, ip + offset, length - offset, rl_addr_from(family, rl_ip_dst(ip, family)));
 }
@@ -135,7 +133,7 @@ static struct rl_echo *find_answered(struct rl_core *core, const uint8_t *ip, un
     const uint8_t type = ip[offset];
 
     if (type == reply_types[family])
-        return find(core, ip + offset, length, rl_addr_from(family, rl_ip_src(ip, family)));
+        return find(core, ip + offset, length, rl_ip_source(ip));
     /* A redirect or a source quench is only advice: the request has gone on. */
     if (family == RL_IP4
             ? type == ICMP_DEST_UNREACH || type == ICMP_TIME_EXCEEDED || type == ICMP_PARAMETERPROB

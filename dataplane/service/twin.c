@@ -59,11 +59,10 @@ static bool is_own(struct rl_core *core, struct rte_mbuf *packet, const struct r
         return true;
 
     uint8_t *ip = rl_packet_ip(packet);
-    const struct rl_addr src = rl_addr_from(rl_ip_family(ip), rl_ip_src(ip, rl_ip_family(ip)));
+    const struct rl_addr src = rl_ip_source(ip);
     const uint32_t back = rl_route_back(core, ip, &interface->origin);
 
-    return rl_addr_is_link_local(&src) ||
-           rl_target_kind(rl_group_target(&core->plane->state.nexthops, back)) == RL_ADJACENCY_LOCAL;
+    return rl_addr_is_link_local(&src) || rl_leaf_is_local(&core->plane->state.nexthops, back);
 }
 
 static void send_for_kernel(struct rl_core *core, struct rte_mbuf *packet, uint16_t id)

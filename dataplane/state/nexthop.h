@@ -148,7 +148,22 @@ RL_INLINE const struct rl_adjacency *rl_target_first(const void *target)
                                      : (const struct rl_adjacency *)target;
 }
 
+RL_INLINE unsigned rl_target_count(const void *target)
+{
+    return rl_target_is_ecmp(target) ? rl_target_ecmp(target)->count : 1;
+}
+
+RL_INLINE struct rl_adjacency *rl_target_member(void *target, unsigned place)
+{
+    return rl_target_is_ecmp(target) ? rl_target_ecmp(target)->members[place] : (struct rl_adjacency *)target;
+}
+
 RL_INLINE enum rl_adjacency_kind rl_target_kind(const void *target)
 {
     return rl_target_is_ecmp(target) ? RL_ADJACENCY_NEIGHBOUR : ((const struct rl_adjacency *)target)->kind;
+}
+
+RL_INLINE bool rl_leaf_is_local(const struct rl_nexthops *nexthops, uint32_t leaf)
+{
+    return rl_target_kind(rl_group_target(nexthops, leaf)) == RL_ADJACENCY_LOCAL;
 }

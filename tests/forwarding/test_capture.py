@@ -48,6 +48,13 @@ def test_a_packet_that_needs_too_many_fragments_is_captured_as_a_frame(net):
     assert [(frame.reason, frame.packet.sport) for frame in capture] == [("too_big", 1000)]
 
 
+def test_a_filter_knows_the_routers_own_error_that_is_dropped(net, ip):
+    with net.router.capture(direction="drop", filter="icmp or icmp6") as capture:
+        net.lan.send(ip.udp(ip.nowhere, src=ip.address(1, 77)))
+        net.advance(5)
+    assert [frame.reason for frame in capture] == ["neighbour_failed"]
+
+
 def test_frames_are_as_they_were_on_the_wire(net, ip):
     with net.router.capture() as capture:
         net.lan.send(ip.udp(size=1400))

@@ -4,36 +4,6 @@
 
 #define PATIENCE (2 * RL_SECOND)
 
-/* Where a fragment lies in its datagram's payload. */
-struct piece {
-    const uint8_t *payload;
-    unsigned start, end;
-    uint32_t id;
-    bool last;
-};
-
-static struct piece piece_of(const struct rte_mbuf *packet)
-{
-    const uint8_t *ip = rl_packet_ip(packet);
-    const enum rl_family family = rl_ip_family(ip);
-    const unsigned offset = rl_ip_transport(ip, family).offset;
-    const unsigned size = rl_ip_length(ip, family) - offset;
-
-    if (family == RL_IP4) {
-        const uint16_t word = rl_load_be16(ip + RL_IP4(fragment_offset));
-        const unsigned start = (word & RTE_IPV4_HDR_OFFSET_MASK) * RTE_IPV4_HDR_OFFSET_UNITS;
-
-        return (struct piece){ip + offset, start, start + size, rl_load16(ip + RL_IP4(packet_id)),
-                              !(word & RTE_IPV4_HDR_MF_FLAG)};
-    }
-    const uint8_t *header = ip + offset - RTE_IPV6_FRAG_HDR_SIZE;
-    const uint16_t word = rl_load_be16(header + 2);
-    const unsigned start = word & RTE_IPV6_EHDR_FO_MASK;
-
-    return (struct piece){ip + offset, start, start + size, rl_load32(header + 4),
-                          !(word & RTE_IPV6_EHDR_MF_MASK)};
-}
-
 static void give_up(struct rl_core *core, struct rl_esp_datagram *datagram, enum rl_drop reason)
 {
     if (datagram->count)
@@ -46,8 +16,8 @@ static struct rl_esp_datagram *find_or_begin(struct rl_core *core, struct rl_esp
 {
     const uint8_t *ip = rl_packet_ip(packet);
     const enum rl_family family = rl_ip_family(ip);
-    const struct rl_esp_datagram_key key = {rl_addr_from(family, rl_ip_src(ip, family)),
-                                            rl_ip_destination(ip), id, rl_ip_transport(ip, family).protocol,
+    const struct rl_esp_datagram_key key = {rl_ip_source(ip), rl_ip_destination(ip), id,
+                                            rl_ip_transport(ip, family).protocol,
                                             rl_core_interface(core, rl_stamp_of(packet))->origin.vrf};
     struct rl_esp_datagram *datagram;
 
@@ -64,10 +34,10 @@ static struct rl_esp_datagram *find_or_begin(struct rl_core *core, struct rl_esp
 }
 
 /* RFC 5722: an overlap spoils the whole datagram. */
-static bool fits(const struct rl_esp_datagram *datagram, struct piece new)
+static bool fits(const struct rl_esp_datagram *datagram, struct rl_fragment new)
 {
     for (unsigned i = 0; i < datagram->count; i++) {
-        const struct piece old = piece_of(datagram->pieces[i]);
+        const struct rl_fragment old = rl_ip_fragment(rl_packet_ip(datagram->pieces[i]));
 
         if ((old.start < new.end || new.last) && (new.start < old.end || old.last))
             return false;
@@ -89,7 +59,7 @@ static struct rte_mbuf *join(const struct rl_esp_datagram *datagram)
     if (!whole)
         return NULL;
     for (unsigned i = 0; i < datagram->count; i++) {
-        const struct piece piece = piece_of(datagram->pieces[i]);
+        const struct rl_fragment piece = rl_ip_fragment(rl_packet_ip(datagram->pieces[i]));
 
         memcpy(rl_packet_ip(whole) + base + piece.start, piece.payload, piece.end - piece.start);
         fields.dsfield |= rl_ip_dsfield(rl_packet_ip(datagram->pieces[i]), family); /* RFC 3168 5.3 */
@@ -101,7 +71,7 @@ static struct rte_mbuf *join(const struct rl_esp_datagram *datagram)
 }
 
 static struct rte_mbuf *add(struct rl_core *core, struct rl_esp_datagram *datagram, struct rte_mbuf *packet,
-                            struct piece piece)
+                            struct rl_fragment piece)
 {
     if (!fits(datagram, piece)) {
         rl_drop(core, packet, RL_DROP_BAD_FRAGMENT);
@@ -127,7 +97,7 @@ static struct rte_mbuf *add(struct rl_core *core, struct rl_esp_datagram *datagr
 bool rl_esp_reassemble(struct rl_core *core, struct rl_esp_fragments *fragments, struct rte_mbuf *packet,
                        bool ours, struct rte_mbuf **whole)
 {
-    const struct piece piece = piece_of(packet);
+    const struct rl_fragment piece = rl_ip_fragment(rl_packet_ip(packet));
 
     rte_spinlock_lock(&fragments->lock);
 

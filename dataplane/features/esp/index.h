@@ -8,7 +8,6 @@
 #include "pipeline/outer.h"
 
 #define RL_FEW_POLICIES 4 /* are quicker to try in turn than to hash */
-#define RL_UDP_DPORT 2
 
 struct rl_xfrm_state {
     struct rl_sa *sa;

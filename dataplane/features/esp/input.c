@@ -129,11 +129,8 @@ RL_INLINE enum rl_drop unwrap(struct rte_mbuf *packet, const struct rl_cipher_jo
         return RL_DROP_TUNNEL_FAMILY;
     if (unlikely(length < RL_IP4_SIZE))
         return RL_DROP_BAD_ESP;
-    rl_store64(inner - RL_ETHER_SIZE, 0); /* so that it passes for unicast */
-    rl_store_be16(inner - 2, rl_ether_type_of(next == IPPROTO_IPIP ? RL_IP4 : RL_IP6));
-    packet->data_off += inner - ip;
-    rl_packet_set_length(packet, RL_ETHER_SIZE + length);
-    packet->ol_flags = 0; /* what a NIC has verified, and a firewall noted, is of the outer packet */
+    rl_frame_inner(inner, rl_ether_type_of(next == IPPROTO_IPIP ? RL_IP4 : RL_IP6));
+    rl_strip_outer(packet, inner - ip, length);
     if (unlikely(!rl_packet_holds_ip(packet)))
         return RL_DROP_BAD_ESP;
     return unlikely(ecn & IPTOS_ECN_ECT1) && !rl_carry_ecn(ecn, inner) ? RL_DROP_BAD_TUNNEL : RL_DROP_NONE;
@@ -166,10 +163,8 @@ static enum rl_drop judge_by_route(struct rl_core *core, const struct rl_xfrm_in
         return as_local;
 
     const uint32_t leaf = rl_route_one(core, ip, &rl_core_interface(core, state->interface)->origin, true);
-    const bool local =
-        rl_target_kind(rl_group_target(&core->plane->state.nexthops, leaf)) == RL_ADJACENCY_LOCAL;
 
-    return local ? as_local : as_transit;
+    return rl_leaf_is_local(&core->plane->state.nexthops, leaf) ? as_local : as_transit;
 }
 
 /* RFC 4301 5.2. Without this check a peer could claim any source. */

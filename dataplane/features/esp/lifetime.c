@@ -7,7 +7,6 @@
 static bool tell(struct rl_core *core, struct rl_xfrm_notice notice, const uint8_t *ip)
 {
     struct rl_esp *esp = rl_esp_of(core->plane);
-    const enum rl_family family = rl_ip_family(ip);
     uint64_t position;
     struct rl_notice_record *record = rl_acquire(esp->listening) && !core->trace
                                           ? rl_record_queue_claim(&esp->notices, sizeof(*record), &position)
@@ -16,8 +15,8 @@ static bool tell(struct rl_core *core, struct rl_xfrm_notice notice, const uint8
     if (!record)
         return false;
     notice.generation = esp->index->generation;
-    notice.src = rl_addr_from(family, rl_ip_src(ip, family));
-    notice.dst = rl_addr_from(family, rl_ip_dst(ip, family));
+    notice.src = rl_ip_source(ip);
+    notice.dst = rl_ip_destination(ip);
     record->notice = notice;
     rl_record_queue_commit(&esp->notices, position, sizeof(*record));
     return true;

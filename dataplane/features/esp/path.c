@@ -15,12 +15,11 @@ static unsigned outer_mtu(struct rl_core *core, struct rl_xfrm_state *state)
     origin.mark = probe.mark;
 
     const uint32_t leaf = rl_route_one(core, probe.header, &origin, true);
-    const void *target = rl_group_target(&shared->nexthops, leaf);
-    const unsigned count = rl_target_is_ecmp(target) ? rl_target_ecmp(target)->count : 1;
+    void *target = rl_group_target(&shared->nexthops, leaf);
     unsigned mtu = rl_route_mtu(&shared->nexthops, leaf);
 
-    for (unsigned m = 0; m < count; m++) {
-        const struct rl_adjacency *way = m ? rl_target_ecmp(target)->members[m] : rl_target_first(target);
+    for (unsigned m = 0; m < rl_target_count(target); m++) {
+        const struct rl_adjacency *way = rl_target_member(target, m);
         const struct rl_interface *link =
             way->kind <= RL_ADJACENCY_CONNECTED ? rl_core_interface(core, way->interface) : NULL;
 
@@ -76,9 +75,7 @@ void rl_esp_hear(struct rl_core *core, struct rl_esp *esp, const uint8_t *ip, ui
     if (!error.quote || core->trace)
         return;
 
-    const struct rl_transport transport = family == RL_IP4
-                                              ? rl_ip_transport(error.quote, RL_IP4)
-                                              : rl_ip6_skip_extensions(error.quote, error.length);
+    const struct rl_transport transport = rl_quoted_transport(error.quote, error.length);
     const struct rl_xfrm_state *state =
         rl_state_for(core, esp->index, error.quote, family, transport, error.length, vrf);
 

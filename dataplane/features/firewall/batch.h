@@ -36,6 +36,13 @@ struct rl_firewall {
     } __rte_cache_aligned cores[RL_MAX_WORKERS + 2];
 };
 
+extern const struct rl_feature rl_firewall_feature;
+
+static inline struct rl_firewall *rl_firewall_of(const struct rl_plane *plane)
+{
+    return rl_feature_state(&plane->features, &rl_firewall_feature);
+}
+
 struct rl_batch {
     struct rl_core *core;
     struct rl_firewall *firewall;
@@ -72,6 +79,16 @@ RL_INLINE struct rte_mbuf *rl_batch_take(struct rl_batch *batch, unsigned i)
 static inline void rl_batch_drop(struct rl_batch *batch, unsigned i, enum rl_drop reason)
 {
     rl_drop(batch->core, rl_batch_take(batch, i), reason);
+}
+
+/* The packet's connection, locked, to be changed. NULL if it has none any more, and in a trace. */
+static inline struct rl_connection *rl_batch_connection(const struct rl_batch *batch, unsigned i)
+{
+    const struct rl_passage *passage = rl_passage_at(batch, i);
+
+    return batch->core->trace
+               ? NULL
+               : rl_connection_revisit(batch->firewall->now.connections, passage->entry, passage->serial);
 }
 
 /* The interface that the packet is to leave by, or RL_LOOPBACK if that is not known yet. */
@@ -121,19 +138,4 @@ static inline void rl_store_value(uint8_t *bytes, unsigned size, rl_value value)
 {
     for (; size--; value >>= 8)
         bytes[size] = (uint8_t)value;
-}
-
-/* A token bucket in one word: the time until which it has been paid for. With `dry`, it takes nothing. */
-static inline bool rl_spend(uint64_t *bucket, uint64_t now, uint64_t cost, uint64_t depth, bool dry)
-{
-    uint64_t old = rl_acquire(*bucket);
-    uint64_t new;
-
-    do {
-        new = RTE_MAX(old, now) + cost;
-        if (new - now > depth)
-            return false;
-    } while (!dry &&
-             !__atomic_compare_exchange_n(bucket, &old, new, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
-    return true;
 }

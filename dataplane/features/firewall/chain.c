@@ -58,8 +58,11 @@ static bool is_within_limit(const struct rl_batch *batch, unsigned i, const stru
 {
     const uint64_t cost =
         op->low * (op->size ? rl_seen_length(rl_passage_at(batch, i), batch->family) : 1) >> 32;
+    uint64_t copy = rl_acquire(*bucket); /* for a trace to spend */
 
-    return rl_spend(bucket, batch->core->now, cost, op->high, batch->core->trace) != op->invert;
+    /* As in Linux, the bucket must have room for the whole cost. */
+    return (cost <= op->high && rl_bucket_pay(batch->core->trace ? &copy : bucket, cost, op->high - cost + 1,
+                                              batch->core->now)) != op->invert;
 }
 
 static bool is_within_quota(const struct rl_batch *batch, unsigned i, const struct rl_op *op)
@@ -89,16 +92,15 @@ static bool change_set(const struct rl_batch *batch, unsigned i, const struct rl
     return bucket && (!op->low || is_within_limit(batch, i, op, bucket));
 }
 
-static void set_ct_mark(const struct rl_batch *batch, struct rl_passage *passage, uint32_t mark)
+static void set_ct_mark(const struct rl_batch *batch, unsigned i, uint32_t mark)
 {
+    struct rl_passage *passage = rl_passage_at(batch, i);
+
     if (!rl_has_flow(passage) || passage->flow.mark == mark)
         return;
     passage->flow.mark = mark;
 
-    struct rl_connection *connection =
-        batch->core->trace
-            ? NULL
-            : rl_connection_revisit(batch->firewall->now.connections, passage->entry, passage->serial);
+    struct rl_connection *connection = rl_batch_connection(batch, i);
 
     if (connection) {
         connection->flow.mark = mark;
@@ -138,7 +140,7 @@ RL_INLINE enum step perform(struct rl_batch *batch, unsigned i, const struct rl_
         passage->mark = operand;
         break;
     case RL_OP_SET_CT_MARK:
-        set_ct_mark(batch, passage, operand);
+        set_ct_mark(batch, i, operand);
         break;
     case RL_OP_SET_ZONE:
         passage->zone = operand;

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "features/firewall/firewall.h"
+#include "features/firewall/batch.h"
 #include "features/firewall/fragments.h"
 #include "features/firewall/nat.h"
 #include "runtime/internal.h"

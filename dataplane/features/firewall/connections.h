@@ -20,6 +20,12 @@
 #define RL_BUCKET_SLOTS 16
 #define RL_REFERENCE_BITS 25 /* of a slot: twice an entry's number, plus a direction. The rest is a tag. */
 
+/* Linux's defaults, for how long an idle connection lasts. tcp.c has TCP's. */
+#define RL_DATAGRAM_SECONDS 30 /* for UDP and ICMP */
+#define RL_STREAM_SECONDS 120  /* for UDP that has been answered, and has gone on for a while: */
+#define RL_STREAM_AGE (2 * RL_SECOND)
+#define RL_OTHER_SECONDS 600
+
 struct rl_connection {
     struct rl_flow flow;
     uint64_t expires; /* 0 if it is free, or has been killed */

@@ -109,7 +109,7 @@ void rl_log_packet(const struct rl_batch *batch, unsigned i, const char *prefix)
 
     if (batch->core->trace)
         return;
-    if (rl_spend(&firewall->log_allowance, batch->core->now, RL_SECOND / LOG_LINES, RL_SECOND, false)) {
+    if (rl_bucket_pay(&firewall->log_allowance, RL_SECOND / LOG_LINES, RL_SECOND, batch->core->now)) {
         const int length =
             snprintf(line, sizeof(line), "%.127sIN=%s OUT=%s SRC=%s DST=%s LEN=%u TTL=%u PROTO=%s\n", prefix,
                      name_text(rl_iif_name(batch, i)).bytes,

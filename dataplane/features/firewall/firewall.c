@@ -1,5 +1,4 @@
-#include "features/firewall/firewall.h"
-
+/* The firewall at the feature points. docs/design/firewall.md follows a packet through it. */
 #include "features/firewall/chain.h"
 #include "features/firewall/fragments.h"
 #include "features/firewall/hooks.h"
@@ -16,27 +15,6 @@
         (a) = (b);                  \
         (b) = other_;               \
     } while (0)
-
-static void prerouting(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
-{
-    rl_hook_prerouting(rl_firewall_of(core->plane), core, vector, family);
-}
-
-static void routed(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
-{
-    rl_hook_routed(rl_firewall_of(core->plane), core, vector, family);
-}
-
-static void leaving(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
-{
-    rl_hook_leaving(rl_firewall_of(core->plane), core, vector, family);
-}
-
-static unsigned input(struct rl_core *core, uint16_t iif, struct rte_mbuf **frames,
-                      unsigned count __rte_unused)
-{
-    return rl_hook_input(rl_firewall_of(core->plane), core, frames[0], iif);
-}
 
 static unsigned from_twin(struct rl_core *core, uint16_t id, struct rte_mbuf **frames, unsigned count)
 {
@@ -188,10 +166,10 @@ static void release(struct rl_plane *plane)
 }
 
 const struct rl_feature rl_firewall_feature = {
-    .at[RL_POINT_PREROUTING].packets = prerouting,
-    .at[RL_POINT_FORWARD].packets = routed,
-    .at[RL_POINT_POSTROUTING].packets = leaving,
-    .at[RL_POINT_INPUT].frames = input,
+    .at[RL_POINT_PREROUTING].packets = rl_firewall_prerouting,
+    .at[RL_POINT_FORWARD].packets = rl_firewall_routed,
+    .at[RL_POINT_POSTROUTING].packets = rl_firewall_leaving,
+    .at[RL_POINT_INPUT].frames = rl_firewall_input,
     .at[RL_POINT_FROM_TWIN].frames = from_twin,
     .at[RL_POINT_TIMER].timer = end_step,
     .state_size = sizeof(struct rl_firewall),

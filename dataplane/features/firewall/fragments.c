@@ -216,11 +216,7 @@ static void hold(struct rl_batch *batch, unsigned i)
     const uint16_t zone = passage->zone;
     const unsigned offset = passage->transport.offset;
     const uint8_t *ip = batch->vector->headers[i];
-    const bool ip4 = batch->family == RL_IP4;
-    const uint16_t word =
-        rl_load_be16(ip4 ? ip + RL_IP4(fragment_offset) : ip + offset - RTE_IPV6_FRAG_HDR_SIZE + 2);
-    const uint32_t start = ip4 ? (word & RTE_IPV4_HDR_OFFSET_MASK) * 8U : word & RTE_IPV6_EHDR_FO_MASK;
-    const bool last = !(word & (ip4 ? RTE_IPV4_HDR_MF_FLAG : RTE_IPV6_EHDR_MF_MASK));
+    const struct rl_fragment fragment = rl_ip_fragment(ip);
     struct piece *piece = malloc(sizeof(*piece) + RL_ETHER_SIZE + passage->length);
     struct piece *whole = NULL;
     union rl_tuple key;
@@ -229,15 +225,14 @@ static void hold(struct rl_batch *batch, unsigned i)
         rl_batch_drop(batch, i, RL_DROP_NO_BUFFER);
         return;
     }
-    *piece = (struct piece){NULL, start, start + passage->length - offset, RL_ETHER_SIZE + passage->length,
+    *piece = (struct piece){NULL, fragment.start, fragment.end, RL_ETHER_SIZE + passage->length,
                             RL_ETHER_SIZE + offset};
     memcpy(piece->frame, ip - RL_ETHER_SIZE, piece->length);
-    rl_tuple_set(&key, ip, batch->family, passage->transport.protocol,
-                 ip4 ? rl_load16(ip + RL_IP4(packet_id)) : rl_load32(ip + offset - 4), origin->vrf);
+    rl_tuple_set(&key, ip, batch->family, passage->transport.protocol, fragment.id, origin->vrf);
 
     pthread_mutex_lock(&fragments->lock);
     struct datagram *datagram = find_or_begin(fragments, batch->core, &key);
-    const enum fit fit = insert(datagram, piece, last);
+    const enum fit fit = insert(datagram, piece, fragment.last);
     const bool complete = fit == FITS && datagram->received == datagram->total;
     const uint32_t serial = datagram->serial;
 
@@ -267,7 +262,7 @@ static bool hides_header(const uint8_t *ip, const struct rl_passage *passage)
     const unsigned length = passage->length - transport.offset;
 
     return !transport.later_fragment && transport.protocol == IPPROTO_TCP &&
-           (length < sizeof(struct rte_tcp_hdr) || length < rl_tcp_header_size(ip + transport.offset));
+           (length < RL_TCP_SIZE || length < rl_tcp_header_size(ip + transport.offset));
 }
 
 void rl_fragments_hold(struct rl_batch *batch, rl_packet_set packets)

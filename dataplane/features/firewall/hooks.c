@@ -21,9 +21,9 @@ struct kinds {
     rl_packet_set heads, deferred;
 };
 
-static struct rl_batch batch_of(struct rl_firewall *firewall, struct rl_core *core, struct rl_vector *vector,
-                                enum rl_family family)
+static struct rl_batch batch_of(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
+    struct rl_firewall *firewall = rl_firewall_of(core->plane);
     struct rl_ruleset *ruleset = firewall->now.ruleset;
 
     return (struct rl_batch){core, firewall, ruleset, &ruleset->programs[family], vector, family};
@@ -56,11 +56,7 @@ static rl_packet_set unbound_among(const struct rl_batch *batch, rl_packet_set p
 /* Once its connection is forgotten, the next packet is translated afresh. */
 static void forget_moved(struct rl_batch *batch, unsigned i)
 {
-    const struct rl_passage *passage = rl_passage_at(batch, i);
-    struct rl_connection *connection =
-        batch->core->trace
-            ? NULL
-            : rl_connection_revisit(batch->firewall->now.connections, passage->entry, passage->serial);
+    struct rl_connection *connection = rl_batch_connection(batch, i);
 
     if (connection) {
         connection->expires = 0;
@@ -210,10 +206,9 @@ static void preroute(struct rl_batch *batch, struct kinds *kinds)
         pass_mark_on(batch, rl_packet_set_pop(&rest));
 }
 
-void rl_hook_prerouting(struct rl_firewall *firewall, struct rl_core *core, struct rl_vector *vector,
-                        enum rl_family family)
+void rl_firewall_prerouting(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    struct rl_batch batch = batch_of(firewall, core, vector, family);
+    struct rl_batch batch = batch_of(core, vector, family);
 
     if (!core->depth && !core->trace)
         rl_journal_commit(&rl_own_part(&batch)->journal, rl_tallies_of(batch.ruleset, core->index));
@@ -221,10 +216,9 @@ void rl_hook_prerouting(struct rl_firewall *firewall, struct rl_core *core, stru
     rl_vector_remove(vector, family, batch.taken);
 }
 
-void rl_hook_routed(struct rl_firewall *firewall, struct rl_core *core, struct rl_vector *vector,
-                    enum rl_family family)
+void rl_firewall_routed(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    struct rl_batch batch = batch_of(firewall, core, vector, family);
+    struct rl_batch batch = batch_of(core, vector, family);
 
     for (unsigned i = 0; i < vector->count; i++) {
         const struct rl_passage *passage = rl_passage_at(&batch, i);
@@ -316,10 +310,9 @@ static enum course choose_course(struct rl_batch *batch, unsigned i, struct kind
     return fresh ? REWRITTEN : FORWARDED;
 }
 
-void rl_hook_leaving(struct rl_firewall *firewall, struct rl_core *core, struct rl_vector *vector,
-                     enum rl_family family)
+void rl_firewall_leaving(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    struct rl_batch batch = batch_of(firewall, core, vector, family);
+    struct rl_batch batch = batch_of(core, vector, family);
     rl_packet_set courses[NO_CHAINS + 1] = {0};
     rl_packet_set established = 0;
     struct kinds kinds = {0};
@@ -363,16 +356,18 @@ void rl_hook_leaving(struct rl_firewall *firewall, struct rl_core *core, struct 
     rl_vector_remove(vector, family, batch.taken);
 }
 
-bool rl_hook_input(struct rl_firewall *firewall, struct rl_core *core, struct rte_mbuf *packet, uint16_t iif)
+unsigned rl_firewall_input(struct rl_core *core, uint16_t iif, struct rte_mbuf **frames,
+                           unsigned count __rte_unused)
 {
     const struct rl_interface *interface = rl_core_interface(core, iif);
+    struct rte_mbuf *packet = frames[0];
     uint8_t *ip = rl_packet_ip(packet);
     struct rl_vector vector;
-    struct rl_batch batch = batch_of(firewall, core, &vector, rl_ip_family(ip));
+    struct rl_batch batch = batch_of(core, &vector, rl_ip_family(ip));
     struct kinds kinds = {0};
 
     if (iif == RL_LOOPBACK || !interface || interface->twin.apart || !rl_packet_holds_ip(packet))
-        return true;
+        return 1;
     vector.count = 0;
     vector.one_table = false;
     rl_vector_add(&vector, batch.family, packet, ip, &interface->origin);

@@ -2,16 +2,12 @@
 
 #include <netinet/tcp.h>
 
-#define ESTABLISHED_SECONDS 432000
-#define STREAM_SECONDS 120 /* for UDP, and for TCP that is opening or closing */
-#define OTHER_SECONDS 600
-
 /* How long the kernel may remember a flow. Too long does no harm, since the kernel then judges afresh. */
 static unsigned kernels_seconds(const struct rl_connection *connection)
 {
     if (connection->flow.tuples[0].protocol == IPPROTO_TCP)
-        return connection->tcp.state == RL_TCP_ESTABLISHED ? ESTABLISHED_SECONDS : STREAM_SECONDS;
-    return rl_protocol_has_ports(connection->flow.tuples[0].protocol) ? STREAM_SECONDS : OTHER_SECONDS;
+        return connection->tcp.state == RL_TCP_ESTABLISHED ? RL_TCP_ESTABLISHED_SECONDS : RL_STREAM_SECONDS;
+    return rl_protocol_has_ports(connection->flow.tuples[0].protocol) ? RL_STREAM_SECONDS : RL_OTHER_SECONDS;
 }
 
 void rl_leave_to_kernel(struct rl_batch *batch, unsigned i, struct rl_connection *connection)
@@ -93,7 +89,7 @@ void rl_track_kernels(struct rl_connections *table, struct rte_mbuf *packet, uin
 
     if (rl_packet_data(packet)[0] & RTE_ETHER_GROUP_ADDR ||
         !rl_tuple_read(&flow.tuples[RL_REPLY], ip, transport, length, 0) ||
-        (tcp && transport.offset + sizeof(struct rte_tcp_hdr) > length))
+        (tcp && transport.offset + RL_TCP_SIZE > length))
         return;
     flow.tuples[RL_ORIGINAL] = rl_tuple_inverse(&flow.tuples[RL_REPLY]);
 

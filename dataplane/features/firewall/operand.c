@@ -38,8 +38,7 @@ static uint32_t route_to(const struct rl_batch *batch, unsigned i, enum rl_side 
 {
     const struct rl_origin *arrival = batch->vector->origins[i];
     const uint8_t *ip = batch->vector->headers[i];
-    const struct rl_addr ends[] = {rl_addr_from(batch->family, rl_ip_src(ip, batch->family)),
-                                   rl_ip_destination(ip)};
+    const struct rl_addr ends[] = {rl_ip_source(ip), rl_ip_destination(ip)};
     const struct rl_table *table =
         arrival->table ? arrival->table : rl_core_interface(batch->core, RL_LOOPBACK)->origin.table;
     uint8_t header[RL_IP6_SIZE];
@@ -77,8 +76,7 @@ static rl_value ask_fib(const struct rl_batch *batch, unsigned i, const struct r
     const struct rl_names *names = batch->firewall->now.names;
     const uint8_t *ip = batch->vector->headers[i];
     const enum rl_side side = op->object & RL_FIB_SADDR ? RL_SOURCE : RL_DESTINATION;
-    const struct rl_addr addr =
-        side == RL_SOURCE ? rl_addr_from(batch->family, rl_ip_src(ip, batch->family)) : rl_ip_destination(ip);
+    const struct rl_addr addr = side == RL_SOURCE ? rl_ip_source(ip) : rl_ip_destination(ip);
     const uint16_t iif = batch->vector->origins[i]->iif;
     const uint16_t device = op->object & RL_FIB_IIF   ? iif
                             : op->object & RL_FIB_OIF ? rl_batch_oif(batch, i)
@@ -123,7 +121,7 @@ static rl_value path_mss(const struct rl_batch *batch, unsigned i)
 
     return RTE_MIN(mtu_of(batch, batch->vector->leaves[i], batch->vector->adjacencies[i]),
                    mtu_of(batch, back, way)) -
-           rl_ip_base_size(batch->family) - sizeof(struct rte_tcp_hdr);
+           rl_ip_base_size(batch->family) - RL_TCP_SIZE;
 }
 
 static bool fetch_from_flow(const struct rl_passage *passage, const struct rl_op *op, rl_value *value)

@@ -35,23 +35,17 @@ static struct rte_mbuf *make_reset(const uint8_t *ip, const struct rl_passage *p
     const enum rl_family family = rl_ip_family(ip);
     const uint8_t *tcp = ip + passage->transport.offset;
     const uint8_t flags = tcp[RL_TCP(tcp_flags)];
-    const unsigned size = sizeof(struct rte_tcp_hdr);
-    struct rte_mbuf *reset = rl_packet_create(RL_ETHER_SIZE + rl_ip_base_size(family) + size);
+    const unsigned size = RL_TCP_SIZE;
+    struct rte_mbuf *reset = rl_ip_packet_create(&(struct rl_ip_fields){
+        rl_ip_destination(ip), rl_ip_source(ip), size, .protocol = IPPROTO_TCP, .ttl = RL_DEFAULT_TTL});
 
     if (!reset)
         return NULL;
-    memset(rl_packet_data(reset), 0, reset->data_len);
-    rl_store_be16(rl_packet_data(reset) + RL_ETHER_TYPE, rl_ether_type_of(family));
 
     uint8_t *header = rl_packet_ip(reset);
     uint8_t *answer = header + rl_ip_base_size(family);
     const uint32_t length = passage->length - passage->transport.offset - rl_tcp_header_size(tcp);
 
-    rl_ip_write(header, &(struct rl_ip_fields){.src = rl_ip_destination(ip),
-                                               .dst = rl_addr_from(family, rl_ip_src(ip, family)),
-                                               .payload_length = size,
-                                               .protocol = IPPROTO_TCP,
-                                               .ttl = RL_DEFAULT_TTL});
     if (family == RL_IP4) {
         rl_store_be16(header + RL_IP4(fragment_offset), RTE_IPV4_HDR_DF_FLAG);
         rl_ip4_set_checksum(header);
@@ -81,14 +75,13 @@ static void send_reset(struct rl_batch *batch, unsigned i)
     uint8_t *ip = batch->vector->headers[i];
 
     if (batch->core->trace || origin->iif == RL_LOOPBACK || transport.protocol != IPPROTO_TCP ||
-        transport.offset + sizeof(struct rte_tcp_hdr) > rl_ip_length(ip, batch->family) ||
+        transport.offset + RL_TCP_SIZE > rl_ip_length(ip, batch->family) ||
         ip[transport.offset + RL_TCP(tcp_flags)] & TH_RST || ip[-RL_ETHER_SIZE] & RTE_ETHER_GROUP_ADDR)
         return;
     rl_undo_rewrites(ip, passage);
 
     struct rte_mbuf *reset = make_reset(ip, passage);
-    struct rl_connection *connection =
-        rl_connection_revisit(batch->firewall->now.connections, passage->entry, passage->serial);
+    struct rl_connection *connection = rl_batch_connection(batch, i);
 
     if (connection) {
         rl_tcp_abort(&connection->tcp);
@@ -108,7 +101,7 @@ static bool is_for_router(const struct rl_batch *batch, unsigned i)
     const uint32_t leaf =
         rl_route_one(batch->core, batch->vector->headers[i], batch->vector->origins[i], true);
 
-    return rl_target_kind(rl_group_target(&batch->core->plane->state.nexthops, leaf)) == RL_ADJACENCY_LOCAL;
+    return rl_leaf_is_local(&batch->core->plane->state.nexthops, leaf);
 }
 
 void rl_firewall_reject(struct rl_batch *batch, unsigned i, uint8_t type, uint8_t code)

@@ -4,8 +4,6 @@
 
 #include <netinet/tcp.h>
 
-#define ICMP_ID 4
-
 /* RFC 1624: `change` is a sum of new words and of old ones' complements. */
 RL_INLINE void adjust(uint8_t *checksum, uint64_t change)
 {
@@ -57,7 +55,7 @@ RL_INLINE void rewrite(uint8_t *ip, enum rl_family family, struct rl_transport t
             rl_store16(header + at, UINT16_MAX);
     } else if (transport.protocol == rl_icmp_protocol(family)) {
         const uint64_t id =
-            rl_tuple_has_port(tuple, end) ? replace16(header + ICMP_ID, tuple->ports[end]) : 0;
+            rl_tuple_has_port(tuple, end) ? replace16(header + RL_ICMP_ID, tuple->ports[end]) : 0;
 
         adjust(header + RL_ICMP_CHECKSUM, id + (family == RL_IP6 ? change : 0));
     }

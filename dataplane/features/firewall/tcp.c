@@ -24,10 +24,14 @@ struct segment {
 };
 
 static const unsigned lifetimes[RL_TCP_STATE_COUNT] = {
-    [RL_TCP_SYN_SENT] = 120,       [RL_TCP_SYN_RECV] = 60,
-    [RL_TCP_ESTABLISHED] = 432000, [RL_TCP_FIN_WAIT] = 120,
-    [RL_TCP_CLOSE_WAIT] = 60,      [RL_TCP_LAST_ACK] = 30,
-    [RL_TCP_TIME_WAIT] = 120,      [RL_TCP_CLOSE] = RL_TCP_CLOSE_SECONDS,
+    [RL_TCP_SYN_SENT] = 120,
+    [RL_TCP_SYN_RECV] = 60,
+    [RL_TCP_ESTABLISHED] = RL_TCP_ESTABLISHED_SECONDS,
+    [RL_TCP_FIN_WAIT] = 120,
+    [RL_TCP_CLOSE_WAIT] = 60,
+    [RL_TCP_LAST_ACK] = 30,
+    [RL_TCP_TIME_WAIT] = 120,
+    [RL_TCP_CLOSE] = RL_TCP_CLOSE_SECONDS,
     [RL_TCP_SYN_SENT2] = 120,
 };
 
@@ -74,8 +78,7 @@ static enum kind kind_of(uint8_t flags)
 
 bool rl_tcp_is_sound(const uint8_t *tcp, unsigned length)
 {
-    if (length < sizeof(struct rte_tcp_hdr) || rl_tcp_header_size(tcp) < sizeof(struct rte_tcp_hdr) ||
-        rl_tcp_header_size(tcp) > length)
+    if (length < RL_TCP_SIZE || rl_tcp_header_size(tcp) < RL_TCP_SIZE || rl_tcp_header_size(tcp) > length)
         return false;
     switch (tcp[RL_TCP(tcp_flags)] & (TH_FIN | TH_SYN | TH_RST | TH_ACK | TH_URG)) {
     case TH_ACK:
@@ -102,7 +105,7 @@ static const uint8_t *find_option(const uint8_t *tcp, uint8_t kind)
 {
     const unsigned size = rl_tcp_header_size(tcp);
 
-    for (unsigned at = sizeof(struct rte_tcp_hdr); at + 1 < size && tcp[at] != TCPOPT_EOL;) {
+    for (unsigned at = RL_TCP_SIZE; at + 1 < size && tcp[at] != TCPOPT_EOL;) {
         const unsigned length = tcp[at] == TCPOPT_NOP ? 1 : tcp[at + 1];
 
         if ((tcp[at] != TCPOPT_NOP && length < 2) || at + length > size)
@@ -119,7 +122,7 @@ const uint8_t *rl_tcp_option(const uint8_t *ip, struct rl_transport transport, u
     const unsigned length = rl_ip_length(ip, rl_ip_family(ip)) - transport.offset;
     const uint8_t *tcp = ip + transport.offset;
 
-    if (transport.protocol != IPPROTO_TCP || transport.later_fragment || length < sizeof(struct rte_tcp_hdr))
+    if (transport.protocol != IPPROTO_TCP || transport.later_fragment || length < RL_TCP_SIZE)
         return NULL;
     return rl_tcp_header_size(tcp) <= length ? find_option(tcp, kind) : NULL;
 }

@@ -3,10 +3,9 @@
 
 #include "features/firewall/tuple.h"
 
-#include <rte_tcp.h>
-
+/* Linux's defaults, for how long an idle connection lasts. */
+#define RL_TCP_ESTABLISHED_SECONDS 432000
 #define RL_TCP_CLOSE_SECONDS 10
-#define RL_TCP(field) offsetof(struct rte_tcp_hdr, field)
 
 /* One end, as its segments and its peer's have shown it. */
 struct rl_tcp_end {
@@ -58,8 +57,3 @@ enum rl_tcp_verdict rl_tcp_follow(struct rl_tcp *connection, const uint8_t *tcp,
 
 /* The first option of this kind that is whole, in a packet that need not be TCP; or NULL. */
 const uint8_t *rl_tcp_option(const uint8_t *ip, struct rl_transport transport, uint8_t kind);
-
-RL_INLINE unsigned rl_tcp_header_size(const uint8_t *tcp)
-{
-    return (tcp[RL_TCP(data_off)] >> 4) * 4U;
-}

@@ -11,21 +11,14 @@
 #include <netinet/ip_icmp.h>
 #include <netinet/tcp.h>
 
-/* Linux's defaults. */
-#define DATAGRAM_SECONDS 30 /* for UDP and ICMP */
-#define STREAM_SECONDS 120  /* for UDP that has been answered, and has gone on for a while: */
-#define STREAM_AGE (2 * RL_SECOND)
-#define OTHER_SECONDS 600
-
 #define AHEAD 16 /* how many packets ahead of its turn an entry is prefetched */
-#define MLD2_REPORT 143
 
 static bool is_link_chatter(const uint8_t *ip, struct rl_transport transport)
 {
     if (transport.protocol != IPPROTO_ICMPV6 || transport.offset >= rl_ip_length(ip, rl_ip_family(ip)))
         return false;
     return (ip[transport.offset] >= MLD_LISTENER_QUERY && ip[transport.offset] <= ND_NEIGHBOR_ADVERT) ||
-           ip[transport.offset] == MLD2_REPORT;
+           ip[transport.offset] == RL_MLD2_REPORT;
 }
 
 /* RFC 5508 section 4.2: an error belongs with the answers to the packet that it quotes, and goes to its
@@ -100,16 +93,16 @@ RL_INLINE enum rl_tcp_verdict follow(struct rl_connection *connection, const uin
     const struct rl_transport transport = passage->transport;
     uint16_t *status = &connection->flow.status;
     enum rl_tcp_verdict verdict = RL_TCP_BELIEVED;
-    unsigned seconds = DATAGRAM_SECONDS;
+    unsigned seconds = RL_DATAGRAM_SECONDS;
 
     if (transport.protocol == IPPROTO_TCP) {
         verdict = rl_tcp_follow(&connection->tcp, ip + transport.offset, passage->length - transport.offset,
                                 passage->direction, status, &seconds);
     } else if (!rl_protocol_has_ports(transport.protocol)) {
-        seconds = rl_tuple_is_icmp(connection->flow.tuples) ? DATAGRAM_SECONDS : OTHER_SECONDS;
-    } else if (*status & RL_SEEN_REPLY && now > connection->born + STREAM_AGE) {
+        seconds = rl_tuple_is_icmp(connection->flow.tuples) ? RL_DATAGRAM_SECONDS : RL_OTHER_SECONDS;
+    } else if (*status & RL_SEEN_REPLY && now > connection->born + RL_STREAM_AGE) {
         raise_status(status, RL_ASSURED);
-        seconds = STREAM_SECONDS;
+        seconds = RL_STREAM_SECONDS;
     }
     if (verdict == RL_TCP_BELIEVED || verdict == RL_TCP_REOPENS)
         connection->expires = seconds && verdict == RL_TCP_BELIEVED ? now + seconds * RL_SECOND : 0;

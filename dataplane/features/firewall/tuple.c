@@ -4,7 +4,6 @@
 #include <netinet/ip_icmp.h>
 
 #define ICMP6_NODE_QUERY 139 /* RFC 4620 */
-#define ICMP_ID 4
 
 /* The types of each question and its answer. */
 static const struct {
@@ -26,7 +25,7 @@ static bool read_query(union rl_tuple *tuple, const uint8_t *icmp)
 
         if (queries[i].family == tuple->family && icmp[0] == queries[i].types[answers]) {
             tuple->answers = answers;
-            tuple->ports[answers] = rl_load_be16(icmp + ICMP_ID);
+            tuple->ports[answers] = rl_load_be16(icmp + RL_ICMP_ID);
             tuple->ports[!answers] = queries[i].types[0] << 8 | icmp[1];
             return true;
         }
@@ -84,7 +83,6 @@ struct rl_quote rl_quote_of(uint8_t *ip, struct rl_transport transport)
     if (transport.fragment || !rl_is_icmp_error(ip, transport) || quote.length < rl_ip_base_size(family) ||
         quote.ip[0] >> 4 != ip[0] >> 4 || (family == RL_IP4 && rl_ip4_header_size(quote.ip) < RL_IP4_SIZE))
         return (struct rl_quote){0};
-    quote.transport =
-        family == RL_IP4 ? rl_ip_transport(quote.ip, family) : rl_ip6_skip_extensions(quote.ip, quote.length);
+    quote.transport = rl_quoted_transport(quote.ip, quote.length);
     return quote.transport.offset <= quote.length ? quote : (struct rl_quote){0};
 }

@@ -7,9 +7,6 @@
 #include "runtime/internal.h"
 #include "runtime/router.h"
 
-#include <rte_tcp.h>
-#include <rte_udp.h>
-
 #include <errno.h>
 #include <stdlib.h>
 
@@ -81,12 +78,11 @@ static unsigned header_size(const uint8_t *header, unsigned available, uint8_t p
     unsigned size = 0;
 
     if (protocol == IPPROTO_UDP)
-        size = sizeof(struct rte_udp_hdr);
+        size = RL_UDP_SIZE;
     else if (protocol == IPPROTO_ICMP || protocol == IPPROTO_ICMPV6)
         size = RL_ICMP_CHECKSUM + 2;
-    else if (protocol == IPPROTO_TCP && available >= sizeof(struct rte_tcp_hdr))
-        size =
-            RTE_MAX((header[offsetof(struct rte_tcp_hdr, data_off)] >> 4) * 4U, sizeof(struct rte_tcp_hdr));
+    else if (protocol == IPPROTO_TCP && available >= RL_TCP_SIZE)
+        size = RTE_MAX(rl_tcp_header_size(header), RL_TCP_SIZE);
     return size <= available ? size : 0;
 }
 

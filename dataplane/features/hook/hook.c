@@ -180,14 +180,10 @@ static struct rl_adjacency *routed_through(const struct rl_plane *plane, const s
 {
     void *target =
         rl_group_target(&plane->state.nexthops, rl_table_lookup(&plane->state.nexthops, table, dst));
-    const struct rl_ecmp *ecmp = rl_target_ecmp(target);
 
-    for (unsigned m = 0; m < (ecmp ? ecmp->count : 1); m++) {
-        struct rl_adjacency *member = ecmp ? ecmp->members[m] : target;
-
-        if (member && member->interface == oif)
-            return member;
-    }
+    for (unsigned m = 0; m < rl_target_count(target); m++)
+        if (rl_target_member(target, m)->interface == oif)
+            return rl_target_member(target, m);
     return NULL;
 }
 
@@ -263,15 +259,10 @@ static struct rte_mbuf *restore(const struct rl_away *away, const struct rl_amen
     return packet;
 }
 
-static struct rl_addr source_of(const uint8_t *ip)
-{
-    return rl_addr_from(rl_ip_family(ip), rl_ip_src(ip, rl_ip_family(ip)));
-}
-
 static bool changes_source(const struct rl_away *away, const struct rl_amendment *amendment)
 {
-    const struct rl_addr old = source_of(away->frame + RL_ETHER_SIZE);
-    const struct rl_addr new = amendment->length ? source_of(amendment->packet) : old;
+    const struct rl_addr old = rl_ip_source(away->frame + RL_ETHER_SIZE);
+    const struct rl_addr new = amendment->length ? rl_ip_source(amendment->packet) : old;
 
     return !rl_addr_equal(&old, &new);
 }

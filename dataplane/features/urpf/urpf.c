@@ -58,7 +58,7 @@ static void check(struct rl_core *core, struct rl_vector *vector, enum rl_family
     rl_packet_set checked = 0;
 
     for (unsigned i = 0; i < vector->count; i++) {
-        const struct rl_addr src = rl_addr_from(family, rl_ip_src(vector->headers[i], family));
+        const struct rl_addr src = rl_ip_source(vector->headers[i]);
 
         if ((arrival(core, vector, i)->urpf || twins_mode(core, vector, i)) && !rl_addr_is_link_local(&src))
             checked |= (rl_packet_set)1 << i;

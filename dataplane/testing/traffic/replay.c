@@ -8,7 +8,6 @@
 #include "testing/traffic/sound.h"
 
 #include <rte_bitops.h>
-#include <rte_tcp.h>
 
 #include <errno.h>
 #include <stdlib.h>
@@ -19,7 +18,6 @@
 #define LONGEST_OFFLOADED (8 * UINT16_MAX) /* Linux's GSO_MAX_SIZE */
 #define JUMBO_HEADER_SIZE 8                /* hop-by-hop, with only the option of RFC 2675 */
 #define JUMBO_OPTION 0xc2
-#define TCP(field) offsetof(struct rte_tcp_hdr, field)
 
 /* Packets that look alike share one. A hash of 0 marks a free slot. */
 struct likeness {
@@ -166,15 +164,15 @@ static int add_segments(struct rl_replay *replay, uint8_t *ip, size_t length, un
 
     const struct rl_transport tcp = rl_ip_transport(ip, family);
     const bool is_tcp = tcp.protocol == IPPROTO_TCP && !tcp.fragment && tcp.offset >= RL_IP4_SIZE &&
-                        tcp.offset + sizeof(struct rte_tcp_hdr) <= length;
-    const size_t headers = is_tcp ? tcp.offset + (ip[tcp.offset + TCP(data_off)] >> 4) * 4U : 0;
+                        tcp.offset + RL_TCP_SIZE <= length;
+    const size_t headers = is_tcp ? tcp.offset + (ip[tcp.offset + RL_TCP(data_off)] >> 4) * 4U : 0;
 
-    if (headers < tcp.offset + sizeof(struct rte_tcp_hdr) || headers > length || headers >= mtu) {
+    if (headers < tcp.offset + RL_TCP_SIZE || headers > length || headers >= mtu) {
         replay->contents.skipped++;
         return 0;
     }
     const size_t mss = mtu - headers, most = (UINT16_MAX - headers) / mss * mss;
-    uint8_t flags = ip[tcp.offset + TCP(tcp_flags)];
+    uint8_t flags = ip[tcp.offset + RL_TCP(tcp_flags)];
 
     for (size_t left = length - headers;; left -= most) {
         const bool last = left <= most;
@@ -185,11 +183,11 @@ static int add_segments(struct rl_replay *replay, uint8_t *ip, size_t length, un
             .data = ip - RL_ETHER_SIZE,
             .length = RL_ETHER_SIZE + size,
         };
-        uint8_t *sequence = ip + tcp.offset + TCP(sent_seq);
+        uint8_t *sequence = ip + tcp.offset + RL_TCP(sent_seq);
 
         rl_store_be16(ip - RL_ETHER_SIZE + RL_ETHER_TYPE, rl_ether_type_of(family));
         set_ip_length(ip, size);
-        ip[tcp.offset + TCP(tcp_flags)] = last ? flags : flags & ~(RTE_TCP_FIN_FLAG | RTE_TCP_PSH_FLAG);
+        ip[tcp.offset + RL_TCP(tcp_flags)] = last ? flags : flags & ~(RTE_TCP_FIN_FLAG | RTE_TCP_PSH_FLAG);
 
         const int result = add_superframe(replay, super, time);
 
