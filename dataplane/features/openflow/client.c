@@ -8,11 +8,9 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
 #define QUEUE_SIZE (4 << 20)
 #define LONGEST_PACKET_OUT 16384 /* with its program; a record_queue takes no more */
-#define PACKET_INS_PER_READ 256
 #define BOTH_VIEWS 3
 
 static size_t counters_size(const struct rl_plane *plane)
@@ -248,36 +246,6 @@ int rl_router_packet_out(struct rl_router *router, uint32_t in_port, const void 
     rl_feature_attach(&router->plane.features, &rl_openflow_feature, RL_POINT_TIMER, true);
     rl_core_wake(router->plane.workers[0]);
     return 0;
-}
-
-int rl_router_police_packet_ins(struct rl_router *router, unsigned per_second)
-{
-    struct rl_switch *self = rl_switch_of(&router->plane);
-
-    if (!self->packet_ins.bytes && rl_record_queue_init(&self->packet_ins, QUEUE_SIZE))
-        return -rl_error_code();
-    rl_policer_init(&self->policer, per_second, per_second / 10 + 1);
-    return self->packet_ins.bell;
-}
-
-void rl_router_read_packet_ins(struct rl_router *router,
-                               void (*visitor)(void *context, const struct rl_packet_in *packet_in),
-                               void *context)
-{
-    struct rl_record_queue *queue = &rl_switch_of(&router->plane)->packet_ins;
-    const struct rl_packet_in *record;
-
-    if (!queue->bytes)
-        return;
-    rl_record_queue_silence(queue);
-    for (unsigned count = 0; (record = rl_record_queue_at(queue, queue->tail)); count++) {
-        if (count == PACKET_INS_PER_READ) {
-            eventfd_write(queue->bell, 1);
-            return;
-        }
-        visitor(context, record);
-        rl_record_queue_pop(queue);
-    }
 }
 
 static void release(struct rl_plane *plane)

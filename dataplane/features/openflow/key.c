@@ -111,7 +111,7 @@ static void parse_transport(const uint8_t *frame, union rl_flow_key *key, struct
     const unsigned size = layout->end - layout->transport_at;
     const bool is_ip4 = layout->network == RL_HEADER_IP4;
 
-    if (key->ip_proto == IPPROTO_TCP && size >= 20)
+    if (key->ip_proto == IPPROTO_TCP && size >= RL_TCP_SIZE)
         layout->transport = RL_HEADER_TCP;
     else if (key->ip_proto == IPPROTO_UDP && size >= RL_UDP_SIZE)
         layout->transport = RL_HEADER_UDP;

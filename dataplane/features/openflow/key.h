@@ -83,7 +83,7 @@ RL_INLINE void rl_parse_frame(const struct rte_mbuf *packet, union rl_flow_key *
     const uint8_t protocol = ip[RL_IP4(next_proto_id)];
     const unsigned end = RL_ETHER_SIZE + rl_ip_length(ip, RL_IP4);
     const bool is_tcp = protocol == IPPROTO_TCP;
-    const unsigned least = RL_ETHER_SIZE + RL_IP4_SIZE + (is_tcp ? 20 : RL_UDP_SIZE);
+    const unsigned least = RL_ETHER_SIZE + RL_IP4_SIZE + (is_tcp ? RL_TCP_SIZE : RL_UDP_SIZE);
 
     if (unlikely(rl_load_be32(ip - 2) >> 8 != (RTE_ETHER_TYPE_IPV4 << 8 | RTE_IPV4_VHL_DEF) ||
                  rl_load16(ip + RL_IP4(fragment_offset)) & RTE_BE16(0x3fff) ||

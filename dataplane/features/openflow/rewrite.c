@@ -3,8 +3,6 @@
 
 #include <nmmintrin.h>
 
-#define SCTP_CHECKSUM 8
-
 /* Returns by how much the sum of the frame's 16-bit words has grown. Every header starts on such a word. */
 static int32_t put(uint8_t *frame, unsigned at, const uint8_t *value, unsigned size)
 {
@@ -36,7 +34,7 @@ static void adjust_transport(uint8_t *frame, const struct rl_layout *layout, int
     uint8_t *header = frame + layout->transport_at;
 
     if (layout->transport == RL_HEADER_TCP) {
-        adjust(header + 16, growth);
+        adjust(header + RL_TCP(cksum), growth);
     } else if (layout->transport >= RL_HEADER_ICMP4) {
         adjust(header + RL_ICMP_CHECKSUM, growth);
     } else if (layout->transport == RL_HEADER_UDP && rl_load16(header + RL_UDP_CHECKSUM)) {
@@ -60,7 +58,7 @@ static void adjust_sctp(uint8_t *frame, const struct rl_layout *layout, uint32_t
 
     for (unsigned at = layout->transport_at + sizeof(old_ports); at < layout->end; at++)
         crc = _mm_crc32_u8(crc, 0);
-    rl_store32(header + SCTP_CHECKSUM, rl_load32(header + SCTP_CHECKSUM) ^ crc);
+    rl_store32(header + RL_SCTP_CHECKSUM, rl_load32(header + RL_SCTP_CHECKSUM) ^ crc);
 }
 
 static bool has_ip(const struct rl_layout *layout)

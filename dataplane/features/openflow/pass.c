@@ -4,54 +4,17 @@
  * An output or a group gets a copy of the frame, unless nothing follows it. A frame of which nothing has
  * left is dropped for the last reason that it met.
  */
-#include "features/openflow/switch.h"
-
+#include "features/openflow/pass.h"
 #include "features/openflow/rewrite.h"
 
-#define MOST_NESTED_GROUPS 8
-#define MOST_WORK 4096 /* copies made and groups looked at, for one frame */
 #define NO_TABLE 0xff
 
-/* What all the copies of a frame share. */
-struct fate {
-    uint16_t work;
-    uint8_t reason;
-    bool accounted; /* a copy has left, or has been counted as a drop */
-    bool routed;    /* one has gone to the router */
-};
+// NOLINTBEGIN(misc-no-recursion): groups nest to RL_MOST_NESTED_GROUPS, and only a packet-out outputs to
+// TABLE
+static void run_program(struct rl_pass *pass, struct rl_frame_state *frame, const struct rl_flow_op *op);
+static void run_tables(struct rl_pass *pass, struct rl_frame_state *frames, unsigned count);
 
-struct frame {
-    union rl_flow_key key;
-    struct rl_layout layout;
-    struct rte_mbuf *packet;    /* NULL once it has gone */
-    const struct rl_flow *flow; /* whose actions are being applied, if any */
-    uint64_t written;           /* a bit for each type of action in its action set */
-    const struct rl_flow_op **action_set;
-    struct fate fate;
-    uint16_t arrived_length;
-    uint8_t table, next_table;
-    uint8_t depth; /* in groups */
-} __rte_cache_aligned;
-
-/* One burst's way through the switch. */
-struct pass {
-    struct rl_core *core;
-    struct rl_switch *self;
-    unsigned view;
-    void *const *objects;
-    const struct rl_switch_settings *settings;
-    struct rl_flow_counter *counters; /* NULL in a trace */
-    uint32_t in_port;
-    const struct rl_switch_port *ingress; /* NULL if the frames are the controller's own */
-    struct rte_mbuf **routed;
-    unsigned routed_count;
-};
-
-// NOLINTBEGIN(misc-no-recursion): groups nest to MOST_NESTED_GROUPS, and only a packet-out outputs to TABLE
-static void run_program(struct pass *pass, struct frame *frame, const struct rl_flow_op *op);
-static void run_tables(struct pass *pass, struct frame *frames, unsigned count);
-
-RL_INLINE void tally(const struct pass *pass, uint32_t counter, const struct frame *frame)
+RL_INLINE void tally(const struct rl_pass *pass, uint32_t counter, const struct rl_frame_state *frame)
 {
     if (unlikely(!pass->counters))
         return;
@@ -60,7 +23,7 @@ RL_INLINE void tally(const struct pass *pass, uint32_t counter, const struct fra
     pass->counters[counter].used = pass->core->now;
 }
 
-RL_INLINE void explain(const struct pass *pass, enum rl_outcome outcome, uint32_t number, uint32_t place)
+RL_INLINE void explain(const struct rl_pass *pass, enum rl_outcome outcome, uint32_t number, uint32_t place)
 {
     const struct rl_trace *trace = pass->core->trace;
 
@@ -68,38 +31,23 @@ RL_INLINE void explain(const struct pass *pass, enum rl_outcome outcome, uint32_
         trace->on_step(trace->context, &(struct rl_trace_step){number, outcome, place});
 }
 
-/* Counts a copy that was due and is lost, whatever becomes of the others. */
-static void lose(const struct pass *pass, struct frame *frame, enum rl_drop reason)
-{
-    rl_count_drops(pass->core, &frame->packet, 1, reason);
-    frame->fate.accounted = true;
-}
-
-static void discard(const struct pass *pass, struct frame *frame)
+static void discard(const struct rl_pass *pass, struct rl_frame_state *frame)
 {
     if (!frame->fate.accounted)
-        lose(pass, frame, frame->fate.reason);
+        rl_lose_copy(pass, frame, frame->fate.reason);
     rte_pktmbuf_free(frame->packet);
     frame->packet = NULL;
 }
 
-static void drop(const struct pass *pass, struct frame *frame, enum rl_drop reason)
+static void drop(const struct rl_pass *pass, struct rl_frame_state *frame, enum rl_drop reason)
 {
-    lose(pass, frame, reason);
+    rl_lose_copy(pass, frame, reason);
     discard(pass, frame);
 }
 
-static bool may_work(const struct pass *pass, struct frame *frame)
+static struct rte_mbuf *copy(const struct rl_pass *pass, struct rl_frame_state *frame)
 {
-    if (frame->fate.work == MOST_WORK)
-        lose(pass, frame, RL_DROP_FLOW_LIMIT);
-    frame->fate.work += frame->fate.work <= MOST_WORK;
-    return frame->fate.work <= MOST_WORK;
-}
-
-static struct rte_mbuf *copy(const struct pass *pass, struct frame *frame)
-{
-    if (!may_work(pass, frame))
+    if (!rl_may_work(pass, frame))
         return NULL;
 
     struct rte_mbuf *packet = rl_packet_copy(rl_packet_data(frame->packet), frame->packet->data_len);
@@ -107,12 +55,12 @@ static struct rte_mbuf *copy(const struct pass *pass, struct frame *frame)
     if (packet)
         rl_packet_stamp(packet, rl_stamp_of(frame->packet));
     else
-        lose(pass, frame, RL_DROP_NO_BUFFER);
+        rl_lose_copy(pass, frame, RL_DROP_NO_BUFFER);
     return packet;
 }
 
 /* The frame's own packet if this is its `last` use, or else a copy, which may be NULL. */
-RL_INLINE struct rte_mbuf *take(const struct pass *pass, struct frame *frame, bool last)
+RL_INLINE struct rte_mbuf *take(const struct rl_pass *pass, struct rl_frame_state *frame, bool last)
 {
     struct rte_mbuf *packet = frame->packet;
 
@@ -122,23 +70,8 @@ RL_INLINE struct rte_mbuf *take(const struct pass *pass, struct frame *frame, bo
     return packet;
 }
 
-RL_INLINE const struct rl_switch_port *port_numbered(const struct rl_switch_settings *settings,
-                                                     uint32_t number)
-{
-    const struct rl_switch_port *port =
-        &settings->ports[number < settings->number_limit ? settings->by_number[number] : 0];
-
-    return port->number == number ? port : NULL;
-}
-
-static bool is_live(const struct pass *pass, const struct rl_switch_port *port)
-{
-    return port && !(port->config & RL_OFPPC_PORT_DOWN) &&
-           rl_interface_is_running(&pass->core->plane->state.interfaces, port->interface);
-}
-
-RL_INLINE void send_on(const struct pass *pass, struct frame *frame, const struct rl_switch_port *port,
-                       bool last)
+RL_INLINE void send_on(const struct rl_pass *pass, struct rl_frame_state *frame,
+                       const struct rl_switch_port *port, bool last)
 {
     const struct rl_interface *interface = port ? rl_core_interface(pass->core, port->interface) : NULL;
 
@@ -150,7 +83,7 @@ RL_INLINE void send_on(const struct pass *pass, struct frame *frame, const struc
     const unsigned header = RTE_MIN(frame->layout.network_at, RL_ETHER_SIZE + RL_MOST_TAGS * RL_VLAN_SIZE);
 
     if (unlikely(frame->packet->data_len - header > interface->mtu)) {
-        lose(pass, frame, RL_DROP_TOO_BIG);
+        rl_lose_copy(pass, frame, RL_DROP_TOO_BIG);
         return;
     }
     struct rte_mbuf *packet = take(pass, frame, last);
@@ -164,23 +97,23 @@ RL_INLINE void send_on(const struct pass *pass, struct frame *frame, const struc
     rl_transmit(pass->core, packet, interface->port);
 }
 
-static void flood(const struct pass *pass, struct frame *frame)
+static void flood(const struct rl_pass *pass, struct rl_frame_state *frame)
 {
     frame->fate.reason = RL_DROP_FLOW_PORT;
     for (unsigned place = 0; place < pass->settings->port_limit; place++) {
         const struct rl_switch_port *port = &pass->settings->ports[place];
 
-        if (port->number && port != pass->ingress && is_live(pass, port))
+        if (port->number && port != pass->ingress && rl_port_is_live(pass, port))
             send_on(pass, frame, port, false);
     }
 }
 
-static void send_to_router(struct pass *pass, struct frame *frame, bool last)
+static void send_to_router(struct rl_pass *pass, struct rl_frame_state *frame, bool last)
 {
     struct rte_mbuf *packet;
 
     if (!pass->ingress || frame->fate.routed) {
-        lose(pass, frame, pass->ingress ? RL_DROP_FLOW_LIMIT : RL_DROP_FLOW_PORT);
+        rl_lose_copy(pass, frame, pass->ingress ? RL_DROP_FLOW_LIMIT : RL_DROP_FLOW_PORT);
     } else if ((packet = take(pass, frame, last))) {
         explain(pass, RL_OUTCOME_OUTPUT, RL_OFPP_NORMAL, 0);
         frame->fate.accounted = frame->fate.routed = true;
@@ -188,54 +121,26 @@ static void send_to_router(struct pass *pass, struct frame *frame, bool last)
     }
 }
 
-static bool queue_packet_in(const struct pass *pass, const struct frame *frame,
-                            enum rl_packet_in_reason reason)
-{
-    const struct rl_sender sender = {
-        .hash = rl_hash_word(pass->core->plane->seed, rl_load_mac(frame->key.macs + RL_ETHER_SOURCE)),
-        .interface = rl_stamp_of(frame->packet),
-    };
-    const size_t size = sizeof(struct rl_packet_in) + frame->packet->data_len;
-    const struct rl_flow_op *end = frame->flow ? rl_flow_program(frame->flow) : NULL;
-    struct rl_packet_in *record = NULL;
-    uint64_t position;
-
-    if (rl_police(&pass->self->policer, &sender, pass->core->now) != RL_RANK_REFUSED)
-        record = rl_record_queue_claim(&pass->self->packet_ins, size, &position);
-    if (!record)
-        return false;
-    while (end && end->type != RL_FLOW_OP_END)
-        end += end->length;
-    record->reason = reason == RL_PACKET_IN_ACTION && end && end->argument ? RL_PACKET_IN_NO_MATCH : reason;
-    record->cookie = end ? rl_load64(end + 1) : UINT64_MAX;
-    record->table = frame->table;
-    record->in_port = pass->in_port;
-    record->metadata = rte_be_to_cpu_64(frame->key.metadata);
-    record->tunnel_id = rte_be_to_cpu_64(frame->key.tunnel_id);
-    record->length = frame->packet->data_len;
-    memcpy(record + 1, rl_packet_data(frame->packet), record->length);
-    rl_record_queue_commit(&pass->self->packet_ins, position, size);
-    return true;
-}
-
-static void send_to_controller(const struct pass *pass, struct frame *frame, enum rl_packet_in_reason reason)
+static void send_to_controller(const struct rl_pass *pass, struct rl_frame_state *frame,
+                               enum rl_packet_in_reason reason)
 {
     if (!pass->settings->packet_ins || (pass->ingress && pass->ingress->config & RL_OFPPC_NO_PACKET_IN)) {
         frame->fate.reason = RL_DROP_NO_CONTROLLER;
-    } else if (pass->core->trace || queue_packet_in(pass, frame, reason)) {
+    } else if (pass->core->trace || rl_queue_packet_in(pass, frame, reason)) {
         explain(pass, RL_OUTCOME_OUTPUT, RL_OFPP_CONTROLLER, 0);
         pass->core->counters.delivered++;
         frame->fate.accounted = true;
     } else {
-        lose(pass, frame, RL_DROP_POLICED_CONTROLLER);
+        rl_lose_copy(pass, frame, RL_DROP_POLICED_CONTROLLER);
     }
 }
 
 /* Runs a bucket's program, or with none the tables, on a frame that the original outlives unchanged. */
-static void run_branch(struct pass *pass, struct frame *frame, const struct rl_flow_op *program, bool last)
+static void run_branch(struct rl_pass *pass, struct rl_frame_state *frame, const struct rl_flow_op *program,
+                       bool last)
 {
     struct rte_mbuf *packet = take(pass, frame, last);
-    struct frame branch = *frame;
+    struct rl_frame_state branch = *frame;
 
     if (!packet)
         return;
@@ -254,7 +159,8 @@ static void run_branch(struct pass *pass, struct frame *frame, const struct rl_f
         rte_pktmbuf_free(branch.packet);
 }
 
-static __rte_noinline void output_reserved(struct pass *pass, struct frame *frame, uint32_t number, bool last)
+static __rte_noinline void output_reserved(struct rl_pass *pass, struct rl_frame_state *frame,
+                                           uint32_t number, bool last)
 {
     switch (number) {
     case RL_OFPP_TABLE:
@@ -273,10 +179,10 @@ static __rte_noinline void output_reserved(struct pass *pass, struct frame *fram
 }
 
 /* Only IN_PORT sends a frame back the way that it came. */
-RL_INLINE void output(struct pass *pass, struct frame *frame, uint32_t number, bool last)
+RL_INLINE void output(struct rl_pass *pass, struct rl_frame_state *frame, uint32_t number, bool last)
 {
     const struct rl_switch_port *port =
-        number == pass->in_port ? NULL : port_numbered(pass->settings, number);
+        number == pass->in_port ? NULL : rl_port_numbered(pass->settings, number);
 
     if (unlikely(number > RL_OFPP_IN_PORT))
         output_reserved(pass, frame, number, last);
@@ -284,86 +190,18 @@ RL_INLINE void output(struct pass *pass, struct frame *frame, uint32_t number, b
         send_on(pass, frame, number == RL_OFPP_IN_PORT ? pass->ingress : port, last);
 }
 
-/* A bucket that watches both a port and a group is live if either is. */
-static bool bucket_is_live(const struct pass *pass, struct frame *frame,
-                           const struct rl_action_bucket *bucket, unsigned depth)
-{
-    if (bucket->watch_port == RL_OFPP_ANY ? !bucket->watch_group
-                                          : is_live(pass, port_numbered(pass->settings, bucket->watch_port)))
-        return true;
-    if (!bucket->watch_group || depth == MOST_NESTED_GROUPS || !may_work(pass, frame))
-        return false;
-
-    const struct rl_flow_group *watched = pass->objects[bucket->watch_group];
-
-    for (unsigned place = 0; place < watched->bucket_count; place++)
-        if (bucket_is_live(pass, frame, &watched->buckets[place], depth + 1))
-            return true;
-    return false;
-}
-
-/* Of its addresses, Ethernet's included, its protocol and its ports. */
-static uint64_t hash_conversation(const struct frame *frame, uint64_t seed)
-{
-    const union rl_flow_key *key = &frame->key;
-    uint64_t hash = rl_hash_word(rl_hash_word(seed, key->words[0]), key->words[1]);
-
-    hash = rl_hash_word(hash, (uint64_t)key->ip_proto << 32 | key->ports);
-    if (frame->layout.network == RL_HEADER_IP6)
-        return rl_hash_addr(rl_hash_addr(hash, RL_IP6, key->ip6_addresses), RL_IP6, key->ip6_addresses + 16);
-    return rl_hash_word(hash, rl_load64(key->ip4_addresses));
-}
-
-/*
- * By a hash of the conversation, in proportion to the weights. If that bucket is dead it draws again among
- * the live ones, so only a dead bucket's conversations move. Returns `bucket_count` if there is none.
- */
-static unsigned select_bucket(const struct pass *pass, struct frame *frame, const struct rl_flow_group *group)
-{
-    const uint64_t hash = hash_conversation(frame, pass->core->plane->seed + group->counter);
-    unsigned chosen = group->bucket_count;
-    uint64_t total = 0;
-
-    for (unsigned place = 0; place < group->bucket_count; place++)
-        total += group->buckets[place].weight;
-    for (unsigned place = 0, lot = (hash >> 32) * total >> 32; total; lot -= group->buckets[place++].weight) {
-        if (lot < group->buckets[place].weight) {
-            if (bucket_is_live(pass, frame, &group->buckets[place], 0))
-                return place;
-            break;
-        }
-    }
-    total = 0;
-    for (unsigned place = 0; place < group->bucket_count; place++) {
-        const struct rl_action_bucket *bucket = &group->buckets[place];
-
-        if (bucket->weight && bucket_is_live(pass, frame, bucket, 0)) {
-            total += bucket->weight;
-            if ((rl_hash_word(hash, place) >> 32) * total >> 32 < bucket->weight)
-                chosen = place;
-        }
-    }
-    return chosen;
-}
-
-static __rte_noinline void run_group(struct pass *pass, struct frame *frame,
+static __rte_noinline void run_group(struct rl_pass *pass, struct rl_frame_state *frame,
                                      const struct rl_flow_group *group, bool last)
 {
-    unsigned place = 0;
-
     frame->fate.reason = RL_DROP_FLOW_GROUP;
-    if (frame->depth == MOST_NESTED_GROUPS)
-        lose(pass, frame, RL_DROP_FLOW_LIMIT);
+    if (frame->depth == RL_MOST_NESTED_GROUPS)
+        rl_lose_copy(pass, frame, RL_DROP_FLOW_LIMIT);
     /* A packet-out may have waited in its queue while its group was deleted. */
-    if (!group || frame->depth == MOST_NESTED_GROUPS || !may_work(pass, frame))
+    if (!group || frame->depth == RL_MOST_NESTED_GROUPS || !rl_may_work(pass, frame))
         return;
     tally(pass, group->counter, frame);
-    if (group->type == RL_FLOW_GROUP_SELECT)
-        place = select_bucket(pass, frame, group);
-    while (group->type == RL_FLOW_GROUP_FAILOVER && place < group->bucket_count &&
-           !bucket_is_live(pass, frame, &group->buckets[place], 0))
-        place++;
 
+    unsigned place = rl_first_bucket(pass, frame, group);
     const unsigned end = group->type == RL_FLOW_GROUP_ALL ? group->bucket_count : place + 1;
 
     for (; place < end && place < group->bucket_count; place++) {
@@ -377,7 +215,8 @@ static __rte_noinline void run_group(struct pass *pass, struct frame *frame,
 }
 
 /* Of the bands whose rates the frame exceeds, the fastest applies. A trace is within every rate. */
-static __rte_noinline void run_meter(const struct pass *pass, struct frame *frame, struct rl_meter *meter)
+static __rte_noinline void run_meter(const struct rl_pass *pass, struct rl_frame_state *frame,
+                                     struct rl_meter *meter)
 {
     const uint64_t units = meter->counts_bytes ? frame->packet->data_len : 1;
     const struct rl_meter_band *exceeded = NULL;
@@ -399,7 +238,8 @@ static __rte_noinline void run_meter(const struct pass *pass, struct frame *fram
         rl_raise_precedence(exceeded->precedence, frame->packet, &frame->key, &frame->layout);
 }
 
-static void run_action(struct pass *pass, struct frame *frame, const struct rl_flow_op *op, bool last)
+static void run_action(struct rl_pass *pass, struct rl_frame_state *frame, const struct rl_flow_op *op,
+                       bool last)
 {
     enum rl_drop failure;
 
@@ -414,7 +254,7 @@ static void run_action(struct pass *pass, struct frame *frame, const struct rl_f
     }
 }
 
-static void write_actions(struct frame *frame, const struct rl_flow_op *write)
+static void write_actions(struct rl_frame_state *frame, const struct rl_flow_op *write)
 {
     for (const struct rl_flow_op *op = write + 1; op < write + write->length; op += op->length) {
         frame->action_set[op->type] = op;
@@ -423,7 +263,7 @@ static void write_actions(struct frame *frame, const struct rl_flow_op *write)
 }
 
 /* A group in the set takes the place of its output. */
-static void run_action_set(struct pass *pass, struct frame *frame)
+static void run_action_set(struct rl_pass *pass, struct rl_frame_state *frame)
 {
     frame->flow = NULL;
     while (frame->written && frame->packet) {
@@ -435,7 +275,7 @@ static void run_action_set(struct pass *pass, struct frame *frame)
     }
 }
 
-static void run_program(struct pass *pass, struct frame *frame, const struct rl_flow_op *op)
+static void run_program(struct rl_pass *pass, struct rl_frame_state *frame, const struct rl_flow_op *op)
 {
     for (; frame->packet; op += op->length) {
         switch (op->type) {
@@ -465,7 +305,8 @@ static void run_program(struct pass *pass, struct frame *frame, const struct rl_
 }
 
 /* Returns whether the frame is to go on to its `next_table`. */
-RL_INLINE bool run_flow(struct pass *pass, struct frame *frame, unsigned table, const struct rl_flow *flow)
+RL_INLINE bool run_flow(struct rl_pass *pass, struct rl_frame_state *frame, unsigned table,
+                        const struct rl_flow *flow)
 {
     frame->table = table;
     frame->next_table = NO_TABLE;
@@ -490,7 +331,7 @@ RL_INLINE bool run_flow(struct pass *pass, struct frame *frame, unsigned table, 
 }
 
 /* A goto leads only to a later table, so each table is searched once, for all the frames that come to it. */
-static void run_tables(struct pass *pass, struct frame *frames, unsigned count)
+static void run_tables(struct rl_pass *pass, struct rl_frame_state *frames, unsigned count)
 {
     const struct rl_flow_op *action_sets[RL_BURST][RL_FLOW_OP_ACTIONS];
     const union rl_flow_key *keys[RL_BURST];
@@ -513,7 +354,7 @@ static void run_tables(struct pass *pass, struct frame *frames, unsigned count)
             pass->self->lookups[pass->core->index][table].matches += matches;
         }
         for (unsigned n = 0; n < size; n++)
-            waiting -= !run_flow(pass, (struct frame *)keys[n], table, flows[n]);
+            waiting -= !run_flow(pass, (struct rl_frame_state *)keys[n], table, flows[n]);
         table = NO_TABLE;
         for (unsigned i = 0; waiting && i < count; i++) {
             if (!frames[i].packet || frames[i].next_table > table)
@@ -526,12 +367,12 @@ static void run_tables(struct pass *pass, struct frame *frames, unsigned count)
 }
 // NOLINTEND(misc-no-recursion)
 
-static struct pass begin_pass(struct rl_core *core, struct rte_mbuf **routed)
+static struct rl_pass begin_pass(struct rl_core *core, struct rte_mbuf **routed)
 {
     struct rl_switch *self = rl_switch_of(core->plane);
     const unsigned view = rl_acquire(self->view);
 
-    return (struct pass){
+    return (struct rl_pass){
         .core = core,
         .self = self,
         .view = view,
@@ -542,13 +383,13 @@ static struct pass begin_pass(struct rl_core *core, struct rte_mbuf **routed)
     };
 }
 
-RL_INLINE void begin_frame(struct frame *frame, struct rte_mbuf *packet, uint32_t in_port)
+RL_INLINE void begin_frame(struct rl_frame_state *frame, struct rte_mbuf *packet, uint32_t in_port)
 {
     frame->key.in_port = frame->key.in_phy_port = rte_cpu_to_be_32(in_port);
     frame->key.metadata = frame->key.tunnel_id = 0;
     frame->packet = packet;
     frame->written = 0;
-    frame->fate = (struct fate){.reason = RL_DROP_FLOW_DROP};
+    frame->fate = (struct rl_frame_fate){.reason = RL_DROP_FLOW_DROP};
     frame->arrived_length = packet->data_len;
     frame->depth = 0;
     rl_parse_frame(packet, &frame->key, &frame->layout);
@@ -556,8 +397,8 @@ RL_INLINE void begin_frame(struct frame *frame, struct rte_mbuf *packet, uint32_
 
 unsigned rl_switch_frames(struct rl_core *core, uint16_t port, struct rte_mbuf **packets, unsigned count)
 {
-    struct pass pass = begin_pass(core, packets);
-    struct frame frames[RL_BURST];
+    struct rl_pass pass = begin_pass(core, packets);
+    struct rl_frame_state frames[RL_BURST];
     unsigned size = 0;
     uint64_t bytes = 0;
 
@@ -603,15 +444,15 @@ unsigned rl_switch_frames(struct rl_core *core, uint16_t port, struct rte_mbuf *
 static void send_packet_out(struct rl_core *core, const struct rl_packet_out *out)
 {
     struct rte_mbuf *packet = rl_packet_copy(RTE_PTR_ADD(out + 1, out->program_size), out->length);
-    struct pass pass = begin_pass(core, &packet);
-    struct frame frame = {.table = NO_TABLE};
+    struct rl_pass pass = begin_pass(core, &packet);
+    struct rl_frame_state frame = {.table = NO_TABLE};
 
     if (!packet) {
         core->counters.drops[RL_DROP_NO_BUFFER]++;
         return;
     }
     pass.in_port = out->in_port;
-    pass.ingress = port_numbered(pass.settings, out->in_port);
+    pass.ingress = rl_port_numbered(pass.settings, out->in_port);
     core->counters.processed++;
     begin_frame(&frame, packet, out->in_port);
     run_program(&pass, &frame, (const struct rl_flow_op *)(out + 1));
