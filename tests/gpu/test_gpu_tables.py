@@ -80,6 +80,15 @@ def test_the_device_answers_full_bursts_and_packets_leave_exactly_as_with_the_cp
     assert (net.send(frames), net.gpu) == ((expected, 0), None)
 
 
+def test_behind_a_firewall_the_cpu_answers(network):
+    net = network()
+    frames = net.frames(V4, 3 * BURST)
+    expected, _ = net.send(frames)
+    net.router.firewall.load(text="table ip t { chain c { type filter hook forward priority 0; counter; }; }")
+
+    assert net.send(frames) == (expected, 0)
+
+
 def test_packets_really_follow_the_devices_answers(network, spoil, ip):
     net = network()
     for way in (2, 3):

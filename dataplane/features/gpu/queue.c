@@ -206,13 +206,16 @@ static unsigned release(struct rl_core *core, struct rl_burst_queue *queue)
     struct held_burst *burst = held_at(queue, 0);
     struct rl_bursts *bursts = core->bursts;
 
-    /* Only a full burst has questions, and a full burst stops short of its lookup. */
+    /* A full burst, as one with questions is, stops short of its lookup unless a feature may rewrite it. */
     core->plane->stages(core, bursts, burst->port, burst->packets, burst->count);
     RL_FOREACH_FAMILY(family) {
-        if (burst->questions[family].lane) {
-            answer(&bursts->vectors[!bursts->turn][family], family, &burst->questions[family]);
-            burst->questions[family].lane->questions--;
-        }
+        const struct question *question = &burst->questions[family];
+
+        if (!question->lane)
+            continue;
+        if (bursts->waiting)
+            answer(&bursts->vectors[!bursts->turn][family], family, question);
+        question->lane->questions--;
     }
     queue->first = (queue->first + 1) % queue->capacity;
     rl_publish(queue->count, queue->count - 1);
