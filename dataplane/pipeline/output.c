@@ -183,7 +183,7 @@ void rl_transmit_with_tunnels(struct rl_core *core, struct rte_mbuf *const *fram
         }
         const struct rl_interface_type *next = rl_leave_by_tunnel(core, frames[i], egresses[i].interface);
 
-        if (size && next->output != type->output) {
+        if (unlikely(next != type) && size && next->output != type->output) {
             type->output(core, run, size);
             size = 0;
         }
@@ -287,7 +287,7 @@ RL_INLINE struct rl_adjacency *neighbour_for(const struct rl_nexthops *nexthops,
 {
     struct rl_adjacency *adjacency = vector->adjacencies[i];
 
-    if (rl_acquire(nexthops->refined) &&
+    if (unlikely(rl_acquire(nexthops->refined)) &&
         (vector->lengths[i] & RL_LENGTH_BITS) > rl_route_mtu(nexthops, vector->leaves[i]))
         return NULL;
     if (adjacency->kind != RL_ADJACENCY_CONNECTED)

@@ -7,8 +7,10 @@ _Static_assert(RL_GROUP_PROHIBIT_RULE - RL_GROUP_BLACKHOLE_RULE == RL_ACTION_PRO
 
 void rl_route(struct rl_core *core, struct rl_vector *vector, enum rl_family family, bool quietly)
 {
+    const bool one_origin = rl_vector_has_one_origin(vector);
+
     vector->one_table = true;
-    for (unsigned i = 1; i < vector->count; i++)
+    for (unsigned i = 1; !one_origin && i < vector->count; i++)
         vector->one_table &= vector->origins[i]->table == vector->origins[0]->table;
     vector->all_in_vrfs = false;
     vector->ahead_policy = NULL;

@@ -82,12 +82,12 @@ static inline void rl_vector_remove(struct rl_vector *vector, enum rl_family fam
 {
     unsigned kept = 0;
 
-    for (unsigned i = 0; taken && i < vector->count; i++) {
-        if (!(taken >> i & 1)) {
-            rl_vector_move(vector, family, kept, i);
-            vector->adjacencies[kept] = vector->adjacencies[i];
-            vector->leaves[kept++] = vector->leaves[i];
-        }
+    for (rl_packet_set rest = taken ? rl_packet_set_of(vector->count) & ~taken : 0; rest;) {
+        const unsigned i = rl_packet_set_pop(&rest);
+
+        rl_vector_move(vector, family, kept, i);
+        vector->adjacencies[kept] = vector->adjacencies[i];
+        vector->leaves[kept++] = vector->leaves[i];
     }
     vector->count -= __builtin_popcountll(taken);
 }

@@ -147,6 +147,17 @@ def test_tunnels_with_the_same_ends_are_told_apart_by_their_keys(net, tunnel):
     assert [net.router.stats().interfaces[name].rx_packets for name in ("tun", "other")] == [0, 1]
 
 
+@each(GRE4)
+def test_a_burst_for_several_kinds_of_tunnel_keeps_its_order(net, tunnel):
+    add(net, SIT, "other")
+    net.router.rules.add(priority=10, ipproto="udp", sport="3-5", table=7)
+    net.router.routes.add("0.0.0.0/0", dev="other", table=7)
+    ports = [1, 2, 3, 6, 4, 5, 7]
+    net.lan.send(*(outward(4, sport=port) for port in ports))
+    sent = [(frame[UDP].sport, GRE not in frame) for frame in map(Ether, net.wan.raw())]
+    assert sent == [(port, 3 <= port <= 5) for port in ports]
+
+
 @each(SIT, IP6TNL)
 def test_a_mode_limits_a_tunnel_to_one_family(net, tunnel):
     net.router.interfaces.delete("tun")

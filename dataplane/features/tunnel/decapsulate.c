@@ -17,11 +17,12 @@ static bool is_sound_vxlan(const uint8_t *ip, const uint8_t *udp, unsigned lengt
     return !rl_checksum(udp, length, rl_ip_pseudo_sum(ip, IPPROTO_UDP, length));
 }
 
-/* Leaves the inner frame, or the inner packet behind an Ethernet header. Or else says why not. */
-RL_INLINE enum rl_drop unwrap(struct rte_mbuf *packet, const struct rl_tunnel *tunnel, enum rl_family outer)
+/* Adds the inner packet to `inners`, or passes on an inner frame that is not IP for us. Or says why not. */
+RL_INLINE enum rl_drop unwrap(struct rl_core *core, struct rte_mbuf *packet, uint8_t *ip,
+                              enum rl_family outer, struct rl_transport transport,
+                              const struct rl_interface *interface, struct rl_vector inners[RL_FAMILIES])
 {
-    uint8_t *ip = rl_packet_ip(packet);
-    const struct rl_transport transport = rl_ip_transport(ip, outer);
+    const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
     const uint8_t *header = ip + transport.offset;
     const uint8_t *own = tunnel->header + rl_ip_base_size(outer);
     const unsigned length = rl_ip_length(ip, outer) - transport.offset;
@@ -46,105 +47,120 @@ RL_INLINE enum rl_drop unwrap(struct rte_mbuf *packet, const struct rl_tunnel *t
         return RL_DROP_TUNNEL_FAMILY;
     if (unlikely(ecn & IPTOS_ECN_ECT1) && is_ip && !rl_carry_ecn(ecn, inner))
         return RL_DROP_BAD_TUNNEL;
-    if (!framed) {
-        rl_store64(inner - RL_ETHER_SIZE, 0); /* so that it passes for unicast */
-        rl_store_be16(inner - 2, type);
+    if (!framed)
+        rl_frame_inner(inner, type);
+    rl_strip_outer(packet, transport.offset + size, length - size);
+    rl_trace_tunnel(core, interface->origin.iif, RL_OUTCOME_DECAPSULATE, 0);
+    if (framed && !(is_ip && rl_frame_is_for(inner - RL_ETHER_SIZE, interface->mac))) {
+        rl_ether_other(core, RL_NO_PORT, packet, interface);
+    } else if (type == RTE_ETHER_TYPE_IPV4) {
+        rl_vector_receive(&inners[RL_IP4], RL_IP4, inners[RL_IP4].count++, packet, inner, &interface->origin);
+    } else {
+        rl_vector_receive(&inners[RL_IP6], RL_IP6, inners[RL_IP6].count++, packet, inner, &interface->origin);
     }
-    packet->data_off += transport.offset + size;
-    rl_packet_set_length(packet, RL_ETHER_SIZE + length - size);
-    packet->ol_flags = 0; /* what a NIC has verified, and a firewall noted, is of the outer packet */
     return RL_DROP_NONE;
 }
 
-RL_INLINE void receive(struct rl_core *core, struct rte_mbuf *packet, const struct rl_interface *interface,
-                       enum rl_family outer, uint16_t vrf, struct rl_vector inners[RL_FAMILIES])
+/* Takes the packet over if it is a tunnel's. Unless it has been `routed`, see the short cut below. */
+RL_INLINE bool take(struct rl_core *core, const struct rl_tunnels *tunnels, const struct rl_vector *vector,
+                    unsigned i, enum rl_family outer, struct rl_transport transport, bool routed,
+                    struct rl_vector inners[RL_FAMILIES])
 {
+    const struct rl_state *state = &core->plane->state;
+    const struct rl_origin *origin = vector->origins[i];
+    struct rte_mbuf *packet = vector->packets[i];
+    uint8_t *ip = vector->headers[i];
+    const struct rl_tunnel_key key = {rl_ip_dst(ip, outer), rl_ip_src(ip, outer),
+                                      rl_packet_label(ip, transport, rl_ip_length(ip, outer)),
+                                      transport.protocol == IPPROTO_IPV6};
+    const struct rl_interface *interface = rl_tunnel_find(tunnels, core->plane->seed, outer, key, origin);
     enum rl_drop reason;
 
+    if (!interface ||
+        (!routed && (origin->vrf || !rl_acquire(state->interfaces.path_mtus[interface->origin.iif]))))
+        return false;
+    if (routed && !rl_frame_point(core, RL_POINT_INPUT, origin->iif, &packet, 1))
+        return true;
     if (unlikely(!interface->up))
         reason = RL_DROP_INTERFACE_DOWN;
-    else if (unlikely(rl_acquire(core->plane->state.diversions[outer])) &&
-             rl_is_diverted(core, packet, &(struct rl_origin){.vrf = vrf}, &(struct rl_adjacency){0}))
+    else if (routed &&
+             rl_is_diverted(core, packet, &(struct rl_origin){.vrf = origin->vrf}, &(struct rl_adjacency){0}))
         reason = RL_DROP_UNSUPPORTED; /* an XFRM policy forbids it to come in clear */
     else
-        reason = unwrap(packet, rl_tunnel_of(interface), outer);
+        reason = unwrap(core, packet, ip, outer, transport, interface, inners);
     if (unlikely(reason)) {
         rl_packet_stamp(packet, interface->origin.iif);
         rl_drop(core, packet, reason);
-        return;
     }
-    uint8_t *ip = rl_packet_ip(packet);
-    const bool for_us = !interface->type->ethernet || rl_frame_is_for(rl_packet_data(packet), interface->mac);
-
-    rl_trace_tunnel(core, interface->origin.iif, RL_OUTCOME_DECAPSULATE, 0);
-    if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV4))
-        rl_vector_receive(&inners[RL_IP4], RL_IP4, inners[RL_IP4].count++, packet, ip, &interface->origin);
-    else if (for_us && rl_type_precedes(ip, RTE_ETHER_TYPE_IPV6))
-        rl_vector_receive(&inners[RL_IP6], RL_IP6, inners[RL_IP6].count++, packet, ip, &interface->origin);
-    else
-        rl_ether_other(core, RL_NO_PORT, packet, interface);
+    return true;
 }
 
-/* Takes over those of these packets that are a tunnel's. Unless they are `routed`, see the short cut below.
- */
-RL_INLINE void decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
-                           rl_packet_set packets, bool routed)
+RL_INLINE size_t next_maybe_local(const struct rl_local_filter *filter, const struct rl_vector *vector,
+                                  enum rl_family family, size_t i, size_t count)
 {
-    if (!packets)
-        return;
+    while (i < count &&
+           likely(!rl_local_filter_may_hold(filter, family, rl_ip_dst(vector->headers[i], family))))
+        i++;
+    return i;
+}
 
-    const uint16_t *index = rl_tunnel_index(rl_tunnels_of(core->plane));
-    const struct rl_state *state = &core->plane->state;
-    struct rl_tunnel_key keys[RL_BURST];
+RL_INLINE void take_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
+{
+    const struct rl_local_filter *filter = &core->plane->state.local_filters[family];
+    const struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
+    const struct rl_transport gre = {RL_IP4_SIZE, IPPROTO_GRE};
+    const size_t count = vector->count;
     struct rl_vector inners[RL_FAMILIES];
     rl_packet_set taken = 0;
 
-    for (rl_packet_set rest = packets; rest;) {
-        const unsigned i = rl_packet_set_pop(&rest);
-        const uint8_t *ip = vector->headers[i];
-
-        keys[i] = rl_tunnel_key_of(core->plane, family, ip, rl_ip_length(ip, family), false);
-
-        const char *likeliest = (const char *)rl_core_interface(core, index[keys[i].slot]);
-
-        rte_prefetch0(likeliest);
-        rte_prefetch0(likeliest + RTE_CACHE_LINE_SIZE);
-    }
     inners[RL_IP4].count = inners[RL_IP6].count = 0;
-    while (packets) {
-        const unsigned i = rl_packet_set_pop(&packets);
-        const struct rl_origin *origin = vector->origins[i];
-        const struct rl_interface *interface = rl_tunnel_find(core, index, family, &keys[i], origin);
+    for (size_t i = next_maybe_local(filter, vector, family, 0, count); i < count;
+         i = next_maybe_local(filter, vector, family, i + 1, count)) {
+        const uint8_t *ip = vector->headers[i];
+        const bool ours =
+            family == RL_IP4 && rl_is_plain_gre(ip)
+                ? take(core, tunnels, vector, i, family, gre, false, inners)
+                : take(core, tunnels, vector, i, family, rl_ip_transport(ip, family), false, inners);
 
-        if (interface &&
-            (routed || (!origin->vrf && rl_acquire(state->interfaces.path_mtus[interface->origin.iif])))) {
-            taken |= (rl_packet_set)1 << i;
-            if (rl_frame_point(core, RL_POINT_INPUT, origin->iif, &vector->packets[i], 1))
-                receive(core, vector->packets[i], interface, family, origin->vrf, inners);
-        } else if (routed && !core->trace) {
-            rl_underlay_hear(core, vector->headers[i], origin);
-        }
+        taken |= (rl_packet_set)ours << i;
     }
-    if (!routed)
-        rl_count_unwrapped_early(core, vector, family, taken);
+    if (!taken)
+        return;
+    rl_count_unwrapped_early(core, vector, family, taken);
     rl_vector_remove(vector, family, taken);
     rl_forward_received(core, inners);
 }
 
-/* A short cut. A tunnel that has carrier has a local address, so its packets may need no routing. */
+/*
+ * A short cut. A tunnel that has carrier has a local address, so its packets need no routing, unless an input
+ * chain or an XFRM policy is to judge them.
+ */
 void rl_decapsulate_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    const struct rl_local_filter *filter = &core->plane->state.local_filters[family];
-
-    if (!rl_may_unwrap_early(core, family))
+    if (!rl_may_unwrap_early(core, family) || rl_attached(&core->plane->features, RL_POINT_INPUT) ||
+        rl_acquire(core->plane->state.diversions[family]))
         return;
     if (family == RL_IP4)
-        decapsulate(core, vector, RL_IP4, rl_vector_maybe_local(vector, RL_IP4, filter), false);
+        take_early(core, vector, RL_IP4);
     else
-        decapsulate(core, vector, RL_IP6, rl_vector_maybe_local(vector, RL_IP6, filter), false);
+        take_early(core, vector, RL_IP6);
 }
 
 void rl_decapsulate(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
-    decapsulate(core, vector, family, rl_vector_local(core, vector), true);
+    const struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
+    struct rl_vector inners[RL_FAMILIES];
+    rl_packet_set taken = 0;
+
+    inners[RL_IP4].count = inners[RL_IP6].count = 0;
+    for (rl_packet_set rest = rl_vector_local(core, vector); rest;) {
+        const unsigned i = rl_packet_set_pop(&rest);
+
+        if (take(core, tunnels, vector, i, family, rl_ip_transport(vector->headers[i], family), true, inners))
+            taken |= (rl_packet_set)1 << i;
+        else if (!core->trace)
+            rl_underlay_hear(core, vector->headers[i], vector->origins[i]);
+    }
+    rl_vector_remove(vector, family, taken);
+    rl_forward_received(core, inners);
 }

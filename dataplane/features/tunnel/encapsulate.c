@@ -2,10 +2,12 @@
 #include "features/tunnel/tunnel.h"
 #include "pipeline/forward.h"
 
+#define PLAIN_HEADROOM (RL_IP4_SIZE + 2 * RL_GRE_SIZE + RL_ETHER_SIZE + RL_ROOM_FOR_TAGS)
 #define DYNAMIC_PORTS 0xc000 /* RFC 7348 section 5 */
 
 /* The outer header's fields that depend on the packet. */
 struct fields {
+    uint8_t *ip;
     unsigned length;
     uint32_t flow;
     uint8_t protocol, ttl, ecn;
@@ -44,23 +46,23 @@ RL_INLINE void read_inner(struct fields *fields, const uint8_t *ip, enum rl_fami
     fields->ecn = rl_outer_ecn(rl_ip_dsfield(ip, family));
 }
 
-/* Returns the inner flow's hash, if the header or the path has a use for one. */
-RL_INLINE uint32_t wrap(const struct rl_core *core, struct rte_mbuf *frame, const struct rl_tunnel *tunnel,
-                        enum rl_family outer, bool multipath, unsigned mtu)
+/* Returns the outer header's fields. They have the inner flow's hash if the header or the path needs one. */
+RL_INLINE struct fields wrap(const struct rl_core *core, struct rte_mbuf *frame,
+                             const struct rl_tunnel *tunnel, enum rl_family outer, enum rl_family family,
+                             uint8_t protocol, bool multipath, bool fits)
 {
     const uint8_t *inner = rl_packet_ip(frame);
-    const enum rl_family family = rl_ip_family(inner);
     const unsigned base = rl_ip_base_size(outer);
-    const uint8_t protocol = *rl_protocol_field(tunnel->header, outer);
     const bool framed = protocol == IPPROTO_UDP;
     const unsigned added = tunnel->size + (framed ? RL_ETHER_SIZE : 0);
     const uint64_t *seed = multipath || framed || outer == RL_IP6 ? &core->plane->seed : NULL;
     uint8_t *ip = (uint8_t *)inner - added;
     struct fields fields = {
+        .ip = ip,
         .length = frame->data_len - RL_ETHER_SIZE + added,
         .protocol = protocol == IPPROTO_IPIP && family == RL_IP6 ? IPPROTO_IPV6 : protocol,
         .ttl = rl_ip_ttl(tunnel->header, outer),
-        .fits = frame->data_len <= RL_ETHER_SIZE + mtu,
+        .fits = fits,
     };
 
     if (framed && !rl_packet_holds_ip(frame))
@@ -73,7 +75,7 @@ RL_INLINE uint32_t wrap(const struct rl_core *core, struct rte_mbuf *frame, cons
     rl_packet_set_length(frame, RL_ETHER_SIZE + fields.length);
     rl_store_be16(ip - 2, rl_ether_type_of(outer));
     if (protocol == IPPROTO_GRE) {
-        rl_store32(ip + tunnel->size - 4, rl_load32(tunnel->header + tunnel->size - 4)); /* any key */
+        rl_store32(ip + added - 4, rl_load32(tunnel->header + added - 4)); /* any key */
         rl_store_be32(ip + base, rl_load_be32(tunnel->header + base) | rl_ether_type_of(family));
     } else if (framed) {
         memcpy(ip + base, tunnel->header + base, RL_VXLAN_SIZE);
@@ -84,53 +86,95 @@ RL_INLINE uint32_t wrap(const struct rl_core *core, struct rte_mbuf *frame, cons
         write_ip4(ip, tunnel->header, fields);
     else
         write_ip6(ip, tunnel->header, fields);
-    return fields.flow;
+    return fields;
 }
 
 RL_INLINE enum rl_drop refusal(const struct rl_tunnel *tunnel, const struct rl_underlay *underlay,
-                               const struct rte_mbuf *frame, unsigned mtu)
+                               const struct rte_mbuf *frame, enum rl_family family, unsigned mtu)
 {
     if (unlikely(!mtu))
         return RL_DROP_NEXTHOP_DOWN;
     if (unlikely(rl_acquire(underlay->depth) > RL_MAX_DEPTH))
         return RL_DROP_TUNNEL_LOOP;
-    if (unlikely(!(tunnel->families >> rl_ip_family(rl_packet_ip(frame)) & 1)))
+    if (unlikely(!(tunnel->families >> family & 1)))
         return RL_DROP_TUNNEL_FAMILY;
     return unlikely(frame->data_off < tunnel->size + RL_ETHER_SIZE + RL_ROOM_FOR_TAGS) ? RL_DROP_TOO_DEEP
                                                                                        : RL_DROP_NONE;
 }
 
-void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count)
+/* Any frame. Its outer packet is to have `origin`. */
+static void wrap_one(struct rl_core *core, const struct rl_underlay *underlays, struct rte_mbuf *frame,
+                     struct rl_origin *origin, struct rl_vector outers[RL_FAMILIES])
 {
-    const struct rl_interfaces *interfaces = &core->plane->state.interfaces;
-    const struct rl_underlay *underlays = rl_tunnels_of(core->plane)->underlays;
-    struct rl_vector outers[RL_FAMILIES];
-    struct rl_origin origins[RL_BURST];
+    const uint16_t id = rl_stamp_of(frame);
+    const struct rl_interface *interface = rl_core_interface(core, id);
+    const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
+    const enum rl_family outer = rl_ip_family(tunnel->header);
+    const enum rl_family family = rl_ip_family(rl_packet_ip(frame));
+    const unsigned mtu = interface->up ? rl_acquire(core->plane->state.interfaces.path_mtus[id]) : 0;
+    const bool fits = frame->data_len <= RL_ETHER_SIZE + mtu;
+    const bool multipath = rl_acquire(underlays[id].multipath);
+    const uint8_t protocol = rl_ip_protocol(tunnel->header, outer);
+    const enum rl_drop reason = refusal(tunnel, &underlays[id], frame, family, mtu);
 
-    RL_FOREACH_FAMILY(family)
-        outers[family].count = 0;
-    for (unsigned i = 0; i < count; i++) {
+    if (unlikely(reason)) {
+        rl_drop(core, frame, reason);
+        return;
+    }
+    rl_set_outer_origin(origin, core, tunnel->dev);
+    if (outer == RL_IP4) {
+        origin->flow = wrap(core, frame, tunnel, RL_IP4, family, protocol, multipath, fits).flow;
+        rl_vector_add(&outers[RL_IP4], RL_IP4, frame, rl_packet_ip(frame), origin);
+    } else {
+        origin->flow = wrap(core, frame, tunnel, RL_IP6, family, protocol, multipath, fits).flow;
+        rl_vector_add(&outers[RL_IP6], RL_IP6, frame, rl_packet_ip(frame), origin);
+    }
+    rl_trace_tunnel(core, id, RL_OUTCOME_ENCAPSULATE, 0);
+}
+
+/* Takes frames for as long as they are within `longest_plain`. Returns how many. Inlined, it would lack
+ * registers. */
+static __rte_noinline size_t wrap_plain(const struct rl_core *core, const struct rl_underlay *underlays,
+                                        struct rte_mbuf *const *frames, size_t count,
+                                        const struct rl_origin *origin, struct rl_vector *outers)
+{
+    struct rl_interface *const *interfaces = core->plane->state.interfaces.by_id;
+    size_t at = outers->count;
+    size_t i = 0;
+
+    for (; i < count; i++, at++) {
         struct rte_mbuf *frame = frames[i];
         const uint16_t id = rl_stamp_of(frame);
-        const struct rl_interface *interface = rl_interface_get(interfaces, id);
-        const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
-        const unsigned mtu = interface->up ? rl_acquire(interfaces->path_mtus[id]) : 0;
-        const bool multipath = rl_acquire(underlays[id].multipath);
-        const enum rl_drop reason = refusal(tunnel, &underlays[id], frame, mtu);
+        const struct rl_tunnel *tunnel = rl_tunnel_of(interfaces[id]);
+        struct fields fields;
 
-        if (unlikely(reason)) {
-            rl_drop(core, frame, reason);
-            continue;
-        }
-        rl_set_outer_origin(&origins[i], core, tunnel->dev);
-        if (rl_ip_family(tunnel->header) == RL_IP4) {
-            origins[i].flow = wrap(core, frame, tunnel, RL_IP4, multipath, mtu);
-            rl_vector_add(&outers[RL_IP4], RL_IP4, frame, rl_packet_ip(frame), &origins[i]);
-        } else {
-            origins[i].flow = wrap(core, frame, tunnel, RL_IP6, multipath, mtu);
-            rl_vector_add(&outers[RL_IP6], RL_IP6, frame, rl_packet_ip(frame), &origins[i]);
-        }
-        rl_trace_tunnel(core, id, RL_OUTCOME_ENCAPSULATE, 0);
+        if (unlikely(frame->data_len > rl_acquire(underlays[id].longest_plain) ||
+                     frame->data_off < PLAIN_HEADROOM))
+            break;
+        if (rl_ip_family(rl_packet_ip(frame)) == RL_IP4)
+            fields = wrap(core, frame, tunnel, RL_IP4, RL_IP4, IPPROTO_GRE, false, true);
+        else
+            fields = wrap(core, frame, tunnel, RL_IP4, RL_IP6, IPPROTO_GRE, false, true);
+        outers->lengths[at] = fields.length | RL_LENGTH_EXCEPTION;
+        rl_vector_put(outers, RL_IP4, at, frame, fields.ip, origin);
+    }
+    outers->count = at;
+    return i;
+}
+
+void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count)
+{
+    const struct rl_underlay *underlays = rl_tunnels_of(core->plane)->underlays;
+    struct rl_vector outers[RL_FAMILIES];
+    struct rl_origin origins[RL_BURST], unbound;
+
+    outers[RL_IP4].count = outers[RL_IP6].count = 0;
+    rl_set_outer_origin(&unbound, core, RL_LOOPBACK);
+    for (size_t i = 0; i < count; i++) {
+        if (likely(!core->trace) && rl_acquire(underlays[rl_stamp_of(frames[i])].longest_plain))
+            i += wrap_plain(core, underlays, frames + i, count - i, &unbound, &outers[RL_IP4]);
+        if (i < count)
+            wrap_one(core, underlays, frames[i], &origins[i], outers);
     }
     rl_forward_own(core, outers);
 }

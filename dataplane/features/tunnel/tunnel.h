@@ -12,22 +12,26 @@
 
 /* An interface's `settings`, from _features/tunnel/model.py. */
 struct rl_tunnel {
-    uint8_t header[RL_IP6_SIZE + RL_VXLAN_SIZE]; /* a TTL of 0 stands for the inner packet's */
     uint16_t dev;                                /* which the outer packets use, or RL_LOOPBACK for any */
     uint8_t size;                                /* of the header */
     uint8_t families;                            /* a bit for each that it carries */
+    uint8_t header[RL_IP6_SIZE + RL_VXLAN_SIZE]; /* a TTL of 0 stands for the inner packet's */
 };
 
-#define RL_TUNNEL_SLOTS \
-    (4 * RL_MAX_INTERFACES) /* so that those in force and those staged fill half at most */
+#define RL_SLOTS_FOR_EACH 8 /* tunnel, so that a search seldom meets another */
+
+struct rl_tunnel_slot {
+    const struct rl_interface *interface; /* NULL if the slot is free */
+    uint64_t label;
+    uint16_t vrf; /* of the outer packets */
+    uint8_t family;
+    bool shared; /* a later slot's tunnel may have the same ends, label and VRF */
+};
 
 struct rl_tunnels {
-    /*
-     * Ids, hashed by the tunnels' ends and keys; a free slot is 0. An id is only a hint, which readers check
-     * against the interface. The writer fills the table that is not in use, and then swaps.
-     */
-    uint16_t tables[2][RL_TUNNEL_SLOTS];
-    bool current;
+    /* Hashed by remote end and label. It changes with the interfaces, while the cores pause. */
+    uint32_t mask;
+    struct rl_tunnel_slot slots[RL_SLOTS_FOR_EACH * RL_MAX_INTERFACES];
 
     bool heard;      /* an ICMP error has set some `learned_mtu`, which the service thread has yet to apply */
     uint64_t expiry; /* the service thread's: the earliest of `learned_until` */
@@ -39,6 +43,10 @@ struct rl_tunnels {
         uint16_t home;        /* the interface that last had the local address */
         uint8_t depth;        /* 1 more than that of the tunnels under it; above RL_MAX_DEPTH in a loop */
         bool multipath;
+
+        /* The longest frame that needs only plain GRE over one path, and no more checks; 0 if there is none.
+         */
+        uint16_t longest_plain;
     } underlays[RL_MAX_INTERFACES];
 };
 
@@ -54,15 +62,17 @@ RL_INLINE const struct rl_tunnel *rl_tunnel_of(const struct rl_interface *interf
     return (const struct rl_tunnel *)interface->settings;
 }
 
-RL_INLINE uint8_t *rl_protocol_field(const uint8_t *ip, enum rl_family family)
+/* GRE in IPv4, with no options and no fragment. It is so common that it has code of its own both ways. */
+RL_INLINE bool rl_is_plain_gre(const uint8_t *ip)
 {
-    return (uint8_t *)ip + (family == RL_IP4 ? RL_IP4(next_proto_id) : RL_IP6(proto));
+    return ip[0] == RTE_IPV4_VHL_DEF && rl_ip_protocol(ip, RL_IP4) == IPPROTO_GRE &&
+           !rl_ip_transport(ip, RL_IP4).fragment;
 }
 
-/* Its table and VRF are the outer packets'. */
-RL_INLINE const struct rl_origin *rl_dev_origin(const struct rl_core *core, const struct rl_tunnel *tunnel)
+/* The outer packets'. */
+RL_INLINE uint16_t rl_outer_vrf(const struct rl_interfaces *interfaces, const struct rl_tunnel *tunnel)
 {
-    return &rl_core_interface(core, tunnel->dev)->origin;
+    return rl_interface_get(interfaces, tunnel->dev)->origin.vrf;
 }
 
 /* An interface type's `output`, and the handlers at [prerouting] and [forward]. */

@@ -14,10 +14,10 @@ static bool is_home(const struct rl_interfaces *interfaces, uint16_t id, const s
 
 /* Whether a running interface has the local address. */
 static bool has_home(const struct rl_interfaces *interfaces, const struct rl_tunnel *tunnel,
-                     struct rl_underlay *underlay, uint16_t vrf)
+                     struct rl_underlay *underlay)
 {
-    const enum rl_family family = rl_ip_family(tunnel->header);
-    const struct rl_addr local = rl_addr_from(family, rl_ip_src(tunnel->header, family));
+    const uint16_t vrf = rl_outer_vrf(interfaces, tunnel);
+    const struct rl_addr local = rl_ip_source(tunnel->header);
     const unsigned limit = rl_acquire(interfaces->limit);
 
     for (unsigned tried = 0; tried < limit; tried++, underlay->home = (underlay->home + 1) % limit)
@@ -40,16 +40,15 @@ static unsigned outer_mtu(struct rl_core *core, const struct rl_interface *inter
     rl_set_outer_origin(&origin, core, tunnel->dev);
 
     const uint32_t leaf = rl_route_one(core, probe.header, &origin, true);
-    const void *target = rl_group_target(&state->nexthops, leaf);
-    const unsigned count = rl_target_is_ecmp(target) ? rl_target_ecmp(target)->count : 1;
+    void *target = rl_group_target(&state->nexthops, leaf);
     unsigned mtu = rl_route_mtu(&state->nexthops, leaf);
 
-    *multipath = count > 1;
+    *multipath = rl_target_is_ecmp(target);
     /* Its packets are then dropped by name, where without carrier a wider route would take them. */
     if (rl_target_kind(target) == RL_ADJACENCY_KERNEL)
         return mtu;
-    for (unsigned m = 0; m < count; m++) {
-        const struct rl_adjacency *way = m ? rl_target_ecmp(target)->members[m] : rl_target_first(target);
+    for (unsigned m = 0; m < rl_target_count(target); m++) {
+        const struct rl_adjacency *way = rl_target_member(target, m);
         const struct rl_interface *link = rl_core_interface(core, way->interface);
         const bool astray = bound && way->interface != tunnel->dev;
 
@@ -65,10 +64,10 @@ static unsigned outer_mtu(struct rl_core *core, const struct rl_interface *inter
     return mtu;
 }
 
-unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interface)
+static unsigned inner_mtu(struct rl_core *core, const struct rl_interface *interface,
+                          struct rl_underlay *underlay)
 {
     const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
-    struct rl_underlay *underlay = &rl_tunnels_of(core->plane)->underlays[interface->origin.iif];
     const unsigned learned = rl_acquire(underlay->learned_mtu);
     const unsigned overhead = tunnel->size + (interface->type->ethernet ? RL_ETHER_SIZE : 0);
     unsigned depth = 1;
@@ -77,13 +76,25 @@ unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interf
 
     rl_publish(underlay->multipath, multipath);
     rl_publish(underlay->depth, RTE_MIN(depth, RL_MAX_DEPTH + 1U));
-    if (!mtu || !has_home(&core->plane->state.interfaces, tunnel, underlay, rl_dev_origin(core, tunnel)->vrf))
+    if (!mtu || !has_home(&core->plane->state.interfaces, tunnel, underlay))
         return 0;
     if (depth > RL_MAX_DEPTH)
         return RL_MAX_MTU;
     if (learned)
         mtu = RTE_MIN(mtu, learned);
     return RTE_MAX(mtu, overhead + RL_LEAST_MTU) - overhead;
+}
+
+unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interface)
+{
+    const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
+    struct rl_underlay *underlay = &rl_tunnels_of(core->plane)->underlays[interface->origin.iif];
+    const unsigned mtu = inner_mtu(core, interface, underlay);
+    const bool plain = rl_is_plain_gre(tunnel->header) && tunnel->dev == RL_LOOPBACK && interface->up &&
+                       mtu && !underlay->multipath && underlay->depth <= RL_MAX_DEPTH;
+
+    rl_publish(underlay->longest_plain, plain ? RL_ETHER_SIZE + mtu : 0);
+    return mtu;
 }
 
 /* RFC 2003 5.1 and RFC 2473 6.7: it is the sender's next long packet that draws an error from us. */
@@ -96,9 +107,11 @@ void rl_underlay_hear(struct rl_core *core, const uint8_t *ip, const struct rl_o
     if (!error.quote)
         return;
 
-    const struct rl_tunnel_key key = rl_tunnel_key_of(core->plane, family, error.quote, error.length, true);
-    const struct rl_interface *interface =
-        rl_tunnel_find(core, rl_tunnel_index(tunnels), family, &key, origin);
+    const struct rl_transport transport = rl_quoted_transport(error.quote, error.length);
+    const struct rl_tunnel_key key = {rl_ip_src(error.quote, family), rl_ip_dst(error.quote, family),
+                                      rl_packet_label(error.quote, transport, error.length),
+                                      transport.protocol == IPPROTO_IPV6};
+    const struct rl_interface *interface = rl_tunnel_find(tunnels, core->plane->seed, family, key, origin);
 
     if (!interface)
         return;

@@ -13,7 +13,7 @@ from attrs import evolve
 from routelet.model import Interface, InvalidError
 from routelet.model._link_type import LinkType
 
-_SETTINGS = struct.Struct("56sHBB")  # struct rl_tunnel
+_SETTINGS = struct.Struct("HBB56s")  # struct rl_tunnel
 _DONT_FRAGMENT, _GRE_HAS_KEY, _VXLAN_HAS_ID = 0x4000, 0x2000, 0x0800_0000
 _IP4, _IP6 = 1, 2
 _DEFAULT_TTL = 64
@@ -61,7 +61,7 @@ def _settings(link: Any, ids: Mapping[str, int]) -> bytes:
     else:
         front = struct.pack("!B3xHBB", 0x60, len(shim), protocol, _ttl(link))
     header = front + link.local.packed + link.remote.packed + shim
-    return _SETTINGS.pack(header, ids.get("dev", 0), len(header), _families(link))
+    return _SETTINGS.pack(ids.get("dev", 0), len(header), _families(link), header)
 
 
 def _mtu(link: Any) -> int:
