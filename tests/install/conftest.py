@@ -65,8 +65,21 @@ def sealed(testbed):
 
 
 @pytest.fixture(scope="session")
+def inner_options():
+    """For the pytest that runs inside a machine, where a missing tool must fail."""
+    return f"--routelet-no-skip {os.getenv('ROUTELET_INNER_PYTEST', '')}"
+
+
+@pytest.fixture(scope="session")
 def documented():
     """The packages that the manual asks for: to `build` routelet, and to run its `wheel`."""
     page = (PROJECT / "docs/learn/install.md").read_text()
     build, wheel = re.findall(r"^sudo apt-get install (\w.*)$", page, re.M)
     return {"build": build.split(), "wheel": run("bash", "-c", f"echo {wheel}").split()}
+
+
+@pytest.fixture(scope="session")
+def tools():
+    """The packages that `./dev test` installs for the tests."""
+    lists = "\n".join(re.findall(r"^\w+_PACKAGES=\([^)]*\)", (PROJECT / "dev").read_text(), re.M))
+    return run("bash", "-c", lists + "\necho ${NETWORK_PACKAGES[@]} ${TEST_PACKAGES[@]}").split()

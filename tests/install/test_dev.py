@@ -3,8 +3,6 @@
 Each runs twice: with the machine's network, to download what it lacks, and then sealed, to do its work.
 """
 
-import os
-
 import pytest
 
 PATIENCE = 2 * 3600
@@ -12,7 +10,7 @@ PATIENCE = 2 * 3600
 pytestmark = [pytest.mark.root, pytest.mark.timeout(PATIENCE)]
 
 
-def test_the_demo_and_the_tests_succeed_in_a_clean_clone(debian, sealed):
+def test_the_demo_and_the_tests_succeed_in_a_clean_clone(debian, sealed, inner_options):
     machine = debian("bookworm", "ccache")
 
     def sh(script, namespace):
@@ -24,6 +22,6 @@ def test_the_demo_and_the_tests_succeed_in_a_clean_clone(debian, sealed):
     assert "Done, and everything is removed again." in sh("./dev demo", sealed)
 
     sh("PYTEST_ADDOPTS=--help ./dev test", None)
-    machine.variables["PYTEST_ADDOPTS"] = f"--routelet-no-skip {os.getenv('ROUTELET_INNER_PYTEST', '')}"
+    machine.variables["PYTEST_ADDOPTS"] = inner_options
     print(output := sh("./dev test", sealed))
     assert "dev: passed" in output

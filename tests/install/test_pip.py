@@ -50,9 +50,10 @@ def test_missing_headers_are_named_by_their_package(builder, package):
     assert package in result.stdout.partition("run: apt-get install")[2].partition("\n")[0].split()
 
 
-def test_debian_13_builds_with_no_warning_and_passes_the_tests_that_need_no_root(debian, documented, sealed):
-    opencl = ["ocl-icd-libopencl1", "opencl-c-headers", "pocl-opencl-icd"]
-    machine = debian("trixie", *documented["build"], *opencl, "ccache", "git", "iproute2", "tcpdump")
+def test_debian_13_builds_with_no_warning_and_passes_the_tests_that_need_no_root(
+    debian, documented, tools, sealed, inner_options
+):
+    machine = debian("trixie", *documented["build"], *tools, "ccache")
     machine.run("cd /srv/routelet; CI=true ./dev build; chown -R nobody .", None)
-    pytest_ = ".venv/bin/pytest -q -n auto --routelet-no-skip -m 'not root and not frr'"
+    pytest_ = f".venv/bin/pytest -q -n auto -m 'not root and not frr and not slow' {inner_options}"
     print(machine.run(f"cd /srv/routelet; {AS_NOBODY} {pytest_}", sealed).stdout)

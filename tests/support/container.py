@@ -23,7 +23,7 @@ _MOUNTS = """
     ln -s pts/ptmx /proc/self/fd dev
     ln -s fd/0 dev/stdin; ln -s fd/1 dev/stdout; ln -s fd/2 dev/stderr
 """
-_OWN_NETWORK = "mount --bind proc/sys/net proc/sys/net; mount -o remount,bind,rw proc/sys/net"
+_WRITABLE = "mount --bind proc/sys/{0} proc/sys/{0}; mount -o remount,bind,rw proc/sys/{0}"
 
 
 class Container:
@@ -49,7 +49,8 @@ class Container:
             shlex.join(["cd", f"{self._directory}/root"]),
             shlex.join(["hostname", self._hostname]),
             _MOUNTS,
-            _OWN_NETWORK if namespace else "",
+            _WRITABLE.format("kernel/hostname"),
+            _WRITABLE.format("net") if namespace else "",
             "mount -t cgroup2 none sys/fs/cgroup" if cgroup else "",
         ]
         for inside, outside in self.binds.items():
