@@ -1,5 +1,11 @@
 """The `routelet` command."""
 
-from routelet._cli.dispatch import main
+import gc
+from collections.abc import Sequence
 
-__all__ = ["main"]
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # loading modules or a table makes many objects, and no garbage
+    from routelet._cli import dispatch
+
+    return dispatch.main(arguments)

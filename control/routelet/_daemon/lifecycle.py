@@ -97,7 +97,8 @@ def _await_signal(signals: set[signal.Signals], engine: Engine) -> signal.Signal
     """Meanwhile feeds the watchdog, which takes a running interpreter and an engine that answers."""
     if not (period := systemd.watchdog_period()):
         return signal.Signals(signal.sigwait(signals))
-    while not (received := signal.sigtimedwait(signals, period)):
+    # If the process was stopped as the time ran out, Python 3.11 gives a signal that never came.
+    while not (received := signal.sigtimedwait(signals, period)) or received.si_signo not in signals:
         with engine.locked():
             pass
         systemd.notify("WATCHDOG=1")

@@ -1,5 +1,6 @@
 """The daemon's first steps. DPDK starts while the rest loads, since a restart drops transit meanwhile."""
 
+import atexit
 import gc
 import importlib
 import signal
@@ -19,7 +20,7 @@ from routelet.model._display import printable
 
 def run(file: str, socket: str | None, state: str | None, *, last_good: bool = False) -> None:
     """Routes until a signal ends it. `socket` overrides the configuration's. `state` is a directory."""
-    gc.set_threshold(50_000)  # loading modules or a table makes many objects, and no garbage
+    atexit.register(gc.freeze)  # all is closed by then, so there is no need to search for garbage
     _logs.start()
     signal.signal(opener.INTERRUPT, lambda *_: None)
     try:
