@@ -1,5 +1,6 @@
 """What every suite shares, besides the fixtures and markers of routelet's own plugin."""
 
+import gc
 import signal
 
 import pytest
@@ -23,6 +24,12 @@ conf.neighbor = NoNeighbours()
 
 # A shell's background job ignores SIGINT, and so would the programs to which tests send Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+gc.set_threshold(50_000)  # as the command does, which tests run in this process
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the collector need never search the modules and the tests
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def r(daemon):
     router, flood = daemon
     flood()
     yield router
-    router.interfaces.delete("lan")
+    router.interfaces.flush(name="lan")
     router.rules.flush()
 
 
@@ -123,7 +123,7 @@ def test_a_script_blocks_confirms_and_filters(r):
         try:
             wait_until(lambda: (hook := r.stats().hooks.get("dns")) and hook.dropped, "a verdict", 60)
         finally:
-            r.interfaces.set("lan", up=False)
+            r.interfaces.delete("lan")
         assert client.stdout.read().startswith(b"0 ")
     assert client.returncode == 0
     assert (r.status().unconfirmed, r.rules.find(hook="dns").owner) == (None, "blocklist")

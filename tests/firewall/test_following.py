@@ -5,6 +5,7 @@ import json
 import random
 import shutil
 import socket
+import struct
 import time
 from ipaddress import ip_address
 
@@ -407,8 +408,9 @@ def test_a_flood_that_the_kernel_never_answers_makes_way_for_transit(r):
     becomes(lambda: r.fate(dst=V4.elsewhere), "kernel")
     header = bytes.fromhex((V4.pc.router.mac + V4.pc.mac).replace(":", "")) + b"\x08\x00"
 
+    header += bytes(office.udp(str(V4.pc), V4.elsewhere))[:20]
     for sport, dport in itertools.product(range(1, 661), range(1, 101)):  # more than the router's own room
-        frame = header + bytes(office.udp(str(V4.pc), V4.elsewhere, sport, dport))
+        frame = header + struct.pack("!4H4s", sport, dport, 12, 0, b"data")
         r.send_bytes("lan", frame)
         r.send_bytes("lan", frame)
         if dport == 100:

@@ -27,7 +27,10 @@ class Zebra:
         """Returns once the router has committed them."""
         wanted = self.router.status().fpm[0].messages + messages
         self.connection.sendall(data)
-        wait_until(lambda: self.router.status().fpm[0].messages == wanted, "the messages", 120)
+        # A few messages take less time than `wait_until` would sleep.
+        wait_until(
+            lambda: any(self.router.status().fpm[0].messages == wanted for _ in range(5)), "the messages", 120
+        )
 
 
 @pytest.fixture

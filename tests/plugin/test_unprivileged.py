@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from importlib.metadata import distribution
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import pytest
@@ -18,10 +19,15 @@ EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 def install(name, site):
     """Copies a distribution and those that it needs, since nobody may be unable to read where they are."""
     installed = distribution(name)
-    for file in installed.files:
-        if ".." not in file.parts and file.locate().exists() and not (site / file).exists():
+    compiled = (Path(cache_from_source(file)) for file in installed.files if file.suffix == ".py")
+    for file in (*installed.files, *compiled):
+        if (
+            ".." not in file.parts
+            and (source := installed.locate_file(file)).exists()
+            and not (site / file).exists()
+        ):
             (site / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(file.locate(), site / file)
+            shutil.copy2(source, site / file)
     for needed in map(Requirement, installed.requires or ()):
         if not needed.marker or needed.marker.evaluate({"extra": ""}):
             install(needed.name, site)

@@ -1,9 +1,9 @@
 """Transit at twice a link's rate, beside the router's own routing packets."""
 
+import json
 import socket
 import time
 from contextlib import contextmanager
-from functools import partial
 
 import pytest
 
@@ -24,7 +24,7 @@ def peering(number, neighbour):
     """BFD is patient, since a busy machine may hold up either end. Its packets are counted instead."""
     return f"""
         bfd
-         profile patient
+         peer {neighbour}
           detect-multiplier 50
          exit
         exit
@@ -33,21 +33,20 @@ def peering(number, neighbour):
          neighbor {neighbour} remote-as external
          neighbor {neighbour} timers 1 15
          neighbor {neighbour} timers connect 1
-         neighbor {neighbour} bfd profile patient
         exit
     """
 
 
 @contextmanager
 def losing_no_bfd(near, far):
-    """`near` and `far` give each FRR's answer to a `show` command."""
+    """It is given each end's FRR."""
 
-    def bfd(show):
-        (counters,) = show("show bfd peers counters") or [{}]
+    def bfd(frr):
+        (counters,) = json.loads(frr.ask("bfdd", "show bfd peers counters json"))
         return counters
 
     def session():
-        (bgp,) = near("show bgp neighbors").values()
+        (bgp,) = json.loads(near.ask("bgpd", "show bgp neighbors json")).values()
         return (
             bgp["bgpState"],
             bfd(near).get("session-up"),
@@ -108,7 +107,8 @@ def test_bgp_and_bfd_lose_nothing_on_a_full_lab_link():
         one.routes.add("198.18.0.0/15", via="10.0.1.2")
         two.routes.add("198.18.0.0/15", type="blackhole")
 
-        with losing_no_bfd(*(partial(each.vtysh, json=True) for each in (one, two))):
+        lab.converge(quiet=0)
+        with losing_no_bfd(one._frr.main, two._frr.main):
             Traffic(lab).run(a, udp(dst="198.18.0.1"), rate=RATE, size=SIZE, duration=SECONDS)
         assert one.stats().drops["tx_full"] > SECONDS * RATE / 4
 
@@ -124,7 +124,7 @@ def test_bgp_and_bfd_lose_nothing_on_a_full_shaped_kernel_port(testbed):
     near = testbed.frr(net.box, peering(65001, "192.0.2.2"))
     far = testbed.frr(net.b, peering(65002, "192.0.2.1"))
     with (
-        losing_no_bfd(near.json, far.json),
+        losing_no_bfd(near, far),
         net.a.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender,
         net.b.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink,
     ):
