@@ -11,7 +11,8 @@ PORT = 9  # the traffic's destination port
 
 class Reading(NamedTuple):
     drops: Counter  # the router's, by name
-    transmitted: int  # frames that the router gave to its ports
+    forwarded: int  # packets of the traffic that the router gave to its ports
+    transmitted: int  # the same with its own frames
     arrived: int  # frames that the kernel has seen at the far ends of the links
     overflowed: int  # frames for which the generator's sockets had no room
 
@@ -43,6 +44,7 @@ class Books:
         sockets = network.hosts.run("ss", "--packet", "--memory").stdout
         return Reading(
             stats.drops,
+            stats.forwarded,
             sum(interface.tx_packets for interface in stats.interfaces.values()),
             sum(link["stats64"]["rx"]["packets"] for link in links),
             sum(map(int, re.findall(r",d(\d+)\)", sockets))),
@@ -66,10 +68,13 @@ class Books:
         drops = after.drops - before.drops
         accepted = after.transmitted - before.transmitted - drops["tx_full"]
         drops.subtract(self._others)
+        overflowed = after.overflowed - before.overflowed
+        missing = after.forwarded - before.forwarded - drops["tx_full"] - result.received - overflowed
         fates = {
             "received": result.received,
             **{f"dropped: {name}": count for name, count in drops.most_common() if count},
-            "lost on the links": accepted - (after.arrived - before.arrived),
-            "lost in the receivers' queues": after.overflowed - before.overflowed,
+            # A shaper's queue may also have the router's own ARP or ND in it when it is emptied.
+            "lost on the links": min(missing, accepted - (after.arrived - before.arrived)),
+            "lost in the receivers' queues": overflowed,
         }
         return fates | {"unaccounted": result.sent - sum(fates.values())}
