@@ -38,40 +38,43 @@ static void flip(uint64_t *row, unsigned bit)
     row[bit / 64] ^= UINT64_C(1) << bit % 64;
 }
 
-static void summarise(rl_summary *summary, const uint64_t *row, unsigned words)
+static void flip_in(const struct rl_column *column, size_t row, unsigned bit)
 {
-    for (unsigned word = 0; word < words; word++)
-        (*summary)[word / 64] |= (uint64_t)(row[word] != 0) << word % 64;
+    flip(rl_column_word(column, row, bit / 64), bit % 64);
 }
 
-static uint64_t *row_at(const struct rl_classifier *classifier, const struct rl_column *column, size_t row)
+static void summarise(rl_summary *summary, unsigned word, uint64_t bits)
 {
-    return column->rows + row * classifier->words;
+    (*summary)[word / 64] |= (uint64_t)(bits != 0) << word % 64;
 }
 
 static struct rl_column *add_column(struct rl_classifier *classifier, size_t most_rows)
 {
     struct rl_column *column = &classifier->columns[classifier->column_count++];
 
-    column->rows = rl_allocate(most_rows * classifier->words * sizeof(uint64_t), WHAT);
+    column->height = most_rows;
+    column->words = rl_allocate((1 + most_rows * classifier->words) * sizeof(uint64_t), WHAT);
     column->summaries = rl_allocate(most_rows * sizeof(rl_summary), WHAT);
     column->sketches = rl_allocate(most_rows * sizeof(*column->sketches), WHAT);
-    return column->rows && column->summaries && column->sketches ? column : NULL;
+    if (column->words)
+        column->words[0] = UINT64_MAX;
+    return column->words && column->summaries && column->sketches ? column : NULL;
 }
 
 static void copy_row(const struct rl_classifier *classifier, const struct rl_column *column, size_t to,
                      size_t from)
 {
-    memcpy(row_at(classifier, column, to), row_at(classifier, column, from),
-           classifier->words * sizeof(uint64_t));
+    for (unsigned word = 0; word < classifier->words; word++)
+        *rl_column_word(column, to, word) = *rl_column_word(column, from, word);
 }
 
 static void summarise_rows(const struct rl_classifier *classifier, struct rl_column *column, size_t rows)
 {
-    for (size_t row = 0; row < rows; row++) {
-        summarise(&column->summaries[row], row_at(classifier, column, row), classifier->words);
-        column->sketches[row] = rl_sketch_of(&column->summaries[row]);
-    }
+    for (unsigned word = 0; word < classifier->words; word++)
+        for (size_t row = 0; row < rows; row++)
+            summarise(&column->summaries[row], word, *rl_column_word(column, row, word));
+    for (size_t row = 0; row < rows; row++)
+        column->sketches[row] = rl_sketch_of(classifier, &column->summaries[row]);
 }
 
 /* Address columns. */
@@ -111,7 +114,7 @@ static int fill_address_column(const struct builder *builder, enum rl_family fam
                      rl_leaf_value(rl_fib_lookup_one(column->trie, &prefix->addr)));
             rl_fib_insert(column->trie, prefix, row);
         }
-        flip(row_at(classifier, column, row), prefixes[i].bit);
+        flip_in(column, row, prefixes[i].bit);
     }
     summarise_rows(classifier, column, row + 1);
     return 0;
@@ -198,7 +201,7 @@ static int fill_field_column(struct rl_classifier *classifier, const struct rl_c
             row++;
         }
         for (; next < count && edges[next] >> 16 == value; next++)
-            flip(row_at(classifier, column, row), edges[next] & UINT16_MAX);
+            flip_in(column, row, edges[next] & UINT16_MAX);
         column->row_of[value] = (uint16_t)row;
     }
     summarise_rows(classifier, column, row + 1);
@@ -235,12 +238,16 @@ static int by_position(const void *left, const void *right)
     return ((const struct member *)left)->position - ((const struct member *)right)->position;
 }
 
+/* Within a shape by address, so that the rows which matter to a word lie together. */
 static int by_shape(const void *left, const void *right)
 {
     const struct member *a = left;
     const struct member *b = right;
+    int order = by_value(&a->shape, &b->shape);
 
-    return a->shape != b->shape ? by_value(&a->shape, &b->shape) : by_position(a, b);
+    order = order ? order : by_length(&a->match->src, &b->match->src);
+    order = order ? order : by_length(&a->match->dst, &b->match->dst);
+    return order ? order : by_position(a, b);
 }
 
 static void list_members(struct builder *builder, const struct rl_match *const *matches)
@@ -261,10 +268,10 @@ static void list_members(struct builder *builder, const struct rl_match *const *
 }
 
 /* How many of the members from `first` on share a word: those of one shape, while bits can be spared. */
-static unsigned word_size(const struct builder *builder, unsigned first)
+static unsigned word_size(const struct builder *builder, unsigned first, unsigned word)
 {
     const unsigned most = RTE_MIN(64U, builder->count - first);
-    const unsigned room_after = RL_MAX_RULES - 64 * (builder->classifier->words + 1);
+    const unsigned room_after = RL_MAX_RULES - 64 * (word + 1);
     unsigned size = 1;
 
     while (size < most && (builder->members[first + size].shape == builder->members[first].shape ||
@@ -276,10 +283,23 @@ static unsigned word_size(const struct builder *builder, unsigned first)
 static void deal_bits(const struct builder *builder)
 {
     struct rl_classifier *classifier = builder->classifier;
+    unsigned needed = 0;
 
     qsort(builder->members, builder->count, sizeof(struct member), by_shape);
-    for (unsigned first = 0, size; first < builder->count; first += size, classifier->words++) {
-        size = word_size(builder, first);
+    for (unsigned first = 0; first < builder->count;)
+        first += word_size(builder, first, needed++);
+
+    /* Where there are bands, each shape starts a new one, while words can be spared. */
+    unsigned spare = needed > RL_SKETCH_BITS ? RL_MAX_WORDS - needed : 0;
+
+    for (unsigned first = 0, word = 0, size; first < builder->count; first += size, classifier->words++) {
+        const unsigned gap = -classifier->words % RL_BAND_WORDS;
+
+        if (first && gap <= spare && builder->members[first].shape != builder->members[first - 1].shape) {
+            classifier->words += gap;
+            spare -= gap;
+        }
+        size = word_size(builder, first, word++);
         qsort(builder->members + first, size, sizeof(struct member), by_position);
         for (unsigned i = 0; i < size; i++) {
             struct member *member = &builder->members[first + i];
@@ -291,7 +311,8 @@ static void deal_bits(const struct builder *builder)
                 flip(classifier->inverted, member->bit);
         }
     }
-    summarise(&classifier->inverted_summary, classifier->inverted, classifier->words);
+    for (unsigned word = 0; word < classifier->words; word++)
+        summarise(&classifier->inverted_summary, word, classifier->inverted[word]);
 }
 
 static bool cares_about(const struct rl_match *match, const struct rl_column *column)
@@ -343,7 +364,8 @@ int rl_classifier_build(struct rl_classifier *classifier, enum rl_family family,
 
     *classifier = (struct rl_classifier){
         .rule_count = count,
-        .positions = rl_allocate(RTE_MIN(64 * count, (unsigned)RL_MAX_RULES) * sizeof(uint16_t), WHAT),
+        .positions =
+            rl_allocate(RTE_MIN(64 * RL_BAND_WORDS * count, (unsigned)RL_MAX_RULES) * sizeof(uint16_t), WHAT),
         .unconditional = rl_allocate((count + 1) * sizeof(uint16_t), WHAT),
     };
     if (builder.members && classifier->positions && classifier->unconditional) {
@@ -360,7 +382,7 @@ void rl_classifier_release(struct rl_classifier *classifier)
     for (unsigned c = 0; c < classifier->column_count; c++) {
         rl_fib_destroy(classifier->columns[c].trie);
         free(classifier->columns[c].row_of);
-        free(classifier->columns[c].rows);
+        free(classifier->columns[c].words);
         free(classifier->columns[c].summaries);
         free(classifier->columns[c].sketches);
     }

@@ -5,14 +5,16 @@
  * satisfies. The AND of a packet's rows is the set of rules that match. Most of it is never computed:
  * a row's *summary* has a bit for each of its words that is not zero, and only the words that survive
  * the AND of the summaries are read. A word holds rules that use the same fields, so that one rule's
- * wildcard does not keep another's word alive. Rules that match everything have no bit at all. A *sketch*
- * is a summary folded into 32 bits, which is enough to rule out most packets that match nothing.
+ * wildcard does not keep another's word alive. Rules that match everything have no bit at all.
+ *
+ * The search begins with *sketches*, of 32 bits. With at most that many words a sketch is the summary itself;
+ * with more it has a bit for each *band* of eight, whose rules also use the same fields.
  *
  * A classifier never changes once it is built.
  */
 #pragma once
 
-#include "lookup/fib.h"
+#include "lookup/descend.h"
 #include "lookup/match.h"
 
 #define RL_MASKED_COLUMN_BITS 8
@@ -20,17 +22,21 @@
 #define RL_COLUMNS_OF(id, name, bits, ranged) +((ranged) ? 1 : ((bits)-1) / RL_MASKED_COLUMN_BITS + 1)
 #define RL_MAX_COLUMNS (2 RL_FIELDS(RL_COLUMNS_OF)) /* the addresses', and the fields' */
 #define RL_MAX_WORDS (RL_MAX_RULES / 64)
+#define RL_SKETCH_BITS 32
+#define RL_BAND_WORDS 8
 #define RL_SUMMARY_WORDS (RL_MAX_WORDS / 64)
 
 typedef uint64_t rl_summary __attribute__((vector_size(RL_SUMMARY_WORDS * 8), aligned(8)));
 
+_Static_assert(RL_MAX_WORDS == RL_SKETCH_BITS * RL_BAND_WORDS, "a band is a byte of a summary");
 _Static_assert(RL_MAX_COLUMNS <= 32, "a set of columns is a uint32_t");
 
 struct rl_column {
     rl_summary *summaries; /* by row */
     uint32_t *sketches;    /* likewise */
-    uint64_t *rows;
-    struct rl_fib *trie; /* for an address: its leaves' values are rows */
+    uint64_t *words;       /* one of all ones; then each row's first, each row's second, and so on */
+    uint32_t height;       /* how many rows there is room for */
+    struct rl_fib *trie;   /* for an address: its leaves' values are rows */
     bool source;
     uint16_t *row_of; /* for some bits of a field */
     enum rl_field field;
@@ -63,10 +69,15 @@ struct rl_classifier_input {
 
 struct rl_classifier_rows {
     uint32_t rows[RL_MAX_COLUMNS][RL_BURST];
-    rl_packet_set candidates;       /* those that some rule with a bit matches; only they have the rest */
-    rl_summary summaries[RL_BURST]; /* the words that may have such a rule */
-    uint32_t firsts[RL_BURST];      /* the first that does match, or the number of rules */
+    uint32_t firsts[RL_BURST]; /* the first rule with a bit that matches, or the number of rules */
+    uint32_t varying;          /* the columns in which the packets' rows may differ */
+    rl_summary shared;         /* the words that the other columns leave */
 };
+
+RL_INLINE uint64_t *rl_column_word(const struct rl_column *column, size_t row, size_t word)
+{
+    return &column->words[1 + word * column->height + row];
+}
 
 /* On failure, as after use, call rl_classifier_release(). */
 int rl_classifier_build(struct rl_classifier *classifier, enum rl_family family,
@@ -77,25 +88,11 @@ void rl_classifier_release(struct rl_classifier *classifier);
 unsigned rl_classifier_search(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
                               unsigned i, unsigned from, unsigned limit);
 
-/* Fills in `firsts` for the packets that have their summaries. Returns those that some rule matches. */
+/* Fills in the rest of `found` from its rows. Returns the packets that some rule with a bit matches. */
 rl_packet_set rl_classifier_search_all(const struct rl_classifier *classifier,
-                                       struct rl_classifier_rows *found, rl_packet_set packets);
+                                       struct rl_classifier_rows *found, unsigned count);
 
-/*
- * Narrows the summary that a whole burst shares by reading the rows of the columns that it agrees in.
- * Summaries alone cannot tell one rule that matches all of a mark from several that each match a byte.
- */
-void rl_classifier_refine(const struct rl_classifier *classifier, const struct rl_classifier_rows *found,
-                          uint32_t columns, rl_summary *shared);
-
-RL_INLINE uint32_t rl_sketch_of(const rl_summary *summary)
-{
-    uint64_t any = 0;
-
-    for (unsigned s = 0; s < RL_SUMMARY_WORDS; s++)
-        any |= (*summary)[s];
-    return (uint32_t)(any | any >> 32);
-}
+uint32_t rl_sketch_of(const struct rl_classifier *classifier, const rl_summary *summary);
 
 RL_INLINE bool rl_all_equal(const uint32_t *values, unsigned count)
 {
@@ -112,7 +109,9 @@ RL_INLINE bool rl_column_find_rows(const struct rl_column *column, enum rl_famil
                                    unsigned count)
 {
     if (column->trie) {
-        rl_fib_lookup(column->trie, family, column->source ? &input->src : input->dst, rows, count);
+        const union rl_keys *keys = column->source ? &input->src : input->dst;
+
+        rl_descent_finish(rl_descent_begin(column->trie, family, keys, rows, count), family);
         for (unsigned i = 0; i < count; i++)
             rows[i] = rl_leaf_value(rows[i]);
     } else if (rl_all_equal(input->fields[column->field], count)) {
@@ -122,31 +121,15 @@ RL_INLINE bool rl_column_find_rows(const struct rl_column *column, enum rl_famil
             rows[i] = row;
         return true;
     } else {
-        for (unsigned i = 0; i < count; i++)
-            rows[i] = column->row_of[input->fields[column->field][i] >> column->shift & column->mask];
+        const uint16_t *row_of = column->row_of;
+
+        for (size_t i = 0; i < count; i++)
+            rows[i] = input->fields[column->field][i] >> column->shift & column->mask;
+        RL_UNROLL
+        for (size_t i = 0; i < count; i++)
+            rows[i] = row_of[rows[i]];
     }
     return false;
-}
-
-/* The packets whose sketches in the `varying` columns have a bit in common with `shared`. */
-RL_INLINE rl_packet_set rl_classifier_sift(const struct rl_classifier *classifier,
-                                           const struct rl_classifier_rows *found, const unsigned *varying,
-                                           unsigned varying_count, uint32_t shared, size_t count)
-{
-    uint32_t sketches[RL_BURST];
-    uint32_t any = 0;
-    rl_packet_set survivors = 0;
-
-    for (size_t i = 0; i < RL_BURST; i++)
-        sketches[i] = shared;
-    for (unsigned v = 0; v < varying_count; v++)
-        for (size_t i = 0; i < count; i++)
-            sketches[i] &= classifier->columns[varying[v]].sketches[found->rows[varying[v]][i]];
-    for (size_t i = 0; i < count; i++)
-        any |= sketches[i];
-    for (size_t i = 0; any && i < count; i++)
-        survivors |= (rl_packet_set)(sketches[i] != 0) << i;
-    return survivors;
 }
 
 /* Returns the packets that some rule with a bit matches. `count` is not 0. */
@@ -154,36 +137,11 @@ RL_INLINE rl_packet_set rl_classifier_classify(const struct rl_classifier *class
                                                const struct rl_classifier_input *input,
                                                struct rl_classifier_rows *restrict found, unsigned count)
 {
-    rl_summary shared = classifier->column_count ? ~(rl_summary){0} : (rl_summary){0};
-    unsigned varying[RL_MAX_COLUMNS];
-    unsigned varying_count = 0;
-    uint32_t agreeing = 0;
-
-    for (unsigned c = 0; c < classifier->column_count; c++) {
-        if (rl_column_find_rows(&classifier->columns[c], family, input, found->rows[c], count)) {
-            shared &= classifier->columns[c].summaries[found->rows[c][0]];
-            agreeing |= 1U << c;
-        } else {
-            varying[varying_count++] = c;
-        }
-    }
-    if (agreeing)
-        rl_classifier_refine(classifier, found, agreeing, &shared);
-
-    const rl_packet_set survivors =
-        rl_sketch_of(&classifier->inverted_summary)
-            ? rl_packet_set_of(count)
-            : rl_classifier_sift(classifier, found, varying, varying_count, rl_sketch_of(&shared), count);
-
-    for (rl_packet_set rest = survivors; rest;) {
-        const unsigned i = rl_packet_set_pop(&rest);
-        rl_summary summary = shared;
-
-        for (unsigned v = 0; v < varying_count; v++)
-            summary &= classifier->columns[varying[v]].summaries[found->rows[varying[v]][i]];
-        found->summaries[i] = summary | classifier->inverted_summary;
-    }
-    return found->candidates = survivors ? rl_classifier_search_all(classifier, found, survivors) : 0;
+    found->varying = 0;
+    for (unsigned c = 0; c < classifier->column_count; c++)
+        if (!rl_column_find_rows(&classifier->columns[c], family, input, found->rows[c], count))
+            found->varying |= 1U << c;
+    return rl_classifier_search_all(classifier, found, count);
 }
 
 /* The first rule at or after position `from` that matches packet `i`, or the number of rules. */
@@ -192,8 +150,6 @@ RL_INLINE unsigned rl_classifier_next(const struct rl_classifier *classifier,
 {
     const unsigned limit = classifier->unconditional[from];
 
-    if (!(found->candidates >> i & 1))
-        return limit;
     if (likely(from <= found->firsts[i]))
         return RTE_MIN(limit, found->firsts[i]);
     return rl_classifier_search(classifier, found, i, from, limit);

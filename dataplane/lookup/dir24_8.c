@@ -5,11 +5,14 @@
  * never given to the library: it has no rule list, and its second level is the router's node pool.
  */
 #include "base/memory.h"
+#include "lookup/byte_root.h"
 #include "lookup/stride.h"
 
 #include <rte_lpm.h>
 
 #include <errno.h>
+
+#define ROOT_ENTRIES (1U << RL_DIR24_BITS)
 
 _Static_assert(sizeof(struct rte_lpm_tbl_entry) == sizeof(uint32_t), "an entry is a leaf");
 _Static_assert(RTE_LPM_LOOKUP_SUCCESS == RL_LEAF_VALID, "the valid bits agree");
@@ -22,8 +25,11 @@ static int dir24_8_init(struct rl_fib *fib)
 {
     struct rte_lpm *lpm = rl_map(sizeof(*lpm), 0, "a DIR-24-8 table");
 
-    if (!lpm)
+    fib->byte_root = lpm ? rl_map(ROOT_ENTRIES, 0, "a DIR-24-8 table") : NULL;
+    if (!fib->byte_root) {
+        rl_unmap(lpm, sizeof(*lpm));
         return -ENOMEM;
+    }
     lpm->tbl8 = (struct rte_lpm_tbl_entry *)fib->nodes->entries;
     fib->root = (uint32_t *)lpm;
     return 0;
@@ -33,6 +39,51 @@ static void dir24_8_release(struct rl_fib *fib)
 {
     rl_stride_release(fib);
     rl_unmap(fib->root, sizeof(struct rte_lpm));
+    rl_unmap(fib->byte_root, ROOT_ENTRIES);
+}
+
+static void update_byte_root(struct rl_fib *fib, const struct rl_prefix *prefix)
+{
+    const uint32_t first = rl_load_be32(prefix->addr.bytes) >> (32 - RL_DIR24_BITS);
+    const uint32_t end = first + (ROOT_ENTRIES >> RTE_MIN(prefix->length, RL_DIR24_BITS));
+    const uint32_t *root = fib->root;
+    uint8_t *byte_root = fib->byte_root;
+
+    for (uint32_t i = first; i < end; i++)
+        rl_publish(byte_root[i], rl_byte_root_entry(root[i]));
+}
+
+static void dir24_8_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t leaf)
+{
+    rl_stride_insert(fib, prefix, leaf);
+    update_byte_root(fib, prefix);
+}
+
+static void dir24_8_remove(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t cover)
+{
+    rl_stride_remove(fib, prefix, cover);
+    update_byte_root(fib, prefix);
+}
+
+static void dir24_8_measure(const struct rl_fib *fib, const uint32_t *count_by_length,
+                            struct rl_fib_stats *stats)
+{
+    rl_stride_measure(fib, count_by_length, stats);
+    stats->bytes += ROOT_ENTRIES;
+}
+
+void rl_byte_root_look_further(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves,
+                               unsigned count)
+{
+    unsigned places[RL_BURST];
+    unsigned left = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        places[left] = i;
+        left += rl_leaf_value(leaves[i]) == RL_BYTE_VALUES;
+    }
+    for (unsigned k = 0; k < left; k++)
+        rte_lpm_lookup_bulk((const struct rte_lpm *)fib->root, &keys->ip4[places[k]], &leaves[places[k]], 1);
 }
 
 static void dir24_8_lookup(const struct rl_fib *fib, const union rl_keys *keys, uint32_t *leaves,
@@ -48,8 +99,8 @@ const struct rl_engine rl_dir24_8 = {
     .init = dir24_8_init,
     .release = dir24_8_release,
     .bytes_needed = rl_stride_bytes_needed,
-    .insert = rl_stride_insert,
-    .remove = rl_stride_remove,
+    .insert = dir24_8_insert,
+    .remove = dir24_8_remove,
     .lookup = {[RL_IP4] = dir24_8_lookup},
-    .measure = rl_stride_measure,
+    .measure = dir24_8_measure,
 };

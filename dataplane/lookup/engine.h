@@ -22,9 +22,11 @@ union rl_keys {
 
 struct rl_fib {
     const struct rl_engine *engine;
-    uint32_t *root; /* indexed by the address's first root_bits; NULL, and they 0, if there is none */
+    uint32_t *root;     /* indexed by the address's first root_bits; NULL, and they 0, if there is none */
+    uint8_t *byte_root; /* see lookup/byte_root.h; NULL if it has none */
     unsigned root_bits;
-    enum rl_family family;
+    uint8_t family;
+    bool bare; /* it has never had a route but the default */
     /* The default route stays out of the engine, where it would fill every entry. Above its leaf is a
      * count of changes, by which readers know that they saw it and the engine at one moment. */
     uint64_t fallback;

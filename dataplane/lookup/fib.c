@@ -62,8 +62,8 @@ struct rl_fib *rl_fib_create(const struct rl_engine *engine, enum rl_family fami
 
     if (!fib)
         return NULL;
-    *fib =
-        (struct rl_fib){.engine = engine, .root_bits = engine->root_bits, .family = family, .nodes = nodes};
+    *fib = (struct rl_fib){
+        .engine = engine, .root_bits = engine->root_bits, .family = family, .bare = true, .nodes = nodes};
     if (engine->init(fib)) {
         free(fib);
         return NULL;
@@ -127,6 +127,8 @@ static void set_fallback(struct rl_fib *fib, uint32_t leaf)
 void rl_fib_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t value)
 {
     withdraw_index(fib);
+    if (prefix->length && fib->bare)
+        rl_publish(fib->bare, false);
     if (prefix->length)
         fib->engine->insert(fib, prefix, rl_leaf(value, prefix->length));
     else

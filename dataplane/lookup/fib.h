@@ -88,6 +88,16 @@ RL_INLINE void rl_fib_prefetch(const struct rl_fib *fib, const uint8_t *address)
 {
     if (fib->root)
         rte_prefetch1(&fib->root[rl_load_be32(address) >> (32 - fib->root_bits)]);
+    if (fib->byte_root)
+        rte_prefetch1(&fib->byte_root[rl_load_be32(address) >> (32 - RL_DIR24_BITS)]);
+}
+
+/* The leaf of every address, if the FIB has only a default route; or else 0. */
+RL_INLINE uint32_t rl_fib_only_leaf(const struct rl_fib *fib)
+{
+    const uint32_t leaf = (uint32_t)rl_acquire(fib->fallback);
+
+    return rl_acquire(fib->bare) ? leaf : 0;
 }
 
 /* Gives the misses the default route. Returns false if that has changed since `fallback` was read. */

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "lookup/byte_root.h"
 #include "lookup/descend.h"
 
 struct rl_lookahead {
@@ -18,12 +19,12 @@ struct rl_lookahead {
 RL_INLINE void rl_lookahead_begin(struct rl_lookahead *ahead, const struct rl_fib *fib, enum rl_family family,
                                   const union rl_keys *keys, uint32_t *leaves, size_t count)
 {
-    if (fib->root_bits < RL_DIR24_BITS)
+    if (family == RL_IP4 ? !fib->byte_root : fib->root_bits < RL_DIR24_BITS)
         return;
     if (family == RL_IP4) {
-        const uint32_t *root = fib->root;
+        const uint8_t *byte_root = fib->byte_root;
 
-        RL_PREFETCH_ALL(i, count, &root[keys->ip4[i] >> (32 - RL_DIR24_BITS)]);
+        RL_PREFETCH_ALL(i, count, rl_byte_root_at(byte_root, keys->ip4[i]));
         return;
     }
     ahead->fib = fib;
@@ -49,11 +50,21 @@ RL_INLINE void rl_lookahead_advance(struct rl_lookahead *ahead, enum rl_family f
     ahead->descent = descent;
 }
 
-/* Looks the keys up in `fib`, from the start if that is not where they were begun. */
+/*
+ * Looks the keys up in `fib`, from the start if that is not where they were begun. A leaf's length may be too
+ * great, unless it is the default route's.
+ */
 RL_INLINE void rl_lookahead_finish(struct rl_lookahead *ahead, const struct rl_fib *fib,
                                    enum rl_family family, const union rl_keys *keys, uint32_t *leaves,
                                    size_t count)
 {
+    if (family == RL_IP4 && fib->byte_root) {
+        const uint64_t fallback = rl_acquire(fib->fallback);
+
+        rl_byte_root_lookup(fib, keys, leaves, count);
+        if (likely(rl_fib_fall_back(fib, fallback, leaves, count)))
+            return;
+    }
     if (family == RL_IP6 && ahead->fib == fib) {
         struct rl_descent descent = ahead->descent;
 

@@ -85,6 +85,7 @@ struct rl_core {
 
     struct rl_counters counters;
     bool punted;
+    bool steered[RL_FAMILIES]; /* rules took all of the last burst, so the next is not looked up ahead */
 
     /* Packets for ports, gathered until rl_core_flush(). */
     unsigned busy_count;

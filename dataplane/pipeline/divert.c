@@ -44,7 +44,7 @@ static bool turns_on_mark(struct rl_core *core, uint8_t *ip, struct rl_origin or
     if (!origin.mark || origin.kernel_knows_mark)
         return false;
     origin.mark = 0;
-    return rl_route_one(core, ip, &origin, true) != leaf;
+    return rl_leaf_value(rl_route_one(core, ip, &origin, true)) != rl_leaf_value(leaf);
 }
 
 /* The kernel's rules see no ports in a fragment, and their ranges end at 65534. */

@@ -106,9 +106,9 @@ size_t rl_ether_take_others(struct rl_core *core, uint16_t port, struct rl_vecto
 
     /* Behind VRRP, all of a LAN's transit is for a macvlan, and so comes in runs too. */
     if (macvlan && macvlan != untagged) {
-        done = rl_ether_take_run(&vectors[RL_IP4], RL_IP4, macvlan, packets, count);
+        done = rl_ether_take_run(core, &vectors[RL_IP4], RL_IP4, macvlan, packets, count);
         if (!macvlan->twin.lacks_ip6)
-            done += rl_ether_take_run(&vectors[RL_IP6], RL_IP6, macvlan, packets + done, count - done);
+            done += rl_ether_take_run(core, &vectors[RL_IP6], RL_IP6, macvlan, packets + done, count - done);
     }
     for (; !done || (done < count && rl_type_precedes(rl_packet_ip(packets[done]), RTE_ETHER_TYPE_QINQ));
          done++) {

@@ -26,11 +26,10 @@ RL_INLINE uint64_t rl_mac_to_accept(const struct rl_interface *interface)
     return interface && interface->up ? interface->mac : UINT64_MAX;
 }
 
-RL_INLINE const uint32_t *rl_dir24_root_for(const struct rl_interface *interface)
+RL_INLINE const uint8_t *rl_byte_root_for(const struct rl_core *core, const struct rl_interface *interface)
 {
-    const struct rl_fib *fib = interface ? rl_acquire(interface->origin.table->fibs[RL_IP4]) : NULL;
-
-    return fib && fib->root_bits == RL_DIR24_BITS ? fib->root : NULL;
+    return interface && !core->steered[RL_IP4] ? rl_acquire(interface->origin.table->fibs[RL_IP4])->byte_root
+                                               : NULL;
 }
 
 RL_INLINE bool rl_frame_is_for(const uint8_t *frame, uint64_t mac)
@@ -44,12 +43,12 @@ RL_INLINE bool rl_frame_is_for(const uint8_t *frame, uint64_t mac)
  * The interface's own table nearly always routes them. IPv4's one cache miss there is begun now, where each
  * has a frame's work to hide behind: side by side, they wait for one another's page walks.
  */
-RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family family,
-                                   const struct rl_interface *interface, struct rte_mbuf *const *packets,
-                                   size_t count)
+RL_INLINE size_t rl_ether_take_run(const struct rl_core *core, struct rl_vector *vector,
+                                   enum rl_family family, const struct rl_interface *interface,
+                                   struct rte_mbuf *const *packets, size_t count)
 {
     const uint64_t mac = rl_mac_to_accept(interface);
-    const uint32_t *root = family == RL_IP4 ? rl_dir24_root_for(interface) : NULL;
+    const uint8_t *root = family == RL_IP4 ? rl_byte_root_for(core, interface) : NULL;
     const size_t first = vector->count;
     size_t i = 0;
 
@@ -60,7 +59,7 @@ RL_INLINE size_t rl_ether_take_run(struct rl_vector *vector, enum rl_family fami
             unlikely(!rl_frame_is_for(ip - RL_ETHER_SIZE, mac)))
             break;
         if (root)
-            rte_prefetch1(&root[rl_load_be32(rl_ip_dst(ip, family)) >> (32 - RL_DIR24_BITS)]);
+            rte_prefetch1(rl_byte_root_at(root, rl_load_be32(rl_ip_dst(ip, family))));
         rl_vector_receive(vector, family, first + i, packets[i], ip, &interface->origin);
     }
     vector->count += i;
@@ -127,8 +126,8 @@ RL_INLINE void rl_ether_stage(struct rl_core *core, uint16_t port, struct rte_mb
     for (size_t done = 0; done < count;) {
         const size_t before = done;
 
-        done += rl_ether_take_run(&vectors[RL_IP4], RL_IP4, untagged, packets + done, count - done);
-        done += rl_ether_take_run(&vectors[RL_IP6], RL_IP6, untagged, packets + done, count - done);
+        done += rl_ether_take_run(core, &vectors[RL_IP4], RL_IP4, untagged, packets + done, count - done);
+        done += rl_ether_take_run(core, &vectors[RL_IP6], RL_IP6, untagged, packets + done, count - done);
         done += rl_ether_take_tagged(core, port, vectors, packets + done, count - done);
         if (done == before)
             done += rl_ether_take_others(core, port, vectors, packets + done, count - done);

@@ -19,6 +19,13 @@
 /* Half of the stages, for a burst's two vectors. */
 typedef void half(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);
 
+/* Whether it is worth beginning the lookup now, and doing other work while memory answers. */
+RL_INLINE bool awaits_routes(const struct rl_core *core, const struct rl_vector *vector,
+                             enum rl_family family)
+{
+    return vector->count && !core->steered[family] && (family == RL_IP6 || !vector->prefetched);
+}
+
 RL_INLINE void begin_family(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
     rl_route_look_nowhere(vector);
@@ -29,8 +36,8 @@ RL_INLINE void begin_family(struct rl_core *core, struct rl_vector *vector, enum
         rl_packet_point(core, RL_POINT_PREROUTING, vector, family);
         vector->prefetched = false; /* they may be going elsewhere now */
     }
-    vector->ahead_policy = rl_acquire(core->plane->state.policies[family]);
-    if (family == RL_IP6 || !vector->prefetched)
+    vector->ahead_policy = core->steered[family] ? NULL : rl_acquire(core->plane->state.policies[family]);
+    if (awaits_routes(core, vector, family))
         rl_route_look_ahead(vector, family, vector->ahead_policy);
 }
 
@@ -49,7 +56,7 @@ RL_INLINE void finish_family(struct rl_core *core, struct rl_vector *vector, enu
 {
     if (!vector->count)
         return;
-    rl_route_stage(core, vector, family, false);
+    core->steered[family] = rl_route_stage(core, vector, family, false);
     if (family == RL_IP4 && unlikely(core->now < rl_acquire(core->plane->dhcp_until)))
         rl_take_dhcp_answers(core, vector);
     vector->vouched = false;
@@ -69,8 +76,10 @@ RL_INLINE void forward(struct rl_core *core, struct rl_bursts *bursts, uint16_t 
     begin(core, fresh);
     if (bursts->waiting)
         finish(core, waiting);
-    bursts->waiting = count >= RL_BUSY_BURST && (fresh[RL_IP6].count || !fresh[RL_IP4].prefetched) &&
-                      !(rl_attached(features, RL_POINT_PREROUTING) & features->rewriting);
+    bursts->waiting =
+        count >= RL_BUSY_BURST &&
+        (awaits_routes(core, &fresh[RL_IP4], RL_IP4) || awaits_routes(core, &fresh[RL_IP6], RL_IP6)) &&
+        !(rl_attached(features, RL_POINT_PREROUTING) & features->rewriting);
     if (bursts->waiting) {
         rl_route_look_further(&fresh[RL_IP6]);
         bursts->turn = !bursts->turn;

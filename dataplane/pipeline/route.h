@@ -20,7 +20,7 @@ void rl_route_look_anew(struct rl_vector *vector, enum rl_family family, const s
 /* The packets whose leaves name a dead group. */
 rl_packet_set rl_route_find_dead(const struct rl_core *core, const struct rl_vector *vector);
 
-/* Routes one packet that need not have a buffer. */
+/* Routes one packet that need not have a buffer. As in any vector, the leaf's length may be too great. */
 uint32_t rl_route_one(struct rl_core *core, uint8_t *ip, const struct rl_origin *origin, bool quietly);
 
 RL_INLINE struct rl_adjacency *rl_target_pick(void *target, const uint8_t *ip, enum rl_family family,
@@ -137,7 +137,8 @@ RL_INLINE rl_packet_set rl_route_shortcut(const struct rl_walk *walk, enum rl_fa
     return undecided;
 }
 
-RL_INLINE void rl_route_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
+/* Returns whether conditional rules matched all the packets. */
+RL_INLINE bool rl_route_stage(struct rl_core *core, struct rl_vector *vector, enum rl_family family,
                               bool quietly)
 {
     const struct rl_policy *policy = rl_acquire(core->plane->state.policies[family]);
@@ -145,12 +146,13 @@ RL_INLINE void rl_route_stage(struct rl_core *core, struct rl_vector *vector, en
     struct rl_walk walk;
 
     if (!all)
-        return;
+        return false;
     rl_walk_init(&walk, core, policy, vector, quietly);
 
     rl_packet_set undecided = policy->plain ? 0 : rl_walk_classify(&walk, family);
+    const bool steered = undecided == all;
 
-    if (policy->shortcuts[false] && undecided != all && likely(!core->trace))
+    if (policy->shortcuts[false] && !steered && likely(!core->trace))
         undecided = rl_route_shortcut(&walk, family, undecided);
     else
         undecided = all;
@@ -161,4 +163,5 @@ RL_INLINE void rl_route_stage(struct rl_core *core, struct rl_vector *vector, en
     }
     if (unlikely(rl_acquire(core->plane->state.nexthops.refined)))
         rl_route_refine(core, vector, quietly);
+    return steered;
 }

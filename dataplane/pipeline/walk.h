@@ -7,6 +7,10 @@
 #include "pipeline/vector.h"
 #include "state/fallback.h"
 
+#define RL_PORT_FIELDS (1U << RL_FIELD_SPORT | 1U << RL_FIELD_DPORT)
+#define RL_HEADER_FIELDS \
+    (1U << RL_FIELD_DSFIELD | 1U << RL_FIELD_FLOWLABEL | 1U << RL_FIELD_PROTOCOL | RL_PORT_FIELDS)
+
 struct rl_walk {
     struct rl_core *core;
     const struct rl_policy *policy;
@@ -37,6 +41,59 @@ RL_INLINE void rl_walk_init(struct rl_walk *walk, struct rl_core *core, const st
  */
 rl_packet_set rl_walk_reject_fragments(struct rl_walk *walk, enum rl_family family, rl_packet_set fragments);
 
+RL_INLINE void rl_walk_read_origins(const struct rl_vector *vector,
+                                    struct rl_classifier_input *restrict input)
+{
+    const size_t count = vector->count;
+    const struct rl_origin first = *vector->origins[0];
+
+    for (size_t i = 0; i < count; i++) {
+        input->fields[RL_FIELD_IIF][i] = first.iif;
+        input->fields[RL_FIELD_OIF][i] = first.oif;
+        input->fields[RL_FIELD_VRF][i] = first.vrf;
+        input->fields[RL_FIELD_MARK][i] = first.mark;
+    }
+    for (size_t i = rl_vector_has_one_origin(vector) ? count : 1; i < count; i++) {
+        input->fields[RL_FIELD_IIF][i] = vector->origins[i]->iif;
+        input->fields[RL_FIELD_OIF][i] = vector->origins[i]->oif;
+        input->fields[RL_FIELD_VRF][i] = vector->origins[i]->vrf;
+        input->fields[RL_FIELD_MARK][i] = vector->origins[i]->mark;
+    }
+}
+
+/* Returns the first fragments, which are given no ports unless the walk `opens_fragments`. */
+RL_INLINE rl_packet_set rl_walk_read_headers(const struct rl_walk *walk, enum rl_family family,
+                                             struct rl_classifier_input *restrict input)
+{
+    const struct rl_vector *vector = walk->vector;
+    const size_t count = vector->count;
+    const bool needs_ports = walk->policy->classifier.fields & RL_PORT_FIELDS;
+    uint32_t ports[RL_BURST];
+    rl_packet_set fragments = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t *ip = vector->headers[i];
+        struct rl_transport transport = rl_ip_transport(ip, family);
+
+        if (unlikely(transport.fragment) && !transport.later_fragment && needs_ports) {
+            transport.fragment = !walk->opens_fragments;
+            fragments |= (rl_packet_set)transport.fragment << i;
+        }
+        ports[i] = rl_ip_ports(ip, family, transport);
+        input->fields[RL_FIELD_PROTOCOL][i] = transport.protocol;
+        input->fields[RL_FIELD_DSFIELD][i] = rl_ip_dsfield(ip, family);
+        if (family == RL_IP6)
+            input->fields[RL_FIELD_FLOWLABEL][i] = rl_ip_flowlabel(ip, family);
+    }
+    for (size_t i = 0; i < count; i++) {
+        input->fields[RL_FIELD_SPORT][i] = ports[i] >> 16;
+        input->fields[RL_FIELD_DPORT][i] = ports[i] & UINT16_MAX;
+        if (family == RL_IP4)
+            input->fields[RL_FIELD_FLOWLABEL][i] = 0;
+    }
+    return fragments;
+}
+
 /* Classifies the whole burst, and returns the packets that some conditional rule matches. */
 RL_INLINE rl_packet_set rl_walk_classify(struct rl_walk *walk, enum rl_family family)
 {
@@ -45,32 +102,11 @@ RL_INLINE rl_packet_set rl_walk_classify(struct rl_walk *walk, enum rl_family fa
     const unsigned count = vector->count;
     struct rl_classifier_input input;
 
-    walk->fragments = 0;
     input.dst = &vector->destinations;
-    for (unsigned i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++)
         rl_keys_set(&input.src, family, i, rl_ip_src(vector->headers[i], family));
-    for (unsigned i = 0; classifier->fields && i < count; i++) {
-        const uint8_t *ip = vector->headers[i];
-        const struct rl_origin *origin = vector->origins[i];
-        struct rl_transport transport = rl_ip_transport(ip, family);
-
-        if (unlikely(transport.fragment) && !transport.later_fragment &&
-            classifier->fields & (1U << RL_FIELD_SPORT | 1U << RL_FIELD_DPORT)) {
-            transport.fragment = !walk->opens_fragments;
-            walk->fragments |= (rl_packet_set)transport.fragment << i;
-        }
-        const uint32_t ports = rl_ip_ports(ip, family, transport);
-
-        input.fields[RL_FIELD_IIF][i] = origin->iif;
-        input.fields[RL_FIELD_OIF][i] = origin->oif;
-        input.fields[RL_FIELD_VRF][i] = origin->vrf;
-        input.fields[RL_FIELD_MARK][i] = origin->mark;
-        input.fields[RL_FIELD_DSFIELD][i] = rl_ip_dsfield(ip, family);
-        input.fields[RL_FIELD_FLOWLABEL][i] = rl_ip_flowlabel(ip, family);
-        input.fields[RL_FIELD_PROTOCOL][i] = transport.protocol;
-        input.fields[RL_FIELD_SPORT][i] = ports >> 16;
-        input.fields[RL_FIELD_DPORT][i] = ports & UINT16_MAX;
-    }
+    rl_walk_read_origins(vector, &input);
+    walk->fragments = classifier->fields & RL_HEADER_FIELDS ? rl_walk_read_headers(walk, family, &input) : 0;
     return rl_classifier_classify(classifier, family, &input, &walk->rows, count) | walk->fragments;
 }
 
@@ -203,15 +239,54 @@ RL_INLINE void rl_walk_on(struct rl_walk *walk, enum rl_family family, rl_packet
         packets = rl_walk_round(walk, family, packets);
 }
 
+/*
+ * Most rules steer packets to a table that has only a default route. This decides those whose first rule from
+ * position `from` on does, with no lookup, and returns the rest.
+ */
+RL_INLINE rl_packet_set rl_walk_to_defaults(const struct rl_walk *walk, enum rl_family family,
+                                            rl_packet_set packets, unsigned from)
+{
+    const struct rl_policy *policy = walk->policy;
+    const uint32_t limit = policy->classifier.unconditional[from];
+    struct rl_vector *vector = walk->vector;
+    struct rl_tally *tallies = walk->core->rules;
+    rl_packet_set left = 0;
+
+    while (packets) {
+        const unsigned i = rl_packet_set_pop(&packets);
+        const uint32_t position = walk->rows.firsts[i];
+        const struct rl_rule *rule = &policy->rules[position];
+        const uint32_t leaf = likely(position < limit && rule->steers)
+                                  ? rl_fib_only_leaf(rl_acquire(rule->table->fibs[family]))
+                                  : 0;
+
+        if (likely(rl_leaf_value(leaf) > RL_GROUP_THROW)) {
+            vector->leaves[i] = leaf;
+            rl_tally_add(&tallies[rule->counter], 1, vector->lengths[i] & RL_LENGTH_BITS);
+        } else {
+            left |= (rl_packet_set)1 << i;
+        }
+    }
+    return left;
+}
+
 /* Takes them through the whole list. */
 RL_INLINE void rl_walk_rules(struct rl_walk *walk, enum rl_family family, rl_packet_set packets)
 {
-    const struct rl_local_filter *filter = &walk->core->plane->state.local_filters[family];
+    const struct rl_state *state = &walk->core->plane->state;
     const bool may_skip_local = walk->policy->local_first && !walk->core->trace;
+    rl_packet_set local = rl_vector_maybe_local(walk->vector, family, &state->local_filters[family]);
 
+    if (may_skip_local && !walk->quietly && !rl_acquire(state->nexthops.lagging)) {
+        const rl_packet_set ordinary = packets & ~local & ~walk->fragments;
+
+        packets = (packets ^ ordinary) | rl_walk_to_defaults(walk, family, ordinary, 1);
+        if (!packets)
+            return;
+    }
     for (size_t i = 0; i < RL_BURST; i++)
         walk->positions[i] = may_skip_local;
-    for (rl_packet_set local = rl_vector_maybe_local(walk->vector, family, filter); local;)
+    while (local)
         walk->positions[rl_packet_set_pop(&local)] = 0;
     rl_walk_on(walk, family, packets);
 }

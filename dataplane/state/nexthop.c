@@ -49,7 +49,9 @@ int rl_nexthops_init(struct rl_nexthops *nexthops, const struct rl_interfaces *i
     nexthops->groups = rl_map(POINTERS_SIZE, POINTERS_SIZE, "next hops");
     if (!nexthops->targets || !nexthops->groups || rl_ids_init(&nexthops->ids, RL_MAX_GROUPS))
         return -ENOMEM;
-    nexthops->ids.fresh = RL_FIXED_GROUPS;
+    nexthops->ids.fresh = RL_BYTE_VALUES;
+    for (uint32_t id = RL_BYTE_VALUES - 1; id >= RL_FIXED_GROUPS; id--)
+        nexthops->small_ids[nexthops->small_id_count++] = id;
     for (uint32_t id = 0; id < RL_FIXED_GROUPS; id++)
         nexthops->targets[id] = &fixed_targets[id];
 
@@ -224,6 +226,25 @@ static void suspect(struct rl_nexthops *nexthops, uint32_t id)
     }
 }
 
+/* Ids that fit a byte root are kept for gateways, which a large table's routes have. Returns 0 for none. */
+static uint32_t take_id(struct rl_nexthops *nexthops, const struct rl_group_spec *spec)
+{
+    const bool has_gateway = spec->member_count && !rl_addr_is_unspecified(&spec->members[0].gateway);
+    const uint32_t id = has_gateway && nexthops->small_id_count ? 0 : rl_ids_take(&nexthops->ids);
+
+    return id || !nexthops->small_id_count ? id : nexthops->small_ids[--nexthops->small_id_count];
+}
+
+static void free_id(struct rl_nexthops *nexthops, uint32_t id)
+{
+    if (id < RL_BYTE_VALUES) {
+        nexthops->small_ids[nexthops->small_id_count++] = id;
+    } else {
+        rl_ids_retire(&nexthops->ids, id);
+        rl_ids_recycle(&nexthops->ids);
+    }
+}
+
 int64_t rl_group_create(struct rl_nexthops *nexthops, const struct rl_group_spec *spec,
                         const struct rl_table *onward)
 {
@@ -237,7 +258,7 @@ int64_t rl_group_create(struct rl_nexthops *nexthops, const struct rl_group_spec
     group->alive = true; /* as most are, and only a change wakes the tables */
 
     pthread_mutex_lock(&nexthops->lock);
-    const uint32_t id = rl_ids_take(&nexthops->ids);
+    const uint32_t id = take_id(nexthops, spec);
     int result;
 
     if (id) {
@@ -316,8 +337,7 @@ uint32_t rl_group_collect(struct rl_nexthops *nexthops)
         if (!group->routes) {
             pthread_mutex_lock(&nexthops->lock);
             group_destroy(nexthops, id);
-            rl_ids_retire(&nexthops->ids, id);
-            rl_ids_recycle(&nexthops->ids);
+            free_id(nexthops, id);
             pthread_mutex_unlock(&nexthops->lock);
             return id;
         }

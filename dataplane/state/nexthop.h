@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/ids.h"
+#include "lookup/byte_root.h"
 #include "state/adjacency.h"
 
 #include <pthread.h>
@@ -69,6 +70,8 @@ struct rl_nexthops {
     pthread_mutex_t lock;
     struct rl_group **groups;
     struct rl_ids ids;
+    uint8_t small_ids[RL_BYTE_VALUES]; /* the free ones below those of `ids` */
+    unsigned small_id_count;
     uint32_t suspects;
     bool flapped; /* some group has died or revived */
     const struct rl_interfaces *interfaces;

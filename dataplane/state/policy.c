@@ -52,6 +52,8 @@ static bool fill(struct rl_policy *policy, enum rl_family family, const struct r
 
         rule->action = spec->action;
         rule->suppress = spec->suppress;
+        rule->steers =
+            spec->action == RL_ACTION_LOOKUP && spec->suppress < 0 && spec->argument != RL_TABLE_LOCAL;
         rule->counter = spec->counter;
         rule->priority = spec->priority;
         rule->queue = spec->argument;

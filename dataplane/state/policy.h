@@ -7,7 +7,8 @@
 
 struct rl_rule {
     const struct rl_table *table;
-    enum rl_action action;
+    enum rl_action action : 8;
+    bool steers; /* it looks in a table other than `local`, and takes whatever that has */
     int suppress;
     uint32_t counter;
     uint32_t next; /* the position to go on from: the following one, or a goto's target */

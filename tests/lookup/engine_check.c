@@ -184,6 +184,14 @@ static void look_up_ahead(const union rl_keys *keys, uint32_t *leaves, unsigned 
     while (advances--)
         rl_lookahead_advance(&ahead, family);
     rl_lookahead_finish(&ahead, fib, family, keys, leaves, count);
+
+    /* A byte root gives no lengths, but a value here names its prefix. */
+    for (unsigned i = 0; fib->byte_root && i < count; i++) {
+        const uint32_t value = rl_leaf_value(leaves[i]);
+
+        if (value && value < RL_BYTE_VALUES && rl_leaf_length(leaves[i]) == RL_DIR24_BITS)
+            leaves[i] = rl_leaf(value, prefixes[value - 1].length);
+    }
 }
 
 /* In each of the ways by turns. Only one thread calls it. */

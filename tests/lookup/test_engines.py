@@ -12,7 +12,7 @@ ENGINES = [
     ("trie256", 6),
     ("trie256_wide", 4),
     ("trie256_wide", 6),
-    ("trie256_vast", 6),
+    ("trie256_dir24", 6),
     ("gpu", 4),
     ("gpu", 6),
 ]

@@ -5,6 +5,7 @@ import random
 from ipaddress import ip_address, ip_network
 
 import pytest
+from scapy.layers.inet import IP, UDP
 
 from routelet import InvalidError, NotFoundError, Route, Router, Table
 from routelet._cli.bench.table import FULL_SIZE, synthetic_table
@@ -126,6 +127,25 @@ def test_wide_prefixes_and_a_default_agree_in_every_order(rig, engine):
             *expected.values()
         ]
         rig.router.routes.flush()
+
+
+def test_dir24_8_forwards_to_more_gateways_than_a_byte_can_name(rig):
+    rig.router.tables.set("main", engine="dir24_8")
+    macs = {}
+    with rig.router.transaction() as tx:
+        for number in range(300):
+            via, mac = ip_address("192.0.2.0") + number, "02:00:00:01:" + number.to_bytes(2).hex(":")
+            prefix = ip_network((ip_address("198.18.0.0") + 256 * number, 25 if number % 7 == 0 else 24))
+            tx.neighbours.add(via, dev="b", lladdr=mac)
+            tx.routes.add(prefix, via=via, dev="b", onlink=True)
+            macs[str(prefix[1])] = mac
+    rig.router.routes.delete("198.18.1.0/24")
+    rig.links["a"].send(
+        *(IP(src="203.0.113.1", dst=dst) / UDP() for dst in random.Random(0).sample([*macs], 300))
+    )
+
+    del macs["198.18.1.1"]
+    assert {frame[IP].dst: frame.dst for frame in rig.links["b"].frames()} == macs
 
 
 def test_a_host_route_installs_after_a_half_network_with_its_parents_next_hop_came_and_went(rig):

@@ -15,6 +15,19 @@ def test_a_miss_a_missing_table_and_nop_go_on_to_the_next_rule(net, rules, route
     assert net.fate() == "wan2"
 
 
+def test_a_table_with_only_a_default_route_decides_as_any_other(net, rules, routes):
+    rules.add(priority=10, iif="lan", table=100)
+    assert net.fate() == "wan2"
+    assert (rules.find(priority=10).packets, rules.find(priority=10).bytes) == (1, len(bytes(net.packet())))
+    assert net.fate(dst=net.own("wan1")) == net.error("port closed")
+
+    routes.replace(net.default, type="throw", table=100)
+    assert net.fate() == "wan1"
+    routes.add(net.far_network, via=net.host("wan2"), table=100)
+    routes.replace(net.default, type="blackhole", table=100)
+    assert net.fate() == "wan2"
+
+
 def test_throw_goes_on_to_the_next_rule_and_not_to_a_shorter_prefix(net, rules, routes):
     routes.add(net.far_network, type="throw", table=100)
     rules.add(priority=10, table=100)

@@ -108,13 +108,18 @@ def test_the_classifier_follows_a_changing_list(rig):
         assert check(rig, random, 30)
 
 
-def test_packets_in_one_burst_are_classified_apart():
-    random = Generator("burst")
+@pytest.mark.parametrize(
+    ("count", "selectors"),
+    [(20, SELECTORS), (300, SELECTORS), (300, ["src", "dst", "dport"]), (2200, ["src", "dst", "dport"])],
+    ids=["few", "many shapes", "full words", "full bands"],
+)
+def test_packets_in_one_burst_are_classified_apart(count, selectors):
+    random = Generator("burst", selectors)
     with Rig(icmp_errors_per_second=0) as rig:
         peers = {name: rig.plug(name, fwmark=mark) for name, mark in MARKS.items()}
-        rig.router.rules.sync(map(undecisive, random.rules(300)))
+        rig.router.rules.sync(map(undecisive, random.rules(count)))
         rules = rig.router.rules.list()
-        packets = [random.packet(rules) for _ in range(400)]
+        packets = [random.packet(rules) for _ in range(200)]
 
         for name, peer in peers.items():
             to_router = bytes.fromhex(peer.router_mac.replace(":", ""))

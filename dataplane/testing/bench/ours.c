@@ -87,7 +87,10 @@ static void ours_lookup(struct rl_contender *contender, const void *keys, rl_res
         /* As a worker does. For IPv6 it goes a level at a time between other work, and here there is none. */
         if (family == RL_IP4 && size > 1)
             rl_lookahead_begin(&ahead, ours->fib, RL_IP4, burst, leaves, size);
-        rl_fib_lookup(ours->fib, family, burst, leaves, size);
+        if (family == RL_IP4)
+            rl_lookahead_finish(&ahead, ours->fib, RL_IP4, burst, leaves, size);
+        else
+            rl_fib_lookup(ours->fib, family, burst, leaves, size);
         if (ours->rules)
             apply_rules(ours->rules, family, burst, leaves, size);
     }
