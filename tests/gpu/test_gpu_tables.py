@@ -115,6 +115,21 @@ def test_misses_defaults_rules_and_bad_packets_fare_as_with_the_cpu(network, ip)
         assert net.send(sound + cut_short) == (expected, BURST)
 
 
+def test_after_a_burst_that_rules_took_whole_the_cpu_answers_for_that_family(network):
+    net = network("auto")
+    net.router.routes.add("default", via=V4.address(2, 2), table=100)
+    net.router.rules.add(priority=10, ipproto="udp", sport=53, table=100)
+    steered = [net.lan.frame(V4.udp(dst, sport=53)) for dst in net.addresses[V4][:BURST]]
+    mixed = net.frames(V4, BURST // 2) + net.frames(V6, BURST // 2)
+    expected = [net.send(frames)[0] for frames in (steered, mixed)]
+
+    net.use("gpu")
+    assert [net.send(frames) for frames in (steered, mixed)] == [
+        (expected[0], BURST),
+        (expected[1], BURST // 2),
+    ]
+
+
 def test_a_vrf_on_a_vlan_uses_the_device_and_never_gets_another_tables_answers(network, ip):
     net = network()
     with net.router.transaction() as tx:

@@ -190,7 +190,9 @@ static void answer(struct rl_vector *vector, enum rl_family family, const struct
 {
     struct rl_gpu_batch *batch = &question->lane->batch;
 
-    if (vector->count == question->count && vector->one_table && vector->ahead_policy->shortcuts[false] &&
+    /* There is no `ahead_policy` if rules took all of the family's last burst. */
+    if (vector->count == question->count && vector->one_table && vector->ahead_policy &&
+        vector->ahead_policy->shortcuts[false] &&
         rl_gpu_batch_has(batch, question->first, &vector->destinations, vector->count) &&
         rl_gpu_batch_read(batch, rl_shortcut_fib(vector->ahead_policy, family, vector->origins[0]),
                           question->first, vector->leaves, vector->count)) {
@@ -206,7 +208,7 @@ static unsigned release(struct rl_core *core, struct rl_burst_queue *queue)
     struct held_burst *burst = held_at(queue, 0);
     struct rl_bursts *bursts = core->bursts;
 
-    /* A full burst, as one with questions is, stops short of its lookup unless a feature may rewrite it. */
+    /* A full burst, as one with questions is, usually stops short of its lookup. */
     core->plane->stages(core, bursts, burst->port, burst->packets, burst->count);
     RL_FOREACH_FAMILY(family) {
         const struct question *question = &burst->questions[family];
