@@ -226,11 +226,19 @@ static void suspect(struct rl_nexthops *nexthops, uint32_t id)
     }
 }
 
-/* Ids that fit a byte root are kept for gateways, which a large table's routes have. Returns 0 for none. */
+/* Whether it leads to a gateway or into a tunnel, as a large table's routes do. */
+static bool leads_far(const struct rl_nexthops *nexthops, const struct rl_member_spec *member)
+{
+    const struct rl_interface *interface = rl_interface_get(nexthops->interfaces, member->interface);
+
+    return !rl_addr_is_unspecified(&member->gateway) || (interface && interface->type->output);
+}
+
+/* Ids that fit a byte root are kept for such groups. Returns 0 for none. */
 static uint32_t take_id(struct rl_nexthops *nexthops, const struct rl_group_spec *spec)
 {
-    const bool has_gateway = spec->member_count && !rl_addr_is_unspecified(&spec->members[0].gateway);
-    const uint32_t id = has_gateway && nexthops->small_id_count ? 0 : rl_ids_take(&nexthops->ids);
+    const bool small = nexthops->small_id_count && spec->member_count && leads_far(nexthops, spec->members);
+    const uint32_t id = small ? 0 : rl_ids_take(&nexthops->ids);
 
     return id || !nexthops->small_id_count ? id : nexthops->small_ids[--nexthops->small_id_count];
 }
