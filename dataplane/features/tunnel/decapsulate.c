@@ -104,6 +104,16 @@ RL_INLINE size_t next_maybe_local(const struct rl_local_filter *filter, const st
     return i;
 }
 
+/* As the ether stage does, so that they arrive while the packets are validated. */
+static void prefetch_routes(const struct rl_vector *inners)
+{
+    const uint8_t *root =
+        inners->count ? rl_acquire(inners->origins[0]->table->fibs[RL_IP4])->byte_root : NULL;
+
+    if (root)
+        RL_PREFETCH_ALL(i, inners->count, rl_byte_root_at(root, inners->destinations.ip4[i]));
+}
+
 RL_INLINE void take_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family)
 {
     const struct rl_local_filter *filter = &core->plane->state.local_filters[family];
@@ -114,18 +124,20 @@ RL_INLINE void take_early(struct rl_core *core, struct rl_vector *vector, enum r
     rl_packet_set taken = 0;
 
     inners[RL_IP4].count = inners[RL_IP6].count = 0;
-    for (size_t i = next_maybe_local(filter, vector, family, 0, count); i < count;
-         i = next_maybe_local(filter, vector, family, i + 1, count)) {
+    for (size_t i = next_maybe_local(filter, vector, family, 0, count); i < count;) {
         const uint8_t *ip = vector->headers[i];
         const bool ours =
             family == RL_IP4 && rl_is_plain_gre(ip)
                 ? take(core, tunnels, vector, i, family, gre, false, inners)
                 : take(core, tunnels, vector, i, family, rl_ip_transport(ip, family), false, inners);
 
-        taken |= (rl_packet_set)ours << i;
+        taken |= (rl_packet_set)ours << i++;
+        if (!ours) /* or else the next is likely to be a tunnel's too */
+            i = next_maybe_local(filter, vector, family, i, count);
     }
     if (!taken)
         return;
+    prefetch_routes(&inners[RL_IP4]);
     rl_count_unwrapped_early(core, vector, family, taken);
     rl_vector_remove(vector, family, taken);
     rl_forward_received(core, inners);
