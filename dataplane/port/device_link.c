@@ -161,9 +161,10 @@ bool rl_port_describe(struct rl_port *port, struct rl_port_report *report,
 
     const struct rl_device *self = rl_device_of(port);
     const struct rte_eth_stats stats = rl_device_stats(self);
-    struct rte_eth_link link = {0};
+    struct rte_eth_link link;
 
-    rte_eth_link_get_nowait(self->id, &link);
+    if (rte_eth_link_get_nowait(self->id, &link))
+        link = (struct rte_eth_link){0};
     *report = (struct rl_port_report){
         .speed = link.link_status && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN ? link.link_speed : 0,
         .full_duplex = link.link_duplex == RTE_ETH_LINK_FULL_DUPLEX,

@@ -233,8 +233,9 @@ int rte_eth_dev_vlan_filter(uint16_t port_id __rte_unused, uint16_t vlan_id, int
 
 int rte_eth_link_get_nowait(uint16_t port_id __rte_unused, struct rte_eth_link *link)
 {
-    *link = (struct rte_eth_link){model->speed ? model->speed : RTE_ETH_SPEED_NUM_UNKNOWN,
-                                  .link_duplex = RTE_ETH_LINK_FULL_DUPLEX, .link_status = !nic.down};
+    *link = (struct rte_eth_link){.link_speed = model->speed ? model->speed : RTE_ETH_SPEED_NUM_UNKNOWN,
+                                  .link_duplex = RTE_ETH_LINK_FULL_DUPLEX,
+                                  .link_status = !nic.down};
     return 0;
 }
 

@@ -141,12 +141,14 @@ static void run_branch(struct rl_pass *pass, struct rl_frame_state *frame, const
 {
     struct rte_mbuf *packet = take(pass, frame, last);
     struct rl_frame_state branch = *frame;
+    const struct rl_flow_op *action_set[RL_FLOW_OP_ACTIONS];
 
     if (!packet)
         return;
     branch.packet = packet;
     branch.flow = NULL;
     branch.written = 0;
+    branch.action_set = action_set;
     branch.depth += program != NULL;
     if (program)
         run_program(pass, &branch, program);
@@ -333,15 +335,12 @@ RL_INLINE bool run_flow(struct rl_pass *pass, struct rl_frame_state *frame, unsi
 /* A goto leads only to a later table, so each table is searched once, for all the frames that come to it. */
 static void run_tables(struct rl_pass *pass, struct rl_frame_state *frames, unsigned count)
 {
-    const struct rl_flow_op *action_sets[RL_BURST][RL_FLOW_OP_ACTIONS];
     const union rl_flow_key *keys[RL_BURST];
     const struct rl_flow *flows[RL_BURST];
     unsigned size = count;
 
-    for (unsigned i = 0; i < count; i++) {
-        frames[i].action_set = action_sets[i];
+    for (unsigned i = 0; i < count; i++)
         keys[i] = &frames[i].key;
-    }
     for (unsigned table = 0, waiting = count; waiting;) {
         unsigned matches = 0;
 
@@ -399,6 +398,7 @@ unsigned rl_switch_frames(struct rl_core *core, uint16_t port, struct rte_mbuf *
 {
     struct rl_pass pass = begin_pass(core, packets);
     struct rl_frame_state frames[RL_BURST];
+    const struct rl_flow_op *action_sets[RL_BURST][RL_FLOW_OP_ACTIONS];
     unsigned size = 0;
     uint64_t bytes = 0;
 
@@ -426,6 +426,7 @@ unsigned rl_switch_frames(struct rl_core *core, uint16_t port, struct rte_mbuf *
             continue;
         }
         begin_frame(&frames[size], packet, pass.in_port);
+        frames[size].action_set = action_sets[size];
         if (unlikely(frames[size].layout.fragment) && pass.settings->drop_fragments)
             rl_drop(core, packet, RL_DROP_FLOW_FRAGMENT);
         else
