@@ -52,9 +52,10 @@ def test_a_virtual_device_can_be_closed_and_opened_again_but_not_shared():
         assert other.interfaces.find("a").carrier
 
 
-def test_a_device_that_restarts_with_neither_mtu_is_down_and_says_why(tmp_path):
+def test_a_device_that_restarts_with_neither_mtu_is_down_and_says_why(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # DPDK 24.11 takes at most 128 characters of arguments
     wrpcap(str(source := tmp_path / "in.pcap"), [], linktype=DLT_EN10MB)
-    port = f"vdev:net_pcap7,rx_pcap={source},tx_pcap={tmp_path}/out.pcap"
+    port = "vdev:net_pcap7,rx_pcap=in.pcap,tx_pcap=out.pcap"
     with Rig() as rig:
         lan = rig.plug("lan", V4.lan_interface)
         rig.router.interfaces.add("wan", port=port, addresses=[V4.wan_interface])
