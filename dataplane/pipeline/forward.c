@@ -144,6 +144,33 @@ static void route_own(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES
     }
 }
 
+static bool all_lead_to_links(const struct rl_nexthops *nexthops, const struct rl_vector *vector)
+{
+    void *const *targets = nexthops->targets;
+
+    RL_UNROLL
+    for (size_t i = 0, count = vector->count; i < count; i++)
+        if (rl_target_kind(rl_acquire(targets[rl_leaf_value(vector->leaves[i])])) > RL_ADJACENCY_CONNECTED)
+            return false;
+    return true;
+}
+
+static void output_own(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
+{
+    RL_FOREACH_FAMILY(family) {
+        const struct rl_rule *rule = rl_acquire(core->plane->state.policies[family])->shortcuts[false];
+        struct rl_vector *vector = &vectors[family];
+
+        if (!vector->count)
+            continue;
+        if (rule && all_lead_to_links(&core->plane->state.nexthops, vector))
+            rl_vector_tally(vector, rl_packet_set_of(vector->count), &core->rules[rule->counter]);
+        else
+            rl_route(core, vector, family, false);
+        rl_output_own_many(core, vector, family);
+    }
+}
+
 static void route_received(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
 {
     static half *const halves[][2] = {[RL_SIMD_SSE4] = {begin_sse4, finish_sse4},
@@ -178,6 +205,11 @@ static void descend(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES],
 void rl_forward_own(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
 {
     descend(core, vectors, route_own);
+}
+
+void rl_forward_own_routed(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])
+{
+    descend(core, vectors, output_own);
 }
 
 void rl_forward_received(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES])

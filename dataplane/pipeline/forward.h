@@ -36,6 +36,12 @@ void rl_forward_routed(struct rl_core *core, struct rl_vector *vector, enum rl_f
 void rl_forward_received(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);
 void rl_forward_own(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);
 
+/*
+ * For wrapped ones that have their `leaves` already, from the main table under rules that are `plain`. They
+ * are routed after all unless each leaf leads to a link.
+ */
+void rl_forward_own_routed(struct rl_core *core, struct rl_vector vectors[RL_FAMILIES]);
+
 /* The same for one packet of either kind, which waits until its burst is over. Its Ethernet type gives its
  * family. */
 void rl_reenter(struct rl_core *core, struct rte_mbuf *packet, const struct rl_origin *origin);

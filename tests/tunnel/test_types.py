@@ -158,6 +158,31 @@ def test_a_burst_for_several_kinds_of_tunnel_keeps_its_order(net, tunnel):
     assert sent == [(port, 3 <= port <= 5) for port in ports]
 
 
+@each(GRE4, VXLAN6)
+def test_the_outer_packets_follow_each_change_of_routes_and_rules_and_are_counted(net, tunnel):
+    version, router = tunnel.version, net.router
+    spare = {4: "192.0.3.2", 6: "2001:db8:3::2"}
+    other = net.plug("other", "192.0.3.1/24", "2001:db8:3::1/64", known=spare.values())
+
+    def way():
+        net.wan.raw(), other.raw()
+        before = sum(rule.packets for rule in router.rules)
+        net.lan.send(outward(4))
+        assert sum(rule.packets for rule in router.rules) == before + 2
+        return [len(peer.raw()) for peer in (net.wan, other)]
+
+    assert way() == [1, 0]
+    router.routes.add(REMOTE[version], via=spare[version])
+    assert way() == [0, 1]
+    router.routes.add("default", via=GATEWAY[version], table=7)
+    router.rules.add(priority=10, dst=REMOTE[version], table=7)
+    assert way() == [1, 0]
+    router.rules.delete(priority=10)
+    assert way() == [0, 1]
+    router.interfaces.set("other", up=False)
+    assert way() == [1, 0]
+
+
 @each(SIT, IP6TNL)
 def test_a_mode_limits_a_tunnel_to_one_family(net, tunnel):
     net.router.interfaces.delete("tun")

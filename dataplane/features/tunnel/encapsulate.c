@@ -122,6 +122,7 @@ static void wrap_one(struct rl_core *core, const struct rl_underlay *underlays, 
         return;
     }
     rl_set_outer_origin(origin, core, tunnel->dev);
+    outers[outer].leaves[outers[outer].count] = rl_acquire(underlays[id].leaf);
     if (outer == RL_IP4) {
         origin->flow = wrap(core, frame, tunnel, RL_IP4, family, protocol, multipath, fits).flow;
         rl_vector_add(&outers[RL_IP4], RL_IP4, frame, rl_packet_ip(frame), origin);
@@ -156,6 +157,7 @@ static __rte_noinline size_t wrap_plain(const struct rl_core *core, const struct
         else
             fields = wrap(core, frame, tunnel, RL_IP4, RL_IP6, IPPROTO_GRE, false, true);
         outers->lengths[at] = fields.length | RL_LENGTH_EXCEPTION;
+        outers->leaves[at] = rl_acquire(underlays[id].leaf);
         rl_vector_put(outers, RL_IP4, at, frame, fields.ip, origin);
     }
     outers->count = at;
@@ -164,7 +166,9 @@ static __rte_noinline size_t wrap_plain(const struct rl_core *core, const struct
 
 void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsigned count)
 {
-    const struct rl_underlay *underlays = rl_tunnels_of(core->plane)->underlays;
+    const struct rl_tunnels *tunnels = rl_tunnels_of(core->plane);
+    const struct rl_underlay *underlays = tunnels->underlays;
+    const bool leaves_hold = !core->trace && !rl_acquire(tunnels->changing); /* read before any of them */
     struct rl_vector outers[RL_FAMILIES];
     struct rl_origin origins[RL_BURST], unbound;
 
@@ -176,5 +180,8 @@ void rl_encapsulate(struct rl_core *core, struct rte_mbuf *const *frames, unsign
         if (i < count)
             wrap_one(core, underlays, frames[i], &origins[i], outers);
     }
-    rl_forward_own(core, outers);
+    if (leaves_hold)
+        rl_forward_own_routed(core, outers);
+    else
+        rl_forward_own(core, outers);
 }

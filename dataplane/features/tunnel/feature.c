@@ -26,6 +26,7 @@ static void index_tunnel(const struct rl_plane *plane, const struct rl_interface
 
 static int prepare(struct rl_plane *plane)
 {
+    rl_publish(rl_tunnels_of(plane)->changing, true);
     return plane->state.interfaces.staged_count && rl_interfaces_any(&plane->state.interfaces, rl_is_tunnel);
 }
 
@@ -52,6 +53,12 @@ static void publish(struct rl_plane *plane)
     }
 }
 
+/* By now the paths have been followed. */
+static void finish(struct rl_plane *plane)
+{
+    rl_publish(rl_tunnels_of(plane)->changing, false);
+}
+
 const struct rl_feature rl_tunnel_feature = {
     .at[RL_POINT_PREROUTING].packets = rl_decapsulate_early,
     .at[RL_POINT_FORWARD].packets = rl_decapsulate,
@@ -61,4 +68,5 @@ const struct rl_feature rl_tunnel_feature = {
     .wanted_by = rl_is_tunnel,
     .prepare = prepare,
     .publish = publish,
+    .finish = finish,
 };

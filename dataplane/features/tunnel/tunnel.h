@@ -29,6 +29,8 @@ struct rl_tunnel_slot {
 };
 
 struct rl_tunnels {
+    bool changing; /* the writer is in a transaction, so the underlays' leaves may be out of date */
+
     /* Hashed by remote end and label. It changes with the interfaces, while the cores pause. */
     uint32_t mask;
     struct rl_tunnel_slot slots[RL_SLOTS_FOR_EACH * RL_MAX_INTERFACES];
@@ -39,6 +41,7 @@ struct rl_tunnels {
     /* By id. Any core may write what has been learned, and whoever follows the paths writes the rest. */
     struct rl_underlay {
         uint64_t learned_until;
+        uint32_t leaf; /* the outer packets', if the main table alone decides for them; or else a miss */
         uint16_t learned_mtu; /* for outer packets; 0 if there is none */
         uint16_t home;        /* the interface that last had the local address */
         uint8_t depth;        /* 1 more than that of the tunnels under it; above RL_MAX_DEPTH in a loop */

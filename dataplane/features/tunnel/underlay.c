@@ -85,6 +85,21 @@ static unsigned inner_mtu(struct rl_core *core, const struct rl_interface *inter
     return RTE_MAX(mtu, overhead + RL_LEAST_MTU) - overhead;
 }
 
+/* It holds for all the tunnel's packets unless some rule is conditional, or the local table may have a say.
+ */
+static uint32_t main_leaf(const struct rl_core *core, const struct rl_tunnel *tunnel)
+{
+    const struct rl_state *state = &core->plane->state;
+    const struct rl_addr remote = rl_ip_destination(tunnel->header);
+    const struct rl_policy *policy = rl_acquire(state->policies[remote.family]);
+
+    if (tunnel->dev != RL_LOOPBACK || !policy->plain || !policy->shortcuts[false] ||
+        rl_local_filter_may_hold(&state->local_filters[remote.family], remote.family, remote.bytes))
+        return RL_GROUP_MISS;
+    return rl_fib_lookup_one(
+        rl_shortcut_fib(policy, remote.family, &rl_core_interface(core, RL_LOOPBACK)->origin), &remote);
+}
+
 unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interface)
 {
     const struct rl_tunnel *tunnel = rl_tunnel_of(interface);
@@ -93,6 +108,7 @@ unsigned rl_underlay_mtu(struct rl_core *core, const struct rl_interface *interf
     const bool plain = rl_is_plain_gre(tunnel->header) && tunnel->dev == RL_LOOPBACK && interface->up &&
                        mtu && !underlay->multipath && underlay->depth <= RL_MAX_DEPTH;
 
+    rl_publish(underlay->leaf, main_leaf(core, tunnel));
     rl_publish(underlay->longest_plain, plain ? RL_ETHER_SIZE + mtu : 0);
     return mtu;
 }
