@@ -209,7 +209,8 @@ def test_advertisements_are_obeyed_where_the_operator_allows_them_whatever_chang
     for key, value in {"accept_ra": 2, "autoconf": 1, "ra_defrtr_metric": 5}.items():
         bed.sysctl(f"ipv6/conf/dmz/{key}", value)
     bed.configure(
-        f"neigh add {gateway.link_local} dev dmz lladdr {gateway.mac}", "address add 10.255.0.1/24 dev dmz"
+        f"neigh replace {gateway.link_local} dev dmz lladdr {gateway.mac}",
+        "address add 10.255.0.1/24 dev dmz",
     )
     for router in bed.routers:
         wait_until(
