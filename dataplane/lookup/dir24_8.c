@@ -42,15 +42,28 @@ static void dir24_8_release(struct rl_fib *fib)
     rl_unmap(fib->byte_root, ROOT_ENTRIES);
 }
 
+static int weight_of(uint8_t entry)
+{
+    return entry == RL_BYTE_VALUES ? -7 : entry != 0;
+}
+
 static void update_byte_root(struct rl_fib *fib, const struct rl_prefix *prefix)
 {
     const uint32_t first = rl_load_be32(prefix->addr.bytes) >> (32 - RL_DIR24_BITS);
     const uint32_t end = first + (ROOT_ENTRIES >> RTE_MIN(prefix->length, RL_DIR24_BITS));
     const uint32_t *root = fib->root;
     uint8_t *byte_root = fib->byte_root;
+    int64_t balance = fib->byte_balance;
 
-    for (uint32_t i = first; i < end; i++)
-        rl_publish(byte_root[i], rl_byte_root_entry(root[i]));
+    for (uint32_t i = first; i < end; i++) {
+        const uint8_t entry = rl_byte_root_entry(root[i]);
+
+        balance += weight_of(entry) - weight_of(byte_root[i]);
+        rl_publish(byte_root[i], entry);
+    }
+    fib->byte_balance = balance;
+    if (fib->reads_bytes != (balance > 0))
+        rl_publish(fib->reads_bytes, balance > 0);
 }
 
 static void dir24_8_insert(struct rl_fib *fib, const struct rl_prefix *prefix, uint32_t leaf)

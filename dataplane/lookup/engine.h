@@ -26,7 +26,8 @@ struct rl_fib {
     uint8_t *byte_root; /* see lookup/byte_root.h; NULL if it has none */
     unsigned root_bits;
     uint8_t family;
-    bool bare; /* it has never had a route but the default */
+    bool reads_bytes; /* the byte root is worth reading */
+    bool bare;        /* it has never had a route but the default */
     /* The default route stays out of the engine, where it would fill every entry. Above its leaf is a
      * count of changes, by which readers know that they saw it and the engine at one moment. */
     uint64_t fallback;
@@ -34,6 +35,7 @@ struct rl_fib {
     struct rl_nodes *nodes;
     size_t node_count;                /* of 256-way nodes, or as many as would take as long to index */
     struct rl_range_index *withdrawn; /* until no reader can have it */
+    int64_t byte_balance;             /* of the byte root's entries that fit, against those that do not */
     void *state;                      /* the engine's own */
 };
 

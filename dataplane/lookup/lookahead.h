@@ -19,14 +19,10 @@ struct rl_lookahead {
 RL_INLINE void rl_lookahead_begin(struct rl_lookahead *ahead, const struct rl_fib *fib, enum rl_family family,
                                   const union rl_keys *keys, uint32_t *leaves, size_t count)
 {
-    if (family == RL_IP4 ? !fib->byte_root : fib->root_bits < RL_DIR24_BITS)
+    if (family == RL_IP4)
+        rl_first_root_prefetch(fib, keys, count);
+    if (family == RL_IP4 || fib->root_bits < RL_DIR24_BITS)
         return;
-    if (family == RL_IP4) {
-        const uint8_t *byte_root = fib->byte_root;
-
-        RL_PREFETCH_ALL(i, count, rl_byte_root_at(byte_root, keys->ip4[i]));
-        return;
-    }
     ahead->fib = fib;
     ahead->fallback = rl_acquire(fib->fallback);
 
@@ -58,7 +54,7 @@ RL_INLINE void rl_lookahead_finish(struct rl_lookahead *ahead, const struct rl_f
                                    enum rl_family family, const union rl_keys *keys, uint32_t *leaves,
                                    size_t count)
 {
-    if (family == RL_IP4 && fib->byte_root) {
+    if (family == RL_IP4 && rl_acquire(fib->reads_bytes)) {
         const uint64_t fallback = rl_acquire(fib->fallback);
 
         rl_byte_root_lookup(fib, keys, leaves, count);

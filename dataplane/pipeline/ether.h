@@ -26,10 +26,12 @@ RL_INLINE uint64_t rl_mac_to_accept(const struct rl_interface *interface)
     return interface && interface->up ? interface->mac : UINT64_MAX;
 }
 
-RL_INLINE const uint8_t *rl_byte_root_for(const struct rl_core *core, const struct rl_interface *interface)
+RL_INLINE struct rl_first_root rl_first_root_for(const struct rl_core *core, enum rl_family family,
+                                                 const struct rl_interface *interface)
 {
-    return interface && !core->steered[RL_IP4] ? rl_acquire(interface->origin.table->fibs[RL_IP4])->byte_root
-                                               : NULL;
+    if (family == RL_IP6 || !interface || core->steered[family])
+        return (struct rl_first_root){0};
+    return rl_first_root_of(rl_acquire(interface->origin.table->fibs[family]));
 }
 
 RL_INLINE bool rl_frame_is_for(const uint8_t *frame, uint64_t mac)
@@ -48,7 +50,7 @@ RL_INLINE size_t rl_ether_take_run(const struct rl_core *core, struct rl_vector 
                                    struct rte_mbuf *const *packets, size_t count)
 {
     const uint64_t mac = rl_mac_to_accept(interface);
-    const uint8_t *root = family == RL_IP4 ? rl_byte_root_for(core, interface) : NULL;
+    const struct rl_first_root root = rl_first_root_for(core, family, interface);
     const size_t first = vector->count;
     size_t i = 0;
 
@@ -58,12 +60,12 @@ RL_INLINE size_t rl_ether_take_run(const struct rl_core *core, struct rl_vector 
         if (unlikely(!rl_type_precedes(ip, rl_ether_type_of(family))) ||
             unlikely(!rl_frame_is_for(ip - RL_ETHER_SIZE, mac)))
             break;
-        if (root)
-            rte_prefetch1(rl_byte_root_at(root, rl_load_be32(rl_ip_dst(ip, family))));
+        if (root.bytes)
+            rte_prefetch1(rl_first_root_at(root, rl_load_be32(rl_ip_dst(ip, family))));
         rl_vector_receive(vector, family, first + i, packets[i], ip, &interface->origin);
     }
     vector->count += i;
-    vector->prefetched = root && !first && i == count;
+    vector->prefetched = root.bytes && !first && i == count;
     return i;
 }
 

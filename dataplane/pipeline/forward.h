@@ -8,7 +8,7 @@
  * sends the one before and receives the next. A burst that waits holds pointers into the shared state.
  *
  * Two bursts overflow the first-level cache, so a `prefetched` one does not wait: its routes arrive while it
- * is validated.
+ * is validated. Nor does one that rules are likely to steer, for which no lookup is begun.
  */
 struct rl_bursts {
     struct rl_vector vectors[2][RL_FAMILIES];

@@ -226,18 +226,21 @@ static void suspect(struct rl_nexthops *nexthops, uint32_t id)
     }
 }
 
-/* Whether it leads to a gateway or into a tunnel, as a large table's routes do. */
-static bool leads_far(const struct rl_nexthops *nexthops, const struct rl_member_spec *member)
+/* Whether it leads to a gateway, into a tunnel or to a blackhole, as most of a large table does. */
+static bool is_for_many(const struct rl_nexthops *nexthops, const struct rl_group_spec *spec)
 {
-    const struct rl_interface *interface = rl_interface_get(nexthops->interfaces, member->interface);
+    if (!spec->member_count)
+        return spec->type == RL_ROUTE_BLACKHOLE;
 
-    return !rl_addr_is_unspecified(&member->gateway) || (interface && interface->type->output);
+    const struct rl_interface *interface = rl_interface_get(nexthops->interfaces, spec->members->interface);
+
+    return !rl_addr_is_unspecified(&spec->members->gateway) || (interface && interface->type->output);
 }
 
 /* Ids that fit a byte root are kept for such groups. Returns 0 for none. */
 static uint32_t take_id(struct rl_nexthops *nexthops, const struct rl_group_spec *spec)
 {
-    const bool small = nexthops->small_id_count && spec->member_count && leads_far(nexthops, spec->members);
+    const bool small = nexthops->small_id_count && is_for_many(nexthops, spec);
     const uint32_t id = small ? 0 : rl_ids_take(&nexthops->ids);
 
     return id || !nexthops->small_id_count ? id : nexthops->small_ids[--nexthops->small_id_count];

@@ -129,19 +129,20 @@ def test_wide_prefixes_and_a_default_agree_in_every_order(rig, engine):
         rig.router.routes.flush()
 
 
-def test_dir24_8_forwards_to_more_gateways_than_a_byte_can_name(rig):
+@pytest.mark.parametrize("count", [255, 400], ids=["by the byte root", "past it"])
+def test_dir24_8_forwards_to_more_gateways_than_a_byte_can_name(rig, count):
     rig.router.tables.set("main", engine="dir24_8")
     macs = {}
     with rig.router.transaction() as tx:
-        for number in range(300):
+        for number in range(count):
             via, mac = ip_address("192.0.2.0") + number, "02:00:00:01:" + number.to_bytes(2).hex(":")
-            prefix = ip_network((ip_address("198.18.0.0") + 256 * number, 25 if number % 7 == 0 else 24))
+            prefix = ip_network((ip_address("198.18.0.0") + 256 * number, 25 if number % 17 == 0 else 24))
             tx.neighbours.add(via, dev="b", lladdr=mac)
             tx.routes.add(prefix, via=via, dev="b", onlink=True)
             macs[str(prefix[1])] = mac
     rig.router.routes.delete("198.18.1.0/24")
     rig.links["a"].send(
-        *(IP(src="203.0.113.1", dst=dst) / UDP() for dst in random.Random(0).sample([*macs], 300))
+        *(IP(src="203.0.113.1", dst=dst) / UDP() for dst in random.Random(0).sample([*macs], count))
     )
 
     del macs["198.18.1.1"]

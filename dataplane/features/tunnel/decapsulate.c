@@ -107,11 +107,9 @@ RL_INLINE size_t next_maybe_local(const struct rl_local_filter *filter, const st
 /* As the ether stage does, so that they arrive while the packets are validated. */
 static void prefetch_routes(const struct rl_vector *inners)
 {
-    const uint8_t *root =
-        inners->count ? rl_acquire(inners->origins[0]->table->fibs[RL_IP4])->byte_root : NULL;
-
-    if (root)
-        RL_PREFETCH_ALL(i, inners->count, rl_byte_root_at(root, inners->destinations.ip4[i]));
+    if (inners->count)
+        rl_first_root_prefetch(rl_acquire(inners->origins[0]->table->fibs[RL_IP4]), &inners->destinations,
+                               inners->count);
 }
 
 RL_INLINE void take_early(struct rl_core *core, struct rl_vector *vector, enum rl_family family)

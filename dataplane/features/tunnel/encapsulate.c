@@ -156,7 +156,7 @@ static __rte_noinline size_t wrap_plain(const struct rl_core *core, const struct
             fields = wrap(core, frame, tunnel, RL_IP4, RL_IP4, IPPROTO_GRE, false, true);
         else
             fields = wrap(core, frame, tunnel, RL_IP4, RL_IP6, IPPROTO_GRE, false, true);
-        outers->lengths[at] = fields.length | RL_LENGTH_EXCEPTION;
+        outers->lengths[at] = fields.length | RL_LENGTH_EXCEPTION; /* so its TTL word is never read */
         outers->leaves[at] = rl_acquire(underlays[id].leaf);
         rl_vector_put(outers, RL_IP4, at, frame, fields.ip, origin);
     }

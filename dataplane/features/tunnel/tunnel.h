@@ -18,7 +18,8 @@ struct rl_tunnel {
     uint8_t header[RL_IP6_SIZE + RL_VXLAN_SIZE]; /* a TTL of 0 stands for the inner packet's */
 };
 
-#define RL_SLOTS_FOR_EACH 8 /* tunnel, so that a search seldom meets another */
+/* The index has this many slots for each tunnel, so that a search seldom meets another. */
+#define RL_SLOTS_FOR_EACH 8
 
 struct rl_tunnel_slot {
     const struct rl_interface *interface; /* NULL if the slot is free */
