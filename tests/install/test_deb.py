@@ -43,7 +43,8 @@ def test_it_installs_runs_upgrades_and_purges(machine):
     sh(f"{APT} install /srv/old.deb python3-pytest")
     assert sh("systemctl is-enabled routelet; systemctl is-active routelet").split() == ["enabled", "active"]
     assert "Done." in sh("routelet demo")
-    sh("/opt/routelet/bin/python -m pytest /srv/routelet/docs/examples/test_uplinks.py -c /dev/null")
+    examples = "/srv/routelet/docs/examples/{test_uplinks,two-isps/test_two_isps}.py"  # the second runs nft
+    sh(f"/opt/routelet/bin/python -m pytest {examples} -c /dev/null")
     assert machine.exec("python3 -c 'import msgspec'", check=False).returncode, "its libraries are private"
 
     sh("routelet route add blackhole 203.0.113.0/24; routelet config save")
