@@ -205,9 +205,9 @@ class Sites:
 
     def check_the_record(self):
         """Nothing has crossed the router's link in clear, and it has sent no sequence number twice."""
-        expected = (
-            "esp or udp port 500 or udp port 4500 or (icmp[0] = 3 and icmp[17] = 17 and icmp[30:2] = 500)"
-        )
+        # IKE draws errors from a peer that is not listening, or from a NAT's former port.
+        about_ike = "icmp[0] = 3 and icmp[17] = 17 and (icmp[30:2] = 500 or icmp[28:2] = 4500)"
+        expected = f"esp or udp port 500 or udp port 4500 or ({about_ike})"
         local = "arp or src net fe80::/10 or src host :: or (icmp6 and (ip6[40] = 135 or ip6[40] = 136))"
         assert self._read(f"not ({expected} or {local})") == []
         assert PLAIN[:16] not in self._pcap.read_bytes()
